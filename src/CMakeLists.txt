@@ -1,0 +1,7 @@
+# The public headers as they are where CUDA's are absent. Only the GPU back end sees CUDA.
+add_library(tutti_headers INTERFACE)
+target_include_directories(tutti_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+
+foreach(layer base numeric simd plan link control host runtime gpu comm api)
+  add_subdirectory(${layer})
+endforeach()

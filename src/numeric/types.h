@@ -1,0 +1,65 @@
+// The element types and reductions, for the CPU and the GPU alike.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tutti {
+
+// Numbered as ncclDataType_t is.
+enum class DataType : std::uint8_t {
+  Int8,
+  Uint8,
+  Int32,
+  Uint32,
+  Int64,
+  Uint64,
+  Float16,
+  Float32,
+  Float64,
+  Bfloat16,
+  Float8E4M3,
+  Float8E5M2,
+};
+inline constexpr int kDataTypeCount = 12;
+
+// The first five are numbered as ncclRedOp_t is. Copy moves bytes and takes one source.
+enum class ReduceOp : std::uint8_t { Sum, Prod, Max, Min, Avg, PreMulSum, BitAnd, BitOr, BitXor, Copy };
+inline constexpr int kReduceOpCount = 10;
+
+// One element in the low bytes: a rank's PreMulSum factor.
+using ScalarBits = std::uint64_t;
+
+constexpr std::size_t elementBytes(DataType type) {
+  switch (type) {
+    case DataType::Int64:
+    case DataType::Uint64:
+    case DataType::Float64:
+      return 8;
+    case DataType::Int32:
+    case DataType::Uint32:
+    case DataType::Float32:
+      return 4;
+    case DataType::Float16:
+    case DataType::Bfloat16:
+      return 2;
+    default:
+      return 1;
+  }
+}
+
+constexpr bool isInteger(DataType type) { return type <= DataType::Uint64; }
+constexpr bool isBitwise(ReduceOp op) { return op >= ReduceOp::BitAnd && op <= ReduceOp::BitXor; }
+
+constexpr const char* nameOf(DataType type) {
+  constexpr const char* kNames[] = {"int8",    "uint8",   "int32",   "uint32",   "int64",      "uint64",
+                                    "float16", "float32", "float64", "bfloat16", "float8e4m3", "float8e5m2"};
+  return kNames[static_cast<int>(type)];
+}
+
+constexpr const char* nameOf(ReduceOp op) {
+  constexpr const char* kNames[] = {"sum", "prod", "max", "min", "avg", "premulsum", "and", "or", "xor", "copy"};
+  return kNames[static_cast<int>(op)];
+}
+
+}  // namespace tutti

@@ -1,0 +1,26 @@
+// The CPU's one data primitive: reduce some sources in order, and write the result to some destinations.
+#pragma once
+
+#include <cstddef>
+
+#include "numeric/types.h"
+
+namespace tutti::simd {
+
+// Pointers need only element alignment. A destination may be exactly a source; no other overlap is allowed.
+struct Operands {
+  const std::byte* const* sources;
+  std::byte* const* destinations;
+  const ScalarBits* factors;  // One a source; read by PreMulSum alone.
+  std::size_t bytes;
+  int sourceCount;  // At least 1. Avg divides by it.
+  int destinationCount;
+  bool streamFirst;  // Write destinations[0] past the cache, where the processor can.
+};
+
+using Combiner = void (*)(const Operands&) noexcept;
+
+// The widest implementation that this processor runs. Null for a bitwise reduction of floats.
+Combiner combinerFor(DataType type, ReduceOp op) noexcept;
+
+}  // namespace tutti::simd

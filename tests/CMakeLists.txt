@@ -1,0 +1,10 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+# Test programs stay out of bin/, which holds what users run.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+foreach(folder numeric unit sim conformance cli clients)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,48 @@
+/* What Tutti adds to NCCL's API. These calls use the same communicators, streams and groups. */
+#ifndef TUTTI_H_
+#define TUTTI_H_
+
+/* NOLINTBEGIN: this is a C header. */
+
+#include "nccl.h"
+
+/* Bitwise reductions. With a floating-point type they give ncclInvalidArgument. */
+#define tuttiBitAnd ((ncclRedOp_t)0x7fff0000)
+#define tuttiBitOr ((ncclRedOp_t)0x7fff0001)
+#define tuttiBitXor ((ncclRedOp_t)0x7fff0002)
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* Collectives with a count for each rank. Counts and displacements are host arrays with one entry a rank, measured in
+ * elements and read before the call returns. NULL displacements mean that the blocks are packed in rank order. */
+
+/* Rank r gets the sendcounts[r] elements at senddispls[r]. What it sends here lands at recvdispls[r]. */
+ncclResult_t tuttiAlltoAllv(const void* sendbuff, const size_t* sendcounts, const size_t* senddispls, void* recvbuff,
+                            const size_t* recvcounts, const size_t* recvdispls, ncclDataType_t datatype,
+                            ncclComm_t comm, cudaStream_t stream);
+
+/* Every rank gets rank r's counts[r] elements at displs[r]. All ranks pass the same counts. */
+ncclResult_t tuttiAllGatherv(const void* sendbuff, void* recvbuff, const size_t* counts, const size_t* displs,
+                             ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream);
+
+/* Rank r gets the reduction of every rank's counts[r] elements at displs[r]. All ranks pass the same counts. */
+ncclResult_t tuttiReduceScatterv(const void* sendbuff, void* recvbuff, const size_t* counts, const size_t* displs,
+                                 ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream);
+
+/* No rank's stream gets past the barrier until every rank's has reached it. */
+ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream);
+
+/* Sets *isGpu to 1 if this rank runs on a GPU, and to 0 if it runs on the host. */
+ncclResult_t tuttiCommIsGpu(ncclComm_t comm, int* isGpu);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND */
+
+#endif

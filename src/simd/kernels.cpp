@@ -1,0 +1,162 @@
+// The loops around the reductions, and the table of them. Compiled once for each instruction set.
+// Every step reads all its sources before it writes, which is what lets a destination be a source.
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "numeric/formats.h"
+#include "numeric/types.h"
+#include "simd/combine.h"
+#include "simd/float_mode.h"
+#include "simd/instruction_sets.h"
+#include "simd/reductions.h"
+#include "simd/vector.h"
+
+namespace tutti::simd::TUTTI_SIMD_SET {
+namespace {
+
+constexpr std::size_t kCacheLineBytes = 64;
+// Below this size, aligning the first destination costs more than the split stores that it saves.
+constexpr std::size_t kAlignFromBytes = 4096;
+
+template <class R>
+constexpr bool kIsCopy = std::is_same_v<R, Copy>;
+
+// A block is as much as fills four registers with totals: enough to hide an adder's latency and the loop over sources.
+template <class R>
+constexpr std::size_t kBlockVectors = 4 * kVectorBytes / sizeof(typename R::Total);
+template <class R>
+constexpr std::size_t kBlockBytes = kBlockVectors<R>* kVectorBytes;
+
+// Copying a buffer onto itself must not write to it: peers may be reading it.
+template <class R>
+[[gnu::always_inline]] inline bool needsWriting(const Operands& operands, int destination) {
+  return !kIsCopy<R> || operands.destinations[destination] != operands.sources[0];
+}
+
+// Any range, a register at a time.
+template <class R>
+[[gnu::noinline]] void combineShort(const Operands& operands, std::size_t at, std::size_t end) {
+  for (; at < end; at += kVectorBytes) {
+    const std::size_t bytes = end - at < kVectorBytes ? end - at : kVectorBytes;
+    auto total = R::term(loadEnds(operands.sources[0] + at, bytes), operands.factors, 0);
+    if constexpr (!kIsCopy<R>) {
+      for (int s = 1; s < operands.sourceCount; ++s) {
+        total = R::merge(total, R::term(loadEnds(operands.sources[s] + at, bytes), operands.factors, s));
+      }
+    }
+    const Packed result = R::finish(total, operands.sourceCount);
+    for (int d = 0; d < operands.destinationCount; ++d) {
+      if (needsWriting<R>(operands, d)) storeEnds(operands.destinations[d] + at, bytes, result);
+    }
+  }
+}
+
+// A whole number of blocks. The operands come by value so that the compiler knows the stores leave them alone.
+template <class R, std::size_t... V>
+[[gnu::always_inline]] inline void combineBlocks(const Operands operands, std::size_t at, std::size_t end,
+                                                 bool streaming, std::index_sequence<V...> /*vectors*/) {
+  const std::byte* const firstSource = operands.sources[0];
+  std::byte* const firstDestination = operands.destinations[0];
+  for (; at < end; at += kBlockBytes<R>) {
+    typename R::Total totals[] = {R::term(load<Packed>(firstSource + at + V * kVectorBytes), operands.factors, 0)...};
+    if constexpr (!kIsCopy<R>) {
+      for (int s = 1; s < operands.sourceCount; ++s) {
+        const std::byte* from = operands.sources[s] + at;
+        ((totals[V] = R::merge(totals[V], R::term(load<Packed>(from + V * kVectorBytes), operands.factors, s))), ...);
+      }
+    }
+    const Packed results[] = {R::finish(totals[V], operands.sourceCount)...};
+    if (streaming) {
+      (stream(firstDestination + at + V * kVectorBytes, results[V]), ...);
+    } else if (needsWriting<R>(operands, 0)) {
+      (store(firstDestination + at + V * kVectorBytes, results[V]), ...);
+    }
+    for (int d = 1; d < operands.destinationCount; ++d) {
+      std::byte* to = operands.destinations[d] + at;
+      if (needsWriting<R>(operands, d)) (store(to + V * kVectorBytes, results[V]), ...);
+    }
+  }
+}
+
+// At least a block: a head that reaches a cache line of the first destination, then blocks, then a tail.
+template <class R>
+[[gnu::noinline]] void combineLong(const Operands& operands) {
+  const std::size_t toLine = -reinterpret_cast<std::uintptr_t>(operands.destinations[0]) % kCacheLineBytes;
+  const bool aligning = (operands.streamFirst || operands.bytes >= kAlignFromBytes) && toLine <= operands.bytes &&
+                        toLine % R::kElementBytes == 0;
+  const bool streaming = operands.streamFirst && aligning && needsWriting<R>(operands, 0);
+  const std::size_t begin = aligning ? toLine : 0;
+  const std::size_t end = operands.bytes - (operands.bytes - begin) % kBlockBytes<R>;
+  if (begin != 0) combineShort<R>(operands, 0, begin);
+  combineBlocks<R>(operands, begin, end, streaming, std::make_index_sequence<kBlockVectors<R>>());
+  if (end != operands.bytes) combineShort<R>(operands, end, operands.bytes);
+  if (streaming) finishStreaming();
+}
+
+struct AnyFloatMode {};
+
+template <class R>
+void combine(const Operands& operands) noexcept {
+  [[maybe_unused]] const std::conditional_t<R::kUsesFloats, StandardFloatMode, AnyFloatMode> mode;
+  if (operands.bytes < kBlockBytes<R>) {
+    combineShort<R>(operands, 0, operands.bytes);
+  } else {
+    combineLong<R>(operands);
+  }
+}
+
+void copy(const Operands& operands) noexcept {
+  if (operands.destinationCount == 1 && !needsWriting<Copy>(operands, 0)) return;
+  combine<Copy>(operands);
+}
+
+template <class Element>
+consteval void fillRow(InstructionSet& set, DataType type) {
+  const auto entry = [&](ReduceOp op) -> Combiner& {
+    return set.combiners[static_cast<int>(type)][static_cast<int>(op)];
+  };
+  if constexpr (std::is_integral_v<Element>) {
+    using Unsigned = std::make_unsigned_t<Element>;
+    entry(ReduceOp::Sum) = combine<Sum<Unsigned>>;
+    entry(ReduceOp::Prod) = combine<Prod<Unsigned>>;
+    entry(ReduceOp::Max) = combine<IntegerExtreme<Element, ReduceOp::Max>>;
+    entry(ReduceOp::Min) = combine<IntegerExtreme<Element, ReduceOp::Min>>;
+    entry(ReduceOp::Avg) = combine<IntegerAvg<Element>>;
+    entry(ReduceOp::PreMulSum) = combine<PreMulSum<Unsigned>>;
+    entry(ReduceOp::BitAnd) = combine<Bitwise<ReduceOp::BitAnd>>;
+    entry(ReduceOp::BitOr) = combine<Bitwise<ReduceOp::BitOr>>;
+    entry(ReduceOp::BitXor) = combine<Bitwise<ReduceOp::BitXor>>;
+  } else {
+    entry(ReduceOp::Sum) = combine<Sum<Element>>;
+    entry(ReduceOp::Prod) = combine<Prod<Element>>;
+    entry(ReduceOp::Max) = combine<FloatExtreme<Element, ReduceOp::Max>>;
+    entry(ReduceOp::Min) = combine<FloatExtreme<Element, ReduceOp::Min>>;
+    entry(ReduceOp::Avg) = combine<FloatAvg<Element>>;
+    entry(ReduceOp::PreMulSum) = combine<PreMulSum<Element>>;
+  }
+  entry(ReduceOp::Copy) = copy;
+}
+
+consteval InstructionSet makeInstructionSet() {
+  InstructionSet set{kSetName, {}};
+  fillRow<std::int8_t>(set, DataType::Int8);
+  fillRow<std::uint8_t>(set, DataType::Uint8);
+  fillRow<std::int32_t>(set, DataType::Int32);
+  fillRow<std::uint32_t>(set, DataType::Uint32);
+  fillRow<std::int64_t>(set, DataType::Int64);
+  fillRow<std::uint64_t>(set, DataType::Uint64);
+  fillRow<Float16>(set, DataType::Float16);
+  fillRow<float>(set, DataType::Float32);
+  fillRow<double>(set, DataType::Float64);
+  fillRow<Bfloat16>(set, DataType::Bfloat16);
+  fillRow<Float8E4M3>(set, DataType::Float8E4M3);
+  fillRow<Float8E5M2>(set, DataType::Float8E5M2);
+  return set;
+}
+
+}  // namespace
+
+constinit const InstructionSet kInstructionSet = makeInstructionSet();
+
+}  // namespace tutti::simd::TUTTI_SIMD_SET

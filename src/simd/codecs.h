@@ -3,7 +3,9 @@
 // Both need StandardFloatMode, in which they agree with numeric/formats.h except in the bits of a NaN.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "numeric/formats.h"
 #include "simd/vector.h"
@@ -85,7 +87,7 @@ template <class F>
 
 #else
 
-using HalfRegister = Vector<std::uint16_t, kVectorBytes / 2>;
+using HalfRegister = Vector<std::uint64_t, kVectorBytes / 2>;
 
 #if defined(TUTTI_SIMD_AVX512)
 // The forms without a mask trip GCC 12's -Wuninitialized inside its own header.
@@ -110,14 +112,27 @@ using HalfRegister = Vector<std::uint16_t, kVectorBytes / 2>;
 }
 
 [[gnu::always_inline]] inline Pair<Floats> widenHalves(Halves halves) {
-  return {fromHalves(lowHalf(halves)), fromHalves(highHalf(halves))};
+  return {fromHalves(halfOf<0>(halves)), fromHalves(halfOf<1>(halves))};
 }
 
 [[gnu::always_inline]] inline Halves narrowHalves(const Pair<Floats>& wide) {
-  return concatenate(toHalves(wide.first), toHalves(wide.second));
+  return as<Halves>(concatenate(toHalves(wide.first), toHalves(wide.second)));
 }
 
 #endif
+
+// The low (0) or high (1) half of each lane, from `even` and `odd` in turn.
+template <std::size_t Half, std::size_t... Index>
+[[gnu::always_inline]] inline Halves interleaveHalves(Words even, Words odd, std::index_sequence<Index...> /*lanes*/) {
+#if defined(TUTTI_SIMD_AVX2)
+  return as<Halves>(_mm256_blend_epi16(as<__m256i>(even >> 16 * Half), as<__m256i>(odd << 16 * (1 - Half)), 0xaa));
+#elif defined(TUTTI_SIMD_SSE2)
+  return as<Halves>(Half == 0 ? (even & 0xffff) | odd << 16 : even >> 16 | (odd & 0xffff0000));
+#else
+  constexpr std::size_t kLanes = sizeof...(Index);
+  return __builtin_shufflevector(as<Halves>(even), as<Halves>(odd), (Index / 2 * 2 + Half + Index % 2 * kLanes)...);
+#endif
+}
 
 // Integers, float and double accumulate as they are.
 template <class Element>
@@ -137,10 +152,9 @@ struct Codec<Float16> {
 template <>
 struct Codec<Bfloat16> {
   using Wide = Pair<Floats>;
-  static constexpr std::uint32_t kTop = 0xffff0000;
 
   [[gnu::always_inline]] static Wide widen(Packed packed) {
-    return {as<Floats>(as<Words>(packed) << 16), as<Floats>(as<Words>(packed) & kTop)};
+    return {as<Floats>(as<Words>(packed) << 16), as<Floats>(as<Words>(packed) & 0xffff0000)};
   }
 
   // A NaN needs no care: it is the processor's default one or an input's, so its low half is zero and never rounds up.
@@ -148,8 +162,8 @@ struct Codec<Bfloat16> {
   [[gnu::always_inline]] static Packed narrow(const Wide& wide) {
     const auto even = as<Words>(wide.first);
     const auto odd = as<Words>(wide.second);
-    const auto kept = as<Halves>(even >> 16 | (odd & kTop));
-    const auto dropped = as<Halves>((even & ~kTop) | odd << 16);
+    const Halves kept = interleaveHalves<1>(even, odd, std::make_index_sequence<kVectorBytes / 2>());
+    const Halves dropped = interleaveHalves<0>(even, odd, std::make_index_sequence<kVectorBytes / 2>());
     return as<Packed>((dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept);
   }
 };

@@ -1,8 +1,10 @@
 // The loops around the reductions, and the table of them. Compiled once for each instruction set.
 // Every step reads all its sources before it writes, which is what lets a destination be a source.
+// The inner loops take the operands by value, so that the compiler knows their stores leave them alone.
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "numeric/formats.h"
 #include "numeric/types.h"
@@ -16,6 +18,8 @@ namespace tutti::simd::TUTTI_SIMD_SET {
 namespace {
 
 constexpr std::size_t kCacheLineBytes = 64;
+// Up to this size a call is all overhead, so it gets code of its own.
+constexpr std::size_t kTinyBytes = 16;
 // Below this size, aligning the first destination costs more than the split stores that it saves.
 constexpr std::size_t kAlignFromBytes = 4096;
 
@@ -34,25 +38,29 @@ template <class R>
   return !kIsCopy<R> || operands.destinations[destination] != operands.sources[0];
 }
 
-// Any range, a register at a time.
+// From one byte to one register.
 template <class R>
-[[gnu::noinline]] void combineShort(const Operands& operands, std::size_t at, std::size_t end) {
-  for (; at < end; at += kVectorBytes) {
-    const std::size_t bytes = end - at < kVectorBytes ? end - at : kVectorBytes;
-    auto total = R::term(loadEnds(operands.sources[0] + at, bytes), operands.factors, 0);
-    if constexpr (!kIsCopy<R>) {
-      for (int s = 1; s < operands.sourceCount; ++s) {
-        total = R::merge(total, R::term(loadEnds(operands.sources[s] + at, bytes), operands.factors, s));
-      }
+[[gnu::always_inline]] inline void combineRegister(const Operands operands, std::size_t at, std::size_t bytes) {
+  auto total = R::term(loadEnds(operands.sources[0] + at, bytes), operands.factors, 0);
+  if constexpr (!kIsCopy<R>) {
+    for (int s = 1; s < operands.sourceCount; ++s) {
+      total = R::merge(total, R::term(loadEnds(operands.sources[s] + at, bytes), operands.factors, s));
     }
-    const Packed result = R::finish(total, operands.sourceCount);
-    for (int d = 0; d < operands.destinationCount; ++d) {
-      if (needsWriting<R>(operands, d)) storeEnds(operands.destinations[d] + at, bytes, result);
-    }
+  }
+  const Packed result = R::finish(total, operands.sourceCount);
+  for (int d = 0; d < operands.destinationCount; ++d) {
+    if (needsWriting<R>(operands, d)) storeEnds(operands.destinations[d] + at, bytes, result);
   }
 }
 
-// A whole number of blocks. The operands come by value so that the compiler knows the stores leave them alone.
+// Any range, a register at a time.
+template <class R>
+[[gnu::noinline]] void combineShort(const Operands& operands, std::size_t at, std::size_t end) {
+  for (; at < end; at += kVectorBytes)
+    combineRegister<R>(operands, at, end - at < kVectorBytes ? end - at : kVectorBytes);
+}
+
+// A whole number of blocks.
 template <class R, std::size_t... V>
 [[gnu::always_inline]] inline void combineBlocks(const Operands operands, std::size_t at, std::size_t end,
                                                  bool streaming, std::index_sequence<V...> /*vectors*/) {
@@ -79,6 +87,28 @@ template <class R, std::size_t... V>
   }
 }
 
+// The same for two sources and at most two destinations, with every pointer and factor held in a register.
+template <class R, std::size_t... V>
+[[gnu::always_inline]] inline void combinePairBlocks(const Operands& operands, std::size_t at, std::size_t end,
+                                                     bool streaming, std::index_sequence<V...> /*vectors*/) {
+  const std::byte* const left = operands.sources[0];
+  const std::byte* const right = operands.sources[1];
+  std::byte* const first = operands.destinations[0];
+  std::byte* const second = operands.destinationCount == 2 ? operands.destinations[1] : nullptr;
+  const ScalarBits factors[] = {R::kUsesFactors ? operands.factors[0] : 0, R::kUsesFactors ? operands.factors[1] : 0};
+  for (; at < end; at += kBlockBytes<R>) {
+    const Packed results[] = {R::finish(R::merge(R::term(load<Packed>(left + at + V * kVectorBytes), factors, 0),
+                                                 R::term(load<Packed>(right + at + V * kVectorBytes), factors, 1)),
+                                        2)...};
+    if (streaming) {
+      (stream(first + at + V * kVectorBytes, results[V]), ...);
+    } else {
+      (store(first + at + V * kVectorBytes, results[V]), ...);
+    }
+    if (second != nullptr) (store(second + at + V * kVectorBytes, results[V]), ...);
+  }
+}
+
 // At least a block: a head that reaches a cache line of the first destination, then blocks, then a tail.
 template <class R>
 [[gnu::noinline]] void combineLong(const Operands& operands) {
@@ -89,7 +119,12 @@ template <class R>
   const std::size_t begin = aligning ? toLine : 0;
   const std::size_t end = operands.bytes - (operands.bytes - begin) % kBlockBytes<R>;
   if (begin != 0) combineShort<R>(operands, 0, begin);
-  combineBlocks<R>(operands, begin, end, streaming, std::make_index_sequence<kBlockVectors<R>>());
+  constexpr std::make_index_sequence<kBlockVectors<R>> kVectors;
+  if (kIsCopy<R> || operands.sourceCount != 2 || operands.destinationCount > 2) {
+    combineBlocks<R>(operands, begin, end, streaming, kVectors);
+  } else if constexpr (!kIsCopy<R>) {
+    combinePairBlocks<R>(operands, begin, end, streaming, kVectors);
+  }
   if (end != operands.bytes) combineShort<R>(operands, end, operands.bytes);
   if (streaming) finishStreaming();
 }
@@ -99,7 +134,9 @@ struct AnyFloatMode {};
 template <class R>
 void combine(const Operands& operands) noexcept {
   [[maybe_unused]] const std::conditional_t<R::kUsesFloats, StandardFloatMode, AnyFloatMode> mode;
-  if (operands.bytes < kBlockBytes<R>) {
+  if (operands.bytes != 0 && operands.bytes <= kTinyBytes) [[likely]] {
+    combineRegister<R>(operands, 0, operands.bytes);
+  } else if (operands.bytes < kBlockBytes<R>) {
     combineShort<R>(operands, 0, operands.bytes);
   } else {
     combineLong<R>(operands);

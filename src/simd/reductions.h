@@ -28,6 +28,7 @@ struct Reduction {
   using Total = typename Codec<Element>::Wide;
   static constexpr std::size_t kElementBytes = sizeof(Element);
   static constexpr bool kUsesFloats = !std::is_integral_v<Element>;
+  static constexpr bool kUsesFactors = false;
 
   [[gnu::always_inline]] static Total term(Packed source, const ScalarBits* /*factors*/, int /*index*/) {
     return Codec<Element>::widen(source);
@@ -50,6 +51,8 @@ struct Prod : Reduction<Element> {
 
 template <class Element, class Total = typename Reduction<Element>::Total>
 struct PreMulSum : Sum<Element> {
+  static constexpr bool kUsesFactors = true;
+
   [[gnu::always_inline]] static Total term(Packed source, const ScalarBits* factors, int index) {
     const auto factor = firstLane(Codec<Element>::widen(Packed{factors[index]}));
     return Codec<Element>::widen(source) * splat(factor);

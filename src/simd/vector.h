@@ -77,22 +77,6 @@ template <std::size_t First, std::size_t Stride, class V, std::size_t... Index>
   return __builtin_shufflevector(a, b, (First + Stride * Index)...);
 }
 
-template <class V>
-[[gnu::always_inline]] inline auto lowHalf(V v) {
-  return pickLanes<0, 1>(v, v, std::make_index_sequence<sizeof(v) / sizeof(v[0]) / 2>());
-}
-
-template <class V>
-[[gnu::always_inline]] inline auto highHalf(V v) {
-  constexpr std::size_t kHalf = sizeof(v) / sizeof(v[0]) / 2;
-  return pickLanes<kHalf, 1>(v, v, std::make_index_sequence<kHalf>());
-}
-
-template <class V>
-[[gnu::always_inline]] inline auto concatenate(V low, V high) {
-  return pickLanes<0, 1>(low, high, std::make_index_sequence<sizeof(low) / sizeof(low[0]) * 2>());
-}
-
 template <class T>
 struct [[gnu::packed, gnu::may_alias]] Unaligned {
   T value;
@@ -108,6 +92,17 @@ template <class T>
   reinterpret_cast<Unaligned<T>*>(to)->value = value;
 }
 
+// Half 0 or 1. Written as a load so that, when `v` came from memory, only this half is fetched.
+template <std::size_t Index, class V>
+[[gnu::always_inline]] inline auto halfOf(V v) {
+  return load<Vector<std::uint64_t, sizeof(V) / 2>>(reinterpret_cast<const std::byte*>(&v) + Index * sizeof(V) / 2);
+}
+
+template <class V>
+[[gnu::always_inline]] inline auto concatenate(V low, V high) {
+  return pickLanes<0, 1>(low, high, std::make_index_sequence<2 * sizeof(V) / sizeof(low[0])>());
+}
+
 // Loads 1 to Width bytes as two equal pieces, one from each end, which overlap unless `bytes` is a power of two.
 // Elements stay whole, and storeEnds() puts them back. Unlike a masked access this exists on every instruction set,
 // takes part in store forwarding, and leaves alone the next cache line, which another core may own.
@@ -120,7 +115,9 @@ template <std::size_t Width = kVectorBytes>
     if (bytes <= Width / 2) return concatenate(loadEnds<Width / 2>(from, bytes), Half{});
     return concatenate(load<Half>(from), load<Half>(end - Width / 2));
   } else {
-    if (bytes >= 8) return Whole{load<std::uint64_t>(from), load<std::uint64_t>(end - 8)};
+    if (bytes >= 8) [[likely]] {
+      return Whole{load<std::uint64_t>(from), load<std::uint64_t>(end - 8)};
+    }
     if (bytes >= 4) return Whole{load<std::uint32_t>(from), load<std::uint32_t>(end - 4)};
     if (bytes >= 2) return Whole{load<std::uint16_t>(from), load<std::uint16_t>(end - 2)};
     return Whole{load<std::uint8_t>(from), 0};
@@ -131,10 +128,10 @@ template <class Whole>
 [[gnu::always_inline]] inline void storeEnds(std::byte* to, std::size_t bytes, Whole value) {
   std::byte* end = to + bytes;
   if constexpr (sizeof(Whole) > 16) {
-    if (bytes <= sizeof(Whole) / 2) return storeEnds(to, bytes, lowHalf(value));
-    store(to, lowHalf(value));
-    store(end - sizeof(Whole) / 2, highHalf(value));
-  } else if (bytes >= 8) {
+    if (bytes <= sizeof(Whole) / 2) return storeEnds(to, bytes, halfOf<0>(value));
+    store(to, halfOf<0>(value));
+    store(end - sizeof(Whole) / 2, halfOf<1>(value));
+  } else if (bytes >= 8) [[likely]] {
     store<std::uint64_t>(to, value[0]);
     store<std::uint64_t>(end - 8, value[1]);
   } else if (bytes >= 4) {

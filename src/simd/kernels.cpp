@@ -22,6 +22,7 @@ constexpr std::size_t kCacheLineBytes = 64;
 constexpr std::size_t kTinyBytes = 16;
 // Below this size, aligning the first destination costs more than the split stores that it saves.
 constexpr std::size_t kAlignFromBytes = 4096;
+constexpr std::size_t kPrefetchBytes = 2048;
 
 template <class R>
 constexpr bool kIsCopy = std::is_same_v<R, Copy>;
@@ -36,6 +37,17 @@ constexpr std::size_t kBlockBytes = kBlockVectors<R>* kVectorBytes;
 template <class R>
 [[gnu::always_inline]] inline bool needsWriting(const Operands& operands, int destination) {
   return !kIsCopy<R> || operands.destinations[destination] != operands.sources[0];
+}
+
+// Lines in another core's cache arrive slowly, and conversions fill the instruction window too soon to hide that.
+// Nothing past `end` is fetched: a peer may be writing there.
+template <class R>
+[[gnu::always_inline]] inline void prefetch(const std::byte* source, std::size_t at, std::size_t end) {
+  if (at + kPrefetchBytes >= end) return;
+#pragma GCC unroll 4
+  for (std::size_t line = 0; line < kBlockBytes<R>; line += kCacheLineBytes) {
+    __builtin_prefetch(source + at + kPrefetchBytes + line);
+  }
 }
 
 // From one byte to one register.
@@ -67,10 +79,12 @@ template <class R, std::size_t... V>
   const std::byte* const firstSource = operands.sources[0];
   std::byte* const firstDestination = operands.destinations[0];
   for (; at < end; at += kBlockBytes<R>) {
+    prefetch<R>(firstSource, at, end);
     typename R::Total totals[] = {R::term(load<Packed>(firstSource + at + V * kVectorBytes), operands.factors, 0)...};
     if constexpr (!kIsCopy<R>) {
       for (int s = 1; s < operands.sourceCount; ++s) {
         const std::byte* from = operands.sources[s] + at;
+        prefetch<R>(operands.sources[s], at, end);
         ((totals[V] = R::merge(totals[V], R::term(load<Packed>(from + V * kVectorBytes), operands.factors, s))), ...);
       }
     }
@@ -97,6 +111,8 @@ template <class R, std::size_t... V>
   std::byte* const second = operands.destinationCount == 2 ? operands.destinations[1] : nullptr;
   const ScalarBits factors[] = {R::kUsesFactors ? operands.factors[0] : 0, R::kUsesFactors ? operands.factors[1] : 0};
   for (; at < end; at += kBlockBytes<R>) {
+    prefetch<R>(left, at, end);
+    prefetch<R>(right, at, end);
     const Packed results[] = {R::finish(R::merge(R::term(load<Packed>(left + at + V * kVectorBytes), factors, 0),
                                                  R::term(load<Packed>(right + at + V * kVectorBytes), factors, 1)),
                                         2)...};

@@ -1,0 +1,86 @@
+#include "command.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "job.h"
+#include "preload.h"
+#include "program.h"
+#include "runtime/variables.h"
+#include "system.h"
+
+namespace tutti::cli {
+namespace {
+
+constexpr int kBadUsage = 2;
+constexpr int kMaxRanks = 1024;
+
+constexpr const char* kFooter = R"(Examples:
+  tutti run --gpus 4 -- torchrun --nproc-per-node 4 train.py
+  tutti run -n 4 --gpus 4 -- python train.py
+  tutti run --gpus 4 -- ./all_reduce_perf -g 4
+
+The exit status is the command's, or that of the first rank to fail. It is 2 for bad usage,
+125 if the job cannot be set up, 126 if the command cannot run and 127 if it is not found.)";
+
+class Usage : public CLI::Formatter {
+ public:
+  std::string make_usage(const CLI::App* /*app*/, std::string /*name*/) const override {
+    return "Usage: tutti run [-n N] [--gpus G] -- COMMAND [ARGUMENT...]\n";
+  }
+};
+
+int badUsage(const std::string& problem) {
+  run::say(problem + "\nSee `tutti run --help`.");
+  return kBadUsage;
+}
+
+int start(const std::vector<std::string>& words, int ranks, int gpus) {
+  try {
+    const run::Program program(words);
+    run::preloadLibraries(program, gpus);
+    if (ranks == 0) program.replaceThisProcess();
+    return run::runJob(program, ranks);
+  } catch (const std::exception& error) {
+    return run::report(error);
+  }
+}
+
+}  // namespace
+
+int runCommand(std::span<char*> arguments) {
+  int ranks = 0;
+  int gpus = 0;
+  CLI::App app("Run a command with Tutti in place of NCCL.", "tutti run");
+  app.formatter(std::make_shared<Usage>());
+  app.footer(kFooter);
+  app.prefix_command();
+  app.add_option("-n,--ranks", ranks, "Start N ranks, each with torchrun's variables (RANK, WORLD_SIZE, ...)")
+      ->check(CLI::Range(1, kMaxRanks))
+      ->option_text("N");
+  app.add_option("--gpus", gpus, "Present G virtual GPUs over the real ones")
+      ->check(CLI::Range(1, runtime::kMaxVirtualGpus))
+      ->option_text("G");
+
+  // The parser never sees what follows `--`. Without one, the command starts at the first word that is not ours.
+  const auto separator = std::ranges::find(arguments, std::string_view("--"));
+  try {
+    app.parse(std::vector<std::string>(std::make_reverse_iterator(separator), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help();
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return badUsage(error.what());
+  }
+  std::vector<std::string> words = app.remaining();
+  if (!words.empty() && words.front().starts_with('-')) return badUsage("unknown option " + words.front());
+  const bool separatorIsOurs = words.empty() && separator != arguments.end();
+  words.insert(words.end(), separatorIsOurs ? separator + 1 : separator, arguments.end());
+  if (words.empty()) return badUsage("no command to run");
+  return start(words, ranks, gpus);
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,88 @@
+#include "line_relay.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <optional>
+#include <string>
+
+namespace tutti::cli::run {
+namespace {
+
+// A longer line is passed on in pieces, which bounds the memory that a feed can take.
+constexpr size_t kLongestLine = size_t{1} << 20;
+constexpr size_t kReadSize = size_t{1} << 16;
+
+bool outputAndErrorsShareAFile() {
+  struct stat output {};
+  struct stat errors {};
+  return fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &errors) == 0 && output.st_dev == errors.st_dev &&
+         output.st_ino == errors.st_ino;
+}
+
+// A carriage return ends a line too, so that progress bars move; but not as the last byte, which a newline may follow.
+size_t lengthOfWholeLines(std::string_view text) {
+  if (text.ends_with('\r')) text.remove_suffix(1);
+  const size_t last = text.find_last_of("\n\r");
+  return last == std::string_view::npos ? 0 : last + 1;
+}
+
+class Relay {
+ public:
+  explicit Relay(std::vector<Feed> feeds) : feeds_(std::move(feeds)), unsent_(feeds_.size()) {}
+
+  void run() {
+    std::vector<pollfd> watched(feeds_.size());
+    while (std::ranges::any_of(feeds_, [](const Feed& feed) { return feed.source.get() >= 0; })) {
+      for (size_t feed = 0; feed < feeds_.size(); ++feed) watched[feed] = {feeds_[feed].source.get(), POLLIN, 0};
+      if (poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) return;
+      for (size_t feed = 0; feed < feeds_.size(); ++feed) {
+        if (watched[feed].revents != 0) pump(feed);
+      }
+    }
+    // The launcher's verdict follows, and needs a line of its own.
+    if (unfinishedLine(STDERR_FILENO)) writeAll(STDERR_FILENO, "\n");
+  }
+
+ private:
+  void pump(size_t feed) {
+    std::string& unsent = unsent_[feed];
+    const ssize_t count = read(feeds_[feed].source.get(), chunk_.data(), chunk_.size());
+    if (count < 0 && errno == EINTR) return;
+    const bool ended = count <= 0;
+    if (!ended) unsent.append(chunk_.data(), count);
+    size_t length = lengthOfWholeLines(unsent);
+    if (ended || unsent.size() - length > kLongestLine) length = unsent.size();
+    const bool delivered = length == 0 || deliver(feed, std::string_view(unsent).substr(0, length));
+    unsent.erase(0, length);
+    if (ended || !delivered) feeds_[feed].source.close();
+  }
+
+  bool deliver(size_t feed, std::string_view text) {
+    const int destination = feeds_[feed].destination;
+    std::optional<size_t>& unfinished = unfinishedLine(destination);
+    if (unfinished && *unfinished != feed) writeAll(destination, "\n");
+    unfinished = text.ends_with('\n') ? std::nullopt : std::optional(feed);
+    return writeAll(destination, text);
+  }
+
+  // The feed, if any, that has left a line open there.
+  std::optional<size_t>& unfinishedLine(int destination) {
+    return unfinished_[destination == STDERR_FILENO && !sharedFile_ ? 1 : 0];
+  }
+
+  std::vector<Feed> feeds_;
+  std::vector<std::string> unsent_;
+  std::vector<char> chunk_ = std::vector<char>(kReadSize);
+  std::array<std::optional<size_t>, 2> unfinished_;
+  bool sharedFile_ = outputAndErrorsShareAFile();
+};
+
+}  // namespace
+
+void relayLines(std::vector<Feed> feeds) { Relay(std::move(feeds)).run(); }
+
+}  // namespace tutti::cli::run

@@ -1,0 +1,24 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# What `tutti perf` and the benchmarks share. It loads libtutti from ../lib when it runs, as it does any other NCCL.
+add_library(tutti_perf STATIC device.cpp job.cpp launcher.cpp library.cpp reference.cpp)
+target_include_directories(tutti_perf PUBLIC ${PROJECT_SOURCE_DIR}/cli)
+target_compile_definitions(tutti_perf PUBLIC TUTTI_NO_CUDA_HEADERS)
+target_link_libraries(tutti_perf PUBLIC tutti_headers tutti_numeric Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+if(TARGET tutti)
+  add_dependencies(tutti_perf tutti)
+endif()
+if(TUTTI_HAVE_CUDA)
+  set_source_files_properties(device.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_PERF_CUDA)
+  target_link_libraries(tutti_perf PRIVATE CUDA::cudart_static)
+endif()
+
+add_library(tutti_cli_perf STATIC command.cpp options.cpp report.cpp)
+target_compile_definitions(tutti_cli_perf PUBLIC TUTTI_PROGRAM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tutti_cli_perf
+  PUBLIC tutti_perf
+  PRIVATE CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+# Neither is on a timed path, and optimising their libraries' templates takes most of the build time.
+set_source_files_properties(options.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,199 @@
+#include "perf/job.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <exception>
+#include <list>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "perf/input.h"
+
+namespace tutti::perf {
+namespace {
+
+using Body = std::function<int(Member&)>;
+
+std::string nameRanks(int first, int count) {
+  if (count == 1) return "rank " + std::to_string(first);
+  return "ranks " + std::to_string(first) + "-" + std::to_string(first + count - 1);
+}
+
+thread_local std::string threadName = "a library thread";
+
+// Ranks leave their exceptions uncaught and so end here with no unwinding: destructors that free GPU memory or a
+// communicator could wait for ever on peers that are inside a collective.
+[[noreturn]] void endFailedProcess() {
+  try {
+    if (const std::exception_ptr failure = std::current_exception()) std::rethrow_exception(failure);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: %s\n", threadName.c_str(), error.what());
+    std::fflush(stdout);
+    _exit(kFailureExit);
+  } catch (...) {
+    std::abort();
+  }
+  std::abort();
+}
+
+[[noreturn]] void runProcess(TeamState& state, const JobShape& shape, int process, const Body& body) noexcept {
+  std::set_terminate(endFailedProcess);
+  std::vector<std::thread> threads;
+  threads.reserve(shape.threadsPerProcess);
+  for (int thread = 0; thread < shape.threadsPerProcess; ++thread) {
+    threads.emplace_back([&, thread] {
+      Member member(state, shape, process * shape.threadsPerProcess + thread);
+      threadName = nameRanks(member.firstRank(), shape.ranksPerThread);
+      if (const int code = body(member)) state.exitCode = code;
+      // A launcher may kill the job once any process fails, so none ends before all have written their output.
+      std::fflush(stdout);
+      member.barrier();
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  state.processFinished[process] = true;
+  std::exit(0);
+}
+
+// A child that is killed if it is still running when this goes.
+class Worker {
+ public:
+  Worker(int process, const std::function<void()>& run) : process_(process) {
+    std::array<int, 2> ends{};
+    checkSystem(pipe2(ends.data(), O_CLOEXEC), "opening a pipe");
+    lifeline_ = Descriptor(ends[0]);
+    const Descriptor heldByChild(ends[1]);
+    pid_ = forkChild();
+    if (pid_ == 0) run();
+  }
+  ~Worker() {
+    if (pid_ == 0) return;
+    kill(pid_, SIGKILL);
+    waitForChild(pid_);
+  }
+
+  int process() const { return process_; }
+  // Closes when the child ends.
+  const Descriptor& lifeline() const { return lifeline_; }
+
+  // Says how the child failed, or nothing if it did not.
+  std::string reap(const TeamState& state) {
+    const std::string who = "(pid " + std::to_string(pid_) + ") ";
+    const int status = waitForChild(std::exchange(pid_, 0));
+    if (WIFSIGNALED(status)) {
+      return who + "died of signal " + std::to_string(WTERMSIG(status)) + " (" + strsignal(WTERMSIG(status)) + ")";
+    }
+    if (WEXITSTATUS(status) != 0) return who + "exited with status " + std::to_string(WEXITSTATUS(status));
+    return state.processFinished[process_] ? "" : who + "exited early";
+  }
+
+ private:
+  int process_;
+  pid_t pid_ = 0;
+  Descriptor lifeline_;
+};
+
+class Supervisor {
+ public:
+  explicit Supervisor(const Job& job) : job_(job) {
+    Descriptor memory(checkSystem(memfd_create("tutti-perf", MFD_CLOEXEC), "creating shared memory"));
+    checkSystem(ftruncate(memory.get(), sizeof(TeamState)), "sizing shared memory");
+    if (job.launcher) {
+      const int shapeKey = job.shape.threadsPerProcess * (kMaxRanks + 1) + job.shape.ranksPerThread;
+      peers_ = meetPeers(*job.launcher, shapeKey, job.timeoutSeconds, memory);
+    }
+    void* mapped = mmap(nullptr, sizeof(TeamState), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
+    checkSystem(mapped == MAP_FAILED ? -1 : 0, "mapping shared memory");
+    state_.reset(static_cast<TeamState*>(mapped));
+  }
+
+  int run(const Body& body) {
+    for (int process = 0; process < job_.shape.processes; ++process) {
+      if (job_.launcher && process != job_.launcher->process) continue;
+      workers_.emplace_back(process, [&] { runProcess(*state_, job_.shape, process, body); });
+    }
+    while (!workers_.empty()) {
+      sleepUntilSomethingEnds();
+      collectEnded();
+      checkProgress();
+    }
+    return state_->exitCode;
+  }
+
+ private:
+  struct Unmap {
+    void operator()(TeamState* state) const { munmap(state, sizeof(TeamState)); }
+  };
+
+  static bool closed(const Descriptor& descriptor) {
+    pollfd request{descriptor.get(), POLLIN, 0};
+    return poll(&request, 1, 0) > 0;
+  }
+
+  void sleepUntilSomethingEnds() const {
+    constexpr int kProgressCheckMilliseconds = 200;
+    std::vector<pollfd> requests;
+    requests.reserve(workers_.size() + peers_.size());
+    for (const Worker& worker : workers_) requests.push_back({worker.lifeline().get(), POLLIN, 0});
+    for (const PeerLink& peer : peers_) requests.push_back({peer.socket.get(), POLLIN, 0});
+    poll(requests.data(), requests.size(), job_.timeoutSeconds > 0 ? kProgressCheckMilliseconds : -1);
+  }
+
+  // Names every process that has failed by now, since the first death may already have caused others.
+  void collectEnded() {
+    std::string failures;
+    workers_.remove_if([&](Worker& worker) {
+      if (!closed(worker.lifeline())) return false;
+      const std::string failure = worker.reap(*state_);
+      if (!failure.empty()) {
+        noteLoss(worker.process());
+        failures += nameProcess(worker.process()) + " " + failure + "; ";
+      }
+      return true;
+    });
+    std::erase_if(peers_, [&](const PeerLink& peer) {
+      if (!closed(peer.socket)) return false;
+      if (!state_->processFinished[peer.process] && failures.empty()) {
+        failures = nameProcess(noteLoss(peer.process)) + " ended early; ";
+      }
+      return true;
+    });
+    if (!failures.empty()) throw std::runtime_error(failures + "the job was stopped");
+  }
+
+  // Returns the process that the job lost first.
+  int noteLoss(int process) {
+    int earlier = 0;
+    return state_->firstLostProcess.compare_exchange_strong(earlier, process + 1) ? process : earlier - 1;
+  }
+
+  void checkProgress() {
+    const std::uint64_t passed = state_->barriersPassed;
+    if (std::exchange(barriersSeen_, passed) != passed) sinceProgress_ = Stopwatch();
+    if (job_.timeoutSeconds == 0 || workers_.empty() || sinceProgress_.seconds() < job_.timeoutSeconds) return;
+    throw std::runtime_error("timeout: no progress for " + std::to_string(job_.timeoutSeconds) +
+                             " s; the job was stopped");
+  }
+
+  std::string nameProcess(int process) const {
+    return nameRanks(process * job_.shape.ranksPerProcess(), job_.shape.ranksPerProcess());
+  }
+
+  const Job& job_;
+  std::unique_ptr<TeamState, Unmap> state_;
+  std::vector<PeerLink> peers_;
+  std::list<Worker> workers_;
+  std::uint64_t barriersSeen_ = 0;
+  Stopwatch sinceProgress_;
+};
+
+}  // namespace
+
+int runJob(const Job& job, const Body& body) { return Supervisor(job).run(body); }
+
+}  // namespace tutti::perf

@@ -1,0 +1,50 @@
+#include "perf/library.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <stdexcept>
+#include <utility>
+
+#include "perf/posix.h"
+
+namespace tutti::perf {
+namespace {
+
+void* load(const std::string& path) {
+  // Only a preloaded NCCL could capture the library's calls to itself. Deep binding stops that but upsets sanitizers.
+  const bool preloaded = dlsym(RTLD_DEFAULT, "ncclGetVersion") != nullptr;
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | (preloaded ? RTLD_DEEPBIND : 0));
+  if (handle == nullptr) throw std::runtime_error(std::string("cannot load the library: ") + dlerror());
+  return handle;
+}
+
+}  // namespace
+
+Library::Library(std::string path) : path_(std::move(path)), handle_(load(path_)) { getVersion(&version_); }
+
+std::string Library::tuttiPath() {
+  std::array<char, PATH_MAX> buffer{};
+  checkSystem(readlink("/proc/self/exe", buffer.data(), buffer.size() - 1), "finding this program");
+  const std::string program = buffer.data();
+  const std::string folder = program.substr(0, program.rfind('/'));
+  return folder.substr(0, folder.rfind('/')) + "/lib/libtutti.so";
+}
+
+void* Library::find(const char* name) const { return dlsym(handle_, name); }
+
+void Library::throwMissing(const char* function) const { throw std::runtime_error(path_ + " has no " + function); }
+
+void Library::throwFailure(const char* function, ncclResult_t result) const {
+  const auto errorString = reinterpret_cast<decltype(&ncclGetErrorString)>(find("ncclGetErrorString"));
+  const auto lastError = reinterpret_cast<decltype(&ncclGetLastError)>(find("ncclGetLastError"));
+  std::string message = std::string(function) + " failed in " + path_ + ": ";
+  message += errorString != nullptr ? errorString(result) : "error " + std::to_string(result);
+  const char* detail = lastError != nullptr ? lastError(nullptr) : nullptr;
+  if (detail != nullptr && *detail != '\0') message += std::string(": ") + detail;
+  throw std::runtime_error(message);
+}
+
+}  // namespace tutti::perf

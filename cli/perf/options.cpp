@@ -1,0 +1,283 @@
+#include "perf/options.h"
+
+#include <unistd.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdio>
+#include <cstdlib>
+
+#include "perf/input.h"
+
+namespace tutti::perf {
+namespace {
+
+constexpr int kMany = 1'000'000'000;
+
+constexpr const char* kExamples = R"(
+Examples:
+  tutti perf all_reduce --ranks 4 -b 8 -e 64M -f 2
+  tutti perf reduce_scatter --ranks 8 --threads -b 1M -e 1M -d all -o all
+  mpirun -n 4 tutti perf alltoall --device host -b 1K -e 16M -f 4 -J alltoall.json
+  tutti perf all_reduce -b 1K -e 256M -f 4 --against /usr/lib/libnccl.so.2
+
+Exit status: 0 if every result was right, 1 if one was wrong or a rank failed, 2 for bad usage.)";
+
+constexpr std::array<Named<std::optional<Memory>>, 3> kDevices{
+    {{"auto", std::nullopt}, {"host", Memory::Host}, {"gpu", Memory::Gpu}}};
+
+template <class Value, std::size_t size>
+std::vector<Value> parseOneOrAll(const std::string& flag, const std::string& text,
+                                 const std::array<Named<Value>, size>& table) {
+  if (text != "all") return {parseChoice(flag, text, table).value};
+  std::vector<Value> values;
+  values.reserve(size);
+  for (const Named<Value>& row : table) values.push_back(row.value);
+  return values;
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.footer(kExamples);
+    app_.get_formatter()->column_width(34);
+    app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    app_.add_option("COLLECTIVE", collective_,
+                    "all_reduce, all_gather, reduce_scatter, broadcast, reduce, alltoall, gather, scatter or sendrecv")
+        ->type_name("")
+        ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+    declareRanks();
+    declareData();
+    declareTiming();
+    declareOutput();
+    declareUnsupported();
+  }
+
+  std::optional<Options> parse(std::span<char*> arguments) {
+    options_.arguments.assign(arguments.begin(), arguments.end());
+    try {
+      app_.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+    } catch (const CLI::CallForHelp&) {
+      std::fputs(app_.help().c_str(), stdout);
+      return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+      throw UsageError(error.what());
+    }
+    if (collective_.empty()) throw UsageError("name a collective, as in `tutti perf all_reduce`");
+    options_.collective = parseChoice("collective", collective_, kCollectives).kind;
+    checkCombinations();
+    resolveMemory();
+    resolveShape();
+    resolveCalls();
+    checkHostMemory();
+    return options_;
+  }
+
+ private:
+  using Setter = std::function<void(const std::string& flag, const std::string& text)>;
+
+  // Values stay text until here, so that every error has the same form. `initial` is the default, as typed.
+  void add(const std::string& flag, const char* placeholder, const std::string& help, const Setter& set,
+           const std::string& initial = "") {
+    if (!initial.empty()) set(flag, initial);
+    app_.add_option_function<std::string>(
+            flag, [flag, set](const std::string& text) { set(flag, text); },
+            initial.empty() ? help : help + " [" + initial + "]")
+        ->type_name(placeholder)
+        ->group(group_);
+  }
+
+  template <class Value>
+  void addNumber(const std::string& flag, Value& value, int least, int most, const std::string& help) {
+    const int initial = static_cast<int>(value);
+    add(
+        flag, "N", help,
+        [&value, least, most](const auto& name, const auto& text) {
+          value = static_cast<Value>(parseInteger(name, text, least, most));
+        },
+        initial < least ? "" : std::to_string(initial));
+  }
+
+  void addSize(const std::string& flag, std::size_t& bytes, const char* help, const char* initial) {
+    add(
+        flag, "SIZE", help, [&bytes](const auto& name, const auto& text) { bytes = parseBytes(name, text); }, initial);
+  }
+
+  void addPath(const std::string& flag, const char* placeholder, std::string& path, const char* help) {
+    add(flag, placeholder, help, [&path](const auto& name, const auto& text) {
+      if (text.empty()) throw UsageError(name + ": the path is empty");
+      path = text;
+    });
+  }
+
+  void declareRanks() {
+    group_ = "Ranks";
+    addNumber("--ranks", ranks_, 1, kMaxRanks, "Ranks in all [2, or what -t, -g and a launcher give]");
+    CLI::Option* threads = app_.add_flag("--threads", asThreads_, "One process: the default on a GPU")->group(group_);
+    app_.add_flag("--processes", asProcesses_, "One thread in each process: the default on host memory")
+        ->group(group_)
+        ->excludes(threads);
+    addNumber("-t,--nthreads", threadsPerProcess_, 1, kMaxRanks, "Threads in each process");
+    addNumber("-g,--ngpus", ranksPerThread_, 1, kMaxRanks, "Ranks that each thread drives, in a group");
+    add("--device", "WHERE", "auto (a GPU if there is one), host or gpu [TUTTI_DEVICE, or auto]",
+        [this](const auto& flag, const auto& text) { memory_ = parseChoice(flag, text, kDevices).value; });
+    addNumber("-p,--parallel_init", options_.parallelInit, 0, 1, "1: each thread initialises its own ranks");
+    addNumber("-x,--cta_policy", options_.ctaPolicy, 0, 2, "The communicator's CTAPolicy");
+    addNumber("-T,--timeout", options_.job.timeoutSeconds, 0, kMany, "Give up after N seconds without progress");
+  }
+
+  void declareData() {
+    group_ = "Data";
+    addSize("-b,--minbytes", options_.minBytes, "First size", "32M");
+    addSize("-e,--maxbytes", options_.maxBytes, "Last size", "32M");
+    addSize("-i,--stepbytes", options_.stepBytes, "Added to the size at each step", "1M");
+    addNumber("-f,--stepfactor", options_.stepFactor, 1, 1 << 15, "Above 1, multiplies the size instead");
+    add(
+        "-d,--datatype", "TYPE", "[u]int8, [u]int32, [u]int64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all",
+        [this](const auto& flag, const auto& text) { options_.types = parseOneOrAll(flag, text, kTypes); }, "float");
+    add(
+        "-o,--op", "OP", "sum, prod, max, min, avg, mulsum or all",
+        [this](const auto& flag, const auto& text) { options_.ops = parseOneOrAll(flag, text, kOps); }, "sum");
+    add(
+        "-r,--root", "RANK", "The root, or all", [this](const auto&, const auto& text) { root_ = text; }, "0");
+    addNumber("-c,--check", options_.checks, 0, kMany, "Checked runs at each size");
+    addNumber("-u,--unalign", options_.misalignment, 0, 1 << 20, "Shift the buffers by N elements");
+    addNumber("-R,--local_register", options_.registration, 0, 2, "ncclMemAlloc buffers, 1: registered, 2: as windows");
+  }
+
+  void declareTiming() {
+    group_ = "Timing";
+    addNumber("-n,--iters", options_.iterations, 1, kMany, "Timed iterations");
+    addNumber("-w,--warmup_iters", options_.warmupIterations, 0, kMany, "Untimed iterations at each size");
+    addNumber("-m,--agg_iters", options_.groupedCalls, 1, 1 << 20, "Calls in an iteration, as one group");
+    addNumber("-N,--run_cycles", options_.cycles, 0, kMany, "Sweeps; 0 for no end");
+    addNumber("-z,--blocking", options_.blocking, 0, 3,
+              "1: wait and barrier after a call, 2: only wait, 3: both after an iteration");
+    addNumber("-y,--stream_null", options_.nullStream, 0, 1, "1: use the null stream, as host ranks always do");
+    addNumber("-G,--cudagraph", options_.graphLaunches, 0, kMany, "Capture the iterations and replay them N times");
+    addNumber("-a,--average", options_.averaging, 0, 3, "Time of 0: rank 0, 1: the mean, 2: fastest, 3: slowest");
+    addNumber("--rounds", rounds_, 1, kMany, "Report the median of N timings [1, or 5 with --against]");
+  }
+
+  void declareOutput() {
+    group_ = "Output";
+    addPath("--against", "LIBRARY", options_.rivalPath, "Take turns with another NCCL library and print the ratio");
+    addNumber("-C,--report_cputime", options_.reportCpuTime, 0, 1, "1: show the time to issue a call");
+    addPath("-J,--output_file", "FILE", options_.jsonPath, "Write JSON too; an existing file is kept");
+  }
+
+  // nccl-tests' other flags. They are hidden, and 0, which asks for nothing, is accepted.
+  void declareUnsupported() {
+    group_ = "";
+    for (const char* flag : {"-D,--device_implementation", "-V,--device_cta_count", "-S,--report_timestamps",
+                             "-M,--memory", "-I,--per_iter_timing", "-K,--per_iter_skip"}) {
+      add(flag, "N", "", [](const auto& name, const auto& text) {
+        if (text != "0") throw UsageError(name + ": this flag of nccl-tests is not supported");
+      });
+    }
+  }
+
+  void checkCombinations() const {
+    if (options_.minBytes > options_.maxBytes) {
+      throw UsageError("the first size, -b " + std::to_string(options_.minBytes) + ", is above the last, -e " +
+                       std::to_string(options_.maxBytes) + " (each is 32M unless given)");
+    }
+    if (options_.graphLaunches > 0 && options_.blocking != Blocking::Off) {
+      throw UsageError("-G cannot be used with -z: a stream cannot be waited for while it is captured");
+    }
+    if (options_.graphLaunches > 0 && options_.nullStream) {
+      throw UsageError("-G cannot be used with -y 1: the null stream cannot be captured");
+    }
+    if (options_.groupedCalls > 1 &&
+        (options_.blocking == Blocking::BarrierEachCall || options_.blocking == Blocking::WaitEachCall)) {
+      throw UsageError("-m cannot be used with -z 1 or -z 2: calls in a group start only when it ends; use -z 3");
+    }
+    if (options_.cycles == 0 && !options_.jsonPath.empty()) {
+      throw UsageError("-J cannot be used with -N 0: the file is written when the run ends");
+    }
+    if (!options_.jsonPath.empty()) {
+      const std::string folder = options_.jsonPath.substr(0, options_.jsonPath.rfind('/') + 1);
+      if (folder == options_.jsonPath || access(folder.empty() ? "." : folder.c_str(), W_OK) != 0) {
+        throw badValue("-J,--output_file", options_.jsonPath, "is not a file in a folder that can be written");
+      }
+    }
+  }
+
+  void resolveMemory() {
+    const char* variable = std::getenv("TUTTI_DEVICE");
+    if (app_.count("--device") == 0 && variable != nullptr && *variable != '\0') {
+      memory_ = parseChoice("TUTTI_DEVICE", variable, kDevices).value;
+    }
+    options_.memory = memory_ ? *memory_ : (gpuAvailable() ? Memory::Gpu : Memory::Host);
+    if (options_.memory == Memory::Host && options_.graphLaunches > 0) {
+      throw UsageError("-G needs a GPU: calls on host memory cannot be captured in a CUDA graph");
+    }
+  }
+
+  void resolveShape() {
+    const std::optional<Launcher>& launcher = options_.job.launcher = detectLauncher();
+    JobShape& shape = options_.job.shape;
+    shape = {launcher ? launcher->processes : 1, std::max(threadsPerProcess_, 1), std::max(ranksPerThread_, 1)};
+    const bool countedAsInNcclTests = threadsPerProcess_ > 0 || ranksPerThread_ > 0;
+    const int ranks = ranks_ > 0 ? ranks_ : (launcher || countedAsInNcclTests ? shape.ranks() : 2);
+    if (ranks > kMaxRanks) throw UsageError("a job has at most " + std::to_string(kMaxRanks) + " ranks");
+
+    if (!launcher) {
+      const bool oneProcess = asThreads_ || (!asProcesses_ && options_.memory == Memory::Gpu);
+      if (oneProcess && threadsPerProcess_ == 0) shape.threadsPerProcess = std::max(ranks / shape.ranksPerThread, 1);
+      shape.processes = std::max(ranks / shape.ranksPerProcess(), 1);
+    }
+    const std::string layout =
+        std::to_string(shape.processes) + " processes x " + std::to_string(shape.threadsPerProcess) +
+        " threads (-t) x " + std::to_string(shape.ranksPerThread) + " ranks (-g)" +
+        (launcher ? "; " + launcher->variable + " shows that a launcher made the processes" : "");
+    if (shape.ranks() != ranks) throw UsageError("--ranks " + std::to_string(ranks) + " does not match " + layout);
+    if (asThreads_ && shape.processes > 1) throw UsageError("--threads does not match " + layout);
+    if (asProcesses_ && shape.threadsPerProcess > 1) throw UsageError("--processes does not match " + layout);
+  }
+
+  void resolveCalls() {
+    const CollectiveTraits& traits = traitsOf(options_.collective);
+    const int ranks = options_.job.shape.ranks();
+    if (root_ == "all" || root_ == "-1") {
+      for (int root = 0; root < ranks; ++root) options_.roots.push_back(root);
+    } else {
+      options_.roots = {parseInteger("-r,--root", root_, 0, ranks - 1)};
+    }
+    if (!traits.rooted) options_.roots = {-1};
+    if (!traits.reduces) options_.ops = {ReduceOp::Copy};
+    options_.rounds = rounds_ > 0 ? rounds_ : (options_.rivalPath.empty() ? 1 : 5);
+  }
+
+  // Linux would grant the memory, and later kill some process for touching it.
+  void checkHostMemory() const {
+    const std::size_t needed = 2 * options_.maxBytes * options_.job.shape.ranks();
+    const std::size_t present = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    if (options_.memory == Memory::Host && needed > present) {
+      throw UsageError("-e,--maxbytes: the buffers need " + std::to_string(needed >> 20) + " MiB, and this host has " +
+                       std::to_string(present >> 20));
+    }
+  }
+
+  CLI::App app_{"Times a collective over a range of sizes and checks its results, with nccl-tests' flags and output.",
+                "tutti perf"};
+  std::string group_;
+  Options options_;
+  std::string collective_;
+  std::string root_;
+  std::optional<Memory> memory_;
+  // These four are 0 unless given.
+  int ranks_ = 0;
+  int threadsPerProcess_ = 0;
+  int ranksPerThread_ = 0;
+  int rounds_ = 0;
+  bool asThreads_ = false;
+  bool asProcesses_ = false;
+};
+
+}  // namespace
+
+std::optional<Options> parseOptions(std::span<char*> arguments) { return Parser().parse(arguments); }
+
+}  // namespace tutti::perf

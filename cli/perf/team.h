@@ -1,0 +1,114 @@
+// Barriers and small exchanges between the threads of a job, independent of the library being measured.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <thread>
+#include <type_traits>
+#include <vector>
+
+#include "perf/timing.h"
+
+namespace tutti::perf {
+
+inline constexpr int kMaxRanks = 1024;
+
+struct JobShape {
+  int processes = 1;
+  int threadsPerProcess = 1;
+  int ranksPerThread = 1;
+
+  int threads() const { return processes * threadsPerProcess; }
+  int ranksPerProcess() const { return threadsPerProcess * ranksPerThread; }
+  int ranks() const { return processes * ranksPerProcess(); }
+};
+
+// Lives in zeroed memory that all of a job's processes map.
+struct TeamState {
+  static constexpr std::size_t kSlotBytes = 256;
+
+  alignas(64) std::atomic<int> arrived;
+  alignas(64) std::atomic<std::uint64_t> barriersPassed;
+  std::atomic<int> exitCode;
+  std::atomic<int> firstLostProcess;  // One more than its number; 0 for none.
+  std::array<std::atomic<bool>, kMaxRanks> processFinished;
+  alignas(64) std::array<std::array<std::byte, kSlotBytes>, kMaxRanks> slots;
+};
+
+// One thread's view of its team. Every member must make the same sequence of calls.
+class Member {
+ public:
+  Member(TeamState& state, const JobShape& shape, int index) : state_(state), shape_(shape), index_(index) {}
+
+  const JobShape& shape() const { return shape_; }
+  bool leads() const { return index_ == 0; }
+  bool leadsProcess() const { return index_ % shape_.threadsPerProcess == 0; }
+  int firstRank() const { return index_ * shape_.ranksPerThread; }
+
+  void barrier() {
+    const std::uint64_t passed = state_.barriersPassed.load(std::memory_order_acquire);
+    if (state_.arrived.fetch_add(1, std::memory_order_acq_rel) + 1 == shape_.threads()) {
+      state_.arrived.store(0, std::memory_order_relaxed);
+      state_.barriersPassed.store(passed + 1, std::memory_order_release);
+      return;
+    }
+    const Stopwatch waited;
+    while (state_.barriersPassed.load(std::memory_order_acquire) == passed) {
+      if (waited.seconds() < kAwakeSeconds) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(kNap);
+      }
+    }
+  }
+
+  // A barrier that all leave at nearly the same moment: the first wakes the sleepers, and none sleeps in the second.
+  void lineUp() {
+    barrier();
+    barrier();
+  }
+
+  // Every member's value, in their order.
+  template <class Value>
+  std::vector<Value> gather(const Value& mine) {
+    static_assert(std::is_trivially_copyable_v<Value> && sizeof(Value) <= TeamState::kSlotBytes);
+    std::memcpy(state_.slots[index_].data(), &mine, sizeof(Value));
+    barrier();
+    std::vector<Value> all(shape_.threads());
+    for (std::size_t i = 0; i < all.size(); ++i) std::memcpy(&all[i], state_.slots[i].data(), sizeof(Value));
+    barrier();
+    return all;
+  }
+
+  template <class Value>
+  Value sum(Value mine) {
+    const std::vector<Value> all = gather(mine);
+    return std::accumulate(all.begin(), all.end(), Value{});
+  }
+
+  template <class Value>
+  Value maximum(Value mine) {
+    const std::vector<Value> all = gather(mine);
+    return *std::max_element(all.begin(), all.end());
+  }
+
+  // The leader alone calls `make`, and all get its result.
+  template <class Make>
+  auto fromLeader(const Make& make) {
+    return gather(leads() ? make() : decltype(make()){}).front();
+  }
+
+ private:
+  static constexpr double kAwakeSeconds = 2e-3;
+  static constexpr std::chrono::microseconds kNap{100};
+
+  TeamState& state_;
+  JobShape shape_;
+  int index_;
+};
+
+}  // namespace tutti::perf

@@ -1,0 +1,21 @@
+# Benchmarks stay out of bin/, which holds what users run. Like it, their folder has lib/ beside it.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+function(tutti_benchmark name)
+  add_executable(tutti_bench_${name} ${ARGN})
+  set_target_properties(tutti_bench_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(tutti_bench_${name} PRIVATE tutti_perf)
+endfunction()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_CXX_FOUND)
+  tutti_benchmark(host host.cpp)
+  target_link_libraries(tutti_bench_host PRIVATE MPI::MPI_CXX)
+endif()
+
+if(TUTTI_HAVE_CUDA)
+  tutti_benchmark(gpu gpu.cpp own_kernel.cu)
+  target_link_libraries(tutti_bench_gpu PRIVATE CUDA::cudart_static)
+  set_target_properties(tutti_bench_gpu PROPERTIES CUDA_STANDARD 17)
+endif()

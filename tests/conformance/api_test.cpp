@@ -1,0 +1,210 @@
+// Argument checks, error reports, and the smaller entry points.
+#include <tutti.h>
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "batch.h"
+#include "device_api.h"
+
+// Checks that a call fails with this code, and leaves a new message that has this word in it.
+#define CHECK_REFUSED(call, code, word) \
+  (forgetLastError(), CHECK_RESULT(call, code), checkContains(lastErrorInLowerCase(), word, CONFORMANCE_HERE #call))
+#define CHECK_INVALID(call, word) CHECK_REFUSED(call, ncclInvalidArgument, word)
+
+namespace conformance {
+namespace {
+
+// The last error cannot be cleared, only replaced by one that no check looks for.
+void forgetLastError() { ncclGroupEnd(); }
+
+std::string lastErrorInLowerCase() {
+  std::string text = ncclGetLastError(nullptr);
+  for (char& letter : text) letter = static_cast<char>(std::tolower(letter));
+  return text;
+}
+
+RANK_TEST(Errors, HaveAStringEach, .ranks = {1}, .joined = false) {
+  std::set<std::string> strings;
+  for (int code = 0; code <= ncclNumResults; ++code)
+    strings.emplace(ncclGetErrorString(static_cast<ncclResult_t>(code)));
+  CHECK_EQUAL(strings.size(), ncclNumResults + 1);
+  CHECK(!strings.contains(""));
+}
+
+RANK_TEST(Errors, AreKeptForTheWholeProcess, .ranks = {1}) {
+  std::thread([&rank] { ncclSend(nullptr, 0, ncclInt8, 4711, rank.comm(), rank.stream()); }).join();
+  CHECK_CONTAINS(ncclGetLastError(nullptr), "4711");
+  rank.checkWorks(rank.comm());
+  CHECK_CONTAINS(ncclGetLastError(rank.comm()), "4711");
+}
+
+RANK_TEST(Arguments, OfCollectivesAreChecked, .ranks = {1}) {
+  ncclComm_t comm = rank.comm();
+  cudaStream_t stream = rank.stream();
+  void* data = rank.outputs->base();
+  for (const size_t count : {0, 1}) {
+    for (const int stranger : {-1, 1}) {
+      CHECK_INVALID(ncclBroadcast(data, data, count, ncclInt8, stranger, comm, stream), "root");
+      CHECK_INVALID(ncclBcast(data, count, ncclInt8, stranger, comm, stream), "root");
+      CHECK_INVALID(ncclReduce(data, data, count, ncclInt8, ncclSum, stranger, comm, stream), "root");
+      CHECK_INVALID(ncclGather(data, data, count, ncclInt8, stranger, comm, stream), "root");
+      CHECK_INVALID(ncclScatter(data, data, count, ncclInt8, stranger, comm, stream), "root");
+      CHECK_INVALID(ncclSend(data, count, ncclInt8, stranger, comm, stream), "peer");
+      CHECK_INVALID(ncclRecv(data, count, ncclInt8, stranger, comm, stream), "peer");
+    }
+    CHECK_INVALID(ncclAllReduce(data, data, count, ncclNumTypes, ncclSum, comm, stream), "type");
+    CHECK_INVALID(ncclAllGather(data, data, count, ncclNumTypes, comm, stream), "type");
+    CHECK_INVALID(ncclAllReduce(data, data, count, ncclInt8, ncclNumOps, comm, stream), "op");
+    CHECK_INVALID(ncclReduceScatter(data, data, count, ncclInt8, ncclMaxRedOp, comm, stream), "op");
+    CHECK_INVALID(ncclAlltoAll(data, data, count, ncclInt8, nullptr, stream), "comm");
+    for (const ncclRedOp_t bitwise : {tuttiBitAnd, tuttiBitOr, tuttiBitXor}) {
+      CHECK_INVALID(ncclAllReduce(data, data, count, ncclFloat32, bitwise, comm, stream), "integer");
+    }
+  }
+  CHECK_INVALID(tuttiAllGatherv(data, data, nullptr, nullptr, ncclInt8, comm, stream), "count");
+  CHECK_INVALID(tuttiBarrier(nullptr, stream), "comm");
+  ncclCollConfig_t unmarked = NCCL_COLLCONFIG_INITIALIZER;
+  unmarked.magic = 0;
+  CHECK_INVALID(ncclAllGatherConfig(data, data, 1, ncclInt8, comm, stream, &unmarked), "config");
+  rank.checkWorks(comm);
+}
+
+RANK_TEST(Arguments, ThatOverflowASizeAreRefused, .ranks = {2}) {
+  ncclComm_t comm = rank.comm();
+  cudaStream_t stream = rank.stream();
+  void* data = rank.outputs->base();
+  const size_t half = SIZE_MAX / 2 + 1;
+  const std::vector<size_t> halves = {half, half};
+  CHECK_RESULT(ncclAllReduce(data, data, half, ncclFloat16, ncclSum, comm, stream), ncclInvalidArgument);
+  CHECK_RESULT(ncclSend(data, half, ncclFloat64, rank.next(), comm, stream), ncclInvalidArgument);
+  CHECK_RESULT(ncclAllGather(data, data, half, ncclInt8, comm, stream), ncclInvalidArgument);
+  CHECK_RESULT(tuttiAllGatherv(data, data, halves.data(), nullptr, ncclInt8, comm, stream), ncclInvalidArgument);
+  rank.checkWorks(comm);
+}
+
+RANK_TEST(Arguments, OfInitsAndQueriesAreChecked, .ranks = {1}) {
+  ncclUniqueId id;
+  ncclComm_t comm = nullptr;
+  int number = 0;
+  MUST(ncclGetUniqueId(&id));
+  CHECK_INVALID(ncclGetUniqueId(nullptr), "null");
+  CHECK_INVALID(ncclGetVersion(nullptr), "null");
+  CHECK_INVALID(ncclCommInitRank(nullptr, 1, id, 0), "null");
+  CHECK_INVALID(ncclCommInitRank(&comm, 0, id, 0), "rank");
+  CHECK_INVALID(ncclCommInitRank(&comm, 2, id, 2), "rank");
+  CHECK_INVALID(ncclCommInitRank(&comm, 2, id, -1), "rank");
+  CHECK_INVALID(ncclCommInitAll(&comm, -1, nullptr), "-1");
+  CHECK_INVALID(ncclCommCount(nullptr, &number), "comm");
+  CHECK_INVALID(ncclCommCount(rank.comm(), nullptr), "null");
+  CHECK_INVALID(ncclCommUserRank(rank.comm(), nullptr), "null");
+  CHECK_INVALID(ncclCommCuDevice(rank.comm(), nullptr), "null");
+  CHECK_INVALID(ncclCommGetAsyncError(rank.comm(), nullptr), "null");
+  CHECK_INVALID(tuttiCommIsGpu(rank.comm(), nullptr), "null");
+
+  ncclComm_t destroyed = joinAlone().get();
+  CHECK_INVALID(ncclCommUserRank(destroyed, &number), "comm");
+  CHECK_INVALID(ncclCommDestroy(destroyed), "comm");
+}
+
+RANK_TEST(Arguments, OnTheHostIncludeNoRealStream, .ranks = {1}, .needs = kHost) {
+  int notAStream = 0;
+  CHECK_INVALID(rank.sum(rank.ints(1, 0), rank.comm(), reinterpret_cast<cudaStream_t>(&notAStream)), "stream");
+}
+
+RANK_TEST(Arguments, IncludeAnOperatorOnlyWithItsTypeAndWhileItLives, .ranks = {1}) {
+  const Ints values = rank.ints(10, 7);
+  const auto apply = [&](ncclRedOp_t op, ncclDataType_t type) {
+    return ncclAllReduce(values.data, values.data, values.count, type, op, rank.comm(), rank.stream());
+  };
+  std::vector<ncclRedOp_t> ops(100);
+  for (int32_t scalar = 0; scalar < 100; ++scalar) {
+    MUST(ncclRedOpCreatePreMulSum(&ops[scalar], &scalar, ncclInt32, ncclScalarHostImmediate, rank.comm()));
+  }
+  CHECK_INVALID(apply(ops[3], ncclFloat32), "type");
+  MUST(apply(ops[3], ncclInt32));
+  MUST(apply(ops[99], ncclInt32));
+  CHECK_ALL(rank, values, 7 * 3 * 99);
+  for (const ncclRedOp_t op : ops) MUST(ncclRedOpDestroy(op, rank.comm()));
+  CHECK_INVALID(apply(ops[3], ncclInt32), "op");
+  CHECK_INVALID(ncclRedOpDestroy(ops[3], rank.comm()), "op");
+  CHECK_INVALID(ncclRedOpDestroy(ncclSum, rank.comm()), "op");
+}
+
+RANK_TEST(Features, ThatAreMissingSaySo, .ranks = {1}) {
+  ncclComm_t comm = rank.comm();
+  cudaStream_t stream = rank.stream();
+  ncclComm_t made = nullptr;
+  int excluded = 0;
+  ncclUniqueId id{};
+  ncclWaitSignalDesc_t signal{1, 0, 0, 0};
+  const DevCommRequirements requirements;
+  std::vector<char> deviceComm(256);
+  CHECK_REFUSED(ncclCommShrink(comm, &excluded, 1, &made, nullptr, 0), ncclInvalidUsage, "shrink");
+  CHECK_REFUSED(ncclCommGrow(comm, 2, &id, -1, &made, nullptr), ncclInvalidUsage, "grow");
+  CHECK_REFUSED(ncclCommRevoke(comm, 0), ncclInvalidUsage, "revoke");
+  CHECK_REFUSED(ncclPutSignal(nullptr, 0, ncclInt8, 0, nullptr, 0, 0, 0, 0, comm, stream), ncclInvalidUsage, "signal");
+  CHECK_REFUSED(ncclSignal(0, 0, 0, 0, comm, stream), ncclInvalidUsage, "signal");
+  CHECK_REFUSED(ncclWaitSignal(1, &signal, comm, stream), ncclInvalidUsage, "signal");
+  CHECK_REFUSED(ncclDevCommCreate(comm, &requirements, deviceComm.data()), ncclInvalidUsage, "device");
+  rank.checkWorks(comm);
+}
+
+RANK_TEST(Features, AreListedInTheProperties, .ranks = {2}) {
+  CommProperties properties;
+  MUST(ncclCommQueryProperties(rank.comm(), &properties));
+  CHECK_EQUAL(properties.rank, rank.index);
+  CHECK_EQUAL(properties.nRanks, rank.size);
+  CHECK_EQUAL(properties.cudaDev, 0);
+  CHECK(!properties.deviceApiSupport);
+  CHECK(!properties.multimemSupport);
+}
+
+RANK_TEST(Memory, FromTheLibraryCanBeRegisteredAndUsed, .ranks = {2}) {
+  constexpr size_t kBytes = 3 * kMiB + 4;
+  void* memory = nullptr;
+  MUST(ncclMemAlloc(&memory, kBytes));
+  CHECK_EQUAL(reinterpret_cast<uintptr_t>(memory) % NCCL_WIN_REQUIRED_ALIGNMENT, 0);
+  const Ints values{static_cast<int32_t*>(memory), kBytes / sizeof(int32_t)};
+  rank.fill(values, rank.index + 1);
+
+  // Registering is local, so one rank may do it alone. A window takes all ranks.
+  void* registration = nullptr;
+  if (rank.index == 0) MUST(ncclCommRegister(rank.comm(), memory, kBytes, &registration));
+  rank.barrier();
+  auto* window = static_cast<ncclWindow_t>(memory);
+  MUST(ncclCommWindowRegister(rank.comm(), memory, kBytes, &window, NCCL_WIN_COLL_SYMMETRIC));
+  CHECK(window == nullptr);
+  MUST(rank.sum(values));
+  CHECK_ALL(rank, values, rank.triangle());
+  rank.barrier();
+  MUST(ncclCommDeregister(rank.comm(), window));
+  MUST(ncclCommWindowDeregister(rank.comm(), window));
+  MUST(ncclCommDeregister(rank.comm(), registration));
+  std::thread([memory] { CHECK_RESULT(ncclMemFree(memory), ncclSuccess); }).join();
+  CHECK_RESULT(ncclMemFree(nullptr), ncclSuccess);
+}
+
+RANK_TEST(Memory, IsAccountedForAndCanBeSuspended, .ranks = {2}) {
+  const auto statistic = [&rank](ncclCommMemStat_t which) {
+    uint64_t value = UINT64_MAX / 2;
+    MUST(ncclCommMemStats(rank.comm(), which, &value));
+    return value;
+  };
+  rank.checkWorks(rank.comm());
+  CHECK_EQUAL(statistic(ncclStatGpuMemTotal), statistic(ncclStatGpuMemSuspend) + statistic(ncclStatGpuMemPersist));
+  CHECK_AT_MOST(statistic(ncclStatGpuMemTotal), configuration().gpu() ? 32 * kMiB : 0);
+  CHECK_EQUAL(statistic(ncclStatGpuMemSuspended), 0);
+  CHECK_RESULT(ncclCommMemStats(rank.comm(), ncclStatGpuMemTotal, nullptr), ncclInvalidArgument);
+  for (int round = 0; round < 2; ++round) {
+    MUST(ncclCommSuspend(rank.comm(), NCCL_SUSPEND_MEM));
+    CHECK_EQUAL(statistic(ncclStatGpuMemSuspended), 1);
+    MUST(ncclCommResume(rank.comm()));
+    CHECK_EQUAL(statistic(ncclStatGpuMemSuspended), 0);
+    rank.checkWorks(rank.comm());
+  }
+}
+
+}  // namespace
+}  // namespace conformance

@@ -1,0 +1,234 @@
+// A real GPU. Driver functions are looked up through the static runtime, so the program starts without a driver.
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "backend.h"
+
+#define CUDA_MUST(call) throwIfFailed(call, #call)
+#define DRIVER_MUST(name, ...) throwIfFailed(driverFunction<decltype(name)>(#name)(__VA_ARGS__), #name)
+
+namespace conformance {
+namespace {
+
+constexpr unsigned kDriverApiVersion = 12000;
+constexpr size_t kHoldFlags = 1024;
+
+void throwIfFailed(cudaError_t result, const char* call) {
+  if (result != cudaSuccess) throw std::runtime_error(std::string(call) + ": " + cudaGetErrorString(result));
+}
+
+void throwIfFailed(CUresult result, const char* call) {
+  if (result != CUDA_SUCCESS) throw std::runtime_error(std::string(call) + ": error " + std::to_string(result));
+}
+
+template <typename Function>
+Function* driverFunction(const char* name) {
+  void* address = nullptr;
+  CUDA_MUST(cudaGetDriverEntryPointByVersion(name, &address, kDriverApiVersion, cudaEnableDefault, nullptr));
+  if (address == nullptr) throw std::runtime_error(std::string("the driver has no ") + name);
+  return reinterpret_cast<Function*>(address);
+}
+
+CUmemAllocationProp virtualMemoryProperties() {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  return properties;
+}
+
+size_t roundToGranules(size_t bytes) {
+  const CUmemAllocationProp properties = virtualMemoryProperties();
+  size_t granule = 0;
+  DRIVER_MUST(cuMemGetAllocationGranularity, &granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  return (bytes + granule - 1) / granule * granule;
+}
+
+void* allocateVirtual(size_t bytes) {
+  const CUmemAllocationProp properties = virtualMemoryProperties();
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemGenericAllocationHandle handle{};
+  CUdeviceptr address{};
+  DRIVER_MUST(cuMemCreate, &handle, bytes, &properties, 0);
+  DRIVER_MUST(cuMemAddressReserve, &address, bytes, 0, 0, 0);
+  DRIVER_MUST(cuMemMap, address, bytes, 0, handle, 0);
+  DRIVER_MUST(cuMemSetAccess, address, bytes, &access, 1);
+  DRIVER_MUST(cuMemRelease, handle);  // The mapping keeps the memory.
+  return reinterpret_cast<void*>(address);
+}
+
+// A stream wait on a flag in host memory: it needs no kernel, and a plain store ends it.
+class FlagHold final : public Hold {
+ public:
+  FlagHold(cudaStream_t stream, uint32_t& flag) : flag_(flag) {
+    flag_.store(0);
+    DRIVER_MUST(cuStreamWaitValue32, stream, reinterpret_cast<CUdeviceptr>(&flag), 1, CU_STREAM_WAIT_VALUE_EQ);
+  }
+  ~FlagHold() override { flag_.store(1); }
+
+ private:
+  std::atomic_ref<uint32_t> flag_;
+};
+
+class CudaGraph final : public Graph {
+ public:
+  explicit CudaGraph(cudaStream_t capturing) {
+    CUDA_MUST(cudaStreamEndCapture(capturing, &graph_));
+    CUDA_MUST(cudaGraphInstantiateWithFlags(&executable_, graph_, 0));
+    // Otherwise the first launch would upload it, while peers are already waiting.
+    CUDA_MUST(cudaGraphUpload(executable_, capturing));
+    CUDA_MUST(cudaStreamSynchronize(capturing));
+  }
+  CudaGraph(const CudaGraph&) = delete;
+  CudaGraph& operator=(const CudaGraph&) = delete;
+  ~CudaGraph() override {
+    cudaGraphExecDestroy(executable_);
+    cudaGraphDestroy(graph_);
+  }
+
+  void launch(cudaStream_t stream) override { CUDA_MUST(cudaGraphLaunch(executable_, stream)); }
+
+ private:
+  cudaGraph_t graph_ = nullptr;
+  cudaGraphExec_t executable_ = nullptr;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend() {
+    void* flags = nullptr;
+    CUDA_MUST(cudaHostAlloc(&flags, kHoldFlags * sizeof(uint32_t), cudaHostAllocMapped));
+    holdFlags_.reset(static_cast<uint32_t*>(flags));
+    loadCopyKernels();
+  }
+
+  std::vector<MemoryKind> memoryKinds() const override {
+    using enum MemoryKind;
+    return {Device, Pooled, Virtual, Pinned, Managed, Pageable};
+  }
+
+  void* allocate(MemoryKind kind, size_t bytes) override {
+    void* memory = nullptr;
+    CUDA_MUST(cudaSetDevice(0));
+    switch (kind) {
+      case MemoryKind::Device:
+        CUDA_MUST(cudaMalloc(&memory, bytes));
+        break;
+      case MemoryKind::Pooled:
+        CUDA_MUST(cudaMallocAsync(&memory, bytes, cudaStreamPerThread));
+        synchronize(cudaStreamPerThread);
+        break;
+      case MemoryKind::Virtual:
+        memory = allocateVirtual(roundToGranules(bytes));
+        break;
+      case MemoryKind::Pinned:
+        CUDA_MUST(cudaMallocHost(&memory, bytes));
+        break;
+      case MemoryKind::Managed:
+        CUDA_MUST(cudaMallocManaged(&memory, bytes, cudaMemAttachGlobal));
+        break;
+      case MemoryKind::Pageable:
+        memory = std::malloc(bytes);
+        break;
+    }
+    if (memory == nullptr) throw std::bad_alloc();
+    return memory;
+  }
+
+  void release(MemoryKind kind, void* memory, size_t bytes) override {
+    switch (kind) {
+      case MemoryKind::Device:
+      case MemoryKind::Managed:
+        CUDA_MUST(cudaFree(memory));
+        break;
+      case MemoryKind::Pooled:
+        CUDA_MUST(cudaFreeAsync(memory, cudaStreamPerThread));
+        synchronize(cudaStreamPerThread);
+        break;
+      case MemoryKind::Virtual:
+        DRIVER_MUST(cuMemUnmap, reinterpret_cast<CUdeviceptr>(memory), roundToGranules(bytes));
+        DRIVER_MUST(cuMemAddressFree, reinterpret_cast<CUdeviceptr>(memory), roundToGranules(bytes));
+        break;
+      case MemoryKind::Pinned:
+        CUDA_MUST(cudaFreeHost(memory));
+        break;
+      case MemoryKind::Pageable:
+        std::free(memory);
+        break;
+    }
+  }
+
+  size_t freeDeviceBytes() override {
+    size_t available = 0;
+    size_t total = 0;
+    CUDA_MUST(cudaMemGetInfo(&available, &total));
+    return available;
+  }
+
+  void upload(void* to, const void* from, size_t bytes, cudaStream_t stream) override {
+    enqueueCopy(to, from, bytes, stream);
+    synchronize(stream);
+  }
+  void download(void* to, const void* from, size_t bytes, cudaStream_t stream) override {
+    upload(to, from, bytes, stream);
+  }
+  void enqueueCopy(void* to, const void* from, size_t bytes, cudaStream_t stream) override {
+    CUDA_MUST(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
+  }
+
+  cudaStream_t createStream() override {
+    cudaStream_t stream = nullptr;
+    CUDA_MUST(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return stream;
+  }
+  void destroyStream(cudaStream_t stream) override { CUDA_MUST(cudaStreamDestroy(stream)); }
+  void synchronize(cudaStream_t stream) override { CUDA_MUST(cudaStreamSynchronize(stream)); }
+  bool isIdle(cudaStream_t stream) override {
+    const cudaError_t state = cudaStreamQuery(stream);
+    if (state != cudaErrorNotReady) throwIfFailed(state, "cudaStreamQuery");
+    return state == cudaSuccess;
+  }
+  std::vector<cudaStream_t> builtInStreams() const override { return {nullptr, cudaStreamLegacy, cudaStreamPerThread}; }
+  std::unique_ptr<Hold> hold(cudaStream_t stream) override {
+    return std::make_unique<FlagHold>(stream, holdFlags_[holds_++ % kHoldFlags]);
+  }
+
+  void beginCapture(cudaStream_t stream) override {
+    CUDA_MUST(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  }
+  std::unique_ptr<Graph> endCapture(cudaStream_t stream) override { return std::make_unique<CudaGraph>(stream); }
+
+ private:
+  struct FreePinned {
+    void operator()(uint32_t* memory) const { cudaFreeHost(memory); }
+  };
+
+  // The driver may copy with a kernel, and loading one later would wait for peers' spinning kernels.
+  static void loadCopyKernels() {
+    constexpr size_t kBytes = 1 << 20;
+    void* memory = nullptr;
+    CUDA_MUST(cudaMalloc(&memory, 2 * kBytes));
+    CUDA_MUST(cudaMemset(memory, 0, 2 * kBytes));
+    for (const size_t bytes : {size_t{4}, kBytes}) {
+      CUDA_MUST(cudaMemcpy(static_cast<char*>(memory) + kBytes, memory, bytes, cudaMemcpyDeviceToDevice));
+    }
+    CUDA_MUST(cudaFree(memory));
+  }
+
+  std::unique_ptr<uint32_t[], FreePinned> holdFlags_;
+  std::atomic<size_t> holds_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> makeGpuBackend(const std::string& name) {
+  if (name != "cuda") throw std::invalid_argument("--memory must be host or cuda, not " + name);
+  int devices = 0;
+  if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) return nullptr;
+  return std::make_unique<CudaBackend>();
+}
+
+}  // namespace conformance

@@ -1,0 +1,44 @@
+// Host ranks: malloc memory, and the null stream, on which everything is done when its call returns.
+#include <cstdlib>
+#include <cstring>
+#include <stdexcept>
+
+#include "backend.h"
+
+namespace conformance {
+namespace {
+
+[[noreturn]] void needsGpu(const std::string& what) { throw std::logic_error(what + " needs a GPU"); }
+
+class HostBackend final : public Backend {
+ public:
+  std::vector<MemoryKind> memoryKinds() const override { return {MemoryKind::Device}; }
+
+  void* allocate(MemoryKind, size_t bytes) override {
+    void* memory = std::malloc(bytes);
+    if (memory == nullptr) throw std::bad_alloc();
+    return memory;
+  }
+  void release(MemoryKind, void* memory, size_t) override { std::free(memory); }
+  size_t freeDeviceBytes() override { needsGpu("measuring device memory"); }
+
+  void upload(void* to, const void* from, size_t bytes, cudaStream_t) override { std::memcpy(to, from, bytes); }
+  void download(void* to, const void* from, size_t bytes, cudaStream_t) override { std::memcpy(to, from, bytes); }
+  void enqueueCopy(void* to, const void* from, size_t bytes, cudaStream_t) override { std::memcpy(to, from, bytes); }
+
+  cudaStream_t createStream() override { return nullptr; }
+  void destroyStream(cudaStream_t) override {}
+  void synchronize(cudaStream_t) override {}
+  bool isIdle(cudaStream_t) override { return true; }
+  std::vector<cudaStream_t> builtInStreams() const override { return {nullptr}; }
+  std::unique_ptr<Hold> hold(cudaStream_t) override { needsGpu("holding a stream"); }
+
+  void beginCapture(cudaStream_t) override { needsGpu("capture"); }
+  std::unique_ptr<Graph> endCapture(cudaStream_t) override { needsGpu("capture"); }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> makeHostBackend() { return std::make_unique<HostBackend>(); }
+
+}  // namespace conformance

@@ -1,0 +1,169 @@
+#include "rank.h"
+
+#include <unistd.h>
+
+#include "board.h"
+
+namespace conformance {
+
+constexpr size_t kPieceAlignment = 256;
+
+void DestroyComm::operator()(ncclComm_t comm) const { CHECK_RESULT(ncclCommDestroy(comm), ncclSuccess); }
+
+Arena::Arena(Backend& backend, MemoryKind kind, size_t bytes)
+    : memory_(static_cast<std::byte*>(backend.allocate(kind, bytes)), {&backend, kind, bytes}),
+      mirror_(std::make_unique_for_overwrite<std::byte[]>(bytes)) {}
+
+std::byte* Arena::take(size_t bytes) {
+  const size_t start = (used_ + kPieceAlignment - 1) / kPieceAlignment * kPieceAlignment;
+  used_ = start + bytes;
+  if (used_ > capacity()) abandon("this test needs an arena of at least " + std::to_string(used_) + " bytes");
+  return base() + start;
+}
+
+Rank::Rank(Board& board, Backend& itsBackend, int itsIndex)
+    : backend(itsBackend), index(itsIndex), size(board.order.ranks), ownStream(newStream()), board_(board) {
+  if (board.order.arenaBytes > 0) replaceArenas(MemoryKind::Device, MemoryKind::Device);
+}
+
+void Rank::barrier() const {
+  noteCall("the test's own barrier");
+  pthread_barrier_wait(&board_.barrier);
+  noteCall(nullptr);
+}
+
+std::vector<int64_t> Rank::gatherNumbers(int64_t own) const {
+  board_.ranks[index].sharedNumber = own;
+  barrier();
+  std::vector<int64_t> all(size);
+  for (int rank = 0; rank < size; ++rank) all[rank] = board_.ranks[rank].sharedNumber;
+  barrier();
+  return all;
+}
+
+ncclUniqueId Rank::idFrom(int maker) const {
+  if (index == maker) MUST(ncclGetUniqueId(&board_.sharedId));
+  barrier();
+  const ncclUniqueId id = board_.sharedId;
+  barrier();
+  return id;
+}
+
+Comm Rank::join(ncclConfig_t* config) const {
+  const ncclUniqueId id = idFrom(0);
+  ncclComm_t joined = nullptr;
+  const ncclResult_t result = ncclCommInitRankConfig(&joined, size, id, index, config);
+  MUST(settle(joined, result));
+  return Comm(joined);
+}
+
+Stream Rank::newStream() const { return {backend.createStream(), {&backend}}; }
+
+Memory Rank::allocate(size_t bytes, MemoryKind kind) const {
+  return {static_cast<std::byte*>(backend.allocate(kind, bytes)), {&backend, kind, bytes}};
+}
+
+void Rank::replaceArenas(MemoryKind forInputs, MemoryKind forOutputs) {
+  inputs.reset();
+  outputs.reset();
+  inputs.emplace(backend, forInputs, board_.order.arenaBytes);
+  outputs.emplace(backend, forOutputs, board_.order.arenaBytes);
+}
+
+void Rank::synchronize(cudaStream_t other) const {
+  noteCall("a wait for the stream");
+  backend.synchronize(other);
+  noteCall(nullptr);
+}
+
+Ints Rank::ints(size_t count, int32_t value) {
+  const Ints made{reinterpret_cast<int32_t*>(outputs->take(count * sizeof(int32_t))), count};
+  fill(made, value);
+  return made;
+}
+
+void Rank::fill(const Ints& target, int32_t value) const {
+  const std::vector<int32_t> values(target.count, value);
+  backend.upload(target.data, values.data(), target.count * sizeof(int32_t), stream());
+}
+
+void Rank::checkAll(const Ints& target, int32_t value, const char* check) const {
+  std::vector<int32_t> got(target.count);
+  synchronize();
+  backend.download(got.data(), target.data, target.count * sizeof(int32_t), stream());
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (got[i] == value) continue;
+    checkEqual(got[i], value, (std::string(check) + '[' + std::to_string(i) + ']').c_str());
+    return;
+  }
+}
+
+ncclResult_t Rank::sum(const Ints& target, ncclComm_t on, cudaStream_t in) const {
+  return ncclAllReduce(target.data, target.data, target.count, ncclInt32, ncclSum, on, in);
+}
+
+void Rank::checkWorks(ncclComm_t other) {
+  const Ints values = ints(300, other != nullptr ? rankIn(other) + 1 : 0);
+  barrier();
+  if (other != nullptr) {
+    MUST(settle(other, sum(values, other, stream())));
+    CHECK_ALL(*this, values, sizeOf(other) * (sizeOf(other) + 1) / 2);
+  }
+  barrier();
+}
+
+Team::Team(Board& board, Backend& backend, int firstRank)
+    : arguments(board.order.arguments.begin(), board.order.arguments.begin() + board.order.argumentCount) {
+  for (int i = 0; i < board.order.ranksPerThread; ++i) ranks.emplace_back(board, backend, firstRank + i);
+}
+
+void Team::join() {
+  const ncclUniqueId id = ranks.front().idFrom(0);
+  const bool grouped = ranks.size() > 1;
+  std::vector<ncclComm_t> comms(size());
+  if (grouped) MUST(ncclGroupStart());
+  for (const Rank& rank : ranks) MUST(ncclCommInitRank(&comms[rank.index], size(), id, rank.index));
+  if (grouped) MUST(ncclGroupEnd());
+  for (Rank& rank : ranks) rank.world.reset(comms[rank.index]);
+  barrier();
+}
+
+int sizeOf(ncclComm_t comm) {
+  int size = -1;
+  MUST(ncclCommCount(comm, &size));
+  return size;
+}
+
+int rankIn(ncclComm_t comm) {
+  int rank = -1;
+  MUST(ncclCommUserRank(comm, &rank));
+  return rank;
+}
+
+ncclResult_t stateOf(ncclComm_t comm) {
+  ncclResult_t state = ncclNumResults;
+  // Not MUST, which counts as progress: a loop that polls for ever must look like a hang.
+  requireSuccess(ncclCommGetAsyncError(comm, &state), "ncclCommGetAsyncError");
+  return state;
+}
+
+ncclResult_t settle(ncclComm_t comm, ncclResult_t result) {
+  while (result == ncclInProgress) {
+    usleep(100);
+    result = stateOf(comm);
+  }
+  return result;
+}
+
+Comm joinAlone(ncclConfig_t* config) {
+  ncclUniqueId id;
+  MUST(ncclGetUniqueId(&id));
+  ncclComm_t comm = nullptr;
+  const ncclResult_t result = ncclCommInitRankConfig(&comm, 1, id, 0, config);
+  MUST(settle(comm, result));
+  return Comm(comm);
+}
+
+void sleepMilliseconds(int milliseconds) { usleep(milliseconds * 1000); }
+
+}  // namespace conformance

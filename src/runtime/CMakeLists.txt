@@ -1,1 +1,5 @@
 tutti_layer(runtime)
+
+if(TUTTI_HAVE_CUDA)
+  add_subdirectory(virtual)
+endif()

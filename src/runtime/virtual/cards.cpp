@@ -1,0 +1,88 @@
+#include "cards.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <sstream>
+
+#include "hook.h"
+#include "runtime/variables.h"
+
+namespace tutti::runtime {
+namespace {
+
+using List = std::vector<std::string>;
+
+bool contains(const List& list, const std::string& entry) { return std::ranges::find(list, entry) != list.end(); }
+
+// CUDA's rules: the list ends at the first bad entry, and is void if one is repeated.
+std::optional<List> readList(const char* variable) {
+  const char* value = std::getenv(variable);
+  if (value == nullptr) return std::nullopt;
+  List list;
+  std::istringstream text(value);
+  for (std::string entry; std::getline(text >> std::ws, entry, ',');) {
+    entry.erase(entry.find_last_not_of(' ') + 1);
+    if (!parseIndex(entry) && !entry.starts_with("GPU-") && !entry.starts_with("MIG-")) break;
+    if (contains(list, entry)) return List{};
+    list.push_back(entry);
+  }
+  return list;
+}
+
+std::string join(const List& list) {
+  std::string text;
+  for (const std::string& entry : list) text += (text.empty() ? "" : ",") + entry;
+  return text;
+}
+
+// From NVML, since the driver cannot be asked without fixing what it sees.
+List allCards() {
+  unsigned count = 1;
+  if (loadNvml() && real<"nvmlInit_v2">() == kSuccess) {
+    real<"nvmlDeviceGetCount_v2">(&count);
+    real<"nvmlShutdown">();
+  }
+  List cards;
+  for (unsigned card = 0; card < count; ++card) cards.push_back(std::to_string(card));
+  return cards;
+}
+
+}  // namespace
+
+std::optional<int> parseIndex(const std::string& text) {
+  int index = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), index);
+  if (error != std::errc{} || end != text.data() + text.size() || index < 0) return std::nullopt;
+  return index;
+}
+
+int jobGpuCount() {
+  const char* value = std::getenv(kVirtualCountVariable);
+  const int count = parseIndex(value != nullptr ? value : "").value_or(0);
+  return count <= kMaxVirtualGpus ? count : 0;
+}
+
+std::optional<List> jobCards() { return readList(kRealCardsVariable); }
+
+Visibility readVisibility() {
+  const int gpus = jobGpuCount();
+  if (gpus == 0) return {};
+  const std::optional<List> outer = jobCards();
+  const std::optional<List> inner = readList(kVisibleDevicesVariable);
+  if (!inner) return {gpus, outer ? std::optional(join(*outer)) : std::nullopt};
+
+  const List cards = outer ? *outer : allCards();
+  List chosen;
+  int devices = 0;
+  for (const std::string& entry : *inner) {
+    const std::optional<int> index = parseIndex(entry);
+    if (cards.empty() || index >= gpus || devices == kMaxVirtualGpus) break;
+    const std::string& card = index ? cards[*index % cards.size()] : entry;
+    if (!contains(chosen, card)) chosen.push_back(card);
+    ++devices;
+  }
+  return {devices, join(chosen)};
+}
+
+}  // namespace tutti::runtime

@@ -1,0 +1,28 @@
+// Which real cards lie behind the virtual GPUs, and which of those this process may see.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tutti::runtime {
+
+// G of `--gpus G`, or 0 if the variable that carries it is missing or spoiled.
+int jobGpuCount();
+
+// The indices or UUIDs that CUDA_VISIBLE_DEVICES named outside the job, if it was set.
+std::optional<std::vector<std::string>> jobCards();
+
+// Reads a decimal index; nothing if `text` is anything else.
+std::optional<int> parseIndex(const std::string& text);
+
+struct Visibility {
+  int devices = 0;
+  // What the driver must find in CUDA_VISIBLE_DEVICES so that device d lives on its device d % count.
+  std::optional<std::string> driverList;
+};
+
+// Applies the process's own CUDA_VISIBLE_DEVICES, which names virtual GPUs.
+Visibility readVisibility();
+
+}  // namespace tutti::runtime

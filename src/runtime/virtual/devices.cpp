@@ -1,0 +1,131 @@
+#include "devices.h"
+
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+
+#include "cards.h"
+#include "hook.h"
+#include "runtime/variables.h"
+
+namespace tutti::runtime {
+namespace {
+
+constexpr int kUnknown = -1;
+
+constinit std::atomic<int> visibleDevices{kUnknown};
+constinit std::atomic<int> realDevices{0};
+constinit std::atomic<bool> runtimeCalled{false};
+constinit thread_local int threadDevice = kNoDevice;
+
+void warn(const char* message) { std::fprintf(stderr, "tutti run: %s\n", message); }
+
+// Gives a variable another value for a while.
+class Override {
+ public:
+  Override(const char* variable, const std::string& value) : variable_(variable) {
+    if (const char* old = std::getenv(variable)) old_ = old;
+    setenv(variable, value.c_str(), 1);
+  }
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+  ~Override() { old_ ? setenv(variable_, old_->c_str(), 1) : unsetenv(variable_); }
+
+ private:
+  const char* variable_;
+  std::optional<std::string> old_;
+};
+
+int initializeDriver(unsigned flags) {
+  const int result = real<"cuInit">(flags);
+  int count = 0;
+  if (result == kSuccess && real<"cuDeviceGetCount">(&count) == kSuccess) realDevices = count;
+  return result;
+}
+
+void startForRuntime() {
+  if (jobGpuCount() == 0) return;
+  const bool started = loadDriver() && startDriver(0) == kSuccess && realDevices > 0;
+  static constinit std::atomic<bool> reported{false};
+  if (reported.exchange(true)) return;
+  if (!started && visibleDevices != 0) warn("--gpus does not apply: CUDA finds no GPU");
+  if (findRuntimeUsers().runtimesLoaded > 1) {
+    warn(
+        "--gpus sends all runtime calls to the first of this program's several CUDA runtimes, which may break the "
+        "rest");
+  }
+}
+
+}  // namespace
+
+int startDriver(unsigned flags) {
+  if (realDevices.load(std::memory_order_acquire) > 0) return real<"cuInit">(flags);
+  // Recursive, for a profiler that the driver loads and that calls it back.
+  const std::lock_guard lock(immortal<std::recursive_mutex>());
+  if (visibleDevices != kUnknown) return initializeDriver(flags);
+  const Visibility visibility = readVisibility();
+  // A lazily loaded kernel's first launch waits for the whole context, pending collectives included. Loading everything
+  // is cheap for a compiled program, and is left to the user for interpreters, whose frameworks have gigabytes of it.
+  if (visibility.devices > 1 && findRuntimeUsers().executable) setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+  std::optional<Override> cards;
+  if (visibility.driverList) cards.emplace(kVisibleDevicesVariable, *visibility.driverList);
+  visibleDevices = visibility.devices;
+  return initializeDriver(flags);
+}
+
+bool isRedirected() { return jobGpuCount() > 0 && (runtimeCalled || findRuntimeUsers().anyObject); }
+
+void warnUnlessRedirected() {
+  static constinit std::atomic<bool> checked{false};
+  if (checked.exchange(true) || jobGpuCount() == 0 || isRedirected()) return;
+  warn(
+      "--gpus does not apply to this program, which uses the CUDA driver or a statically linked CUDA runtime: "
+      "it sees only real GPUs");
+}
+
+int deviceCount() {
+  if (!runtimeCalled.load(std::memory_order_acquire)) {
+    startForRuntime();
+    runtimeCalled = true;
+  }
+  return realDevices.load(std::memory_order_acquire) > 0 ? std::max(0, visibleDevices.load()) : 0;
+}
+
+bool isDevice(int device) { return device >= 0 && device < deviceCount(); }
+
+int runtimeOrdinal(int device) {
+  const int count = deviceCount();
+  if (count == 0 || device < 0) return device;
+  return device < count ? device % realDevices : INT_MAX;
+}
+
+int driverOrdinal(int device) {
+  const int count = realDevices.load(std::memory_order_acquire);
+  return count > 0 && device >= count && device < visibleDevices ? device % count : device;
+}
+
+int currentDevice() {
+  if (threadDevice == kNoDevice) threadDevice = 0;
+  return threadDevice;
+}
+
+void setCurrentDevice(int device) { threadDevice = device; }
+
+bool isProgramThread() { return threadDevice != kNoDevice; }
+
+int likelyDeviceOn(int realDevice) {
+  for (const int device : {deviceInUse.load(), threadDevice}) {
+    if (device >= 0 && driverOrdinal(device) == realDevice) return device;
+  }
+  return realDevice;
+}
+
+void markInUse(int device) {
+  int inUse = deviceInUse.load(std::memory_order_acquire);
+  if (inUse == device || inUse == kSeveralDevices || !isDevice(device)) return;
+  if (inUse == kNoDevice && (deviceInUse.compare_exchange_strong(inUse, device) || inUse == device)) return;
+  deviceInUse = kSeveralDevices;
+}
+
+}  // namespace tutti::runtime

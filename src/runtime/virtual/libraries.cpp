@@ -1,0 +1,122 @@
+#include "libraries.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <string>
+
+namespace tutti::runtime {
+namespace {
+
+constexpr const char* kDriverFile = "libcuda.so.1";
+constexpr const char* kNvmlFile = "libnvidia-ml.so.1";
+
+// Python wheels that bundle the runtime put a hash into its name.
+bool isRuntimeFile(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return name.starts_with("libcudart.so") || name.starts_with("libcudart-");
+}
+
+template <typename Visit>
+void forEachLoadedObject(Visit visit) {
+  const auto callback = [](dl_phdr_info* object, size_t /*size*/, void* context) {
+    (*static_cast<Visit*>(context))(*object);
+    return 0;
+  };
+  dl_iterate_phdr(callback, &visit);
+}
+
+const ElfW(Dyn) * dynamicSection(const dl_phdr_info& object) {
+  for (int index = 0; index < object.dlpi_phnum; ++index) {
+    const ElfW(Phdr)& segment = object.dlpi_phdr[index];
+    if (segment.p_type == PT_DYNAMIC) return reinterpret_cast<const ElfW(Dyn)*>(object.dlpi_addr + segment.p_vaddr);
+  }
+  return nullptr;
+}
+
+bool needsRuntime(const dl_phdr_info& object) {
+  const ElfW(Dyn)* entries = dynamicSection(object);
+  if (entries == nullptr) return false;
+  ElfW(Addr) strings = 0;
+  for (const ElfW(Dyn)* entry = entries; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
+  }
+  if (strings < object.dlpi_addr) strings += object.dlpi_addr;  // The loader leaves a read-only section unrelocated.
+  for (const ElfW(Dyn)* entry = entries; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag != DT_NEEDED) continue;
+    if (isRuntimeFile(reinterpret_cast<const char*>(strings + entry->d_un.d_val))) return true;
+  }
+  return false;
+}
+
+// By handle, because Python's extensions and their libraries are outside the scope that RTLD_NEXT searches.
+void* openLoaded(const char* file) { return dlopen(file, RTLD_LAZY | RTLD_NOLOAD); }
+
+void* openRuntime() {
+  std::string path;
+  forEachLoadedObject([&](const dl_phdr_info& object) {
+    if (path.empty() && isRuntimeFile(object.dlpi_name)) path = object.dlpi_name;
+  });
+  return path.empty() ? nullptr : openLoaded(path.c_str());
+}
+
+void* openThisLibrary() {
+  Dl_info self{};
+  return dladdr(reinterpret_cast<void*>(&findHook), &self) != 0 ? openLoaded(self.dli_fname) : nullptr;
+}
+
+// Handles are never closed, so that addresses found through them stay valid. No lock is held while the loader's is
+// taken: a constructor that the loader is running may call in here.
+template <typename Open>
+void* lookUp(std::atomic<void*>& handle, Open open, const char* name) {
+  if (handle == nullptr) handle = open();
+  void* address = handle != nullptr ? realDlsym()(handle, name) : nullptr;
+  if (address == nullptr) dlerror();  // Our failures are not the program's to find.
+  return address;
+}
+
+}  // namespace
+
+Dlsym realDlsym() {
+  static constinit std::atomic<void*> address{nullptr};
+  // It moved into libc in 2.34; before that it had each architecture's first version.
+  for (const char* version : {"GLIBC_2.34", "GLIBC_2.17", "GLIBC_2.2.5"}) {
+    if (address == nullptr) address = dlvsym(RTLD_NEXT, "dlsym", version);
+  }
+  return reinterpret_cast<Dlsym>(address.load());
+}
+
+bool loadDriver() { return dlopen(kDriverFile, RTLD_LAZY) != nullptr; }
+
+bool loadNvml() { return dlopen(kNvmlFile, RTLD_LAZY) != nullptr; }
+
+void* findReal(const char* name) {
+  static constinit std::atomic<void*> runtime{nullptr};
+  static constinit std::atomic<void*> driver{nullptr};
+  static constinit std::atomic<void*> nvml{nullptr};
+  const std::optional<Library> library = libraryOf(name);
+  if (library == Library::kRuntime) return lookUp(runtime, openRuntime, name);
+  const bool isNvml = library == Library::kNvml;
+  const auto open = [&] { return openLoaded(isNvml ? kNvmlFile : kDriverFile); };
+  return lookUp(isNvml ? nvml : driver, open, name);
+}
+
+void* findHook(const char* name) {
+  static constinit std::atomic<void*> self{nullptr};
+  return lookUp(self, openThisLibrary, name);
+}
+
+RuntimeUsers findRuntimeUsers() {
+  RuntimeUsers users;
+  bool first = true;
+  forEachLoadedObject([&](const dl_phdr_info& object) {
+    const bool needs = needsRuntime(object);
+    if (first) users.executable = needs;
+    first = false;
+    users.anyObject = users.anyObject || needs;
+    users.runtimesLoaded += isRuntimeFile(object.dlpi_name) ? 1 : 0;
+  });
+  return users;
+}
+
+}  // namespace tutti::runtime

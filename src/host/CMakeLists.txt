@@ -1,0 +1,1 @@
+tutti_layer(host SOURCES executor.cpp USES link simd)

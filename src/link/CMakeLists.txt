@@ -1,0 +1,1 @@
+tutti_layer(link SOURCES agenda.cpp links.cpp USES plan)

@@ -1,0 +1,43 @@
+// The edge of the library: exported names, and the one place where exceptions become result codes.
+#pragma once
+
+#include <nccl.h>
+
+#include <type_traits>
+
+#include "base/error.h"
+
+// Starts the definition of pNAME, and makes NAME a weak alias of it that a profiler can replace.
+#define TUTTI_API_AS(Result, name, ...)                                                                 \
+  extern "C" [[gnu::visibility("default")]] Result p##name(__VA_ARGS__);                                \
+  extern "C" [[gnu::visibility("default"), gnu::weak, gnu::alias("p" #name)]] Result name(__VA_ARGS__); \
+  extern "C" Result p##name(__VA_ARGS__)
+#define TUTTI_API(name, ...) TUTTI_API_AS(ncclResult_t, name, __VA_ARGS__)
+
+namespace tutti::api {
+
+// Logs the exception being handled and gives its code.
+ncclResult_t reportCurrentError(const char* function) noexcept;
+
+// `body` may return a Status other than Success.
+template <class Body>
+ncclResult_t guarded(const char* function, Body&& body) noexcept {
+  try {
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      return ncclSuccess;
+    } else {
+      return static_cast<ncclResult_t>(body());
+    }
+  } catch (...) {
+    return reportCurrentError(function);
+  }
+}
+
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) fail(Status::InvalidArgument, "{} is NULL", name);
+  return *pointer;
+}
+
+}  // namespace tutti::api

@@ -1,0 +1,193 @@
+// The calls that move data.
+#include <tutti.h>
+
+#include "arguments.h"
+#include "base/log.h"
+#include "config.h"
+#include "group.h"
+
+namespace tutti::api {
+namespace {
+
+[[gnu::cold]] void logCall(log::Topic topic, const Call& call, const Communicator& communicator) {
+  log::setDevice(communicator.device().number());
+  log::info(topic,
+            text("{} sendbuff {} recvbuff {} comm {} rank {} nranks {} stream {}", describe(call.shape),
+                 static_cast<const void*>(call.input), static_cast<void*>(call.output),
+                 static_cast<const void*>(&communicator), communicator.rank(), communicator.ranks(), call.stream));
+}
+
+void submit(ncclComm_t handle, const Communicator& communicator, Call& call) {
+  const log::Topic topic = call.shape.isTransfer() ? log::Topic::P2p : log::Topic::Coll;
+  if (log::enabled(topic)) logCall(topic, call, communicator);
+  if (Group::isOpen()) return Group::current().add(handle, call);
+  if (call.shape.isTransfer() && call.shape.peer == communicator.rank()) {
+    fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", call.shape.peer);
+  }
+  Submission submission{&communicator.connection(), {&call, 1}};
+  submission.connection->check(submission.calls);
+  drive({&submission, 1});
+}
+
+void issue(ncclComm_t handle, const Arguments& arguments) {
+  const Use use(handle, Use::kCall);
+  use->connection().commons().health().check();
+  Call call = checkedCall(arguments, *use);
+  if (arguments.count != 0 || call.shape.isTransfer()) submit(handle, *use, call);
+}
+
+ncclResult_t issue(const char* function, ncclComm_t handle, const Arguments& arguments,
+                   const ncclCollConfig_t* config = nullptr) {
+  return guardedInGroup(function, [&] {
+    if (config != nullptr) checkCallConfig(*config);
+    issue(handle, arguments);
+  });
+}
+
+// Where each rank's block lies in a buffer of uneven blocks.
+class Blocks {
+ public:
+  Blocks(const void* buffer, const size_t* counts, const size_t* displacements, ncclDataType_t datatype)
+      : buffer_(static_cast<std::byte*>(const_cast<void*>(buffer))),
+        counts_(&required(counts, "an array of counts")),
+        displacements_(displacements),
+        unit_(elementBytes(checkedType(datatype))) {}
+
+  std::size_t count(int rank) const { return counts_[rank]; }
+
+  // Call it for each rank in order.
+  std::byte* next() {
+    const std::size_t offset = displacements_ != nullptr ? checkedBytes(displacements_[rank_], unit_) : packed_;
+    packed_ = checkedBytes(packed_ + checkedBytes(counts_[rank_++], unit_), 1);
+    return buffer_ != nullptr ? buffer_ + offset : nullptr;
+  }
+
+ private:
+  std::byte* buffer_;
+  const size_t* counts_;
+  const size_t* displacements_;
+  std::size_t unit_;
+  std::size_t packed_ = 0;
+  int rank_ = 0;
+};
+
+int ranksOf(ncclComm_t handle) {
+  const Use use(handle);
+  return use->connection().layout().ranks();
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+using namespace tutti;
+using namespace tutti::api;
+
+// Defines a collective and its twin that takes a configuration.
+#define TUTTI_COLLECTIVE(name, arguments, ...)                                                                    \
+  TUTTI_API(name, __VA_ARGS__, ncclComm_t comm, cudaStream_t stream) { return issue(__func__, comm, arguments); } \
+  TUTTI_API(name##Config, __VA_ARGS__, ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t* config) {    \
+    return issue(__func__, comm, arguments, config);                                                              \
+  }
+#define TUTTI_ARGUMENTS(collective, root, op) \
+  (Arguments{Collective::collective, sendbuff, recvbuff, count, datatype, stream, root, op})
+#define TUTTI_BUFFERS const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype
+
+TUTTI_COLLECTIVE(ncclAllReduce, TUTTI_ARGUMENTS(AllReduce, 0, op), TUTTI_BUFFERS, ncclRedOp_t op)
+TUTTI_COLLECTIVE(ncclReduce, TUTTI_ARGUMENTS(Reduce, root, op), TUTTI_BUFFERS, ncclRedOp_t op, int root)
+TUTTI_COLLECTIVE(ncclReduceScatter, TUTTI_ARGUMENTS(ReduceScatter, 0, op), TUTTI_BUFFERS, ncclRedOp_t op)
+TUTTI_COLLECTIVE(ncclBroadcast, TUTTI_ARGUMENTS(Broadcast, root, ncclSum), TUTTI_BUFFERS, int root)
+TUTTI_COLLECTIVE(ncclAllGather, TUTTI_ARGUMENTS(AllGather, 0, ncclSum), TUTTI_BUFFERS)
+TUTTI_COLLECTIVE(ncclAlltoAll, TUTTI_ARGUMENTS(AllToAll, 0, ncclSum), TUTTI_BUFFERS)
+TUTTI_COLLECTIVE(ncclGather, TUTTI_ARGUMENTS(Gather, root, ncclSum), TUTTI_BUFFERS, int root)
+TUTTI_COLLECTIVE(ncclScatter, TUTTI_ARGUMENTS(Scatter, root, ncclSum), TUTTI_BUFFERS, int root)
+
+TUTTI_API(ncclBcast, void* buff, size_t count, ncclDataType_t datatype, int root, ncclComm_t comm,
+          cudaStream_t stream) {
+  return issue(__func__, comm, {Collective::Broadcast, buff, buff, count, datatype, stream, root});
+}
+
+TUTTI_API(ncclSend, const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+          cudaStream_t stream) {
+  return issue(__func__, comm, {Collective::Send, sendbuff, nullptr, count, datatype, stream, peer});
+}
+
+TUTTI_API(ncclRecv, void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+          cudaStream_t stream) {
+  return issue(__func__, comm, {Collective::Recv, nullptr, recvbuff, count, datatype, stream, peer});
+}
+
+// An all-reduce of nothing, which unlike the program's own is not dropped.
+ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream) {
+  return guardedInGroup(__func__, [&] {
+    const Use use(comm, Use::kCall);
+    const Collective collective = use->connection().layout().ranks() == 1 ? Collective::Local : Collective::AllReduce;
+    Call call{.shape = {0, collective}, .stream = use->device().realStream(stream)};
+    submit(comm, *use, call);
+  });
+}
+
+ncclResult_t tuttiAlltoAllv(const void* sendbuff, const size_t* sendcounts, const size_t* senddispls, void* recvbuff,
+                            const size_t* recvcounts, const size_t* recvdispls, ncclDataType_t datatype,
+                            ncclComm_t comm, cudaStream_t stream) {
+  return asGroup(__func__, [&] {
+    const int ranks = ranksOf(comm);
+    const Use use(comm, Use::kCall);
+    Blocks sent(sendbuff, sendcounts, senddispls, datatype);
+    Blocks received(recvbuff, recvcounts, recvdispls, datatype);
+    Call own{};
+    std::vector<Call> transfers;
+    for (int peer = 0; peer < ranks; ++peer) {
+      const Call send =
+          checkedCall({Collective::Send, sent.next(), nullptr, sent.count(peer), datatype, stream, peer}, *use);
+      const Call receive =
+          checkedCall({Collective::Recv, nullptr, received.next(), received.count(peer), datatype, stream, peer}, *use);
+      if (peer != use->rank()) {
+        transfers.insert(transfers.end(), {send, receive});
+      } else if (send.shape.bytes == receive.shape.bytes) {
+        own = {{send.shape.bytes, Collective::Local}, send.input, receive.output, send.stream};
+      } else {
+        fail(Status::InvalidArgument, "rank {} sends itself {} elements but receives {}", peer, sent.count(peer),
+             received.count(peer));
+      }
+    }
+    submit(comm, *use, own);
+    for (Call& transfer : transfers) {
+      transfer.shape.uneven = true;
+      submit(comm, *use, transfer);
+    }
+  });
+}
+
+ncclResult_t tuttiAllGatherv(const void* sendbuff, void* recvbuff, const size_t* counts, const size_t* displs,
+                             ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream) {
+  return asGroup(__func__, [&] {
+    Blocks blocks(recvbuff, counts, displs, datatype);
+    for (int root = 0, ranks = ranksOf(comm); root < ranks; ++root) {
+      issue(comm, {Collective::Broadcast, sendbuff, blocks.next(), blocks.count(root), datatype, stream, root});
+    }
+  });
+}
+
+ncclResult_t tuttiReduceScatterv(const void* sendbuff, void* recvbuff, const size_t* counts, const size_t* displs,
+                                 ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return asGroup(__func__, [&] {
+    Blocks blocks(sendbuff, counts, displs, datatype);
+    for (int root = 0, ranks = ranksOf(comm); root < ranks; ++root) {
+      issue(comm, {Collective::Reduce, blocks.next(), recvbuff, blocks.count(root), datatype, stream, root, op});
+    }
+  });
+}
+
+TUTTI_API(ncclRedOpCreatePreMulSum, ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
+          ncclScalarResidence_t residence, ncclComm_t comm) {
+  return guarded(__func__, [&] {
+    const Use use(comm, Use::kCall);
+    use->requireSettled();
+    ncclRedOp_t& result = required(op, "op");
+    result = static_cast<ncclRedOp_t>(use->addOperator(checkedPreMulSum(scalar, datatype, residence)));
+  });
+}
+
+TUTTI_API(ncclRedOpDestroy, ncclRedOp_t op, ncclComm_t comm) {
+  return guarded(__func__, [&] { Use(comm, Use::kCall)->removeOperator(numberOf(op)); });
+}

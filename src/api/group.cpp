@@ -1,0 +1,235 @@
+#include "group.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/log.h"
+#include "plan/cost.h"
+
+namespace tutti::api {
+namespace {
+
+constinit thread_local Group* threadGroup = nullptr;
+
+// Turns each send to oneself and its receive into a copy.
+void pairSelfTransfers(int rank, std::vector<Call>& transfers, std::vector<Call>& calls) {
+  const auto isSelf = [&](const Call& call) { return call.shape.peer == rank; };
+  const auto next = [&](auto from, Collective kind) {
+    return std::find_if(from, transfers.end(),
+                        [&](const Call& call) { return isSelf(call) && call.shape.collective == kind; });
+  };
+  auto send = next(transfers.begin(), Collective::Send);
+  auto receive = next(transfers.begin(), Collective::Recv);
+  while (send != transfers.end() && receive != transfers.end()) {
+    if (send->shape.bytes != receive->shape.bytes) {
+      throw Error(Status::InvalidUsage, describeMismatch(rank, send->shape, rank, receive->shape));
+    }
+    calls.push_back({{send->shape.bytes, Collective::Local}, send->input, receive->output, receive->stream});
+    // An empty copy brings the sender's stream into the group too.
+    if (send->stream != receive->stream) calls.push_back({.shape = {0, Collective::Local}, .stream = send->stream});
+    send = next(send + 1, Collective::Send);
+    receive = next(receive + 1, Collective::Recv);
+  }
+  if (send != receive) {
+    fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", rank);
+  }
+  std::erase_if(transfers, isSelf);
+}
+
+std::optional<Error> runInOrder(const std::vector<Chore>& chores) {
+  std::optional<Error> failure;
+  for (const Chore& chore : chores) {
+    try {
+      chore.run();
+    } catch (...) {
+      if (!failure) failure = currentError();
+      if (chore.mode == Chore::Mode::Blocking) chore.undo();
+    }
+  }
+  return failure;
+}
+
+void startInBackground(std::vector<Chore> chores) {
+  const Use use(chores[0].subject);
+  use->startInBackground([chores = std::move(chores)] {
+    std::optional<Error> failure = runInOrder(chores);
+    if (failure) log::warn(failure->what());
+    return failure;
+  });
+}
+
+Status runChores(std::vector<Chore> chores) {
+  std::map<ncclComm_t, std::vector<Chore>> background;
+  std::map<ncclComm_t, std::vector<Chore>> awaited;
+  for (Chore& chore : chores) {
+    (chore.mode == Chore::Mode::Background ? background : awaited)[chore.subject].push_back(std::move(chore));
+  }
+  for (auto& [subject, sequence] : background) startInBackground(std::move(sequence));
+
+  std::vector<std::optional<Error>> failures(awaited.size());
+  {
+    std::vector<std::jthread> threads;
+    for (const auto& entry : awaited) {
+      const auto run = [&entry, &failure = failures[threads.size()]](const std::stop_token&) {
+        failure = runInOrder(entry.second);
+      };
+      if (threads.size() + 1 < awaited.size()) {
+        threads.push_back(startThread("tutti-group", run));
+      } else {
+        run({});
+      }
+    }
+  }
+  for (const std::optional<Error>& failure : failures) {
+    if (failure) throw Error(*failure);
+  }
+  return background.empty() ? Status::Success : Status::InProgress;
+}
+
+}  // namespace
+
+Chore choreOn(ncclComm_t subject, const Config& config, std::function<void()> run, std::function<void()> undo) {
+  if (!config.blocking) return {subject, Chore::Mode::Background, std::move(run), std::move(undo)};
+  const auto runInUse = [subject, run = std::move(run)] {
+    const Use use(subject);
+    run();
+  };
+  return {subject, Chore::Mode::Blocking, runInUse, std::move(undo)};
+}
+
+// A thread_local object would be gone before the main thread's static destructors, which may still open groups.
+Group& Group::current() {
+  if (threadGroup != nullptr) return *threadGroup;
+  static const pthread_key_t kOwner = [] {
+    pthread_key_t key{};
+    pthread_key_create(&key, [](void*) { const std::unique_ptr<Group> ended(std::exchange(threadGroup, nullptr)); });
+    return key;
+  }();
+  threadGroup = std::make_unique<Group>().release();
+  pthread_setspecific(kOwner, threadGroup);
+  return *threadGroup;
+}
+
+void Group::add(ncclComm_t handle, const Call& call) {
+  const auto open = batches();
+  const auto found =
+      std::find_if(open.rbegin(), open.rend(), [&](const Batch& batch) { return batch.handle == handle; });
+  const bool isNew = found == open.rend();
+  if (isNew && batchCount_ == batches_.size()) batches_.emplace_back();
+  Batch& batch = isNew ? batches_[batchCount_++] : *found;
+  batch.handle = handle;
+  (call.shape.isTransfer() && !call.shape.uneven ? batch.transfers : batch.calls).push_back(call);
+}
+
+Status Group::submit(Chore chore) {
+  if (!isOpen()) return runChores({std::move(chore)});
+  std::vector<Chore>& chores = current().chores_;
+  const auto isOpposite = [&](const Chore& other) {
+    return other.mode != chore.mode && other.mode != Chore::Mode::Teardown && chore.mode != Chore::Mode::Teardown;
+  };
+  const bool mixed = std::any_of(chores.begin(), chores.end(), isOpposite);
+  chores.push_back(std::move(chore));
+  if (mixed) fail(Status::InvalidArgument, "a group cannot mix blocking and nonblocking communicators");
+  return Status::Success;
+}
+
+void Group::spoil(ncclResult_t result) noexcept {
+  if (isOpen() && spoiled == ncclSuccess) spoiled = result;
+}
+
+bool Group::leave() {
+  if (!isOpen()) fail(Status::InvalidUsage, "this thread has no open group");
+  if (--depth > 0) return false;
+  if (spoiled == ncclSuccess) return true;
+  current().reset();
+  throw Error(static_cast<Status>(std::exchange(spoiled, ncclSuccess)),
+              text("the group was dropped after this error: {}", log::lastError()));
+}
+
+void Group::cancel() noexcept {
+  if (--depth > 0) return;
+  spoiled = ncclSuccess;
+  if (threadGroup != nullptr) threadGroup->reset();
+}
+
+Status Group::end() {
+  if (!leave()) return Status::Success;
+  Group& group = current();
+  try {
+    group.launchCalls();
+  } catch (...) {
+    group.reset();
+    throw;
+  }
+  std::vector<Chore> chores = std::exchange(group.chores_, {});
+  group.reset();
+  return chores.empty() ? Status::Success : runChores(std::move(chores));
+}
+
+double Group::simulateEnd() {
+  if (!leave()) return 0;
+  Group& group = current();
+  const std::vector<Batch> simulated(group.batches().begin(), group.batches().end());
+  group.reset();
+  double slowest = 0;
+  for (const Batch& batch : simulated) {
+    const Use use(batch.handle);
+    double microseconds = 0;
+    for (const auto* calls : {&batch.calls, &batch.transfers}) {
+      for (const Call& call : *calls) microseconds += estimateMicroseconds(call.shape, use->connection().layout());
+    }
+    slowest = std::max(slowest, microseconds);
+  }
+  return slowest;
+}
+
+void Group::launchCalls() {
+  for (Batch& batch : batches()) {
+    const Use& use = uses_.emplace_back(batch.handle, Use::kCall);
+    pairSelfTransfers(use->rank(), batch.transfers, batch.calls);
+    batch.calls.insert(batch.calls.end(), batch.transfers.begin(), batch.transfers.end());
+    use->connection().check(batch.calls);
+    submissions_.push_back({&use->connection(), batch.calls});
+  }
+  drive(submissions_);
+}
+
+void Group::reset() {
+  submissions_.clear();
+  uses_.clear();
+  for (Batch& batch : batches()) {
+    batch.calls.clear();
+    batch.transfers.clear();
+  }
+  batchCount_ = 0;
+  // An abort must happen even if its group does not.
+  for (const Chore& chore : std::exchange(chores_, {})) {
+    if (chore.mode == Chore::Mode::Teardown) runInOrder({chore});
+    chore.undo();
+  }
+}
+
+}  // namespace tutti::api
+
+using tutti::api::Group;
+using tutti::api::guarded;
+
+TUTTI_API(ncclGroupStart, void) {
+  Group::start();
+  return ncclSuccess;
+}
+
+TUTTI_API(ncclGroupEnd, void) { return guarded(__func__, Group::end); }
+
+TUTTI_API(ncclGroupSimulateEnd, ncclSimInfo_t* simInfo) {
+  return guarded(__func__, [&] {
+    const double microseconds = Group::simulateEnd();
+    if (simInfo == nullptr) return;
+    if (simInfo->magic != ncclSimInfo_t(NCCL_SIM_INFO_INITIALIZER).magic || simInfo->size < sizeof *simInfo) {
+      tutti::fail(tutti::Status::InvalidArgument, "simInfo was not set up with NCCL_SIM_INFO_INITIALIZER");
+    }
+    simInfo->estimatedTime = static_cast<float>(microseconds);
+  });
+}

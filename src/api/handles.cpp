@@ -1,0 +1,112 @@
+#include "handles.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <map>
+
+#include "base/immortal.h"
+
+struct alignas(64) ncclComm {
+  static constexpr std::uint32_t kOpen = 1U << 31;
+  static constexpr std::uint32_t kCallers = kOpen - tutti::api::Use::kCall;
+
+  std::atomic<std::uint32_t> state;  // kOpen, plus the purposes of its users.
+  tutti::Communicator* communicator;
+};
+
+namespace tutti::api {
+namespace {
+
+constinit std::array<ncclComm, 16384> table{};
+
+struct Owners {
+  struct Entry {
+    std::unique_ptr<Communicator> communicator;
+    pid_t process;
+  };
+
+  std::mutex mutex;
+  std::map<ncclComm_t, Entry> entries;
+  std::size_t opened = 0;  // Handles are given out in turn, so a stale one stays invalid for long.
+  std::array<bool, 2> exitHandlerSet{};
+};
+
+void checkInTable(ncclComm_t handle) {
+  const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(handle) - reinterpret_cast<std::uintptr_t>(&table);
+  if (offset < sizeof table && offset % sizeof(ncclComm) == 0) return;
+  fail(Status::InvalidArgument, "comm is {}", handle == nullptr ? "NULL" : "not a communicator");
+}
+
+// A program may end without destroying its communicators. Its peers must not take that for a death.
+void leaveAll() {
+  auto& owners = immortal<Owners>();
+  const std::unique_lock lock(owners.mutex, std::try_to_lock);  // A forked child may have inherited it locked.
+  if (!lock) return;
+  for (const auto& [handle, entry] : owners.entries) {
+    if (entry.process != getpid()) continue;
+    try {
+      entry.communicator->sayGoodbye((handle->state & ncclComm::kCallers) != 0);
+    } catch (...) {  // Then the peers see a death.
+    }
+  }
+}
+
+}  // namespace
+
+ncclComm_t openHandle(std::unique_ptr<Communicator> communicator) {
+  auto& owners = immortal<Owners>();
+  const std::lock_guard lock(owners.mutex);
+  if (owners.entries.size() == table.size()) {
+    fail(Status::SystemError, "a process may have at most {} communicators", table.size());
+  }
+  // Set again for the first GPU rank, so that it runs before the GPU runtime's own handler.
+  if (!std::exchange(owners.exitHandlerSet[communicator->device().isGpu() ? 1 : 0], true)) std::atexit(leaveAll);
+  ncclComm_t handle = nullptr;
+  do {
+    handle = &table[owners.opened++ % table.size()];
+  } while (owners.entries.contains(handle));
+  handle->communicator = communicator.get();
+  owners.entries.emplace(handle, Owners::Entry{std::move(communicator), getpid()});
+  handle->state |= ncclComm::kOpen;
+  return handle;
+}
+
+bool closeHandle(ncclComm_t handle, Presence how) {
+  checkInTable(handle);
+  const std::uint32_t state = handle->state.fetch_and(~ncclComm::kOpen);
+  if ((state & ncclComm::kOpen) == 0) return false;
+  auto& owners = immortal<Owners>();
+  std::unique_lock lock(owners.mutex);
+  // A forked child has none of its parent's threads, and must not speak for its rank.
+  if (owners.entries.at(handle).process != getpid()) return true;
+  lock.unlock();
+
+  handle->communicator->interrupt(how, (state & ncclComm::kCallers) != 0);
+  Doorbell unused{};
+  for (Waiter waiter(unused, true); handle->state != 0;) waiter.pause(std::chrono::milliseconds(1));
+  handle->communicator->settle();
+  lock.lock();
+  const auto destroyedOutsideTheLock = owners.entries.extract(handle);
+  lock.unlock();
+  return true;
+}
+
+Use::Use(ncclComm_t handle, Purpose purpose) : handle_(handle), purpose_(purpose) {
+  checkInTable(handle);
+  const std::uint32_t state = handle->state.fetch_add(purpose, std::memory_order_acquire);
+  const bool open = (state & ncclComm::kOpen) != 0;
+  if (open && (purpose != kCall || (state & ncclComm::kCallers) == 0)) {
+    communicator_ = handle->communicator;
+    return;
+  }
+  handle->state -= purpose;
+  if (open) fail(Status::InvalidUsage, "two threads are making calls on one communicator at once");
+  fail(Status::InvalidArgument, "the communicator has been destroyed or aborted");
+}
+
+Use::~Use() {
+  if (handle_ != nullptr) handle_->state.fetch_sub(purpose_, std::memory_order_release);
+}
+
+}  // namespace tutti::api

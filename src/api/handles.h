@@ -1,0 +1,35 @@
+// An ncclComm_t points into a table that is never freed, so a stale or wild handle is an error and not a crash.
+#pragma once
+
+#include <nccl.h>
+
+#include "comm/communicator.h"
+
+namespace tutti::api {
+
+ncclComm_t openHandle(std::unique_ptr<Communicator> communicator);
+// Interrupts whoever is using the communicator, waits for them to go, and destroys it. Returns false if the handle
+// was already closed.
+bool closeHandle(ncclComm_t handle, Presence how);
+
+// Keeps a communicator alive. Takes no lock.
+class Use {
+ public:
+  enum Purpose : std::uint32_t { kLook = 1, kCall = 1U << 16 };
+
+  explicit Use(ncclComm_t handle, Purpose purpose = kLook);
+  Use(Use&& other) noexcept
+      : handle_(std::exchange(other.handle_, nullptr)), communicator_(other.communicator_), purpose_(other.purpose_) {}
+  Use& operator=(Use&&) = delete;
+  ~Use();
+
+  Communicator& operator*() const { return *communicator_; }
+  Communicator* operator->() const { return communicator_; }
+
+ private:
+  ncclComm_t handle_;
+  Communicator* communicator_ = nullptr;
+  Purpose purpose_;
+};
+
+}  // namespace tutti::api

@@ -1,0 +1,66 @@
+// The calls that pause and end communicators.
+#include "group.h"
+
+namespace tutti::api {
+namespace {
+
+void close(ncclComm_t handle, Presence how) {
+  if (how == Presence::Left) {
+    const Use use(handle);
+    // A failure has been reported already, and does not keep a communicator from being destroyed.
+    try {
+      use->settle();
+    } catch (const Error&) {
+    }
+  }
+  closeHandle(handle, how);
+}
+
+ncclResult_t tearDown(const char* function, ncclComm_t handle, Presence how) {
+  return guardedInGroup(function, [&] {
+    if (handle == nullptr) return Status::Success;
+    static_cast<void>(Use(handle));
+    return Group::submit({handle, Chore::Mode::Teardown, [=] { close(handle, how); }});
+  });
+}
+
+Status submitStep(ncclComm_t handle, Communicator& communicator, void (Communicator::*step)()) {
+  return Group::submit(choreOn(handle, communicator.config(), [&communicator, step] { (communicator.*step)(); }));
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+using namespace tutti;
+using namespace tutti::api;
+
+TUTTI_API(ncclCommDestroy, ncclComm_t comm) { return tearDown(__func__, comm, Presence::Left); }
+
+TUTTI_API(ncclCommAbort, ncclComm_t comm) { return tearDown(__func__, comm, Presence::Aborted); }
+
+TUTTI_API(ncclCommFinalize, ncclComm_t comm) {
+  return guardedInGroup(__func__, [&] {
+    if (comm == nullptr) return Status::Success;
+    const Use use(comm);
+    use->checkCanFinalize();
+    return submitStep(comm, *use, &Communicator::finalize);
+  });
+}
+
+TUTTI_API(ncclCommSuspend, ncclComm_t comm, int flags) {
+  return guardedInGroup(__func__, [&] {
+    const Use use(comm);
+    if ((flags & ~NCCL_SUSPEND_MEM) != 0) fail(Status::InvalidArgument, "flags {:#x} are not NCCL_SUSPEND_MEM", flags);
+    use->connection().commons().health().check();
+    return flags == 0 ? Status::Success : submitStep(comm, *use, &Communicator::suspend);
+  });
+}
+
+TUTTI_API(ncclCommResume, ncclComm_t comm) {
+  return guardedInGroup(__func__, [&] {
+    const Use use(comm);
+    use->checkCanFinalize();
+    if (!use->suspended()) fail(Status::InvalidUsage, "the communicator is not suspended");
+    return submitStep(comm, *use, &Communicator::resume);
+  });
+}

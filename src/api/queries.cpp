@@ -1,0 +1,164 @@
+// The calls that only look, and those about memory.
+#include <tutti.h>
+
+#include <cstring>
+
+#include "arguments.h"
+#include "base/log.h"
+#include "boundary.h"
+#include "comm/memory.h"
+#include "handles.h"
+
+// The start of the structure in NCCL's device header, which later releases extend.
+struct ncclCommProperties {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int rank;
+  int nRanks;
+  int cudaDev;
+  int nvmlDev;
+};
+
+namespace tutti::api {
+namespace {
+
+template <class Read>
+ncclResult_t query(const char* function, ncclComm_t handle, int* result, Read read) {
+  return guarded(function, [&] {
+    const Use use(handle);
+    use->requireSettled();
+    required(result, "the result pointer") = read(*use);
+  });
+}
+
+std::string lastErrorOf(ncclComm_t handle) {
+  try {
+    if (handle != nullptr) {
+      if (const std::optional<Error> failure = Use(handle)->failure()) return failure->what();
+    }
+  } catch (const Error&) {  // Programs ask why a communicator failed after they have aborted it.
+  }
+  return log::lastError();
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+using namespace tutti;
+using namespace tutti::api;
+
+TUTTI_API(ncclGetVersion, int* version) {
+  return guarded(__func__, [&] { required(version, "version") = NCCL_VERSION_CODE; });
+}
+
+TUTTI_API_AS(const char*, ncclGetErrorString, ncclResult_t result) {
+  static constexpr std::array kMeanings = {
+      "no error",
+      "unhandled cuda error (ncclGetLastError has the details)",
+      "unhandled system error (ncclGetLastError has the details)",
+      "internal error (ncclGetLastError has the details)",
+      "invalid argument (ncclGetLastError has the details)",
+      "invalid usage (ncclGetLastError has the details)",
+      "remote error: another rank failed, aborted or left (ncclGetLastError says which)",
+      "operation in progress",
+      "timeout",
+  };
+  const auto index = static_cast<std::size_t>(numberOf(result));
+  return index < kMeanings.size() ? kMeanings[index] : "unknown result code";
+}
+
+TUTTI_API_AS(const char*, ncclGetLastError, ncclComm_t comm) {
+  static constinit thread_local std::array<char, 2048> message{};
+  guarded(__func__, [&] { message[lastErrorOf(comm).copy(message.data(), message.size() - 1)] = '\0'; });
+  return message.data();
+}
+
+TUTTI_API_AS(void, ncclResetDebugInit, void) { guarded(__func__, log::reload); }
+
+TUTTI_API_AS(void, ncclResetDebugInitInternal, void) { guarded(__func__, log::reload); }
+
+TUTTI_API(ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t* asyncError) {
+  return guarded(__func__, [&] {
+    const Use use(comm);
+    required(asyncError, "asyncError") = static_cast<ncclResult_t>(use->status());
+  });
+}
+
+TUTTI_API(ncclCommCount, ncclComm_t comm, int* count) {
+  return query(__func__, comm, count, [](const Communicator& communicator) { return communicator.ranks(); });
+}
+
+TUTTI_API(ncclCommUserRank, ncclComm_t comm, int* rank) {
+  return query(__func__, comm, rank, [](const Communicator& communicator) { return communicator.rank(); });
+}
+
+TUTTI_API(ncclCommCuDevice, ncclComm_t comm, int* device) {
+  return query(__func__, comm, device, [](const Communicator& communicator) { return communicator.device().number(); });
+}
+
+ncclResult_t tuttiCommIsGpu(ncclComm_t comm, int* isGpu) {
+  return query(__func__, comm, isGpu,
+               [](const Communicator& communicator) { return communicator.device().isGpu() ? 1 : 0; });
+}
+
+TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties* props) {
+  return guarded(__func__, [&] {
+    const Use use(comm);
+    use->requireSettled();
+    if (required(props, "props").magic != NCCL_API_MAGIC || props->size < sizeof *props) {
+      fail(Status::InvalidUsage, "props was not set up with NCCL_COMM_PROPERTIES_INITIALIZER");
+    }
+    props->rank = use->rank();
+    props->nRanks = use->ranks();
+    props->cudaDev = use->device().number();
+    props->nvmlDev = use->device().realNumber();
+    // The rest describes the device API, and zero means "not supported" throughout.
+    std::memset(props + 1, 0, props->size - sizeof *props);
+  });
+}
+
+TUTTI_API(ncclCommMemStats, ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
+  return guarded(__func__, [&] {
+    const Use use(comm);
+    use->requireSettled();
+    switch (numberOf(stat)) {
+      case ncclStatGpuMemSuspend:
+      case ncclStatGpuMemTotal:
+        required(value, "value") = use->memoryUse().deviceBytes;
+        break;
+      case ncclStatGpuMemSuspended:
+        required(value, "value") = use->suspended() ? 1 : 0;
+        break;
+      case ncclStatGpuMemPersist:
+        required(value, "value") = 0;
+        break;
+      default:
+        fail(Status::InvalidArgument, "there is no stat {}", numberOf(stat));
+    }
+  });
+}
+
+TUTTI_API(ncclMemAlloc, void** ptr, size_t size) {
+  return guarded(__func__, [&] {
+    void*& result = required(ptr, "ptr") = nullptr;
+    result = allocateForUser(checkedBytes(size, 1));
+  });
+}
+
+TUTTI_API(ncclMemFree, void* ptr) {
+  return guarded(__func__, [&] { freeForUser(ptr); });
+}
+
+// Every buffer already takes the best path that Tutti has, so there is nothing to keep. The null handle says so.
+TUTTI_API(ncclCommRegister, ncclComm_t comm, void* buff, size_t size, void** handle) {
+  return guarded(__func__, [&] {
+    Use(comm)->requireSettled();
+    required(handle, "handle") = nullptr;
+    if (buff == nullptr && size != 0) fail(Status::InvalidArgument, "buff is NULL");
+  });
+}
+
+TUTTI_API(ncclCommDeregister, ncclComm_t comm, void* /*handle*/) {
+  return guarded(__func__, [&] { static_cast<void>(Use(comm)); });
+}

@@ -1,0 +1,139 @@
+#include "base/log.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/immortal.h"
+#include "base/settings.h"
+#include "base/system.h"
+
+namespace tutti::log {
+namespace {
+
+constexpr std::array<std::string_view, 5> kTopicNames = {"INIT", "COLL", "P2P", "ALLOC", "ENV"};
+constexpr unsigned kUnconfigured = ~0U;
+
+struct State {
+  std::recursive_mutex mutex;  // Reading the settings can itself warn.
+  pid_t configuredIn = 0;      // A forked child has its own %p.
+  Level level = Level::None;
+  FileDescriptor file;
+  std::string lastError;
+  bool versionAnnounced = false;
+};
+
+constinit std::atomic<unsigned> enabledTopics = kUnconfigured;
+constinit thread_local int threadDevice = 0;
+
+unsigned parseTopics(std::string_view list) {
+  const bool excluding = list.starts_with('^');
+  unsigned topics = 0;
+  for (const std::string_view name : split(list.substr(excluding ? 1 : 0), ',')) {
+    for (std::size_t topic = 0; topic < kTopicNames.size(); ++topic) {
+      if (equalIgnoringCase(name, kTopicNames[topic]) || equalIgnoringCase(name, "ALL")) topics |= 1U << topic;
+    }
+  }
+  return excluding ? topics ^ ((1U << kTopicNames.size()) - 1) : topics;
+}
+
+std::string expandPath(std::string_view pattern) {
+  std::string path;
+  for (; !pattern.empty(); pattern.remove_prefix(1)) {
+    if (pattern.starts_with("%h") || pattern.starts_with("%p") || pattern.starts_with("%%")) {
+      pattern.remove_prefix(1);
+      path += pattern[0] == 'h' ? hostName() : pattern[0] == 'p' ? std::to_string(getpid()) : "%";
+    } else {
+      path += pattern[0];
+    }
+  }
+  return path;
+}
+
+void configure(State& state) {
+  if (state.configuredIn == getpid()) return;
+  state.configuredIn = getpid();
+  state.file = {};
+  const Settings settings;
+  // The choices are NONE, VERSION, WARN, INFO, ABORT and TRACE.
+  state.level = std::min(static_cast<Level>(settings.number("NCCL_DEBUG")), Level::Trace);
+  enabledTopics = state.level >= Level::Info ? parseTopics(settings.value("NCCL_DEBUG_SUBSYS")) : 0;
+  const std::string path = expandPath(settings.value("NCCL_DEBUG_FILE"));
+  if (path.empty() || state.level == Level::None) return;
+  // Appending keeps the lines of processes that share one file.
+  state.file = FileDescriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!state.file) {
+    alert(text("NCCL_DEBUG_FILE: cannot open {}: {}", path, std::generic_category().message(errno)));
+  }
+}
+
+// Holds the lock on a configured log.
+class Writer {
+ public:
+  Writer() { configure(state); }
+
+  void line(Level level, std::string_view body) {
+    if (state.level < level) return;
+    const std::string whole = text("{}:{}:{} [{}] {}\n", hostName(), getpid(), gettid(), threadDevice, body);
+    if (!state.file || write(state.file.get(), whole.data(), whole.size()) < 0) {
+      std::fputs(whole.c_str(), stdout);
+      std::fflush(stdout);
+    }
+  }
+
+  State& state = immortal<State>();
+
+ private:
+  std::lock_guard<std::recursive_mutex> lock_{state.mutex};
+};
+
+}  // namespace
+
+bool enabled(Topic topic) {
+  if (enabledTopics.load(std::memory_order_relaxed) == kUnconfigured) [[unlikely]] {
+    const Writer configured;
+  }
+  return (enabledTopics.load(std::memory_order_relaxed) >> static_cast<unsigned>(topic) & 1U) != 0;
+}
+
+void info(Topic topic, std::string_view message) {
+  if (enabled(topic)) Writer().line(Level::Info, text("NCCL INFO {}", message));
+}
+
+void warn(std::string_view message, std::source_location where) {
+  const std::string_view path = where.file_name();
+  Writer writer;
+  writer.state.lastError = message;
+  writer.line(Level::Warn, text("{}:{} NCCL WARN {}", path.substr(path.rfind('/') + 1), where.line(), message));
+}
+
+void alert(std::string_view message) {
+  Writer writer;
+  writer.state.lastError = message;
+  std::fputs(text("tutti: {}\n", message).c_str(), stderr);
+  if (writer.state.file) warn(message);
+}
+
+std::string lastError() { return Writer().state.lastError; }
+
+void announceVersion() {
+  Writer writer;
+  if (!std::exchange(writer.state.versionAnnounced, true)) {
+    writer.line(Level::Version, "NCCL INFO NCCL version 2.30.7+tutti" TUTTI_VERSION);
+  }
+}
+
+void reload() {
+  Writer writer;
+  writer.state.configuredIn = 0;
+  configure(writer.state);
+}
+
+void setDevice(int device) { threadDevice = device; }
+
+}  // namespace tutti::log

@@ -1,0 +1,28 @@
+// NCCL_DEBUG output, in the line format of NCCL's own, and the text behind ncclGetLastError.
+#pragma once
+
+#include <source_location>
+#include <string>
+#include <string_view>
+
+namespace tutti::log {
+
+enum class Level { None, Version, Warn, Info, Trace };
+enum class Topic { Init, Coll, P2p, Alloc, Env };
+
+bool enabled(Topic topic);
+void info(Topic topic, std::string_view message);
+
+// Also becomes the last error.
+void warn(std::string_view message, std::source_location where = std::source_location::current());
+// A warning that goes to standard error whatever NCCL_DEBUG says.
+void alert(std::string_view message);
+std::string lastError();
+
+void announceVersion();
+// Reads the NCCL_DEBUG variables again.
+void reload();
+// The device number in this thread's lines.
+void setDevice(int device);
+
+}  // namespace tutti::log

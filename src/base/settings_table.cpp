@@ -1,0 +1,109 @@
+// Every setting. docs/settings.md is generated from this table.
+#include <array>
+
+#include "base/settings.h"
+
+namespace tutti {
+namespace {
+
+using Kind = Setting::Kind;
+
+constexpr Setting words(const char* name, std::string_view fallback = {}, std::string_view meaning = {}) {
+  return {name, Kind::Text, fallback, meaning};
+}
+
+constexpr Setting integer(const char* name, std::int64_t least, std::int64_t most, std::string_view fallback = {},
+                          std::string_view meaning = {}) {
+  return {name, Kind::Integer, fallback, meaning, {}, least, most};
+}
+
+constexpr Setting choice(const char* name, std::string_view choices, std::string_view fallback = {},
+                         std::string_view meaning = {}) {
+  return {name, Kind::Choice, fallback, meaning, choices};
+}
+
+// NCCL gives some of its switches further values, such as 2 for "automatic" and -2 for "unset".
+constexpr Setting anyInteger(const char* name) { return integer(name, INT64_MIN, INT64_MAX); }
+
+constexpr std::int64_t kYearSeconds = std::int64_t{365} * 24 * 3600;
+
+constexpr std::array kSettings = {
+    choice("TUTTI_DEVICE", "auto,host,gpu", "auto",
+           "Where a new communicator's buffers live. `auto` takes the GPU if there is one. `host` never loads CUDA."),
+    choice("TUTTI_GPU_PATH", "auto,peer,staged,paced", "auto",
+           "Forces one of the [paths for several GPUs](architecture.md#gpu-paths), even on one card."),
+    integer("TUTTI_INIT_TIMEOUT", 0, kYearSeconds, "600",
+            "Seconds that creating a communicator waits for the other ranks. 0 waits for ever."),
+
+    choice("NCCL_DEBUG", "NONE,VERSION,WARN,INFO,ABORT,TRACE", "NONE",
+           "How much to log. `ABORT` and `TRACE` log as `INFO`."),
+    words("NCCL_DEBUG_FILE", "",
+          "Appends the log to this file instead of standard output. `%h` is the host name, `%p` the process id."),
+    words(
+        "NCCL_DEBUG_SUBSYS", "INIT,ENV",
+        "What `INFO` covers: a comma list of `INIT`, `COLL`, `P2P`, `ALLOC`, `ENV` or `ALL`. A leading `^` excludes."),
+    words("NCCL_CONF_FILE", "", "A file of `NAME=value` lines, read instead of `~/.nccl.conf`."),
+    words("NCCL_COMM_ID", "", "`host:port`. Makes `ncclGetUniqueId` give the same id in each of a user's processes."),
+    integer("NCCL_COMM_BLOCKING", 0, 1, "", "Overrides `ncclConfig_t::blocking`."),
+    integer("NCCL_P2P_DISABLE", 0, 1, "0", "1 stages traffic between GPUs through host memory."),
+    choice("NCCL_P2P_LEVEL", "LOC,NVL,PIX,PXB,PHB,SYS,0,1,2,3,4,5", "",
+           "`LOC` or `0` acts as `NCCL_P2P_DISABLE=1`. Other levels set no limit."),
+    integer("NCCL_MAX_CTAS", 1, 1024, "", "The most thread blocks that a call between GPUs uses."),
+    integer("NCCL_MAX_NCHANNELS", 1, 1024, "", "An older name of `NCCL_MAX_CTAS`."),
+    integer("NCCL_MAX_NRINGS", 1, 1024, "", "An older name of `NCCL_MAX_CTAS`."),
+
+    words("NCCL_ALGO"),
+    anyInteger("NCCL_BUFFSIZE"),
+    words("NCCL_CHECK_MODE"),
+    anyInteger("NCCL_CHECK_POINTERS"),
+    anyInteger("NCCL_COLLNET_ENABLE"),
+    anyInteger("NCCL_CROSS_NIC"),
+    anyInteger("NCCL_CUMEM_ENABLE"),
+    anyInteger("NCCL_CUMEM_HOST_ENABLE"),
+    anyInteger("NCCL_GRAPH_MIXING_SUPPORT"),
+    anyInteger("NCCL_GRAPH_REGISTER"),
+    words("NCCL_HOSTID"),
+    anyInteger("NCCL_IB_DISABLE"),
+    anyInteger("NCCL_IB_GID_INDEX"),
+    words("NCCL_IB_HCA"),
+    anyInteger("NCCL_IB_QPS_PER_CONNECTION"),
+    anyInteger("NCCL_IB_RETRY_CNT"),
+    anyInteger("NCCL_IB_SL"),
+    anyInteger("NCCL_IB_TC"),
+    anyInteger("NCCL_IB_TIMEOUT"),
+    anyInteger("NCCL_IGNORE_CPU_AFFINITY"),
+    choice("NCCL_LAUNCH_MODE", "PARALLEL,GROUP"),
+    anyInteger("NCCL_LAUNCH_ORDER_IMPLICIT"),
+    anyInteger("NCCL_LOCAL_REGISTER"),
+    anyInteger("NCCL_MIN_CTAS"),
+    anyInteger("NCCL_MIN_NCHANNELS"),
+    anyInteger("NCCL_MIN_NRINGS"),
+    anyInteger("NCCL_MNNVL_ENABLE"),
+    anyInteger("NCCL_MULTI_RANK_GPU_ENABLE"),
+    words("NCCL_NET"),
+    words("NCCL_NET_GDR_LEVEL"),
+    words("NCCL_NET_PLUGIN"),
+    anyInteger("NCCL_NSOCKS_PERTHREAD"),
+    anyInteger("NCCL_NVLS_ENABLE"),
+    words("NCCL_PROFILER_PLUGIN"),
+    words("NCCL_PROTO"),
+    anyInteger("NCCL_PXN_DISABLE"),
+    anyInteger("NCCL_RAS_ENABLE"),
+    anyInteger("NCCL_RUNTIME_CONNECT"),
+    anyInteger("NCCL_SHM_DISABLE"),
+    choice("NCCL_SOCKET_FAMILY", "AF_INET,AF_INET6"),
+    words("NCCL_SOCKET_IFNAME"),
+    anyInteger("NCCL_SOCKET_NTHREADS"),
+    anyInteger("NCCL_SOCKET_RETRY_CNT"),
+    anyInteger("NCCL_SOCKET_RETRY_SLEEP_MSEC"),
+    words("NCCL_TOPO_DUMP_FILE"),
+    words("NCCL_TOPO_FILE"),
+    words("NCCL_TUNER_PLUGIN"),
+    anyInteger("NCCL_WIN_ENABLE"),
+};
+
+}  // namespace
+
+std::span<const Setting> allSettings() { return kSettings; }
+
+}  // namespace tutti

@@ -1,0 +1,67 @@
+// Owners of operating-system resources, and facts about this process.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace tutti {
+
+class FileDescriptor {
+ public:
+  FileDescriptor() = default;
+  explicit FileDescriptor(int number) : number_(number) {}
+  FileDescriptor(FileDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  FileDescriptor& operator=(FileDescriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~FileDescriptor();
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+// Zeroed memory with no name in any file system, so that a crash leaves nothing behind.
+class SharedMemory {
+ public:
+  static FileDescriptor createFile(std::size_t bytes);
+
+  explicit SharedMemory(FileDescriptor file);
+  SharedMemory(const SharedMemory&) = delete;
+  SharedMemory& operator=(const SharedMemory&) = delete;
+  ~SharedMemory();
+
+  std::byte* data() const { return bytes_.data(); }
+  const FileDescriptor& file() const { return file_; }
+
+  // Marks that other processes see for as long as this one lives. A forked child does not inherit them. They are
+  // record locks, which all vanish if the process closes any descriptor of the file.
+  void holdMark(int index) const;
+  bool markedByAnother(int index) const;
+
+ private:
+  FileDescriptor file_;
+  std::span<std::byte> bytes_;
+};
+
+// Starts a named thread that takes none of the program's signals.
+std::jthread startThread(const char* name, std::function<void(const std::stop_token&)> body);
+
+std::uint64_t randomWord();
+std::uint64_t hashText(std::string_view value);
+// Differs between any two processes, a parent and its forked child included.
+std::uint64_t processToken();
+// Equal for processes that can reach each other's local sockets.
+std::uint64_t hostToken();
+std::string hostName();
+
+}  // namespace tutti

@@ -1,0 +1,107 @@
+// One rank of a communicator, through its life: connecting, splitting, suspending and leaving.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "comm/connection.h"
+#include "comm/devices.h"
+
+namespace tutti {
+
+struct Config {
+  bool blocking = true;
+  int mostBlocks = 1024;
+};
+
+struct Seat {
+  JobId id;
+  int rank;
+  int ranks;
+};
+
+struct PreMulSum {
+  DataType type;
+  Factor factor;
+};
+
+class Communicator {
+ public:
+  static constexpr int kNoColor = -1;
+
+  Communicator(const Device& device, const Config& config) : device_(device), config_(config) {}
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator() = default;
+
+  int rank() const { return seat_.rank; }
+  int ranks() const { return seat_.ranks; }
+  const Device& device() const { return device_; }
+  const Config& config() const { return config_; }
+
+  // These wait for other ranks, or for the device. `cancelled` ends the wait.
+  void connect(const Seat& seat, const std::atomic<bool>& cancelled);
+  // This rank's seat in the communicator of its color.
+  std::optional<Seat> split(int color, int key);
+  void finalize();
+  void suspend();
+  void resume();
+
+  // Runs such steps on a thread of the communicator's, which takes no calls until they end.
+  void startInBackground(std::function<std::optional<Error>()> steps);
+  const std::atomic<bool>& cancelled() const { return cancelled_; }
+
+  // Tells the peers that this process is ending.
+  void sayGoodbye(bool inCall) const;
+  // From any thread: makes every step and call under way return.
+  void interrupt(Presence how, bool inCall);
+  // Waits for a background step, and then for the streams unless interrupted.
+  void settle();
+
+  Status status() const;
+  std::optional<Error> failure() const;
+  void requireSettled() const {
+    if (state() != Status::Success) failUnsettled();
+  }
+  Connection& connection() const {
+    requireSettled();
+    if (!open_) failClosed();
+    return *connection_;
+  }
+  MemoryUse memoryUse() const { return memoryUse_; }
+  bool suspended() const { return !connection_; }
+  void checkCanFinalize() const;
+
+  int addOperator(const PreMulSum& definition);
+  const PreMulSum& findOperator(int id) const;
+  void removeOperator(int id);
+
+ private:
+  Status state() const {
+    return connected_.load(std::memory_order_acquire) || state_ != Status::Success ? state_.load() : Status::InProgress;
+  }
+  std::shared_ptr<Connection> sharedConnection() const;
+  [[noreturn]] void failUnsettled() const;
+  [[noreturn]] void failClosed() const;
+  void logConnected() const;
+
+  Device device_;
+  Config config_;
+  Seat seat_{};
+  std::uint64_t descendants_ = 0;
+  std::atomic<Status> state_ = Status::Success;  // Of the background steps.
+  std::atomic<bool> connected_ = false;
+  std::atomic<bool> cancelled_ = false;
+  bool open_ = false;
+  bool finalized_ = false;
+  MemoryUse memoryUse_;
+  std::unordered_map<int, PreMulSum> operators_;
+
+  mutable std::mutex mutex_;  // Guards the next two against threads that poll or abort.
+  std::optional<Error> stepFailure_;
+  std::shared_ptr<Connection> connection_;
+
+  std::jthread background_;
+};
+
+}  // namespace tutti

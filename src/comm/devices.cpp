@@ -1,0 +1,83 @@
+#include "comm/devices.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "gpu/driver.h"
+
+namespace tutti {
+namespace {
+
+const runtime::VirtualGpus* findVirtualGpus() {
+  void* symbol = dlsym(RTLD_DEFAULT, runtime::kVirtualGpusSymbol);
+  return symbol != nullptr ? reinterpret_cast<const runtime::VirtualGpus* (*)()>(symbol)() : nullptr;
+}
+
+decltype(Place::cores) allowedCores() {
+  decltype(Place::cores) cores;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return cores.set();  // More cores than the set holds.
+  for (std::size_t core = 0; core < cores.size(); ++core) cores[core] = CPU_ISSET(core, &allowed);
+  return cores;
+}
+
+}  // namespace
+
+int Device::gpuCount(const Settings& settings) {
+  const std::string wanted = settings.value("TUTTI_DEVICE");
+  if (equalIgnoringCase(wanted, "host")) return 0;
+  const gpu::Availability found = gpu::findDriver();
+  if (found.driver == nullptr) {
+    if (equalIgnoringCase(wanted, "gpu")) fail(Status::DeviceError, "TUTTI_DEVICE=gpu, but {}", found.whyNot);
+    return 0;
+  }
+  const runtime::VirtualGpus* virtualGpus = findVirtualGpus();
+  return virtualGpus != nullptr ? virtualGpus->count() : found.driver->deviceCount();
+}
+
+Device Device::choose(const Settings& settings, std::optional<int> number) {
+  const int gpus = gpuCount(settings);
+  if (number && (*number < 0 || (gpus > 0 && *number >= gpus))) {
+    fail(Status::InvalidArgument, "there is no device {}: this process sees {} GPUs", *number, gpus);
+  }
+  Device device;
+  device.isGpu_ = gpus > 0;
+  device.virtualGpus_ = device.isGpu_ ? findVirtualGpus() : nullptr;
+  if (number || !device.isGpu_) {
+    device.number_ = number.value_or(0);
+  } else {
+    device.number_ = device.virtualGpus_ != nullptr ? device.virtualGpus_->current() : gpu::driver().currentDevice();
+  }
+  return device;
+}
+
+void Device::checkHostStream(void* stream) {
+  if (gpu::isDefaultStream(stream)) return;
+  fail(Status::InvalidArgument, "this rank runs on the host, which takes only the null stream (see TUTTI_DEVICE)");
+}
+
+Place Device::locate(const Settings& settings, int mostBlocks) const {
+  settings.review();
+  Place place{
+      .process = processToken(), .pid = getpid(), .device = realNumber(), .onGpu = isGpu_, .cores = allowedCores()};
+  place.forcedPath = static_cast<GpuPath>(settings.number("TUTTI_GPU_PATH"));
+  if (!isGpu_) return place;
+
+  const std::string level = settings.value("NCCL_P2P_LEVEL");
+  place.peerAccessAllowed =
+      settings.number("NCCL_P2P_DISABLE") == 0 && level != "0" && !equalIgnoringCase(level, "LOC");
+  place.mostBlocks = mostBlocks;
+  for (const char* name : {"NCCL_MAX_NRINGS", "NCCL_MAX_NCHANNELS", "NCCL_MAX_CTAS"}) {
+    if (const auto blocks = settings.number(name); blocks != Settings::kUnset)
+      place.mostBlocks = static_cast<int>(blocks);
+  }
+  const gpu::DeviceFacts facts = gpu::driver().facts(place.device);
+  place.gpu = facts.id;
+  place.multiprocessors = facts.multiprocessors;
+  return place;
+}
+
+}  // namespace tutti

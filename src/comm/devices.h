@@ -1,0 +1,38 @@
+// Which device a new rank or allocation gets, and how the program's device numbers map onto real ones.
+#pragma once
+
+#include <optional>
+
+#include "base/settings.h"
+#include "plan/layout.h"
+#include "runtime/virtual_gpus.h"
+
+namespace tutti {
+
+class Device {
+ public:
+  // The device with the program's number `number`, or else the calling thread's current one.
+  static Device choose(const Settings& settings, std::optional<int> number = {});
+  // How many GPUs the program can name; 0 if new ranks run on the host.
+  static int gpuCount(const Settings& settings);
+
+  bool isGpu() const { return isGpu_; }
+  int number() const { return number_; }
+  int realNumber() const { return virtualGpus_ != nullptr ? virtualGpus_->realDevice(number_) : number_; }
+
+  void* realStream(void* stream) const {
+    if (!isGpu_ && stream != nullptr) checkHostStream(stream);
+    return virtualGpus_ != nullptr ? virtualGpus_->realStream(number_, stream) : stream;
+  }
+
+  Place locate(const Settings& settings, int mostBlocks) const;
+
+ private:
+  static void checkHostStream(void* stream);
+
+  bool isGpu_ = false;
+  int number_ = 0;
+  const runtime::VirtualGpus* virtualGpus_ = nullptr;
+};
+
+}  // namespace tutti

@@ -1,0 +1,12 @@
+// The memory behind ncclMemAlloc.
+#pragma once
+
+#include <cstddef>
+
+namespace tutti {
+
+// On the current device, which is the host if new ranks would run there.
+void* allocateForUser(std::size_t bytes);
+void freeForUser(void* address);
+
+}  // namespace tutti

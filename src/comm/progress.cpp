@@ -1,0 +1,88 @@
+#include "comm/progress.h"
+
+#include <algorithm>
+
+namespace tutti {
+namespace {
+
+class Driver {
+ public:
+  explicit Driver(std::span<Submission> submissions) : submissions_(submissions), pending_(submissions.size()) {}
+
+  void run() {
+    for (Submission& submission : submissions_) {
+      attempt(submission, [&] { submission.connection->begin(submission.calls); });
+    }
+    while (pending_ > 0) runUntilOneEnds();
+    if (failure_) throw Error(*failure_);
+  }
+
+ private:
+  // A thread can sleep on only one rank's doorbell, so with several ranks its naps are short.
+  void runUntilOneEnds() {
+    const Submission& first = *std::find_if(submissions_.begin(), submissions_.end(),
+                                            [](const Submission& submission) { return !submission.done; });
+    const Commons& commons = first.connection->commons();
+    const Duration nap = pending_ == 1 ? Waiter::kLongestNap : std::chrono::microseconds(200);
+    Waiter waiter(commons.doorbells()[commons.rank()], first.connection->layout().crowded());
+    while (!first.done) {
+      if (advanceAll(waiter.waited())) {
+        waiter.reset();
+      } else {
+        waiter.pause(nap);
+      }
+    }
+  }
+
+  bool advanceAll(Duration stalled) {
+    bool moved = false;
+    for (Submission& submission : submissions_) {
+      if (submission.done) continue;
+      attempt(submission, [&] {
+        const Progress progress = submission.connection->executor().advance(moved ? Duration::zero() : stalled);
+        if (progress == Progress::Done) return finish(submission);
+        submission.connection->commons().health().check();
+        moved |= progress == Progress::Moved;
+      });
+      moved |= submission.done;
+    }
+    return moved;
+  }
+
+  template <class Action>
+  void attempt(Submission& submission, Action action) {
+    try {
+      action();
+    } catch (...) {
+      giveUp(submission);
+    }
+  }
+
+  [[gnu::cold, gnu::noinline]] void giveUp(Submission& submission) {
+    Error error = currentError();
+    submission.connection->executor().abandon();
+    // The peers are counting on this call, so they must hear that it failed.
+    if (error.status() != Status::InvalidUsage) {
+      error = {error.status(), text("rank {}: {}", submission.connection->commons().rank(), error.what())};
+    }
+    error = submission.connection->breakDown(error);
+    if (!failure_) failure_ = error;
+    finish(submission);
+  }
+
+  void finish(Submission& submission) {
+    submission.connection->end();
+    submission.done = true;
+    --pending_;
+  }
+
+  std::span<Submission> submissions_;
+  std::size_t pending_;
+  std::optional<Error> failure_;
+};
+
+}  // namespace
+
+void drive(std::span<Submission> submissions) { Driver(submissions).run(); }
+
+}  // namespace tutti

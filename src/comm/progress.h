@@ -1,0 +1,18 @@
+// Drives the calls of a group, on all its communicators together.
+#pragma once
+
+#include "comm/connection.h"
+
+namespace tutti {
+
+struct Submission {
+  Connection* connection;
+  std::span<Call> calls;
+  bool done = false;
+};
+
+// Returns when host calls have their results and GPU calls are on their streams. A failure ends only its own
+// communicator's calls; the first is thrown once the others are through.
+void drive(std::span<Submission> submissions);
+
+}  // namespace tutti

@@ -1,0 +1,273 @@
+#include "control/rendezvous.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "base/local_socket.h"
+#include "base/shared_by_key.h"
+
+namespace tutti {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kPollInterval = 50ms;
+// After a failure the host stays this long, to tell ranks that are still on their way.
+constexpr Duration kFarewell = 1s;
+
+struct Outcome {
+  Outcome() = default;
+  explicit Outcome(const Error& error) : status(error.status()) {
+    std::string_view(error.what()).copy(message.data(), message.size() - 1);
+  }
+  bool failed() const { return status != Status::Success; }
+  Error error() const { return {status, std::string(message.data(), strnlen(message.data(), message.size()))}; }
+
+  Status status = Status::Success;
+  std::array<char, 500> message{};
+};
+
+struct Hello {
+  JobId id;
+  int rank;
+  int ranks;
+  Place place;
+  Outcome outcome;
+};
+
+struct Greeting {
+  int hostRank;
+};
+
+// The descriptor of the shared memory follows it, unless it brings a failure.
+struct Verdict {
+  Outcome outcome;
+  std::uint64_t memoryKey = 0;
+};
+
+struct Acknowledgement {
+  Outcome outcome;
+};
+
+Clock::time_point deadlineAfter(Duration timeout, Duration margin = {}) {
+  return timeout == Duration::zero() ? Clock::time_point::max() : Clock::now() + timeout + margin;
+}
+
+void checkCancelled(const Invitation& invitation) {
+  if (invitation.cancelled) fail(Status::RemoteError, "rank {} aborted while the ranks met", invitation.rank);
+}
+
+Commons takeSeat(std::shared_ptr<SharedMemory> memory, const Invitation& invitation) {
+  memory->holdMark(invitation.rank);
+  Commons commons(std::move(memory), invitation.rank, invitation.ranks);
+  commons.record(invitation.rank).presence = Presence::Present;
+  return commons;
+}
+
+class Host {
+ public:
+  Host(const Invitation& invitation, LocalSocket listener)
+      : invitation_(invitation),
+        listener_(std::move(listener)),
+        deadline_(deadlineAfter(invitation.timeout)),
+        places_(invitation.ranks),
+        came_(invitation.ranks) {}
+
+  Commons run(const Hello& own, const SizeForExecutors& executorBytes) {
+    try {
+      admit(own);
+      gather();
+      if (failure_) throw Error(*failure_);
+      return seatEveryone(executorBytes);
+    } catch (...) {
+      listener_ = {};
+      const Verdict verdict{Outcome(currentError())};
+      for (const Guest& guest : guests_) guest.socket.send(verdict);
+      throw;
+    }
+  }
+
+ private:
+  struct Guest {
+    LocalSocket socket;
+    int rank = -1;  // Until it has said hello.
+  };
+
+  void noteFailure(const Error& error) {
+    if (failure_) return;
+    failure_ = error;
+    deadline_ = std::min(deadline_, Clock::now() + kFarewell);
+  }
+
+  void admit(const Hello& hello) {
+    ++arrivals_;
+    if (hello.outcome.failed()) {
+      noteFailure({hello.outcome.status, text("rank {}: {}", hello.rank, hello.outcome.error().what())});
+    } else if (hello.ranks != invitation_.ranks) {
+      noteFailure({Status::InvalidUsage, text("rank {} counts {} ranks but rank {} counts {}", invitation_.rank,
+                                              invitation_.ranks, hello.rank, hello.ranks)});
+    } else if (came_.at(hello.rank)) {
+      noteFailure({Status::InvalidUsage, text("two callers both claim to be rank {}", hello.rank)});
+    } else {
+      came_[hello.rank] = true;
+      places_[hello.rank] = hello.place;
+    }
+    expected_ = std::max(expected_, hello.ranks);
+  }
+
+  // Returns false if the guest is gone, or is a stranger.
+  bool hear(Guest& guest) {
+    if (guest.rank >= 0) {
+      noteFailure({Status::RemoteError, text("rank {} left before all ranks had come", guest.rank)});
+      return false;
+    }
+    Hello hello{};
+    if (!guest.socket.receive(hello) || hello.id != invitation_.id) return false;
+    guest.rank = hello.rank;
+    guest.socket.send(Greeting{invitation_.rank});
+    admit(hello);
+    return true;
+  }
+
+  void gather() {
+    while (arrivals_ < expected_) {
+      checkCancelled(invitation_);
+      if (Clock::now() > deadline_) return noteFailure(absence());
+      std::vector<pollfd> watched;
+      for (const Guest& guest : guests_) watched.push_back({guest.socket.descriptor(), POLLIN, 0});
+      watched.push_back({listener_.descriptor(), POLLIN, 0});
+      poll(watched.data(), watched.size(), static_cast<int>(kPollInterval / 1ms));
+      for (std::size_t index = guests_.size(); index-- > 0;) {
+        if (watched[index].revents != 0 && !hear(guests_[index])) guests_.erase(guests_.begin() + index);
+      }
+      while (LocalSocket socket = listener_.accept()) guests_.push_back({std::move(socket)});
+    }
+  }
+
+  Error absence() const {
+    std::vector<int> absent;
+    for (int rank = 0; rank < invitation_.ranks; ++rank) {
+      if (!came_[rank]) absent.push_back(rank);
+    }
+    return {Status::RemoteError,
+            text("{} did not come within {} s (TUTTI_INIT_TIMEOUT)", nameRanks(absent), invitation_.timeout / 1s)};
+  }
+
+  Commons seatEveryone(const SizeForExecutors& executorBytes) {
+    // A rank that goes straight on to meet again under the same id must not find this socket.
+    listener_ = {};
+    std::erase_if(guests_, [](const Guest& guest) { return guest.rank < 0; });
+    const std::size_t bytes = measure<CommonsRegion>(invitation_.ranks) + executorBytes(Layout(places_));
+    const Verdict verdict{.outcome = {}, .memoryKey = randomWord()};
+    const auto create = [&] { return std::make_shared<SharedMemory>(SharedMemory::createFile(bytes)); };
+    Commons commons = takeSeat(sharedByKey<SharedMemory>(verdict.memoryKey, create), invitation_);
+    std::copy(places_.begin(), places_.end(), commons.places().begin());
+    for (const Guest& guest : guests_) {
+      guest.socket.send(verdict);
+      guest.socket.sendFile(commons.memory().file());
+    }
+    for (const Guest& guest : guests_) awaitSeated(guest, commons);
+    return commons;
+  }
+
+  // Until a rank is seated, only its socket shows whether it lives.
+  void awaitSeated(const Guest& guest, const Commons& commons) const {
+    while (!guest.socket.readableWithin(kPollInterval)) {
+      if (invitation_.cancelled || commons.health().failed()) return;
+    }
+    Acknowledgement reply;
+    if (commons.record(guest.rank).presence != Presence::Joining) return;
+    const bool explained = guest.socket.receive(reply) && reply.outcome.failed();
+    commons.report({Status::RemoteError, text("rank {} failed to join: {}", guest.rank,
+                                              explained ? reply.outcome.error().what() : "it died")});
+  }
+
+  const Invitation& invitation_;
+  LocalSocket listener_;
+  Clock::time_point deadline_;
+  std::vector<Guest> guests_;
+  std::vector<Place> places_;
+  std::vector<bool> came_;
+  int arrivals_ = 0;
+  int expected_ = 0;
+  std::optional<Error> failure_;
+};
+
+class Visitor {
+ public:
+  // The host has a deadline of its own and can say who is missing, so it gets time to.
+  Visitor(const Invitation& invitation, LocalSocket host)
+      : invitation_(invitation), host_(std::move(host)), deadline_(deadlineAfter(invitation.timeout, 2 * kFarewell)) {}
+
+  // Gives nothing if the host was closing its door.
+  std::optional<Commons> run(const Hello& own) {
+    Greeting greeting{};
+    if (!host_.send(own) || !awaitHost().receive(greeting)) return std::nullopt;
+    if (own.outcome.failed()) throw own.outcome.error();
+    const Error hostLeft(Status::RemoteError, text("rank {} left before all ranks had come", greeting.hostRank));
+    Verdict verdict;
+    if (!awaitHost().receive(verdict)) throw Error(hostLeft);
+    if (verdict.outcome.failed()) throw verdict.outcome.error();
+    try {
+      awaitHost();
+      // Only one thread of a process takes the descriptor: closing a second would drop the process's marks.
+      const auto receive = [&] {
+        FileDescriptor file = host_.receiveFile();
+        if (!file) throw Error(hostLeft);
+        return std::make_shared<SharedMemory>(std::move(file));
+      };
+      Commons commons = takeSeat(sharedByKey<SharedMemory>(verdict.memoryKey, receive), invitation_);
+      host_.send(Acknowledgement{});
+      return commons;
+    } catch (...) {
+      host_.send(Acknowledgement{Outcome(currentError())});
+      throw;
+    }
+  }
+
+ private:
+  const LocalSocket& awaitHost() const {
+    while (!host_.readableWithin(kPollInterval)) {
+      checkCancelled(invitation_);
+      if (Clock::now() > deadline_) {
+        fail(Status::RemoteError, "not all ranks came within {} s (TUTTI_INIT_TIMEOUT)", invitation_.timeout / 1s);
+      }
+    }
+    return host_;
+  }
+
+  const Invitation& invitation_;
+  LocalSocket host_;
+  Clock::time_point deadline_;
+};
+
+}  // namespace
+
+Commons meet(const Invitation& invitation, const std::function<Place()>& locate,
+             const SizeForExecutors& executorBytes) {
+  Hello hello{.id = invitation.id, .rank = invitation.rank, .ranks = invitation.ranks, .place = {}, .outcome = {}};
+  try {
+    hello.place = locate();
+  } catch (...) {
+    hello.outcome = Outcome(currentError());
+  }
+  if (invitation.ranks == 1) return Host(invitation, {}).run(hello, executorBytes);
+
+  const Clock::time_point deadline = deadlineAfter(invitation.timeout);
+  for (Duration pause = 50us; Clock::now() < deadline; pause = std::min(2 * pause, kPollInterval)) {
+    if (LocalSocket listener = LocalSocket::listen(invitation.id.name)) {
+      return Host(invitation, std::move(listener)).run(hello, executorBytes);
+    }
+    if (LocalSocket host = LocalSocket::connect(invitation.id.name)) {
+      if (std::optional<Commons> commons = Visitor(invitation, std::move(host)).run(hello)) return *std::move(commons);
+    }
+    checkCancelled(invitation);
+    std::this_thread::sleep_for(pause);
+  }
+  fail(Status::SystemError, "something that is not a rank of this job holds its rendezvous socket");
+}
+
+}  // namespace tutti

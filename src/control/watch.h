@@ -1,0 +1,39 @@
+// The process's one control thread. It finds the faults that no waiting rank can see for itself: a peer that died, one
+// that left while others still needed it, and calls so different that their messages never meet.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "control/commons.h"
+
+namespace tutti {
+
+class Watch;
+
+// Keeps one rank under watch for as long as it lives.
+class Watched {
+ public:
+  // `onFailure` runs on the control thread, at each look once the communicator has failed. It must not block.
+  Watched(const Commons& commons, std::function<void()> onFailure);
+  Watched(const Watched&) = delete;
+  Watched& operator=(const Watched&) = delete;
+  ~Watched();
+
+ private:
+  friend class Watch;
+
+  void look();
+  int nextPresent(int after) const;
+  void checkAlive(int peer) const;
+  void checkNotNeeded(int peer) const;
+  void compareCalls(int peer);
+
+  const Commons& commons_;
+  std::function<void()> onFailure_;
+  std::shared_ptr<Watch> watch_;
+  int roaming_ = 0;
+  std::uint64_t compared_ = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,143 @@
+// All that Tutti asks of a GPU's vendor. Everything above this interface also runs on a simulated GPU in the tests.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/system.h"
+#include "plan/layout.h"
+
+namespace tutti::gpu {
+
+using Stream = void*;
+using Event = std::shared_ptr<void>;
+using Memory = std::shared_ptr<std::byte>;
+
+inline bool isLegacyStream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 1; }
+inline bool isDefaultStream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 2; }
+
+struct DeviceFacts {
+  GpuId id;
+  int multiprocessors;
+};
+
+enum class MemoryKind {
+  Pageable,  // No kernel can reach it.
+  Private,   // Only this process's kernels can.
+  Ipc,       // Others can, by a handle.
+  Virtual,   // Others can, by a file descriptor.
+};
+
+struct Allocation {
+  MemoryKind kind = MemoryKind::Pageable;
+  std::uint64_t id = 0;  // Unlike the address, never used again.
+  std::byte* base = nullptr;
+  std::size_t bytes = 0;
+};
+
+using IpcHandle = std::array<std::byte, 64>;
+
+// A word in pinned host memory, which a stream sets or waits for without running a kernel.
+struct FlagAction {
+  enum Kind { Write, Await };
+  Kind kind;
+  std::byte* flag;  // A device address. Write sets its low half; Await holds the stream while the whole is zero.
+  std::uint32_t value = 0;
+};
+
+enum class Kernel { Serve, Copy, Ordered, ResidentCollective, ResidentTransfers };
+
+struct Grid {
+  int blocks;
+  int rows = 1;
+};
+
+// Calls act on the current device, and throw on failure.
+class Driver {
+ public:
+  Driver() = default;
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
+  virtual ~Driver() = default;
+
+  virtual int deviceCount() = 0;
+  virtual int currentDevice() = 0;
+  virtual DeviceFacts facts(int device) = 0;
+  // How many streams can be blocked before they hold up others.
+  virtual int hardwareQueues() = 0;
+
+  // Makes a device current, and lets this thread allocate while a graph is being captured.
+  struct ThreadState {
+    void* context;
+    int captureMode;
+  };
+  virtual ThreadState enter(int device) = 0;
+  virtual void leave(const ThreadState& previous) noexcept = 0;
+
+  // Freeing any of these may wait for the whole device.
+  virtual Memory allocate(std::size_t bytes, std::size_t zeroedBytes) = 0;
+  virtual Memory allocateVirtual(std::size_t bytes) = 0;
+  // Gives the address at which kernels on any device find the host memory.
+  virtual Memory pin(std::span<std::byte> host) = 0;
+  virtual Memory importIpc(const IpcHandle& handle) = 0;
+  virtual Memory importVirtual(const FileDescriptor& file, std::size_t bytes) = 0;
+
+  virtual Allocation inspect(const void* address) = 0;
+  virtual IpcHandle exportIpc(std::byte* base) = 0;
+  virtual FileDescriptor exportVirtual(std::byte* base) = 0;
+  // Lets the current device reach memory on another, or returns false.
+  virtual bool enablePeerAccess(int device) = 0;
+
+  virtual std::byte* allocateOnStream(Stream stream, std::size_t bytes) = 0;
+  virtual void freeOnStream(Stream stream, std::byte* address) = 0;
+  virtual void copy(Stream stream, void* to, const void* from, std::size_t bytes) = 0;
+  virtual void apply(Stream stream, std::span<const FlagAction> actions) = 0;
+  // Loads every kernel now: a first launch could otherwise wait behind a blocked stream.
+  virtual void loadKernels() = 0;
+  virtual void launch(Stream stream, Kernel kernel, Grid grid, const void* parameters) = 0;
+
+  // With `external`, a capturing stream gets a node that acts on the real event at each replay.
+  virtual Event createEvent() = 0;
+  virtual void record(Stream stream, const Event& event, bool external) = 0;
+  virtual void await(Stream stream, const Event& event, bool external) = 0;
+  virtual bool finished(const Event& event) = 0;
+
+  virtual std::uint64_t streamId(Stream stream) = 0;
+  // Whether the stream and the legacy stream wait for each other.
+  virtual bool isBlocking(Stream stream) = 0;
+  // 0 unless the stream is being captured.
+  virtual std::uint64_t captureId(Stream stream) = 0;
+  // Keeps `resource` for as long as the graph that the stream is capturing, and its copies. Dropping it must not
+  // call the driver.
+  virtual void keepWithGraph(Stream stream, std::shared_ptr<void> resource) = 0;
+};
+
+struct Availability {
+  Driver* driver = nullptr;
+  std::string whyNot;
+};
+
+// Each build links one definition: CUDA's, the simulator's, or one that finds nothing.
+Availability findDriver();
+
+inline Driver& driver() {
+  static Driver& found = *findDriver().driver;
+  return found;
+}
+
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device) : previous_(driver().enter(device)) {}
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() { driver().leave(previous_); }
+
+ private:
+  Driver::ThreadState previous_;
+};
+
+}  // namespace tutti::gpu

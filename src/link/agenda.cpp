@@ -1,0 +1,54 @@
+#include "link/agenda.h"
+
+namespace tutti {
+namespace {
+
+int chainOf(const Shape& shape) {
+  return shape.isTransfer() ? 1 + 2 * shape.peer + (shape.collective == Collective::Send ? 1 : 0) : 0;
+}
+
+}  // namespace
+
+void Chains::link(std::span<const Call> calls) {
+  heads_.clear();
+  heads_.reserve(calls.size());
+  following_.assign(calls.size(), kEnd);
+  for (int call = 0; call < std::ssize(calls); ++call) {
+    int& last = lastOfChain_[chainOf(calls[call].shape)];
+    if (last == kEnd) {
+      heads_.push_back(call);
+    } else {
+      following_[last] = call;
+    }
+    last = call;
+  }
+  for (const int head : heads_) lastOfChain_[chainOf(calls[head].shape)] = kEnd;
+}
+
+void Agenda::load(std::span<const Call> calls) {
+  calls_ = calls;
+  runs_.clear();
+  if (calls.size() == 1) {
+    runs_.emplace_back(calls[0], rank_, fabric_);
+    return;
+  }
+  chains_.link(calls);
+  for (const int head : chains_.heads()) runs_.emplace_back(calls[head], rank_, fabric_);
+}
+
+bool Agenda::renew() {
+  for (std::size_t index = runs_.size(); index-- > 0;) {
+    Run& run = runs_[index];
+    if (!run.pipeline.done()) continue;
+    const int next = calls_.size() == 1 ? Chains::kEnd : chains_.after(static_cast<int>(run.call - calls_.data()));
+    if (next != Chains::kEnd) {
+      run = Run(calls_[next], rank_, fabric_);
+      continue;
+    }
+    if (index + 1 < runs_.size()) run = runs_.back();
+    runs_.pop_back();
+  }
+  return !runs_.empty();
+}
+
+}  // namespace tutti

@@ -1,0 +1,57 @@
+// What a communicator asks of a back end, and what it gives one.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "base/health.h"
+#include "base/waiting.h"
+#include "plan/call.h"
+#include "plan/layout.h"
+
+namespace tutti {
+
+struct Membership {
+  int rank;
+  const Layout& layout;
+  Health& health;
+  std::span<Doorbell> doorbells;      // One for each rank.
+  std::shared_ptr<std::byte> memory;  // Zeroed, page-aligned and shared by all ranks: the back end's to lay out.
+};
+
+// Returns once every rank has called it. For use while an executor is being made.
+using Barrier = std::function<void()>;
+
+enum class Progress { Blocked, Moved, Done };
+
+struct MemoryUse {
+  std::size_t deviceBytes = 0;
+  std::size_t hostBytes = 0;
+};
+
+// One thread may drive several ranks, so an executor never waits for a peer: it returns Blocked instead.
+class Executor {
+ public:
+  Executor() = default;
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  virtual ~Executor() = default;
+
+  // Fails if the calls cannot run together.
+  virtual void check(std::span<const Call> /*calls*/) {}
+  // `calls` stays valid until advance() returns Done or throws, or abandon() is called.
+  virtual void begin(std::span<Call> calls) = 0;
+  // `stalled` is how long everything that this thread drives has been blocked.
+  virtual Progress advance(Duration stalled) = 0;
+  virtual void abandon() noexcept {}
+
+  // Whether work that advance() left to a stream has ended.
+  virtual bool idle() { return true; }
+  // After a failure, frees this rank's streams from waiting for peers. It may be called from any thread, and again.
+  virtual void release() noexcept {}
+
+  virtual MemoryUse memoryUse() const = 0;
+};
+
+}  // namespace tutti

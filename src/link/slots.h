@@ -1,0 +1,80 @@
+// The shared state of links. A link is a bounded queue of slots from one rank to another.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <span>
+
+#include "base/carver.h"
+#include "plan/algorithms.h"
+
+namespace tutti {
+
+inline constexpr std::size_t kInlineBytes = 96;
+// More headers than payload slots, so that a sender of small messages seldom has to ask what was released.
+inline constexpr std::uint64_t kHeaderDepth = 16;
+
+// A small message travels in the header, and so arrives in the same cache line as its flag.
+struct alignas(kFalseSharingBytes) SlotHeader {
+  std::atomic<std::uint64_t> published;  // The message's number, from 1.
+  Shape shape;
+  ScalarBits factor;
+  std::array<std::byte, kInlineBytes> inlined;
+};
+static_assert(sizeof(SlotHeader) == kFalseSharingBytes);
+
+using Headers = std::array<SlotHeader, kHeaderDepth>;
+
+struct alignas(kFalseSharingBytes) Credit {
+  std::atomic<std::uint64_t> released;
+};
+
+// Transfers have links of their own, because they may pass collectives.
+enum Lane { kCollectiveLane, kTransferLane, kMulticastLane, kLaneCount };
+
+struct PairControl {
+  std::array<Credit, kLaneCount> credits;
+  std::array<Headers, kMulticastLane> headers;
+};
+
+// The headers and credits of all ranks, always in host memory.
+struct LinkControl {
+  LinkControl(Carver& carver, int ranks)
+      : multicast(carver.take<Headers>(ranks)), pairs(carver.take<PairControl>(std::size_t{1} * ranks * ranks)) {}
+
+  std::span<Headers> multicast;
+  std::span<PairControl> pairs;  // By sender, then receiver.
+};
+
+// A rank's arena holds the payload of the links into it, and of its multicasts. It may be in device memory.
+class ArenaMap {
+ public:
+  explicit constexpr ArenaMap(const Fabric& fabric)
+      : slotBytes_{fabric.collectiveSlotBytes, fabric.transferSlotBytes, fabric.multicastSlotBytes},
+        senders_(fabric.ranks - 1) {}
+
+  constexpr std::size_t slotBytes(Lane lane) const { return slotBytes_[lane]; }
+  constexpr std::size_t bytes() const { return laneOffset(kMulticastLane) + kLinkDepth * slotBytes_[kMulticastLane]; }
+
+  constexpr std::size_t offset(Lane lane, int sender, int receiver) const {
+    const int index = lane == kMulticastLane ? 0 : sender - (sender > receiver ? 1 : 0);
+    return laneOffset(lane) + index * kLinkDepth * slotBytes_[lane];
+  }
+
+ private:
+  constexpr std::size_t laneOffset(Lane lane) const {
+    std::size_t offset = 0;
+    for (int before = 0; before < lane; ++before) offset += senders_ * kLinkDepth * slotBytes_[before];
+    return offset;
+  }
+
+  std::array<std::size_t, kLaneCount> slotBytes_;
+  int senders_;
+};
+
+// The largest slot, up to `most`, with which `links` links fit in `budget`.
+constexpr std::size_t slotBytesWithin(std::size_t budget, std::size_t links, std::size_t most) {
+  return std::min(most, roundDown(budget / kLinkDepth / std::max<std::size_t>(links, 1), kFalseSharingBytes));
+}
+
+}  // namespace tutti

@@ -1,0 +1,66 @@
+#include "plan/layout.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tutti {
+
+Layout::Layout(std::vector<Place> places) : places_(std::move(places)) {
+  decltype(Place::cores) cores;
+  for (int rank = 0; rank < ranks(); ++rank) {
+    cores |= places_[rank].cores;
+    if (places_[rank].onGpu == onGpu()) continue;
+    fail(Status::InvalidUsage, "rank {} is on a GPU but rank {} is on the host; give both the same TUTTI_DEVICE",
+         onGpu() ? 0 : rank, onGpu() ? rank : 0);
+  }
+  crowded_ = places_.size() > cores.count();
+  if (!onGpu()) return;
+  if (ranks() > kMaxGpuRanks) {
+    fail(Status::InvalidUsage, "{} GPU ranks are more than the limit of {}", ranks(), kMaxGpuRanks);
+  }
+  if (mostRanksOnOneGpu() > kMaxRanksOnOneGpu) {
+    fail(Status::InvalidUsage, "{} ranks on one GPU are more than the limit of {}", mostRanksOnOneGpu(),
+         kMaxRanksOnOneGpu);
+  }
+}
+
+bool Layout::oneProcess() const {
+  return std::all_of(places_.begin(), places_.end(),
+                     [&](const Place& place) { return place.process == places_[0].process; });
+}
+
+int Layout::mostRanksOnOneGpu() const {
+  std::ptrdiff_t most = 0;
+  for (const Place& place : places_) {
+    const auto sharesGpu = [&](const Place& other) { return other.gpu == place.gpu; };
+    most = std::max(most, std::count_if(places_.begin(), places_.end(), sharesGpu));
+  }
+  return static_cast<int>(most);
+}
+
+bool Layout::peerAccessAllowed() const {
+  return std::all_of(places_.begin(), places_.end(),
+                     [](const Place& place) { return place.peerAccessAllowed && place.forcedPath != GpuPath::Staged; });
+}
+
+GpuPath Layout::gpuPath() const {
+  GpuPath path = GpuPath::Shared;
+  for (const Place& place : places_) path = std::max(path, place.forcedPath);
+  if (path == GpuPath::Shared) {
+    const int sharing = mostRanksOnOneGpu();
+    if (sharing == ranks()) return GpuPath::Shared;
+    path = sharing == 1 ? GpuPath::Peer : GpuPath::Paced;
+  }
+  return path == GpuPath::Peer && !peerAccessAllowed() ? GpuPath::Staged : path;
+}
+
+int Layout::residentBlocks() const {
+  // Half of the multiprocessors saturate a link between GPUs, and leave room for the program's own kernels.
+  const int share = std::max(2, mostRanksOnOneGpu());
+  int blocks = 64;
+  for (const Place& place : places_) blocks = std::min({blocks, place.mostBlocks, place.multiprocessors / share});
+  return std::max(blocks, 1);
+}
+
+}  // namespace tutti

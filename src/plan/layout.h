@@ -1,0 +1,62 @@
+// Where the ranks are. Every rank holds the same Layout, so what is chosen from it is chosen alike by all.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <vector>
+
+namespace tutti {
+
+inline constexpr int kMaxRanks = 1024;
+inline constexpr int kMaxGpuRanks = 64;
+inline constexpr int kMaxRanksOnOneGpu = 32;
+
+// Each path asks less of the hardware than the one before it, so the last that any rank asks for wins.
+enum class GpuPath : std::uint8_t {
+  Shared,  // One GPU: the last rank to call runs one kernel for all.
+  Peer,    // A GPU each: resident kernels exchange through each other's memory.
+  Staged,  // The same through pinned host memory.
+  Paced,   // Any mixture: a host thread lets each kernel run once its data is there.
+};
+
+using GpuId = std::array<std::uint8_t, 16>;
+
+struct Place {
+  std::uint64_t process = 0;
+  std::int32_t pid = 0;
+  std::int32_t device = 0;  // As that process numbers it.
+  bool onGpu = false;
+  bool peerAccessAllowed = true;
+  GpuPath forcedPath = GpuPath::Shared;
+  std::int32_t multiprocessors = 0;
+  std::int32_t mostBlocks = 0;
+  GpuId gpu{};
+  std::bitset<1024> cores;
+};
+
+class Layout {
+ public:
+  // Fails if the ranks cannot form a communicator.
+  explicit Layout(std::vector<Place> places);
+
+  int ranks() const { return static_cast<int>(places_.size()); }
+  const Place& operator[](int rank) const { return places_[rank]; }
+
+  bool onGpu() const { return places_[0].onGpu; }
+  bool crowded() const { return crowded_; }  // More ranks than cores.
+  bool sameProcess(int rank, int other) const { return places_[rank].process == places_[other].process; }
+  bool oneProcess() const;
+
+  int mostRanksOnOneGpu() const;
+  GpuPath gpuPath() const;
+  bool peerAccessAllowed() const;
+  // The thread blocks that a rank may use if the kernels of all ranks are to be resident together.
+  int residentBlocks() const;
+
+ private:
+  std::vector<Place> places_;
+  bool crowded_;
+};
+
+}  // namespace tutti

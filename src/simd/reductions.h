@@ -80,15 +80,25 @@ struct IntegerAvg : Sum<std::make_unsigned_t<Element>> {
       return as<Packed>(divideByte<0>(words, divisor) | divideByte<8>(words, divisor) | divideByte<16>(words, divisor) |
                         divideByte<24>(words, divisor));
     } else if constexpr (sizeof(Element) == 4) {
-      using Doubles = Vector<double, 2 * kVectorBytes>;
-      const Doubles quotient = __builtin_convertvector(sum, Doubles) / static_cast<double>(sourceCount);
-      return as<Packed>(__builtin_convertvector(quotient, Vector<Element>));
+      const auto negative = as<Words>(as<SignedWords>(sum) >> 31) & (std::is_signed_v<Element> ? ~0U : 0U);
+      const auto magnitudes = as<Packed>((total ^ negative) - negative);
+      const Packed quotients =
+          divideWord(magnitudes & 0xffffffff, sourceCount) | divideWord(magnitudes >> 32, sourceCount) << 32;
+      return as<Packed>((as<Words>(quotients) ^ negative) - negative);
     } else {
       return as<Packed>(sum / static_cast<Element>(sourceCount));
     }
   }
 
  private:
+  // Converts through a double whose last place is 1, as only AVX-512 converts 64-bit lanes. That rounds to nearest,
+  // so the dividend is first lowered by just under half the divisor.
+  [[gnu::always_inline]] static Packed divideWord(Packed word, double divisor) {
+    constexpr double kUnitScale = 0x1.8p52;
+    const auto dividend = as<Vector<double>>(word | as<Packed>(splat(kUnitScale))) - kUnitScale;
+    return as<Packed>((dividend - (divisor - 1) / 2) / divisor + kUnitScale) & 0xffffffff;
+  }
+
   template <int Shift>
   [[gnu::always_inline]] static Words divideByte(Words words, float divisor) {
     using Extended = std::conditional_t<std::is_signed_v<Element>, SignedWords, Words>;
@@ -124,7 +134,7 @@ struct FloatExtreme : IntegerExtreme<Bits, Op> {
  private:
   static constexpr Bits kMagnitude = std::numeric_limits<Bits>::max();
 
-  static consteval Bits largestNumber() {
+  static constexpr Bits largestNumber() {
     if constexpr (NarrowFloat<Element>) {
       return Element::kInfinity;
     } else {

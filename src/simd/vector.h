@@ -24,6 +24,13 @@
 #define TUTTI_SIMD_SSE2
 #endif
 
+// For functions that are most of the kernels' code once a sanitizer has checked their every access.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TUTTI_SIMD_INLINE_UNLESS_SANITIZED [[gnu::noinline]]
+#else
+#define TUTTI_SIMD_INLINE_UNLESS_SANITIZED [[gnu::always_inline]] inline
+#endif
+
 namespace tutti::simd::TUTTI_SIMD_SET {
 
 #if defined(TUTTI_SIMD_AVX512)
@@ -107,7 +114,7 @@ template <class V>
 // Elements stay whole, and storeEnds() puts them back. Unlike a masked access this exists on every instruction set,
 // takes part in store forwarding, and leaves alone the next cache line, which another core may own.
 template <std::size_t Width = kVectorBytes>
-[[gnu::always_inline]] inline Vector<std::uint64_t, Width> loadEnds(const std::byte* from, std::size_t bytes) {
+TUTTI_SIMD_INLINE_UNLESS_SANITIZED Vector<std::uint64_t, Width> loadEnds(const std::byte* from, std::size_t bytes) {
   using Whole = Vector<std::uint64_t, Width>;
   const std::byte* end = from + bytes;
   if constexpr (Width > 16) {
@@ -125,7 +132,7 @@ template <std::size_t Width = kVectorBytes>
 }
 
 template <class Whole>
-[[gnu::always_inline]] inline void storeEnds(std::byte* to, std::size_t bytes, Whole value) {
+TUTTI_SIMD_INLINE_UNLESS_SANITIZED void storeEnds(std::byte* to, std::size_t bytes, Whole value) {
   std::byte* end = to + bytes;
   if constexpr (sizeof(Whole) > 16) {
     if (bytes <= sizeof(Whole) / 2) return storeEnds(to, bytes, halfOf<0>(value));

@@ -63,11 +63,12 @@ int freeAllocation(void* start, Release release) {
     removeAllocations(start, 1);
     return release(start);
   }
-  if (const int result = synchronizeStreamsOf(ownerOfAddress(start).value_or(currentDevice()))) return result;
+  const std::optional<int> owner = ownerOfAddress(start);
+  if (const std::lock_guard lock(ledger().mutex); !owner && ledger().postponed.contains(start)) return kInvalidValue;
+  if (const int result = synchronizeStreamsOf(owner.value_or(currentDevice()))) return result;
   {
     const std::lock_guard lock(ledger().mutex);
-    const bool wasLive = ledger().live.erase(number(start)) != 0;
-    if (!wasLive && ledger().postponed.contains(start)) return kInvalidValue;
+    if (ledger().live.erase(number(start)) == 0 && owner) return kInvalidValue;  // Not the start of an allocation.
     ledger().postponed.emplace(start, release);
   }
   collectGarbage();

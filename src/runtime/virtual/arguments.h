@@ -119,6 +119,16 @@ int forwardStream(Words& words, size_t position, StreamRule rule = prepare) {
   return forward<Function>(words);
 }
 
+// For the batched prefetches: a list of locations at 3, its length at 5 and the stream at 7.
+template <Name Function>
+int forwardPrefetchBatch(Words& words) {
+  const auto* given = reinterpret_cast<const Location*>(words[3]);
+  std::vector<Location> locations(given, given != nullptr ? given + words[5] : given);
+  for (Location& location : locations) location = locationFor<Function>(location);
+  if (!locations.empty()) words[3] = reinterpret_cast<Word>(locations.data());
+  return forwardStream<Function>(words, 7);
+}
+
 }  // namespace tutti::runtime
 
 // Each of these takes a function's name and the position, from 0, of the argument to translate.

@@ -37,6 +37,21 @@ class Override {
   std::optional<std::string> old_;
 };
 
+bool isOneOfManyProcesses() {
+  return std::ranges::any_of(std::array{"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}, [](const char* variable) {
+    const char* value = std::getenv(variable);
+    return value != nullptr && parseIndex(value) > 1;
+  });
+}
+
+// Two of CUDA's defaults make one device's work wait for another's pending collective. They are changed only where that
+// is cheap: an interpreter's frameworks have gigabytes of kernels, and a card's queues are shared by all its processes.
+void preventFalseWaits() {
+  if (!findRuntimeUsers().executable) return;
+  setenv("CUDA_MODULE_LOADING", "EAGER", 0);  // Loading a kernel at its first launch waits for the whole context.
+  if (!isOneOfManyProcesses()) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);  // A wait blocks its hardware queue.
+}
+
 int initializeDriver(unsigned flags) {
   const int result = real<"cuInit">(flags);
   int count = 0;
@@ -50,7 +65,7 @@ void startForRuntime() {
   static constinit std::atomic<bool> reported{false};
   if (reported.exchange(true)) return;
   if (!started && visibleDevices != 0) warn("--gpus does not apply: CUDA finds no GPU");
-  if (findRuntimeUsers().runtimesLoaded > 1) {
+  if (findRuntimeUsers().severalVersions) {
     warn(
         "--gpus sends all runtime calls to the first of this program's several CUDA runtimes, which may break the "
         "rest");
@@ -65,9 +80,7 @@ int startDriver(unsigned flags) {
   const std::lock_guard lock(immortal<std::recursive_mutex>());
   if (visibleDevices != kUnknown) return initializeDriver(flags);
   const Visibility visibility = readVisibility();
-  // A lazily loaded kernel's first launch waits for the whole context, pending collectives included. Loading everything
-  // is cheap for a compiled program, and is left to the user for interpreters, whose frameworks have gigabytes of it.
-  if (visibility.devices > 1 && findRuntimeUsers().executable) setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+  if (visibility.devices > 1) preventFalseWaits();
   std::optional<Override> cards;
   if (visibility.driverList) cards.emplace(kVisibleDevicesVariable, *visibility.driverList);
   visibleDevices = visibility.devices;

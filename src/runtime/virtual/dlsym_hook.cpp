@@ -12,8 +12,11 @@ void* lookUpHookedName(void* handle, const char* name) {
   void* found = realDlsym()(handle, name);  // Last, so that dlerror() speaks of this call.
   if (found == nullptr) return nullptr;
   if (found == replaced) return hook;
-  // A program that probes for CUDA must not find it where there is only the hook.
-  return found == hook && replaced == nullptr ? realDlsym()(RTLD_NEXT, name) : found;
+  if (found != hook || replaced != nullptr) return found;
+  // A program that probes for CUDA must not find it where there is only the hook. Volatile, because after a tail call
+  // the search would start from the program instead of from here.
+  void* volatile next = realDlsym()(RTLD_NEXT, name);
+  return next;
 }
 
 }  // namespace

@@ -81,8 +81,10 @@ TUTTI_DEVICE_AT("cuDeviceGetDevResource", 0)
 TUTTI_DEVICE_AT("cuDeviceGetExecAffinitySupport", 2)
 TUTTI_DEVICE_AT("cuDeviceGetGraphMemAttribute", 0)
 TUTTI_DEVICE_AT("cuDeviceGetHostAtomicCapabilities", 3)
+TUTTI_DEVICE_AT("cuDeviceGetLuid", 2)
 TUTTI_DEVICE_AT("cuDeviceGetMemPool", 1)
 TUTTI_DEVICE_AT("cuDeviceGetName", 2)
+TUTTI_DEVICE_AT("cuDeviceGetNvSciSyncAttributes", 1)
 TUTTI_DEVICE_AT("cuDeviceGetPCIBusId", 2)
 TUTTI_DEVICE_AT("cuDeviceGetProperties", 1)
 TUTTI_DEVICE_AT("cuDeviceGetTexture1DLinearMaxWidth", 3)
@@ -106,6 +108,9 @@ TUTTI_DEVICE_AT("cuMipmappedArrayGetMemoryRequirements", 2)
 TUTTI_DEVICE_AT("cuMulticastAddDevice", 1)
 TUTTI_DEVICE_AT("cuMulticastUnbind", 1)
 TUTTI_HOOK("cuDeviceCanAccessPeer", (int* answer, int device, int peer), return canAccessPeer(answer, device, peer))
+TUTTI_HOOK("cuDeviceGetP2PAtomicCapabilities",
+           (unsigned* capabilities, const void* operations, unsigned count, int source, int destination),
+           return real<kThis>(capabilities, operations, count, driverOrdinal(source), driverOrdinal(destination)))
 TUTTI_HOOK("cuDeviceGetP2PAttribute", (int* value, int attribute, int source, int destination),
            return real<kThis>(value, attribute, driverOrdinal(source), driverOrdinal(destination)))
 
@@ -127,6 +132,8 @@ TUTTI_LOCATED_AT("cuMemPoolGetAccess", Location, 2)
 TUTTI_LOCATED_AT("cuMemSetMemPool", Location, 0)
 TUTTI_WORD_HOOK("cuMemAdvise_v2", translateLocation<kThis>(words[3]); return forward<kThis>(words))
 TUTTI_WORD_HOOK("cuMemPrefetchAsync_v2", translateLocation<kThis>(words[2]); return forwardStream<kThis>(words, 4))
+TUTTI_WORD_HOOK("cuMemPrefetchBatchAsync", return forwardPrefetchBatch<kThis>(words))
+TUTTI_WORD_HOOK("cuMemDiscardAndPrefetchBatchAsync", return forwardPrefetchBatch<kThis>(words))
 TUTTI_HOOK("cuMemPrefetchAsync", (void* start, size_t size, int device, Stream stream),
            return real<kThis>(start, size, driverOrdinal(device), streamFor<kThis>(stream)))
 

@@ -11,9 +11,11 @@ namespace {
 constexpr const char* kDriverFile = "libcuda.so.1";
 constexpr const char* kNvmlFile = "libnvidia-ml.so.1";
 
+std::string_view fileName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
 // Python wheels that bundle the runtime put a hash into its name.
 bool isRuntimeFile(std::string_view path) {
-  const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::string_view name = fileName(path);
   return name.starts_with("libcudart.so") || name.starts_with("libcudart-");
 }
 
@@ -109,12 +111,15 @@ void* findHook(const char* name) {
 RuntimeUsers findRuntimeUsers() {
   RuntimeUsers users;
   bool first = true;
+  std::string_view firstRuntime;
   forEachLoadedObject([&](const dl_phdr_info& object) {
     const bool needs = needsRuntime(object);
     if (first) users.executable = needs;
     first = false;
     users.anyObject = users.anyObject || needs;
-    users.runtimesLoaded += isRuntimeFile(object.dlpi_name) ? 1 : 0;
+    if (!isRuntimeFile(object.dlpi_name)) return;
+    if (firstRuntime.empty()) firstRuntime = fileName(object.dlpi_name);
+    users.severalVersions = users.severalVersions || firstRuntime != fileName(object.dlpi_name);
   });
   return users;
 }

@@ -36,7 +36,7 @@ void* findHook(const char* name);
 struct RuntimeUsers {
   bool executable = false;
   bool anyObject = false;
-  int runtimesLoaded = 0;
+  bool severalVersions = false;
 };
 
 // Who in this process is linked to the shared CUDA runtime.

@@ -82,15 +82,6 @@ int prefetch(Words& words, bool takesLocation) {
   return forwardStream<Function>(words, takesLocation ? 4 : 3);
 }
 
-template <Name Function>
-int prefetchBatch(Words& words) {
-  const auto* given = reinterpret_cast<const Location*>(words[3]);
-  std::vector<Location> locations(given, given != nullptr ? given + words[5] : given);
-  for (Location& location : locations) location = locationFor<Function>(location);
-  if (!locations.empty()) words[3] = reinterpret_cast<Word>(locations.data());
-  return forwardStream<Function>(words, 7);
-}
-
 }  // namespace
 
 #define TUTTI_LIST(...) __VA_ARGS__
@@ -134,7 +125,9 @@ TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemcpy2DFromArrayAsync", 8)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemcpy2DToArrayAsync", 8)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemcpy3DAsync", 1)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemcpyAsync", 4)
+TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemcpyFromArrayAsync", 6)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemcpyFromSymbolAsync", 5)
+TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemcpyToArrayAsync", 6)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemcpyToSymbolAsync", 5)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemDiscardBatchAsync", 4)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaMemset2DAsync", 5)
@@ -148,7 +141,7 @@ TUTTI_WORD_HOOK("cudaMemAdvise", return adviseMemory<kThis>(words, hasCuda13Sign
 TUTTI_WORD_HOOK("cudaMemAdvise_v2", return adviseMemory<kThis>(words, true))
 TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaMemPrefetchAsync", return prefetch<kThis>(words, hasCuda13Signatures()))
 TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaMemPrefetchAsync_v2", return prefetch<kThis>(words, true))
-TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaMemPrefetchBatchAsync", return prefetchBatch<kThis>(words))
-TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaMemDiscardAndPrefetchBatchAsync", return prefetchBatch<kThis>(words))
+TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaMemPrefetchBatchAsync", return forwardPrefetchBatch<kThis>(words))
+TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaMemDiscardAndPrefetchBatchAsync", return forwardPrefetchBatch<kThis>(words))
 
 }  // namespace tutti::runtime

@@ -124,6 +124,8 @@ TUTTI_LAUNCH("cudaLaunchKernel")
 TUTTI_BOTH(TUTTI_HOOK, "cudaLaunchKernelExC", (const cudaLaunchConfig_t* config, const void* kernel, void** arguments),
            return launchConfigured<kThis>(config, kernel, arguments))
 
+TUTTI_STREAM_AT("cudaGraphicsMapResources", 2)
+TUTTI_STREAM_AT("cudaGraphicsUnmapResources", 2)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaEventRecord", 1)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaEventRecordWithFlags", 1)
 TUTTI_BOTH(TUTTI_STREAM_AT, "cudaGraphUpload", 1)

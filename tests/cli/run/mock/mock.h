@@ -1,0 +1,21 @@
+// What the tests can ask of the mock CUDA libraries.
+//
+// The mock driver keeps CUDA's ordering rules and runs work as soon as they allow. A kernel is a host function of no
+// arguments. Nothing blocks: a call that would have to wait fails with kWouldBlock, which stands for a deadlock.
+#pragma once
+
+inline constexpr int kWouldBlock = 702;
+
+// MOCK_CARDS is the machine's number of cards (default 1). Card c has PCI bus c, and this many bytes of memory.
+inline constexpr unsigned long kMockMemory = 1 << 20;
+
+extern "C" {
+int mockStreamsCreated();
+int mockStreamsAlive();
+int mockAllocationsAlive();
+int mockCurrentCard();
+int mockSetCard(int card);
+int mockReset();
+int mockBeginCapture(void* stream);
+int mockEndCapture(void* stream);
+}

@@ -1,0 +1,29 @@
+// A mock libnvidia-ml.so.1, in which card c has the handle c + 1.
+#include <cstdint>
+#include <cstdlib>
+
+extern "C" {
+
+// NOLINTBEGIN(readability-identifier-naming)
+int nvmlInit() { return 0; }
+int nvmlInit_v2() { return 0; }
+int nvmlShutdown() { return 0; }
+
+int nvmlDeviceGetCount_v2(unsigned* count) {
+  *count = std::getenv("MOCK_CARDS") != nullptr ? std::atoi(std::getenv("MOCK_CARDS")) : 1;
+  return 0;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t* handle) {
+  unsigned count = 0;
+  nvmlDeviceGetCount_v2(&count);
+  *handle = index + 1;
+  return index < count ? 0 : 2;
+}
+// NOLINTEND(readability-identifier-naming)
+
+int nvmlDeviceGetIndex(uintptr_t handle, unsigned* index) {
+  *index = handle - 1;
+  return 0;
+}
+}

@@ -39,10 +39,6 @@ function(conformance_tests name)
   endforeach()
 endfunction()
 
-if(NOT TARGET tutti)
-  return()
-endif()
-
 add_executable(conformance)
 target_link_libraries(conformance PRIVATE conformance_suite tutti)
 if(TUTTI_HAVE_CUDA)

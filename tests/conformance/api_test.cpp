@@ -148,6 +148,11 @@ RANK_TEST(Features, ThatAreMissingSaySo, .ranks = {1}) {
   CHECK_REFUSED(ncclSignal(0, 0, 0, 0, comm, stream), ncclInvalidUsage, "signal");
   CHECK_REFUSED(ncclWaitSignal(1, &signal, comm, stream), ncclInvalidUsage, "signal");
   CHECK_REFUSED(ncclDevCommCreate(comm, &requirements, deviceComm.data()), ncclInvalidUsage, "device");
+  ncclEncryptionConfig_t encryption = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
+  CHECK_RESULT(ncclSetEncryption(&encryption), ncclSuccess);
+  encryption.mode = NCCL_ENCRYPTION_MODE_PSK;
+  encryption.psk = "0123456789abcdef0123456789abcdef";
+  CHECK_REFUSED(ncclSetEncryption(&encryption), ncclInvalidUsage, "encrypt");
   rank.checkWorks(comm);
 }
 
@@ -169,21 +174,36 @@ RANK_TEST(Memory, FromTheLibraryCanBeRegisteredAndUsed, .ranks = {2}) {
   const Ints values{static_cast<int32_t*>(memory), kBytes / sizeof(int32_t)};
   rank.fill(values, rank.index + 1);
 
-  // Registering is local, so one rank may do it alone. A window takes all ranks.
+  // Registering is local, so one rank may do it alone.
   void* registration = nullptr;
   if (rank.index == 0) MUST(ncclCommRegister(rank.comm(), memory, kBytes, &registration));
   rank.barrier();
-  auto* window = static_cast<ncclWindow_t>(memory);
-  MUST(ncclCommWindowRegister(rank.comm(), memory, kBytes, &window, NCCL_WIN_COLL_SYMMETRIC));
-  CHECK(window == nullptr);
   MUST(rank.sum(values));
   CHECK_ALL(rank, values, rank.triangle());
   rank.barrier();
-  MUST(ncclCommDeregister(rank.comm(), window));
-  MUST(ncclCommWindowDeregister(rank.comm(), window));
   MUST(ncclCommDeregister(rank.comm(), registration));
   std::thread([memory] { CHECK_RESULT(ncclMemFree(memory), ncclSuccess); }).join();
   CHECK_RESULT(ncclMemFree(nullptr), ncclSuccess);
+}
+
+// As NCCL does where there is no symmetric memory. Benchmarks register in a group, and some servers while capturing.
+TEAM_TEST(Memory, RegistersAsANullWindow, .ranks = {2}) {
+  std::vector<ncclWindow_t> windows(team.size(), reinterpret_cast<ncclWindow_t>(&team));
+  const Rank& first = team.ranks.front();
+  if (configuration().gpu()) first.backend.beginCapture(first.stream());
+  MUST(ncclGroupStart());
+  for (const Rank& rank : team.ranks) {
+    MUST(
+        ncclCommWindowRegister(rank.comm(), rank.outputs->base(), kMiB, &windows[rank.index], NCCL_WIN_COLL_SYMMETRIC));
+  }
+  MUST(ncclGroupEnd());
+  if (configuration().gpu()) first.backend.endCapture(first.stream());
+  runEach(team, {{.count = 100}});
+  for (const Rank& rank : team.ranks) {
+    CHECK(windows[rank.index] == nullptr);
+    MUST(ncclCommDeregister(rank.comm(), windows[rank.index]));
+    MUST(ncclCommWindowDeregister(rank.comm(), windows[rank.index]));
+  }
 }
 
 RANK_TEST(Memory, IsAccountedForAndCanBeSuspended, .ranks = {2}) {

@@ -1,4 +1,6 @@
 // Host ranks: malloc memory, and the null stream, on which everything is done when its call returns.
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
@@ -10,6 +12,14 @@ namespace {
 
 [[noreturn]] void needsGpu(const std::string& what) { throw std::logic_error(what + " needs a GPU"); }
 
+constexpr size_t kHugePage = 2 << 20;
+
+// Page faults would be most of what the largest cases cost.
+void preferHugePages(void* memory, size_t bytes) {
+  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr)
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 class HostBackend final : public Backend {
  public:
   std::vector<MemoryKind> memoryKinds() const override { return {MemoryKind::Device}; }
@@ -17,6 +27,7 @@ class HostBackend final : public Backend {
   void* allocate(MemoryKind, size_t bytes) override {
     void* memory = std::malloc(bytes);
     if (memory == nullptr) throw std::bad_alloc();
+    if (bytes >= 16 * kHugePage) preferHugePages(memory, bytes);
     return memory;
   }
   void release(MemoryKind, void* memory, size_t) override { std::free(memory); }

@@ -230,7 +230,16 @@ RANK_TEST(Nonblocking, SplitIsDoneWhenTheParentSaysSo, .ranks = {3}, .joined = f
   ncclComm_t child = nullptr;
   MUST(settle(parent.get(), ncclCommSplit(parent.get(), 0, -rank.index, &child, nullptr)));
   CHECK_EQUAL(rankIn(child), rank.size - 1 - rank.index);
-  rank.checkWorks(Comm(child).get());
+  const Comm owned(child);
+  rank.checkWorks(child);
+
+  // With no config of its own the child is nonblocking too, so rank 0's call returns before the others make theirs.
+  ncclComm_t grandchild = nullptr;
+  if (rank.index != 0) rank.barrier();
+  const ncclResult_t result = ncclCommSplit(child, 0, 0, &grandchild, nullptr);
+  if (rank.index == 0) rank.barrier();
+  MUST(settle(child, result));
+  rank.checkWorks(Comm(grandchild).get());
 }
 
 RANK_TEST(Nonblocking, AndBlockingInitsDoNotShareAGroup, .ranks = {1}, .joined = false) {
@@ -281,7 +290,6 @@ TEAM_TEST(OneThread, SplitsFinalizesAndDestroysInGroups, .ranks = {3}, .needs = 
 
 TEAM_TEST(OneThread, RegistersAndAbortsInGroups, .ranks = {3}, .needs = kOneThread) {
   std::vector<void*> buffers(team.size());
-  std::vector<ncclWindow_t> windows(team.size());
   MUST(ncclGroupStart());
   for (const Rank& rank : team.ranks) {
     void*& buffer = buffers[rank.index];
@@ -290,11 +298,9 @@ TEAM_TEST(OneThread, RegistersAndAbortsInGroups, .ranks = {3}, .needs = kOneThre
     CHECK(buffer != nullptr);
     MUST(ncclCommRegister(rank.comm(), buffer, kMiB, &registration));
     MUST(ncclCommDeregister(rank.comm(), registration));
-    MUST(ncclCommWindowRegister(rank.comm(), buffer, kMiB, &windows[rank.index], NCCL_WIN_COLL_SYMMETRIC));
   }
   MUST(ncclGroupEnd());
   checkTeamWorks(team);
-  for (const Rank& rank : team.ranks) MUST(ncclCommWindowDeregister(rank.comm(), windows[rank.index]));
   MUST(ncclGroupStart());
   for (Rank& rank : team.ranks) MUST(ncclCommAbort(rank.world.release()));
   MUST(ncclGroupEnd());

@@ -180,9 +180,9 @@ class Workers {
     std::string text;
     for (int rank = 0; rank < board_->order.ranks; rank += board_->order.ranksPerThread) {
       const RankState& state = board_->ranks[rank];
-      text.append("  rank ").append(std::to_string(rank)).append(state.finished ? " finished after " : " is in ");
-      text.append(state.activity.data());
-      if (const char* call = state.call) text.append(" at ").append(call);
+      text.append("  rank ").append(std::to_string(rank)).append(state.finished ? " has finished" : " is running");
+      if (state.activity[0] != '\0' && !state.finished) text.append(" ").append(state.activity.data());
+      if (const char* call = state.call; call != nullptr && !state.finished) text.append(", at ").append(call);
       text += '\n';
     }
     return text;

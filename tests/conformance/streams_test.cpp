@@ -204,10 +204,8 @@ RANK_TEST(Graphs, DoNotShareAGroupWithEagerCalls, .ranks = {2}, .needs = kGpu) {
 
 RANK_TEST(Graphs, AllowAllocationDuringCapture, .ranks = {2}, .needs = kGpu | kQueuesIfThreads) {
   void* memory = nullptr;
-  ncclWindow_t window = nullptr;
   rank.backend.beginCapture(rank.stream());
   MUST(ncclMemAlloc(&memory, kMiB));
-  MUST(ncclCommWindowRegister(rank.comm(), memory, kMiB, &window, NCCL_WIN_COLL_SYMMETRIC));
   const Ints values{static_cast<int32_t*>(memory), 1000};
   MUST(rank.sum(values));
   const std::unique_ptr<Graph> graph = rank.backend.endCapture(rank.stream());

@@ -97,7 +97,8 @@ RANK_TEST(Teardown, LetsWorkInFlightFinish, .ranks = {3}) {
 RANK_TEST(Teardown, AbortFromAnotherThreadFreesAStuckCall, .ranks = {2}, .joined = false) {
   const Ints values = rank.ints(100'000, 1);
   // A GPU call among threads waits first on the host and then on the device. The longer delay finds it there.
-  for (const int delay : {50, configuration().gpu() ? 700 : 0}) {
+  for (const int delay : {150, 700}) {
+    if (delay > 500 && !configuration().gpu()) break;
     ncclComm_t comm = rank.join().release();
     void* registration = nullptr;
     MUST(ncclCommRegister(comm, values.data, values.count * sizeof(int32_t), &registration));

@@ -1,9 +1,13 @@
 // Barriers and small exchanges between the threads of a job, independent of the library being measured.
 #pragma once
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
-#include <chrono>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -32,7 +36,8 @@ struct TeamState {
   static constexpr std::size_t kSlotBytes = 256;
 
   alignas(64) std::atomic<int> arrived;
-  alignas(64) std::atomic<std::uint64_t> barriersPassed;
+  alignas(64) std::atomic<std::uint32_t> barriersPassed;
+  std::atomic<int> sleepers;
   std::atomic<int> exitCode;
   std::atomic<int> firstLostProcess;  // One more than its number; 0 for none.
   std::array<std::atomic<bool>, kMaxRanks> processFinished;
@@ -50,19 +55,22 @@ class Member {
   int firstRank() const { return index_ * shape_.ranksPerThread; }
 
   void barrier() {
-    const std::uint64_t passed = state_.barriersPassed.load(std::memory_order_acquire);
-    if (state_.arrived.fetch_add(1, std::memory_order_acq_rel) + 1 == shape_.threads()) {
-      state_.arrived.store(0, std::memory_order_relaxed);
-      state_.barriersPassed.store(passed + 1, std::memory_order_release);
+    const std::uint32_t passed = state_.barriersPassed;
+    if (++state_.arrived == shape_.threads()) {
+      state_.arrived = 0;
+      state_.barriersPassed = passed + 1;
+      if (state_.sleepers > 0) futex(FUTEX_WAKE, INT_MAX);
       return;
     }
     const Stopwatch waited;
-    while (state_.barriersPassed.load(std::memory_order_acquire) == passed) {
+    while (state_.barriersPassed == passed) {
       if (waited.seconds() < kAwakeSeconds) {
         std::this_thread::yield();
-      } else {
-        std::this_thread::sleep_for(kNap);
+        continue;
       }
+      ++state_.sleepers;
+      futex(FUTEX_WAIT, passed);
+      --state_.sleepers;
     }
   }
 
@@ -104,7 +112,11 @@ class Member {
 
  private:
   static constexpr double kAwakeSeconds = 2e-3;
-  static constexpr std::chrono::microseconds kNap{100};
+
+  // std::atomic::wait does not reach across processes.
+  void futex(int operation, std::uint32_t value) {
+    syscall(SYS_futex, &state_.barriersPassed, operation, value, nullptr);
+  }
 
   TeamState& state_;
   JobShape shape_;

@@ -39,9 +39,12 @@ if(TUTTI_CUDA)
       # Machine code for Ampere and Hopper; the driver compiles the PTX for any other card from Turing on.
       set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real CACHE STRING "CUDA architectures")
     endif()
-    set(CMAKE_CUDA_STANDARD 20)
     set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
     enable_language(CUDA)
+    set(CMAKE_CUDA_STANDARD 20)
+    # CMake knows the flag only from 3.25.2, and Debian 12 has 3.25.1.
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
     find_package(CUDAToolkit REQUIRED)
     set(TUTTI_HAVE_CUDA ON)
   endif()

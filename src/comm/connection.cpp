@@ -18,7 +18,7 @@ std::size_t executorBytes(const Layout& layout) {
 Connection::Connection(const Invitation& invitation, const std::function<Place()>& locate)
     : commons_(meet(invitation, locate, executorBytes)), layout_({commons_.places().begin(), commons_.places().end()}) {
   try {
-    if (layout_.ranks() > 1) watched_.emplace(commons_, [this] { onFailure(); });
+    if (layout_.ranks() > 1) watched_.emplace(commons_, [this] { inspect(); });
     const Membership member{invitation.rank, layout_, commons_.health(), commons_.doorbells(),
                             commons_.executorMemory()};
     const Barrier barrier = [&] { commons_.exchange(0, invitation.cancelled); };
@@ -36,6 +36,15 @@ Connection::Connection(const Invitation& invitation, const std::function<Place()
 Connection::~Connection() {
   Presence present = Presence::Present;
   record().presence.compare_exchange_strong(present, Presence::Left);
+}
+
+void Connection::inspect() {
+  try {
+    if (hasExecutor_) executor_->inspect();
+  } catch (...) {
+    commons_.report(currentError());
+  }
+  if (commons_.health().failed()) onFailure();
 }
 
 void Connection::onFailure() {

@@ -45,6 +45,7 @@ class Connection {
 
  private:
   RankRecord& record() const { return commons_.record(commons_.rank()); }
+  void inspect();
   void onFailure();
   bool provablyIdle();
 

@@ -18,18 +18,22 @@ class Driver {
   }
 
  private:
-  // A thread can sleep on only one rank's doorbell, so with several ranks its naps are short.
+  // A thread can sleep on only one rank's doorbell, and neither a stream nor a timeout rings it. Naps are short where
+  // that matters.
   void runUntilOneEnds() {
     const Submission& first = *std::find_if(submissions_.begin(), submissions_.end(),
                                             [](const Submission& submission) { return !submission.done; });
     const Commons& commons = first.connection->commons();
-    const Duration nap = pending_ == 1 ? Waiter::kLongestNap : std::chrono::microseconds(200);
+    const bool bellSuffices = pending_ == 1 && !first.connection->layout().onGpu();
+    const Duration longestNap = bellSuffices ? Waiter::kLongestNap : std::chrono::milliseconds(2);
     Waiter waiter(commons.doorbells()[commons.rank()], first.connection->layout().crowded());
     while (!first.done) {
-      if (advanceAll(waiter.waited())) {
+      const Duration stalled = waiter.waited();
+      if (advanceAll(stalled)) {
         waiter.reset();
       } else {
-        waiter.pause(nap);
+        waiter.pause(bellSuffices ? longestNap
+                                  : std::min<Duration>(longestNap, stalled / 8 + std::chrono::microseconds(20)));
       }
     }
   }

@@ -38,9 +38,9 @@ class Watch {
   std::jthread thread_;
 };
 
-Watched::Watched(const Commons& commons, std::function<void()> onFailure)
+Watched::Watched(const Commons& commons, std::function<void()> afterLook)
     : commons_(commons),
-      onFailure_(std::move(onFailure)),
+      afterLook_(std::move(afterLook)),
       watch_(sharedByKey<Watch>(processToken(), [] { return std::make_shared<Watch>(); })) {
   watch_->add(*this);
 }
@@ -61,7 +61,7 @@ void Watched::look() {
   } catch (...) {
     commons_.report(currentError());
   }
-  if (commons_.health().failed()) onFailure_();
+  afterLook_();
 }
 
 int Watched::nextPresent(int after) const {

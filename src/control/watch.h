@@ -14,8 +14,8 @@ class Watch;
 // Keeps one rank under watch for as long as it lives.
 class Watched {
  public:
-  // `onFailure` runs on the control thread, at each look once the communicator has failed. It must not block.
-  Watched(const Commons& commons, std::function<void()> onFailure);
+  // `afterLook` runs on the control thread after each look. It must not block or throw.
+  Watched(const Commons& commons, std::function<void()> afterLook);
   Watched(const Watched&) = delete;
   Watched& operator=(const Watched&) = delete;
   ~Watched();
@@ -30,7 +30,7 @@ class Watched {
   void compareCalls(int peer);
 
   const Commons& commons_;
-  std::function<void()> onFailure_;
+  std::function<void()> afterLook_;
   std::shared_ptr<Watch> watch_;
   int roaming_ = 0;
   std::uint64_t compared_ = 0;

@@ -1,3 +1,15 @@
-tutti_layer(gpu SOURCES executor.cpp USES link)
-add_library(tutti_driver OBJECT no_driver.cpp)
+tutti_layer(gpu
+  SOURCES arenas.cpp custodian.cpp executor.cpp ordering.cpp paced_path.cpp pacer.cpp pageable.cpp resident_path.cpp
+          site.cpp station.cpp shared/collectives.cpp shared/exposures.cpp shared/path.cpp shared/patience.cpp
+          shared/transfers.cpp
+  USES link)
+
+if(TUTTI_HAVE_CUDA)
+  add_library(tutti_driver OBJECT cuda_driver.cpp kernels/kernels.cu)
+  target_link_libraries(tutti_driver PUBLIC CUDA::cudart_static)
+  # No fused multiply-add, as on the CPU.
+  target_compile_options(tutti_driver PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-fmad=false>")
+else()
+  add_library(tutti_driver OBJECT no_driver.cpp)
+endif()
 target_link_libraries(tutti_driver PRIVATE tutti_gpu)

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/system.h"
+#include "gpu/kernels/kernels.h"
 #include "plan/layout.h"
 
 namespace tutti::gpu {
@@ -26,14 +27,13 @@ struct DeviceFacts {
 };
 
 enum class MemoryKind {
-  Pageable,  // No kernel can reach it.
-  Private,   // Only this process's kernels can.
-  Ipc,       // Others can, by a handle.
-  Virtual,   // Others can, by a file descriptor.
+  Private,  // Only this process's kernels can reach it.
+  Ipc,      // Others can, by a handle.
+  Virtual,  // Others can, by a file descriptor.
 };
 
 struct Allocation {
-  MemoryKind kind = MemoryKind::Pageable;
+  MemoryKind kind = MemoryKind::Private;
   std::uint64_t id = 0;  // Unlike the address, never used again.
   std::byte* base = nullptr;
   std::size_t bytes = 0;
@@ -45,11 +45,9 @@ using IpcHandle = std::array<std::byte, 64>;
 struct FlagAction {
   enum Kind { Write, Await };
   Kind kind;
-  std::byte* flag;  // A device address. Write sets its low half; Await holds the stream while the whole is zero.
+  std::byte* flag;  // A device address. Await passes on any bit of `value` in the low half, or on a 1 in the high half.
   std::uint32_t value = 0;
 };
-
-enum class Kernel { Serve, Copy, Ordered, ResidentCollective, ResidentTransfers };
 
 struct Grid {
   int blocks;
@@ -73,6 +71,7 @@ class Driver {
   // Makes a device current, and lets this thread allocate while a graph is being captured.
   struct ThreadState {
     void* context;
+    bool switched;
     int captureMode;
   };
   virtual ThreadState enter(int device) = 0;
@@ -86,6 +85,8 @@ class Driver {
   virtual Memory importIpc(const IpcHandle& handle) = 0;
   virtual Memory importVirtual(const FileDescriptor& file, std::size_t bytes) = 0;
 
+  // Whether it is host memory that no kernel can reach.
+  virtual bool isPageable(const void* address) = 0;
   virtual Allocation inspect(const void* address) = 0;
   virtual IpcHandle exportIpc(std::byte* base) = 0;
   virtual FileDescriptor exportVirtual(std::byte* base) = 0;
@@ -93,7 +94,7 @@ class Driver {
   virtual bool enablePeerAccess(int device) = 0;
 
   virtual std::byte* allocateOnStream(Stream stream, std::size_t bytes) = 0;
-  virtual void freeOnStream(Stream stream, std::byte* address) = 0;
+  virtual void freeOnStream(Stream stream, std::byte* address) noexcept = 0;
   virtual void copy(Stream stream, void* to, const void* from, std::size_t bytes) = 0;
   virtual void apply(Stream stream, std::span<const FlagAction> actions) = 0;
   // Loads every kernel now: a first launch could otherwise wait behind a blocked stream.

@@ -1,5 +1,181 @@
 #include "gpu/executor.h"
+
+#include <optional>
+
+#include "gpu/custodian.h"
+#include "gpu/ordering.h"
+#include "gpu/pageable.h"
+#include "gpu/paths.h"
+
 namespace tutti::gpu {
-std::size_t sharedBytes(const Layout&) { return 0; }
-std::unique_ptr<Executor> makeExecutor(const Membership&, const Barrier&) { return {}; }
+namespace {
+
+PathMaker makerFor(const Layout& layout) {
+  if (layout.gpuPath() == GpuPath::Shared) return sharedPath();
+  return layout.gpuPath() == GpuPath::Paced ? pacedPath() : residentPath();
+}
+
+// The calls at the front that must run together.
+std::span<const Call> firstBatch(std::span<const Call> calls) {
+  const Shape& first = calls[0].shape;
+  std::size_t count = 1;
+  while (first.isTransfer() && count < calls.size() && calls[count].shape.isTransfer() &&
+         calls[count].shape.uneven == first.uneven) {
+    ++count;
+  }
+  return calls.first(count);
+}
+
+// Declared before what it collects, so that it is destroyed after.
+struct CollectAfterwards {
+  CollectAfterwards() = default;
+  CollectAfterwards(const CollectAfterwards&) = delete;
+  CollectAfterwards& operator=(const CollectAfterwards&) = delete;
+  ~CollectAfterwards() { Custodian::get().collect(); }
+};
+
+class GpuExecutor final : public Executor {
+ public:
+  GpuExecutor(const Membership& member, Carver& carver, const Barrier& barrier)
+      : station_(member, Signals(carver, member.layout.ranks())), ordering_(station_), pageable_(station_) {
+    driver().loadKernels();
+    if (station_.ranks() > 1) path_ = makerFor(station_.layout).make(carver, station_, barrier);
+  }
+
+  void check(std::span<const Call> calls) override {
+    const DeviceScope scope(station_.device());
+    ordering_.choose(calls);
+  }
+
+  void begin(std::span<Call> calls) override {
+    const DeviceScope scope(station_.device());
+    if (path_) path_->prepare();
+    launch_.emplace();
+    ordering_.open();
+    pageable_.substitute(calls);
+    remaining_ = calls;
+    phase_ = Phase::BetweenBatches;
+  }
+
+  Progress advance(Duration stalled) override {
+    const DeviceScope scope(station_.device());
+    if (phase_ == Phase::Computing || phase_ == Phase::CopyingBack) return awaitPageableOutputs();
+    while (phase_ == Phase::BetweenBatches && !remaining_.empty()) startBatch();
+    if (phase_ == Phase::InBatch) {
+      const Progress progress = path_->advance(stalled);
+      if (progress != Progress::Done) return progress;
+      phase_ = Phase::BetweenBatches;
+      if (!remaining_.empty()) return Progress::Moved;
+    }
+    if (pageable_.empty()) return finish();
+    if (station_.capture != 0) {
+      pageable_.copyOutputsBack();
+      return finish();
+    }
+    ordering_.close();
+    phase_ = Phase::Computing;
+    return Progress::Moved;
+  }
+
+  void abandon() noexcept override {
+    if (!launch_) return;
+    if (path_) path_->abandon();
+    try {
+      const DeviceScope scope(station_.device());
+      finish();
+    } catch (const Error&) {  // The first error is the one to report.
+    }
+    launch_.reset();
+  }
+
+  bool idle() override {
+    const DeviceScope scope(station_.device());
+    return driver().finished(station_.site->events(station_.rank).last);
+  }
+
+  void inspect() override {
+    for (int peer = 0; peer < station_.ranks(); ++peer) {
+      Complaint& complaint = station_.ownSignals().complaints[peer];
+      if (std::atomic_ref(complaint.made).load() == 0) continue;
+      throw Error(Status::InvalidUsage, describeMismatch(station_.rank, complaint.ours, peer, complaint.theirs));
+    }
+  }
+
+  void release() noexcept override {
+    std::atomic_ref(*station_.signals.failed).store(1);
+    station_.ownSignals().gate.release();
+    for (int rank = 0; rank < station_.ranks(); ++rank) {
+      RankSignals& theirs = station_.signals.ranks[rank];
+      theirs.collective.release();
+      if (station_.ranks() > kMaxRanksOnOneGpu) continue;
+      for (Flag& flag : theirs.transfers[station_.rank]) flag.release();
+      for (Flag& flag : station_.ownSignals().transfers[rank]) flag.release();
+    }
+  }
+
+  MemoryUse memoryUse() const override {
+    MemoryUse use = path_ ? path_->memoryUse() : MemoryUse{};
+    use.hostBytes += sizeof(RankSignals);
+    return use;
+  }
+
+ private:
+  enum class Phase { BetweenBatches, InBatch, Computing, CopyingBack };
+
+  void startBatch() {
+    const std::span<const Call> batch = firstBatch(remaining_);
+    remaining_ = remaining_.subspan(batch.size());
+    const Call& call = batch[0];
+    if (call.shape.collective != Collective::Local) {
+      path_->begin(batch);
+      phase_ = Phase::InBatch;
+    } else if (call.input != call.output || call.shape.op != ReduceOp::Copy) {
+      station_.launchServe({call.shape, 1, nullptr, {{{call.input, call.output, 0, call.factor}}}});
+    }
+  }
+
+  // A copy to pageable memory blocks inside the driver, so it starts only once there is nothing to wait for.
+  Progress awaitPageableOutputs() {
+    if (!driver().finished(station_.site->events(station_.rank).last)) return Progress::Blocked;
+    if (phase_ == Phase::CopyingBack) return finish();
+    station_.health.check();
+    pageable_.copyOutputsBack();
+    ordering_.close();
+    phase_ = Phase::CopyingBack;
+    return Progress::Moved;
+  }
+
+  Progress finish() {
+    pageable_.release();
+    ordering_.close();
+    launch_.reset();
+    return Progress::Done;
+  }
+
+  CollectAfterwards collectAfterwards_;
+  Station station_;
+  Ordering ordering_;
+  PageableBuffers pageable_;
+  std::unique_ptr<Path> path_;
+
+  std::optional<Custodian::Launch> launch_;
+  std::span<const Call> remaining_;
+  Phase phase_ = Phase::BetweenBatches;
+};
+
+}  // namespace
+
+std::size_t sharedBytes(const Layout& layout) {
+  Carver carver;
+  static_cast<void>(Signals(carver, layout.ranks()));
+  if (layout.ranks() > 1) makerFor(layout).reserve(carver, layout);
+  return carver.used();
+}
+
+std::unique_ptr<Executor> makeExecutor(const Membership& member, const Barrier& barrier) {
+  const DeviceScope scope(member.layout[member.rank].device);
+  Carver carver(member.memory.get());
+  return std::make_unique<GpuExecutor>(member, carver, barrier);
+}
+
 }  // namespace tutti::gpu

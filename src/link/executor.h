@@ -48,6 +48,8 @@ class Executor {
 
   // Whether work that advance() left to a stream has ended.
   virtual bool idle() { return true; }
+  // Fails if a kernel has reported a fault. The control thread calls it, so it must not block.
+  virtual void inspect() {}
   // After a failure, frees this rank's streams from waiting for peers. It may be called from any thread, and again.
   virtual void release() noexcept {}
 

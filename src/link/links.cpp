@@ -3,8 +3,7 @@
 namespace tutti {
 namespace {
 
-[[noreturn, gnu::cold, gnu::noinline]] void failMismatch(int rank, const Shape& shape, int peer, Shape theirs) {
-  if (theirs.isTransfer()) theirs.peer = rank;
+[[noreturn, gnu::cold, gnu::noinline]] void failMismatch(int rank, const Shape& shape, int peer, const Shape& theirs) {
   throw Error(Status::InvalidUsage, describeMismatch(rank, shape, peer, theirs));
 }
 

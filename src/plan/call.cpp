@@ -11,6 +11,7 @@ const char* nameOf(Collective collective) {
 }
 
 std::string describe(const Shape& shape) {
+  if (shape.collective == Collective::AllReduce && shape.bytes == 0) return "Barrier()";
   std::string arguments = shape.op == ReduceOp::Copy
                               ? text("{} bytes", shape.bytes)
                               : text("count {}, type {}, op {}", shape.bytes / elementBytes(shape.type),
@@ -35,7 +36,9 @@ std::string describe(const Shape& shape) {
 }
 
 std::string describeMismatch(int rank, const Shape& shape, int otherRank, const Shape& other) {
-  return text("rank {} called {} but rank {} called {}", rank, describe(shape), otherRank, describe(other));
+  Shape theirs = other;
+  if (theirs.isTransfer()) theirs.peer = rank;  // A signature leaves it out.
+  return text("rank {} called {} but rank {} called {}", rank, describe(shape), otherRank, describe(theirs));
 }
 
 }  // namespace tutti

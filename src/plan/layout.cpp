@@ -15,6 +15,7 @@ Layout::Layout(std::vector<Place> places) : places_(std::move(places)) {
          onGpu() ? 0 : rank, onGpu() ? rank : 0);
   }
   crowded_ = places_.size() > cores.count();
+  oneProcess_ = ranksInProcessOf(0) == ranks();
   if (!onGpu()) return;
   if (ranks() > kMaxGpuRanks) {
     fail(Status::InvalidUsage, "{} GPU ranks are more than the limit of {}", ranks(), kMaxGpuRanks);
@@ -25,9 +26,9 @@ Layout::Layout(std::vector<Place> places) : places_(std::move(places)) {
   }
 }
 
-bool Layout::oneProcess() const {
-  return std::all_of(places_.begin(), places_.end(),
-                     [&](const Place& place) { return place.process == places_[0].process; });
+int Layout::ranksInProcessOf(int rank) const {
+  const auto isSibling = [&](const Place& place) { return place.process == places_[rank].process; };
+  return static_cast<int>(std::count_if(places_.begin(), places_.end(), isSibling));
 }
 
 int Layout::mostRanksOnOneGpu() const {

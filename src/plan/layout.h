@@ -46,7 +46,8 @@ class Layout {
   bool onGpu() const { return places_[0].onGpu; }
   bool crowded() const { return crowded_; }  // More ranks than cores.
   bool sameProcess(int rank, int other) const { return places_[rank].process == places_[other].process; }
-  bool oneProcess() const;
+  bool oneProcess() const { return oneProcess_; }
+  int ranksInProcessOf(int rank) const;
 
   int mostRanksOnOneGpu() const;
   GpuPath gpuPath() const;
@@ -57,6 +58,7 @@ class Layout {
  private:
   std::vector<Place> places_;
   bool crowded_;
+  bool oneProcess_;
 };
 
 }  // namespace tutti

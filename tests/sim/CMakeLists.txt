@@ -1,0 +1,14 @@
+# The conformance suite on a simulated GPU, so that every GPU path and kernel runs where there is no card.
+add_executable(conformance_sim backend.cpp driver.cpp kernels.cpp memory.cpp streams.cpp)
+target_link_libraries(conformance_sim PRIVATE conformance_suite tutti_api)
+
+set(sim PROGRAM conformance_sim MEMORY sim LABEL sim ARGUMENTS --quick)
+foreach(layout threads processes grouped mixed)
+  conformance_tests(sim.${layout} ${sim} LAYOUT ${layout})
+endforeach()
+conformance_tests(sim.threads.one_queue ${sim} LAYOUT threads ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
+conformance_tests(sim.processes.one_queue ${sim} LAYOUT processes ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
+conformance_tests(sim.threads.peer ${sim} LAYOUT threads ENVIRONMENT TUTTI_GPU_PATH=peer)
+conformance_tests(sim.processes.no_peer_access ${sim} LAYOUT processes
+  ENVIRONMENT TUTTI_GPU_PATH=peer SIMULATE_NO_PEER_ACCESS=1)
+conformance_tests(sim.processes.paced ${sim} LAYOUT processes ENVIRONMENT TUTTI_GPU_PATH=paced)

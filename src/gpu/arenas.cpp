@@ -1,0 +1,57 @@
+#include "gpu/arenas.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+
+namespace tutti::gpu {
+
+Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, std::size_t zeroedBytes)
+    : station_(&station), notices_(notices), addresses_(station.ranks()), use_{.deviceBytes = bytes} {
+  Notice& own = notices[station.rank];
+  addresses_[station.rank] = own.address = station.site->hold(driver().allocate(bytes, zeroedBytes));
+  if (!station.layout.oneProcess()) own.handle = driver().exportIpc(own.address);
+}
+
+Arenas::Arenas(Station& station, std::span<std::byte> pages)
+    : station_(&station), use_{.hostBytes = pages.size() / station.ranks()} {
+  std::byte* first = station.site->pin(pages);
+  for (int rank = 0; rank < station.ranks(); ++rank) addresses_.push_back(first + rank * use_.hostBytes);
+}
+
+std::optional<Arenas> Arenas::tryOnDevices(Station& station, std::span<Notice> notices, std::size_t bytes,
+                                           std::size_t zeroedBytes, const Barrier& barrier) {
+  if (!station.layout.peerAccessAllowed()) return std::nullopt;
+  Arenas arenas(station, notices, bytes, zeroedBytes);
+  barrier();
+  try {
+    for (int rank = 0; rank < station.ranks(); ++rank) arenas.of(rank);
+  } catch (const Error& error) {
+    log::info(log::Topic::Init, text("staging through host memory: {}", error.what()));
+    notices[station.rank].cannotReachAll = true;
+  }
+  barrier();
+  if (std::none_of(notices.begin(), notices.end(), [](const Notice& notice) { return notice.cannotReachAll.load(); })) {
+    return arenas;
+  }
+  for (int rank = 0; rank < station.ranks(); ++rank) {
+    const bool held = rank == station.rank || !station.layout.sameProcess(rank, station.rank);
+    if (held) station.site->drop(arenas.addresses_[rank]);
+  }
+  return std::nullopt;
+}
+
+std::byte* Arenas::of(int rank) {
+  std::byte*& address = addresses_[rank];
+  if (address != nullptr) return address;
+  const Layout& layout = station_->layout;
+  if (!layout.sameProcess(rank, station_->rank)) {
+    return address = station_->site->hold(driver().importIpc(notices_[rank].handle));
+  }
+  if (layout[rank].device != station_->device() && !driver().enablePeerAccess(layout[rank].device)) {
+    fail(Status::DeviceError, "GPU {} has no peer access to GPU {}", station_->device(), layout[rank].device);
+  }
+  return address = notices_[rank].address;
+}
+
+}  // namespace tutti::gpu

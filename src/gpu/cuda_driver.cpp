@@ -1,0 +1,363 @@
+// The driver interface over CUDA. The runtime is linked statically and loads libcuda itself, so the library also loads
+// where there is none.
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/immortal.h"
+#include "gpu/driver.h"
+#include "gpu/kernels/work.h"
+
+namespace tutti::gpu {
+namespace {
+
+void check(cudaError_t result, const char* call) {
+  if (result == cudaSuccess) return;
+  cudaGetLastError();
+  fail(Status::DeviceError, "{} failed: {}", call, cudaGetErrorString(result));
+}
+
+// The two APIs number their errors alike.
+void check(CUresult result, const char* call) { check(static_cast<cudaError_t>(result), call); }
+
+template <class Function>
+Function* load(const char* name) {
+  void* address = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableLegacyStream, nullptr), name);
+  if (address == nullptr) fail(Status::DeviceError, "the CUDA driver lacks {}", name);
+  return reinterpret_cast<Function*>(address);
+}
+
+// A function of the driver API, looked up on first use.
+#define TUTTI_CU(name)                                          \
+  [] {                                                          \
+    static auto* const kFunction = load<decltype(name)>(#name); \
+    return kFunction;                                           \
+  }()
+#define TUTTI_CHECK_CU(name, ...) check(TUTTI_CU(name)(__VA_ARGS__), #name)
+#define TUTTI_CHECK(name, ...) check(name(__VA_ARGS__), #name)
+
+cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
+cudaEvent_t native(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
+CUdeviceptr deviceAddress(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+
+class CudaDriver final : public Driver {
+ public:
+  int deviceCount() override {
+    int count = 0;
+    TUTTI_CHECK(cudaGetDeviceCount, &count);
+    return count;
+  }
+
+  int currentDevice() override {
+    int device = 0;
+    TUTTI_CHECK(cudaGetDevice, &device);
+    return device;
+  }
+
+  DeviceFacts facts(int device) override {
+    DeviceFacts facts{};
+    CUuuid uuid{};
+    TUTTI_CHECK_CU(cuDeviceGetUuid, &uuid, device);
+    std::memcpy(facts.id.data(), uuid.bytes, facts.id.size());
+    TUTTI_CHECK(cudaDeviceGetAttribute, &facts.multiprocessors, cudaDevAttrMultiProcessorCount, device);
+    return facts;
+  }
+
+  int hardwareQueues() override {
+    const char* chosen = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    return chosen != nullptr ? static_cast<int>(std::strtol(chosen, nullptr, 10)) : 8;
+  }
+
+  ThreadState enter(int device) override {
+    CUcontext wanted = primaryContext(device);
+    CUcontext previous = nullptr;
+    TUTTI_CHECK_CU(cuCtxGetCurrent, &previous);
+    // A thread with no context keeps this one, as it would after any call of the runtime on device 0.
+    if (previous != wanted) TUTTI_CHECK_CU(cuCtxSetCurrent, wanted);
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    TUTTI_CHECK_CU(cuThreadExchangeStreamCaptureMode, &mode);
+    return {previous, previous != wanted && (previous != nullptr || device != 0), mode};
+  }
+
+  void leave(const ThreadState& previous) noexcept override {
+    auto mode = static_cast<CUstreamCaptureMode>(previous.captureMode);
+    TUTTI_CU(cuThreadExchangeStreamCaptureMode)(&mode);
+    if (previous.switched) TUTTI_CU(cuCtxSetCurrent)(static_cast<CUcontext>(previous.context));
+  }
+
+  Memory allocate(std::size_t bytes, std::size_t zeroedBytes) override {
+    void* address = nullptr;
+    TUTTI_CHECK(cudaMalloc, &address, bytes);
+    Memory memory = own(address, [address] { cudaFree(address); });
+    if (zeroedBytes == 0) return memory;
+    // A copy engine does this even while other ranks' kernels fill the device.
+    const std::vector<std::byte> zeros(zeroedBytes);
+    cudaStream_t stream = nullptr;
+    TUTTI_CHECK(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
+    const std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> owner(stream, cudaStreamDestroy);
+    copy(stream, address, zeros.data(), zeros.size());
+    TUTTI_CHECK(cudaStreamSynchronize, stream);
+    return memory;
+  }
+
+  Memory allocateVirtual(std::size_t bytes) override {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, currentDevice()};
+    std::size_t granularity = 0;
+    TUTTI_CHECK_CU(cuMemGetAllocationGranularity, &granularity, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+    bytes = roundUp(bytes, granularity);
+    CUmemGenericAllocationHandle handle = 0;
+    TUTTI_CHECK_CU(cuMemCreate, &handle, bytes, &properties, 0);
+    Memory mapped = mapVirtual(handle, bytes);
+    std::byte* base = mapped.get();
+    const std::lock_guard lock(mutex_);
+    virtuals_[base] = {MemoryKind::Virtual, kFirstVirtualId + virtualsMade_++, base, bytes};
+    return {base, [this, mapped](std::byte* address) mutable {
+              {
+                const std::lock_guard held(mutex_);
+                virtuals_.erase(address);
+              }
+              mapped.reset();
+            }};
+  }
+
+  Memory pin(std::span<std::byte> host) override {
+    TUTTI_CHECK(cudaHostRegister, host.data(), host.size(), cudaHostRegisterMapped | cudaHostRegisterPortable);
+    const Memory registration = own(host.data(), [host] { cudaHostUnregister(host.data()); });
+    void* address = nullptr;
+    TUTTI_CHECK(cudaHostGetDevicePointer, &address, host.data(), 0);
+    return {registration, static_cast<std::byte*>(address)};
+  }
+
+  Memory importIpc(const IpcHandle& handle) override {
+    void* address = nullptr;
+    TUTTI_CHECK(cudaIpcOpenMemHandle, &address, std::bit_cast<cudaIpcMemHandle_t>(handle),
+                cudaIpcMemLazyEnablePeerAccess);
+    return own(address, [address] { cudaIpcCloseMemHandle(address); });
+  }
+
+  Memory importVirtual(const FileDescriptor& file, std::size_t bytes) override {
+    CUmemGenericAllocationHandle handle = 0;
+    TUTTI_CHECK_CU(cuMemImportFromShareableHandle, &handle,
+                   reinterpret_cast<void*>(static_cast<std::intptr_t>(file.get())),
+                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    return mapVirtual(handle, bytes);
+  }
+
+  bool isPageable(const void* address) override {
+    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void* answer = &type;
+    TUTTI_CHECK_CU(cuPointerGetAttributes, 1, &asked, &answer, deviceAddress(address));
+    return type == 0;
+  }
+
+  Allocation inspect(const void* address) override {
+    Allocation allocation;
+    int shareable = 0;
+    std::array asked = {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, 4> answers = {&shareable, &allocation.id, &allocation.base, &allocation.bytes};
+    TUTTI_CHECK_CU(cuPointerGetAttributes, asked.size(), asked.data(), answers.data(), deviceAddress(address));
+    if (shareable != 0) {
+      allocation.kind = MemoryKind::Ipc;
+      return allocation;
+    }
+    const std::lock_guard lock(mutex_);
+    const auto found = virtuals_.lower_bound(address);
+    return found != virtuals_.end() && address < found->second.base + found->second.bytes ? found->second
+                                                                                          : Allocation{};
+  }
+
+  IpcHandle exportIpc(std::byte* base) override {
+    cudaIpcMemHandle_t handle{};
+    TUTTI_CHECK(cudaIpcGetMemHandle, &handle, base);
+    return std::bit_cast<IpcHandle>(handle);
+  }
+
+  FileDescriptor exportVirtual(std::byte* base) override {
+    CUmemGenericAllocationHandle handle = 0;
+    TUTTI_CHECK_CU(cuMemRetainAllocationHandle, &handle, base);
+    int file = -1;
+    const CUresult exported =
+        TUTTI_CU(cuMemExportToShareableHandle)(&file, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    TUTTI_CU(cuMemRelease)(handle);
+    check(exported, "cuMemExportToShareableHandle");
+    return FileDescriptor(file);
+  }
+
+  bool enablePeerAccess(int device) override {
+    const cudaError_t result = cudaDeviceEnablePeerAccess(device, 0);
+    cudaGetLastError();
+    return result == cudaSuccess || result == cudaErrorPeerAccessAlreadyEnabled;
+  }
+
+  std::byte* allocateOnStream(Stream stream, std::size_t bytes) override {
+    void* address = nullptr;
+    TUTTI_CHECK(cudaMallocAsync, &address, bytes, native(stream));
+    return static_cast<std::byte*>(address);
+  }
+
+  void freeOnStream(Stream stream, std::byte* address) noexcept override { cudaFreeAsync(address, native(stream)); }
+
+  void copy(Stream stream, void* to, const void* from, std::size_t bytes) override {
+    TUTTI_CHECK(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, native(stream));
+  }
+
+  void apply(Stream stream, std::span<const FlagAction> actions) override {
+    std::array<CUstreamBatchMemOpParams, 64> batch;
+    while (!actions.empty()) {
+      const std::size_t count = std::min(actions.size(), batch.size());
+      std::transform(actions.begin(), actions.begin() + count, batch.begin(), describe);
+      TUTTI_CHECK_CU(cuStreamBatchMemOp, native(stream), count, batch.data(), 0);
+      actions = actions.subspan(count);
+    }
+  }
+
+  void loadKernels() override {
+    for (int kernel = 0; kernel < kKernelCount; ++kernel) {
+      cudaFuncAttributes attributes{};
+      TUTTI_CHECK(cudaFuncGetAttributes, &attributes, entryPointOf(static_cast<Kernel>(kernel)));
+    }
+  }
+
+  void launch(Stream stream, Kernel kernel, Grid grid, const void* parameters) override {
+    void* argument = const_cast<void*>(parameters);
+    TUTTI_CHECK(cudaLaunchKernel, entryPointOf(kernel), dim3(grid.blocks, grid.rows), dim3(kBlockThreads), &argument, 0,
+                native(stream));
+  }
+
+  Event createEvent() override {
+    cudaEvent_t event = nullptr;
+    TUTTI_CHECK(cudaEventCreateWithFlags, &event, cudaEventDisableTiming);
+    return {event, cudaEventDestroy};
+  }
+
+  void record(Stream stream, const Event& event, bool external) override {
+    TUTTI_CHECK(cudaEventRecordWithFlags, native(event), native(stream), external ? cudaEventRecordExternal : 0);
+  }
+
+  void await(Stream stream, const Event& event, bool external) override {
+    TUTTI_CHECK(cudaStreamWaitEvent, native(stream), native(event), external ? cudaEventWaitExternal : 0);
+  }
+
+  bool finished(const Event& event) override {
+    const cudaError_t result = cudaEventQuery(native(event));
+    if (result != cudaErrorNotReady) check(result, "cudaEventQuery");
+    return result == cudaSuccess;
+  }
+
+  std::uint64_t streamId(Stream stream) override {
+    unsigned long long id = 0;
+    TUTTI_CHECK(cudaStreamGetId, native(stream), &id);
+    return id;
+  }
+
+  bool isBlocking(Stream stream) override {
+    unsigned flags = 0;
+    TUTTI_CHECK(cudaStreamGetFlags, native(stream), &flags);
+    return (flags & cudaStreamNonBlocking) == 0;
+  }
+
+  std::uint64_t captureId(Stream stream) override {
+    cudaStreamCaptureStatus status{};
+    unsigned long long id = 0;
+    TUTTI_CHECK(cudaStreamGetCaptureInfo, native(stream), &status, &id);
+    return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+  }
+
+  void keepWithGraph(Stream stream, std::shared_ptr<void> resource) override {
+    using Holder = std::shared_ptr<void>;
+    cudaStreamCaptureStatus status{};
+    cudaGraph_t graph = nullptr;
+    TUTTI_CHECK(cudaStreamGetCaptureInfo, native(stream), &status, nullptr, &graph);
+    auto holder = std::make_unique<Holder>(std::move(resource));
+    const auto drop = [](void* held) { const std::unique_ptr<Holder> dropped(static_cast<Holder*>(held)); };
+    cudaUserObject_t object = nullptr;
+    TUTTI_CHECK(cudaUserObjectCreate, &object, holder.get(), drop, 1, cudaUserObjectNoDestructorSync);
+    static_cast<void>(holder.release());
+    TUTTI_CHECK(cudaGraphRetainUserObject, graph, object, 1, cudaGraphUserObjectMove);
+  }
+
+ private:
+  static constexpr std::uint64_t kFirstVirtualId = std::uint64_t{1} << 63;  // Apart from the driver's buffer ids.
+
+  static CUstreamBatchMemOpParams describe(const FlagAction& action) {
+    CUstreamBatchMemOpParams operation{};
+    if (action.kind == FlagAction::Write) {
+      operation.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+      operation.writeValue.address = deviceAddress(action.flag);
+      operation.writeValue.value = action.value;
+    } else {
+      operation.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
+      operation.waitValue.address = deviceAddress(action.flag);
+      operation.waitValue.value64 = action.value | std::uint64_t{1} << 32;
+      operation.waitValue.flags = CU_STREAM_WAIT_VALUE_AND;
+    }
+    return operation;
+  }
+
+  CUcontext primaryContext(int device) {
+    std::atomic<CUcontext>& known = contexts_.at(device);
+    if (known.load() == nullptr) {
+      CUcontext context = nullptr;
+      TUTTI_CHECK_CU(cuDevicePrimaryCtxRetain, &context, device);
+      known = context;
+    }
+    return known;
+  }
+
+  // Any thread may drop the memory, and at exit the runtime may already be gone.
+  template <class Free>
+  Memory own(void* address, Free free) {
+    return {static_cast<std::byte*>(address), [device = currentDevice(), free](std::byte*) {
+              try {
+                const DeviceScope scope(device);
+                free();
+              } catch (const Error&) {
+              }
+            }};
+  }
+
+  // Takes the handle: the mapping alone then keeps the memory.
+  Memory mapVirtual(CUmemGenericAllocationHandle handle, std::size_t bytes) {
+    const auto release = [](const CUmemGenericAllocationHandle* held) { TUTTI_CU(cuMemRelease)(*held); };
+    const std::unique_ptr<CUmemGenericAllocationHandle, decltype(release)> owner(&handle, release);
+    CUdeviceptr address = 0;
+    TUTTI_CHECK_CU(cuMemAddressReserve, &address, bytes, 0, 0, 0);
+    Memory memory = own(reinterpret_cast<void*>(address), [address, bytes] {
+      TUTTI_CU(cuMemUnmap)(address, bytes);
+      TUTTI_CU(cuMemAddressFree)(address, bytes);
+    });
+    TUTTI_CHECK_CU(cuMemMap, address, bytes, 0, handle, 0);
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, currentDevice()}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    TUTTI_CHECK_CU(cuMemSetAccess, address, bytes, &access, 1);
+    return memory;
+  }
+
+  std::array<std::atomic<CUcontext>, kMaxGpuRanks> contexts_{};
+  std::mutex mutex_;
+  std::map<const void*, Allocation, std::greater<>> virtuals_;
+  std::uint64_t virtualsMade_ = 0;
+};
+
+}  // namespace
+
+Availability findDriver() {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  if (result == cudaSuccess && count > 0) return {&immortal<CudaDriver>(), {}};
+  return {nullptr, text("CUDA finds no GPU: {}", cudaGetErrorString(result))};
+}
+
+}  // namespace tutti::gpu

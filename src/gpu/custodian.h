@@ -1,0 +1,58 @@
+// Freeing GPU memory waits for the whole device and holds up other threads meanwhile. If a stream is waiting for a
+// peer, that can be for ever. So the custodian frees things, and only when no call in the process is under way.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "gpu/site.h"
+
+namespace tutti::gpu {
+
+class Custodian {
+ public:
+  // Lasts while a call is being put on a stream.
+  class Launch {
+   public:
+    Launch();
+    Launch(const Launch&) = delete;
+    Launch& operator=(const Launch&) = delete;
+    ~Launch();
+  };
+
+  static Custodian& get();
+
+  // Frees the site once nothing else refers to it.
+  void keep(std::shared_ptr<Site> site);
+  void discard(std::shared_ptr<void> resource);
+  // Frees what can be freed now. The custodian's own thread tries again later.
+  void collect() noexcept;
+
+  // The custodian's thread runs `chore` now and then, until it is removed.
+  void addChore(const void* owner, std::function<void()> chore);
+  void removeChore(const void* owner);
+
+ private:
+  void makeRounds(const std::stop_token& stop);
+  void freeIfQuiet();
+  void stopThread();
+
+  std::atomic<int> launches_ = 0;
+  std::atomic<bool> freeing_ = false;
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Site>> sites_;
+  std::vector<std::shared_ptr<void>> discarded_;
+  std::jthread thread_;
+  std::uint64_t process_ = 0;
+
+  std::mutex choresMutex_;
+  std::map<const void*, std::function<void()>> chores_;
+  std::condition_variable_any wake_;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,62 @@
+// The kernels that never wait: everything they need is there when they start.
+#pragma once
+
+#include "gpu/kernels/combine.h"
+
+namespace tutti::gpu::device {
+
+// Also a barrier for the block.
+TUTTI_DEVICE bool mayProceed(FailedWord failed) {
+  return syncBlockAll(failed == nullptr || threadIndex() != 0 || loadRelaxed(failed) == 0);
+}
+
+TUTTI_DEVICE void serve(const ServeWork& work) {
+  TUTTI_BLOCK_SHARED Addresses table;
+  const Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
+  for (int index = threadIndex(); index < work.ranks; index += threadCount()) {
+    if (index < crossing.sourceCount) {
+      const ServeWork::Buffers& from = work.buffers[crossing.firstSource + index];
+      table.sources[index] = from.input + crossing.inputBlock * from.stride;
+      table.factors[index] = readFactor(from.factor, work.shape.type);
+    }
+    if (index < crossing.destinationCount) {
+      const ServeWork::Buffers& to = work.buffers[crossing.firstDestination + index];
+      table.destinations[index] = to.output + crossing.outputBlock * to.stride;
+    }
+  }
+  if (!mayProceed(work.failed)) return;
+  combine(table.operands(work.shape.bytes, crossing.sourceCount, crossing.destinationCount), work.shape.type,
+          work.shape.op, rowTeam());
+}
+
+TUTTI_DEVICE void copy(const CopyWork& work) {
+  const Copy& row = work.copies[rowIndex()];
+  if (mayProceed(work.failed)) copyBytes({&row.from, &row.to, nullptr, row.bytes, 1, 1}, rowTeam());
+}
+
+template <class T>
+TUTTI_DEVICE void fetchWords(T* to, const T* from, std::size_t count) {
+  for (std::size_t word = threadIndex(); word < count * sizeof(T) / sizeof(std::uint64_t); word += threadCount()) {
+    const std::uint64_t value = loadRelaxed(reinterpret_cast<const std::uint64_t*>(from) + word);
+    memcpy(reinterpret_cast<std::uint64_t*>(to) + word, &value, sizeof value);
+  }
+}
+
+TUTTI_DEVICE void followOrder(const OrderedWork& work) {
+  TUTTI_BLOCK_SHARED Order order;
+  fetchWords(&order.counts, &work.order->counts, 1);
+  if (!mayProceed(work.failed)) return;
+  fetchWords(order.moves.data(), work.order->moves.data(), order.counts.moves);
+  fetchWords(order.addresses.data(), work.order->addresses.data(), order.counts.addresses);
+  fetchWords(order.factors.data(), work.order->factors.data(), order.counts.factors);
+  syncBlock();
+  for (int index = 0; index < order.counts.moves; ++index) {
+    const Order::Move& move = order.moves[index];
+    std::byte* const* addresses = &order.addresses[move.firstAddress];
+    combine({addresses, addresses + move.sourceCount, order.factors.data(), move.bytes, move.sourceCount,
+             move.destinationCount},
+            move.type, move.op, rowTeam(index));
+  }
+}
+
+}  // namespace tutti::gpu::device

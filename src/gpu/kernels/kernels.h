@@ -1,0 +1,11 @@
+#pragma once
+
+namespace tutti::gpu {
+
+enum class Kernel { Serve, Copy, Ordered, ResidentCollective, ResidentTransfers };
+inline constexpr int kKernelCount = 5;
+
+// The kernel as the GPU runtime knows it.
+const void* entryPointOf(Kernel kernel);
+
+}  // namespace tutti::gpu

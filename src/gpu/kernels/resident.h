@@ -1,0 +1,281 @@
+// The kernels for ranks with a GPU each. They stay resident, and follow a schedule over links in each other's arenas.
+#pragma once
+
+#include "gpu/kernels/combine.h"
+
+namespace tutti::gpu::device {
+
+// The failed word is across the bus, so a waiting thread reads it only now and then.
+inline constexpr unsigned kPollsPerFailureCheck = 256;
+
+// This block's links to one peer. Each side of it is used by one thread at a time.
+class Link {
+ public:
+  TUTTI_DEVICE Link(const ResidentLinks& links, int peer)
+      : links_(links), peer_(peer), counts_(links.counts[blockIndex() * links.ranks + peer]) {}
+
+  TUTTI_DEVICE bool hasRoom() const {
+    return counts_.sent < kLinkDepth || loadAcquire(&words(links_.rank, peer_).released) + kLinkDepth > counts_.sent;
+  }
+
+  // A message of a different call never counts as arrived: the host hears of it and fails the communicator.
+  TUTTI_DEVICE bool hasArrived(const Shape& shape) const {
+    if (loadAcquire(&incoming().published) != counts_.received + 1) return false;
+    if (incoming().shape == shape.signature()) return true;
+    if (blockIndex() == 0) complain(shape);
+    return false;
+  }
+
+  TUTTI_DEVICE std::byte* slotToWrite() const { return slot(peer_, links_.rank, counts_.sent); }
+  TUTTI_DEVICE const std::byte* slotToRead() const { return slot(links_.rank, peer_, counts_.received); }
+  TUTTI_DEVICE ScalarBits factor() const { return incoming().factor; }
+
+  // Both follow a barrier, which makes them speak for the whole block's writes and reads.
+  TUTTI_DEVICE void publish(const Shape& shape, ScalarBits factor) const {
+    LinkWords::Header& header = words(peer_, links_.rank).headers[counts_.sent % kLinkDepth];
+    header.shape = shape.signature();
+    header.factor = factor;
+    storeRelease(&header.published, ++counts_.sent);
+  }
+  TUTTI_DEVICE void release() const { storeRelease(&words(peer_, links_.rank).released, ++counts_.received); }
+
+ private:
+  TUTTI_DEVICE LinkWords& words(int owner, int other) const {
+    return reinterpret_cast<LinkWords*>(links_.arenas[owner] + links_.wordsOffset)[blockIndex() * links_.ranks + other];
+  }
+
+  TUTTI_DEVICE const LinkWords::Header& incoming() const {
+    return words(links_.rank, peer_).headers[counts_.received % kLinkDepth];
+  }
+
+  TUTTI_DEVICE std::byte* slot(int receiver, int sender, std::uint64_t message) const {
+    const std::size_t link = blockIndex() * (links_.ranks - 1) + sender - (sender > receiver ? 1 : 0);
+    return links_.arenas[receiver] + links_.payloadOffset +
+           (link * kLinkDepth + message % kLinkDepth) * links_.slotBytes;
+  }
+
+  TUTTI_DEVICE void complain(const Shape& shape) const {
+    Complaint& complaint = links_.complaints[peer_];
+    if (loadRelaxed(&complaint.made) != 0) return;
+    complaint.ours = shape;
+    complaint.theirs = incoming().shape;
+    storeRelease(&complaint.made, 1);
+  }
+
+  const ResidentLinks& links_;
+  int peer_;
+  LinkCounts& counts_;
+};
+
+// A rank's place among a stage's operands, which are in rank order.
+TUTTI_DEVICE int positionOf(int rank, const Ends& ends, int self) {
+  const int peersBefore = std::max(0, std::min<int>(rank, ends.peers.end) - ends.peers.first);
+  const auto isSkippedBefore = [&](int other) {
+    return other >= ends.peers.first && other < ends.peers.end && other < rank;
+  };
+  return peersBefore - (isSkippedBefore(ends.peers.except) ? 1 : 0) -
+         (self != ends.peers.except && isSkippedBefore(self) ? 1 : 0) + (ends.local && self < rank ? 1 : 0);
+}
+
+class CollectiveBlock {
+ public:
+  TUTTI_DEVICE CollectiveBlock(const ResidentCollectiveWork& work, Addresses& table)
+      : call_(work.call),
+        schedule_(work.schedule),
+        links_(work.links),
+        table_(table),
+        factor_(readFactor(work.call.factor, work.call.shape.type)) {}
+
+  // The blocks take the passes in turn.
+  TUTTI_DEVICE void run() {
+    const std::size_t passes = (schedule_.passes - blockIndex() + blockCount() - 1) / blockCount();
+    for (Pipeline pipeline(schedule_.stageCount, passes); !pipeline.done(); pipeline.next()) {
+      const Stage& stage = schedule_.stages[pipeline.stage()];
+      const std::size_t pass = pipeline.pass() * blockCount() + blockIndex();
+      if (!syncBlockAll(open(stage, pass))) return;
+      if (stage.fan == Fan::None) {
+        runWhole(stage, pass);
+      } else {
+        runFanned(stage, pass);
+      }
+      syncBlock();
+      close(stage);
+    }
+  }
+
+ private:
+  // One thread for each peer waits for its link, and enters its slots in the table. Gives false on failure.
+  TUTTI_DEVICE bool open(const Stage& stage, std::size_t pass) {
+    const int self = links_.rank;
+    const bool fanned = stage.fan != Fan::None;
+    for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
+      const int source = fanned ? rank : positionOf(rank, stage.from, self);
+      const int destination = fanned ? rank : positionOf(rank, stage.to, self);
+      if (rank == self) {
+        if (!fanned) enterBuffers(schedule_.step(stage, pass, self), source, destination);
+        continue;
+      }
+      const Link link(links_, rank);
+      const bool receives = stage.from.peers.has(rank, self);
+      const bool sends = stage.to.peers.has(rank, self);
+      for (unsigned polls = 1; (sends && !link.hasRoom()) || (receives && !link.hasArrived(call_.shape)); ++polls) {
+        if (polls % kPollsPerFailureCheck == 0 && loadRelaxed(links_.failed) != 0) return false;
+        relax();
+      }
+      if (receives) {
+        table_.sources[source] = link.slotToRead();
+        table_.factors[source] = link.factor();
+      }
+      if (sends) table_.destinations[destination] = link.slotToWrite();
+    }
+    return true;
+  }
+
+  TUTTI_DEVICE void enterBuffers(const Step& step, int source, int destination) {
+    if (step.from.local) {
+      table_.sources[source] = call_.input + step.inputOffset;
+      table_.factors[source] = factor_;
+    }
+    if (step.to.local) table_.destinations[destination] = call_.output + step.outputOffset;
+  }
+
+  TUTTI_DEVICE void runWhole(const Stage& stage, std::size_t pass) const {
+    const int sources = positionOf(links_.ranks, stage.from, links_.rank);
+    const int destinations = positionOf(links_.ranks, stage.to, links_.rank);
+    combine(table_.operands(schedule_.step(stage, pass, links_.rank).bytes, sources, destinations), call_.shape.type,
+            stage.reduces ? call_.shape.op : ReduceOp::Copy, blockTeam());
+  }
+
+  // The steps are small, so each gets a few warps and they all run at once.
+  TUTTI_DEVICE void runFanned(const Stage& stage, std::size_t pass) const {
+    const int peers = links_.ranks - 1;
+    const int warps = threadCount() / warpWidth();
+    const int teams = std::min(peers, warps);
+    const int teamSize = warps / teams * warpWidth();
+    const int team = threadIndex() / teamSize;
+    for (int index = team; team < teams && index < peers; index += teams) {
+      const int owner = (links_.rank + 1 + index) % links_.ranks;
+      if (!stage.fanned().has(owner, links_.rank)) continue;
+      const Step step = schedule_.step(stage, pass, owner);
+      const bool sends = stage.fan == Fan::PerDestination;
+      const std::byte* source = sends ? call_.input + step.inputOffset : table_.sources[owner];
+      std::byte* output = step.to.local ? call_.output + step.outputOffset : nullptr;
+      const std::array destinations = {sends ? table_.destinations[owner] : output, output};
+      copyBytes({&source, destinations.data(), nullptr, step.bytes, 1, sends && step.to.local ? 2 : 1},
+                {static_cast<unsigned>(threadIndex() % teamSize), static_cast<unsigned>(teamSize)});
+    }
+  }
+
+  TUTTI_DEVICE void close(const Stage& stage) const {
+    for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
+      if (stage.to.peers.has(rank, links_.rank)) Link(links_, rank).publish(call_.shape, factor_);
+      if (stage.from.peers.has(rank, links_.rank)) Link(links_, rank).release();
+    }
+  }
+
+  const Call& call_;
+  const Schedule& schedule_;
+  const ResidentLinks& links_;
+  Addresses& table_;
+  ScalarBits factor_;
+};
+
+TUTTI_DEVICE void runCollective(const ResidentCollectiveWork& work) {
+  TUTTI_BLOCK_SHARED Addresses table;
+  CollectiveBlock(work, table).run();
+}
+
+// A row of blocks serves some of the chains, and never waits for one of them while another can move.
+class TransferBlock {
+ public:
+  struct Cursor {
+    std::size_t offset;
+    std::uint8_t transfer;
+  };
+
+  struct Shared {
+    std::array<Cursor, ResidentTransfersWork::kMostTransfers> cursors;
+    const std::byte* from;
+    std::byte* to;
+    std::size_t bytes;
+  };
+
+  TUTTI_DEVICE TransferBlock(const ResidentTransfersWork& work, Shared& shared) : work_(work), shared_(shared) {}
+
+  // Thread 0 picks the chunks, and the whole block copies them.
+  TUTTI_DEVICE void run() {
+    const bool leads = threadIndex() == 0;
+    if (leads) {
+      for (int chain = rowIndex(); chain < work_.chains; chain += rowCount()) {
+        ++unfinished_;
+        enter(chain, work_.heads[chain]);
+      }
+    }
+    while (syncBlockAll(!leads || pickChunk())) {
+      copyBytes({&shared_.from, &shared_.to, nullptr, shared_.bytes, 1, 1}, blockTeam());
+      syncBlock();
+      if (leads) finishChunk();
+    }
+  }
+
+ private:
+  using Transfer = ResidentTransfersWork::Transfer;
+  static constexpr std::uint8_t kEnd = ResidentTransfersWork::kEnd;
+
+  TUTTI_DEVICE static Shape shapeOf(const Transfer& transfer) {
+    return {.bytes = transfer.bytes,
+            .collective = transfer.sends ? Collective::Send : Collective::Recv,
+            .uneven = transfer.uneven,
+            .peer = transfer.peer};
+  }
+
+  // Moves a chain on to its next transfer with a chunk for this block. Block 0 has one even of an empty transfer.
+  TUTTI_DEVICE void enter(int chain, std::uint8_t transfer) {
+    for (; transfer != kEnd; transfer = work_.transfers[transfer].next) {
+      shared_.cursors[chain].offset = std::size_t{work_.transfers[transfer].chunkBytes} * blockIndex();
+      if (blockIndex() == 0 || shared_.cursors[chain].offset < work_.transfers[transfer].bytes) break;
+    }
+    shared_.cursors[chain].transfer = transfer;
+    if (transfer == kEnd) --unfinished_;
+  }
+
+  TUTTI_DEVICE bool pickChunk() {
+    for (unsigned polls = 1; unfinished_ > 0; ++polls) {
+      if (polls % kPollsPerFailureCheck == 0 && loadRelaxed(work_.links.failed) != 0) return false;
+      chain_ = chain_ + rowCount() < work_.chains ? chain_ + rowCount() : rowIndex();
+      const Cursor& cursor = shared_.cursors[chain_];
+      if (cursor.transfer == kEnd) continue;
+      const Transfer& transfer = work_.transfers[cursor.transfer];
+      const Link link(work_.links, transfer.peer);
+      if (transfer.sends ? link.hasRoom() : link.hasArrived(shapeOf(transfer))) {
+        shared_.from = transfer.sends ? transfer.buffer + cursor.offset : link.slotToRead();
+        shared_.to = transfer.sends ? link.slotToWrite() : transfer.buffer + cursor.offset;
+        shared_.bytes = std::min<std::size_t>(transfer.chunkBytes, transfer.bytes - cursor.offset);
+        return true;
+      }
+      relax();
+    }
+    return false;
+  }
+
+  TUTTI_DEVICE void finishChunk() {
+    Cursor& cursor = shared_.cursors[chain_];
+    const Transfer& transfer = work_.transfers[cursor.transfer];
+    const Link link(work_.links, transfer.peer);
+    transfer.sends ? link.publish(shapeOf(transfer), 0) : link.release();
+    cursor.offset += std::size_t{transfer.chunkBytes} * work_.links.channels;
+    if (cursor.offset >= transfer.bytes) enter(chain_, transfer.next);
+  }
+
+  const ResidentTransfersWork& work_;
+  Shared& shared_;
+  int chain_ = rowIndex();
+  int unfinished_ = 0;
+};
+
+TUTTI_DEVICE void runTransfers(const ResidentTransfersWork& work) {
+  TUTTI_BLOCK_SHARED TransferBlock::Shared shared;
+  TransferBlock(work, shared).run();
+}
+
+}  // namespace tutti::gpu::device

@@ -1,0 +1,171 @@
+// The GPU's own instructions, for kernels. Under a plain C++ compiler a block is one thread, which is how the tests
+// run the very same kernels with no GPU.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "numeric/formats.h"
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#define TUTTI_DEVICE __device__ __forceinline__
+#define TUTTI_DEVICE_CALLED inline __device__ __noinline__
+#define TUTTI_BLOCK_SHARED __shared__
+#define TUTTI_UNROLL _Pragma("unroll")
+#define TUTTI_KEEP_ROLLED _Pragma("unroll 1")
+
+namespace tutti::gpu::device {
+
+TUTTI_DEVICE int threadIndex() { return threadIdx.x; }
+TUTTI_DEVICE int threadCount() { return blockDim.x; }
+TUTTI_DEVICE int blockIndex() { return blockIdx.x; }
+TUTTI_DEVICE int blockCount() { return gridDim.x; }
+TUTTI_DEVICE int rowIndex() { return blockIdx.y; }
+TUTTI_DEVICE int rowCount() { return gridDim.y; }
+TUTTI_DEVICE int warpWidth() { return warpSize; }
+TUTTI_DEVICE void syncBlock() { __syncthreads(); }
+TUTTI_DEVICE bool syncBlockAll(bool vote) { return __syncthreads_and(vote) != 0; }
+TUTTI_DEVICE void relax() {}
+
+TUTTI_DEVICE std::uint64_t loadAcquire(const std::uint64_t* word) {
+  std::uint64_t value;
+  asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+TUTTI_DEVICE std::uint64_t loadRelaxed(const std::uint64_t* word) {
+  return *static_cast<const volatile std::uint64_t*>(word);
+}
+
+TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {
+  asm volatile("st.release.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
+}
+
+template <int Bytes>
+using Word = std::conditional_t<
+    Bytes == 16, uint4,
+    std::conditional_t<
+        Bytes == 8, unsigned long long,
+        std::conditional_t<Bytes == 4, unsigned, std::conditional_t<Bytes == 2, unsigned short, unsigned char>>>>;
+
+// Payload is touched once, so it should not push other data out of the caches.
+template <class T>
+TUTTI_DEVICE T loadPayload(const std::byte* address) {
+  const auto word = __ldcs(reinterpret_cast<const Word<sizeof(T)>*>(address));
+  T value;
+  memcpy(&value, &word, sizeof value);
+  return value;
+}
+
+template <class T>
+TUTTI_DEVICE void storePayload(std::byte* address, const T& value) {
+  Word<sizeof(T)> word;
+  memcpy(&word, &value, sizeof value);
+  __stcs(reinterpret_cast<Word<sizeof(T)>*>(address), word);
+}
+
+// A NaN loses to a number, and -0 is less than +0.
+template <class Real>
+TUTTI_DEVICE Real lesser(Real left, Real right) {
+  return fmin(left, right);
+}
+template <class Real>
+TUTTI_DEVICE Real greater(Real left, Real right) {
+  return fmax(left, right);
+}
+
+TUTTI_DEVICE float toFloat(Float16 value) { return __half2float(__ushort_as_half(value.bits)); }
+TUTTI_DEVICE float toFloat(Bfloat16 value) { return __uint_as_float(static_cast<unsigned>(value.bits) << 16); }
+TUTTI_DEVICE float toFloat(Float8E4M3 value) { return __half2float(__nv_cvt_fp8_to_halfraw(value.bits, __NV_E4M3)); }
+TUTTI_DEVICE float toFloat(Float8E5M2 value) { return __half2float(__ushort_as_half(value.bits << 8)); }
+
+template <class Narrow>
+TUTTI_DEVICE Narrow fromFloat(float value) {
+  if constexpr (std::is_same_v<Narrow, Float16>) {
+    return {__half_as_ushort(__float2half_rn(value))};
+  } else if constexpr (std::is_same_v<Narrow, Bfloat16>) {
+    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+  } else if constexpr (std::is_same_v<Narrow, Float8E4M3>) {
+    return {__nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3)};
+  } else {
+    // The instruction saturates infinity too, which is the next code up.
+    return {
+        static_cast<std::uint8_t>(__nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E5M2) + (isinf(value) ? 1 : 0))};
+  }
+}
+
+}  // namespace tutti::gpu::device
+
+#else
+#include <thread>
+
+#define TUTTI_DEVICE inline
+#define TUTTI_DEVICE_CALLED inline
+#define TUTTI_BLOCK_SHARED
+#define TUTTI_UNROLL
+#define TUTTI_KEEP_ROLLED
+
+namespace tutti::gpu::device {
+
+struct Position {
+  int block;
+  int blocks;
+  int row;
+  int rows;
+};
+inline thread_local Position position;
+
+inline int threadIndex() { return 0; }
+inline int threadCount() { return 1; }
+inline int blockIndex() { return position.block; }
+inline int blockCount() { return position.blocks; }
+inline int rowIndex() { return position.row; }
+inline int rowCount() { return position.rows; }
+inline int warpWidth() { return 1; }
+inline void syncBlock() {}
+inline bool syncBlockAll(bool vote) { return vote; }
+inline void relax() { std::this_thread::yield(); }
+
+inline std::uint64_t loadAcquire(const std::uint64_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+inline std::uint64_t loadRelaxed(const std::uint64_t* word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+inline void storeRelease(std::uint64_t* word, std::uint64_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+
+template <class T>
+T loadPayload(const std::byte* address) {
+  T value;
+  std::memcpy(&value, __builtin_assume_aligned(address, sizeof(T)), sizeof value);
+  return value;
+}
+
+template <class T>
+void storePayload(std::byte* address, const T& value) {
+  std::memcpy(__builtin_assume_aligned(address, sizeof(T)), &value, sizeof value);
+}
+
+template <class Real>
+Real lesser(Real left, Real right) {
+  return std::isnan(left) || right < left || (right == left && std::signbit(right)) ? right : left;
+}
+
+template <class Real>
+Real greater(Real left, Real right) {
+  return -lesser(-left, -right);
+}
+
+template <class Narrow>
+float toFloat(Narrow value) {
+  return widen(value);
+}
+template <class Narrow>
+Narrow fromFloat(float value) {
+  return narrow<Narrow>(value);
+}
+
+}  // namespace tutti::gpu::device
+#endif

@@ -1,0 +1,143 @@
+// The kernels' parameters. Addresses are as the launching device sees them.
+#pragma once
+
+#include <array>
+
+#include "plan/call.h"
+#include "plan/crossing.h"
+#include "plan/layout.h"
+#include "plan/schedule.h"
+
+namespace tutti::gpu {
+
+inline constexpr int kBlockThreads = 512;
+inline constexpr int kBlocksPerMultiprocessor = 2;
+inline constexpr std::size_t kVectorBytes = 16;
+
+// Nonzero once the communicator has failed. A kernel behind a released wait must not touch its peers' buffers.
+using FailedWord = const std::uint64_t*;
+
+// A whole collective, for ranks that share a GPU. Each row of the grid takes one block of the buffers.
+struct ServeWork {
+  struct Buffers {
+    const std::byte* input;
+    std::byte* output;
+    std::size_t stride;  // Between blocks.
+    Factor factor;
+  };
+
+  Shape shape;
+  int ranks;
+  FailedWord failed;  // Null if no wait came before.
+  std::array<Buffers, kMaxRanksOnOneGpu> buffers;
+};
+
+struct Copy {
+  const std::byte* from;
+  std::byte* to;
+  std::size_t bytes;
+};
+
+// One copy for each row of the grid.
+struct CopyWork {
+  FailedWord failed;
+  std::array<Copy, kMaxRanksOnOneGpu> copies;
+};
+
+// What a host thread tells a kernel that was launched before anyone knew what it would have to do.
+struct Order {
+  static constexpr int kMostMoves = 256;
+
+  struct alignas(8) Move {
+    std::uint64_t bytes;
+    std::uint16_t firstAddress;  // Its sources, then its destinations.
+    std::uint8_t sourceCount;
+    std::uint8_t destinationCount;
+    DataType type;
+    ReduceOp op;
+  };
+
+  struct alignas(8) Counts {
+    std::uint16_t moves;
+    std::uint16_t addresses;
+    std::uint16_t factors;
+  };
+
+  Counts counts;
+  std::array<Move, kMostMoves> moves;
+  std::array<std::byte*, 3 * kMostMoves> addresses;
+  std::array<ScalarBits, kMaxGpuRanks> factors;  // An order holds at most one reduction.
+};
+
+struct OrderedWork {
+  const Order* order;
+  FailedWord failed;
+};
+
+// Between GPUs every thread block has a link of its own to each peer: a channel. A link's slots and headers are in
+// the receiver's arena and its credit is in the sender's, so that a rank only ever writes to others.
+struct alignas(128) LinkWords {
+  struct Header {
+    std::uint64_t published;
+    Shape shape;
+    ScalarBits factor;
+  };
+
+  std::array<Header, kLinkDepth> headers;  // Of the link from the peer.
+  std::uint64_t released;                  // Of the link to the peer.
+};
+
+// In device memory, so that a replayed graph carries on from where the last call ended.
+struct LinkCounts {
+  std::uint64_t sent;
+  std::uint64_t received;
+};
+
+// Where a kernel leaves word of a message that belongs to a different call.
+struct Complaint {
+  std::uint64_t made;
+  Shape ours;
+  Shape theirs;
+};
+
+struct ResidentLinks {
+  int rank;
+  int ranks;
+  int channels;
+  std::size_t wordsOffset;    // In every arena: LinkWords by channel, then peer.
+  std::size_t payloadOffset;  // In every arena: slots by channel, then peer.
+  std::size_t slotBytes;
+  LinkCounts* counts;
+  FailedWord failed;
+  Complaint* complaints;  // One for each peer.
+  std::array<std::byte*, kMaxGpuRanks> arenas;
+};
+
+struct ResidentCollectiveWork {
+  Call call;
+  Schedule schedule;
+  ResidentLinks links;
+};
+
+struct ResidentTransfersWork {
+  static constexpr int kMostTransfers = 128;
+  static constexpr std::uint8_t kEnd = 0xff;
+
+  struct Transfer {
+    std::byte* buffer;
+    std::uint64_t bytes;
+    std::uint32_t chunkBytes;
+    std::uint8_t peer;
+    bool sends;
+    bool uneven;
+    std::uint8_t next;  // For the same peer and direction.
+  };
+
+  ResidentLinks links;
+  int chains;
+  std::array<std::uint8_t, kMostTransfers> heads;
+  std::array<Transfer, kMostTransfers> transfers;
+};
+static_assert(sizeof(ResidentTransfersWork) <= 4096, "the limit on a kernel's parameters");
+
+}  // namespace tutti::gpu

@@ -1,0 +1,45 @@
+#include "gpu/ordering.h"
+
+#include <algorithm>
+
+namespace tutti::gpu {
+
+void Ordering::choose(std::span<const Call> calls) {
+  station_.stream = calls[0].stream;
+  station_.capture = driver().captureId(station_.stream);
+  others_.clear();
+  for (const Call& call : calls) {
+    if (call.stream == station_.stream || std::count(others_.begin(), others_.end(), call.stream) != 0) continue;
+    if (driver().captureId(call.stream) != station_.capture) {
+      fail(Status::InvalidUsage, "a communicator's streams in one group must all be captured in one graph, or none");
+    }
+    others_.push_back(call.stream);
+  }
+}
+
+void Ordering::open() {
+  Stream stream = station_.stream;
+  if (station_.capture == 0) {
+    const std::uint64_t id = driver().streamId(stream);
+    if (std::exchange(lastStream_, id) != id || lastCapture_ != 0) driver().await(stream, last(), false);
+  } else if (std::exchange(lastCapture_, station_.capture) == station_.capture) {
+    driver().await(stream, lastInGraph_, false);
+  } else {
+    driver().keepWithGraph(stream, station_.site);
+    driver().await(stream, last(), true);
+  }
+  for (Stream other : others_) {
+    driver().record(other, junction_, false);
+    driver().await(stream, junction_, false);
+  }
+}
+
+void Ordering::close() {
+  const bool captures = station_.capture != 0;
+  station_.flush();
+  driver().record(station_.stream, last(), captures);
+  if (captures) driver().record(station_.stream, lastInGraph_, false);
+  for (Stream other : others_) driver().await(other, captures ? lastInGraph_ : last(), false);
+}
+
+}  // namespace tutti::gpu

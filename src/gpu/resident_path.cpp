@@ -1,0 +1,183 @@
+// For ranks with a GPU each: one resident kernel for a call, over links in peer memory or else in pinned host memory.
+#include <algorithm>
+
+#include "gpu/arenas.h"
+#include "gpu/paths.h"
+#include "link/agenda.h"
+#include "link/slots.h"
+
+namespace tutti::gpu {
+namespace {
+
+struct LaneBudget {
+  std::size_t bytes;
+  std::size_t leastSlotBytes;  // Below it, more channels only add flags.
+  std::size_t mostSlotBytes;
+  int mostChannels;
+};
+
+struct Budget {
+  LaneBudget collectives;
+  LaneBudget transfers;
+};
+
+constexpr Budget kInPeerMemory{{16 * kMiB, 16 * kKiB, 64 * kKiB, 64}, {8 * kMiB, 32 * kKiB, 128 * kKiB, 32}};
+constexpr Budget kInHostMemory{{6 * kMiB, 16 * kKiB, 64 * kKiB, 16}, {2 * kMiB, 16 * kKiB, 64 * kKiB, 8}};
+
+struct LaneGeometry {
+  LaneGeometry(const LaneBudget& budget, int ranks, int blocks) {
+    const std::size_t peers = ranks - 1;
+    const auto affordable = static_cast<int>(budget.bytes / (peers * kLinkDepth * budget.leastSlotBytes));
+    channels = std::max(1, std::min({blocks, budget.mostChannels, affordable}));
+    slotBytes = slotBytesWithin(budget.bytes, channels * peers, budget.mostSlotBytes);
+    links = static_cast<std::size_t>(channels) * ranks;
+    payloadBytes = channels * peers * kLinkDepth * slotBytes;
+  }
+
+  int channels;
+  std::size_t slotBytes;
+  std::size_t links;
+  std::size_t payloadBytes;
+};
+
+// An arena holds both lanes' words, and then both lanes' slots.
+struct Geometry {
+  Geometry(const Budget& budget, const Layout& layout)
+      : collectives(budget.collectives, layout.ranks(), layout.residentBlocks()),
+        transfers(budget.transfers, layout.ranks(), layout.residentBlocks() / 2),
+        wordsBytes((collectives.links + transfers.links) * sizeof(LinkWords)),
+        arenaBytes(roundUp(wordsBytes + collectives.payloadBytes + transfers.payloadBytes, kPageBytes)) {}
+
+  LaneGeometry collectives;
+  LaneGeometry transfers;
+  std::size_t wordsBytes;
+  std::size_t arenaBytes;
+};
+
+class ResidentPath final : public Path {
+ public:
+  struct Region {
+    Region(Carver& carver, const Layout& layout)
+        : notices(carver.take<Arenas::Notice>(layout.ranks())),
+          hostArenas(carver.takePages(layout.ranks() * Geometry(kInHostMemory, layout).arenaBytes)) {}
+
+    std::span<Arenas::Notice> notices;
+    std::span<std::byte> hostArenas;
+  };
+
+  ResidentPath(Station& station, const Region& region, const Barrier& barrier)
+      : station_(station), blocks_(station.layout.residentBlocks()), chains_(station.ranks()) {
+    Geometry geometry(kInPeerMemory, station.layout);
+    auto arenas = Arenas::tryOnDevices(station, region.notices, geometry.arenaBytes, geometry.wordsBytes, barrier);
+    if (!arenas) {
+      geometry = Geometry(kInHostMemory, station.layout);
+      arenas.emplace(station, region.hostArenas);
+    }
+    describeLinks(geometry, *arenas);
+    fabric_ = {.ranks = station.ranks(),
+               .collectiveSlotBytes = geometry.collectives.slotBytes,
+               .transferSlotBytes = geometry.transfers.slotBytes,
+               .multicastSlotBytes = 0,
+               .wholeMessageBytes = (arenas->memoryUse().hostBytes != 0 ? 64 * kKiB : 2 * kMiB) / station.ranks(),
+               .leastChunkBytes = 8 * kKiB,
+               .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
+    transferFabric_ = fabric_;
+    transferFabric_.wantedPasses = geometry.transfers.channels;
+  }
+
+  void begin(std::span<const Call> batch) override {
+    batch_ = batch;
+    if (!batch[0].shape.isTransfer()) return;
+    chains_.link(batch);
+    cursors_ = chains_.heads();
+  }
+
+  Progress advance(Duration /*stalled*/) override {
+    if (batch_[0].shape.isTransfer()) {
+      launchTransfers();
+      return cursors_.empty() ? Progress::Done : Progress::Moved;
+    }
+    collective_.call = batch_[0];
+    collective_.schedule = scheduleFor(batch_[0].shape, station_.rank, fabric_);
+    const auto blocks = std::min<std::size_t>(collective_.links.channels, collective_.schedule.passes);
+    station_.launch(Kernel::ResidentCollective, {static_cast<int>(blocks)}, &collective_);
+    return Progress::Done;
+  }
+
+  MemoryUse memoryUse() const override { return use_; }
+
+ private:
+  void describeLinks(const Geometry& geometry, Arenas& arenas) {
+    const std::size_t countsBytes = (geometry.collectives.links + geometry.transfers.links) * sizeof(LinkCounts);
+    use_ = arenas.memoryUse();
+    use_.deviceBytes += countsBytes;
+    ResidentLinks& links = collective_.links;
+    links = {.rank = station_.rank,
+             .ranks = station_.ranks(),
+             .channels = geometry.collectives.channels,
+             .wordsOffset = 0,
+             .payloadOffset = geometry.wordsBytes,
+             .slotBytes = geometry.collectives.slotBytes,
+             .counts = reinterpret_cast<LinkCounts*>(station_.site->hold(driver().allocate(countsBytes, countsBytes))),
+             .failed = station_.failedWord(),
+             .complaints = station_.onDevice(station_.ownSignals().complaints.data()),
+             .arenas = {}};
+    for (int rank = 0; rank < station_.ranks(); ++rank) links.arenas[rank] = arenas.of(rank);
+    transfers_.links = links;
+    transfers_.links.channels = geometry.transfers.channels;
+    transfers_.links.wordsOffset += geometry.collectives.links * sizeof(LinkWords);
+    transfers_.links.payloadOffset += geometry.collectives.payloadBytes;
+    transfers_.links.slotBytes = geometry.transfers.slotBytes;
+    transfers_.links.counts += geometry.collectives.links;
+  }
+
+  // A kernel's parameters hold only so many transfers. Taking equally many from every chain keeps the oldest
+  // unfinished transfer in the running kernel at both its ends.
+  void launchTransfers() {
+    const std::size_t share = ResidentTransfersWork::kMostTransfers / cursors_.size();
+    const bool allFit = batch_.size() <= ResidentTransfersWork::kMostTransfers;
+    std::uint8_t count = 0;
+    std::size_t mostPasses = 1;
+    transfers_.chains = 0;
+    for (int& cursor : cursors_) {
+      std::uint8_t* link = &transfers_.heads[transfers_.chains++];
+      for (std::size_t taken = 0; (allFit || taken < share) && cursor != Chains::kEnd; ++taken) {
+        const Call& call = batch_[cursor];
+        const Schedule schedule = scheduleFor(call.shape, station_.rank, transferFabric_);
+        const bool sends = call.shape.collective == Collective::Send;
+        mostPasses = std::max(mostPasses, schedule.passes);
+        transfers_.transfers[count] = {sends ? const_cast<std::byte*>(call.input) : call.output,
+                                       call.shape.bytes,
+                                       static_cast<std::uint32_t>(schedule.chunkBytes),
+                                       static_cast<std::uint8_t>(call.shape.peer),
+                                       sends,
+                                       call.shape.uneven,
+                                       ResidentTransfersWork::kEnd};
+        *link = count;
+        link = &transfers_.transfers[count++].next;
+        cursor = chains_.after(cursor);
+      }
+    }
+    std::erase(cursors_, Chains::kEnd);
+    const auto channels = static_cast<int>(std::min<std::size_t>(transfers_.links.channels, mostPasses));
+    station_.launch(Kernel::ResidentTransfers, {channels, std::clamp(blocks_ / channels, 1, transfers_.chains)},
+                    &transfers_);
+  }
+
+  Station& station_;
+  int blocks_;
+  Fabric fabric_{};
+  Fabric transferFabric_{};
+  MemoryUse use_;
+  ResidentCollectiveWork collective_{};
+  ResidentTransfersWork transfers_{};
+  std::span<const Call> batch_;
+  Chains chains_;
+  std::vector<int> cursors_;
+};
+
+}  // namespace
+
+PathMaker residentPath() { return makerOf<ResidentPath>(); }
+
+}  // namespace tutti::gpu

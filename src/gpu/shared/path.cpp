@@ -1,0 +1,80 @@
+// For ranks that all share one GPU. No kernel waits, and none needs another to run at the same time.
+#include "gpu/custodian.h"
+#include "gpu/paths.h"
+#include "gpu/shared/collectives.h"
+#include "gpu/shared/transfers.h"
+
+namespace tutti::gpu {
+namespace {
+
+class SharedPath final : public Path {
+ public:
+  struct Region {
+    Region(Carver& carver, const Layout& layout)
+        : threads(carver.take<std::atomic<const void*>>(layout.ranks())),
+          notices(carver.take<Arenas::Notice>(layout.ranks())),
+          exports(carver.take<ExportTable>(layout.ranks())),
+          collectives(carver, layout.ranks()),
+          transfers(carver, layout.ranks()) {}
+
+    std::span<std::atomic<const void*>> threads;
+    std::span<Arenas::Notice> notices;
+    std::span<ExportTable> exports;
+    CollectiveBoard collectives;
+    TransferBoard transfers;
+  };
+
+  SharedPath(Station& station, const Region& region, const Barrier& /*barrier*/)
+      : gpu_{station,
+             station.layout.ranksInProcessOf(station.rank) > 1,
+             region.threads,
+             Exporter(station, region.exports[station.rank]),
+             Importer(station, region.exports),
+             Patience(station)},
+        collectives_(gpu_, region.collectives),
+        transfers_(gpu_, region.transfers) {
+    if (station.layout.oneProcess()) return;
+    gpu_.arenas.emplace(station, region.notices, 2 * kStagingBytes, 0);
+    Custodian::get().addChore(this, [this] {
+      const DeviceScope scope(gpu_.station.device());
+      gpu_.exporter.retireFreed();
+      gpu_.importer.discardRetired();
+    });
+  }
+
+  ~SharedPath() override { Custodian::get().removeChore(this); }
+
+  void prepare() override {
+    std::atomic<const void*>& thread = gpu_.threads[gpu_.station.rank];
+    if (thread.load(std::memory_order_relaxed) != Patience::thisThread()) thread = Patience::thisThread();
+    if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.station.capture == 0) Custodian::get().collect();
+  }
+
+  void begin(std::span<const Call> batch) override {
+    isTransfer_ = batch[0].shape.isTransfer();
+    isTransfer_ ? transfers_.begin(batch) : collectives_.begin(batch[0]);
+  }
+
+  Progress advance(Duration stalled) override {
+    return isTransfer_ ? transfers_.advance(stalled) : collectives_.advance(stalled);
+  }
+
+  void abandon() noexcept override { gpu_.patience.stopWaiting(); }
+
+  MemoryUse memoryUse() const override {
+    return {.deviceBytes = gpu_.arenas ? gpu_.arenas->memoryUse().deviceBytes : 0,
+            .hostBytes = measure<Region>(gpu_.station.layout) / gpu_.station.ranks()};
+  }
+
+ private:
+  SharedGpu gpu_;
+  SharedCollectives collectives_;
+  SharedTransfers transfers_;
+  bool isTransfer_ = false;
+};
+
+}  // namespace
+
+PathMaker sharedPath() { return makerOf<SharedPath>(); }
+
+}  // namespace tutti::gpu

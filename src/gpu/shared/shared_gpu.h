@@ -1,0 +1,38 @@
+// What the collectives and the transfers of ranks on one GPU have in common.
+#pragma once
+
+#include "gpu/arenas.h"
+#include "gpu/shared/exposures.h"
+#include "gpu/shared/patience.h"
+
+namespace tutti::gpu {
+
+// How far a rank's calls may run ahead of a peer's before they wait on the host.
+inline constexpr std::uint64_t kPostDepth = 1024;
+
+// Buffers that other processes cannot map go through the arena: transfers through its first half, and collectives
+// through its second.
+inline constexpr std::size_t kStagingBytes = 12 * kMiB;
+
+struct SharedGpu {
+  // For a rank in this process.
+  Patience::Expectation expectation(int rank, const std::atomic<std::uint64_t>& counter, std::uint64_t target) const {
+    return {threads[rank].load(std::memory_order_relaxed), &counter, target};
+  }
+
+  void checkCaptureAgrees(int peer, bool peerCaptures) const {
+    if (peerCaptures == (station.capture != 0)) return;
+    fail(Status::InvalidUsage, "rank {} is capturing a graph but rank {} is not; a call's ranks must all do the same",
+         peerCaptures ? peer : station.rank, peerCaptures ? station.rank : peer);
+  }
+
+  Station& station;
+  bool hasSiblings;  // Other ranks in this process.
+  std::span<std::atomic<const void*>> threads;
+  Exporter exporter;
+  Importer importer;
+  Patience patience;
+  std::optional<Arenas> arenas{};  // Not needed within one process.
+};
+
+}  // namespace tutti::gpu

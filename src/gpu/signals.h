@@ -1,0 +1,51 @@
+// The pinned host memory through which streams, kernels and host threads tell each other things.
+#pragma once
+
+#include <atomic>
+
+#include "base/carver.h"
+#include "gpu/driver.h"
+#include "gpu/kernels/work.h"
+
+namespace tutti::gpu {
+
+// A handshake that needs no kernel. One party says Ready and waits for Done; the other waits for Ready, does the work
+// and says Done. No count is involved, so a graph can replay it. Streams write only the low half and any wait passes
+// once the high half is set, so one plain store frees a stream for good.
+struct alignas(8) Flag {
+  static constexpr std::uint32_t kReady = 1;
+  static constexpr std::uint32_t kDone = 2;
+  static constexpr int kNoteShift = 2;  // The other bits are the waiting party's to use.
+
+  bool isReady() const { return (state.load(std::memory_order_acquire) & kReady) != 0; }
+  void setDone() { state.store(kDone, std::memory_order_release); }
+  void release() { released.store(1); }
+
+  std::atomic<std::uint32_t> state;
+  std::atomic<std::uint32_t> released;
+};
+
+struct alignas(kFalseSharingBytes) RankSignals {
+  // For the transfers that this rank posted, by the peer that serves them and by whether this rank sends.
+  std::array<std::array<Flag, 2>, kMaxRanksOnOneGpu> transfers;
+  Flag collective;
+  Flag gate;          // Before each paced kernel.
+  ScalarBits factor;  // A copy of one that is in device memory.
+  Order order;
+  std::array<Complaint, kMaxGpuRanks> complaints;
+};
+
+struct Signals {
+  Signals(Carver& carver, int rankCount)
+      : pages(carver.takePages(kFalseSharingBytes + rankCount * sizeof(RankSignals))) {
+    Carver inner(pages.data());
+    failed = inner.take<std::uint64_t>(1).data();
+    ranks = inner.take<RankSignals>(rankCount);
+  }
+
+  std::span<std::byte> pages;
+  std::uint64_t* failed;
+  std::span<RankSignals> ranks;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,54 @@
+#include "gpu/site.h"
+
+#include <algorithm>
+
+#include "base/shared_by_key.h"
+#include "gpu/custodian.h"
+
+namespace tutti::gpu {
+
+std::shared_ptr<Site> Site::of(const std::shared_ptr<std::byte>& memory, int ranks, int device) {
+  return sharedByKey<Site>(reinterpret_cast<std::uintptr_t>(memory.get()), [&] {
+    auto site = std::make_shared<Site>(memory, ranks, device);
+    Custodian::get().keep(site);
+    return site;
+  });
+}
+
+std::byte* Site::pin(std::span<std::byte> pages) {
+  const std::lock_guard lock(mutex_);
+  Memory& pinned = pinned_[pages.data()];
+  if (!pinned) pinned = driver().pin(pages);
+  return pinned.get();
+}
+
+std::byte* Site::hold(Memory memory) {
+  const std::lock_guard lock(mutex_);
+  return held_.emplace_back(std::move(memory)).get();
+}
+
+void Site::drop(std::byte* address) {
+  std::unique_lock lock(mutex_);
+  const auto found =
+      std::find_if(held_.begin(), held_.end(), [&](const Memory& held) { return held.get() == address; });
+  if (found == held_.end()) return;
+  Memory memory = std::move(*found);
+  held_.erase(found);
+  lock.unlock();
+  Custodian::get().discard(std::move(memory));
+}
+
+void Site::createEvents(int rank) {
+  Events events{driver().createEvent(), driver().createEvent(), driver().createEvent()};
+  const std::lock_guard lock(mutex_);
+  events_[rank] = std::move(events);
+}
+
+bool Site::idle() const {
+  const DeviceScope scope(device_);
+  const std::lock_guard lock(mutex_);
+  return std::all_of(events_.begin(), events_.end(),
+                     [](const Events& events) { return !events.last || driver().finished(events.last); });
+}
+
+}  // namespace tutti::gpu

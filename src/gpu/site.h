@@ -1,0 +1,45 @@
+// What the ranks of one communicator in one process share, and whatever their streams may still be using.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "gpu/driver.h"
+
+namespace tutti::gpu {
+
+class Site {
+ public:
+  struct Events {
+    Event last;    // Follows the rank's latest call, in a graph too.
+    Event ready;   // The rank's stream has reached a collective.
+    Event served;  // The rank has run a collective for all.
+  };
+
+  // The site for this shared memory. The custodian keeps it until it is safe to free.
+  static std::shared_ptr<Site> of(const std::shared_ptr<std::byte>& memory, int ranks, int device);
+
+  Site(std::shared_ptr<std::byte> memory, int ranks, int device)
+      : memory_(std::move(memory)), events_(ranks), device_(device) {}
+
+  // Gives the device address of part of the shared memory, and pins it the first time.
+  std::byte* pin(std::span<std::byte> pages);
+  std::byte* hold(Memory memory);
+  // Lets go of held memory that no stream has used.
+  void drop(std::byte* address);
+
+  void createEvents(int rank);
+  const Events& events(int rank) const { return events_[rank]; }
+  bool idle() const;
+
+ private:
+  std::shared_ptr<std::byte> memory_;
+  mutable std::mutex mutex_;
+  std::map<std::byte*, Memory> pinned_;
+  std::vector<Memory> held_;
+  std::vector<Events> events_;
+  int device_;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,70 @@
+// What every path knows of its rank, and the few things that paths put on a stream.
+#pragma once
+
+#include <vector>
+
+#include "gpu/signals.h"
+#include "gpu/site.h"
+#include "link/executor.h"
+
+namespace tutti::gpu {
+
+class Station : public Membership {
+ public:
+  Station(const Membership& member, const Signals& allSignals);
+
+  int ranks() const { return layout.ranks(); }
+  int device() const { return layout[rank].device; }
+  RankSignals& ownSignals() const { return signals.ranks[rank]; }
+  FailedWord failedWord() const { return onDevice(signals.failed); }
+
+  // For anything within the signals.
+  template <class T>
+  T* onDevice(T* host) const {
+    return reinterpret_cast<T*>(signalsOnDevice_ + (reinterpret_cast<const std::byte*>(host) - signals.pages.data()));
+  }
+
+  // The stream for the calls now being launched, and the graph that it is capturing or 0.
+  Stream stream = nullptr;
+  std::uint64_t capture = 0;
+
+  // These gather until flush() or a launch, so that the driver gets them in one call.
+  void say(Flag& flag, std::uint32_t state) { actions_.push_back({FlagAction::Write, address(flag), state}); }
+  void await(Flag& flag, std::uint32_t state) { actions_.push_back({FlagAction::Await, address(flag), state}); }
+  void flush();
+
+  void launch(Kernel kernel, Grid grid, const void* work);
+  void launchServe(const ServeWork& work);
+  void launchCopies(std::span<const Copy> copies);
+  // Blocks for `rows` rows that each take `bytes`.
+  int blocksFor(std::size_t bytes, int rows, bool checksFailure) const;
+  // Copies a factor from device memory to this rank's signals, where the host and other processes can read it.
+  void publishFactor(const Call& call);
+
+  Signals signals;
+  std::shared_ptr<Site> site;
+
+ private:
+  std::byte* address(Flag& flag) const { return reinterpret_cast<std::byte*>(onDevice(&flag)); }
+
+  std::byte* signalsOnDevice_;
+  std::vector<FlagAction> actions_;
+};
+
+// A way to run calls. It gets one collective, or some transfers that must progress together.
+class Path {
+ public:
+  Path() = default;
+  Path(const Path&) = delete;
+  Path& operator=(const Path&) = delete;
+  virtual ~Path() = default;
+
+  // Runs before the calls of a group, while this thread holds up no freeing.
+  virtual void prepare() {}
+  virtual void begin(std::span<const Call> batch) = 0;
+  virtual Progress advance(Duration stalled) = 0;
+  virtual void abandon() noexcept {}
+  virtual MemoryUse memoryUse() const = 0;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,95 @@
+// The conformance suite's view of the simulated GPU.
+#include "backend.h"
+
+#include <cstring>
+#include <map>
+
+#include "memory.h"
+#include "streams.h"
+
+namespace conformance {
+namespace {
+
+class SimulatedHold final : public Hold {
+ public:
+  explicit SimulatedHold(sim::Stream& stream) {
+    stream.enqueue([released = released_] { sim::waitUntil([&] { return released->load(); }); });
+  }
+  ~SimulatedHold() override { *released_ = true; }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> released_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+class SimulatedGraph final : public Graph {
+ public:
+  explicit SimulatedGraph(std::shared_ptr<sim::Graph> graph) : graph_(std::move(graph)) {}
+  void launch(cudaStream_t stream) override { sim::Stream::of(stream).launch(graph_); }
+
+ private:
+  std::shared_ptr<sim::Graph> graph_;
+};
+
+class SimulatedBackend final : public Backend {
+ public:
+  std::vector<MemoryKind> memoryKinds() const override {
+    return {MemoryKind::Device, MemoryKind::Pooled, MemoryKind::Pageable};
+  }
+
+  void* allocate(MemoryKind kind, size_t bytes) override {
+    using Kind = tutti::gpu::MemoryKind;
+    tutti::gpu::Memory memory;
+    if (kind == MemoryKind::Pageable) {
+      const auto block = std::make_shared<std::vector<std::byte>>(bytes);
+      memory = {block, block->data()};
+    } else {
+      memory = sim::allocate(kind == MemoryKind::Device ? Kind::Ipc : Kind::Private, bytes);
+    }
+    const std::lock_guard lock(mutex_);
+    return allocations_.emplace(memory.get(), memory).first->first;
+  }
+
+  void release(MemoryKind /*kind*/, void* memory, size_t /*bytes*/) override {
+    std::unique_lock lock(mutex_);
+    const auto freedOutsideTheLock = allocations_.extract(memory);
+    lock.unlock();
+  }
+
+  size_t freeDeviceBytes() override { return (size_t{80} << 30) - sim::bytesInUse(); }
+
+  void upload(void* to, const void* from, size_t bytes, cudaStream_t /*stream*/) override { copy(to, from, bytes); }
+  void download(void* to, const void* from, size_t bytes, cudaStream_t /*stream*/) override { copy(to, from, bytes); }
+  void enqueueCopy(void* to, const void* from, size_t bytes, cudaStream_t stream) override {
+    sim::Stream::of(stream).enqueue([=] { copy(to, from, bytes); });
+  }
+
+  cudaStream_t createStream() override { return static_cast<cudaStream_t>(sim::Stream::create()); }
+  void destroyStream(cudaStream_t stream) override { sim::Stream::destroy(stream); }
+  void synchronize(cudaStream_t stream) override { sim::Stream::of(stream).synchronize(); }
+  bool isIdle(cudaStream_t stream) override { return sim::Stream::of(stream).idle(); }
+  std::vector<cudaStream_t> builtInStreams() const override {
+    return {nullptr, reinterpret_cast<cudaStream_t>(1), reinterpret_cast<cudaStream_t>(2)};
+  }
+  std::unique_ptr<Hold> hold(cudaStream_t stream) override {
+    return std::make_unique<SimulatedHold>(sim::Stream::of(stream));
+  }
+
+  void beginCapture(cudaStream_t stream) override { sim::Stream::of(stream).beginCapture(); }
+  std::unique_ptr<Graph> endCapture(cudaStream_t stream) override {
+    return std::make_unique<SimulatedGraph>(sim::Stream::of(stream).endCapture());
+  }
+
+ private:
+  static void copy(void* to, const void* from, size_t bytes) {
+    if (bytes != 0) std::memcpy(to, from, bytes);
+  }
+
+  std::mutex mutex_;
+  std::map<void*, tutti::gpu::Memory> allocations_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> makeGpuBackend(const std::string& /*name*/) { return std::make_unique<SimulatedBackend>(); }
+
+}  // namespace conformance

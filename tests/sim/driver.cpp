@@ -1,0 +1,125 @@
+// The driver interface over the simulated GPU.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "base/error.h"
+#include "base/immortal.h"
+#include "gpu/signals.h"
+#include "kernels.h"
+#include "memory.h"
+
+namespace tutti::gpu {
+namespace {
+
+struct Handle {
+  int process;
+  int descriptor;
+};
+
+std::shared_ptr<sim::Event> native(const Event& event) { return std::static_pointer_cast<sim::Event>(event); }
+
+class SimulatedDriver final : public Driver {
+ public:
+  int deviceCount() override { return 1; }
+  int currentDevice() override { return 0; }
+  DeviceFacts facts(int /*device*/) override { return {.id = {1}, .multiprocessors = 8}; }
+  int hardwareQueues() override { return sim::hardwareQueuesAskedFor() != 0 ? sim::hardwareQueuesAskedFor() : 8; }
+  ThreadState enter(int /*device*/) override { return {}; }
+  void leave(const ThreadState& /*previous*/) noexcept override {}
+
+  Memory allocate(std::size_t bytes, std::size_t /*zeroedBytes*/) override {
+    return sim::allocate(MemoryKind::Ipc, bytes);
+  }
+  Memory allocateVirtual(std::size_t bytes) override { return sim::allocate(MemoryKind::Virtual, bytes); }
+  Memory pin(std::span<std::byte> host) override {
+    return {host.data(), [](std::byte*) { sim::Stream::synchronizeAll(); }};
+  }
+
+  Memory importIpc(const IpcHandle& bytes) override {
+    if (std::getenv("SIMULATE_NO_PEER_ACCESS") != nullptr) fail(Status::DeviceError, "no peer access");
+    Handle handle{};
+    std::memcpy(&handle, bytes.data(), sizeof handle);
+    const std::string path = text("/proc/{}/fd/{}", handle.process, handle.descriptor);
+    return sim::import(FileDescriptor(checkSystem(open(path.c_str(), O_RDWR | O_CLOEXEC), "open a peer's memory")));
+  }
+
+  Memory importVirtual(const FileDescriptor& file, std::size_t /*bytes*/) override { return sim::import(file); }
+  bool isPageable(const void* address) override { return sim::inspect(address).id == 0; }
+  Allocation inspect(const void* address) override { return sim::inspect(address); }
+
+  IpcHandle exportIpc(std::byte* base) override {
+    const Handle handle{getpid(), sim::descriptorOf(base)};
+    IpcHandle bytes{};
+    std::memcpy(bytes.data(), &handle, sizeof handle);
+    return bytes;
+  }
+
+  FileDescriptor exportVirtual(std::byte* base) override { return FileDescriptor(dup(sim::descriptorOf(base))); }
+  bool enablePeerAccess(int /*device*/) override { return false; }
+
+  std::byte* allocateOnStream(Stream /*stream*/, std::size_t bytes) override {
+    auto block = std::make_shared<std::vector<std::byte>>(bytes);
+    const std::lock_guard lock(mutex_);
+    return pooled_.emplace(block->data(), block).first->first;
+  }
+
+  void freeOnStream(Stream stream, std::byte* address) noexcept override {
+    const std::lock_guard lock(mutex_);
+    sim::Stream::of(stream).enqueue([block = pooled_.extract(address).mapped()] {});
+  }
+
+  void copy(Stream stream, void* to, const void* from, std::size_t bytes) override {
+    sim::Stream::of(stream).enqueue([=] { std::memcpy(to, from, bytes); });
+  }
+
+  void apply(Stream stream, std::span<const FlagAction> actions) override {
+    sim::Stream::of(stream).enqueue([actions = std::vector(actions.begin(), actions.end())] {
+      for (const FlagAction& action : actions) {
+        Flag& flag = *reinterpret_cast<Flag*>(action.flag);
+        if (action.kind == FlagAction::Write) {
+          flag.state = action.value;
+        } else {
+          sim::waitUntil([&] { return (flag.state & action.value) != 0 || flag.released != 0; });
+        }
+      }
+    });
+  }
+
+  void loadKernels() override {}
+  void launch(Stream stream, Kernel kernel, Grid grid, const void* parameters) override {
+    sim::Stream::of(stream).enqueue(sim::bindKernel(kernel, grid, parameters));
+  }
+
+  Event createEvent() override { return std::make_shared<sim::Event>(); }
+  void record(Stream stream, const Event& event, bool external) override {
+    sim::Stream::of(stream).record(native(event), external);
+  }
+  void await(Stream stream, const Event& event, bool external) override {
+    sim::Stream::of(stream).await(native(event), external);
+  }
+  bool finished(const Event& event) override { return native(event)->finished(); }
+
+  std::uint64_t streamId(Stream stream) override { return sim::Stream::of(stream).id(); }
+  bool isBlocking(Stream stream) override { return isDefaultStream(stream); }
+  std::uint64_t captureId(Stream stream) override {
+    const sim::Graph* graph = sim::Stream::of(stream).capture();
+    return graph != nullptr ? graph->id : 0;
+  }
+  void keepWithGraph(Stream stream, std::shared_ptr<void> resource) override {
+    sim::Stream::of(stream).capture()->resources.push_back(std::move(resource));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::byte*, std::shared_ptr<void>> pooled_;
+};
+
+}  // namespace
+
+Availability findDriver() { return {&immortal<SimulatedDriver>(), {}}; }
+
+}  // namespace tutti::gpu

@@ -1,0 +1,84 @@
+#include "memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <map>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/immortal.h"
+#include "streams.h"
+
+namespace sim {
+namespace {
+
+using tutti::kPageBytes;
+using tutti::SharedMemory;
+using tutti::gpu::Allocation;
+using tutti::gpu::Memory;
+
+// The first page of each allocation's file.
+struct Header {
+  std::atomic<int> mappings;
+  std::size_t countedBytes;
+};
+
+struct Allocations {
+  std::mutex mutex;
+  std::map<const void*, std::pair<Allocation, int>, std::greater<>> byBase;
+  std::uint64_t made = 0;
+};
+
+// Made before the test forks.
+auto* const kBytesInUse = static_cast<std::atomic<std::size_t>*>(
+    mmap(nullptr, sizeof(std::size_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+
+Header& headerOf(const SharedMemory& file) { return *reinterpret_cast<Header*>(file.data()); }
+
+Memory addMapping(const std::shared_ptr<SharedMemory>& file) {
+  ++headerOf(*file).mappings;
+  return {file->data() + kPageBytes, [file](std::byte* base) {
+            Stream::synchronizeAll();
+            if (--headerOf(*file).mappings == 0) *kBytesInUse -= headerOf(*file).countedBytes;
+            auto& allocations = tutti::immortal<Allocations>();
+            const std::lock_guard lock(allocations.mutex);
+            allocations.byBase.erase(base);
+          }};
+}
+
+}  // namespace
+
+Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDeviceMemory) {
+  const auto file = std::make_shared<SharedMemory>(SharedMemory::createFile(kPageBytes + bytes));
+  *kBytesInUse += headerOf(*file).countedBytes = countsAsDeviceMemory ? bytes : 0;
+  Memory memory = addMapping(file);
+  auto& allocations = tutti::immortal<Allocations>();
+  const std::lock_guard lock(allocations.mutex);
+  allocations.byBase[memory.get()] = {{kind, ++allocations.made, memory.get(), bytes}, file->file().get()};
+  return memory;
+}
+
+Memory import(const tutti::FileDescriptor& file) {
+  return addMapping(
+      std::make_shared<SharedMemory>(tutti::FileDescriptor(tutti::checkSystem(dup(file.get()), "import"))));
+}
+
+Allocation inspect(const void* address) {
+  auto& allocations = tutti::immortal<Allocations>();
+  const std::lock_guard lock(allocations.mutex);
+  const auto found = allocations.byBase.lower_bound(address);
+  if (found == allocations.byBase.end()) return {};
+  const Allocation& allocation = found->second.first;
+  return address < allocation.base + allocation.bytes ? allocation : Allocation{};
+}
+
+int descriptorOf(std::byte* base) {
+  auto& allocations = tutti::immortal<Allocations>();
+  const std::lock_guard lock(allocations.mutex);
+  return allocations.byBase.at(base).second;
+}
+
+std::size_t bytesInUse() { return *kBytesInUse; }
+
+}  // namespace sim

@@ -1,0 +1,16 @@
+// Simulated device memory: shared mappings that live while any process maps them.
+#pragma once
+
+#include "gpu/driver.h"
+
+namespace sim {
+
+// Freeing waits for all of this process's streams, as on a GPU.
+tutti::gpu::Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDeviceMemory = true);
+tutti::gpu::Memory import(const tutti::FileDescriptor& file);
+tutti::gpu::Allocation inspect(const void* address);
+int descriptorOf(std::byte* base);
+// Over all processes that descend from the test's.
+std::size_t bytesInUse();
+
+}  // namespace sim

@@ -10,12 +10,6 @@ constexpr size_t kCanaryBytes = 256;
 constexpr int kPoison = 0xa5;
 constexpr size_t kDownloadBytes = 4 * kMiB;
 
-// Enough for a call's buffer in either arena on any rank, so that all ranks cut a list into the same batches.
-size_t roomFor(const Call& call, int ranks) {
-  const size_t elements = hasBlocks(call.kind) ? (call.count + 3) * ranks : call.count;
-  return elements * widthOf(call.type) + 8 * kCanaryBytes;
-}
-
 std::string describe(const Step& step) {
   std::string text;
   for (size_t i = 0; i < std::min<size_t>(step.size(), 6); ++i)
@@ -166,6 +160,11 @@ void Batch::verifyArena(const Arena& arena, size_t bytes, bool ofOutputs) const 
          ", receiving " + std::to_string(part.recvLength()) + " at offset " + std::to_string(part.misalignment(false)) +
          (ofOutputs ? ": recv" : ": send") + difference + "; untouched bytes are 0xa5");
   }
+}
+
+size_t roomFor(const Call& call, int ranks) {
+  const size_t elements = hasBlocks(call.kind) ? (call.count + 3) * ranks : call.count;
+  return elements * widthOf(call.type) + 8 * kCanaryBytes;
 }
 
 void runEach(Team& team, const std::vector<Call>& calls) {

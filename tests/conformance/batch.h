@@ -43,6 +43,9 @@ class Batch {
   size_t outputBytes_ = 0;
 };
 
+// Enough for a call's buffer in either arena. It is the same on every rank.
+size_t roomFor(const Call& call, int ranks);
+
 // Runs each call to its end before the next, so that a hang is pinned on the right one.
 void runEach(Team& team, const std::vector<Call>& calls);
 

@@ -79,7 +79,8 @@ TEAM_TEST(Collectives, TakeLargeMessages, .ranks = {2, 3, 8}, .arenaBytes = kSwe
   }
   for (const Kind kind : allCollectives()) {
     calls.push_back(callOfSize(kind, 5 * kMiB, 1, team.size()));
-    if (team.size() < 8) calls.push_back(callOfSize(kind, (team.size() == 2 ? 33 : 17) * kMiB, -1, team.size()));
+    if (team.size() < (configuration().quick ? 3 : 8))
+      calls.push_back(callOfSize(kind, (team.size() == 2 ? 33 : 17) * kMiB, -1, team.size()));
   }
   runEach(team, sampled(calls, team.size()));
 }

@@ -122,7 +122,7 @@ RANK_TEST(Groups, CanBeSimulatedInsteadOfRun, .ranks = {2}) {
 }
 
 TEAM_TEST(Messages, BetweenAllPairsProgressTogether, .ranks = {2, 3, 4}, .arenaBytes = 48 * kMiB) {
-  for (const size_t count : {1, 2000, 600'001}) {
+  for (const size_t count : {1, 2000, configuration().quick ? 150'001 : 600'001}) {
     Step step;
     for (int pair = 0; pair < team.size() * team.size(); ++pair) {
       step.push_back(message(pair / team.size(), pair % team.size(), count + pair, pair));

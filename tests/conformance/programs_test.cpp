@@ -59,12 +59,15 @@ PARENT_TEST(Programs, OfRandomCallsMatchTheReference, .ranks = {1}) {
                                  " max_success=" + std::to_string(config.rounds(config.gpu() ? 32 : 96)) +
                                  " noshrink=" + (config.memory == "cuda" ? "1" : "0");
   setenv("RC_PARAMS", parameters.c_str(), 0);
-  const TestCase program{.job = {.arenaBytes = kMaxSteps * kMaxGroup * (kMiB + 4 * kKiB)}, .teamBody = runProgram};
   const bool everyProgramPassed = rc::check([&] {
     const int ranks = *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(2, std::min(config.maxRanks(), 8) + 1));
     const auto numbers = *rc::gen::resize(
         kMaxSteps, rc::gen::container<std::vector<uint64_t>>(
                        rc::gen::noShrink(rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<uint64_t>()))));
+    TestCase program{.job = {.arenaBytes = kKiB}, .teamBody = runProgram};
+    for (const uint64_t number : numbers) {
+      for (const Call& call : stepFrom(number, ranks)) program.job.arenaBytes += roomFor(call, ranks);
+    }
     const std::string report = runJob(program, ranks, numbers);
     if (!report.empty()) RC_FAIL(report);
   });

@@ -173,8 +173,8 @@ class Supervisor {
   }
 
   void checkProgress() {
-    const std::uint32_t passed = state_->barriersPassed;
-    if (std::exchange(barriersSeen_, passed) != passed) sinceProgress_ = Stopwatch();
+    const std::uint32_t arrivals = state_->arrivals;
+    if (std::exchange(arrivalsSeen_, arrivals) != arrivals) sinceProgress_ = Stopwatch();
     if (job_.timeoutSeconds == 0 || workers_.empty() || sinceProgress_.seconds() < job_.timeoutSeconds) return;
     throw std::runtime_error("timeout: no progress for " + std::to_string(job_.timeoutSeconds) +
                              " s; the job was stopped");
@@ -188,7 +188,7 @@ class Supervisor {
   std::unique_ptr<TeamState, Unmap> state_;
   std::vector<PeerLink> peers_;
   std::list<Worker> workers_;
-  std::uint32_t barriersSeen_ = 0;
+  std::uint32_t arrivalsSeen_ = 0;
   Stopwatch sinceProgress_;
 };
 

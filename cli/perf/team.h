@@ -35,8 +35,7 @@ struct JobShape {
 struct TeamState {
   static constexpr std::size_t kSlotBytes = 256;
 
-  alignas(64) std::atomic<int> arrived;
-  alignas(64) std::atomic<std::uint32_t> barriersPassed;
+  std::atomic<std::uint32_t> arrivals;  // At all barriers so far; it may wrap.
   std::atomic<int> sleepers;
   std::atomic<int> exitCode;
   std::atomic<int> firstLostProcess;  // One more than its number; 0 for none.
@@ -55,21 +54,21 @@ class Member {
   int firstRank() const { return index_ * shape_.ranksPerThread; }
 
   void barrier() {
-    const std::uint32_t passed = state_.barriersPassed;
-    if (++state_.arrived == shape_.threads()) {
-      state_.arrived = 0;
-      state_.barriersPassed = passed + 1;
+    arrivalsDue_ += shape_.threads();
+    if (++state_.arrivals == arrivalsDue_) {
       if (state_.sleepers > 0) futex(FUTEX_WAKE, INT_MAX);
       return;
     }
     const Stopwatch waited;
-    while (state_.barriersPassed == passed) {
+    for (;;) {
+      const std::uint32_t arrivals = state_.arrivals;
+      if (static_cast<std::int32_t>(arrivals - arrivalsDue_) >= 0) return;
       if (waited.seconds() < kAwakeSeconds) {
         std::this_thread::yield();
         continue;
       }
       ++state_.sleepers;
-      futex(FUTEX_WAIT, passed);
+      futex(FUTEX_WAIT, arrivals);
       --state_.sleepers;
     }
   }
@@ -114,13 +113,12 @@ class Member {
   static constexpr double kAwakeSeconds = 2e-3;
 
   // std::atomic::wait does not reach across processes.
-  void futex(int operation, std::uint32_t value) {
-    syscall(SYS_futex, &state_.barriersPassed, operation, value, nullptr);
-  }
+  void futex(int operation, std::uint32_t value) { syscall(SYS_futex, &state_.arrivals, operation, value, nullptr); }
 
   TeamState& state_;
   JobShape shape_;
   int index_;
+  std::uint32_t arrivalsDue_ = 0;
 };
 
 }  // namespace tutti::perf

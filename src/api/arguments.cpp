@@ -85,10 +85,6 @@ Call checkedCall(const Arguments& arguments, const Communicator& communicator) {
     call.output = static_cast<std::byte*>(arguments.recvbuff);
   }
   if (extent.inputBlocks > 0 && extent.outputBlocks > 0) checkOverlap(call, extent, communicator.rank());
-  if (ranks == 1 && call.shape.isCollective()) {
-    call.shape.collective = Collective::Local;
-    if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
-  }
   return call;
 }
 

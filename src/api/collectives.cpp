@@ -20,6 +20,10 @@ namespace {
 void submit(ncclComm_t handle, const Communicator& communicator, Call& call) {
   const log::Topic topic = call.shape.isTransfer() ? log::Topic::P2p : log::Topic::Coll;
   if (log::enabled(topic)) logCall(topic, call, communicator);
+  if (communicator.ranks() == 1 && call.shape.isCollective()) {
+    call.shape.collective = Collective::Local;
+    if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
+  }
   if (Group::isOpen()) return Group::current().add(handle, call);
   if (call.shape.isTransfer() && call.shape.peer == communicator.rank()) {
     fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", call.shape.peer);
@@ -120,8 +124,8 @@ TUTTI_API(ncclRecv, void* recvbuff, size_t count, ncclDataType_t datatype, int p
 ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream) {
   return guardedInGroup(__func__, [&] {
     const Use use(comm, Use::kCall);
-    const Collective collective = use->connection().layout().ranks() == 1 ? Collective::Local : Collective::AllReduce;
-    Call call{.shape = {0, collective}, .stream = use->device().realStream(stream)};
+    use->connection().commons().health().check();
+    Call call{.shape = {0, Collective::AllReduce}, .stream = use->device().realStream(stream)};
     submit(comm, *use, call);
   });
 }

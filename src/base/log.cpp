@@ -105,11 +105,10 @@ void info(Topic topic, std::string_view message) {
   if (enabled(topic)) Writer().line(Level::Info, text("NCCL INFO {}", message));
 }
 
-void warn(std::string_view message, std::source_location where) {
-  const std::string_view path = where.file_name();
+void warn(std::string_view message, std::string_view path, int line) {
   Writer writer;
   writer.state.lastError = message;
-  writer.line(Level::Warn, text("{}:{} NCCL WARN {}", path.substr(path.rfind('/') + 1), where.line(), message));
+  writer.line(Level::Warn, text("{}:{} NCCL WARN {}", path.substr(path.rfind('/') + 1), line, message));
 }
 
 void alert(std::string_view message) {

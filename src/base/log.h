@@ -1,7 +1,6 @@
 // NCCL_DEBUG output, in the line format of NCCL's own, and the text behind ncclGetLastError.
 #pragma once
 
-#include <source_location>
 #include <string>
 #include <string_view>
 
@@ -14,7 +13,7 @@ bool enabled(Topic topic);
 void info(Topic topic, std::string_view message);
 
 // Also becomes the last error.
-void warn(std::string_view message, std::source_location where = std::source_location::current());
+void warn(std::string_view message, std::string_view path = __builtin_FILE(), int line = __builtin_LINE());
 // A warning that goes to standard error whatever NCCL_DEBUG says.
 void alert(std::string_view message);
 std::string lastError();

@@ -79,6 +79,11 @@ std::jthread startThread(const char* name, std::function<void(const std::stop_to
   });
 }
 
+bool isReadable(const void* address) {
+  const FileDescriptor sink = SharedMemory::createFile(0);
+  return write(sink.get(), address, 1) == 1;
+}
+
 std::uint64_t randomWord() {
   std::uint64_t word = 0;
   checkSystem(getrandom(&word, sizeof word, 0), "get random bytes");

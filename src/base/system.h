@@ -56,6 +56,8 @@ class SharedMemory {
 // Starts a named thread that takes none of the program's signals.
 std::jthread startThread(const char* name, std::function<void(const std::stop_token&)> body);
 
+bool isReadable(const void* address);
+
 std::uint64_t randomWord();
 std::uint64_t hashText(std::string_view value);
 // Differs between any two processes, a parent and its forked child included.

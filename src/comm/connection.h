@@ -17,6 +17,7 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
+  std::uint64_t name() const { return name_; }  // The same on every rank.
   const Layout& layout() const { return layout_; }
   const Commons& commons() const { return commons_; }
   Executor& executor() const { return *executor_; }
@@ -49,6 +50,7 @@ class Connection {
   void onFailure();
   bool provablyIdle();
 
+  std::uint64_t name_;
   Commons commons_;
   Layout layout_;
   std::unique_ptr<Executor> executor_;

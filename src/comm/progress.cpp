@@ -7,14 +7,13 @@ namespace {
 
 class Driver {
  public:
-  explicit Driver(std::span<Submission> submissions) : submissions_(submissions), pending_(submissions.size()) {}
+  Driver(std::span<Submission> submissions, std::optional<Error>& failure) : submissions_(submissions), pending_(submissions.size()), failure_(failure) {}
 
   void run() {
     for (Submission& submission : submissions_) {
       attempt(submission, [&] { submission.connection->begin(submission.calls); });
     }
     while (pending_ > 0) runUntilOneEnds();
-    if (failure_) throw Error(*failure_);
   }
 
  private:
@@ -82,11 +81,29 @@ class Driver {
 
   std::span<Submission> submissions_;
   std::size_t pending_;
-  std::optional<Error> failure_;
+  std::optional<Error>& failure_;
 };
 
 }  // namespace
 
-void drive(std::span<Submission> submissions) { Driver(submissions).run(); }
+// Communicators that share a stream run one after another on it, so every rank must take them in the same order,
+// whatever order its program named them in. Host calls need no order, and all progress together.
+void drive(std::span<Submission> submissions) {
+  const auto turnOf = [](const Submission& submission) {
+    return submission.connection->layout().onGpu() ? submission.connection->name() : 0;
+  };
+  if (submissions.size() > 1) {
+    std::sort(submissions.begin(), submissions.end(),
+              [&](const Submission& left, const Submission& right) { return turnOf(left) < turnOf(right); });
+  }
+  std::optional<Error> failure;
+  while (!submissions.empty()) {
+    std::size_t count = 1;
+    while (count < submissions.size() && turnOf(submissions[count]) == turnOf(submissions[0])) ++count;
+    Driver(submissions.first(count), failure).run();
+    submissions = submissions.subspan(count);
+  }
+  if (failure) throw Error(*failure);
+}
 
 }  // namespace tutti

@@ -35,13 +35,12 @@ Function* load(const char* name) {
   return reinterpret_cast<Function*>(address);
 }
 
-// A function of the driver API, looked up on first use.
-#define TUTTI_CU(name)                                          \
-  [] {                                                          \
-    static auto* const kFunction = load<decltype(name)>(#name); \
-    return kFunction;                                           \
-  }()
-#define TUTTI_CHECK_CU(name, ...) check(TUTTI_CU(name)(__VA_ARGS__), #name)
+// A function of the driver API, looked up on first use. The header turns some names into versioned ones, so the text
+// is taken before they expand.
+#define TUTTI_LOADED(function, spelling) \
+  [] { static auto* const kFunction = load<decltype(function)>(spelling); return kFunction; }()
+#define TUTTI_CU(name) TUTTI_LOADED(name, #name)
+#define TUTTI_CHECK_CU(name, ...) check(TUTTI_LOADED(name, #name)(__VA_ARGS__), #name)
 #define TUTTI_CHECK(name, ...) check(name(__VA_ARGS__), #name)
 
 cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
@@ -159,7 +158,8 @@ class CudaDriver final : public Driver {
     unsigned type = 0;
     void* answer = &type;
     TUTTI_CHECK_CU(cuPointerGetAttributes, 1, &asked, &answer, deviceAddress(address));
-    return type == 0;
+    // Nor does the driver know memory that a graph will allocate, but the host cannot read that.
+    return type == 0 && isReadable(address);
   }
 
   Allocation inspect(const void* address) override {
@@ -228,6 +228,7 @@ class CudaDriver final : public Driver {
     for (int kernel = 0; kernel < kKernelCount; ++kernel) {
       cudaFuncAttributes attributes{};
       TUTTI_CHECK(cudaFuncGetAttributes, &attributes, entryPointOf(static_cast<Kernel>(kernel)));
+      if (getenv("T_CARVE")) cudaFuncSetAttribute(entryPointOf(static_cast<Kernel>(kernel)), cudaFuncAttributePreferredSharedMemoryCarveout, 14);
     }
   }
 

@@ -115,6 +115,7 @@ class GpuExecutor final : public Executor {
 
   MemoryUse memoryUse() const override {
     MemoryUse use = path_ ? path_->memoryUse() : MemoryUse{};
+    use.deviceBytes += sizeof(Mirror);
     use.hostBytes += sizeof(RankSignals);
     return use;
   }
@@ -130,7 +131,8 @@ class GpuExecutor final : public Executor {
       path_->begin(batch);
       phase_ = Phase::InBatch;
     } else if (call.input != call.output || call.shape.op != ReduceOp::Copy) {
-      station_.launchServe({call.shape, 1, nullptr, {{{call.input, call.output, 0, call.factor}}}});
+      ServeWork work{call.shape, 1, nullptr, {{{call.input, call.output, 0, call.factor}}}};
+      station_.launchServe(work, false);
     }
   }
 

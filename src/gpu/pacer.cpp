@@ -34,7 +34,7 @@ class Pacer::Performance {
         done_(plan.job.chains.size()),
         taken_(plan.job.chains.size()) {
     for (Call& call : calls_) {
-      if (call.factor.address != nullptr) call.factor.bits = signals_.factor;
+      if (call.factor.address != nullptr) call.factor.bits = pacer.station_.signals.factors[pacer.station_.rank];
     }
     pacer_.agenda_.load(calls_);
   }
@@ -172,8 +172,7 @@ Pacer::Plan Pacer::planFor(PacedJob job) const {
 void Pacer::begin(PacedJob job) {
   const auto plan = std::make_shared<Plan>(planFor(std::move(job)));
   roundsLeft_ = plan->rounds;
-  blocks_ = std::min(station_.blocksFor(plan->largestBytes, 1, true),
-                     kBlocksPerMultiprocessor * station_.layout[station_.rank].multiprocessors);
+  blocks_ = station_.blocksFor(plan->largestBytes, 1);
   if (station_.capture != 0) driver().keepWithGraph(station_.stream, plan);
   {
     const std::lock_guard lock(mutex_);
@@ -196,9 +195,8 @@ void Pacer::holdAtGate() {
 }
 
 bool Pacer::enqueueSome() {
-  const OrderedWork work{station_.onDevice(&station_.ownSignals().order), station_.failedWord()};
   for (std::size_t turn = 0; turn < kRoundsPerTurn && roundsLeft_ > 0; ++turn, --roundsLeft_) {
-    station_.launch(Kernel::Ordered, {blocks_}, &work);
+    station_.launchOrdered(blocks_);
     holdAtGate();
   }
   station_.flush();

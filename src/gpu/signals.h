@@ -30,21 +30,22 @@ struct alignas(kFalseSharingBytes) RankSignals {
   std::array<std::array<Flag, 2>, kMaxRanksOnOneGpu> transfers;
   Flag collective;
   Flag gate;          // Before each paced kernel.
-  ScalarBits factor;  // A copy of one that is in device memory.
   Order order;
   std::array<Complaint, kMaxGpuRanks> complaints;
 };
 
 struct Signals {
   Signals(Carver& carver, int rankCount)
-      : pages(carver.takePages(kFalseSharingBytes + rankCount * sizeof(RankSignals))) {
+      : pages(carver.takePages(kFalseSharingBytes + kMaxGpuRanks * sizeof(ScalarBits) + rankCount * sizeof(RankSignals))) {
     Carver inner(pages.data());
     failed = inner.take<std::uint64_t>(1).data();
+    factors = inner.take<ScalarBits>(kMaxGpuRanks);
     ranks = inner.take<RankSignals>(rankCount);
   }
 
   std::span<std::byte> pages;
   std::uint64_t* failed;
+  std::span<ScalarBits> factors;  // Each rank's copy of one that is in device memory.
   std::span<RankSignals> ranks;
 };
 

@@ -5,10 +5,10 @@
 namespace tutti::gpu {
 namespace {
 
-size_t tune(const char* name, size_t value) {
-  const char* e = getenv(name);
-  return e ? atol(e) : value;
-}
+// Up to this many blocks, reading host memory costs less than another launch.
+constexpr int kMostBlocksWithoutMirror = 2;
+// Many short blocks end together, where a few long ones would leave the device half idle at the end.
+constexpr std::size_t kWaves = 32;
 
 }  // namespace
 
@@ -16,7 +16,7 @@ Station::Station(const Membership& member, const Signals& allSignals)
     : Membership(member),
       signals(allSignals),
       site(Site::of(member.memory, ranks(), device())),
-      signalsOnDevice_(site->pin(signals.pages)) {
+      signalsOnDevice_(site->pin(signals.pages)), mirror_(reinterpret_cast<Mirror*>(site->hold(driver().allocate(sizeof(Mirror), 0)))) {
   site->createEvents(rank);
 }
 
@@ -30,23 +30,35 @@ void Station::launch(Kernel kernel, Grid grid, const void* work) {
   driver().launch(stream, kernel, grid, work);
 }
 
-int Station::blocksFor(std::size_t bytes, int rows, bool checksFailure) const {
-  // Many short blocks end together, but each that checks for failure first waits for a read across the bus.
-  static const size_t checked = tune("T_CHECKED", 8), plain = tune("T_PLAIN", 32), per = tune("T_PER", 1);
-  const std::size_t waves = checksFailure ? checked : plain;
-  const std::size_t most = waves * kBlocksPerMultiprocessor * layout[rank].multiprocessors / rows;
-  return static_cast<int>(
-      std::max<std::size_t>(1, std::min(most, divideUp(bytes, per * kBlockThreads * kVectorBytes))));
+int Station::blocksFor(std::size_t bytes, int rows) const {
+  const std::size_t most = kWaves * kBlocksPerMultiprocessor * layout[rank].multiprocessors / rows;
+  return static_cast<int>(std::max<std::size_t>(1, std::min(most, divideUp(bytes, kBlockThreads * kVectorBytes))));
 }
 
-void Station::launchServe(const ServeWork& work) {
+FailedWord Station::failedWordFor(Grid grid, bool withFactors, const Order* order) {
+  if (grid.blocks * grid.rows <= kMostBlocksWithoutMirror && !withFactors) return failedWord();
+  const FetchWork work{mirror_, failedWord(), withFactors ? onDevice(signals.factors.data()) : nullptr, order};
+  launch(Kernel::Fetch, {1}, &work);
+  return &mirror_->failed;
+}
+
+void Station::launchServe(ServeWork& work, bool afterWait, bool publishedFactors) {
   if (work.shape.bytes == 0) return;
   const int rows = crossingCount(work.shape, work.ranks);
-  launch(Kernel::Serve, {blocksFor(work.shape.bytes, rows, work.failed != nullptr), rows}, &work);
+  const Grid grid{blocksFor(work.shape.bytes, rows), rows};
+  work.failed = afterWait ? failedWordFor(grid, publishedFactors) : nullptr;
+  launch(Kernel::Serve, grid, &work);
+}
+
+void Station::launchOrdered(int blocks) {
+  OrderedWork work{onDevice(&ownSignals().order), nullptr};
+  work.failed = failedWordFor({blocks}, false, work.order);
+  if (work.failed != failedWord()) work.order = &mirror_->order;
+  launch(Kernel::Ordered, {blocks}, &work);
 }
 
 void Station::launchCopies(std::span<const Copy> copies) {
-  CopyWork work{.failed = failedWord(), .copies = {}};
+  CopyWork work{};
   while (!copies.empty()) {
     int rows = 0;
     std::size_t largest = 0;
@@ -55,13 +67,16 @@ void Station::launchCopies(std::span<const Copy> copies) {
       work.copies[rows++] = copies[0];
       largest = std::max(largest, copies[0].bytes);
     }
-    if (rows > 0) launch(Kernel::Copy, {blocksFor(largest, rows, true), rows}, &work);
+    if (rows == 0) return;
+    const Grid grid{blocksFor(largest, rows), rows};
+    work.failed = failedWordFor(grid);
+    launch(Kernel::Copy, grid, &work);
   }
 }
 
 void Station::publishFactor(const Call& call) {
   flush();
-  driver().copy(stream, &ownSignals().factor, call.factor.address, elementBytes(call.shape.type));
+  driver().copy(stream, &signals.factors[rank], call.factor.address, elementBytes(call.shape.type));
 }
 
 }  // namespace tutti::gpu

@@ -34,12 +34,16 @@ class Station : public Membership {
   void flush();
 
   void launch(Kernel kernel, Grid grid, const void* work);
-  void launchServe(const ServeWork& work);
+  // `afterWait` if a stream wait on a peer comes before it, and `publishedFactors` if it reads any.
+  void launchServe(ServeWork& work, bool afterWait, bool publishedFactors = false);
   void launchCopies(std::span<const Copy> copies);
-  // Blocks for `rows` rows that each take `bytes`.
-  int blocksFor(std::size_t bytes, int rows, bool checksFailure) const;
+  void launchOrdered(int blocks);
+  // Blocks for each of `rows` rows that take `bytes` each.
+  int blocksFor(std::size_t bytes, int rows) const;
   // Copies a factor from device memory to this rank's signals, where the host and other processes can read it.
   void publishFactor(const Call& call);
+  // Where this rank's kernels find the factor that a rank published.
+  const std::byte* publishedFactor(int publisher) const { return reinterpret_cast<std::byte*>(&mirror_->factors[publisher]); }
 
   Signals signals;
   std::shared_ptr<Site> site;
@@ -47,7 +51,10 @@ class Station : public Membership {
  private:
   std::byte* address(Flag& flag) const { return reinterpret_cast<std::byte*>(onDevice(&flag)); }
 
+  FailedWord failedWordFor(Grid grid, bool withFactors = false, const Order* order = nullptr);
+
   std::byte* signalsOnDevice_;
+  Mirror* mirror_;
   std::vector<FlagAction> actions_;
 };
 

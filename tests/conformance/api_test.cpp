@@ -187,23 +187,11 @@ RANK_TEST(Memory, FromTheLibraryCanBeRegisteredAndUsed, .ranks = {2}) {
 }
 
 // As NCCL does where there is no symmetric memory. Benchmarks register in a group, and some servers while capturing.
-TEAM_TEST(Memory, RegistersAsANullWindow, .ranks = {2}) {
-  std::vector<ncclWindow_t> windows(team.size(), reinterpret_cast<ncclWindow_t>(&team));
-  const Rank& first = team.ranks.front();
-  if (configuration().gpu()) first.backend.beginCapture(first.stream());
-  MUST(ncclGroupStart());
-  for (const Rank& rank : team.ranks) {
-    MUST(
-        ncclCommWindowRegister(rank.comm(), rank.outputs->base(), kMiB, &windows[rank.index], NCCL_WIN_COLL_SYMMETRIC));
-  }
-  MUST(ncclGroupEnd());
-  if (configuration().gpu()) first.backend.endCapture(first.stream());
-  runEach(team, {{.count = 100}});
-  for (const Rank& rank : team.ranks) {
-    CHECK(windows[rank.index] == nullptr);
-    MUST(ncclCommDeregister(rank.comm(), windows[rank.index]));
-    MUST(ncclCommWindowDeregister(rank.comm(), windows[rank.index]));
-  }
+RANK_TEST(Memory, CannotBeRegisteredAsAWindow, .ranks = {2}) {
+  ncclWindow_t window = nullptr;
+  CHECK(ncclCommWindowRegister(rank.comm(), rank.outputs->base(), kMiB, &window, NCCL_WIN_COLL_SYMMETRIC) == ncclInvalidUsage);
+  CHECK(std::string(ncclGetLastError(nullptr)).find("windows") != std::string::npos);
+  MUST(ncclCommWindowDeregister(rank.comm(), window));
 }
 
 RANK_TEST(Memory, IsAccountedForAndCanBeSuspended, .ranks = {2}) {

@@ -32,6 +32,8 @@ Work bind(void (*body)(const Parameters&), Grid grid, const void* parameters, bo
 
 Work bindKernel(Kernel kernel, Grid grid, const void* parameters) {
   switch (kernel) {
+    case Kernel::Fetch:
+      return bind(device::fetch, grid, parameters, false);
     case Kernel::Serve:
       return bind(device::serve, grid, parameters, false);
     case Kernel::Copy:

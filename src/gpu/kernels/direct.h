@@ -42,14 +42,26 @@ TUTTI_DEVICE void fetchWords(T* to, const T* from, std::size_t count) {
   }
 }
 
+TUTTI_DEVICE void fetchOrder(Order& to, const Order& from) {
+  fetchWords(&to.counts, &from.counts, 1);
+  syncBlock();
+  fetchWords(to.moves.data(), from.moves.data(), to.counts.moves);
+  fetchWords(to.addresses.data(), from.addresses.data(), to.counts.addresses);
+  fetchWords(to.factors.data(), from.factors.data(), to.counts.factors);
+  syncBlock();
+}
+
+TUTTI_DEVICE void fetch(const FetchWork& work) {
+  Mirror& mirror = *work.mirror;
+  fetchWords(&mirror.failed, work.failed, 1);
+  if (work.factors != nullptr) fetchWords(mirror.factors.data(), work.factors, mirror.factors.size());
+  if (work.order != nullptr) fetchOrder(mirror.order, *work.order);
+}
+
 TUTTI_DEVICE void followOrder(const OrderedWork& work) {
   TUTTI_BLOCK_SHARED Order order;
-  fetchWords(&order.counts, &work.order->counts, 1);
   if (!mayProceed(work.failed)) return;
-  fetchWords(order.moves.data(), work.order->moves.data(), order.counts.moves);
-  fetchWords(order.addresses.data(), work.order->addresses.data(), order.counts.addresses);
-  fetchWords(order.factors.data(), work.order->factors.data(), order.counts.factors);
-  syncBlock();
+  fetchOrder(order, *work.order);
   for (int index = 0; index < order.counts.moves; ++index) {
     const Order::Move& move = order.moves[index];
     std::byte* const* addresses = &order.addresses[move.firstAddress];

@@ -14,6 +14,8 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor) run(c
 
 const void* entryPointOf(Kernel kernel) {
   switch (kernel) {
+    case Kernel::Fetch:
+      return reinterpret_cast<const void*>(run<FetchWork, device::fetch>);
     case Kernel::Serve:
       return reinterpret_cast<const void*>(run<ServeWork, device::serve>);
     case Kernel::Copy:

@@ -6,7 +6,7 @@
 namespace tutti::gpu::device {
 
 // The failed word is across the bus, so a waiting thread reads it only now and then.
-inline constexpr unsigned kPollsPerFailureCheck = 256;
+inline constexpr unsigned kPollsPerFailureCheck = 16384;
 
 // This block's links to one peer. Each side of it is used by one thread at a time.
 class Link {

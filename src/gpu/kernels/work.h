@@ -69,6 +69,21 @@ struct Order {
   std::array<ScalarBits, kMaxGpuRanks> factors;  // An order holds at most one reduction.
 };
 
+// Reads of one word of host memory take about a microsecond each, one after another. So before a kernel of many blocks,
+// one block copies what they all need into device memory.
+struct Mirror {
+  std::uint64_t failed;
+  std::array<ScalarBits, kMaxRanksOnOneGpu> factors;
+  Order order;
+};
+
+struct FetchWork {
+  Mirror* mirror;
+  FailedWord failed;
+  const ScalarBits* factors;  // Null if not wanted.
+  const Order* order;         // Likewise.
+};
+
 struct OrderedWork {
   const Order* order;
   FailedWord failed;

@@ -17,7 +17,7 @@ void SharedCollectives::begin(const Call& call) {
   phase_ = Phase::Posting;
   round_ = 0;
   waiting_ = staged_ = 0;
-  claimedAny_ = false;
+  claimedAny_ = publishedFactors_ = false;
 }
 
 Progress SharedCollectives::advance(Duration stalled) {
@@ -172,13 +172,13 @@ void SharedCollectives::gatherPosts() {
   }
   work_.shape = call.shape;
   work_.ranks = station_.ranks();
-  work_.failed = waiting_ != 0 ? station_.failedWord() : nullptr;
 }
 
 ServeWork::Buffers SharedCollectives::buffersOf(int rank, const Post& post) {
   Factor factor = post.factor;
   if (factor.address != nullptr && !station_.layout.oneProcess()) {
-    factor.address = reinterpret_cast<std::byte*>(station_.onDevice(&station_.signals.ranks[rank].factor));
+    factor.address = station_.publishedFactor(rank);
+    publishedFactors_ = true;
   }
   if (!post.staged) {
     return {gpu_.importer.reach(rank, post.input), gpu_.importer.reach(rank, post.output), post.shape.bytes, factor};
@@ -192,7 +192,7 @@ Progress SharedCollectives::serve() {
   const bool isLast = round_ + 1 == plan.rounds;
   forEachRank(round_ == 0 ? waiting_ : staged_, [&](int rank) { station_.await(flagOf(rank), Flag::kReady); });
   work_.shape.bytes = bytesThisRound();
-  station_.launchServe(work_);
+  station_.launchServe(work_, waiting_ != 0, publishedFactors_);
   forEachRank(isLast ? waiting_ : staged_, [&](int rank) { station_.say(flagOf(rank), Flag::kDone); });
   station_.flush();
   if (round_++ == 0) {

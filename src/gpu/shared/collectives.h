@@ -85,6 +85,7 @@ class SharedCollectives {
   std::uint32_t waiting_ = 0;  // The ranks that said Ready, a bit each.
   std::uint32_t staged_ = 0;
   bool claimedAny_ = false;
+  bool publishedFactors_ = false;
   ServeWork work_{};
   std::vector<Patience::Expectation> expected_;
   std::vector<Copy> copies_;

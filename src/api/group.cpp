@@ -13,8 +13,8 @@ namespace {
 
 constinit thread_local Group* threadGroup = nullptr;
 
-// Turns each send to oneself and its receive into a copy.
-void pairSelfTransfers(int rank, std::vector<Call>& transfers, std::vector<Call>& calls) {
+// Each send to oneself becomes a copy, together with its receive.
+void appendTransfers(int rank, std::span<const Call> transfers, std::vector<Call>& calls) {
   const auto isSelf = [&](const Call& call) { return call.shape.peer == rank; };
   const auto next = [&](auto from, Collective kind) {
     return std::find_if(from, transfers.end(),
@@ -35,7 +35,7 @@ void pairSelfTransfers(int rank, std::vector<Call>& transfers, std::vector<Call>
   if (send != receive) {
     fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", rank);
   }
-  std::erase_if(transfers, isSelf);
+  std::remove_copy_if(transfers.begin(), transfers.end(), std::back_inserter(calls), isSelf);
 }
 
 std::optional<Error> runInOrder(const std::vector<Chore>& chores) {
@@ -120,7 +120,9 @@ void Group::add(ncclComm_t handle, const Call& call) {
   if (isNew && batchCount_ == batches_.size()) batches_.emplace_back();
   Batch& batch = isNew ? batches_[batchCount_++] : *found;
   batch.handle = handle;
-  (call.shape.isTransfer() && !call.shape.uneven ? batch.transfers : batch.calls).push_back(call);
+  if (!call.shape.isTransfer() || call.shape.uneven) return batch.calls.push_back(call);
+  batch.transfers.push_back(call);
+  if (depth > 1) batch.waves.note(batch.transfers, innerGroupsEnded);
 }
 
 Status Group::submit(Chore chore) {
@@ -141,7 +143,10 @@ void Group::spoil(ncclResult_t result) noexcept {
 
 bool Group::leave() {
   if (!isOpen()) fail(Status::InvalidUsage, "this thread has no open group");
-  if (--depth > 0) return false;
+  if (--depth > 0) {
+    ++innerGroupsEnded;
+    return false;
+  }
   if (spoiled == ncclSuccess) return true;
   current().reset();
   throw Error(static_cast<Status>(std::exchange(spoiled, ncclSuccess)),
@@ -186,14 +191,23 @@ double Group::simulateEnd() {
 }
 
 void Group::launchCalls() {
-  for (Batch& batch : batches()) {
-    const Use& use = uses_.emplace_back(batch.handle, Use::kCall);
-    pairSelfTransfers(use->rank(), batch.transfers, batch.calls);
-    batch.calls.insert(batch.calls.end(), batch.transfers.begin(), batch.transfers.end());
-    use->connection().check(batch.calls);
-    submissions_.push_back({&use->connection(), batch.calls});
+  for (const Batch& batch : batches()) uses_.emplace_back(batch.handle, Use::kCall);
+  for (std::size_t wave = 0; launchWave(wave);) ++wave;
+}
+
+bool Group::launchWave(std::size_t wave) {
+  submissions_.clear();
+  for (std::size_t index = 0; index < batchCount_; ++index) {
+    Batch& batch = batches_[index];
+    if (wave > 0) batch.calls.clear();
+    appendTransfers(uses_[index]->rank(), batch.waves.select(batch.transfers, wave), batch.calls);
+    if (batch.calls.empty()) continue;
+    Connection& connection = uses_[index]->connection();
+    connection.check(batch.calls);
+    submissions_.push_back({&connection, batch.calls});
   }
   drive(submissions_);
+  return !submissions_.empty();
 }
 
 void Group::reset() {
@@ -202,6 +216,7 @@ void Group::reset() {
   for (Batch& batch : batches()) {
     batch.calls.clear();
     batch.transfers.clear();
+    batch.waves.clear();
   }
   batchCount_ = 0;
   // An abort must happen even if its group does not.

@@ -7,6 +7,7 @@
 #include "boundary.h"
 #include "comm/progress.h"
 #include "handles.h"
+#include "waves.h"
 
 namespace tutti::api {
 
@@ -46,14 +47,17 @@ class Group {
     ncclComm_t handle = nullptr;
     std::vector<Call> calls;
     std::vector<Call> transfers;  // They run after the rest.
+    Waves waves;
   };
 
   static bool leave();
   std::span<Batch> batches() { return std::span(batches_).first(batchCount_); }
   void launchCalls();
+  bool launchWave(std::size_t wave);
   void reset();
 
   static constinit thread_local inline int depth = 0;
+  static constinit thread_local inline std::uint64_t innerGroupsEnded = 0;
   static constinit thread_local inline ncclResult_t spoiled = ncclSuccess;
 
   std::vector<Batch> batches_;  // Kept with their capacity, so that a warm group allocates nothing.

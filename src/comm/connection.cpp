@@ -16,7 +16,9 @@ std::size_t executorBytes(const Layout& layout) {
 }  // namespace
 
 Connection::Connection(const Invitation& invitation, const std::function<Place()>& locate)
-    : name_(invitation.id.name), commons_(meet(invitation, locate, executorBytes)), layout_({commons_.places().begin(), commons_.places().end()}) {
+    : name_(invitation.id.name),
+      commons_(meet(invitation, locate, executorBytes)),
+      layout_({commons_.places().begin(), commons_.places().end()}) {
   try {
     if (layout_.ranks() > 1) watched_.emplace(commons_, [this] { inspect(); });
     const Membership member{invitation.rank, layout_, commons_.health(), commons_.doorbells(),

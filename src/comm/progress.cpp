@@ -7,12 +7,14 @@ namespace {
 
 class Driver {
  public:
-  Driver(std::span<Submission> submissions, std::optional<Error>& failure) : submissions_(submissions), pending_(submissions.size()), failure_(failure) {}
+  Driver(std::span<Submission> submissions, std::optional<Error>& failure)
+      : submissions_(submissions), pending_(submissions.size()), failure_(failure) {}
 
   void run() {
     for (Submission& submission : submissions_) {
       attempt(submission, [&] { submission.connection->begin(submission.calls); });
     }
+    advanceAll(Duration::zero());
     while (pending_ > 0) runUntilOneEnds();
   }
 
@@ -92,11 +94,11 @@ void drive(std::span<Submission> submissions) {
   const auto turnOf = [](const Submission& submission) {
     return submission.connection->layout().onGpu() ? submission.connection->name() : 0;
   };
+  std::optional<Error> failure;
   if (submissions.size() > 1) {
     std::sort(submissions.begin(), submissions.end(),
               [&](const Submission& left, const Submission& right) { return turnOf(left) < turnOf(right); });
   }
-  std::optional<Error> failure;
   while (!submissions.empty()) {
     std::size_t count = 1;
     while (count < submissions.size() && turnOf(submissions[count]) == turnOf(submissions[0])) ++count;

@@ -37,8 +37,11 @@ Function* load(const char* name) {
 
 // A function of the driver API, looked up on first use. The header turns some names into versioned ones, so the text
 // is taken before they expand.
-#define TUTTI_LOADED(function, spelling) \
-  [] { static auto* const kFunction = load<decltype(function)>(spelling); return kFunction; }()
+#define TUTTI_LOADED(function, spelling)                               \
+  [] {                                                                 \
+    static auto* const kFunction = load<decltype(function)>(spelling); \
+    return kFunction;                                                  \
+  }()
 #define TUTTI_CU(name) TUTTI_LOADED(name, #name)
 #define TUTTI_CHECK_CU(name, ...) check(TUTTI_LOADED(name, #name)(__VA_ARGS__), #name)
 #define TUTTI_CHECK(name, ...) check(name(__VA_ARGS__), #name)
@@ -228,7 +231,6 @@ class CudaDriver final : public Driver {
     for (int kernel = 0; kernel < kKernelCount; ++kernel) {
       cudaFuncAttributes attributes{};
       TUTTI_CHECK(cudaFuncGetAttributes, &attributes, entryPointOf(static_cast<Kernel>(kernel)));
-      if (getenv("T_CARVE")) cudaFuncSetAttribute(entryPointOf(static_cast<Kernel>(kernel)), cudaFuncAttributePreferredSharedMemoryCarveout, 14);
     }
   }
 

@@ -137,7 +137,7 @@ class Pacer::Performance {
 Pacer::Pacer(Station& station, const LinkControl& control, const Fabric& fabric)
     : station_(station),
       fabric_(fabric),
-      links_(station, control, fabric, 0),
+      links_(station, control, fabric, false),
       agenda_(station.rank, fabric),
       attached_(fabric.ranks),
       thread_(startThread("tutti-pacer", [this](const std::stop_token& stop) { serveGate(stop); })) {}

@@ -29,14 +29,15 @@ struct alignas(kFalseSharingBytes) RankSignals {
   // For the transfers that this rank posted, by the peer that serves them and by whether this rank sends.
   std::array<std::array<Flag, 2>, kMaxRanksOnOneGpu> transfers;
   Flag collective;
-  Flag gate;          // Before each paced kernel.
+  Flag gate;  // Before each paced kernel.
   Order order;
   std::array<Complaint, kMaxGpuRanks> complaints;
 };
 
 struct Signals {
   Signals(Carver& carver, int rankCount)
-      : pages(carver.takePages(kFalseSharingBytes + kMaxGpuRanks * sizeof(ScalarBits) + rankCount * sizeof(RankSignals))) {
+      : pages(carver.takePages(kFalseSharingBytes + kMaxGpuRanks * sizeof(ScalarBits) +
+                               rankCount * sizeof(RankSignals))) {
     Carver inner(pages.data());
     failed = inner.take<std::uint64_t>(1).data();
     factors = inner.take<ScalarBits>(kMaxGpuRanks);

@@ -16,7 +16,8 @@ Station::Station(const Membership& member, const Signals& allSignals)
     : Membership(member),
       signals(allSignals),
       site(Site::of(member.memory, ranks(), device())),
-      signalsOnDevice_(site->pin(signals.pages)), mirror_(reinterpret_cast<Mirror*>(site->hold(driver().allocate(sizeof(Mirror), 0)))) {
+      signalsOnDevice_(site->pin(signals.pages)),
+      mirror_(reinterpret_cast<Mirror*>(site->hold(driver().allocate(sizeof(Mirror), 0)))) {
   site->createEvents(rank);
 }
 

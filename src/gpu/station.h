@@ -43,7 +43,9 @@ class Station : public Membership {
   // Copies a factor from device memory to this rank's signals, where the host and other processes can read it.
   void publishFactor(const Call& call);
   // Where this rank's kernels find the factor that a rank published.
-  const std::byte* publishedFactor(int publisher) const { return reinterpret_cast<std::byte*>(&mirror_->factors[publisher]); }
+  const std::byte* publishedFactor(int publisher) const {
+    return reinterpret_cast<std::byte*>(&mirror_->factors[publisher]);
+  }
 
   Signals signals;
   std::shared_ptr<Site> site;

@@ -8,10 +8,9 @@
 namespace tutti::host {
 namespace {
 
-size_t tune(const char* name, size_t value) {
-  const char* e = getenv(name);
-  return e ? atol(e) : value;
-}
+// An output this large would leave the cache before it is read, and take the links' slots with it.
+constexpr std::size_t kStreamedBytes = 8 * kMiB;
+constexpr int kQuickPolls = 16;
 
 struct Region {
   Region(Carver& carver, const Fabric& fabric)
@@ -28,9 +27,11 @@ class HostExecutor final : public Executor {
  public:
   HostExecutor(const Membership& member, const Fabric& fabric, const Region& region)
       : memory_(member.memory),
-        links_(member, region.control, fabric, kInlineBytes),
+        links_(member, region.control, fabric, true),
         agenda_(member.rank, fabric),
-        hostBytes_(measure<Region>(fabric) / fabric.ranks) {
+        hostBytes_(measure<Region>(fabric) / fabric.ranks),
+        quickBytes_(std::min({fabric.wholeMessageBytes, fabric.leastChunkBytes, fabric.multicastSlotBytes})),
+        quickPolls_(member.layout.crowded() ? 1 : kQuickPolls) {
     for (int rank = 0; rank < fabric.ranks; ++rank) links_.attach(rank, &region.arenas[rank * region.arenaBytes]);
   }
 
@@ -40,10 +41,15 @@ class HostExecutor final : public Executor {
         std::memcpy(&call.factor.bits, call.factor.address, elementBytes(call.shape.type));
       }
     }
-    agenda_.load(calls);
+    const Shape& shape = calls[0].shape;
+    const bool isQuick = calls.size() == 1 && shape.collective == Collective::AllReduce && shape.bytes <= quickBytes_;
+    quick_ = isQuick ? calls.data() : nullptr;
+    quickIsSent_ = false;
+    if (!isQuick) agenda_.load(calls);
   }
 
   Progress advance(Duration /*stalled*/) override {
+    if (quick_ != nullptr) return advanceQuick();
     bool moved = false;
     for (Run& run : agenda_.runs()) {
       // A bounded turn keeps one long message from holding up the others, or an abort.
@@ -60,13 +66,29 @@ class HostExecutor final : public Executor {
   MemoryUse memoryUse() const override { return {.hostBytes = hostBytes_}; }
 
  private:
+  Progress advanceQuick() {
+    quickIsSent_ = quickIsSent_ || links_.trySendToAll(*quick_);
+    if (!quickIsSent_) return Progress::Blocked;
+    const Shape& shape = quick_->shape;
+    const simd::Combiner combine = simd::combinerFor(shape.type, shape.op);
+    // A peer on another core usually answers within a few polls, which are quicker here than through the caller.
+    for (int poll = 0; poll < quickPolls_; ++poll) {
+      const std::optional<Move> move = links_.tryOpenAll(*quick_);
+      if (!move) continue;
+      if (shape.bytes != 0)
+        combine({move->sources, move->destinations, move->factors, shape.bytes, move->sourceCount, 1, false});
+      links_.closeAll();
+      return Progress::Done;
+    }
+    return Progress::Blocked;
+  }
+
   void execute(const Run& run, const Step& step) {
     const Move move = links_.open(run, step);
     if (step.bytes != 0 && move.destinationCount != 0) {
       const Shape& shape = run.call->shape;
-      // An output this large would leave the cache before it is read, and take the links' slots with it.
-      const bool stream =
-          shape.bytes >= streamBytes_ && step.to.local && move.destinations[0] == run.call->output + step.outputOffset;
+      const bool stream = shape.bytes >= kStreamedBytes && step.to.local &&
+                          move.destinations[0] == run.call->output + step.outputOffset;
       const simd::Combiner combine = step.reduces ? simd::combinerFor(shape.type, shape.op) : copy_;
       combine(
           {move.sources, move.destinations, move.factors, step.bytes, move.sourceCount, move.destinationCount, stream});
@@ -78,7 +100,10 @@ class HostExecutor final : public Executor {
   Links links_;
   Agenda agenda_;
   std::size_t hostBytes_;
-  std::size_t streamBytes_ = tune("T_STREAM", 8 * kMiB);
+  std::size_t quickBytes_;  // Up to here an all-reduce is one hop and one pass.
+  int quickPolls_;
+  const Call* quick_ = nullptr;
+  bool quickIsSent_ = false;
   simd::Combiner copy_ = simd::combinerFor(DataType::Uint8, ReduceOp::Copy);
 };
 
@@ -86,14 +111,16 @@ class HostExecutor final : public Executor {
 
 Fabric fabricFor(const Layout& layout) {
   const int peers = layout.ranks() - 1;
-  const std::size_t most = tune("T_SLOT", 128 * kKiB);
+  constexpr std::size_t kMostSlotBytes = 128 * kKiB;
+  // A collective uses all links at once, and their slots should stay in the cache together.
+  const std::size_t cachedSlotBytes = std::max(32 * kKiB, slotBytesWithin(kMiB, peers, kMostSlotBytes));
   return {.ranks = layout.ranks(),
-          .collectiveSlotBytes = slotBytesWithin(12 * kMiB, peers, most),
-          .transferSlotBytes = slotBytesWithin(8 * kMiB, peers, most),
-          .multicastSlotBytes = most,
-          .wholeMessageBytes = tune("T_WHOLE", 32 * kKiB / layout.ranks()),
-          .leastChunkBytes = tune("T_LEAST", 32 * kKiB),
-          .wantedPasses = tune("T_PASSES", 2)};
+          .collectiveSlotBytes = slotBytesWithin(12 * kMiB, peers, cachedSlotBytes),
+          .transferSlotBytes = slotBytesWithin(8 * kMiB, peers, kMostSlotBytes),
+          .multicastSlotBytes = kMostSlotBytes,
+          .wholeMessageBytes = std::min(16 * kKiB, 128 * kKiB / layout.ranks()),
+          .leastChunkBytes = 32 * kKiB,
+          .wantedPasses = 2};
 }
 
 std::size_t sharedBytes(const Layout& layout) { return measure<Region>(fabricFor(layout)); }

@@ -1,7 +1,22 @@
 #include "link/links.h"
 
+#include <algorithm>
+
 namespace tutti {
 namespace {
+
+constexpr std::size_t kCacheLineBytes = 64;
+
+void prefetchToWrite(const void* address) {
+#ifdef __x86_64__
+  asm volatile(
+      "prefetchw %0"
+      :
+      : "m"(*static_cast<const char*>(address)));  // The builtin reads instead, unless built for a newer processor.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
 
 [[noreturn, gnu::cold, gnu::noinline]] void failMismatch(int rank, const Shape& shape, int peer, const Shape& theirs) {
   throw Error(Status::InvalidUsage, describeMismatch(rank, shape, peer, theirs));
@@ -9,9 +24,12 @@ namespace {
 
 }  // namespace
 
-Links::Links(const Membership& member, const LinkControl& control, const Fabric& fabric, std::size_t inlineBytes)
+Links::Links(const Membership& member, const LinkControl& control, const Fabric& fabric, bool onHost)
     : rank_(member.rank),
-      inlineBytes_(inlineBytes),
+      inlineBytes_(onHost ? kInlineBytes : 0),
+      smallBytes_(onHost && fabric.transferSlotBytes >= kHeaderDepth / kLinkDepth * kSmallMessageBytes
+                      ? kSmallMessageBytes
+                      : 0),
       arenaMap_(fabric),
       doorbells_(member.doorbells),
       peers_(fabric.ranks),
@@ -22,7 +40,7 @@ Links::Links(const Membership& member, const LinkControl& control, const Fabric&
   multicast_.slotBytes = fabric.multicastSlotBytes;
   for (int peer = 0; peer < fabric.ranks; ++peer) {
     for (const Lane lane : {kCollectiveLane, kTransferLane, kMulticastLane}) {
-      const auto connect = [&](End& end, int sender, int receiver) {
+      const auto connect = [&](LinkEnd& end, int sender, int receiver) {
         PairControl& pair = control.pairs[sender * fabric.ranks + receiver];
         end.headers = (lane == kMulticastLane ? control.multicast[sender] : pair.headers[lane]).data();
         end.slotBytes = arenaMap_.slotBytes(lane);
@@ -35,7 +53,7 @@ Links::Links(const Membership& member, const LinkControl& control, const Fabric&
 }
 
 void Links::attach(int rank, std::byte* arena) {
-  (rank == rank_ ? multicast_ : peers_[rank].in[kMulticastLane]).payload =
+  (rank == rank_ ? multicast_.payload : peers_[rank].in[kMulticastLane].payload) =
       arena + arenaMap_.offset(kMulticastLane, rank, rank);
   for (const Lane lane : {kCollectiveLane, kTransferLane}) {
     if (rank != rank_) {
@@ -48,11 +66,6 @@ void Links::attach(int rank, std::byte* arena) {
   }
 }
 
-bool Links::SendingEnd::hasReleased(std::uint64_t messages) {
-  if (seenReleased < messages) seenReleased = released->load(std::memory_order_acquire);
-  return seenReleased >= messages;
-}
-
 Lane Links::laneOf(const Run& run, Route route) {
   if (route == Route::Multicast) return kMulticastLane;
   return run.call->shape.isTransfer() ? kTransferLane : kCollectiveLane;
@@ -63,42 +76,34 @@ bool Links::ready(const Run& run) {
   const Lane inLane = laneOf(run, from.route);
   for (int peer = from.peers.first; peer < from.peers.end; ++peer) {
     if (!from.peers.has(peer, rank_)) continue;
-    if (from.route == Route::Reply) {
-      SendingEnd& end = peers_[peer].out[inLane];
-      if (!end.hasReleased(end.answered + 1)) return false;
-    } else {
-      const End& end = peers_[peer].in[inLane];
-      if (end.header(end.count).published.load(std::memory_order_acquire) != end.count + 1) return false;
-    }
+    SendingEnd& requests = peers_[peer].out[inLane];
+    const bool arrived =
+        from.route == Route::Reply ? requests.hasReleased(requests.answered + 1) : peers_[peer].in[inLane].hasMessage();
+    if (!arrived) return false;
   }
   const Ends& to = run.stage().to;
   if (to.route == Route::Reply) return true;
   const Lane outLane = laneOf(run, to.route);
-  const std::uint64_t depth = isInlined(run) ? kHeaderDepth : kLinkDepth;
+  const MessageSize size = sizeOf(run.schedule.chunkBytes);
   for (int peer = to.peers.first; peer < to.peers.end; ++peer) {
-    if (!to.peers.has(peer, rank_)) continue;
-    SendingEnd& end = peers_[peer].out[outLane];
-    const std::uint64_t sent = to.route == Route::Multicast ? multicast_.count : end.count;
-    if (sent >= depth && !end.hasReleased(sent + 1 - depth)) return false;
+    if (to.peers.has(peer, rank_) && !peers_[peer].out[outLane].hasReleased(queueTo(peer, outLane).inTheWay(size)))
+      return false;
   }
   return true;
 }
 
-const std::byte* Links::sourceFrom(int peer, const Run& run, Route route, ScalarBits& factor) {
-  const Lane lane = laneOf(run, route);
-  if (route == Route::Reply) {
-    const SendingEnd& end = peers_[peer].out[lane];
-    return end.slot(end.answered, isInlined(run));
-  }
-  const End& end = peers_[peer].in[lane];
+inline void Links::addSource(int index, int peer, Lane lane, const Call& call, MessageSize size) {
+  const ReceivingEnd& end = peers_[peer].in[lane];
   const SlotHeader& header = end.header(end.count);
-  if (header.shape != run.call->shape.signature()) failMismatch(rank_, run.call->shape, peer, header.shape);
-  factor = header.factor;
-  return end.slot(end.count, isInlined(run));
+  if (header.shape != call.shape.signature()) failMismatch(rank_, call.shape, peer, header.shape);
+  factors_[index] = header.factor;
+  sources_[index] = end.slot(end.count, size);
 }
 
 Move Links::open(const Run& run, const Step& step) {
   const Call& call = *run.call;
+  const MessageSize size = sizeOf(run.schedule.chunkBytes);
+  const Lane inLane = laneOf(run, step.from.route);
   int sources = 0;
   bool inputPending = step.from.local;
   const auto addInput = [&] {
@@ -109,8 +114,11 @@ Move Links::open(const Run& run, const Step& step) {
   for (int peer = step.from.peers.first; peer < step.from.peers.end; ++peer) {
     if (peer == rank_ && inputPending) addInput();
     if (!step.from.peers.has(peer, rank_)) continue;
-    sources_[sources] = sourceFrom(peer, run, step.from.route, factors_[sources]);
-    ++sources;
+    if (const SendingEnd& requests = peers_[peer].out[inLane]; step.from.route == Route::Reply) {
+      sources_[sources++] = requests.slot(requests.answered, size);
+    } else {
+      addSource(sources++, peer, inLane, call, size);
+    }
   }
   if (inputPending) addInput();
 
@@ -119,36 +127,24 @@ Move Links::open(const Run& run, const Step& step) {
     std::byte* output = call.output + step.outputOffset;
     if (step.reduces || output != sources_[0]) destinations_[destinations++] = output;
   }
-  if (step.to.route == Route::Multicast) {
-    destinations_[destinations++] = multicast_.slot(multicast_.count, isInlined(run));
-  } else {
-    const Lane lane = laneOf(run, step.to.route);
-    for (int peer = step.to.peers.first; peer < step.to.peers.end; ++peer) {
-      if (!step.to.peers.has(peer, rank_)) continue;
-      const End& end = step.to.route == Route::Reply ? peers_[peer].in[lane] : peers_[peer].out[lane];
-      destinations_[destinations++] = end.slot(end.count, isInlined(run));
-    }
+  const Lane outLane = laneOf(run, step.to.route);
+  for (int peer = step.to.peers.first; peer < step.to.peers.end; ++peer) {
+    if (!step.to.peers.has(peer, rank_)) continue;
+    const LinkEnd& end =
+        step.to.route == Route::Reply ? static_cast<LinkEnd&>(peers_[peer].in[outLane]) : queueTo(peer, outLane);
+    destinations_[destinations++] = end.slot(end.count, size);
+    if (outLane == kMulticastLane) break;
   }
   return {sources_.data(), destinations_.data(), factors_.data(), sources, destinations};
 }
 
-void Links::publish(SendingEnd& end, const Call& call) {
-  SlotHeader& header = end.header(end.count);
-  header.shape = call.shape.signature();
-  header.factor = call.factor.bits;
-  header.published.store(++end.count, std::memory_order_release);
-}
-
 void Links::close(const Run& run, const Step& step) {
-  if (step.to.route == Route::Multicast) publish(multicast_, *run.call);
+  const MessageSize size = sizeOf(run.schedule.chunkBytes);
   const Lane outLane = laneOf(run, step.to.route);
+  if (outLane == kMulticastLane) multicast_.publish(*run.call, size, step.to.route);
   for (int peer = step.to.peers.first; peer < step.to.peers.end; ++peer) {
     if (!step.to.peers.has(peer, rank_) || step.to.route == Route::Reply) continue;
-    if (step.to.route != Route::Multicast) {
-      SendingEnd& end = peers_[peer].out[outLane];
-      publish(end, *run.call);
-      if (step.to.route == Route::Direct) end.answered = end.count;
-    }
+    if (outLane != kMulticastLane) peers_[peer].out[outLane].publish(*run.call, size, step.to.route);
     doorbells_[peer].ring();
   }
   const Lane inLane = laneOf(run, step.from.route);
@@ -158,8 +154,51 @@ void Links::close(const Run& run, const Step& step) {
       ++peers_[peer].out[inLane].answered;
       continue;
     }
-    End& end = peers_[peer].in[inLane];
-    end.released->store(++end.count, std::memory_order_release);
+    peers_[peer].in[inLane].release();
+    doorbells_[peer].ring();
+  }
+}
+
+bool Links::trySendToAll(const Call& call) {
+  const Lane lane = laneToAll();
+  const std::size_t bytes = call.shape.bytes;
+  const MessageSize size = sizeOf(bytes);
+  SendingEnd& queue = queueTo(1 - rank_, lane);
+  const std::uint64_t inTheWay = queue.inTheWay(size);
+  for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+    if (peer != rank_ && !peers_[peer].out[lane].hasReleased(inTheWay)) return false;
+  }
+  std::copy_n(call.input, bytes, queue.slot(queue.count, size));
+  queue.publish(call, size, Route::Direct);
+  for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+    if (peer != rank_) doorbells_[peer].ring();
+  }
+  // The next message is likely to be alike. Taking its lines from the readers now spares that wait then.
+  if (size == MessageSize::Large) return true;
+  const std::byte* next = queue.slot(queue.count, size);
+  for (std::size_t offset = 0; offset < bytes; offset += kCacheLineBytes) prefetchToWrite(next + offset);
+  return true;
+}
+
+std::optional<Move> Links::tryOpenAll(const Call& call) {
+  const Lane lane = laneToAll();
+  const auto ranks = static_cast<int>(peers_.size());
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (peer != rank_ && !peers_[peer].in[lane].hasMessage()) return std::nullopt;
+  }
+  const MessageSize size = sizeOf(call.shape.bytes);
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (peer != rank_) addSource(peer, peer, lane, call, size);
+  }
+  sources_[rank_] = call.input;
+  factors_[rank_] = call.factor.bits;
+  return Move{sources_.data(), &call.output, factors_.data(), ranks, 1};
+}
+
+void Links::closeAll() {
+  for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+    if (peer == rank_) continue;
+    peers_[peer].in[laneToAll()].release();
     doorbells_[peer].ring();
   }
 }

@@ -1,10 +1,11 @@
 // One rank's ends of all its links. It turns a step into addresses, and leaves the copying to its caller.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "link/agenda.h"
-#include "link/slots.h"
+#include "link/ends.h"
 
 namespace tutti {
 
@@ -19,8 +20,8 @@ struct Move {
 
 class Links {
  public:
-  // Messages of up to `inlineBytes` travel in their headers.
-  Links(const Membership& member, const LinkControl& control, const Fabric& fabric, std::size_t inlineBytes);
+  // Arenas in host memory let small messages take short cuts.
+  Links(const Membership& member, const LinkControl& control, const Fabric& fabric, bool onHost);
 
   // Says where a rank's arena is, before any payload goes through it.
   void attach(int rank, std::byte* arena);
@@ -32,39 +33,31 @@ class Links {
   // Publishes what the step wrote, and frees what it read.
   void close(const Run& run, const Step& step);
 
+  // The two stages of an all-reduce in one hop and one pass, on host memory. Walking a schedule would take longer than
+  // such a call does. The messages are the same, so each rank may use either.
+  bool trySendToAll(const Call& call);
+  std::optional<Move> tryOpenAll(const Call& call);
+  void closeAll();
+
  private:
-  struct End {
-    SlotHeader* headers = nullptr;
-    std::byte* payload = nullptr;
-    std::size_t slotBytes = 0;
-    std::atomic<std::uint64_t>* released = nullptr;
-    std::uint64_t count = 0;  // Messages sent, or received.
-
-    SlotHeader& header(std::uint64_t message) const { return headers[message % kHeaderDepth]; }
-    std::byte* slot(std::uint64_t message, bool inlined) const {
-      return inlined ? header(message).inlined.data() : payload + message % kLinkDepth * slotBytes;
-    }
-  };
-
-  struct SendingEnd : End {
-    std::uint64_t seenReleased = 0;
-    std::uint64_t answered = 0;  // Messages before this one need no reply, or have had it.
-
-    bool hasReleased(std::uint64_t messages);
-  };
-
   struct Peer {
     std::array<SendingEnd, kLaneCount> out;  // For a multicast, only this peer's credit.
-    std::array<End, kLaneCount> in;
+    std::array<ReceivingEnd, kLaneCount> in;
   };
 
   static Lane laneOf(const Run& run, Route route);
-  bool isInlined(const Run& run) const { return run.schedule.chunkBytes <= inlineBytes_; }
-  const std::byte* sourceFrom(int peer, const Run& run, Route route, ScalarBits& factor);
-  static void publish(SendingEnd& end, const Call& call);
+  Lane laneToAll() const { return peers_.size() == 2 ? kCollectiveLane : kMulticastLane; }
+  SendingEnd& queueTo(int peer, Lane lane) { return lane == kMulticastLane ? multicast_ : peers_[peer].out[lane]; }
+  MessageSize sizeOf(std::size_t bytes) const {
+    return bytes <= inlineBytes_  ? MessageSize::Inlined
+           : bytes <= smallBytes_ ? MessageSize::Small
+                                  : MessageSize::Large;
+  }
+  void addSource(int index, int peer, Lane lane, const Call& call, MessageSize size);
 
   int rank_;
   std::size_t inlineBytes_;
+  std::size_t smallBytes_;
   ArenaMap arenaMap_;
   std::span<Doorbell> doorbells_;
   std::vector<Peer> peers_;

@@ -42,7 +42,7 @@ def fault_in(lines: list[str]) -> str | None:
     """What is wrong with a run's output. A result row ends with time, two bandwidths and wrong values, twice."""
     text = "\n".join(lines)
     rows = [line.split() for line in lines if re.match(r"\s*\d+\s+\d+\s+[a-z]", line)]
-    wrong = [row for row in rows if len(row) != 13 or row[8] != "0" or row[12] not in ("0", "N/A")]
+    wrong = [row for row in rows if len(row) < 12 or row[-5] != "0" or row[-1] not in ("0", "N/A")]
     if f"nccl-library={NCCL_VERSION}" not in text:
         return f"the library is not version {NCCL_VERSION}"
     if (ranks := len(re.findall(r"^#\s+Rank\s+\d+", text, re.MULTILINE))) != RANKS:

@@ -189,7 +189,8 @@ RANK_TEST(Memory, FromTheLibraryCanBeRegisteredAndUsed, .ranks = {2}) {
 // As NCCL does where there is no symmetric memory. Benchmarks register in a group, and some servers while capturing.
 RANK_TEST(Memory, CannotBeRegisteredAsAWindow, .ranks = {2}) {
   ncclWindow_t window = nullptr;
-  CHECK(ncclCommWindowRegister(rank.comm(), rank.outputs->base(), kMiB, &window, NCCL_WIN_COLL_SYMMETRIC) == ncclInvalidUsage);
+  CHECK(ncclCommWindowRegister(rank.comm(), rank.outputs->base(), kMiB, &window, NCCL_WIN_COLL_SYMMETRIC) ==
+        ncclInvalidUsage);
   CHECK(std::string(ncclGetLastError(nullptr)).find("windows") != std::string::npos);
   MUST(ncclCommWindowDeregister(rank.comm(), window));
 }

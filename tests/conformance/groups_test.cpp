@@ -1,6 +1,8 @@
 // Groups, and the sends and receives that they exist for.
 #include <thread>
 
+#include <array>
+
 #include "batch.h"
 
 namespace conformance {
@@ -183,6 +185,43 @@ RANK_TEST(Messages, PassATokenWhenTheOnlyGroupedRankComesLast, .ranks = {2, 4}) 
       MUST(send(rank, token, rank.next()));
     }
     CHECK_ALL(rank, rank.index == 0 ? returned : token, 42);
+  }
+}
+
+TEAM_TEST(Messages, CarryWhatAnEarlierInnerGroupReceived, .ranks = {4}) {
+  std::vector<std::array<Ints, 3>> hops;
+  for (Rank& rank : team.ranks)
+    hops.push_back({rank.ints(50'000, rank.index), rank.ints(50'000, -1), rank.ints(50'000, -1)});
+  team.barrier();
+  MUST(ncclGroupStart());
+  for (size_t member = 0; member < hops.size(); ++member) {
+    const Rank& rank = team.ranks[member];
+    for (const int hop : {0, 1}) {
+      MUST(ncclGroupStart());
+      MUST(send(rank, hops[member][hop], rank.index ^ (1 << hop)));
+      MUST(receive(rank, hops[member][hop + 1], rank.index ^ (1 << hop)));
+      MUST(ncclGroupEnd());
+    }
+  }
+  MUST(ncclGroupEnd());
+  for (size_t member = 0; member < hops.size(); ++member) {
+    CHECK_ALL(team.ranks[member], hops[member][2], team.ranks[member].index ^ 3);
+  }
+}
+
+// A lone small all-reduce takes a short cut on the host, and one in company does not.
+RANK_TEST(Groups, MayHoldCallsThatOtherRanksMakeAlone, .ranks = {2, 5}) {
+  for (const size_t count : {1, 24, 25, 512, 513, 4096, 4097}) {
+    const Ints first = rank.ints(count, rank.index + 1);
+    const Ints second = rank.ints(count, 1);
+    rank.barrier();
+    if (rank.index % 2 == 0) MUST(ncclGroupStart());
+    MUST(rank.sum(first));
+    MUST(rank.sum(second));
+    if (rank.index % 2 == 0) MUST(ncclGroupEnd());
+    CHECK_ALL(rank, first, rank.triangle());
+    CHECK_ALL(rank, second, rank.size);
+    rank.barrier();
   }
 }
 

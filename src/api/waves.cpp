@@ -1,0 +1,33 @@
+#include "waves.h"
+
+namespace tutti::api {
+
+void Waves::note(std::span<const Call> transfers, std::uint64_t innerGroup) {
+  const Call& newest = transfers.back();
+  if (innerGroup != innerGroup_) {
+    for (; innerGroupStart_ + 1 < transfers.size(); ++innerGroupStart_) {
+      const Call& earlier = transfers[innerGroupStart_];
+      if (earlier.output != nullptr) received_[earlier.output + earlier.shape.bytes] = earlier.output;
+    }
+    innerGroup_ = innerGroup;
+  }
+  if (newest.input == nullptr) return;
+  const auto candidate = received_.upper_bound(newest.input);
+  if (candidate == received_.end() || candidate->second >= newest.input + newest.shape.bytes) return;
+  starts_.push_back(innerGroupStart_);
+  received_.clear();
+}
+
+std::span<const Call> Waves::select(std::span<const Call> transfers, std::size_t wave) const {
+  if (wave > starts_.size()) return {};
+  const std::size_t end = wave < starts_.size() ? starts_[wave] : transfers.size();
+  return transfers.first(end).subspan(wave == 0 ? 0 : starts_[wave - 1]);
+}
+
+void Waves::clear() {
+  starts_.clear();
+  innerGroupStart_ = 0;
+  received_.clear();
+}
+
+}  // namespace tutti::api

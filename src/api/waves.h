@@ -1,0 +1,29 @@
+// A group's transfers all progress together. But code written as one group after another is often wrapped in an outer
+// group, so that one thread can drive several ranks. If a later inner group sends what an earlier one receives,
+// running them together would send stale bytes, so that send starts a new wave.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "plan/call.h"
+
+namespace tutti::api {
+
+class Waves {
+ public:
+  // Call after adding a transfer within an inner group. `innerGroup` differs from one such group to the next.
+  void note(std::span<const Call> transfers, std::uint64_t innerGroup);
+  // Empty past the last wave.
+  std::span<const Call> select(std::span<const Call> transfers, std::size_t wave) const;
+  void clear();
+
+ private:
+  std::vector<std::size_t> starts_;  // Of each wave but the first.
+  std::uint64_t innerGroup_ = 0;
+  std::size_t innerGroupStart_ = 0;
+  std::map<const std::byte*, const std::byte*> received_;  // By this wave's earlier inner groups: end, then start.
+};
+
+}  // namespace tutti::api

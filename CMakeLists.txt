@@ -17,6 +17,7 @@ if(TUTTI_BENCH)
 endif()
 if(TUTTI_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
 

@@ -35,6 +35,14 @@ ncclResult_t tuttiReduceScatterv(const void* sendbuff, void* recvbuff, const siz
 /* No rank's stream gets past the barrier until every rank's has reached it. */
 ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream);
 
+/* The ranks that have died, aborted, or left while others needed them, in rising order. `ranks` has room for one entry
+ * a rank, or is NULL to get only the count. It works on a communicator that has failed. */
+ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int* count);
+
+/* Ends all work on comm and makes a communicator of the ranks that are still in it, in their old order. Every one of
+ * them calls this, and all get the same members, even if more ranks die meanwhile. comm must still be destroyed. */
+ncclResult_t tuttiCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* newcomm, ncclConfig_t* config);
+
 /* Sets *isGpu to 1 if this rank runs on a GPU, and to 0 if it runs on the host. */
 ncclResult_t tuttiCommIsGpu(ncclComm_t comm, int* isGpu);
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace tutti {
+
+// A revoked rank makes no more calls, but can still help to form a new communicator.
+enum class Presence : std::uint32_t { Joining, Present, Revoked, Left, Aborted, Died };
+
+constexpr bool isGone(Presence presence) { return presence >= Presence::Left; }
+
+constexpr const char* nameOf(Presence presence) {
+  constexpr std::array kNames = {"joining", "present", "revoked", "left", "aborted", "died"};
+  return kNames[static_cast<std::size_t>(presence)];
+}
+
+}  // namespace tutti

@@ -1,0 +1,113 @@
+#include "command.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "base/system.h"
+#include "escape.h"
+#include "jobs.h"
+#include "json_report.h"
+#include "options.h"
+#include "text_report.h"
+#include "wording.h"
+
+namespace tutti::cli {
+namespace status {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+void writeAll(int descriptor, std::string_view bytes, const std::string& action) {
+  while (!bytes.empty()) bytes.remove_prefix(checkSystem(write(descriptor, bytes.data(), bytes.size()), action));
+}
+
+void print(std::string_view bytes) { writeAll(STDOUT_FILENO, bytes, "write the output"); }
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool onTerminal() { return isatty(STDOUT_FILENO) != 0 && variable("TERM") != "dumb"; }
+
+void saveTrace(const std::string& path, const std::string& events) {
+  const std::string action = "write " + path;
+  // Private, like the jobs that it describes.
+  const FileDescriptor file(checkSystem(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), action));
+  writeAll(file.get(), events, action);
+  std::fprintf(stderr, "Saved the trace as %s. Perfetto and chrome://tracing can open it.\n", printable(path).c_str());
+}
+
+std::string look(const Options& options) {
+  const Survey survey =
+      takeSurvey(options.trace ? kMostCalls : std::max<std::size_t>(options.calls, Arrivals::kWindow));
+  const std::vector<Job> jobs = findJobs(survey, options.pid);
+  if (options.trace) saveTrace(*options.trace, traceEvents(survey, jobs));
+  if (options.json) return jsonReport(survey, jobs, options.calls);
+
+  std::string page =
+      textReport(survey, jobs, {options.calls, options.all, onTerminal() && variable("NO_COLOR").empty()});
+  if (jobs.empty()) {
+    page = options.pid ? text("Process {} is not part of a Tutti job of yours.\n", *options.pid)
+                       : "You have no Tutti jobs running on this machine.\n";
+  }
+  if (survey.unreadable > 0) {
+    page += text("\nNot shown: {} of another version of Tutti.\n", counted(survey.unreadable, "communicator"));
+  }
+  return page;
+}
+
+// Overwrites the screen with what fits. It leaves no terminal mode changed, so a signal may end the program.
+std::string redrawn(std::string_view page, Seconds interval) {
+  winsize size{};
+  const int rows = ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 ? size.ws_row : INT_MAX;
+  constexpr std::string_view kHomeWithoutWrapping = "\x1b[H\x1b[?7l";
+  constexpr std::string_view kClearLine = "\x1b[2K";
+  constexpr std::string_view kClearBelowAndWrap = "\x1b[J\x1b[?7h";
+  std::string frame(kHomeWithoutWrapping);
+  for (int row = 3; row < rows && !page.empty(); ++row) {
+    const std::size_t length = page.find('\n') + 1;
+    frame.append(kClearLine).append(page.substr(0, length));
+    page.remove_prefix(length);
+  }
+  const std::size_t hidden = std::ranges::count(page, '\n');
+  return text("{0}{1}\n{1}{2}Every {3:g} s; Ctrl-C ends.\n{4}", frame, kClearLine,
+              hidden > 0 ? counted(hidden, "more line") + " below. " : "", interval.count(), kClearBelowAndWrap);
+}
+
+[[noreturn]] void watch(const Options& options, Seconds interval) {
+  for (;;) {
+    const std::string page = look(options);
+    print(options.json ? page : onTerminal() ? redrawn(page, interval) : page + '\n');
+    std::this_thread::sleep_for(interval);
+  }
+}
+
+int run(std::span<char*> arguments) {
+  try {
+    const Options options = OptionParser(arguments).parse();
+    if (options.watch && !options.help) watch(options, *options.watch);
+    print(options.help ? kHelp : look(options));
+    return 0;
+  } catch (const std::exception&) {
+    const Error error = currentError();
+    const bool usage = error.status() == Status::InvalidUsage;
+    std::fprintf(stderr, "tutti status: %s\n%s", printable(error.what()).c_str(),
+                 usage ? "See `tutti status --help`.\n" : "");
+    return usage ? kBadUsage : kFailed;
+  }
+}
+
+}  // namespace
+}  // namespace status
+
+int statusCommand(std::span<char*> arguments) { return status::run(arguments); }
+
+}  // namespace tutti::cli

@@ -53,7 +53,7 @@ DataType checkedType(ncclDataType_t datatype) {
 
 std::size_t checkedBytes(std::size_t count, std::size_t unit) {
   std::size_t bytes = 0;
-  if (__builtin_mul_overflow(count, unit, &bytes) || bytes > kMostBytes) {
+  if (__builtin_mul_overflow(count, unit, &bytes) || bytes >= kMostBytes) {
     fail(Status::InvalidArgument, "count {} is too large for any buffer", count);
   }
   return bytes;
@@ -63,7 +63,7 @@ Call checkedCall(const Arguments& arguments, const Communicator& communicator) {
   const DataType type = checkedType(arguments.datatype);
   Call call{.shape = {.bytes = checkedBytes(arguments.count, elementBytes(type)),
                       .collective = arguments.collective,
-                      .peer = arguments.peer},
+                      .peer = static_cast<std::int16_t>(arguments.peer)},
             .stream = communicator.device().realStream(arguments.stream)};
   const int ranks = communicator.ranks();
   if (arguments.peer < 0 || arguments.peer >= ranks) {

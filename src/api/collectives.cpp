@@ -24,20 +24,21 @@ void submit(ncclComm_t handle, const Communicator& communicator, Call& call) {
     call.shape.collective = Collective::Local;
     if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
   }
+  if (call.shape.isCollective()) call.shape.zeroCounts = communicator.connection().takeZeroCounts();
   if (Group::isOpen()) return Group::current().add(handle, call);
   if (call.shape.isTransfer() && call.shape.peer == communicator.rank()) {
     fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", call.shape.peer);
   }
-  Submission submission{&communicator.connection(), {&call, 1}};
-  submission.connection->check(submission.calls);
+  Submission submission = prepare(communicator.connection(), {&call, 1});
   drive({&submission, 1});
 }
 
 void issue(ncclComm_t handle, const Arguments& arguments) {
   const Use use(handle, Use::kCall);
-  use->connection().commons().health().check();
+  use->connection().checkHealth();
   Call call = checkedCall(arguments, *use);
-  if (arguments.count != 0 || call.shape.isTransfer()) submit(handle, *use, call);
+  if (arguments.count == 0 && !call.shape.isTransfer()) return use->connection().noteZeroCount();
+  submit(handle, *use, call);
 }
 
 ncclResult_t issue(const char* function, ncclComm_t handle, const Arguments& arguments,
@@ -124,7 +125,7 @@ TUTTI_API(ncclRecv, void* recvbuff, size_t count, ncclDataType_t datatype, int p
 ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream) {
   return guardedInGroup(__func__, [&] {
     const Use use(comm, Use::kCall);
-    use->connection().commons().health().check();
+    use->connection().checkHealth();
     Call call{.shape = {0, Collective::AllReduce}, .stream = use->device().realStream(stream)};
     submit(comm, *use, call);
   });

@@ -1,6 +1,9 @@
 // The calls that make communicators.
+#include <tutti.h>
+
 #include <cstring>
 
+#include "comm/descendants.h"
 #include "config.h"
 #include "group.h"
 
@@ -40,13 +43,35 @@ Status initRank(ncclComm_t* comm, int ranks, const ncclUniqueId& uniqueId, int r
   return create(result, {id, rank, ranks}, Device::choose(settings), checked);
 }
 
-void splitOff(Communicator& parent, int color, int key, const Config& config, ncclComm_t* result) {
-  const std::optional<Seat> seat = parent.split(color, key);
-  if (!seat) return;
-  auto child = std::make_unique<Communicator>(parent.device(), config);
-  child->connect(*seat, parent.cancelled());
-  // A program with a nonblocking parent spins on this pointer.
-  std::atomic_ref(*result).store(openHandle(std::move(child)));
+using MakeChild = std::function<std::unique_ptr<Communicator>(Communicator&, const Config&)>;
+
+Status descend(ncclComm_t handle, ncclComm_t& result, const ncclConfig_t* config, const MakeChild& make) {
+  const Use use(handle);
+  Communicator& parent = *use;
+  const Config childConfig = config != nullptr ? checkedConfig(config, Settings()) : parent.config();
+  return Group::submit(choreOn(handle, parent.config(), [&parent, &result, childConfig, make] {
+    std::unique_ptr<Communicator> child = make(parent, childConfig);
+    // A program with a nonblocking parent spins on this pointer.
+    if (child) std::atomic_ref(result).store(openHandle(std::move(child)));
+  }));
+}
+
+RankSet checkedExclusions(const Communicator& parent, const int* list, int count) {
+  if (count < 1 || list == nullptr) fail(Status::InvalidArgument, "excludeRanksList is empty");
+  RankSet excluded;
+  for (const int rank : std::span(list, count)) {
+    if (rank < 0 || rank >= parent.ranks()) {
+      fail(Status::InvalidArgument, "excluded rank {} is not one of the {} ranks", rank, parent.ranks());
+    }
+    if (rank == parent.rank()) fail(Status::InvalidArgument, "rank {} is excluded, and so must not call", rank);
+    excluded.set(rank);
+  }
+  return excluded;
+}
+
+void writeId(const JobId& id, ncclUniqueId* uniqueId) {
+  required(uniqueId, "uniqueId") = {};
+  std::memcpy(uniqueId, &id, sizeof id);
 }
 
 }  // namespace
@@ -57,10 +82,8 @@ using namespace tutti::api;
 
 TUTTI_API(ncclGetUniqueId, ncclUniqueId* uniqueId) {
   return guarded(__func__, [&] {
-    required(uniqueId, "uniqueId") = {};
     const std::string address = Settings().value("NCCL_COMM_ID");
-    const JobId id = address.empty() ? JobId::random() : JobId::fromAddress(address);
-    std::memcpy(uniqueId, &id, sizeof id);
+    writeId(address.empty() ? JobId::random() : JobId::fromAddress(address), uniqueId);
   });
 }
 
@@ -97,14 +120,66 @@ TUTTI_API(ncclCommInitAll, ncclComm_t* comm, int ndev, const int* devlist) {
 }
 
 TUTTI_API(ncclCommSplit, ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config) {
+  static_assert(kNoColor == NCCL_SPLIT_NOCOLOR);
   return guardedInGroup(__func__, [&] {
     const Use use(comm);
-    required(newcomm, "newcomm") = nullptr;
-    use->connection().commons().health().check();
-    static_assert(Communicator::kNoColor == NCCL_SPLIT_NOCOLOR);
-    const Config childConfig = config != nullptr ? checkedConfig(config, Settings()) : use->config();
-    Communicator& parent = *use;
-    return Group::submit(
-        choreOn(comm, parent.config(), [=, &parent] { splitOff(parent, color, key, childConfig, newcomm); }));
+    ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
+    use->requireSettled();
+    if (!use->revoked()) use->connection().checkHealth();
+    return descend(comm, result, config,
+                   [=](Communicator& parent, const Config& chosen) { return split(parent, color, key, chosen); });
+  });
+}
+
+TUTTI_API(ncclCommShrink, ncclComm_t comm, int* excludeRanksList, int excludeRanksCount, ncclComm_t* newcomm,
+          ncclConfig_t* config, int shrinkFlags) {
+  return guardedInGroup(__func__, [&] {
+    const Use use(comm);
+    ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
+    use->requireNoStep();
+    if ((shrinkFlags & ~NCCL_SHRINK_ABORT) != 0)
+      fail(Status::InvalidArgument, "there are no shrinkFlags {:#x}", shrinkFlags);
+    const RankSet excluded = checkedExclusions(*use, excludeRanksList, excludeRanksCount);
+    return descend(comm, result, config, [=](Communicator& parent, const Config& chosen) {
+      if (shrinkFlags == NCCL_SHRINK_ABORT) parent.revoke();
+      return shrink(parent, excluded, chosen);
+    });
+  });
+}
+
+ncclResult_t tuttiCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* newcomm, ncclConfig_t* config) {
+  return guardedInGroup(__func__, [&] {
+    ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
+    Use(comm)->requireNoStep();
+    return descend(comm, result, config, [](Communicator& parent, const Config& chosen) {
+      parent.revoke();
+      return shrinkToSurvivors(parent, chosen);
+    });
+  });
+}
+
+TUTTI_API(ncclCommGetUniqueId, ncclComm_t comm, ncclUniqueId* uniqueId) {
+  return guarded(__func__, [&] {
+    const Use use(comm);
+    use->requireNoStep();
+    writeId(growthId(*use), uniqueId);
+  });
+}
+
+// The old ranks can all work out the id, so they need not be given it.
+TUTTI_API(ncclCommGrow, ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank, ncclComm_t* newcomm,
+          ncclConfig_t* config) {
+  return guardedInGroup(__func__, [&] {
+    if (comm == nullptr) return initRank(newcomm, nRanks, required(uniqueId, "a new rank's uniqueId"), rank, config);
+    const Use use(comm);
+    ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
+    use->requireNoStep();
+    checkRankCount(nRanks);
+    if (nRanks < use->ranks())
+      fail(Status::InvalidArgument, "nRanks is {}, but there are {} already", nRanks, use->ranks());
+    if (rank != -1)
+      fail(Status::InvalidArgument, "rank is {}, but an existing rank keeps its number and passes -1", rank);
+    return descend(comm, result, config,
+                   [=](Communicator& parent, const Config& chosen) { return grow(parent, nRanks, chosen); });
   });
 }

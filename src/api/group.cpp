@@ -24,7 +24,7 @@ void appendTransfers(int rank, std::span<const Call> transfers, std::vector<Call
   auto receive = next(transfers.begin(), Collective::Recv);
   while (send != transfers.end() && receive != transfers.end()) {
     if (send->shape.bytes != receive->shape.bytes) {
-      throw Error(Status::InvalidUsage, describeMismatch(rank, send->shape, rank, receive->shape));
+      throw mismatch(0, rank, send->shape, rank, receive->shape);
     }
     calls.push_back({{send->shape.bytes, Collective::Local}, send->input, receive->output, receive->stream});
     // An empty copy brings the sender's stream into the group too.
@@ -202,9 +202,7 @@ bool Group::launchWave(std::size_t wave) {
     if (wave > 0) batch.calls.clear();
     appendTransfers(uses_[index]->rank(), batch.waves.select(batch.transfers, wave), batch.calls);
     if (batch.calls.empty()) continue;
-    Connection& connection = uses_[index]->connection();
-    connection.check(batch.calls);
-    submissions_.push_back({&connection, batch.calls});
+    submissions_.push_back(prepare(uses_[index]->connection(), batch.calls));
   }
   drive(submissions_);
   return !submissions_.empty();

@@ -38,6 +38,16 @@ TUTTI_API(ncclCommDestroy, ncclComm_t comm) { return tearDown(__func__, comm, Pr
 
 TUTTI_API(ncclCommAbort, ncclComm_t comm) { return tearDown(__func__, comm, Presence::Aborted); }
 
+TUTTI_API(ncclCommRevoke, ncclComm_t comm, int revokeFlags) {
+  return guardedInGroup(__func__, [&] {
+    if (comm == nullptr) return Status::Success;
+    if (revokeFlags != NCCL_REVOKE_DEFAULT)
+      fail(Status::InvalidArgument, "there are no revokeFlags {:#x}", revokeFlags);
+    Use(comm)->checkCanFinalize();
+    return Group::submit({comm, Chore::Mode::Teardown, [comm] { Use(comm)->revoke(); }});
+  });
+}
+
 TUTTI_API(ncclCommFinalize, ncclComm_t comm) {
   return guardedInGroup(__func__, [&] {
     if (comm == nullptr) return Status::Success;
@@ -51,7 +61,7 @@ TUTTI_API(ncclCommSuspend, ncclComm_t comm, int flags) {
   return guardedInGroup(__func__, [&] {
     const Use use(comm);
     if ((flags & ~NCCL_SUSPEND_MEM) != 0) fail(Status::InvalidArgument, "flags {:#x} are not NCCL_SUSPEND_MEM", flags);
-    use->connection().commons().health().check();
+    use->connection().checkHealth();
     return flags == 0 ? Status::Success : submitStep(comm, *use, &Communicator::suspend);
   });
 }

@@ -102,6 +102,16 @@ ncclResult_t tuttiCommIsGpu(ncclComm_t comm, int* isGpu) {
                [](const Communicator& communicator) { return communicator.device().isGpu() ? 1 : 0; });
 }
 
+ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int* count) {
+  return guarded(__func__, [&] {
+    const Use use(comm);
+    use->requireNoStep();
+    const std::vector<int> failed = use->failedRanks();
+    required(count, "count") = static_cast<int>(failed.size());
+    if (ranks != nullptr) std::copy(failed.begin(), failed.end(), ranks);
+  });
+}
+
 TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties* props) {
   return guarded(__func__, [&] {
     const Use use(comm);

@@ -12,7 +12,6 @@ struct ncclTeam {
 namespace tutti::api {
 namespace {
 
-constexpr const char* kResizing = "revoking, shrinking and growing communicators";
 constexpr const char* kWindows = "memory windows and one-sided calls";
 constexpr const char* kDeviceApi = "the device API";
 
@@ -43,11 +42,6 @@ using namespace tutti::api;
 
 #define TUTTI_LACKS(feature, name, ...) \
   TUTTI_API(name, __VA_ARGS__) { return lacks(__func__, feature); }
-
-TUTTI_LACKS(kResizing, ncclCommRevoke, ncclComm_t, int)
-TUTTI_LACKS(kResizing, ncclCommShrink, ncclComm_t, int*, int, ncclComm_t*, ncclConfig_t*, int)
-TUTTI_LACKS(kResizing, ncclCommGetUniqueId, ncclComm_t, ncclUniqueId*)
-TUTTI_LACKS(kResizing, ncclCommGrow, ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*, ncclConfig_t*)
 
 TUTTI_LACKS(kWindows, ncclCommWindowRegister, ncclComm_t, void*, size_t, ncclWindow_t*, int)
 TUTTI_LACKS(kWindows, ncclWinGetUserPtr, ncclComm_t, ncclWindow_t, void**)

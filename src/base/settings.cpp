@@ -1,6 +1,8 @@
 #include "base/settings.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <fstream>
 #include <mutex>
@@ -42,6 +44,12 @@ std::optional<std::int64_t> parse(const Setting& setting, std::string_view value
         std::find_if(choices.begin(), choices.end(), [&](auto choice) { return equalIgnoringCase(choice, value); });
     return found == choices.end() ? std::nullopt : std::optional(found - choices.begin());
   }
+  if (setting.kind == Setting::Kind::Time) {
+    double seconds = 0;
+    const auto [rest, error] = std::from_chars(value.data(), value.data() + value.size(), seconds);
+    const bool good = error == std::errc() && rest == value.data() + value.size() && seconds >= 0 && seconds <= 1e9;
+    return good ? std::optional(static_cast<std::int64_t>(std::ceil(seconds * 1000))) : std::nullopt;
+  }
   const std::string digits(value);
   char* end = nullptr;
   errno = 0;
@@ -52,6 +60,7 @@ std::optional<std::int64_t> parse(const Setting& setting, std::string_view value
 
 std::string expectation(const Setting& setting) {
   if (setting.kind == Setting::Kind::Choice) return text("one of {}", setting.choices);
+  if (setting.kind == Setting::Kind::Time) return "a number of seconds";
   if (setting.most == INT64_MAX) return "an integer";
   return text("an integer from {} to {}", setting.least, setting.most);
 }

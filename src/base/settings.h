@@ -1,6 +1,7 @@
 // Settings come from the environment, then from NCCL's configuration files, then from the table's defaults.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <span>
@@ -10,7 +11,7 @@
 namespace tutti {
 
 struct Setting {
-  enum class Kind { Text, Integer, Choice };
+  enum class Kind { Text, Integer, Choice, Time };
 
   const char* name;
   Kind kind;
@@ -35,6 +36,8 @@ class Settings {
   std::string value(std::string_view name) const;
   // An integer's value or a choice's position, or kUnset.
   std::int64_t number(std::string_view name) const;
+
+  std::chrono::milliseconds duration(std::string_view name) const { return std::chrono::milliseconds(number(name)); }
 
   // Checks every value, and logs those that are set.
   void review() const;

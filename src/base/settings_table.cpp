@@ -25,15 +25,19 @@ constexpr Setting choice(const char* name, std::string_view choices, std::string
 // NCCL gives some of its switches further values, such as 2 for "automatic" and -2 for "unset".
 constexpr Setting anyInteger(const char* name) { return integer(name, INT64_MIN, INT64_MAX); }
 
-constexpr std::int64_t kYearSeconds = std::int64_t{365} * 24 * 3600;
+constexpr Setting seconds(const char* name, std::string_view fallback, std::string_view meaning) {
+  return {name, Kind::Time, fallback, meaning};
+}
 
 constexpr std::array kSettings = {
     choice("TUTTI_DEVICE", "auto,host,gpu", "auto",
            "Where a new communicator's buffers live. `auto` takes the GPU if there is one. `host` never loads CUDA."),
     choice("TUTTI_GPU_PATH", "auto,peer,staged,paced", "auto",
            "Forces one of the [paths for several GPUs](architecture.md#gpu-paths), even on one card."),
-    integer("TUTTI_INIT_TIMEOUT", 0, kYearSeconds, "600",
-            "Seconds that creating a communicator waits for the other ranks. 0 waits for ever."),
+    seconds("TUTTI_INIT_TIMEOUT", "600",
+            "How long creating a communicator waits for the other ranks. 0 waits for ever."),
+    seconds("TUTTI_STALL_REPORT", "30", "After how long a waiting rank says whom it waits for. 0 is never."),
+    seconds("TUTTI_TIMEOUT", "0", "After how long a wait becomes an error on every rank. 0 is never."),
 
     choice("NCCL_DEBUG", "NONE,VERSION,WARN,INFO,ABORT,TRACE", "NONE",
            "How much to log. `ABORT` and `TRACE` log as `INFO`."),

@@ -32,6 +32,11 @@ class SignalsBlocked {
   sigset_t previous_{};
 };
 
+std::uint64_t inodeOf(const char* path) {
+  struct stat status {};
+  return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
 struct flock lockOnByte(int index) {
   return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = index, .l_len = 1, .l_pid = 0};
 }
@@ -42,17 +47,18 @@ FileDescriptor::~FileDescriptor() {
   if (number_ >= 0) close(number_);
 }
 
-FileDescriptor SharedMemory::createFile(std::size_t bytes) {
-  FileDescriptor file(checkSystem(memfd_create("tutti", MFD_CLOEXEC), "create shared memory"));
+FileDescriptor SharedMemory::createFile(const char* label, std::size_t bytes) {
+  FileDescriptor file(checkSystem(memfd_create(label, MFD_CLOEXEC), "create shared memory"));
   checkSystem(ftruncate(file.get(), static_cast<off_t>(bytes)), "size shared memory");
   return file;
 }
 
-SharedMemory::SharedMemory(FileDescriptor file) : file_(std::move(file)) {
+SharedMemory::SharedMemory(FileDescriptor file, Access access) : file_(std::move(file)) {
   struct stat status {};
   checkSystem(fstat(file_.get(), &status), "inspect shared memory");
   const auto bytes = static_cast<std::size_t>(status.st_size);
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file_.get(), 0);
+  void* address = mmap(nullptr, bytes, access == kReadOnly ? PROT_READ : PROT_READ | PROT_WRITE,
+                       MAP_SHARED | MAP_NORESERVE, file_.get(), 0);
   checkSystem(address == MAP_FAILED ? -1 : 0, "map shared memory");
   bytes_ = {static_cast<std::byte*>(address), bytes};
   // Dumping it would fill in every untouched page.
@@ -80,7 +86,7 @@ std::jthread startThread(const char* name, std::function<void(const std::stop_to
 }
 
 bool isReadable(const void* address) {
-  const FileDescriptor sink = SharedMemory::createFile(0);
+  const FileDescriptor sink = SharedMemory::createFile("tutti-probe", 0);
   return write(sink.get(), address, 1) == 1;
 }
 
@@ -105,9 +111,15 @@ std::uint64_t processToken() {
 std::uint64_t hostToken() {
   std::string bootId;
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), bootId);
-  struct stat network {};
-  stat("/proc/self/ns/net", &network);
-  return hashText(bootId) + network.st_ino;
+  return hashText(bootId) + inodeOf("/proc/self/ns/net");
+}
+
+std::uint64_t pidNamespace() { return inodeOf("/proc/self/ns/pid"); }
+
+int threadId() {
+  static constinit thread_local int known = 0;
+  if (known == 0) known = gettid();
+  return known;
 }
 
 std::string hostName() {

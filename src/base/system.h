@@ -33,14 +33,17 @@ class FileDescriptor {
 // Zeroed memory with no name in any file system, so that a crash leaves nothing behind.
 class SharedMemory {
  public:
-  static FileDescriptor createFile(std::size_t bytes);
+  enum Access { kReadWrite, kReadOnly };
 
-  explicit SharedMemory(FileDescriptor file);
+  static FileDescriptor createFile(const char* label, std::size_t bytes);
+
+  explicit SharedMemory(FileDescriptor file, Access access = kReadWrite);
   SharedMemory(const SharedMemory&) = delete;
   SharedMemory& operator=(const SharedMemory&) = delete;
   ~SharedMemory();
 
   std::byte* data() const { return bytes_.data(); }
+  std::size_t size() const { return bytes_.size(); }
   const FileDescriptor& file() const { return file_; }
 
   // Marks that other processes see for as long as this one lives. A forked child does not inherit them. They are
@@ -65,5 +68,9 @@ std::uint64_t processToken();
 // Equal for processes that can reach each other's local sockets.
 std::uint64_t hostToken();
 std::string hostName();
+// Equal for processes that know each other by the same process ids.
+std::uint64_t pidNamespace();
+// Tells apart the threads of one process, without a system call.
+int threadId();
 
 }  // namespace tutti

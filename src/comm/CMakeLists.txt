@@ -1,2 +1,3 @@
-tutti_layer(comm SOURCES communicator.cpp connection.cpp devices.cpp memory.cpp progress.cpp USES control gpu host runtime)
+tutti_layer(comm SOURCES communicator.cpp connection.cpp descendants.cpp devices.cpp memory.cpp progress.cpp
+  USES control gpu host runtime)
 target_link_libraries(tutti_comm PRIVATE ${CMAKE_DL_LIBS})

@@ -11,27 +11,19 @@ namespace {
 constexpr int kFirstOperatorId = 16;
 constexpr int kOperatorIds = 0x7f000000;
 
-struct Ballot {
-  std::int32_t color;
-  std::int32_t key;
-};
-
-const char* pathName(const Layout& layout) {
-  constexpr std::array kGpuPaths = {"one shared GPU", "peer GPU memory", "GPUs staging through host memory",
-                                    "GPUs paced by the host"};
-  return layout.onGpu() ? kGpuPaths.at(static_cast<std::size_t>(layout.gpuPath())) : "host shared memory";
-}
-
 }  // namespace
 
-void Communicator::connect(const Seat& seat, const std::atomic<bool>& cancelled) {
+void Communicator::connect(const Seat& seat, const std::atomic<bool>& cancelled,
+                           const Interruption& checkStillPossible) {
   seat_ = seat;
   log::setDevice(device_.number());
   log::announceVersion();
   const Settings settings;
-  const std::chrono::seconds timeout(settings.number("TUTTI_INIT_TIMEOUT"));
-  auto connection = std::make_shared<Connection>(Invitation{seat.id, seat.rank, seat.ranks, timeout, cancelled},
-                                                 [&] { return device_.locate(settings, config_.mostBlocks); });
+  const Invitation invitation{seat.id,   seat.rank,         seat.ranks, settings.duration("TUTTI_INIT_TIMEOUT"),
+                              cancelled, checkStillPossible};
+  const StallPolicy policy{settings.duration("TUTTI_STALL_REPORT"), settings.duration("TUTTI_TIMEOUT")};
+  auto connection =
+      std::make_shared<Connection>(invitation, policy, [&] { return device_.locate(settings, config_.mostBlocks); });
   memoryUse_ = connection->executor().memoryUse();
   {
     const std::lock_guard lock(mutex_);
@@ -44,29 +36,45 @@ void Communicator::connect(const Seat& seat, const std::atomic<bool>& cancelled)
 
 void Communicator::logConnected() const {
   const void* self = this;
-  log::info(log::Topic::Init, text("comm {} rank {} uses {}", self, rank(), pathName(connection_->layout())));
+  const PathAccount path = accountOfPath(connection_->layout(), memoryUse_.stagesThroughHost);
+  log::info(log::Topic::Init, text("comm {} rank {} path: {}, because {}", self, rank(), path.name, path.reason));
   log::info(log::Topic::Alloc, text("comm {} rank {} holds at most {} bytes of device and {} of host memory", self,
                                     rank(), memoryUse_.deviceBytes, memoryUse_.hostBytes));
   log::info(log::Topic::Init, text("comm {} rank {} nranks {} cudaDev {} nvmlDev {} commId {:#x} - Init COMPLETE", self,
                                    rank(), ranks(), device_.number(), device_.realNumber(), seat_.id.name));
 }
 
-std::optional<Seat> Communicator::split(int color, int key) {
-  const auto words = connection_->commons().exchange(std::bit_cast<std::uint64_t>(Ballot{color, key}), cancelled_);
-  Seat seat{.id = seat_.id.child(++descendants_, color), .rank = 0, .ranks = 0};
-  if (color == kNoColor) return std::nullopt;
-  for (int other = 0; other < ranks(); ++other) {
-    const auto ballot = std::bit_cast<Ballot>(words[other]);
-    if (ballot.color != color) continue;
-    ++seat.ranks;
-    if (std::pair(ballot.key, other) < std::pair(key, rank())) ++seat.rank;
+Connection& Communicator::anyConnection() const {
+  if (!connection_) failClosed();
+  return *connection_;
+}
+
+std::vector<int> Communicator::failedRanks() const {
+  const std::shared_ptr<Connection> connection = sharedConnection();
+  if (!connection) failClosed();
+  const RankSet gone = connection->goneRanks();
+  std::vector<int> failed;
+  for (int rank = 0; rank < ranks(); ++rank) {
+    const RankRecord& record = connection->commons().ranks[rank];
+    if (gone[rank] && (record.presence != Presence::Left || record.missed)) failed.push_back(rank);
   }
-  return seat;
+  return failed;
+}
+
+void Communicator::revoke() {
+  Connection& connection = anyConnection();
+  revoked_ = true;
+  open_ = false;
+  const auto& inCall = connection.commons().own().inCall;
+  connection.withdraw(Presence::Revoked, inCall != 0);
+  while ((inCall & ~kInExchange) != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  if (connection.health().failed()) connection.executor().finishFailing();
 }
 
 void Communicator::checkCanFinalize() const {
   requireSettled();
-  if (finalized_) fail(Status::InvalidArgument, "the communicator has already been finalized");
+  if (finalized_ || revoked_)
+    fail(Status::InvalidArgument, "the communicator has already been {}", revoked_ ? "revoked" : "finalized");
 }
 
 void Communicator::finalize() {
@@ -77,14 +85,16 @@ void Communicator::finalize() {
 
 void Communicator::suspend() {
   connection_->drain(cancelled_);
-  connection_->leave(Presence::Left, false);
+  connection_->withdraw(Presence::Left, false);
   open_ = false;
   std::shared_ptr<Connection> destroyedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   destroyedOutsideTheLock = std::move(connection_);
 }
 
-void Communicator::resume() { connect({seat_.id.child(++descendants_, 0), rank(), ranks()}, cancelled_); }
+void Communicator::resume() {
+  connect({seat_.id.child(text("resume {}", lineage_.resumptions++)), rank(), ranks()}, cancelled_);
+}
 
 void Communicator::startInBackground(std::function<std::optional<Error>()> steps) {
   if (background_.joinable()) background_.join();
@@ -103,12 +113,12 @@ std::shared_ptr<Connection> Communicator::sharedConnection() const {
 }
 
 void Communicator::sayGoodbye(bool inCall) const {
-  if (const auto connection = sharedConnection()) connection->leave(Presence::Left, inCall);
+  if (const auto connection = sharedConnection()) connection->withdraw(Presence::Left, inCall);
 }
 
 void Communicator::interrupt(Presence how, bool inCall) {
   cancelled_ = true;
-  if (const auto connection = sharedConnection()) connection->leave(how, inCall);
+  if (const auto connection = sharedConnection()) connection->withdraw(how, inCall);
 }
 
 void Communicator::settle() {
@@ -119,12 +129,12 @@ void Communicator::settle() {
 Status Communicator::status() const {
   if (const Status steps = state(); steps != Status::Success) return steps;
   const std::lock_guard lock(mutex_);
-  return connection_ ? connection_->commons().health().status() : Status::Success;
+  return connection_ && !revoked_ ? connection_->health().status() : Status::Success;
 }
 
 std::optional<Error> Communicator::failure() const {
   const std::lock_guard lock(mutex_);
-  if (connection_ && connection_->commons().health().failed()) return connection_->commons().health().failure();
+  if (connection_ && connection_->health().failed()) return connection_->health().failure();
   return stepFailure_;
 }
 
@@ -134,7 +144,10 @@ void Communicator::failUnsettled() const {
 }
 
 void Communicator::failClosed() const {
-  fail(Status::InvalidUsage, "the communicator has been {}", finalized_ ? "finalized" : "suspended");
+  fail(Status::InvalidUsage, "the communicator has been {}",
+       revoked_     ? "revoked"
+       : finalized_ ? "finalized"
+                    : "suspended");
 }
 
 int Communicator::addOperator(const PreMulSum& definition) {

@@ -1,4 +1,4 @@
-// One rank of a communicator, through its life: connecting, splitting, suspending and leaving.
+// One rank of a communicator, through its life: connecting, suspending, revoking and leaving.
 #pragma once
 
 #include <mutex>
@@ -25,10 +25,17 @@ struct PreMulSum {
   Factor factor;
 };
 
+// How many communicators have been made from one, which keeps their ids apart.
+struct Lineage {
+  int splits = 0;
+  int growths = 0;
+  int resumptions = 0;
+  int agreements = 0;
+  std::unordered_map<RankSet, int> shrinks;  // By whom they exclude, since those ranks take no part.
+};
+
 class Communicator {
  public:
-  static constexpr int kNoColor = -1;
-
   Communicator(const Device& device, const Config& config) : device_(device), config_(config) {}
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -36,13 +43,15 @@ class Communicator {
 
   int rank() const { return seat_.rank; }
   int ranks() const { return seat_.ranks; }
+  const JobId& id() const { return seat_.id; }
+  Lineage& lineage() { return lineage_; }
+  const Lineage& lineage() const { return lineage_; }
   const Device& device() const { return device_; }
   const Config& config() const { return config_; }
 
   // These wait for other ranks, or for the device. `cancelled` ends the wait.
-  void connect(const Seat& seat, const std::atomic<bool>& cancelled);
-  // This rank's seat in the communicator of its color.
-  std::optional<Seat> split(int color, int key);
+  void connect(
+      const Seat& seat, const std::atomic<bool>& cancelled, const Interruption& checkStillPossible = [] {});
   void finalize();
   void suspend();
   void resume();
@@ -55,6 +64,9 @@ class Communicator {
   void sayGoodbye(bool inCall) const;
   // From any thread: makes every step and call under way return.
   void interrupt(Presence how, bool inCall);
+  // From any thread: ends the calls under way and refuses new ones, but keeps the communicator for making others.
+  void revoke();
+  bool revoked() const { return revoked_; }
   // Waits for a background step, and then for the streams unless interrupted.
   void settle();
 
@@ -68,6 +80,12 @@ class Communicator {
     if (!open_) failClosed();
     return *connection_;
   }
+  // Also of a communicator that takes no more calls.
+  Connection& anyConnection() const;
+  void requireNoStep() const {
+    if (!connected_ || state_ == Status::InProgress) failUnsettled();
+  }
+  std::vector<int> failedRanks() const;
   MemoryUse memoryUse() const { return memoryUse_; }
   bool suspended() const { return !connection_; }
   void checkCanFinalize() const;
@@ -88,12 +106,13 @@ class Communicator {
   Device device_;
   Config config_;
   Seat seat_{};
-  std::uint64_t descendants_ = 0;
+  Lineage lineage_;
   std::atomic<Status> state_ = Status::Success;  // Of the background steps.
   std::atomic<bool> connected_ = false;
   std::atomic<bool> cancelled_ = false;
-  bool open_ = false;
-  bool finalized_ = false;
+  std::atomic<bool> open_ = false;
+  std::atomic<bool> finalized_ = false;
+  std::atomic<bool> revoked_ = false;
   MemoryUse memoryUse_;
   std::unordered_map<int, PreMulSum> operators_;
 

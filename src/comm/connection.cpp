@@ -15,58 +15,71 @@ std::size_t executorBytes(const Layout& layout) {
 
 }  // namespace
 
-Connection::Connection(const Invitation& invitation, const std::function<Place()>& locate)
-    : name_(invitation.id.name),
-      commons_(meet(invitation, locate, executorBytes)),
-      layout_({commons_.places().begin(), commons_.places().end()}) {
+Connection::Connection(const Invitation& invitation, StallPolicy policy, const std::function<Place()>& locate)
+    : commons_(meet(invitation, locate, executorBytes)) {
   try {
-    if (layout_.ranks() > 1) watched_.emplace(commons_, [this] { inspect(); });
-    const Membership member{invitation.rank, layout_, commons_.health(), commons_.doorbells(),
-                            commons_.executorMemory()};
-    const Barrier barrier = [&] { commons_.exchange(0, invitation.cancelled); };
-    executor_ = layout_.onGpu() ? gpu::makeExecutor(member, barrier) : host::makeExecutor(member);
-    hasExecutor_ = true;
-    barrier();
+    join(invitation, policy);
   } catch (...) {
+    watched_.reset();
+    // Reporting may itself fail for lack of memory, and the peers must see this rank go even then.
+    const auto abort = [](RankRecord* record) { record->presence = Presence::Aborted; };
+    const std::unique_ptr<RankRecord, decltype(abort)> abortAfterwards(&commons_.own(), abort);
     const Error error = currentError();
-    announced_ = true;
-    commons_.report({error.status(), text("rank {}: {}", invitation.rank, error.what())});
-    throw commons_.health().failure();
+    const bool namesRank = error.status() == Status::RemoteError;
+    commons_.report(namesRank ? error : Error(error.status(), text("rank {}: {}", invitation.rank, error.what())));
+    throw health().failure();
   }
+}
+
+void Connection::join(const Invitation& invitation, StallPolicy policy) {
+  layout_.emplace(std::vector(commons_.places.begin(), commons_.places.end()));
+  liveness_.emplace(commons_);
+  if (layout_->ranks() > 1) {
+    const auto inspect = [this] { return hasExecutor_ ? executor_->inspect() : StreamPosition{}; };
+    watched_.emplace(commons_, *liveness_, policy, WatchHooks{inspect, [this] { onFailure(); }});
+  }
+  const Interruption interruption = [&] {
+    health().check();
+    invitation.checkNotCancelled();
+  };
+  const Membership member{invitation.rank, *layout_, health(), commons_.doorbells, commons_.executorMemory()};
+  const Barrier barrier = [&] { commons_.exchange(0, interruption); };
+  executor_ = layout_->onGpu() ? gpu::makeExecutor(member, barrier) : host::makeExecutor(member);
+  hasExecutor_ = true;
+  if (executor_->memoryUse().stagesThroughHost) commons_.preamble->stagesThroughHost = true;
+  commons_.form(interruption);
+  formed_ = true;
 }
 
 Connection::~Connection() {
-  Presence present = Presence::Present;
-  record().presence.compare_exchange_strong(present, Presence::Left);
-}
-
-void Connection::inspect() {
-  try {
-    if (hasExecutor_) executor_->inspect();
-  } catch (...) {
-    commons_.report(currentError());
-  }
-  if (commons_.health().failed()) onFailure();
+  if (!isGone(commons_.own().presence)) commons_.own().presence = Presence::Left;
+  // The watch must outlast the wait, since it frees a stream for which nothing better can be done.
+  if (health().failed()) executor_->finishFailing();
 }
 
 void Connection::onFailure() {
-  // The message comes first: once a stream moves on, the program may end.
-  if (!announced_.exchange(true)) {
-    log::alert(text("rank {} of {}: {}", commons_.rank(), commons_.ranks(), commons_.health().failure().what()));
+  if (!formed_) return;  // The call that makes the communicator returns the error.
+  {
+    // The message comes first: once a stream moves on, the program may end.
+    const std::lock_guard lock(announcing_);
+    if (!announced_ && commons_.own().presence == Presence::Present) {
+      log::alert(text("rank {} of {}: {}", commons_.rank(), commons_.rankCount(), health().failure().what()));
+    }
+    announced_ = true;
   }
-  if (hasExecutor_) executor_->release();
+  executor_->release();
 }
 
 Error Connection::breakDown(const Error& error) {
   commons_.report(error);
   onFailure();
-  return commons_.health().failure();
+  return health().failure();
 }
 
 void Connection::drain(const std::atomic<bool>& cancelled) {
-  Waiter waiter(commons_.doorbells()[commons_.rank()], true);
+  Waiter waiter(commons_.doorbells[commons_.rank()], true);
   while (!cancelled && !executor_->idle()) {
-    commons_.health().check();
+    checkHealth();
     waiter.pause(std::chrono::milliseconds(1));
   }
 }
@@ -74,7 +87,7 @@ void Connection::drain(const std::atomic<bool>& cancelled) {
 // The driver may be locked by a thread that waits for our stuck stream, so the question is put from another thread.
 // That one gets its answer once the stream has been released.
 bool Connection::provablyIdle() {
-  if (!layout_.onGpu()) return true;
+  if (!layout_->onGpu()) return true;
   std::packaged_task<bool()> question([this] { return executor_->idle(); });
   std::future<bool> answer = question.get_future();
   asker_ = std::jthread(std::move(question));
@@ -85,16 +98,30 @@ bool Connection::provablyIdle() {
   }
 }
 
-void Connection::leave(Presence how, bool inCall) {
-  if (leaving_.exchange(true)) return;
-  if (inCall || !provablyIdle()) {
-    if (how == Presence::Aborted && !commons_.health().failed()) announced_ = true;  // The program knows.
-    const char* deed = how == Presence::Aborted ? "aborted" : "left";
-    breakDown({Status::RemoteError, text("rank {} {} with a call under way", commons_.rank(), deed)});
-  } else {
-    record().busy = false;
+void Connection::withdraw(Presence how, bool inCall) {
+  const std::lock_guard lock(withdrawing_);
+  const Presence before = commons_.own().presence;
+  if (isGone(before)) return;
+  if (health().failed()) {
+    onFailure();
+  } else if (before == Presence::Present && (inCall || !provablyIdle())) {
+    if (how != Presence::Left) {
+      const std::lock_guard announcement(announcing_);
+      announced_ = true;  // The program knows.
+    }
+    commons_.own().missed = how == Presence::Left;
+    breakDown({Status::RemoteError, text("rank {} {} with a call under way", commons_.rank(), nameOf(how))});
   }
-  record().presence = how;
+  commons_.own().presence = how;
+}
+
+RankSet Connection::goneRanks() const {
+  RankSet gone;
+  for (int rank = 0; rank < commons_.rankCount(); ++rank) {
+    liveness_->check(rank);
+    gone[rank] = isGone(commons_.ranks[rank].presence);
+  }
+  return gone;
 }
 
 }  // namespace tutti

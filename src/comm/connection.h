@@ -1,6 +1,7 @@
 // A rank's live tie to its peers: the shared memory, the executor, and the watch over both.
 #pragma once
 
+#include <mutex>
 #include <optional>
 
 #include "control/rendezvous.h"
@@ -12,51 +13,49 @@ namespace tutti {
 class Connection {
  public:
   // Returns once every rank is ready for calls. If any rank fails, all do.
-  Connection(const Invitation& invitation, const std::function<Place()>& locate);
+  Connection(const Invitation& invitation, StallPolicy policy, const std::function<Place()>& locate);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
-  std::uint64_t name() const { return name_; }  // The same on every rank.
-  const Layout& layout() const { return layout_; }
+  std::uint64_t name() const { return commons_.preamble->name; }  // The same on every rank.
+  const Layout& layout() const { return *layout_; }
   const Commons& commons() const { return commons_; }
+  Health& health() const { return *commons_.health; }
   Executor& executor() const { return *executor_; }
 
-  // A failure here concerns this rank alone, and leaves the communicator as it was.
-  void check(std::span<const Call> calls) const {
-    commons_.health().check();
-    if (layout_.onGpu()) executor_->check(calls);
-  }
-
-  void begin(std::span<Call> calls) {
-    record().busy.store(true, std::memory_order_relaxed);
-    for (const Call& call : calls) commons_.note(call.shape);
-    executor_->begin(calls);
-  }
-
-  // A GPU rank stays busy, since its stream may still be at work.
-  void end() const { record().busy.store(layout_.onGpu(), std::memory_order_release); }
+  // A collective of no elements waits for nobody. The next one carries their count, so that a lone one is caught.
+  void noteZeroCount() { ++zeroCounts_; }
+  std::uint16_t takeZeroCounts() { return std::exchange(zeroCounts_, 0); }
 
   // Ends all work on the communicator, on every rank. Returns its first failure, which may not be this one.
   Error breakDown(const Error& error);
+  void checkHealth() {
+    if (health().failed()) throw breakDown(health().failure());
+  }
   // Waits for this rank's streams. Fails if the communicator has.
   void drain(const std::atomic<bool>& cancelled);
   // Tells the peers that no more calls will come. With work under way, that is a failure.
-  void leave(Presence how, bool inCall);
+  void withdraw(Presence how, bool inCall);
+
+  // Looks afresh.
+  RankSet goneRanks() const;
 
  private:
-  RankRecord& record() const { return commons_.record(commons_.rank()); }
-  void inspect();
+  void join(const Invitation& invitation, StallPolicy policy);
   void onFailure();
   bool provablyIdle();
 
-  std::uint64_t name_;
   Commons commons_;
-  Layout layout_;
+  std::optional<Layout> layout_;
+  std::optional<Liveness> liveness_;
   std::unique_ptr<Executor> executor_;
+  std::uint16_t zeroCounts_ = 0;
   std::atomic<bool> hasExecutor_ = false;
-  std::atomic<bool> announced_ = false;
-  std::atomic<bool> leaving_ = false;
+  std::atomic<bool> formed_ = false;
+  std::mutex announcing_;
+  bool announced_ = false;
+  std::mutex withdrawing_;
   std::optional<Watched> watched_;
   std::jthread asker_;
 };

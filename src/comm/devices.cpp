@@ -61,8 +61,12 @@ void Device::checkHostStream(void* stream) {
 
 Place Device::locate(const Settings& settings, int mostBlocks) const {
   settings.review();
-  Place place{
-      .process = processToken(), .pid = getpid(), .device = realNumber(), .onGpu = isGpu_, .cores = allowedCores()};
+  Place place{.process = processToken(),
+              .pidNamespace = pidNamespace(),
+              .pid = getpid(),
+              .device = realNumber(),
+              .onGpu = isGpu_,
+              .cores = allowedCores()};
   place.forcedPath = static_cast<GpuPath>(settings.number("TUTTI_GPU_PATH"));
   if (!isGpu_) return place;
 

@@ -12,9 +12,13 @@ class Driver {
 
   void run() {
     for (Submission& submission : submissions_) {
-      attempt(submission, [&] { submission.connection->begin(submission.calls); });
+      attempt(submission, [&] {
+        submission.connection->commons().enter(submission.calls);
+        submission.connection->executor().begin(submission.calls);
+      });
     }
     advanceAll(Duration::zero());
+    tookTime_ = true;
     while (pending_ > 0) runUntilOneEnds();
   }
 
@@ -27,7 +31,7 @@ class Driver {
     const Commons& commons = first.connection->commons();
     const bool bellSuffices = pending_ == 1 && !first.connection->layout().onGpu();
     const Duration longestNap = bellSuffices ? Waiter::kLongestNap : std::chrono::milliseconds(2);
-    Waiter waiter(commons.doorbells()[commons.rank()], first.connection->layout().crowded());
+    Waiter waiter(commons.doorbells[commons.rank()], first.connection->layout().crowded());
     while (!first.done) {
       const Duration stalled = waiter.waited();
       if (advanceAll(stalled)) {
@@ -46,7 +50,7 @@ class Driver {
       attempt(submission, [&] {
         const Progress progress = submission.connection->executor().advance(moved ? Duration::zero() : stalled);
         if (progress == Progress::Done) return finish(submission);
-        submission.connection->commons().health().check();
+        submission.connection->health().check();
         moved |= progress == Progress::Moved;
       });
       moved |= submission.done;
@@ -64,8 +68,8 @@ class Driver {
   }
 
   [[gnu::cold, gnu::noinline]] void giveUp(Submission& submission) {
-    Error error = currentError();
     submission.connection->executor().abandon();
+    Error error = currentError();
     // The peers are counting on this call, so they must hear that it failed.
     if (error.status() != Status::InvalidUsage) {
       error = {error.status(), text("rank {}: {}", submission.connection->commons().rank(), error.what())};
@@ -76,13 +80,15 @@ class Driver {
   }
 
   void finish(Submission& submission) {
-    submission.connection->end();
+    if (tookTime_) submission.connection->commons().noteEnd(submission.calls);
+    submission.connection->commons().exit();
     submission.done = true;
     --pending_;
   }
 
   std::span<Submission> submissions_;
   std::size_t pending_;
+  bool tookTime_ = false;  // A call that ends at once is not worth a second look at the clock.
   std::optional<Error>& failure_;
 };
 

@@ -11,6 +11,13 @@ struct Submission {
   bool done = false;
 };
 
+// Fails, with the communicator left as it was, if the calls cannot be made.
+inline Submission prepare(Connection& connection, std::span<Call> calls) {
+  connection.checkHealth();
+  if (connection.layout().onGpu()) connection.executor().check(calls);
+  return {&connection, calls};
+}
+
 // Returns when host calls have their results and GPU calls are on their streams. A failure ends only its own
 // communicator's calls; the first is thrown once the others are through.
 void drive(std::span<Submission> submissions);

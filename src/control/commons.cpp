@@ -1,51 +1,71 @@
 #include "control/commons.h"
 
 namespace tutti {
-namespace {
 
-CommonsRegion carveCommons(const SharedMemory& memory, int ranks) {
-  Carver carver(memory.data());
-  return {carver, ranks};
+void Commons::noteEnd(std::span<const Call> calls) const {
+  const std::uint64_t ticks = ticksNow();
+  for (const Call& call : calls) {
+    if (call.shape.isTransfer()) own().transfers.noteEnd(call.number, ticks);
+    if (call.shape.isCollective()) own().collectives.noteEnd(call.number, ticks);
+  }
 }
 
-}  // namespace
-
-CommonsRegion::CommonsRegion(Carver& carver, int ranks)
-    : health(carver.take<Health>(1).data()),
-      places(carver.take<Place>(ranks)),
-      doorbells(carver.take<Doorbell>(ranks)),
-      records(carver.take<RankRecord>(ranks)),
-      notices(carver.take<Notice>(ranks)),
-      transfersStride(roundUp(ranks, kFalseSharingBytes / sizeof(TransferCounts))),
-      transfers(carver.take<TransferCounts>(ranks * transfersStride)),
-      rest(carver.takePages(0).data()) {}
-
-Commons::Commons(std::shared_ptr<SharedMemory> memory, int rank, int ranks)
-    : memory_(std::move(memory)), region_(carveCommons(*memory_, ranks)), rank_(rank) {}
-
-std::vector<std::uint64_t> Commons::exchange(std::uint64_t word, const std::atomic<bool>& cancelled) const {
-  CommonsRegion::Notice& own = region_.notices[rank_];
-  const std::uint64_t round = own.round.load() + 1;
-  own.words[round % 2] = word;
-  own.round.store(round);
-  for (Doorbell& bell : doorbells()) bell.ring();
-
+std::vector<std::uint64_t> Commons::exchange(std::uint64_t word, const Interruption& interruption) const {
   std::vector<std::uint64_t> words;
-  Waiter waiter(doorbells()[rank_], true);
-  for (const CommonsRegion::Notice& notice : region_.notices) {
-    while (notice.round.load() < round) {
-      if (cancelled) report({Status::RemoteError, text("rank {} aborted", rank_)});
-      health().check();
-      waiter.pause();
+  words.reserve(ranks.size());
+  const std::uint64_t round = own().exchanges + 1;
+  const std::unique_ptr<const Commons, void (*)(const Commons*)> exitAfterwards(
+      this, [](const Commons* self) { self->exit(); });
+  own().thread = threadId();
+  own().inCall = kInExchange;
+  own().exchanged[round % 2] = word;
+  own().exchanges = round;
+  for (Doorbell& bell : doorbells) bell.ring();
+
+  Waiter waiter(doorbells[rank_], true);
+  for (int rank = 0; rank < rankCount(); ++rank) {
+    for (const RankRecord& theirs = ranks[rank];; waiter.pause(std::chrono::milliseconds(10))) {
+      const bool gone = isGone(theirs.presence);
+      if (theirs.exchanges >= round) break;
+      interruption();
+      if (gone) throw absenceOf(rank);
     }
-    words.push_back(notice.words[round % 2]);
+    words.push_back(ranks[rank].exchanged[round % 2]);
   }
   return words;
 }
 
+void Commons::form(const Interruption& interruption) const {
+  auto outcome = Preamble::Formation::Formed;
+  try {
+    exchange(0, interruption);
+  } catch (...) {
+    report(currentError());
+    outcome = Preamble::Formation::Broken;
+  }
+  auto undecided = Preamble::Formation::Forming;
+  preamble->formation.compare_exchange_strong(undecided, outcome);
+  if (preamble->formation == Preamble::Formation::Broken) throw health->failure();
+}
+
+RankSet Commons::agree(int agreement, const RankSet& proposal) const {
+  own().proposals.at(agreement) = proposal;
+  int nobody = 0;
+  preamble->winningProposers[agreement].compare_exchange_strong(nobody, rank_ + 1);
+  return ranks[preamble->winningProposers[agreement] - 1].proposals[agreement];
+}
+
 void Commons::report(const Error& error) const {
-  health().report(error);
-  for (Doorbell& bell : doorbells()) bell.ring();
+  health->report(error);
+  for (Doorbell& bell : doorbells) bell.ring();
+}
+
+Error Commons::absenceOf(int rank) const {
+  const Presence presence = ranks[rank].presence;
+  if (presence == Presence::Left) ranks[rank].missed = true;
+  const char* circumstance = presence == Presence::Died ? "" : " while the others still needed it";
+  return {Status::RemoteError,
+          text("rank {} (process {}) {}{}", rank, places[rank].pid, nameOf(presence), circumstance)};
 }
 
 }  // namespace tutti

@@ -4,13 +4,12 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "control/records.h"
 
 namespace tutti {
 namespace {
 
 constexpr std::uint32_t kMagic = 0x74747574;
-// Raise it with any change to what ranks send each other or keep in shared memory.
-constexpr std::uint32_t kProtocol = 1;
 
 }  // namespace
 
@@ -38,9 +37,9 @@ void JobId::check() const {
   }
 }
 
-JobId JobId::child(std::uint64_t generation, std::uint64_t color) const {
+JobId JobId::child(std::string_view occasion) const {
   JobId id = *this;
-  id.name = hashText(text("{} {} {} {}", name, secret[0], generation, color));
+  id.name = hashText(text("{} {} {}", name, secret[0], occasion));
   return id;
 }
 

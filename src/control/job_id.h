@@ -15,7 +15,7 @@ struct JobId {
   // Fails unless a compatible Tutti made it on this host.
   void check() const;
   // The id of a communicator that descends from this one.
-  JobId child(std::uint64_t generation, std::uint64_t color) const;
+  JobId child(std::string_view occasion) const;
 
   bool operator==(const JobId&) const = default;
 

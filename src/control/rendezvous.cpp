@@ -8,13 +8,14 @@
 
 #include "base/local_socket.h"
 #include "base/shared_by_key.h"
+#include "control/survey.h"
 
 namespace tutti {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kPollInterval = 50ms;
+constexpr Duration kPollInterval = 10ms;
 // After a failure the host stays this long, to tell ranks that are still on their way.
 constexpr Duration kFarewell = 1s;
 
@@ -56,14 +57,16 @@ Clock::time_point deadlineAfter(Duration timeout, Duration margin = {}) {
   return timeout == Duration::zero() ? Clock::time_point::max() : Clock::now() + timeout + margin;
 }
 
-void checkCancelled(const Invitation& invitation) {
-  if (invitation.cancelled) fail(Status::RemoteError, "rank {} aborted while the ranks met", invitation.rank);
+void checkWorthWaiting(const Invitation& invitation) {
+  invitation.checkNotCancelled();
+  invitation.checkStillPossible();
 }
 
 Commons takeSeat(std::shared_ptr<SharedMemory> memory, const Invitation& invitation) {
   memory->holdMark(invitation.rank);
   Commons commons(std::move(memory), invitation.rank, invitation.ranks);
-  commons.record(invitation.rank).presence = Presence::Present;
+  commons.own().thread = threadId();
+  commons.own().presence = Presence::Present;
   return commons;
 }
 
@@ -134,7 +137,7 @@ class Host {
 
   void gather() {
     while (arrivals_ < expected_) {
-      checkCancelled(invitation_);
+      checkWorthWaiting(invitation_);
       if (Clock::now() > deadline_) return noteFailure(absence());
       std::vector<pollfd> watched;
       for (const Guest& guest : guests_) watched.push_back({guest.socket.descriptor(), POLLIN, 0});
@@ -152,34 +155,47 @@ class Host {
     for (int rank = 0; rank < invitation_.ranks; ++rank) {
       if (!came_[rank]) absent.push_back(rank);
     }
-    return {Status::RemoteError,
-            text("{} did not come within {} s (TUTTI_INIT_TIMEOUT)", nameRanks(absent), invitation_.timeout / 1s)};
+    return {Status::RemoteError, text("{} did not come within {} s (TUTTI_INIT_TIMEOUT)", nameRanks(absent),
+                                      Seconds(invitation_.timeout).count())};
   }
 
   Commons seatEveryone(const SizeForExecutors& executorBytes) {
     // A rank that goes straight on to meet again under the same id must not find this socket.
     listener_ = {};
     std::erase_if(guests_, [](const Guest& guest) { return guest.rank < 0; });
-    const std::size_t bytes = measure<CommonsRegion>(invitation_.ranks) + executorBytes(Layout(places_));
+    const std::size_t bytes = measure<Records>(invitation_.ranks) + executorBytes(Layout(places_));
     const Verdict verdict{.outcome = {}, .memoryKey = randomWord()};
-    const auto create = [&] { return std::make_shared<SharedMemory>(SharedMemory::createFile(bytes)); };
+    const auto create = [&] {
+      return std::make_shared<SharedMemory>(SharedMemory::createFile(kRecordsFileName, bytes));
+    };
     Commons commons = takeSeat(sharedByKey<SharedMemory>(verdict.memoryKey, create), invitation_);
-    std::copy(places_.begin(), places_.end(), commons.places().begin());
+    std::copy(places_.begin(), places_.end(), commons.places.begin());
+    commons.preamble->ranks = invitation_.ranks;
+    commons.preamble->name = invitation_.id.name;
+    commons.preamble->bornTicks = ticksNow();
+    commons.preamble->born = Clock::now();
+    commons.preamble->protocol = kProtocol;
     for (const Guest& guest : guests_) {
       guest.socket.send(verdict);
       guest.socket.sendFile(commons.memory().file());
     }
-    for (const Guest& guest : guests_) awaitSeated(guest, commons);
+    // From here on the guests listen to the shared memory alone.
+    try {
+      for (const Guest& guest : guests_) awaitSeated(guest, commons);
+    } catch (...) {
+      commons.own().presence = Presence::Aborted;
+      throw;
+    }
     return commons;
   }
 
   // Until a rank is seated, only its socket shows whether it lives.
   void awaitSeated(const Guest& guest, const Commons& commons) const {
     while (!guest.socket.readableWithin(kPollInterval)) {
-      if (invitation_.cancelled || commons.health().failed()) return;
+      if (invitation_.cancelled || commons.health->failed()) return;
     }
     Acknowledgement reply;
-    if (commons.record(guest.rank).presence != Presence::Joining) return;
+    if (commons.ranks[guest.rank].presence != Presence::Joining) return;
     const bool explained = guest.socket.receive(reply) && reply.outcome.failed();
     commons.report({Status::RemoteError, text("rank {} failed to join: {}", guest.rank,
                                               explained ? reply.outcome.error().what() : "it died")});
@@ -231,9 +247,10 @@ class Visitor {
  private:
   const LocalSocket& awaitHost() const {
     while (!host_.readableWithin(kPollInterval)) {
-      checkCancelled(invitation_);
+      checkWorthWaiting(invitation_);
       if (Clock::now() > deadline_) {
-        fail(Status::RemoteError, "not all ranks came within {} s (TUTTI_INIT_TIMEOUT)", invitation_.timeout / 1s);
+        fail(Status::RemoteError, "not all ranks came within {} s (TUTTI_INIT_TIMEOUT)",
+             Seconds(invitation_.timeout).count());
       }
     }
     return host_;
@@ -264,7 +281,7 @@ Commons meet(const Invitation& invitation, const std::function<Place()>& locate,
     if (LocalSocket host = LocalSocket::connect(invitation.id.name)) {
       if (std::optional<Commons> commons = Visitor(invitation, std::move(host)).run(hello)) return *std::move(commons);
     }
-    checkCancelled(invitation);
+    checkWorthWaiting(invitation);
     std::this_thread::sleep_for(pause);
   }
   fail(Status::SystemError, "something that is not a rank of this job holds its rendezvous socket");

@@ -15,6 +15,11 @@ struct Invitation {
   int ranks;
   Duration timeout;  // Zero for none.
   const std::atomic<bool>& cancelled;
+  Interruption checkStillPossible;  // Throws if a rank is known never to come.
+
+  void checkNotCancelled() const {
+    if (cancelled) fail(Status::RemoteError, "rank {} aborted while the communicator was being made", rank);
+  }
 };
 
 using SizeForExecutors = std::function<std::size_t(const Layout&)>;

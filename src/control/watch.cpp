@@ -4,7 +4,9 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "base/log.h"
 #include "base/shared_by_key.h"
+#include "control/waits.h"
 
 namespace tutti {
 
@@ -23,7 +25,7 @@ class Watch {
   }
 
  private:
-  static constexpr Duration kInterval = std::chrono::milliseconds(50);
+  static constexpr Duration kInterval = std::chrono::milliseconds(20);
 
   void run(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
@@ -38,77 +40,125 @@ class Watch {
   std::jthread thread_;
 };
 
-Watched::Watched(const Commons& commons, std::function<void()> afterLook)
+Watched::Watched(const Commons& commons, const Liveness& liveness, StallPolicy policy, WatchHooks hooks)
     : commons_(commons),
-      afterLook_(std::move(afterLook)),
+      liveness_(liveness),
+      policy_(policy),
+      hooks_(std::move(hooks)),
       watch_(sharedByKey<Watch>(processToken(), [] { return std::make_shared<Watch>(); })) {
+  commons_.own().heartbeat = Clock::now();
   watch_->add(*this);
 }
 
 Watched::~Watched() { watch_->remove(*this); }
 
-void Watched::look() {
+void Watched::look() noexcept {
   try {
-    if (!commons_.health().failed()) {
-      // Each rank minds its successor, and one more in turn in case that rank's own minder is stopped.
-      const int successor = nextPresent(commons_.rank());
-      roaming_ = nextPresent(roaming_);
-      checkAlive(successor);
-      checkAlive(roaming_);
-      for (int peer = 0; peer < commons_.ranks(); ++peer) checkNotNeeded(peer);
+    const Clock::time_point now = Clock::now();
+    // Each rank minds its successor, and one more in turn in case that rank's own minder is stopped.
+    const int successor = nextAlive(commons_.rank());
+    roaming_ = nextAlive(roaming_);
+    liveness_.check(successor);
+    liveness_.check(roaming_);
+    noteProgress(now);
+    if (!commons_.health->failed()) {
       compareCalls(successor);
+      for (int peer = 0; peer < commons_.rankCount(); ++peer) checkNotNeeded(peer);
+      checkStall(now);
     }
-  } catch (...) {
-    commons_.report(currentError());
+  } catch (const Error& error) {
+    commons_.report(error);
+  } catch (const std::exception&) {  // Out of memory, say. The next look may do better.
   }
-  afterLook_();
+  try {
+    if (commons_.health->failed()) hooks_.onFailure();
+  } catch (const std::exception&) {
+  }
 }
 
-int Watched::nextPresent(int after) const {
-  for (int distance = 1; distance <= commons_.ranks(); ++distance) {
-    const int rank = (after + distance) % commons_.ranks();
-    if (commons_.record(rank).presence == Presence::Present) return rank;
+int Watched::nextAlive(int after) const {
+  for (int distance = 1; distance <= commons_.rankCount(); ++distance) {
+    const int rank = (after + distance) % commons_.rankCount();
+    const Presence presence = commons_.ranks[rank].presence;
+    if (presence != Presence::Joining && !isGone(presence)) return rank;
   }
   return commons_.rank();
 }
 
-void Watched::checkAlive(int peer) const {
-  const std::span<Place> places = commons_.places();
-  if (places[peer].process == places[commons_.rank()].process || commons_.memory().markedByAnother(peer)) return;
-  Presence present = Presence::Present;
-  commons_.record(peer).presence.compare_exchange_strong(present, Presence::Died);
-}
-
 void Watched::checkNotNeeded(int peer) const {
-  const RankRecord& theirs = commons_.record(peer);
+  const RankRecord& theirs = commons_.ranks[peer];
   const Presence presence = theirs.presence;
   if (presence == Presence::Joining || presence == Presence::Present) return;
-  const int rank = commons_.rank();
-  const TransferCounts& toThem = commons_.transfers(rank, peer);
-  const TransferCounts& toUs = commons_.transfers(peer, rank);
-  const bool awaited = commons_.record(rank).collectives > theirs.collectives || toThem.sends > toUs.receives ||
-                       toThem.receives > toUs.sends || commons_.exchanges(rank) > commons_.exchanges(peer);
-  if (!awaited && !theirs.busy) return;
-  const char* fate = presence == Presence::Died ? "died" : presence == Presence::Aborted ? "aborted" : "left";
-  fail(Status::RemoteError, "rank {} (process {}) {} while the others still needed it", peer,
-       commons_.places()[peer].pid, fate);
+  const bool withdrawn = commons_.own().presence != Presence::Present;
+  const bool awaited = !withdrawn && (commons_.own().collectives.count() > theirs.collectives.count() ||
+                                      commons_.owesTransfer(peer, commons_.rank()));
+  if (presence == Presence::Died || awaited || (theirs.inCall & ~kInExchange) != 0) throw commons_.absenceOf(peer);
 }
 
 void Watched::compareCalls(int peer) {
-  const RankRecord& ours = commons_.record(commons_.rank());
-  const RankRecord& theirs = commons_.record(peer);
-  const auto oldestKept = [&] {
-    const std::uint64_t newest = std::max(ours.collectives.load(), theirs.collectives.load()) + 1;
-    return newest - std::min(newest, RankRecord::kRecentCalls);
-  };
-  const std::uint64_t common = std::min(ours.collectives.load(), theirs.collectives.load());
-  for (compared_ = std::max(compared_, oldestKept()); compared_ < common; ++compared_) {
-    const Shape ourCall = ours.recentCall(compared_);
-    const Shape theirCall = theirs.recentCall(compared_);
-    if (ourCall == theirCall || compared_ < oldestKept()) continue;
-    fail(Status::InvalidUsage, "collective {}: {}", compared_ + 1,
-         describeMismatch(commons_.rank(), ourCall, peer, theirCall));
+  const auto& ours = commons_.own().collectives;
+  const auto& theirs = commons_.ranks[peer].collectives;
+  const std::uint64_t common = std::min(ours.count(), theirs.count());
+  for (compared_ = std::max({compared_ + 1, ours.oldestKept(), theirs.oldestKept()}) - 1; compared_ < common;) {
+    const std::optional<LoggedCall> ourCall = ours.read(++compared_);
+    const std::optional<LoggedCall> theirCall = theirs.read(compared_);
+    if (ourCall && theirCall && ourCall->shape != theirCall->shape) {
+      throw mismatch(compared_, commons_.rank(), ourCall->shape, peer, theirCall->shape);
+    }
   }
+}
+
+void Watched::noteProgress(Clock::time_point now) {
+  RankRecord& own = commons_.own();
+  // Time for which this process was stopped is not time that it waited for others.
+  const bool wasStopped = isStopped(own, now);
+  own.heartbeat = now;
+  const StreamPosition stream = hooks_.inspect();
+  own.collectivesReached = stream.collectivesReached;
+  own.streamPeers = stream.peers;
+  own.streamWaitsIn = stream.waitsIn;
+  const std::uint64_t calls = own.collectives.count() + own.transfers.count() + own.exchanges;
+  const bool sameCall = std::exchange(callsAtLastLook_, calls) == calls;
+  if (wasStopped || (stream.waitsIn != 0 ? stream.moved : own.inCall == 0 || !sameCall)) {
+    own.waitingSince = Clock::time_point();
+    stallReported_ = false;
+  } else if (own.waitingSince.load() == Clock::time_point()) {
+    own.waitingSince = now;
+  }
+}
+
+void Watched::checkStall(Clock::time_point now) {
+  const std::optional<WaitView> wait = waitOf(commons_, commons_.rank(), now);
+  if (!wait) return;
+  // The counts of calls say nothing of replayed graphs, nor of a stream that its process abandoned.
+  for (const int peer : wait->awaited) {
+    if (wait->waited > std::chrono::milliseconds(300) && isGone(commons_.ranks[peer].presence))
+      throw commons_.absenceOf(peer);
+  }
+  if (policy_.timeout != Duration::zero() && wait->waited >= policy_.timeout) {
+    throw Error(Status::RemoteError, describeStall(*wait, now) + " (TUTTI_TIMEOUT)");
+  }
+  if (policy_.report != Duration::zero() && wait->waited >= policy_.report && !std::exchange(stallReported_, true)) {
+    log::alert(describeStall(*wait, now));
+  }
+}
+
+std::string Watched::describeStall(const WaitView& wait, Clock::time_point now) const {
+  std::string account = describeWait(commons_.rank(), commons_.rankCount(), wait);
+  for (const int peer : wait.awaited) {
+    if (isStopped(commons_.ranks[peer], now)) account += text("; the process of rank {} is stopped", peer);
+  }
+  const Survey survey = takeSurvey(0);
+  for (std::size_t index = 0; index < survey.communicators.size(); ++index) {
+    if (survey.communicators[index].name != commons_.preamble->name) continue;
+    if (survey.communicators[index].ranks.size() != commons_.ranks.size()) continue;
+    const char* lead = "; these waits form a circle:";
+    for (const RankIndex waiter : findCircle(survey, {index, commons_.rank()})) {
+      account += text("{} in communicator {:#x}, {}", std::exchange(lead, ";"),
+                      survey.communicators[waiter.communicator].name, describeWait(survey, waiter));
+    }
+  }
+  return account;
 }
 
 }  // namespace tutti

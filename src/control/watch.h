@@ -1,21 +1,30 @@
 // The process's one control thread. It finds the faults that no waiting rank can see for itself: a peer that died, one
-// that left while others still needed it, and calls so different that their messages never meet.
+// that left while others still needed it, calls so different that their messages never meet, and stalls.
 #pragma once
 
-#include <functional>
-#include <memory>
-
-#include "control/commons.h"
+#include "control/liveness.h"
+#include "control/survey.h"
 
 namespace tutti {
 
 class Watch;
 
+// Zero turns either off.
+struct StallPolicy {
+  Duration report;
+  Duration timeout;
+};
+
+// The rank's executor, as the control thread sees it. Neither call may block.
+struct WatchHooks {
+  std::function<StreamPosition()> inspect;  // Throws if a kernel has found a fault.
+  std::function<void()> onFailure;          // At each look once the communicator has failed.
+};
+
 // Keeps one rank under watch for as long as it lives.
 class Watched {
  public:
-  // `afterLook` runs on the control thread after each look. It must not block or throw.
-  Watched(const Commons& commons, std::function<void()> afterLook);
+  Watched(const Commons& commons, const Liveness& liveness, StallPolicy policy, WatchHooks hooks);
   Watched(const Watched&) = delete;
   Watched& operator=(const Watched&) = delete;
   ~Watched();
@@ -23,17 +32,23 @@ class Watched {
  private:
   friend class Watch;
 
-  void look();
-  int nextPresent(int after) const;
-  void checkAlive(int peer) const;
+  void look() noexcept;
+  int nextAlive(int after) const;
   void checkNotNeeded(int peer) const;
   void compareCalls(int peer);
+  void noteProgress(Clock::time_point now);
+  void checkStall(Clock::time_point now);
+  std::string describeStall(const WaitView& wait, Clock::time_point now) const;
 
   const Commons& commons_;
-  std::function<void()> afterLook_;
+  const Liveness& liveness_;
+  StallPolicy policy_;
+  WatchHooks hooks_;
   std::shared_ptr<Watch> watch_;
   int roaming_ = 0;
   std::uint64_t compared_ = 0;
+  std::uint64_t callsAtLastLook_ = 0;
+  bool stallReported_ = false;
 };
 
 }  // namespace tutti

@@ -14,7 +14,7 @@ Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, s
 }
 
 Arenas::Arenas(Station& station, std::span<std::byte> pages)
-    : station_(&station), use_{.hostBytes = pages.size() / station.ranks()} {
+    : station_(&station), use_{.hostBytes = pages.size() / station.ranks(), .stagesThroughHost = true} {
   std::byte* first = station.site->pin(pages);
   for (int rank = 0; rank < station.ranks(); ++rank) addresses_.push_back(first + rank * use_.hostBytes);
 }
@@ -30,15 +30,55 @@ std::optional<Arenas> Arenas::tryOnDevices(Station& station, std::span<Notice> n
     log::info(log::Topic::Init, text("staging through host memory: {}", error.what()));
     notices[station.rank].cannotReachAll = true;
   }
-  barrier();
-  if (std::none_of(notices.begin(), notices.end(), [](const Notice& notice) { return notice.cannotReachAll.load(); })) {
-    return arenas;
+  const auto allReach = [&] {
+    barrier();
+    return std::none_of(notices.begin(), notices.end(),
+                        [](const Notice& notice) { return notice.cannotReachAll.load(); });
+  };
+  if (allReach()) {
+    arenas.tryWrites(bytes, barrier);
+    if (allReach()) return arenas;
   }
   for (int rank = 0; rank < station.ranks(); ++rank) {
     const bool held = rank == station.rank || !station.layout.sameProcess(rank, station.rank);
     if (held) station.site->drop(arenas.addresses_[rank]);
   }
   return std::nullopt;
+}
+
+// Some machines offer peer access and then lose the writes. Each rank writes a token at the end of every arena, where
+// payload later goes, and looks for the others' in its own.
+void Arenas::tryWrites(std::size_t arenaBytes, const Barrier& barrier) {
+  Station& station = *station_;
+  auto& tokens = station.ownSignals().tokens;
+  auto* const tokensOnDevice = reinterpret_cast<std::byte*>(station.onDevice(tokens.data()));
+  const std::size_t offset = arenaBytes - sizeof tokens;
+  const OwnedStream stream = driver().createStream();
+  const Event copied = driver().createEvent();
+  const auto copyNow = [&](std::span<const Copy> copies) {
+    station.stream = stream.get();
+    station.launchCopies(copies);
+    driver().record(stream.get(), copied, false);
+    for (Waiter waiter(station.doorbells[station.rank], true); !driver().finished(copied); station.health.check()) {
+      waiter.pause(std::chrono::microseconds(100));
+    }
+  };
+
+  notices_[station.rank].token = tokens[0] = randomWord();
+  std::vector<Copy> writes;
+  for (std::byte* arena : addresses_)
+    writes.push_back({tokensOnDevice, arena + offset + station.rank * sizeof tokens[0], sizeof tokens[0]});
+  copyNow(writes);
+  barrier();
+  const Copy readBack{of(station.rank) + offset, tokensOnDevice, station.ranks() * sizeof tokens[0]};
+  copyNow({&readBack, 1});
+  for (int rank = 0; rank < station.ranks(); ++rank) {
+    if (tokens[rank] == notices_[rank].token) continue;
+    log::alert(
+        text("writes from rank {} do not reach the GPU of rank {}; staging through host memory", rank, station.rank));
+    notices_[station.rank].cannotReachAll = true;
+    return;
+  }
 }
 
 std::byte* Arenas::of(int rank) {

@@ -12,6 +12,7 @@ class Arenas {
   struct Notice {
     std::byte* address;
     IpcHandle handle;
+    std::uint64_t token;
     std::atomic<bool> cannotReachAll;
   };
 
@@ -29,6 +30,8 @@ class Arenas {
   MemoryUse memoryUse() const { return use_; }
 
  private:
+  void tryWrites(std::size_t arenaBytes, const Barrier& barrier);
+
   Station* station_;
   std::span<Notice> notices_;
   std::vector<std::byte*> addresses_;

@@ -102,11 +102,9 @@ class CudaDriver final : public Driver {
     if (zeroedBytes == 0) return memory;
     // A copy engine does this even while other ranks' kernels fill the device.
     const std::vector<std::byte> zeros(zeroedBytes);
-    cudaStream_t stream = nullptr;
-    TUTTI_CHECK(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
-    const std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> owner(stream, cudaStreamDestroy);
-    copy(stream, address, zeros.data(), zeros.size());
-    TUTTI_CHECK(cudaStreamSynchronize, stream);
+    const OwnedStream stream = createStream();
+    copy(stream.get(), address, zeros.data(), zeros.size());
+    TUTTI_CHECK(cudaStreamSynchronize, native(stream.get()));
     return memory;
   }
 
@@ -260,6 +258,12 @@ class CudaDriver final : public Driver {
     return result == cudaSuccess;
   }
 
+  OwnedStream createStream() override {
+    cudaStream_t stream = nullptr;
+    TUTTI_CHECK(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
+    return {stream, cudaStreamDestroy};
+  }
+
   std::uint64_t streamId(Stream stream) override {
     unsigned long long id = 0;
     TUTTI_CHECK(cudaStreamGetId, native(stream), &id);
@@ -304,8 +308,9 @@ class CudaDriver final : public Driver {
     } else {
       operation.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
       operation.waitValue.address = deviceAddress(action.flag);
-      operation.waitValue.value64 = action.value | std::uint64_t{1} << 32;
-      operation.waitValue.flags = CU_STREAM_WAIT_VALUE_AND;
+      const bool counts = action.kind == FlagAction::AwaitCount;
+      operation.waitValue.value64 = counts ? action.value : action.value | ~std::uint64_t{0} << 32;
+      operation.waitValue.flags = counts ? CU_STREAM_WAIT_VALUE_GEQ : CU_STREAM_WAIT_VALUE_AND;
     }
     return operation;
   }

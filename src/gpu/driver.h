@@ -15,6 +15,7 @@
 namespace tutti::gpu {
 
 using Stream = void*;
+using OwnedStream = std::shared_ptr<void>;
 using Event = std::shared_ptr<void>;
 using Memory = std::shared_ptr<std::byte>;
 
@@ -43,10 +44,14 @@ using IpcHandle = std::array<std::byte, 64>;
 
 // A word in pinned host memory, which a stream sets or waits for without running a kernel.
 struct FlagAction {
-  enum Kind { Write, Await };
+  enum Kind {
+    Write,       // Sets the low half.
+    Await,       // Until any bit of `value` is set in the low half, or any bit in the high half.
+    AwaitCount,  // Until the whole word is at least `value`.
+  };
   Kind kind;
-  std::byte* flag;  // A device address. Await passes on any bit of `value` in the low half, or on a 1 in the high half.
-  std::uint32_t value = 0;
+  std::byte* flag;  // A device address.
+  std::uint64_t value = 0;
 };
 
 struct Grid {
@@ -107,6 +112,7 @@ class Driver {
   virtual void await(Stream stream, const Event& event, bool external) = 0;
   virtual bool finished(const Event& event) = 0;
 
+  virtual OwnedStream createStream() = 0;
   virtual std::uint64_t streamId(Stream stream) = 0;
   // Whether the stream and the legacy stream wait for each other.
   virtual bool isBlocking(Stream stream) = 0;

@@ -6,6 +6,8 @@
 #include "gpu/ordering.h"
 #include "gpu/pageable.h"
 #include "gpu/paths.h"
+#include "gpu/patience.h"
+#include "gpu/spoiler.h"
 
 namespace tutti::gpu {
 namespace {
@@ -37,7 +39,10 @@ struct CollectAfterwards {
 class GpuExecutor final : public Executor {
  public:
   GpuExecutor(const Membership& member, Carver& carver, const Barrier& barrier)
-      : station_(member, Signals(carver, member.layout.ranks())), ordering_(station_), pageable_(station_) {
+      : station_(member, Signals(carver, member.layout.ranks())),
+        ordering_(station_),
+        pageable_(station_),
+        spoiler_(station_) {
     driver().loadKernels();
     if (station_.ranks() > 1) path_ = makerFor(station_.layout).make(carver, station_, barrier);
   }
@@ -49,11 +54,12 @@ class GpuExecutor final : public Executor {
 
   void begin(std::span<Call> calls) override {
     const DeviceScope scope(station_.device());
+    station_.ownSignals().thread.store(Patience::thisThread(), std::memory_order_relaxed);
     if (path_) path_->prepare();
     launch_.emplace();
     ordering_.open();
     pageable_.substitute(calls);
-    remaining_ = calls;
+    remaining_ = station_.calls = calls;
     phase_ = Phase::BetweenBatches;
   }
 
@@ -65,7 +71,10 @@ class GpuExecutor final : public Executor {
       const Progress progress = path_->advance(stalled);
       if (progress != Progress::Done) return progress;
       phase_ = Phase::BetweenBatches;
-      if (!remaining_.empty()) return Progress::Moved;
+      if (!remaining_.empty()) {
+        station_.flush();
+        return Progress::Moved;
+      }
     }
     if (pageable_.empty()) return finish();
     if (station_.capture != 0) {
@@ -93,25 +102,21 @@ class GpuExecutor final : public Executor {
     return driver().finished(station_.site->events(station_.rank).last);
   }
 
-  void inspect() override {
+  StreamPosition inspect() override {
     for (int peer = 0; peer < station_.ranks(); ++peer) {
       Complaint& complaint = station_.ownSignals().complaints[peer];
       if (std::atomic_ref(complaint.made).load() == 0) continue;
-      throw Error(Status::InvalidUsage, describeMismatch(station_.rank, complaint.ours, peer, complaint.theirs));
+      throw mismatch(complaint.number, station_.rank, complaint.ours, peer, complaint.theirs);
     }
+    return station_.journal.position();
   }
 
-  void release() noexcept override {
-    std::atomic_ref(*station_.signals.failed).store(1);
-    station_.ownSignals().gate.release();
-    for (int rank = 0; rank < station_.ranks(); ++rank) {
-      RankSignals& theirs = station_.signals.ranks[rank];
-      theirs.collective.release();
-      if (station_.ranks() > kMaxRanksOnOneGpu) continue;
-      for (Flag& flag : theirs.transfers[station_.rank]) flag.release();
-      for (Flag& flag : station_.ownSignals().transfers[rank]) flag.release();
-    }
+  void release() override {
+    if (!released_.exchange(true)) releaseWaits();
+    spoiler_.keepGoing();
   }
+
+  void finishFailing() noexcept override { spoiler_.finish(); }
 
   MemoryUse memoryUse() const override {
     MemoryUse use = path_ ? path_->memoryUse() : MemoryUse{};
@@ -122,6 +127,25 @@ class GpuExecutor final : public Executor {
 
  private:
   enum class Phase { BetweenBatches, InBatch, Computing, CopyingBack };
+
+  // Freeing this rank's waits can free its peers' too, so first every rank's gates close.
+  void releaseWaits() const {
+    for (RankSignals& theirs : station_.signals.ranks) {
+      theirs.position.released &= ~Flag::kOpenWhileHealthy;
+      theirs.replayPosition.released &= ~Flag::kOpenWhileHealthy;
+    }
+    std::atomic_ref(*station_.signals.failed).store(1);
+    RankSignals& own = station_.ownSignals();
+    own.gate.release();
+    for (int rank = 0; rank < station_.ranks(); ++rank) {
+      RankSignals& theirs = station_.signals.ranks[rank];
+      theirs.collective.release();
+      theirs.arrivals.lift();
+      if (station_.ranks() > kMaxRanksOnOneGpu) continue;
+      for (Flag& flag : theirs.transfers[station_.rank]) flag.release();
+      for (Flag& flag : own.transfers[rank]) flag.release();
+    }
+  }
 
   void startBatch() {
     const std::span<const Call> batch = firstBatch(remaining_);
@@ -159,6 +183,8 @@ class GpuExecutor final : public Executor {
   Ordering ordering_;
   PageableBuffers pageable_;
   std::unique_ptr<Path> path_;
+  Spoiler spoiler_;
+  std::atomic<bool> released_ = false;
 
   std::optional<Custodian::Launch> launch_;
   std::span<const Call> remaining_;

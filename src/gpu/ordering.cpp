@@ -36,7 +36,7 @@ void Ordering::open() {
 
 void Ordering::close() {
   const bool captures = station_.capture != 0;
-  station_.flush();
+  station_.endGroup();
   driver().record(station_.stream, last(), captures);
   if (captures) driver().record(station_.stream, lastInGraph_, false);
   for (Stream other : others_) driver().await(other, captures ? lastInGraph_ : last(), false);

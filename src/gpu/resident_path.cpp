@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "gpu/arenas.h"
+#include "gpu/lateness.h"
 #include "gpu/paths.h"
 #include "link/agenda.h"
 #include "link/slots.h"
@@ -66,7 +67,7 @@ class ResidentPath final : public Path {
   };
 
   ResidentPath(Station& station, const Region& region, const Barrier& barrier)
-      : station_(station), blocks_(station.layout.residentBlocks()), chains_(station.ranks()) {
+      : station_(station), blocks_(station.layout.residentBlocks()), lateness_(station), chains_(station.ranks()) {
     Geometry geometry(kInPeerMemory, station.layout);
     auto arenas = Arenas::tryOnDevices(station, region.notices, geometry.arenaBytes, geometry.wordsBytes, barrier);
     if (!arenas) {
@@ -78,7 +79,7 @@ class ResidentPath final : public Path {
                .collectiveSlotBytes = geometry.collectives.slotBytes,
                .transferSlotBytes = geometry.transfers.slotBytes,
                .multicastSlotBytes = 0,
-               .wholeMessageBytes = (arenas->memoryUse().hostBytes != 0 ? 64 * kKiB : 2 * kMiB) / station.ranks(),
+               .wholeMessageBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / station.ranks(),
                .leastChunkBytes = 8 * kKiB,
                .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
     transferFabric_ = fabric_;
@@ -87,12 +88,16 @@ class ResidentPath final : public Path {
 
   void begin(std::span<const Call> batch) override {
     batch_ = batch;
+    lateness_.arrive(batch);
+    peersChecked_ = false;
     if (!batch[0].shape.isTransfer()) return;
     chains_.link(batch);
     cursors_ = chains_.heads();
   }
 
-  Progress advance(Duration /*stalled*/) override {
+  Progress advance(Duration stalled) override {
+    peersChecked_ = peersChecked_ || lateness_.mayLaunch(stalled);
+    if (!peersChecked_) return Progress::Blocked;
     if (batch_[0].shape.isTransfer()) {
       launchTransfers();
       return cursors_.empty() ? Progress::Done : Progress::Moved;
@@ -100,17 +105,26 @@ class ResidentPath final : public Path {
     collective_.call = batch_[0];
     collective_.schedule = scheduleFor(batch_[0].shape, station_.rank, fabric_);
     const auto blocks = std::min<std::size_t>(collective_.links.channels, collective_.schedule.passes);
+    station_.enrol(collective_.links, isLastBatch());
     station_.launch(Kernel::ResidentCollective, {static_cast<int>(blocks)}, &collective_);
     return Progress::Done;
   }
 
+  void abandon() noexcept override { lateness_.abandon(); }
   MemoryUse memoryUse() const override { return use_; }
 
  private:
+  bool isLastBatch() const {
+    return std::none_of(&batch_.back() + 1, &station_.calls.back() + 1,
+                        [](const Call& call) { return kindOf(call.shape) != 0; });
+  }
+
   void describeLinks(const Geometry& geometry, Arenas& arenas) {
     const std::size_t countsBytes = (geometry.collectives.links + geometry.transfers.links) * sizeof(LinkCounts);
+    const std::size_t privateBytes = countsBytes + sizeof(std::uint64_t);
+    std::byte* privateMemory = station_.site->hold(driver().allocate(privateBytes, privateBytes));
     use_ = arenas.memoryUse();
-    use_.deviceBytes += countsBytes;
+    use_.deviceBytes += privateBytes;
     ResidentLinks& links = collective_.links;
     links = {.rank = station_.rank,
              .ranks = station_.ranks(),
@@ -118,8 +132,12 @@ class ResidentPath final : public Path {
              .wordsOffset = 0,
              .payloadOffset = geometry.wordsBytes,
              .slotBytes = geometry.collectives.slotBytes,
-             .counts = reinterpret_cast<LinkCounts*>(station_.site->hold(driver().allocate(countsBytes, countsBytes))),
+             .counts = reinterpret_cast<LinkCounts*>(privateMemory),
              .failed = station_.failedWord(),
+             .gaveUp = reinterpret_cast<std::uint64_t*>(privateMemory + countsBytes),
+             .position = nullptr,
+             .stateInside = 0,
+             .stateAfter = 0,
              .complaints = station_.onDevice(station_.ownSignals().complaints.data()),
              .arenas = {}};
     for (int rank = 0; rank < station_.ranks(); ++rank) links.arenas[rank] = arenas.of(rank);
@@ -140,32 +158,35 @@ class ResidentPath final : public Path {
     std::size_t mostPasses = 1;
     transfers_.chains = 0;
     for (int& cursor : cursors_) {
-      std::uint8_t* link = &transfers_.heads[transfers_.chains++];
+      transfers_.heads[transfers_.chains++] = count;
       for (std::size_t taken = 0; (allFit || taken < share) && cursor != Chains::kEnd; ++taken) {
         const Call& call = batch_[cursor];
         const Schedule schedule = scheduleFor(call.shape, station_.rank, transferFabric_);
         const bool sends = call.shape.collective == Collective::Send;
         mostPasses = std::max(mostPasses, schedule.passes);
-        transfers_.transfers[count] = {sends ? const_cast<std::byte*>(call.input) : call.output,
-                                       call.shape.bytes,
-                                       static_cast<std::uint32_t>(schedule.chunkBytes),
-                                       static_cast<std::uint8_t>(call.shape.peer),
-                                       sends,
-                                       call.shape.uneven,
-                                       ResidentTransfersWork::kEnd};
-        *link = count;
-        link = &transfers_.transfers[count++].next;
+        if (taken > 0) transfers_.transfers[count - 1].next = count;
+        transfers_.transfers[count++] = {sends ? const_cast<std::byte*>(call.input) : call.output,
+                                         call.shape.bytes,
+                                         ResidentTransfersWork::kEnd,
+                                         static_cast<std::uint32_t>(call.number),
+                                         static_cast<std::uint32_t>(schedule.chunkBytes),
+                                         static_cast<std::uint8_t>(call.shape.peer),
+                                         sends,
+                                         call.shape.uneven};
         cursor = chains_.after(cursor);
       }
     }
     std::erase(cursors_, Chains::kEnd);
     const auto channels = static_cast<int>(std::min<std::size_t>(transfers_.links.channels, mostPasses));
+    station_.enrol(transfers_.links, cursors_.empty() && isLastBatch());
     station_.launch(Kernel::ResidentTransfers, {channels, std::clamp(blocks_ / channels, 1, transfers_.chains)},
                     &transfers_);
   }
 
   Station& station_;
   int blocks_;
+  Lateness lateness_;
+  bool peersChecked_ = false;
   Fabric fabric_{};
   Fabric transferFabric_{};
   MemoryUse use_;

@@ -15,14 +15,39 @@ namespace tutti::gpu {
 struct alignas(8) Flag {
   static constexpr std::uint32_t kReady = 1;
   static constexpr std::uint32_t kDone = 2;
-  static constexpr int kNoteShift = 2;  // The other bits are the waiting party's to use.
+  // A position, unlike the other flags, is also told apart by these. See Journal and Spoiler.
+  static constexpr std::uint32_t kPassed = 4;
+  static constexpr std::uint32_t kSeen = 8;
+  static constexpr int kNoteShift = 4;  // The other bits are the waiting party's to use.
+
+  // In the high half.
+  static constexpr std::uint32_t kOpenForGood = 1;
+  static constexpr std::uint32_t kOpenWhileHealthy = 2;
 
   bool isReady() const { return (state.load(std::memory_order_acquire) & kReady) != 0; }
   void setDone() { state.store(kDone, std::memory_order_release); }
-  void release() { released.store(1); }
+  void release() { released |= kOpenForGood; }
 
   std::atomic<std::uint32_t> state;
   std::atomic<std::uint32_t> released;
+};
+
+// More than the 8 hardware queues that a context has by default.
+inline constexpr int kSpareStreams = 9;
+
+// How many calls a rank has made on the host. Streams can wait for a count, and any wait passes once it is lifted.
+struct Arrivals {
+  static constexpr std::uint64_t kLifted = std::uint64_t{1} << 62;
+
+  void lift() {
+    collectives |= kLifted;
+    for (auto& counts : transfers) {
+      for (auto& count : counts) count |= kLifted;
+    }
+  }
+
+  std::atomic<std::uint64_t> collectives;
+  std::array<std::array<std::atomic<std::uint64_t>, 2>, kMaxGpuRanks> transfers;  // By peer, and whether it sends.
 };
 
 struct alignas(kFalseSharingBytes) RankSignals {
@@ -30,6 +55,12 @@ struct alignas(kFalseSharingBytes) RankSignals {
   std::array<std::array<Flag, 2>, kMaxRanksOnOneGpu> transfers;
   Flag collective;
   Flag gate;  // Before each paced kernel.
+  Flag position;
+  Flag replayPosition;
+  std::array<Flag, kSpareStreams> probes;
+  std::atomic<const void*> thread;                 // That last made a call.
+  std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
+  alignas(kFalseSharingBytes) Arrivals arrivals;
   Order order;
   std::array<Complaint, kMaxGpuRanks> complaints;
 };

@@ -15,15 +15,64 @@ constexpr std::size_t kWaves = 32;
 Station::Station(const Membership& member, const Signals& allSignals)
     : Membership(member),
       signals(allSignals),
+      journal(ownSignals(), rank, ranks()),
       site(Site::of(member.memory, ranks(), device())),
       signalsOnDevice_(site->pin(signals.pages)),
       mirror_(reinterpret_cast<Mirror*>(site->hold(driver().allocate(sizeof(Mirror), 0)))) {
   site->createEvents(rank);
+  ownSignals().position.released = ownSignals().replayPosition.released = Flag::kOpenWhileHealthy;
+}
+
+void Station::add(FlagAction::Kind kind, const void* word, std::uint64_t value) {
+  actions_.push_back({kind, const_cast<std::byte*>(onDevice(static_cast<const std::byte*>(word))), value});
+}
+
+// Only a group that waits on its stream goes into the journal.
+const Journal::Entry& Station::entry(bool gated) {
+  if (entry_) return *entry_;
+  entry_ = journal.add(calls, capture != 0, gated);
+  gated_ = gated;
+  if (entry_->keep) driver().keepWithGraph(stream, entry_->keep);
+  if (gated) add(FlagAction::Write, entry_->position, entry_->note | Flag::kReady);
+  return *entry_;
+}
+
+void Station::say(Flag& flag, std::uint32_t state) {
+  entry(true);
+  add(FlagAction::Write, &flag, state);
+}
+
+void Station::await(Flag& flag, std::uint32_t state) {
+  entry(true);
+  add(FlagAction::Await, &flag, state);
+}
+
+void Station::awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least) {
+  if (actions_.empty()) add(FlagAction::Write, entry(false).position, entry(false).note | Flag::kReady);
+  add(FlagAction::AwaitCount, &count, least);
+}
+
+void Station::enrol(ResidentLinks& links, bool isLastKernel) {
+  const Journal::Entry& group = entry(false);
+  links.position = reinterpret_cast<std::uint32_t*>(onDevice(group.position));
+  links.stateInside = group.note | Flag::kReady;
+  links.stateAfter = group.note | (isLastKernel ? Flag::kPassed : 0);
+}
+
+void Station::endGroup() {
+  if (entry_ && gated_) {
+    add(FlagAction::Await, entry_->position, Flag::kDone);
+    add(FlagAction::Write, entry_->position, entry_->note | Flag::kPassed);
+  }
+  entry_.reset();
+  flush();
 }
 
 void Station::flush() {
-  if (!actions_.empty()) driver().apply(stream, actions_);
-  actions_.clear();
+  if (actions_.empty()) return;
+  applying_.clear();
+  applying_.swap(actions_);  // So that a failure does not leave them for the next group.
+  driver().apply(stream, applying_);
 }
 
 void Station::launch(Kernel kernel, Grid grid, const void* work) {

@@ -1,9 +1,10 @@
 // What every path knows of its rank, and the few things that paths put on a stream.
 #pragma once
 
+#include <optional>
 #include <vector>
 
-#include "gpu/signals.h"
+#include "gpu/journal.h"
 #include "gpu/site.h"
 #include "link/executor.h"
 
@@ -27,10 +28,16 @@ class Station : public Membership {
   // The stream for the calls now being launched, and the graph that it is capturing or 0.
   Stream stream = nullptr;
   std::uint64_t capture = 0;
+  std::span<const Call> calls;
 
   // These gather until flush() or a launch, so that the driver gets them in one call.
-  void say(Flag& flag, std::uint32_t state) { actions_.push_back({FlagAction::Write, address(flag), state}); }
-  void await(Flag& flag, std::uint32_t state) { actions_.push_back({FlagAction::Await, address(flag), state}); }
+  void say(Flag& flag, std::uint32_t state);
+  void await(Flag& flag, std::uint32_t state);
+  // For a kernel that tells the position and spoils the outputs by itself.
+  void awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least);
+  void enrol(ResidentLinks& links, bool isLastKernel);
+  // After the last of the calls.
+  void endGroup();
   void flush();
 
   void launch(Kernel kernel, Grid grid, const void* work);
@@ -48,16 +55,20 @@ class Station : public Membership {
   }
 
   Signals signals;
+  Journal journal;
   std::shared_ptr<Site> site;
 
  private:
-  std::byte* address(Flag& flag) const { return reinterpret_cast<std::byte*>(onDevice(&flag)); }
-
+  void add(FlagAction::Kind kind, const void* word, std::uint64_t value);
+  const Journal::Entry& entry(bool gated);
   FailedWord failedWordFor(Grid grid, bool withFactors = false, const Order* order = nullptr);
 
   std::byte* signalsOnDevice_;
   Mirror* mirror_;
   std::vector<FlagAction> actions_;
+  std::vector<FlagAction> applying_;
+  std::optional<Journal::Entry> entry_;
+  bool gated_ = false;
 };
 
 // A way to run calls. It gets one collective, or some transfers that must progress together.

@@ -28,6 +28,7 @@ enum class Progress { Blocked, Moved, Done };
 struct MemoryUse {
   std::size_t deviceBytes = 0;
   std::size_t hostBytes = 0;
+  bool stagesThroughHost = false;
 };
 
 // One thread may drive several ranks, so an executor never waits for a peer: it returns Blocked instead.
@@ -49,9 +50,12 @@ class Executor {
   // Whether work that advance() left to a stream has ended.
   virtual bool idle() { return true; }
   // Fails if a kernel has reported a fault. The control thread calls it, so it must not block.
-  virtual void inspect() {}
-  // After a failure, frees this rank's streams from waiting for peers. It may be called from any thread, and again.
-  virtual void release() noexcept {}
+  virtual StreamPosition inspect() { return {}; }
+  // After a failure, spoils the outputs of unfinished calls and frees their streams. Any thread may call it, and the
+  // control thread keeps doing so. It does not block.
+  virtual void release() {}
+  // Gives that a little time to end.
+  virtual void finishFailing() noexcept {}
 
   virtual MemoryUse memoryUse() const = 0;
 };

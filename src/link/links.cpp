@@ -18,8 +18,8 @@ void prefetchToWrite(const void* address) {
 #endif
 }
 
-[[noreturn, gnu::cold, gnu::noinline]] void failMismatch(int rank, const Shape& shape, int peer, const Shape& theirs) {
-  throw Error(Status::InvalidUsage, describeMismatch(rank, shape, peer, theirs));
+[[noreturn, gnu::cold, gnu::noinline]] void failMismatch(int rank, const Call& call, int peer, const Shape& theirs) {
+  throw mismatch(call.number, rank, call.shape, peer, theirs);
 }
 
 }  // namespace
@@ -95,7 +95,7 @@ bool Links::ready(const Run& run) {
 inline void Links::addSource(int index, int peer, Lane lane, const Call& call, MessageSize size) {
   const ReceivingEnd& end = peers_[peer].in[lane];
   const SlotHeader& header = end.header(end.count);
-  if (header.shape != call.shape.signature()) failMismatch(rank_, call.shape, peer, header.shape);
+  if (header.shape != call.shape.signature()) failMismatch(rank_, call, peer, header.shape);
   factors_[index] = header.factor;
   sources_[index] = end.slot(end.count, size);
 }

@@ -1,6 +1,6 @@
 #include "plan/call.h"
 
-#include "base/text.h"
+#include "base/error.h"
 
 namespace tutti {
 
@@ -35,10 +35,14 @@ std::string describe(const Shape& shape) {
   return text("{}({})", shape.uneven ? "AlltoAllv" : nameOf(shape.collective), arguments);
 }
 
-std::string describeMismatch(int rank, const Shape& shape, int otherRank, const Shape& other) {
-  Shape theirs = other;
-  if (theirs.isTransfer()) theirs.peer = rank;  // A signature leaves it out.
-  return text("rank {} called {} but rank {} called {}", rank, describe(shape), otherRank, describe(theirs));
+Error mismatch(std::uint64_t number, int rank, const Shape& shape, int otherRank, Shape other) {
+  if (other.isTransfer()) other.peer = static_cast<std::int16_t>(rank);  // A signature leaves it out.
+  const auto side = [](int caller, const Shape& passed, const Shape& rival) {
+    const bool explains = passed.zeroCounts > rival.zeroCounts;
+    return text("rank {} called {}{}", caller, describe(passed), explains ? " after a call with a zero count" : "");
+  };
+  const std::string which = number == 0 ? "" : text("{} {}: ", shape.isTransfer() ? "transfer" : "collective", number);
+  return {Status::InvalidUsage, text("{}{} but {}", which, side(rank, shape, other), side(otherRank, other, shape))};
 }
 
 }  // namespace tutti

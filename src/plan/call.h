@@ -11,6 +11,8 @@
 
 namespace tutti {
 
+class Error;
+
 enum class Collective : std::uint8_t {
   AllReduce,
   Reduce,
@@ -31,8 +33,9 @@ struct alignas(8) Shape {
   Collective collective;
   DataType type = DataType::Uint8;
   ReduceOp op = ReduceOp::Copy;
-  bool uneven = false;    // A transfer that is part of an all-to-all with uneven counts.
-  std::int32_t peer = 0;  // The root, or a transfer's other end.
+  bool uneven = false;           // A transfer that is part of an all-to-all with uneven counts.
+  std::int16_t peer = 0;         // The root, or a transfer's other end.
+  std::uint16_t zeroCounts = 0;  // Collectives of no elements since the one before this.
 
   constexpr bool isTransfer() const { return collective == Collective::Send || collective == Collective::Recv; }
   constexpr bool isCollective() const { return collective < Collective::Send; }
@@ -96,11 +99,49 @@ struct Call {
   std::byte* output = nullptr;
   void* stream = nullptr;
   Factor factor{};
+  std::uint64_t number = 0;  // Among this rank's collectives, or among its transfers.
 };
+
+// What a rank is in the middle of.
+using CallKinds = std::uint8_t;
+inline constexpr CallKinds kInCollective = 1;
+inline constexpr CallKinds kInTransfer = 2;
+inline constexpr CallKinds kInExchange = 4;  // Making a communicator.
+inline constexpr CallKinds kInGraph = 8;     // The calls are replayed, so their numbers mean nothing.
+
+constexpr CallKinds kindOf(const Shape& shape) {
+  return shape.isTransfer() ? kInTransfer : shape.isCollective() ? kInCollective : 0;
+}
+
+// How far a GPU rank's streams have come.
+struct StreamPosition {
+  CallKinds waitsIn = 0;
+  bool moved = false;       // Since the last time of asking.
+  std::uint64_t peers = 0;  // A bit for each rank in the calls that it waits in.
+  std::uint64_t collectivesReached = UINT64_MAX;
+};
+
+// The bytes that a failed call fills: its output, less any that are also its input.
+struct Spoilage {
+  std::array<std::byte*, 2> starts;
+  std::array<std::size_t, 2> bytes;
+};
+
+constexpr Spoilage spoilageOf(const Call& call, int rank, int ranks) {
+  const Extent extent = extentOf(call.shape, rank, ranks);
+  std::byte* end = call.output + extent.outputBlocks * call.shape.bytes;
+  const std::byte* inputEnd = call.input + extent.inputBlocks * call.shape.bytes;
+  const auto offsetOf = [&](const std::byte* address) {
+    return static_cast<std::size_t>(address < call.output ? 0
+                                    : address < end       ? address - call.output
+                                                          : end - call.output);
+  };
+  return {{call.output, call.output + offsetOf(inputEnd)}, {offsetOf(call.input), offsetOf(end) - offsetOf(inputEnd)}};
+}
 
 const char* nameOf(Collective collective);
 std::string describe(const Shape& shape);
-// Says what two ranks that should have agreed each passed.
-std::string describeMismatch(int rank, const Shape& shape, int otherRank, const Shape& other);
+// Says what two ranks that should have agreed each passed. `number` is that of the first one's call, or 0.
+Error mismatch(std::uint64_t number, int rank, const Shape& shape, int otherRank, Shape other);
 
 }  // namespace tutti

@@ -64,4 +64,21 @@ int Layout::residentBlocks() const {
   return std::max(blocks, 1);
 }
 
+PathAccount accountOfPath(const Layout& layout, bool stagesThroughHost) {
+  if (layout.ranks() == 1) return {"none", "there is only one rank"};
+  if (!layout.onGpu()) return {"host shared memory", "the ranks have no GPU, and are on one host"};
+  if (layout.gpuPath() == GpuPath::Shared) return {"one shared GPU", "all ranks are on the same GPU"};
+  const bool paced = layout.gpuPath() == GpuPath::Paced;
+  if (stagesThroughHost) {
+    return {paced ? "pinned host memory, paced by the host" : "pinned host memory",
+            layout.peerAccessAllowed() ? "some GPU cannot reach another's memory" : "a setting forbids peer access"};
+  }
+  const int sharing = layout.mostRanksOnOneGpu();
+  const bool natural = paced ? sharing > 1 && sharing < layout.ranks() : sharing == 1;
+  const char* reason =
+      paced ? "there are several GPUs and some are shared" : "each rank has a GPU that reaches the others";
+  return {paced ? "peer GPU memory, paced by the host" : "peer GPU memory",
+          natural ? reason : "TUTTI_GPU_PATH asks for it"};
+}
+
 }  // namespace tutti

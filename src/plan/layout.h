@@ -24,6 +24,7 @@ using GpuId = std::array<std::uint8_t, 16>;
 
 struct Place {
   std::uint64_t process = 0;
+  std::uint64_t pidNamespace = 0;
   std::int32_t pid = 0;
   std::int32_t device = 0;  // As that process numbers it.
   bool onGpu = false;
@@ -60,5 +61,13 @@ class Layout {
   bool crowded_;
   bool oneProcess_;
 };
+
+struct PathAccount {
+  const char* name;
+  const char* reason;
+};
+
+// `stagesThroughHost` is what the ranks found when they tried to reach each other's GPUs.
+PathAccount accountOfPath(const Layout& layout, bool stagesThroughHost);
 
 }  // namespace tutti

@@ -41,6 +41,7 @@ class SimulatedDriver final : public Driver {
 
   Memory importIpc(const IpcHandle& bytes) override {
     if (std::getenv("SIMULATE_NO_PEER_ACCESS") != nullptr) fail(Status::DeviceError, "no peer access");
+    if (std::getenv("SIMULATE_DROPPED_WRITES") != nullptr) return sim::allocate(MemoryKind::Private, 32 * kMiB, false);
     Handle handle{};
     std::memcpy(&handle, bytes.data(), sizeof handle);
     const std::string path = text("/proc/{}/fd/{}", handle.process, handle.descriptor);
@@ -82,6 +83,8 @@ class SimulatedDriver final : public Driver {
         Flag& flag = *reinterpret_cast<Flag*>(action.flag);
         if (action.kind == FlagAction::Write) {
           flag.state = action.value;
+        } else if (action.kind == FlagAction::AwaitCount) {
+          sim::waitUntil([&] { return *reinterpret_cast<std::atomic<std::uint64_t>*>(action.flag) >= action.value; });
         } else {
           sim::waitUntil([&] { return (flag.state & action.value) != 0 || flag.released != 0; });
         }
@@ -103,6 +106,7 @@ class SimulatedDriver final : public Driver {
   }
   bool finished(const Event& event) override { return native(event)->finished(); }
 
+  OwnedStream createStream() override { return {sim::Stream::create(), sim::Stream::destroy}; }
   std::uint64_t streamId(Stream stream) override { return sim::Stream::of(stream).id(); }
   bool isBlocking(Stream stream) override { return isDefaultStream(stream); }
   std::uint64_t captureId(Stream stream) override {

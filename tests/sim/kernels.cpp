@@ -34,6 +34,8 @@ Work bindKernel(Kernel kernel, Grid grid, const void* parameters) {
   switch (kernel) {
     case Kernel::Fetch:
       return bind(device::fetch, grid, parameters, false);
+    case Kernel::Fill:
+      return bind(device::fill, grid, parameters, false);
     case Kernel::Serve:
       return bind(device::serve, grid, parameters, false);
     case Kernel::Copy:

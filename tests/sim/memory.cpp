@@ -50,7 +50,7 @@ Memory addMapping(const std::shared_ptr<SharedMemory>& file) {
 }  // namespace
 
 Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDeviceMemory) {
-  const auto file = std::make_shared<SharedMemory>(SharedMemory::createFile(kPageBytes + bytes));
+  const auto file = std::make_shared<SharedMemory>(SharedMemory::createFile("simulated-gpu", kPageBytes + bytes));
   *kBytesInUse += headerOf(*file).countedBytes = countsAsDeviceMemory ? bytes : 0;
   Memory memory = addMapping(file);
   auto& allocations = tutti::immortal<Allocations>();

@@ -123,7 +123,10 @@ void Stream::enqueue(const Work& work) {
 
 void Stream::record(const std::shared_ptr<Event>& event, bool external) {
   if (external && !capture_) fail(Status::DeviceError, "an external record outside a capture");
-  if (external) return capture_->nodes.push_back([event](Stream& stream) { stream.record(event, false); });
+  if (external) {
+    capture_->nodes.emplace_back([event](Stream& stream) { stream.record(event, false); });
+    return;
+  }
   const std::lock_guard lock(event->mutex);
   event->capturedIn = capture_;
   if (capture_) return;
@@ -133,7 +136,10 @@ void Stream::record(const std::shared_ptr<Event>& event, bool external) {
 
 void Stream::await(const std::shared_ptr<Event>& event, bool external) {
   if (external && !capture_) fail(Status::DeviceError, "an external wait outside a capture");
-  if (external) return capture_->nodes.push_back([event](Stream& stream) { stream.await(event, false); });
+  if (external) {
+    capture_->nodes.emplace_back([event](Stream& stream) { stream.await(event, false); });
+    return;
+  }
   const std::lock_guard lock(event->mutex);
   const std::shared_ptr<Graph> graph = event->capturedIn.lock();
   if (graph && !graph->streams.empty() && !capture_) {

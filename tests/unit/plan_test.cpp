@@ -22,7 +22,7 @@ TEST(Schedules, GiveEveryByteItsRanksInOrderWithoutDeadlock) {
   for (const int ranks : {2, 3, 4, 5, 6, 7, 8, 9, 13, 16, 33, 64}) {
     for (const Collective collective : kCollectives) {
       for (int trialNumber = 0; trialNumber < (ranks < 16 ? 24 : 4); ++trialNumber) {
-        Shape shape{0, collective, DataType::Uint8, ReduceOp::Sum, false, static_cast<int>(random() % ranks)};
+        Shape shape{0, collective, DataType::Uint8, ReduceOp::Sum, false, static_cast<std::int16_t>(random() % ranks)};
         const bool hasBlocks = crossingCount(shape, ranks) > 1;
         const std::size_t most = hasBlocks ? 16000 / ranks : std::min(2000 * ranks, 20000);
         shape.bytes = 1 + random() % (trialNumber % 3 == 2 ? 300 : most);
@@ -66,7 +66,7 @@ TEST(Schedules, CoverCountsPastFourGibibytes) {
 TEST(Crossings, WriteEachOutputBlockOnceFromTheRightInputs) {
   for (const int ranks : {1, 2, 5, 32}) {
     for (const Collective collective : kCollectives) {
-      const Shape shape{.bytes = 1, .collective = collective, .peer = ranks / 2};
+      const Shape shape{.bytes = 1, .collective = collective, .peer = static_cast<std::int16_t>(ranks / 2)};
       std::vector<std::vector<Symbol>> outputs(ranks);
       for (int rank = 0; rank < ranks; ++rank) outputs[rank].resize(extentOf(shape, rank, ranks).outputBlocks);
       for (int index = 0; index < crossingCount(shape, ranks); ++index) {

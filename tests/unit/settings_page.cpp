@@ -25,6 +25,7 @@ They are read whenever a communicator is made, except the `NCCL_DEBUG` ones, whi
 
 std::string valuesOf(const Setting& setting) {
   if (setting.kind == Setting::Kind::Text) return "text";
+  if (setting.kind == Setting::Kind::Time) return "seconds";
   if (setting.kind == Setting::Kind::Integer) return text("{} to {}", setting.least, setting.most);
   std::string values;
   for (const std::string_view choice : tutti::split(setting.choices, ',')) {

@@ -234,6 +234,18 @@ TUTTI_DEVICE_CALLED void copyBytes(const Operands operands, Team team) {
   }
 }
 
+// 0xFF is a NaN in every floating-point type.
+TUTTI_DEVICE_CALLED void spoil(std::byte* start, std::size_t bytes, Team team) {
+  const Body body = bodyOf({&start, nullptr, nullptr, bytes, 1, 0}, sizeof(std::uint64_t));
+  TUTTI_KEEP_ROLLED for (std::size_t at = body.first + team.member * sizeof(std::uint64_t); at < body.end;
+                         at += team.size * sizeof(std::uint64_t)) {
+    storePayload(start + at, ~std::uint64_t{0});
+  }
+  TUTTI_KEEP_ROLLED for (std::size_t at = team.member; at < bytes - (body.end - body.first); at += team.size) {
+    storePayload(start + body.outside(at), std::uint8_t{0xff});
+  }
+}
+
 TUTTI_DEVICE void combine(const Operands& operands, DataType type, ReduceOp op, Team team) {
   if (op == ReduceOp::Copy) return copyBytes(operands, team);
   switch (type) {

@@ -34,6 +34,13 @@ TUTTI_DEVICE void copy(const CopyWork& work) {
   if (mayProceed(work.failed)) copyBytes({&row.from, &row.to, nullptr, row.bytes, 1, 1}, rowTeam());
 }
 
+TUTTI_DEVICE void fill(const FillWork& work) {
+  if (syncBlockAll(threadIndex() != 0 ||
+                   (loadRelaxed(work.position) & ~std::uint64_t{work.ignored}) == work.expected)) {
+    spoil(work.start, work.bytes, rowTeam());
+  }
+}
+
 template <class T>
 TUTTI_DEVICE void fetchWords(T* to, const T* from, std::size_t count) {
   for (std::size_t word = threadIndex(); word < count * sizeof(T) / sizeof(std::uint64_t); word += threadCount()) {

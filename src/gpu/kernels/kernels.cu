@@ -16,6 +16,8 @@ const void* entryPointOf(Kernel kernel) {
   switch (kernel) {
     case Kernel::Fetch:
       return reinterpret_cast<const void*>(run<FetchWork, device::fetch>);
+    case Kernel::Fill:
+      return reinterpret_cast<const void*>(run<FillWork, device::fill>);
     case Kernel::Serve:
       return reinterpret_cast<const void*>(run<ServeWork, device::serve>);
     case Kernel::Copy:

@@ -2,8 +2,8 @@
 
 namespace tutti::gpu {
 
-enum class Kernel { Fetch, Serve, Copy, Ordered, ResidentCollective, ResidentTransfers };
-inline constexpr int kKernelCount = 6;
+enum class Kernel { Fetch, Fill, Serve, Copy, Ordered, ResidentCollective, ResidentTransfers };
+inline constexpr int kKernelCount = 7;
 
 // The kernel as the GPU runtime knows it.
 const void* entryPointOf(Kernel kernel);

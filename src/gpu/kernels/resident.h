@@ -8,6 +8,20 @@ namespace tutti::gpu::device {
 // The failed word is across the bus, so a waiting thread reads it only now and then.
 inline constexpr unsigned kPollsPerFailureCheck = 16384;
 
+// A waiting thread asks at poll 0 and every so often after.
+TUTTI_DEVICE bool mustGiveUp(const ResidentLinks& links, unsigned polls) {
+  if (polls % kPollsPerFailureCheck != 0) return false;
+  if (polls == 0) return loadRelaxed(links.gaveUp) != 0;
+  if (loadRelaxed(links.failed) == 0) return false;
+  storeRelease(links.gaveUp, 1);
+  return true;
+}
+
+// The block's last thread has the least to do.
+TUTTI_DEVICE void tellPosition(const ResidentLinks& links, std::uint32_t state) {
+  if (blockIndex() == 0 && rowIndex() == 0 && threadIndex() == threadCount() - 1) storeRelaxed(links.position, state);
+}
+
 // This block's links to one peer. Each side of it is used by one thread at a time.
 class Link {
  public:
@@ -19,10 +33,10 @@ class Link {
   }
 
   // A message of a different call never counts as arrived: the host hears of it and fails the communicator.
-  TUTTI_DEVICE bool hasArrived(const Shape& shape) const {
+  TUTTI_DEVICE bool hasArrived(const Shape& shape, std::uint64_t number) const {
     if (loadAcquire(&incoming().published) != counts_.received + 1) return false;
     if (incoming().shape == shape.signature()) return true;
-    if (blockIndex() == 0) complain(shape);
+    if (blockIndex() == 0) complain(shape, number);
     return false;
   }
 
@@ -54,10 +68,11 @@ class Link {
            (link * kLinkDepth + message % kLinkDepth) * links_.slotBytes;
   }
 
-  TUTTI_DEVICE void complain(const Shape& shape) const {
+  TUTTI_DEVICE void complain(const Shape& shape, std::uint64_t number) const {
     Complaint& complaint = links_.complaints[peer_];
     if (loadRelaxed(&complaint.made) != 0) return;
     complaint.ours = shape;
+    complaint.number = number;
     complaint.theirs = incoming().shape;
     storeRelease(&complaint.made, 1);
   }
@@ -92,7 +107,7 @@ class CollectiveBlock {
     for (Pipeline pipeline(schedule_.stageCount, passes); !pipeline.done(); pipeline.next()) {
       const Stage& stage = schedule_.stages[pipeline.stage()];
       const std::size_t pass = pipeline.pass() * blockCount() + blockIndex();
-      if (!syncBlockAll(open(stage, pass))) return;
+      if (!syncBlockAll(open(stage, pass))) return spoilOutput();
       if (stage.fan == Fan::None) {
         runWhole(stage, pass);
       } else {
@@ -118,9 +133,11 @@ class CollectiveBlock {
       const Link link(links_, rank);
       const bool receives = stage.from.peers.has(rank, self);
       const bool sends = stage.to.peers.has(rank, self);
-      for (unsigned polls = 1; (sends && !link.hasRoom()) || (receives && !link.hasArrived(call_.shape)); ++polls) {
-        if (polls % kPollsPerFailureCheck == 0 && loadRelaxed(links_.failed) != 0) return false;
-        relax();
+      for (unsigned polls = 0;; ++polls, relax()) {
+        const bool givesUp = mustGiveUp(links_, polls);
+        const bool ready = (!sends || link.hasRoom()) && (!receives || link.hasArrived(call_.shape, call_.number));
+        if (givesUp) return false;
+        if (ready) break;
       }
       if (receives) {
         table_.sources[source] = link.slotToRead();
@@ -129,6 +146,13 @@ class CollectiveBlock {
       if (sends) table_.destinations[destination] = link.slotToWrite();
     }
     return true;
+  }
+
+  // All of it, since other blocks may have finished their shares.
+  TUTTI_DEVICE void spoilOutput() const {
+    const Spoilage spoilage = spoilageOf(call_, links_.rank, links_.ranks);
+    spoil(spoilage.starts[0], spoilage.bytes[0], blockTeam());
+    spoil(spoilage.starts[1], spoilage.bytes[1], blockTeam());
   }
 
   TUTTI_DEVICE void enterBuffers(const Step& step, int source, int destination) {
@@ -182,7 +206,9 @@ class CollectiveBlock {
 
 TUTTI_DEVICE void runCollective(const ResidentCollectiveWork& work) {
   TUTTI_BLOCK_SHARED Addresses table;
+  tellPosition(work.links, work.links.stateInside);
   CollectiveBlock(work, table).run();
+  tellPosition(work.links, work.links.stateAfter);
 }
 
 // A row of blocks serves some of the chains, and never waits for one of them while another can move.
@@ -216,6 +242,7 @@ class TransferBlock {
       syncBlock();
       if (leads) finishChunk();
     }
+    if (!syncBlockAll(!leads || unfinished_ == 0)) spoilUnfinished();
   }
 
  private:
@@ -225,8 +252,17 @@ class TransferBlock {
   TUTTI_DEVICE static Shape shapeOf(const Transfer& transfer) {
     return {.bytes = transfer.bytes,
             .collective = transfer.sends ? Collective::Send : Collective::Recv,
-            .uneven = transfer.uneven,
-            .peer = transfer.peer};
+            .uneven = transfer.uneven != 0,
+            .peer = static_cast<std::int16_t>(transfer.peer)};
+  }
+
+  TUTTI_DEVICE void spoilUnfinished() const {
+    for (int chain = rowIndex(); chain < work_.chains; chain += rowCount()) {
+      for (std::uint8_t index = shared_.cursors[chain].transfer; index != kEnd; index = work_.transfers[index].next) {
+        const Transfer& transfer = work_.transfers[index];
+        if (!transfer.sends) spoil(transfer.buffer, transfer.bytes, blockTeam());
+      }
+    }
   }
 
   // Moves a chain on to its next transfer with a chunk for this block. Block 0 has one even of an empty transfer.
@@ -240,14 +276,13 @@ class TransferBlock {
   }
 
   TUTTI_DEVICE bool pickChunk() {
-    for (unsigned polls = 1; unfinished_ > 0; ++polls) {
-      if (polls % kPollsPerFailureCheck == 0 && loadRelaxed(work_.links.failed) != 0) return false;
+    for (unsigned polls = 0; unfinished_ > 0 && !mustGiveUp(work_.links, polls); ++polls) {
       chain_ = chain_ + rowCount() < work_.chains ? chain_ + rowCount() : rowIndex();
       const Cursor& cursor = shared_.cursors[chain_];
       if (cursor.transfer == kEnd) continue;
       const Transfer& transfer = work_.transfers[cursor.transfer];
       const Link link(work_.links, transfer.peer);
-      if (transfer.sends ? link.hasRoom() : link.hasArrived(shapeOf(transfer))) {
+      if (transfer.sends ? link.hasRoom() : link.hasArrived(shapeOf(transfer), transfer.number)) {
         shared_.from = transfer.sends ? transfer.buffer + cursor.offset : link.slotToRead();
         shared_.to = transfer.sends ? link.slotToWrite() : transfer.buffer + cursor.offset;
         shared_.bytes = std::min<std::size_t>(transfer.chunkBytes, transfer.bytes - cursor.offset);
@@ -275,7 +310,9 @@ class TransferBlock {
 
 TUTTI_DEVICE void runTransfers(const ResidentTransfersWork& work) {
   TUTTI_BLOCK_SHARED TransferBlock::Shared shared;
+  tellPosition(work.links, work.links.stateInside);
   TransferBlock(work, shared).run();
+  tellPosition(work.links, work.links.stateAfter);
 }
 
 }  // namespace tutti::gpu::device

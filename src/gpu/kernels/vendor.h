@@ -47,6 +47,10 @@ TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {
   asm volatile("st.release.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
 }
 
+TUTTI_DEVICE void storeRelaxed(std::uint32_t* word, std::uint32_t value) {
+  *static_cast<volatile std::uint32_t*>(word) = value;
+}
+
 template <int Bytes>
 using Word = std::conditional_t<
     Bytes == 16, uint4,
@@ -134,6 +138,7 @@ inline void relax() { std::this_thread::yield(); }
 
 inline std::uint64_t loadAcquire(const std::uint64_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline std::uint64_t loadRelaxed(const std::uint64_t* word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+inline void storeRelaxed(std::uint32_t* word, std::uint32_t value) { __atomic_store_n(word, value, __ATOMIC_RELAXED); }
 inline void storeRelease(std::uint64_t* word, std::uint64_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 
 template <class T>

@@ -44,6 +44,16 @@ struct CopyWork {
   std::array<Copy, kMaxRanksOnOneGpu> copies;
 };
 
+// Fills with 0xFF, unless the stream has moved on and the memory may have a new use: that is, unless the position is
+// other than `expected` in more than the `ignored` bits.
+struct FillWork {
+  std::byte* start;
+  std::size_t bytes;
+  const std::uint64_t* position;
+  std::uint32_t expected;
+  std::uint32_t ignored;
+};
+
 // What a host thread tells a kernel that was launched before anyone knew what it would have to do.
 struct Order {
   static constexpr int kMostMoves = 256;
@@ -113,6 +123,7 @@ struct Complaint {
   std::uint64_t made;
   Shape ours;
   Shape theirs;
+  std::uint64_t number;
 };
 
 struct ResidentLinks {
@@ -124,6 +135,10 @@ struct ResidentLinks {
   std::size_t slotBytes;
   LinkCounts* counts;
   FailedWord failed;
+  std::uint64_t* gaveUp;  // In device memory. The links are out of step from then on.
+  std::uint32_t* position;
+  std::uint32_t stateInside;
+  std::uint32_t stateAfter;
   Complaint* complaints;  // One for each peer.
   std::array<std::byte*, kMaxGpuRanks> arenas;
 };
@@ -140,12 +155,13 @@ struct ResidentTransfersWork {
 
   struct Transfer {
     std::byte* buffer;
-    std::uint64_t bytes;
-    std::uint32_t chunkBytes;
-    std::uint8_t peer;
-    bool sends;
-    bool uneven;
-    std::uint8_t next;  // For the same peer and direction.
+    std::uint64_t bytes : 56;
+    std::uint64_t next : 8;  // For the same peer and direction.
+    std::uint32_t number;
+    std::uint32_t chunkBytes : 22;
+    std::uint32_t peer : 8;
+    std::uint32_t sends : 1;
+    std::uint32_t uneven : 1;
   };
 
   ResidentLinks links;

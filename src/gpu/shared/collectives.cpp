@@ -57,7 +57,7 @@ Progress SharedCollectives::post() {
       expected_.clear();
       for (int rank = 0; rank < station_.ranks(); ++rank) {
         if (!station_.layout.sameProcess(rank, station_.rank)) continue;
-        expected_.push_back(gpu_.expectation(rank, board_.passed[rank].count, number_ + 1));
+        expected_.push_back(gpu_.patience.expect(rank, board_.passed[rank].count, number_ + 1));
       }
       phase_ = Phase::Lingering;
       return Progress::Moved;
@@ -149,10 +149,7 @@ void SharedCollectives::gatherPosts() {
   for (int rank = 0; rank < station_.ranks(); ++rank) {
     if (rank == station_.rank) continue;
     const Post& post = postOf(rank);
-    if (post.shape != call.shape) {
-      fail(Status::InvalidUsage, "collective {}: {}", number_ + 1,
-           describeMismatch(station_.rank, call.shape, rank, post.shape));
-    }
+    if (post.shape != call.shape) throw mismatch(call.number, station_.rank, call.shape, rank, post.shape);
     gpu_.checkCaptureAgrees(rank, post.capture != 0);
     if (post.staged) staged_ |= bitOf(rank);
   }
@@ -194,7 +191,7 @@ Progress SharedCollectives::serve() {
   work_.shape.bytes = bytesThisRound();
   station_.launchServe(work_, waiting_ != 0, publishedFactors_);
   forEachRank(isLast ? waiting_ : staged_, [&](int rank) { station_.say(flagOf(rank), Flag::kDone); });
-  station_.flush();
+  if (gpu_.hasSiblings) station_.flush();
   if (round_++ == 0) {
     if (claimedAny_) driver().record(station_.stream, station_.site->events(station_.rank).served, false);
     board_.served->server = station_.rank;
@@ -212,7 +209,6 @@ Progress SharedCollectives::serve() {
 }
 
 Progress SharedCollectives::finish() {
-  station_.flush();
   ++number_;
   return Progress::Done;
 }

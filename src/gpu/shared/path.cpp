@@ -11,13 +11,11 @@ class SharedPath final : public Path {
  public:
   struct Region {
     Region(Carver& carver, const Layout& layout)
-        : threads(carver.take<std::atomic<const void*>>(layout.ranks())),
-          notices(carver.take<Arenas::Notice>(layout.ranks())),
+        : notices(carver.take<Arenas::Notice>(layout.ranks())),
           exports(carver.take<ExportTable>(layout.ranks())),
           collectives(carver, layout.ranks()),
           transfers(carver, layout.ranks()) {}
 
-    std::span<std::atomic<const void*>> threads;
     std::span<Arenas::Notice> notices;
     std::span<ExportTable> exports;
     CollectiveBoard collectives;
@@ -25,12 +23,8 @@ class SharedPath final : public Path {
   };
 
   SharedPath(Station& station, const Region& region, const Barrier& /*barrier*/)
-      : gpu_{station,
-             station.layout.ranksInProcessOf(station.rank) > 1,
-             region.threads,
-             Exporter(station, region.exports[station.rank]),
-             Importer(station, region.exports),
-             Patience(station)},
+      : gpu_{station, station.layout.ranksInProcessOf(station.rank) > 1,
+             Exporter(station, region.exports[station.rank]), Importer(station, region.exports), Patience(station)},
         collectives_(gpu_, region.collectives),
         transfers_(gpu_, region.transfers) {
     if (station.layout.oneProcess()) return;
@@ -45,8 +39,6 @@ class SharedPath final : public Path {
   ~SharedPath() override { Custodian::get().removeChore(this); }
 
   void prepare() override {
-    std::atomic<const void*>& thread = gpu_.threads[gpu_.station.rank];
-    if (thread.load(std::memory_order_relaxed) != Patience::thisThread()) thread = Patience::thisThread();
     if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.station.capture == 0) Custodian::get().collect();
   }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gpu/arenas.h"
+#include "gpu/patience.h"
 #include "gpu/shared/exposures.h"
-#include "gpu/shared/patience.h"
 
 namespace tutti::gpu {
 
@@ -15,11 +15,6 @@ inline constexpr std::uint64_t kPostDepth = 1024;
 inline constexpr std::size_t kStagingBytes = 12 * kMiB;
 
 struct SharedGpu {
-  // For a rank in this process.
-  Patience::Expectation expectation(int rank, const std::atomic<std::uint64_t>& counter, std::uint64_t target) const {
-    return {threads[rank].load(std::memory_order_relaxed), &counter, target};
-  }
-
   void checkCaptureAgrees(int peer, bool peerCaptures) const {
     if (peerCaptures == (station.capture != 0)) return;
     fail(Status::InvalidUsage, "rank {} is capturing a graph but rank {} is not; a call's ranks must all do the same",
@@ -28,7 +23,6 @@ struct SharedGpu {
 
   Station& station;
   bool hasSiblings;  // Other ranks in this process.
-  std::span<std::atomic<const void*>> threads;
   Exporter exporter;
   Importer importer;
   Patience patience;

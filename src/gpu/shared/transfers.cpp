@@ -112,12 +112,10 @@ bool SharedTransfers::matchNext(Chain& chain) {
 }
 
 void SharedTransfers::take(Chain& chain, const Call& call, const TransferLane::Post& post) {
-  const Shape theirs{.bytes = post.bytes,
-                     .collective = chain.sends ? Collective::Recv : Collective::Send,
-                     .uneven = post.uneven,
-                     .peer = station_.rank};
+  const Shape theirs{
+      .bytes = post.bytes, .collective = chain.sends ? Collective::Recv : Collective::Send, .uneven = post.uneven};
   if (theirs.signature() != call.shape.signature()) {
-    throw Error(Status::InvalidUsage, describeMismatch(station_.rank, call.shape, chain.peer, theirs));
+    throw mismatch(call.number, station_.rank, call.shape, chain.peer, theirs);
   }
   gpu_.checkCaptureAgrees(chain.peer, post.captured);
   if (post.linked) return linked_.push_back(call);
@@ -168,7 +166,8 @@ Progress SharedTransfers::announceServed() {
       station_.doorbells[chain.peer].ring();
     }
     if (chain.firstExposed != Chains::kEnd) {
-      expected_.push_back(gpu_.expectation(chain.peer, chain.lane->servedUpTo[chain.sends ? 0 : 1], numberOf(chain)));
+      expected_.push_back(
+          gpu_.patience.expect(chain.peer, chain.lane->servedUpTo[chain.sends ? 0 : 1], numberOf(chain)));
     }
   }
   phase_ = Phase::Lingering;
@@ -180,7 +179,6 @@ Progress SharedTransfers::linger(Duration stalled) {
   for (const Chain& chain : chains_) {
     if (chain.firstExposed != Chains::kEnd) station_.await(flagOf(station_.rank, chain.peer, chain.sends), Flag::kDone);
   }
-  station_.flush();
   return Progress::Done;
 }
 

@@ -30,6 +30,10 @@ class Patience {
   ~Patience() { stopWaiting(); }
 
   static const void* thisThread();
+  // Of a rank in this process.
+  Expectation expect(int rank, const std::atomic<std::uint64_t>& counter, std::uint64_t target) const {
+    return {station_.signals.ranks[rank].thread.load(std::memory_order_relaxed), &counter, target};
+  }
 
   // Whether the wait is over, because everything expected has happened or because it is time to give in.
   bool waitIsOver(const std::vector<Expectation>& expected, Duration stalled);

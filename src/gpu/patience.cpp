@@ -1,4 +1,4 @@
-#include "gpu/shared/patience.h"
+#include "gpu/patience.h"
 
 #include <algorithm>
 #include <map>

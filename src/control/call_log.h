@@ -1,0 +1,72 @@
+// A rank's recent calls, in shared memory. Only that rank writes them.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <optional>
+
+#include "plan/call.h"
+
+namespace tutti {
+
+// The processor's cycle counter: several times cheaper than a clock, and the same on every core.
+inline std::uint64_t ticksNow() {
+#if defined(__x86_64__)
+  return __builtin_ia32_rdtsc();
+#else
+  std::uint64_t ticks = 0;
+  asm volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+  return ticks;
+#endif
+}
+
+inline void increment(std::atomic<std::uint64_t>& ownCounter) {
+  ownCounter.store(ownCounter.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+struct LoggedCall {
+  Shape shape;
+  std::uint64_t startTicks;
+  std::uint64_t endTicks;  // 0 if not known.
+};
+
+template <std::uint64_t Depth>
+class CallLog {
+ public:
+  std::uint64_t count() const { return count_.load(std::memory_order_acquire); }
+  std::uint64_t oldestKept() const { return std::max(count() + 2, Depth + 1) - Depth; }
+
+  // Returns the call's number, from 1.
+  std::uint64_t append(const Shape& shape, std::uint64_t ticks) {
+    const std::uint64_t number = count_.load(std::memory_order_relaxed) + 1;
+    const auto words = std::bit_cast<Words>(LoggedCall{shape, ticks, 0});
+    for (std::size_t word = 0; word < words.size(); ++word) {
+      entries_[number % Depth][word].store(words[word], std::memory_order_release);
+    }
+    count_.store(number, std::memory_order_release);
+    return number;
+  }
+
+  void noteEnd(std::uint64_t number, std::uint64_t ticks) {
+    entries_[number % Depth].back().store(ticks, std::memory_order_relaxed);
+  }
+
+  // Nothing if the call is still to come, or has been written over.
+  std::optional<LoggedCall> read(std::uint64_t number) const {
+    if (number > count()) return std::nullopt;
+    Words words{};
+    for (std::size_t word = 0; word < words.size(); ++word) {
+      words[word] = entries_[number % Depth][word].load(std::memory_order_acquire);
+    }
+    return number >= oldestKept() ? std::optional(std::bit_cast<LoggedCall>(words)) : std::nullopt;
+  }
+
+ private:
+  using Words = std::array<std::uint64_t, 4>;
+
+  std::atomic<std::uint64_t> count_;
+  alignas(64) std::array<std::array<std::atomic<std::uint64_t>, 4>, Depth> entries_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,99 @@
+// The start of a communicator's shared memory: what its ranks tell each other, and onlookers, apart from data.
+#pragma once
+
+#include <bitset>
+
+#include "base/carver.h"
+#include "base/health.h"
+#include "base/waiting.h"
+#include "control/call_log.h"
+#include "control/presence.h"
+#include "plan/layout.h"
+
+namespace tutti {
+
+// Raise it with any change to what ranks send each other or keep in shared memory.
+inline constexpr std::uint32_t kProtocol = 1;
+
+inline constexpr const char* kRecordsFileName = "tutti";
+
+using RankSet = std::bitset<kMaxRanks>;
+inline constexpr int kMostAgreements = 16;
+
+struct Preamble {
+  enum class Formation : std::uint32_t { Forming, Formed, Broken };
+
+  std::atomic<std::uint32_t> protocol;  // First in every version, and written once the rest is there.
+  int ranks;
+  std::uint64_t name;
+  std::uint64_t bornTicks;
+  Clock::time_point born;
+  std::atomic<Formation> formation;
+  std::atomic<bool> stagesThroughHost;
+  std::array<std::atomic<int>, kMostAgreements> winningProposers;  // One more than the rank.
+};
+
+struct alignas(kFalseSharingBytes) RankRecord {
+  // The calling thread's.
+  std::atomic<CallKinds> inCall;
+  std::atomic<int> thread;
+  std::atomic<std::uint64_t> exchanges;
+  std::array<std::uint64_t, 2> exchanged;  // By parity: a rank may be one exchange ahead of its readers.
+  CallLog<2048> collectives;               // Deeper than a GPU rank can run ahead.
+  CallLog<256> transfers;
+  std::array<RankSet, kMostAgreements> proposals;
+
+  // The control thread's.
+  alignas(kFalseSharingBytes) std::atomic<Clock::time_point> heartbeat;
+  std::atomic<Clock::time_point> waitingSince;  // The epoch if it is not waiting.
+  std::atomic<CallKinds> streamWaitsIn;
+  std::atomic<std::uint64_t> streamPeers;         // A bit for each rank in those calls.
+  std::atomic<std::uint64_t> collectivesReached;  // By its stream, if that is less than all.
+
+  // Anyone's.
+  std::atomic<Presence> presence;
+  std::atomic<bool> leftUnannounced;  // So that nobody knows whether its stream had finished.
+  std::atomic<bool> missed;           // It left while others needed it.
+};
+
+struct TransferCounts {
+  std::atomic<std::uint64_t> sends;
+  std::atomic<std::uint64_t> receives;
+};
+
+struct Records {
+  Records(Carver& carver, int rankCount)
+      : preamble(carver.take<Preamble>(1).data()),
+        health(carver.take<Health>(1).data()),
+        places(carver.take<Place>(rankCount)),
+        doorbells(carver.take<Doorbell>(rankCount)),
+        ranks(carver.take<RankRecord>(rankCount)),
+        transfersStride(roundUp(rankCount, kFalseSharingBytes / sizeof(TransferCounts))),
+        transferCounts(carver.take<TransferCounts>(rankCount * transfersStride)),
+        rest(carver.takePages(0).data()) {}
+
+  static Records at(std::byte* memory, int rankCount) {
+    Carver carver(memory);
+    return {carver, rankCount};
+  }
+
+  int rankCount() const { return static_cast<int>(ranks.size()); }
+  TransferCounts& transfers(int rank, int peer) const { return transferCounts[rank * transfersStride + peer]; }
+
+  // Whether `rank` has made a transfer for which `peer` has not made the other end.
+  bool owesTransfer(int peer, int rank) const {
+    return transfers(rank, peer).sends > transfers(peer, rank).receives ||
+           transfers(rank, peer).receives > transfers(peer, rank).sends;
+  }
+
+  Preamble* preamble;
+  Health* health;
+  std::span<Place> places;
+  std::span<Doorbell> doorbells;
+  std::span<RankRecord> ranks;
+  std::size_t transfersStride;
+  std::span<TransferCounts> transferCounts;
+  std::byte* rest;  // Where the executors' memory begins.
+};
+
+}  // namespace tutti

@@ -1,0 +1,102 @@
+#include "control/waits.h"
+
+namespace tutti {
+namespace {
+
+class Inquiry {
+ public:
+  Inquiry(const Records& records, int rank, Clock::time_point now)
+      : records_(records),
+        rank_(rank),
+        own_(records.ranks[rank]),
+        now_(now),
+        onStream_(own_.streamWaitsIn != 0),
+        kinds_(onStream_ ? own_.streamWaitsIn : own_.inCall) {}
+
+  // Peers that have not got as far come first. Failing those, any that is not taking part.
+  WaitView run() const {
+    WaitView wait;
+    if ((kinds_ & kInExchange) != 0) {
+      wait = {
+          "making a communicator", {}, peersThat([&](int peer) { return record(peer).exchanges < own_.exchanges; })};
+    }
+    if (wait.awaited.empty() && (kinds_ & (kInCollective | kInGraph)) == kInCollective) wait = inCollective();
+    if (wait.awaited.empty() && (kinds_ & (kInTransfer | kInGraph)) == kInTransfer) wait = inTransfer();
+    if (!wait.awaited.empty() || kinds_ == 0) return wait;
+    if ((kinds_ & kInGraph) != 0) wait.what = "a replayed graph";
+    wait.awaited = peersThat([&](int peer) { return isStopped(record(peer), now_); });
+    if (wait.awaited.empty() && onStream_) wait.awaited = peersThat([&](int peer) { return isAbsentFromStream(peer); });
+    return wait;
+  }
+
+ private:
+  const RankRecord& record(int rank) const { return records_.ranks[rank]; }
+
+  template <class Condition>
+  std::vector<int> peersThat(Condition condition) const {
+    std::vector<int> peers;
+    for (int peer = 0; peer < records_.rankCount(); ++peer) {
+      const bool involved = !onStream_ || (own_.streamPeers >> peer & 1) != 0;
+      if (peer != rank_ && involved && condition(peer)) peers.push_back(peer);
+    }
+    return peers;
+  }
+
+  bool isAbsentFromStream(int peer) const {
+    if (!isGone(record(peer).presence)) return record(peer).streamWaitsIn == 0;
+    return record(peer).leftUnannounced || (kinds_ & kInGraph) != 0;
+  }
+
+  std::uint64_t collectivesReached(int rank) const {
+    const std::uint64_t issued = record(rank).collectives.count();
+    return onStream_ && !isGone(record(rank).presence)
+               ? std::min<std::uint64_t>(issued, record(rank).collectivesReached)
+               : issued;
+  }
+
+  WaitView inCollective() const {
+    const std::uint64_t reached = collectivesReached(rank_);
+    std::uint64_t number = reached;
+    for (int peer = 0; peer < records_.rankCount(); ++peer) number = std::min(number, collectivesReached(peer) + 1);
+    const std::optional<LoggedCall> call = own_.collectives.read(number);
+    return {text("collective {}{}", number, call ? ", " + describe(call->shape) : ""), {}, peersThat([&](int peer) {
+              return collectivesReached(peer) < number;
+            })};
+  }
+
+  WaitView inTransfer() const {
+    WaitView wait{"a transfer", {}, peersThat([&](int peer) { return records_.owesTransfer(peer, rank_); })};
+    for (std::uint64_t number = own_.transfers.count(); const auto call = own_.transfers.read(number); --number) {
+      if (!wait.awaited.empty() && call->shape.peer != wait.awaited[0]) continue;
+      wait.what = text("transfer {}, {}", number, describe(call->shape));
+      break;
+    }
+    return wait;
+  }
+
+  const Records& records_;
+  int rank_;
+  const RankRecord& own_;
+  Clock::time_point now_;
+  bool onStream_;
+  CallKinds kinds_;
+};
+
+}  // namespace
+
+bool isStopped(const RankRecord& record, Clock::time_point now) {
+  const Clock::time_point heartbeat = record.heartbeat;
+  return !isGone(record.presence) && heartbeat != Clock::time_point() &&
+         now - heartbeat > std::chrono::milliseconds(400);
+}
+
+std::optional<WaitView> waitOf(const Records& records, int rank, Clock::time_point now) {
+  const RankRecord& record = records.ranks[rank];
+  const Clock::time_point since = record.waitingSince;
+  if (since == Clock::time_point() || isGone(record.presence)) return std::nullopt;
+  WaitView wait = Inquiry(records, rank, now).run();
+  wait.waited = std::max(now - since, Duration::zero());
+  return wait.awaited.empty() ? std::nullopt : std::optional(std::move(wait));
+}
+
+}  // namespace tutti

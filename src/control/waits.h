@@ -1,0 +1,13 @@
+// Works out from the records whom a rank is waiting for.
+#pragma once
+
+#include "control/records.h"
+#include "control/survey.h"
+
+namespace tutti {
+
+// Whether a rank's process has stopped running its control thread.
+bool isStopped(const RankRecord& record, Clock::time_point now);
+std::optional<WaitView> waitOf(const Records& records, int rank, Clock::time_point now);
+
+}  // namespace tutti

@@ -1,0 +1,53 @@
+// Remembers the groups that are on a rank's streams and may wait there, so that the control thread can tell what a
+// stream is stuck in without asking the driver.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "gpu/signals.h"
+
+namespace tutti::gpu {
+
+class Journal {
+ public:
+  Journal(RankSignals& signals, int rank, int ranks) : signals_(signals), rank_(rank), ranks_(ranks) {}
+
+  struct Entry {
+    Flag* position;              // Where the stream tells that it is in the group, and when it is through.
+    std::uint32_t note;          // What it writes there.
+    std::shared_ptr<void> keep;  // For a captured group, to live as long as its graph.
+  };
+
+  Entry add(std::span<const Call> calls, bool captured, bool withOutputs);
+  StreamPosition position();
+  // The outputs of the group whose note is in `state`.
+  std::vector<std::span<std::byte>> outputsAt(const Flag& position, std::uint32_t state);
+  bool allPassed();
+
+ private:
+  struct Group {
+    std::uint32_t note = 0;
+    CallKinds kinds = 0;
+    std::uint64_t peers = 0;
+    std::uint64_t firstCollective = 0;
+    std::uint64_t lastCollective = 0;
+    std::vector<std::span<std::byte>> outputs;
+  };
+
+  void describe(Group& group, std::span<const Call> calls, bool withOutputs);
+  void forgetPassed();
+  const Group* find(const Flag& position, std::uint32_t state, std::shared_ptr<const Group>& held) const;
+
+  RankSignals& signals_;
+  int rank_;
+  int ranks_;
+  std::mutex mutex_;
+  std::uint32_t lastNote_ = 0;
+  std::deque<Group> eager_;
+  std::vector<Group> spare_;
+  std::map<std::uint32_t, std::weak_ptr<const Group>> captured_;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,28 @@
+// Keeps a resident kernel from spinning while a peer has not even made its call: the stream waits instead, which takes
+// no multiprocessor. Threads that are forced onto one GPU wait on the host, because a long queue of kernels behind a
+// spinning one can keep another stream's from starting.
+#pragma once
+
+#include "gpu/patience.h"
+
+namespace tutti::gpu {
+
+class Lateness {
+ public:
+  explicit Lateness(Station& station) : station_(station), patience_(station) {}
+
+  void arrive(std::span<const Call> batch);
+  // Once it gives true, the stream has any waits that it needs.
+  bool mayLaunch(Duration stalled);
+  void abandon() noexcept { patience_.stopWaiting(); }
+
+ private:
+  void expect(int peer, const std::atomic<std::uint64_t>& count, std::uint64_t least);
+
+  Station& station_;
+  Patience patience_;
+  std::vector<Patience::Expectation> onThisGpu_;
+  std::vector<Patience::Expectation> elsewhere_;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,388 @@
+// Ranks that make different calls, or make them late.
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <thread>
+#include <utility>
+
+#include "suite.h"
+
+namespace faults {
+namespace {
+
+constexpr int kOdd = 2;
+constexpr size_t kGuard = 4096;
+
+void checkPrintedOnce(const Job& job, const std::string& words) {
+  for (int rank = 0; rank < job.size(); ++rank) {
+    CHECK_SOON(contains(job[rank].errors(), words));
+    CHECK_CONTAINS(job[rank].errors(), "tutti: " + rankName(rank) + " of " + std::to_string(job.size()) + ": ");
+    CHECK_EQUAL(occurrences(job[rank].errors(), words), 1);
+  }
+}
+
+// After two calls that agree, all four ranks make `calls`, and each must learn of the disagreement.
+template <class Calls>
+void checkCaught(const Calls& calls, std::vector<std::string> parts) {
+  const Job job = Job::joined(4);
+  job.checkWorks();
+  job.checkWorks();
+  const double start = now();
+  const Outcomes outcomes = job.run([calls](Rank& rank) {
+    rank.prepare(4000);
+    const Outcome called = rank.finish(calls(rank, rank.index == kOdd));
+    return called.failed() ? called : rank.awaitError();
+  });
+  parts.insert(parts.end(), {"collective 3", rankName(kOdd) + " called"});
+  checkAll(outcomes, ncclInvalidUsage, parts, FAULTS_HERE "the calls");
+  CHECK_PROMPT(latest(outcomes) - start, 2);
+  CHECK_ALL(job.run(kSum), ncclInvalidUsage, "collective 3");
+  checkPrintedOnce(job, "collective 3");
+}
+
+ncclResult_t allReduce(Rank& rank, size_t count, ncclDataType_t type, ncclRedOp_t op = ncclSum) {
+  return ncclAllReduce(rank.send, rank.recv, count, type, op, rank.comm, rank.stream);
+}
+
+ncclResult_t broadcast(Rank& rank, size_t count, int root, ncclDataType_t type = ncclInt32) {
+  return ncclBroadcast(rank.send, rank.recv, count, type, root, rank.comm, rank.stream);
+}
+
+FAULT_TEST(Disagreement, OnACountFailsEveryRankAndWritesNothingOutside) {
+  const size_t huge = kSanitized ? 800'000 : 8'000'000;
+  for (const auto& counts : {std::pair<size_t, size_t>{100'000, 99'998}, {100'000, huge}, {100'000, 1}, {4, 5}}) {
+    const Job job = Job::joined(4);
+    const auto countOf = [usual = counts.first, odd = counts.second](const Rank& rank) {
+      return rank.index == kOdd ? odd : usual;
+    };
+    job.run([=](Rank& rank) { rank.prepare(countOf(rank) + 2 * kGuard); });
+    const double start = now();
+    const Outcomes outcomes = job.run([=](Rank& rank) {
+      const size_t count = countOf(rank);
+      int32_t* output = rank.recv + kGuard;
+      const ncclResult_t called = ncclAllReduce(rank.send, output, count, ncclFloat32, ncclSum, rank.comm, rank.stream);
+      const Outcome outcome = rank.finish(called);
+      if (!options().gpu()) CHECK_EQUAL(called, ncclInvalidUsage);
+      if (called == ncclSuccess) CHECK_POISONED(rank, output, count);
+      CHECK(rank.holdsOnly(rank.recv, kGuard, kUnwritten));
+      CHECK(rank.holdsOnly(output + count, kGuard, kUnwritten));
+      CHECK(rank.holdsPattern(rank.send, count + kGuard, rank.index + 1));
+      return outcome;
+    });
+    CHECK_ALL(outcomes, ncclInvalidUsage, "collective 1", "AllReduce(count " + std::to_string(counts.first) + ",",
+              rankName(kOdd) + " called AllReduce(count " + std::to_string(counts.second) + ",");
+    CHECK_PROMPT(latest(outcomes) - start, 2);
+  }
+}
+
+FAULT_TEST(Disagreement, ByALoneZeroCountIsCaughtAtTheNextCall) {
+  const Job job = Job::joined(4);
+  const Outcomes outcomes = job.run([](Rank& rank) {
+    if (rank.index == kOdd) MUST(allReduce(rank, 0, ncclInt32));
+    return rank.sum(100'000);
+  });
+  CHECK_ALL(outcomes, ncclInvalidUsage, "zero count", rankName(kOdd));
+}
+
+FAULT_TEST(Disagreement, OnATypeNamesBoth) {
+  checkCaught([](Rank& rank, bool odd) { return allReduce(rank, 1000, odd ? ncclBfloat16 : ncclFloat16); },
+              {"type float16", "type bfloat16"});
+}
+
+FAULT_TEST(Disagreement, OnAnOperationNamesBoth) {
+  checkCaught([](Rank& rank, bool odd) { return allReduce(rank, 1000, ncclFloat32, odd ? ncclMax : ncclSum); },
+              {"op sum", "op max"});
+}
+
+FAULT_TEST(Disagreement, OnARootNamesBoth) {
+  checkCaught([](Rank& rank, bool odd) { return broadcast(rank, 1000, odd ? 1 : 0); }, {"root 0", "root 1"});
+  // Neither of the two roots needs anything from anyone.
+  checkCaught([](Rank& rank, bool odd) { return broadcast(rank, 1, odd ? kOdd : 0); }, {"root 0", "root 2"});
+}
+
+FAULT_TEST(Disagreement, OnTheCollectiveNamesBoth) {
+  const auto calls = [](Rank& rank, bool odd) {
+    return odd ? ncclAllGather(rank.send, rank.recv, 1000, ncclInt32, rank.comm, rank.stream)
+               : allReduce(rank, 1000, ncclInt32);
+  };
+  checkCaught(calls, {"AllGather(", "AllReduce("});
+}
+
+FAULT_TEST(Disagreement, OnTheOrderNamesTheFirstCallThatDiffers) {
+  const auto calls = [](Rank& rank, bool odd) {
+    const ncclResult_t first = odd ? broadcast(rank, 1000, 0) : allReduce(rank, 1000, ncclInt32);
+    if (first != ncclSuccess) return first;
+    return odd ? allReduce(rank, 1000, ncclInt32) : broadcast(rank, 1000, 0);
+  };
+  checkCaught(calls, {"Broadcast(", "AllReduce("});
+}
+
+FAULT_TEST(Disagreement, OnATypeIsNoneIfTheSameBytesOnlyMove) {
+  Job::joined(3).run([](Rank& rank) {
+    const ncclDataType_t type = rank.index == 1 ? ncclFloat16 : ncclInt32;
+    const size_t count = rank.index == 1 ? 2000 : 1000;
+    rank.prepare(3000);
+    MUST(rank.finish(broadcast(rank, count, 2, type)).result);
+    CHECK(rank.holdsPattern(rank.recv, 1000, 3));
+    MUST(rank.finish(ncclAllGather(rank.send, rank.recv, count, type, rank.comm, rank.stream)).result);
+    for (int from = 0; from < rank.size; ++from) CHECK(rank.holdsPattern(rank.recv + from * 1000, 1000, from + 1));
+    if (rank.index == 0) MUST(rank.finish(ncclSend(rank.send, count, type, 1, rank.comm, rank.stream)).result);
+    if (rank.index != 1) return;
+    rank.prepare(1000);
+    MUST(rank.finish(ncclRecv(rank.recv, count, type, 0, rank.comm, rank.stream)).result);
+    CHECK(rank.holdsPattern(rank.recv, 1000, 1));
+  });
+}
+
+FAULT_TEST(Disagreement, OnAMessagesSizeReachesBothEnds) {
+  for (const size_t expected : {99, 101, 1'000'000}) {
+    const Job job = Job::joined(3);
+    const double start = now();
+    job[0].start([](Rank& rank) {
+      rank.prepare(100);
+      const Outcome sent = rank.finish(ncclSend(rank.send, 100, ncclInt32, 1, rank.comm, rank.stream));
+      return sent.failed() ? sent : rank.awaitError();
+    });
+    job[1].start([expected](Rank& rank) {
+      rank.prepare(expected + kGuard);
+      const ncclResult_t called = ncclRecv(rank.recv, expected, ncclInt32, 0, rank.comm, rank.stream);
+      const Outcome received = rank.finish(called);
+      if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, expected);
+      CHECK(rank.holdsOnly(rank.recv + expected, kGuard, kUnwritten));
+      return received;
+    });
+    const Outcomes outcomes = job.without(2).finish();
+    CHECK_ALL(outcomes, ncclInvalidUsage, "transfer 1", "rank 0 called Send(400 bytes to rank 1)",
+              "rank 1 called Recv(" + std::to_string(4 * expected) + " bytes from rank 0)");
+    CHECK_PROMPT(latest(outcomes) - start, 2);
+  }
+}
+
+FAULT_TEST(Disagreement, IsNotSeenInMessagesThatAreEmptyAndNull) {
+  const int rounds = thorough() || !(options().gpu() || kSanitized) ? 10'000 : 40;
+  Job::joined(4).run([rounds](Rank& rank) {
+    for (int round = 0; round < rounds; ++round) {
+      const auto countFor = [&](int peer) { return (rank.index + peer + round) % 2 == 0 ? 0 : 1 + round % 50; };
+      rank.prepare(256, round);
+      MUST(ncclGroupStart());
+      for (int peer = 0; peer < rank.size; ++peer) {
+        const int count = countFor(peer);
+        MUST(ncclSend(count > 0 ? rank.send : nullptr, count, ncclInt32, peer, rank.comm, rank.stream));
+        MUST(ncclRecv(count > 0 ? rank.recv + 64 * peer : nullptr, count, ncclInt32, peer, rank.comm, rank.stream));
+      }
+      MUST(rank.finish(ncclGroupEnd()).result);
+      for (int peer = 0; peer < rank.size; ++peer) {
+        CHECK(rank.holdsPattern(rank.recv + 64 * peer, countFor(peer), peer + 1, round));
+      }
+    }
+  });
+}
+
+FAULT_TEST(Poison, AndTheErrorComeBeforeTheStreamMovesOn) {
+  skipUnless(options().gpu(), "host calls return their errors");
+  for (const size_t count : {10, 100'000}) {
+    const Job job = Job::joined(2);
+    job[0].run([count](Rank& rank) {
+      rank.prepare(2 * count);
+      MUST(rank.enqueueSum(count, rank.comm));
+      rank.backend.enqueueCopy(rank.recv + count, rank.recv, count * sizeof(int32_t), rank.stream);
+    });
+    job[1].start([count](Rank& rank) { return rank.sum(count + 1); });
+    job[0].start([count](Rank& rank) {
+      const Outcome outcome = rank.finish(ncclSuccess);
+      CHECK_POISONED(rank, rank.recv, 2 * count);
+      return outcome;
+    });
+    CHECK_ALL(job.finish(), ncclInvalidUsage, "collective 1");
+    checkPrintedOnce(job, "collective 1");
+  }
+}
+
+FAULT_TEST(Poison, CoversEveryQueuedCallButNoSource) {
+  skipUnless(options().gpu(), "host calls return their errors");
+  constexpr size_t kBlock = 10'240;
+  const Job job = Job::joined(2);
+  job[0].run([](Rank& rank) {
+    rank.prepare(5 * kBlock);
+    const auto block = [&rank](int number) { return rank.send + number * kBlock; };
+    MUST(ncclAllReduce(block(0), block(0), kBlock, ncclInt32, ncclSum, rank.comm, rank.stream));
+    MUST(ncclBroadcast(block(1), block(1), kBlock, ncclInt32, 0, rank.comm, rank.stream));
+    MUST(ncclAllGather(block(2), block(2), kBlock, ncclInt32, rank.comm, rank.stream));
+    MUST(ncclAllReduce(block(4), rank.recv, kBlock, ncclInt32, ncclSum, rank.comm, rank.stream));
+  });
+  job[1].run([](Rank& rank) { rank.abort(); });
+  job[0].run([](Rank& rank) {
+    CHECK_EQUAL(rank.finish(ncclSuccess).result, ncclRemoteError);
+    for (const int source : {0, 1, 2, 4}) CHECK(rank.holdsPattern(rank.send + source * kBlock, kBlock, 1));
+    CHECK_POISONED(rank, rank.send + 3 * kBlock, kBlock);
+    CHECK_POISONED(rank, rank.recv, kBlock);
+  });
+}
+
+bool anyRankWrote(const Job& job, const std::string& words) {
+  for (int rank = 0; rank < job.size(); ++rank) {
+    if (contains(job[rank].errors(), words)) return true;
+  }
+  return false;
+}
+
+FAULT_TEST(Lateness, IsReportedByNameAndIsNoError) {
+  const Job job = Job::joined(4, "TUTTI_STALL_REPORT", "0.2");
+  job.checkWorks();
+  job.without(kOdd).start(kSum);
+  for (const int rank : {0, 1, 3}) {
+    CHECK_SOON(contains(job[rank].errors(), " s for rank 2 in collective 2, AllReduce("));
+    CHECK_CONTAINS(job[rank].errors(), "tutti: " + rankName(rank) + " of 4 has waited ");
+  }
+  CHECK(!anyRankWrote(job, "circle"));
+  job[kOdd].start(kSum);
+  CHECK_ALL(job.finish(), ncclSuccess);
+}
+
+FAULT_TEST(Lateness, OfASkippingOrStoppedRankIsAnErrorUnderATimeout) {
+  for (const bool stopped : {false, true}) {
+    const Job job = Job::joined(3, "TUTTI_TIMEOUT", "0.5");
+    if (stopped) job[kOdd].stop();
+    const double start = now();
+    const Outcomes outcomes = job.without(kOdd).run(kSum);
+    CHECK_ALL(outcomes, ncclRemoteError, "rank 2 in collective 1, AllReduce(");
+    CHECK(latest(outcomes) - start > 0.4);
+    CHECK_PROMPT(latest(outcomes) - start, 2.5);
+    if (stopped) job[kOdd].resume();
+    CHECK_ALL(job.only({kOdd}).run(kSum), ncclRemoteError, "rank 2 in collective 1");
+  }
+}
+
+Job joinedWithShortPatience() {
+  Job job(2);
+  job.set("TUTTI_STALL_REPORT", "0.2");
+  job.set("TUTTI_TIMEOUT", kSanitized ? "2" : "1");
+  job.join();
+  return job;
+}
+
+FAULT_TEST(Lateness, InACircleAcrossCommunicatorsIsShown) {
+  const Job job = joinedWithShortPatience();
+  job.joinAgain();
+  const Outcomes outcomes = job.run([](Rank& rank) {
+    ncclComm_t first = rank.index == 0 ? rank.comm : rank.second;
+    ncclComm_t last = rank.index == 0 ? rank.second : rank.comm;
+    rank.prepare(1000);
+    ncclResult_t called = rank.enqueueSum(1000, first);
+    if (called == ncclSuccess) called = rank.enqueueSum(1000, last);
+    rank.backend.synchronize(rank.stream);
+    return outcomeOf(stateOf(first) != ncclSuccess ? stateOf(first) : stateOf(last));
+  });
+  CHECK_ALL(outcomes, ncclRemoteError);
+  CHECK(anyRankWrote(job, "circle"));
+}
+
+bool oneQueue() {
+  const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  return queues != nullptr && std::string(queues) == "1";
+}
+
+FAULT_TEST(Lateness, OnTwoStreamsInOppositeOrdersIsNoCircle) {
+  skipUnless(options().gpu() && !oneQueue(), "it needs streams that can overtake each other");
+  const Job job = Job::joined(2, "TUTTI_STALL_REPORT", "0.2");
+  job.joinAgain();
+  job.run([](Rank& rank) {
+    Rank other(rank.backend);
+    other.adopt(ncclSuccess, std::exchange(rank.second, nullptr));
+    const std::array both = {rank.index == 0 ? &rank : &other, rank.index == 0 ? &other : &rank};
+    for (int round = 0; round < (thorough() ? 1000 : 30); ++round) {
+      for (Rank* own : both) own->prepare(100, round);
+      for (Rank* own : both) MUST(own->enqueueSum(100, own->comm));
+      for (Rank* own : both) MUST(own->finish(ncclSuccess).result);
+      for (Rank* own : both) CHECK(own->holdsPattern(own->recv, 100, 3, round));
+    }
+    other.destroy();
+  });
+  CHECK(!anyRankWrote(job, "circle"));
+}
+
+FAULT_TEST(Lateness, OfTwoWhoBothSendFirstEndsOrIsShownAsACircle) {
+  for (const size_t count : {size_t{2}, largeCount()}) {
+    const Job job = joinedWithShortPatience();
+    job.run([count](Rank& rank) { rank.prepare(count); });
+    const Outcomes outcomes = job.run([count](Rank& rank) {
+      const int peer = 1 - rank.index;
+      ncclResult_t called = ncclSend(rank.send, count, ncclInt32, peer, rank.comm, rank.stream);
+      if (called == ncclSuccess) called = ncclRecv(rank.recv, count, ncclInt32, peer, rank.comm, rank.stream);
+      const Outcome outcome = rank.finish(called);
+      if (!outcome.failed()) CHECK(rank.holdsPattern(rank.recv, count, peer + 1));
+      return outcome;
+    });
+    if (!outcomes[0].failed() && !outcomes[1].failed()) continue;
+    CHECK_ALL(outcomes, ncclRemoteError, "Send(");
+    CHECK(anyRankWrote(job, "circle"));
+  }
+}
+
+FAULT_TEST(Lateness, CostsTheWaitersNoCore) {
+  skipUnless(!kSanitized, "a sanitizer's own work would be measured");
+  skipUnless(options().memory != "sim", "the simulated GPU's own work would be measured");
+  const Job job = Job::joined(options().gpu() ? 4 : 16);
+  job.checkWorks();
+  job.without(0).start([](Rank& rank) {
+    rank.prepare(1000);
+    const double start = now();
+    const std::clock_t before = std::clock();
+    MUST(rank.enqueueSum(1000, rank.comm));
+    // CUDA's own wait would spin.
+    while (!rank.backend.isIdle(rank.stream)) sleepFor(0.05);
+    const double share = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / (now() - start);
+    CHECK(rank.holdsPattern(rank.recv, 1000, rank.triangle()));
+    CHECK_AT_MOST(share, 0.05);
+  });
+  sleepFor(thorough() ? 5 : 1.5);
+  job[0].start(kSum);
+  CHECK_ALL(job.finish(), ncclSuccess);
+}
+
+double secondsForCopies(Rank& rank, size_t count) {
+  const double start = now();
+  for (int copy = 0; copy < 200; ++copy) {
+    rank.backend.enqueueCopy(rank.recv, rank.send, count * sizeof(int32_t), rank.stream);
+  }
+  rank.backend.synchronize(rank.stream);
+  return now() - start;
+}
+
+// Two ranks share this process, and so the GPU's processors.
+Outcome copyBesideALateReceive(Rank& rank) {
+  const size_t count = options().realGpu() ? 1 << 24 : 1 << 12;
+  Rank receiver(rank.backend);
+  Rank sender(rank.backend);
+  const std::array devices = {0, 0};
+  std::array<ncclComm_t, 2> comms{};
+  MUST(ncclCommInitAll(comms.data(), 2, devices.data()));
+  receiver.adopt(ncclSuccess, comms[0]);
+  sender.adopt(ncclSuccess, comms[1]);
+  sender.prepare(1000);
+  rank.prepare(count);
+  secondsForCopies(rank, count);
+  const double alone = secondsForCopies(rank, count);
+
+  Outcome received;
+  std::jthread receiving(
+      [&] { received = receiver.finish(ncclRecv(receiver.recv, 1000, ncclInt32, 1, receiver.comm, receiver.stream)); });
+  sleepFor(1);
+  // The send comes only after the copies, so they hang if the receive holds them up.
+  const double beside = secondsForCopies(rank, count);
+  MUST(sender.finish(ncclSend(sender.send, 1000, ncclInt32, 0, sender.comm, sender.stream)).result);
+  receiving.join();
+  MUST(received.result);
+  CHECK(receiver.holdsPattern(receiver.recv, 1000, 2));
+  return figureOf(beside / alone);
+}
+
+FAULT_TEST(Lateness, OfASenderLeavesTheGpuToOtherWork) {
+  skipUnless(options().gpu() && !oneQueue(), "it needs streams that can overtake each other");
+  skipUnless(std::getenv("TUTTI_GPU_PATH") == nullptr, "a forced path is not meant for threads on one card");
+  const Outcome outcome = Job(1)[0].run([](Rank& rank) { return copyBesideALateReceive(rank); });
+  std::printf("Copies beside a waiting receive took %.2f times as long as alone\n", outcome.figure);
+}
+
+}  // namespace
+}  // namespace faults

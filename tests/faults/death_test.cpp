@@ -1,0 +1,311 @@
+// Ranks that die, leave or abort, and how the rest go on without them.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+#include <utility>
+
+#include "suite.h"
+
+namespace faults {
+namespace {
+
+// Long enough for ranks to be well inside a call, and for a death to be noticed.
+constexpr double kMoment = 0.15;
+
+constexpr auto kShrinkToSurvivors = [](Rank& rank) { return rank.shrinkToSurvivors(); };
+
+Outcome sumUntilError(Rank& rank, size_t count) {
+  for (;;) {
+    const ncclResult_t called = rank.enqueueSum(count, rank.comm);
+    const Outcome outcome = rank.finish(called);
+    if (!outcome.failed()) continue;
+    CHECK(rank.holdsPattern(rank.send, count, rank.index + 1));
+    // The error may have come after the call had ended.
+    const bool complete = rank.holdsPattern(rank.recv, count, rank.triangle());
+    if (called == ncclSuccess && !complete) CHECK_POISONED(rank, rank.recv, count);
+    return outcome;
+  }
+}
+
+void checkDeathIsKnown(const Job& job, int victim, const Outcomes& outcomes, double died) {
+  CHECK_ALL(outcomes, ncclRemoteError, rankName(victim), "died");
+  CHECK_PROMPT(latest(outcomes) - died, 1);
+  const Job survivors = job.without(victim);
+  survivors.run([victim](Rank& rank) { CHECK(rank.failedRanks() == std::vector{victim}); });
+  CHECK_ALL(survivors.run(kSum), ncclRemoteError, rankName(victim), "died");
+  for (int rank = 0; rank < survivors.size(); ++rank) {
+    CHECK_SOON(contains(survivors[rank].errors(), "died"));
+    CHECK_EQUAL(occurrences(survivors[rank].errors(), "tutti: rank "), 1);
+  }
+}
+
+FAULT_TEST(Death, InALargeLoopReachesEverySurvivor) {
+  const size_t count = largeCount();
+  for (const int victim : thorough() ? std::vector{0, 1, 2, 3} : std::vector{0, 2}) {
+    const Job job = Job::joined(4);
+    job.run([count](Rank& rank) { rank.prepare(count); });
+    job.start([count](Rank& rank) { return sumUntilError(rank, count); });
+    sleepFor(randomUpTo(0.2));
+    const double died = job[victim].kill();
+    checkDeathIsKnown(job, victim, job.without(victim).finish(), died);
+  }
+}
+
+FAULT_TEST(Death, ByAFailingExitReachesIdleRanks) {
+  const Job job = Job::joined(3);
+  job.checkWorks();
+  job.run([](Rank& rank) { CHECK(rank.failedRanks().empty()); });
+  const double died = now();
+  job[1].start([](Rank&) { _exit(3); });
+  job[1].awaitEnd();
+  checkDeathIsKnown(job, 1, job.without(1).run(kAwaitError), died);
+}
+
+// Forks a child that lingers, and gives its id.
+Outcome forkInMidTraffic(Rank& rank) {
+  std::jthread traffic([&rank] {
+    for (int round = 0; round < 20; ++round) rank.finish(rank.enqueueSum(1000, rank.comm));
+  });
+  // A child's exit handlers must not speak for its parent. Those of a GPU driver or a sanitizer do not survive a fork.
+  const pid_t brief = fork();
+  if (brief == 0) options().gpu() || kSanitized ? _exit(0) : std::exit(0);
+  const pid_t lingering = fork();
+  if (lingering == 0) {
+    sleep(static_cast<unsigned>(kPatience));
+    _exit(0);
+  }
+  int status = -1;
+  CHECK(lingering > 0 && waitpid(brief, &status, 0) == brief && status == 0);
+  return figureOf(lingering);
+}
+
+FAULT_TEST(Death, IsSeenThoughAForkedChildLivesOn) {
+  const Job job = Job::joined(3);
+  job.checkWorks();
+  job.without(0).start([](Rank& rank) {
+    for (int round = 0; round < 20; ++round) MUST(rank.sum().result);
+  });
+  const auto child = static_cast<pid_t>(job[0].run([](Rank& rank) { return forkInMidTraffic(rank); }).figure);
+  job.without(0).finish();
+  sleepFor(kMoment);
+  job.checkWorks();
+
+  job.without(0).start(kSum);
+  const double died = job[0].kill();
+  checkDeathIsKnown(job, 0, job.without(0).finish(), died);
+  CHECK_EQUAL(waitpid(child, nullptr, WNOHANG), 0);
+  CHECK(kill(child, SIGKILL) == 0 && waitpid(child, nullptr, 0) == child);
+}
+
+template <class Leave>
+void checkLeavingIsHarmlessUntilNeeded(const Leave& leave) {
+  const Job job = Job::joined(3);
+  job.checkWorks();
+  leave(job[0]);
+  sleepFor(kMoment);
+  const Job rest = job.without(0);
+  rest.run([](Rank& rank) {
+    CHECK(rank.holdsPattern(rank.recv, 1000, rank.triangle()));
+    const ncclResult_t called = rank.index == 1 ? ncclSend(rank.send, 1000, ncclInt32, 2, rank.comm, rank.stream)
+                                                : ncclRecv(rank.recv, 1000, ncclInt32, 1, rank.comm, rank.stream);
+    MUST(rank.finish(called).result);
+    if (rank.index == 2) CHECK(rank.holdsPattern(rank.recv, 1000, 2));
+    CHECK(rank.failedRanks().empty());
+  });
+  for (const int rank : {1, 2}) CHECK(!contains(job[rank].errors(), "tutti: rank"));
+  const double start = now();
+  const Outcomes outcomes = rest.run(kSum);
+  CHECK_ALL(outcomes, ncclRemoteError, "rank 0");
+  CHECK_PROMPT(latest(outcomes) - start, 1);
+  rest.run([](Rank& rank) { CHECK(rank.failedRanks() == std::vector{0}); });
+}
+
+FAULT_TEST(Leaving, ByDestroyIsNoErrorUntilTheRankIsNeeded) {
+  checkLeavingIsHarmlessUntilNeeded([](Process& leaver) { leaver.run([](Rank& rank) { rank.destroy(); }); });
+}
+
+FAULT_TEST(Leaving, ByACleanExitIsNoErrorUntilTheRankIsNeeded) {
+  for (const bool runHandlers : {true, false}) {
+    checkLeavingIsHarmlessUntilNeeded([runHandlers](Process& leaver) {
+      leaver.start([runHandlers](Rank&) { runHandlers ? std::exit(0) : _exit(0); });
+      CHECK_EQUAL(leaver.awaitEnd(), 0);
+    });
+  }
+}
+
+// Ends the communicator from a second thread while this one is stuck in it.
+Outcome endStuckCall(Rank& rank, ncclResult_t (*end)(ncclComm_t)) {
+  ncclComm_t comm = std::exchange(rank.comm, nullptr);
+  rank.prepare(1000);
+  Outcome ended;
+  std::jthread watchdog([&] {
+    sleepFor(kMoment);
+    const double start = now();
+    ended = outcomeOf(end(comm));
+    ended.figure = ended.at - start;
+  });
+  const ncclResult_t called = rank.enqueueSum(1000, comm);
+  rank.backend.synchronize(rank.stream);
+  watchdog.join();
+  if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, 1000);
+  return ended;
+}
+
+FAULT_TEST(Abort, OfOneRankFromASecondThreadReturnsAndFailsItsPeers) {
+  const Job job = Job::joined(3);
+  job[1].start(kSum);
+  job[2].start(kAwaitError);
+  const Outcome aborted = job[0].run([](Rank& rank) { return endStuckCall(rank, ncclCommAbort); });
+  CHECK_ALL({aborted}, ncclSuccess);
+  CHECK_PROMPT(aborted.figure, 1);
+  const Outcomes outcomes = job.without(0).finish();
+  CHECK_ALL(outcomes, ncclRemoteError, "rank 0", "abort");
+  CHECK_PROMPT(latest(outcomes) - aborted.at, 1);
+}
+
+FAULT_TEST(Abort, OfTwoStuckCommunicatorsInOppositeOrdersReturns) {
+  const Job job = Job::joined(2);
+  job.joinAgain();
+  job.run([](Rank& rank) {
+    std::array comms = {std::exchange(rank.comm, nullptr), std::exchange(rank.second, nullptr)};
+    if (rank.index == 1) std::swap(comms[0], comms[1]);
+    rank.prepare(1000);
+    ncclResult_t called = ncclSuccess;
+    std::jthread stuck([&] {
+      called = rank.enqueueSum(1000, comms[0]);
+      rank.backend.synchronize(rank.stream);
+    });
+    sleepFor(kMoment);
+    for (ncclComm_t comm : {comms[1], comms[0]}) {
+      const double start = now();
+      MUST(ncclCommAbort(comm));
+      CHECK_PROMPT(now() - start, 1);
+    }
+    stuck.join();
+    if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, 1000);
+  });
+}
+
+FAULT_TEST(Abort, ByDestroyFreesAThreadInsideAHostCall) {
+  skipUnless(!options().gpu(), "a GPU call does not keep its thread");
+  const Job job = Job::joined(2);
+  const Outcome destroyed = job[0].run([](Rank& rank) { return endStuckCall(rank, ncclCommDestroy); });
+  CHECK_ALL({destroyed}, ncclSuccess);
+  CHECK_PROMPT(destroyed.figure, 2);
+  CHECK_ALL(job.without(0).run(kSum), ncclRemoteError, "rank 0");
+}
+
+FAULT_TEST(Abort, AndDestroyDoNotWaitForAStoppedPeer) {
+  const Job job = Job::joined(3);
+  job.checkWorks();
+  job[2].stop();
+  const double start = now();
+  job[0].run([](Rank& rank) { rank.destroy(); });
+  job[1].run([](Rank& rank) { rank.abort(); });
+  CHECK_PROMPT(now() - start, 2);
+  job[2].resume();
+}
+
+Outcome shrink(Rank& rank, int excluded, int flags) {
+  ncclComm_t made = nullptr;
+  const ncclResult_t result = ncclCommShrink(rank.comm, &excluded, 1, &made, nullptr, flags);
+  return rank.adopt(result, made);
+}
+
+FAULT_TEST(Recovery, ShrinkNeedsNothingOfTheExcludedAndGrowTakesThemBack) {
+  const Job job = Job::joined(4);
+  job.checkWorks();
+  Job rest = job.without(1);
+  CHECK_ALL(rest.run([](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_DEFAULT); }), ncclSuccess);
+  rest.checkWorks();
+  job[1].run([](Rank& rank) { rank.destroy(); });
+  rest.grow(job.only({1}));
+  rest.checkWorks();
+}
+
+FAULT_TEST(Recovery, ShrinkWithTheAbortFlagFollowsADeath) {
+  const Job job = Job::joined(4);
+  const Job rest = job.without(0);
+  rest.start([](Rank& rank) {
+    rank.prepare(1000);
+    // On a GPU the call is still waiting when the shrink begins.
+    const ncclResult_t called = rank.enqueueSum(1000, rank.comm);
+    const Outcome shrunk = shrink(rank, 0, NCCL_SHRINK_ABORT);
+    rank.backend.synchronize(rank.stream);
+    if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, 1000);
+    return shrunk;
+  });
+  job[0].kill();
+  CHECK_ALL(rest.finish(), ncclSuccess);
+  rest.checkWorks();
+}
+
+FAULT_TEST(Recovery, RevokeEndsAStuckCallAndLeavesShrinkPossible) {
+  const Job job = Job::joined(3);
+  const Job rest = job.without(2);
+  rest.run([](Rank& rank) {
+    rank.prepare(1000);
+    ncclResult_t called = ncclSuccess;
+    std::jthread stuck([&] { called = rank.enqueueSum(1000, rank.comm); });
+    sleepFor(kMoment);
+    CHECK_EQUAL(ncclCommRevoke(rank.comm, 1), ncclInvalidArgument);
+    MUST(ncclCommRevoke(rank.comm, NCCL_REVOKE_DEFAULT));
+    stuck.join();
+    rank.backend.synchronize(rank.stream);
+    if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, 1000);
+    CHECK_EQUAL(stateOf(rank.comm), ncclSuccess);
+    CHECK_EQUAL(rank.enqueueSum(1000, rank.comm), ncclInvalidUsage);
+    CHECK(ncclCommFinalize(rank.comm) != ncclSuccess);
+  });
+  CHECK_ALL(rest.run([](Rank& rank) { return shrink(rank, 2, NCCL_SHRINK_DEFAULT); }), ncclSuccess);
+  rest.checkWorks();
+}
+
+FAULT_TEST(Recovery, AShrinkInWhichAnotherRankDiesFailsOnAll) {
+  const Job job = Job::joined(4);
+  const Job rest = job.only({1, 2});
+  rest.start([](Rank& rank) { return shrink(rank, 0, NCCL_SHRINK_ABORT); });
+  sleepFor(kMoment);
+  const double died = job[3].kill();
+  const Outcomes outcomes = rest.finish();
+  CHECK_ALL(outcomes, ncclRemoteError);
+  CHECK_PROMPT(latest(outcomes) - died, 2);
+  job[0].run([](Rank& rank) { rank.abort(); });
+  CHECK_ALL(rest.run(kShrinkToSurvivors), ncclSuccess);
+  rest.checkWorks();
+}
+
+FAULT_TEST(Recovery, SurvivorsAgreeThroughASecondDeathAndGrowBack) {
+  Job job = Job::joined(5);
+  // The second to die is the first in the shrink, then a later one, then one that never comes to it.
+  for (const int second : options().realGpu() && !thorough() ? std::vector{1} : std::vector{1, 2, 3}) {
+    job[0].kill();
+    CHECK_ALL(job.without(0).run(kSum), ncclRemoteError, "rank 0", "died");
+    job[1].start(kShrinkToSurvivors);
+    sleepFor(0.02);
+    job[2].start(kShrinkToSurvivors);
+    sleepFor(0.02);
+    job[second].kill();
+    if (second != 3) job[3].start(kShrinkToSurvivors);
+    job[4].start(kShrinkToSurvivors);
+    job = job.without(second).without(0);
+    CHECK_ALL(job.finish(), ncclSuccess);
+    job.checkWorks();
+    job.grow(Job(2));
+    job.checkWorks();
+  }
+}
+
+FAULT_TEST(Recovery, AfterADisagreementKeepsEveryRank) {
+  const Job job = Job::joined(3);
+  CHECK_ALL(job.run([](Rank& rank) { return rank.sum(100 + rank.index); }), ncclInvalidUsage);
+  job.run([](Rank& rank) { CHECK(rank.failedRanks().empty()); });
+  CHECK_ALL(job.run(kShrinkToSurvivors), ncclSuccess);
+  job.checkWorks();
+}
+
+}  // namespace
+}  // namespace faults

@@ -1,0 +1,32 @@
+// How a test is declared. Its body runs in the test program and gives orders to ranks. GoogleTest lists and reports.
+#pragma once
+
+#include "job.h"
+
+namespace faults {
+
+bool addTest(const char* suite, const char* name, const char* file, int line, void (*body)());
+
+// Ends the test as skipped unless the condition holds. The reason completes "Skipped because".
+void skipUnless(bool condition, const char* reason);
+// Whether to run every case at full length, for which a routine run has no time.
+bool thorough();
+// Elements in a message far larger than any buffer between ranks: 64 MiB where that is quick.
+size_t largeCount();
+// From 0 up to the limit, by the run's seed.
+double randomUpTo(double limit);
+int occurrences(const std::string& text, const std::string& part);
+
+// Makes the nth allocation from now fail in this process. 0 calls that off. Gives what was left of the last countdown.
+int failAllocation(int nth);
+
+inline constexpr auto kSum = [](Rank& rank) { return rank.sum(); };
+inline constexpr auto kAwaitError = [](Rank& rank) { return rank.awaitError(); };
+inline constexpr auto kState = [](Rank& rank) { return rank.finish(ncclSuccess); };
+
+}  // namespace faults
+
+#define FAULT_TEST(group, title)                                                                \
+  void test##group##title();                                                                    \
+  const bool k##group##title = addTest(#group, #title, __FILE__, __LINE__, test##group##title); \
+  void test##group##title()

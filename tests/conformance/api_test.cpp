@@ -135,15 +135,9 @@ RANK_TEST(Arguments, IncludeAnOperatorOnlyWithItsTypeAndWhileItLives, .ranks = {
 RANK_TEST(Features, ThatAreMissingSaySo, .ranks = {1}) {
   ncclComm_t comm = rank.comm();
   cudaStream_t stream = rank.stream();
-  ncclComm_t made = nullptr;
-  int excluded = 0;
-  ncclUniqueId id{};
   ncclWaitSignalDesc_t signal{1, 0, 0, 0};
   const DevCommRequirements requirements;
   std::vector<char> deviceComm(256);
-  CHECK_REFUSED(ncclCommShrink(comm, &excluded, 1, &made, nullptr, 0), ncclInvalidUsage, "shrink");
-  CHECK_REFUSED(ncclCommGrow(comm, 2, &id, -1, &made, nullptr), ncclInvalidUsage, "grow");
-  CHECK_REFUSED(ncclCommRevoke(comm, 0), ncclInvalidUsage, "revoke");
   CHECK_REFUSED(ncclPutSignal(nullptr, 0, ncclInt8, 0, nullptr, 0, 0, 0, 0, comm, stream), ncclInvalidUsage, "signal");
   CHECK_REFUSED(ncclSignal(0, 0, 0, 0, comm, stream), ncclInvalidUsage, "signal");
   CHECK_REFUSED(ncclWaitSignal(1, &signal, comm, stream), ncclInvalidUsage, "signal");

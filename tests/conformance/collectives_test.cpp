@@ -109,10 +109,14 @@ TEAM_TEST(Collectives, TakeNullBuffersWithAZeroCount, .ranks = {1, 3}) {
 }
 
 RANK_TEST(Collectives, WithAZeroCountNeedNoPeer, .ranks = {2}) {
-  if (rank.index == 0) {
-    MUST(ncclAllReduce(nullptr, nullptr, 0, ncclFloat32, ncclSum, rank.comm(), rank.stream()));
-    MUST(ncclBroadcast(nullptr, nullptr, 0, ncclFloat32, 1, rank.comm(), rank.stream()));
-    rank.synchronize();
+  // All must make them, but each rank's are over before the next rank's begin.
+  for (int turn = 0; turn < rank.size; ++turn) {
+    if (turn == rank.index) {
+      MUST(ncclAllReduce(nullptr, nullptr, 0, ncclFloat32, ncclSum, rank.comm(), rank.stream()));
+      MUST(ncclBroadcast(nullptr, nullptr, 0, ncclFloat32, 1, rank.comm(), rank.stream()));
+      rank.synchronize();
+    }
+    rank.barrier();
   }
   rank.checkWorks(rank.comm());
 }

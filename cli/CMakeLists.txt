@@ -1,7 +1,8 @@
 add_subdirectory(perf)
 add_subdirectory(run)
+add_subdirectory(status)
 
 add_executable(tutti_cli main.cpp)
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
-target_link_libraries(tutti_cli PRIVATE tutti_cli_perf tutti_cli_run)
+target_link_libraries(tutti_cli PRIVATE tutti_cli_perf tutti_cli_run tutti_cli_status)
 install(TARGETS tutti_cli RUNTIME DESTINATION bin)

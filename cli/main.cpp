@@ -8,6 +8,7 @@
 
 #include "perf/command.h"
 #include "run/command.h"
+#include "status/command.h"
 
 namespace {
 
@@ -22,6 +23,7 @@ struct Command {
 constexpr std::array kCommands{
     Command{"perf", "Time a collective and check its results", tutti::cli::perfCommand},
     Command{"run", "Run a program with Tutti in place of NCCL", tutti::cli::runCommand},
+    Command{"status", "Show your running jobs: who is stuck, and who is late", tutti::cli::statusCommand},
 };
 
 void printHelp(std::FILE* to) {
@@ -35,7 +37,8 @@ void printHelp(std::FILE* to) {
   std::fputs(
       "\nExamples:\n"
       "  tutti perf all_reduce --ranks 4 -b 8 -e 64M -f 2\n"
-      "  tutti run --gpus 4 -- torchrun --nproc-per-node 4 train.py\n\n"
+      "  tutti run --gpus 4 -- torchrun --nproc-per-node 4 train.py\n"
+      "  tutti status --watch\n\n"
       "`tutti COMMAND --help` describes a command.\n",
       to);
 }

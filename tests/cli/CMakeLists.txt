@@ -12,3 +12,4 @@ foreach(group Output Ranks Mpirun Against Usage)
 endforeach()
 
 add_subdirectory(run)
+add_subdirectory(status)

@@ -1,0 +1,81 @@
+"""Real jobs for `tutti status` to look at. TUTTI_PROGRAM names the program under test, TUTTI_PUPPET a job's process."""
+
+import json
+import os
+import subprocess
+import time
+import unittest
+from collections.abc import Callable, Sequence
+
+TUTTI = os.environ["TUTTI_PROGRAM"]
+PUPPET = os.environ["TUTTI_PUPPET"]
+TIMEOUT = 30
+ENVIRONMENT = {
+    name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "TUTTI_", "NO_COLOR"))
+} | {"TUTTI_DEVICE": "host", "TERM": "xterm"}
+
+
+def status(*words: object, program: str = TUTTI, **options: object) -> subprocess.CompletedProcess[str]:
+    command = [program, "status", *map(str, words)]
+    return subprocess.run(
+        command, env=ENVIRONMENT, capture_output=True, encoding="utf-8", timeout=TIMEOUT, check=False, **options
+    )
+
+
+class Puppet(subprocess.Popen):
+    def __init__(self, *arguments: bytes) -> None:
+        super().__init__(
+            [PUPPET, *arguments], env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    def tell(self, *lines: str) -> None:
+        self.stdin.write("".join(line + "\n" for line in lines))
+        self.stdin.flush()
+
+    def ask(self, line: str) -> str:
+        self.tell(line)
+        return self.stdout.readline().strip()
+
+
+class Case(unittest.TestCase):
+    def own(self, process: subprocess.Popen) -> subprocess.Popen:
+        self.addCleanup(process.__exit__, None, None, None)
+        self.addCleanup(process.kill)
+        return process
+
+    def start_job(self, ranks: int, *arguments: bytes) -> list[Puppet]:
+        puppets = [self.own(Puppet(*arguments)) for _ in range(ranks)]
+        self.join(puppets)
+        return puppets
+
+    def join(self, puppets: Sequence[Puppet]) -> None:
+        unique_id = puppets[0].ask("id")
+        for rank, puppet in enumerate(puppets):
+            puppet.tell(f"join {unique_id} {len(puppets)} {rank}")
+        self.finish(puppets)
+
+    def finish(self, puppets: Sequence[Puppet], *lines: str) -> None:
+        """Has each do these things, and waits until it has done all that it was told."""
+        for puppet in puppets:
+            puppet.tell(*lines)
+        for puppet in puppets:
+            self.assertEqual(puppet.ask("report"), "0 failed")
+
+    def text(self, puppet: Puppet, *words: object) -> str:
+        result = status("--pid", puppet.pid, *words)
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        return result.stdout
+
+    def jobs(self, puppet: Puppet, *words: object) -> list[dict]:
+        return json.loads(self.text(puppet, "--json", *words))["jobs"]
+
+    def job(self, puppet: Puppet, *words: object) -> dict:
+        (job,) = self.jobs(puppet, *words)
+        return job
+
+    def job_once(self, puppet: Puppet, condition: Callable[[dict], object]) -> dict:
+        deadline = time.monotonic() + TIMEOUT
+        while not condition(job := self.job(puppet)):
+            self.assertLess(time.monotonic(), deadline, job)
+            time.sleep(0.1)
+        return job

@@ -82,13 +82,34 @@ Outcome forkInMidTraffic(Rank& rank) {
   return figureOf(lingering);
 }
 
+// A rank's child, which becomes this program's when the rank dies.
+class Orphan {
+ public:
+  Orphan(Process& parent, pid_t pid) : parent_(parent), pid_(pid) {}
+  Orphan(const Orphan&) = delete;
+  Orphan& operator=(const Orphan&) = delete;
+  ~Orphan() {
+    if (!parent_.ended()) parent_.kill();
+    if (!lives()) return;
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+
+  bool lives() const { return waitpid(pid_, nullptr, WNOHANG) == 0; }
+
+ private:
+  Process& parent_;
+  pid_t pid_;
+};
+
 FAULT_TEST(Death, IsSeenThoughAForkedChildLivesOn) {
   const Job job = Job::joined(3);
   job.checkWorks();
   job.without(0).start([](Rank& rank) {
     for (int round = 0; round < 20; ++round) MUST(rank.sum().result);
   });
-  const auto child = static_cast<pid_t>(job[0].run([](Rank& rank) { return forkInMidTraffic(rank); }).figure);
+  const Outcome forked = job[0].run([](Rank& rank) { return forkInMidTraffic(rank); });
+  const Orphan child(job[0], static_cast<pid_t>(forked.figure));
   job.without(0).finish();
   sleepFor(kMoment);
   job.checkWorks();
@@ -96,8 +117,7 @@ FAULT_TEST(Death, IsSeenThoughAForkedChildLivesOn) {
   job.without(0).start(kSum);
   const double died = job[0].kill();
   checkDeathIsKnown(job, 0, job.without(0).finish(), died);
-  CHECK_EQUAL(waitpid(child, nullptr, WNOHANG), 0);
-  CHECK(kill(child, SIGKILL) == 0 && waitpid(child, nullptr, 0) == child);
+  CHECK(child.lives());
 }
 
 template <class Leave>

@@ -128,7 +128,7 @@ FAULT_TEST(Shortage, OfAnyOneAllocationFailsAllRanksAndLeaksNothing) {
   skipUnless(!options().gpu(), "a driver's own allocations would fail too");
   // A rank that fails before it meets its peer costs a whole timeout, so many pairs go at once.
   const int pairs = kSanitized ? 4 : 12;
-  const int stride = thorough() ? 1 : kSanitized ? 13 : 3;
+  const int stride = kSanitized && !thorough() ? 13 : 1;
   const Job job(2 * pairs);
   std::vector<Holdings> before(job.size());
   for (int pair = 0; pair < pairs; ++pair) job.only({2 * pair, 2 * pair + 1}).join();

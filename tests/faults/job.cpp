@@ -86,14 +86,15 @@ std::vector<std::string> linesOf(const std::string& path) {
 bool Holdings::within(const Holdings& limit) const {
   // A GPU's driver starts some threads, with their pipes, only when they are first needed. A leak outgrows that.
   const int lateThreads = options().gpu() ? 12 : 0;
-  const int lateDescriptors = options().realGpu() ? 8 : 0;
-  return descriptors <= limit.descriptors + lateDescriptors && threads <= limit.threads + lateThreads &&
+  const size_t lateDescriptors = options().realGpu() ? 8 : 0;
+  return descriptors.size() <= limit.descriptors.size() + lateDescriptors && threads <= limit.threads + lateThreads &&
          sharedMappings <= limit.sharedMappings;
 }
 
 std::string Holdings::describe() const {
-  return std::to_string(descriptors) + " descriptors, " + std::to_string(threads) + " threads and " +
-         std::to_string(sharedMappings) + " shared mappings";
+  std::string account = std::to_string(threads) + " threads, " + std::to_string(sharedMappings) + " shared mappings";
+  for (const std::string& descriptor : descriptors) account.append(", ").append(descriptor);
+  return account;
 }
 
 Process::Process() : errorFile_(memfd_create("errors", 0)) {
@@ -210,7 +211,8 @@ Holdings Process::holdings() const {
   Holdings held{.threads = static_cast<int>(namesIn(folder + "/task").size())};
   // The GPU's driver opens its devices whenever it likes.
   for (const std::string& name : namesIn(descriptors)) {
-    held.descriptors += contains(linkTarget(descriptors + name), "/dev/nvidia") ? 0 : 1;
+    const std::string target = linkTarget(descriptors + name);
+    if (!contains(target, "/dev/nvidia")) held.descriptors.push_back(target);
   }
   for (const std::string& line : linesOf(folder + "/maps")) held.sharedMappings += contains(line, "memfd:") ? 1 : 0;
   return held;
@@ -218,7 +220,7 @@ Holdings Process::holdings() const {
 
 void Process::checkHoldsNoMoreThan(const Holdings& before) const {
   if (comesTrue([&] { return holdings().within(before); }, kPatience / 4)) return;
-  fail("a rank that held " + before.describe() + " now holds " + holdings().describe());
+  fail("a rank that held " + before.describe() + "\nnow holds " + holdings().describe());
 }
 
 std::string Process::errors() const {

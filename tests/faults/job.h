@@ -17,7 +17,7 @@ struct Holdings {
   bool within(const Holdings& limit) const;
   std::string describe() const;
 
-  int descriptors = 0;
+  std::vector<std::string> descriptors{};
   int threads = 0;
   int sharedMappings = 0;
 };

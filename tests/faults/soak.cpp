@@ -158,12 +158,11 @@ class Soak {
     sleepFor(initSeconds_ + 0.002);
     startVictimOfInit(fault, id, initSeconds_ * (late < 0 ? 0.2 + 2 * fault.moment : 3));
 
-    Outcomes outcomes;
     if (fault.kind == kAbort) job_[fault.victim].finish();
     const Job others = job_.without(fault.victim);
     const Job answering = fault.kind == kAbort ? others : fault.kind == kMismatch ? job_ : awaitSignal(fault);
     if (late >= 0) startRank(late);
-    outcomes = answering.finish();
+    const Outcomes outcomes = answering.finish();
     CHECK_ALL(outcomes, fault.kind == kStop       ? ncclSuccess
                         : fault.kind == kMismatch ? ncclInvalidUsage
                                                   : ncclRemoteError);

@@ -23,7 +23,7 @@ Seconds lastActive(const RankView& rank) {
   return last.empty() ? Seconds::min() : last.back().start + last.back().duration;
 }
 
-RankState stateOf(const RankView& rank, Seconds now) {
+RankState stateOf(const RankView& rank, const CommunicatorView& communicator, Seconds now) {
   if (rank.presence == Presence::Left) return RankState::Left;
   if (rank.presence == Presence::Aborted) return RankState::Aborted;
   if (rank.presence == Presence::Died) return RankState::Died;
@@ -31,7 +31,8 @@ RankState stateOf(const RankView& rank, Seconds now) {
   if (rank.presence == Presence::Joining) return RankState::Joining;
   if (rank.presence == Presence::Revoked) return RankState::Revoked;
   if (isStuck(rank)) return RankState::Stuck;
-  return rank.inCall || rank.wait || lastActive(rank) > now - kIdleAfter ? RankState::Running : RankState::Idle;
+  if (rank.inCall || rank.wait) return RankState::Running;
+  return communicator.failure || lastActive(rank) < now - kIdleAfter ? RankState::Idle : RankState::Running;
 }
 
 Condition conditionOf(const Communicator& communicator) {
@@ -49,7 +50,8 @@ StuckThreads findStuckThreads(const Survey& survey) {
   StuckThreads threads;
   for (const CommunicatorView& communicator : survey.communicators) {
     for (const RankView& rank : communicator.ranks) {
-      if (rank.inCall && stateOf(rank, survey.taken) == RankState::Stuck) threads[rank.thread] = &communicator;
+      const bool stuck = stateOf(rank, communicator, survey.taken) == RankState::Stuck;
+      if (stuck && rank.inCall) threads[rank.thread] = &communicator;
     }
   }
   return threads;
@@ -58,7 +60,7 @@ StuckThreads findStuckThreads(const Survey& survey) {
 Communicator examine(const CommunicatorView& view, const StuckThreads& stuckThreads, Seconds now) {
   Communicator communicator{&view, Condition::Idle, {}, Arrivals(view).straggler()};
   for (const RankView& rank : view.ranks) {
-    const RankState state = stateOf(rank, now);
+    const RankState state = stateOf(rank, view, now);
     const auto stuck = stuckThreads.find(rank.thread);
     const bool elsewhere = state == RankState::Idle && stuck != stuckThreads.end() && stuck->second != &view;
     const int number = static_cast<int>(communicator.ranks.size());

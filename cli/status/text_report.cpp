@@ -111,11 +111,12 @@ class Report {
     std::set<const Communicator*> chosen;
     for (const Group<Communicator>& kind : first(kinds, kMostCommunicators)) chosen.insert(kind.front());
     std::size_t spare = limit(kMostCommunicators) - chosen.size();
+    const bool allFit = communicators.size() <= limit(kMostCommunicators);
     std::vector<Communicator> others;
     for (const Communicator& one : communicators) {
       if (chosen.contains(&one)) {
         addCommunicator(one);
-      } else if (spare > 0) {
+      } else if (spare > 0 && (allFit || one.condition > Condition::Running)) {
         --spare;
         addCommunicator(one);
       } else {

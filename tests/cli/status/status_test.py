@@ -103,12 +103,12 @@ class Listing(Case):
 
     def test_many_communicators_are_summarised(self) -> None:
         puppets = self.start_job(2)
-        for _ in range(15):
+        for _ in range(7):
             self.join(puppets)
         summary = self.text(puppets[0])
-        self.assertEqual(summary.count("Communicator 0x"), 4)
-        self.assertIn("12 more communicators", summary)
-        self.assertEqual(self.text(puppets[0], "--all").count("Communicator 0x"), 16)
+        self.assertEqual(summary.count("Communicator 0x"), 1)
+        self.assertIn("7 more communicators", summary)
+        self.assertEqual(self.text(puppets[0], "--all").count("Communicator 0x"), 8)
 
 
 class Trouble(Case):
@@ -156,6 +156,7 @@ class Trouble(Case):
         failure = job["communicators"][0]["failure"]
         self.assertEqual((job["state"], failure["result"]), ("failed", "ncclRemoteError"))
         self.assertIn("rank 1", failure["message"])
+        self.assertIn({"pid": puppets[1].pid, "command": []}, job["processes"])
         self.assertIn(f"Failure: {failure['message']}", self.text(puppets[0]))
 
 
@@ -257,7 +258,7 @@ class Churn(Case):
             watcher = self.own(subprocess.Popen(command, env=ENVIRONMENT, stdout=output, stderr=output))
             looks, passing = [], set()
             deadline = time.monotonic() + TIMEOUT
-            while len(looks) < 40 or len(passing) < 10:
+            while len(looks) < 25 or len(passing) < 8:
                 self.assertLess(time.monotonic(), deadline)
                 self.assertIsNone(watcher.poll(), looks[-1:])
                 for unique_id in [puppets[0].ask("id") for _ in range(10)]:

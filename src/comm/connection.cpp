@@ -76,6 +76,19 @@ Error Connection::breakDown(const Error& error) {
   return health().failure();
 }
 
+Error Connection::failCall(const Error& error) {
+  if (error.status() == Status::InvalidUsage) return breakDown(error);
+  // Reaching for the memory of a dying peer fails a moment before the death shows.
+  for (int look = 0; look < 50 && !health().failed(); ++look) {
+    const RankSet gone = goneRanks();
+    for (int rank = 0; rank < commons_.rankCount(); ++rank) {
+      if (gone[rank] && commons_.ranks[rank].presence != Presence::Left) return breakDown(commons_.absenceOf(rank));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return breakDown({error.status(), text("rank {}: {}", commons_.rank(), error.what())});
+}
+
 void Connection::drain(const std::atomic<bool>& cancelled) {
   Waiter waiter(commons_.doorbells[commons_.rank()], true);
   while (!cancelled && !executor_->idle()) {

@@ -30,6 +30,8 @@ class Connection {
 
   // Ends all work on the communicator, on every rank. Returns its first failure, which may not be this one.
   Error breakDown(const Error& error);
+  // The same for a call that failed on this rank.
+  Error failCall(const Error& error);
   void checkHealth() {
     if (health().failed()) throw breakDown(health().failure());
   }

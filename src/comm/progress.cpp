@@ -69,12 +69,8 @@ class Driver {
 
   [[gnu::cold, gnu::noinline]] void giveUp(Submission& submission) {
     submission.connection->executor().abandon();
-    Error error = currentError();
     // The peers are counting on this call, so they must hear that it failed.
-    if (error.status() != Status::InvalidUsage) {
-      error = {error.status(), text("rank {}: {}", submission.connection->commons().rank(), error.what())};
-    }
-    error = submission.connection->breakDown(error);
+    const Error error = submission.connection->failCall(currentError());
     if (!failure_) failure_ = error;
     finish(submission);
   }

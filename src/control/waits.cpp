@@ -25,7 +25,10 @@ class Inquiry {
     if (!wait.awaited.empty() || kinds_ == 0) return wait;
     if ((kinds_ & kInGraph) != 0) wait.what = "a replayed graph";
     wait.awaited = peersThat([&](int peer) { return isStopped(record(peer), now_); });
-    if (wait.awaited.empty() && onStream_) wait.awaited = peersThat([&](int peer) { return isAbsentFromStream(peer); });
+    if (!onStream_) return wait;
+    if (wait.awaited.empty()) wait.awaited = peersThat([&](int peer) { return isAbsentFromStream(peer); });
+    // Their streams wait too, but evidently in other calls.
+    if (wait.awaited.empty()) wait.awaited = peersThat([&](int peer) { return !isGone(record(peer).presence); });
     return wait;
   }
 
@@ -66,7 +69,9 @@ class Inquiry {
 
   WaitView inTransfer() const {
     WaitView wait{"a transfer", {}, peersThat([&](int peer) { return records_.owesTransfer(peer, rank_); })};
-    for (std::uint64_t number = own_.transfers.count(); const auto call = own_.transfers.read(number); --number) {
+    // A stream may be far behind the latest call.
+    std::uint64_t number = onStream_ ? own_.streamTransfer.load() : own_.transfers.count();
+    for (; const auto call = own_.transfers.read(number); number += onStream_ ? 1 : -1) {
       if (!wait.awaited.empty() && call->shape.peer != wait.awaited[0]) continue;
       wait.what = text("transfer {}, {}", number, describe(call->shape));
       break;

@@ -116,6 +116,7 @@ void Watched::noteProgress(Clock::time_point now) {
   const StreamPosition stream = hooks_.inspect();
   own.collectivesReached = stream.collectivesReached;
   own.streamPeers = stream.peers;
+  own.streamTransfer = stream.firstTransfer;
   own.streamWaitsIn = stream.waitsIn;
   const std::uint64_t calls = own.collectives.count() + own.transfers.count() + own.exchanges;
   const bool sameCall = std::exchange(callsAtLastLook_, calls) == calls;

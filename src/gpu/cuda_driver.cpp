@@ -27,6 +27,11 @@ void check(cudaError_t result, const char* call) {
 // The two APIs number their errors alike.
 void check(CUresult result, const char* call) { check(static_cast<cudaError_t>(result), call); }
 
+bool isReady(cudaError_t result, const char* call) {
+  if (result != cudaErrorNotReady) check(result, call);
+  return result == cudaSuccess;
+}
+
 template <class Function>
 Function* load(const char* name) {
   void* address = nullptr;
@@ -215,6 +220,11 @@ class CudaDriver final : public Driver {
     TUTTI_CHECK(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, native(stream));
   }
 
+  void copyByEngine(Stream stream, std::byte* to, std::size_t halfBytes, std::span<const std::byte> from) override {
+    TUTTI_CHECK(cudaMemcpy2DAsync, to, halfBytes, from.data(), from.size() / 2, halfBytes, 2, cudaMemcpyDefault,
+                native(stream));
+  }
+
   void apply(Stream stream, std::span<const FlagAction> actions) override {
     std::array<CUstreamBatchMemOpParams, 64> batch;
     while (!actions.empty()) {
@@ -252,11 +262,8 @@ class CudaDriver final : public Driver {
     TUTTI_CHECK(cudaStreamWaitEvent, native(stream), native(event), external ? cudaEventWaitExternal : 0);
   }
 
-  bool finished(const Event& event) override {
-    const cudaError_t result = cudaEventQuery(native(event));
-    if (result != cudaErrorNotReady) check(result, "cudaEventQuery");
-    return result == cudaSuccess;
-  }
+  bool finished(const Event& event) override { return isReady(cudaEventQuery(native(event)), "cudaEventQuery"); }
+  bool idle(Stream stream) override { return isReady(cudaStreamQuery(native(stream)), "cudaStreamQuery"); }
 
   OwnedStream createStream() override {
     cudaStream_t stream = nullptr;
@@ -308,9 +315,9 @@ class CudaDriver final : public Driver {
     } else {
       operation.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
       operation.waitValue.address = deviceAddress(action.flag);
-      const bool counts = action.kind == FlagAction::AwaitCount;
-      operation.waitValue.value64 = counts ? action.value : action.value | ~std::uint64_t{0} << 32;
-      operation.waitValue.flags = counts ? CU_STREAM_WAIT_VALUE_GEQ : CU_STREAM_WAIT_VALUE_AND;
+      operation.waitValue.value64 = action.value;
+      operation.waitValue.flags =
+          action.kind == FlagAction::AwaitCount ? CU_STREAM_WAIT_VALUE_GEQ : CU_STREAM_WAIT_VALUE_AND;
     }
     return operation;
   }

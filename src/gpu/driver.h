@@ -46,7 +46,7 @@ using IpcHandle = std::array<std::byte, 64>;
 struct FlagAction {
   enum Kind {
     Write,       // Sets the low half.
-    Await,       // Until any bit of `value` is set in the low half, or any bit in the high half.
+    Await,       // Until the whole word has any bit of `value`.
     AwaitCount,  // Until the whole word is at least `value`.
   };
   Kind kind;
@@ -101,6 +101,8 @@ class Driver {
   virtual std::byte* allocateOnStream(Stream stream, std::size_t bytes) = 0;
   virtual void freeOnStream(Stream stream, std::byte* address) noexcept = 0;
   virtual void copy(Stream stream, void* to, const void* from, std::size_t bytes) = 0;
+  // Fills two halves of `to` from rows of pinned memory. Unlike a small plain copy it takes no hardware queue.
+  virtual void copyByEngine(Stream stream, std::byte* to, std::size_t halfBytes, std::span<const std::byte> from) = 0;
   virtual void apply(Stream stream, std::span<const FlagAction> actions) = 0;
   // Loads every kernel now: a first launch could otherwise wait behind a blocked stream.
   virtual void loadKernels() = 0;
@@ -113,6 +115,7 @@ class Driver {
   virtual bool finished(const Event& event) = 0;
 
   virtual OwnedStream createStream() = 0;
+  virtual bool idle(Stream stream) = 0;
   virtual std::uint64_t streamId(Stream stream) = 0;
   // Whether the stream and the legacy stream wait for each other.
   virtual bool isBlocking(Stream stream) = 0;

@@ -130,10 +130,7 @@ class GpuExecutor final : public Executor {
 
   // Freeing this rank's waits can free its peers' too, so first every rank's gates close.
   void releaseWaits() const {
-    for (RankSignals& theirs : station_.signals.ranks) {
-      theirs.position.released &= ~Flag::kOpenWhileHealthy;
-      theirs.replayPosition.released &= ~Flag::kOpenWhileHealthy;
-    }
+    for (RankSignals& theirs : station_.signals.ranks) theirs.position.overrides &= ~Flag::kHealthy;
     std::atomic_ref(*station_.signals.failed).store(1);
     RankSignals& own = station_.ownSignals();
     own.gate.release();
@@ -155,7 +152,7 @@ class GpuExecutor final : public Executor {
       path_->begin(batch);
       phase_ = Phase::InBatch;
     } else if (call.input != call.output || call.shape.op != ReduceOp::Copy) {
-      ServeWork work{call.shape, 1, nullptr, {{{call.input, call.output, 0, call.factor}}}};
+      ServeWork work{call.shape, 1, {}, {{{call.input, call.output, 0, call.factor}}}};
       station_.launchServe(work, false);
     }
   }

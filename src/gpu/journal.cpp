@@ -3,34 +3,45 @@
 namespace tutti::gpu {
 namespace {
 
+constexpr std::uint32_t kEager = 1U << Flag::kNoteShift;
+constexpr std::uint32_t kCaptured = 2U << Flag::kNoteShift;
+constexpr int kCountShift = Flag::kNoteShift + 2;
+
 constexpr std::uint32_t noteIn(std::uint32_t state) { return state >> Flag::kNoteShift << Flag::kNoteShift; }
 
 }  // namespace
 
 Journal::Entry Journal::add(std::span<const Call> calls, bool captured, bool withOutputs) {
   const std::lock_guard lock(mutex_);
-  lastNote_ += 1U << Flag::kNoteShift;
   if (captured) {
-    const auto group = std::make_shared<Group>();
-    describe(*group, calls, withOutputs);
-    group->kinds |= kInGraph;
     while (!captured_.empty() && captured_.begin()->second.expired()) captured_.erase(captured_.begin());
-    captured_[lastNote_] = group;
-    return {&signals_.replayPosition, lastNote_, group};
+    std::uint32_t note = 0;
+    do {
+      note = ++capturedCount_ << kCountShift | kCaptured;
+    } while (!captured_[note].expired());
+    const auto group = std::make_shared<Group>();
+    describe(*group, note, calls, withOutputs);
+    group->kinds |= kInGraph;
+    captured_[note] = group;
+    return {note, group};
   }
   forgetPassed();
   if (spare_.empty()) spare_.emplace_back();
-  describe(eager_.emplace_back(std::move(spare_.back())), calls, withOutputs);
+  describe(spare_.back(), ++eagerCount_ << kCountShift | kEager, calls, withOutputs);
+  eager_.push_back(std::move(spare_.back()));
   spare_.pop_back();
-  return {&signals_.position, lastNote_, nullptr};
+  return {eager_.back().note, nullptr};
 }
 
-void Journal::describe(Group& group, std::span<const Call> calls, bool withOutputs) {
-  group = {.note = lastNote_, .outputs = std::move(group.outputs)};
+void Journal::describe(Group& group, std::uint32_t note, std::span<const Call> calls, bool withOutputs) const {
+  group = {.note = note, .outputs = std::move(group.outputs)};
   group.outputs.clear();
   for (const Call& call : calls) {
     group.kinds |= kindOf(call.shape);
-    if (call.shape.isTransfer()) group.peers |= std::uint64_t{1} << call.shape.peer;
+    if (call.shape.isTransfer()) {
+      group.peers |= std::uint64_t{1} << call.shape.peer;
+      if (group.firstTransfer == 0) group.firstTransfer = call.number;
+    }
     if (call.shape.isCollective()) {
       group.peers = ~std::uint64_t{0};
       if (group.firstCollective == 0) group.firstCollective = call.number;
@@ -45,21 +56,22 @@ void Journal::describe(Group& group, std::span<const Call> calls, bool withOutpu
 }
 
 void Journal::forgetPassed() {
-  const std::uint32_t state = signals_.position.state;
-  while (!eager_.empty()) {
-    const auto ahead = static_cast<std::int32_t>(noteIn(state) - eager_.front().note);
-    if (ahead < 0 || (ahead == 0 && (state & Flag::kPassed) == 0)) return;
-    spare_.push_back(std::move(eager_.front()));
-    eager_.pop_front();
+  for (const Flag* position : signals_.positions()) {
+    const std::uint32_t state = position->state;
+    if (eager_.empty() || (state & kEager) == 0) continue;
+    // Notes wrap, and one that is not among those remembered is from long ago.
+    const std::size_t index = (noteIn(state) - eager_.front().note) >> kCountShift;
+    if (index >= eager_.size()) continue;
+    for (std::size_t passed = index + ((state & Flag::kPassed) != 0 ? 1 : 0); passed > 0; --passed) {
+      spare_.push_back(std::move(eager_.front()));
+      eager_.pop_front();
+    }
   }
 }
 
-const Journal::Group* Journal::find(const Flag& position, std::uint32_t state,
-                                    std::shared_ptr<const Group>& held) const {
-  if ((state & Flag::kReady) == 0) return nullptr;
-  if (&position == &signals_.position) {
-    return !eager_.empty() && eager_.front().note == noteIn(state) ? &eager_.front() : nullptr;
-  }
+const Journal::Group* Journal::find(std::uint32_t state, std::shared_ptr<const Group>& held) const {
+  if (!isInside(state)) return nullptr;
+  if ((state & kEager) != 0) return !eager_.empty() && eager_.front().note == noteIn(state) ? &eager_.front() : nullptr;
   if (const auto found = captured_.find(noteIn(state)); found != captured_.end()) held = found->second.lock();
   return held.get();
 }
@@ -70,11 +82,11 @@ StreamPosition Journal::position() {
   StreamPosition result;
   const Group* current = nullptr;
   std::shared_ptr<const Group> held;
-  for (Flag* position : {&signals_.position, &signals_.replayPosition}) {
+  for (Flag* position : signals_.positions()) {
     std::uint32_t state = position->state;
-    if (current != nullptr || (current = find(*position, state, held)) == nullptr) continue;
+    if (current != nullptr || (current = find(state, held)) == nullptr) continue;
     // The stream's next write clears the mark, even if it replays the same group.
-    result = {current->kinds, (state & Flag::kSeen) == 0, current->peers};
+    result = {current->kinds, (state & Flag::kSeen) == 0, current->peers, current->firstTransfer};
     position->state.compare_exchange_strong(state, state | Flag::kSeen);
   }
   for (const Group& group : eager_) {
@@ -85,18 +97,18 @@ StreamPosition Journal::position() {
   return result;
 }
 
-std::vector<std::span<std::byte>> Journal::outputsAt(const Flag& position, std::uint32_t state) {
+std::vector<std::span<std::byte>> Journal::outputsAt(std::uint32_t state) {
   const std::lock_guard lock(mutex_);
   forgetPassed();
   std::shared_ptr<const Group> held;
-  const Group* group = find(position, state, held);
+  const Group* group = find(state, held);
   return group != nullptr ? group->outputs : std::vector<std::span<std::byte>>();
 }
 
 bool Journal::allPassed() {
   const std::lock_guard lock(mutex_);
   forgetPassed();
-  return eager_.empty() && !signals_.replayPosition.isReady();
+  return eager_.empty() && !isInside(signals_.position.state) && !isInside(signals_.collective.state);
 }
 
 }  // namespace tutti::gpu

@@ -14,16 +14,19 @@ class Journal {
  public:
   Journal(RankSignals& signals, int rank, int ranks) : signals_(signals), rank_(rank), ranks_(ranks) {}
 
+  // A flag with no note tells nothing.
+  static bool isInside(std::uint32_t state) { return (state & Flag::kReady) != 0 && state >> Flag::kNoteShift != 0; }
+
   struct Entry {
-    Flag* position;              // Where the stream tells that it is in the group, and when it is through.
-    std::uint32_t note;          // What it writes there.
+    std::uint32_t
+        note;  // What the stream writes to a position flag, with Ready on entering the group and Passed on leaving.
     std::shared_ptr<void> keep;  // For a captured group, to live as long as its graph.
   };
 
   Entry add(std::span<const Call> calls, bool captured, bool withOutputs);
   StreamPosition position();
   // The outputs of the group whose note is in `state`.
-  std::vector<std::span<std::byte>> outputsAt(const Flag& position, std::uint32_t state);
+  std::vector<std::span<std::byte>> outputsAt(std::uint32_t state);
   bool allPassed();
 
  private:
@@ -31,20 +34,22 @@ class Journal {
     std::uint32_t note = 0;
     CallKinds kinds = 0;
     std::uint64_t peers = 0;
+    std::uint64_t firstTransfer = 0;
     std::uint64_t firstCollective = 0;
     std::uint64_t lastCollective = 0;
     std::vector<std::span<std::byte>> outputs;
   };
 
-  void describe(Group& group, std::span<const Call> calls, bool withOutputs);
+  void describe(Group& group, std::uint32_t note, std::span<const Call> calls, bool withOutputs) const;
   void forgetPassed();
-  const Group* find(const Flag& position, std::uint32_t state, std::shared_ptr<const Group>& held) const;
+  const Group* find(std::uint32_t state, std::shared_ptr<const Group>& held) const;
 
   RankSignals& signals_;
   int rank_;
   int ranks_;
   std::mutex mutex_;
-  std::uint32_t lastNote_ = 0;
+  std::uint32_t eagerCount_ = 0;
+  std::uint32_t capturedCount_ = 0;
   std::deque<Group> eager_;
   std::vector<Group> spare_;
   std::map<std::uint32_t, std::weak_ptr<const Group>> captured_;

@@ -10,26 +10,28 @@
 namespace tutti::gpu {
 
 // A handshake that needs no kernel. One party says Ready and waits for Done; the other waits for Ready, does the work
-// and says Done. No count is involved, so a graph can replay it. Streams write only the low half and any wait passes
-// once the high half is set, so one plain store frees a stream for good.
+// and says Done. No count is involved, so a graph can replay it. Streams write only the low half, and waits also pass
+// on bits of the high half, so that the host can free a stream for good with one store.
 struct alignas(8) Flag {
+  // The low byte. The last three are for flags that tell the journal where a stream is.
   static constexpr std::uint32_t kReady = 1;
   static constexpr std::uint32_t kDone = 2;
-  // A position, unlike the other flags, is also told apart by these. See Journal and Spoiler.
   static constexpr std::uint32_t kPassed = 4;
-  static constexpr std::uint32_t kSeen = 8;
-  static constexpr int kNoteShift = 4;  // The other bits are the waiting party's to use.
+  static constexpr std::uint32_t kAtGate = 8;
+  static constexpr std::uint32_t kSeen = 16;
+  static constexpr int kNoteShift = 8;  // The other bytes are for the party that says Ready.
 
-  // In the high half.
-  static constexpr std::uint32_t kOpenForGood = 1;
-  static constexpr std::uint32_t kOpenWhileHealthy = 2;
+  // The high half.
+  static constexpr std::uint32_t kReleased = 1;   // For a wait that has a gate after it.
+  static constexpr std::uint32_t kHealthy = 2;    // For a gate.
+  static constexpr std::uint32_t kAbandoned = 4;  // For every wait.
 
   bool isReady() const { return (state.load(std::memory_order_acquire) & kReady) != 0; }
   void setDone() { state.store(kDone, std::memory_order_release); }
-  void release() { released |= kOpenForGood; }
+  void release() { overrides |= kReleased; }
 
   std::atomic<std::uint32_t> state;
-  std::atomic<std::uint32_t> released;
+  std::atomic<std::uint32_t> overrides;
 };
 
 // More than the 8 hardware queues that a context has by default.
@@ -51,12 +53,13 @@ struct Arrivals {
 };
 
 struct alignas(kFalseSharingBytes) RankSignals {
+  std::array<Flag*, 2> positions() { return {&position, &collective}; }
+
   // For the transfers that this rank posted, by the peer that serves them and by whether this rank sends.
   std::array<std::array<Flag, 2>, kMaxRanksOnOneGpu> transfers;
   Flag collective;
   Flag gate;  // Before each paced kernel.
   Flag position;
-  Flag replayPosition;
   std::array<Flag, kSpareStreams> probes;
   std::atomic<const void*> thread;                 // That last made a call.
   std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
@@ -66,18 +69,22 @@ struct alignas(kFalseSharingBytes) RankSignals {
 };
 
 struct Signals {
+  static constexpr std::size_t kOnesBytes = 64 * kKiB;
+
   Signals(Carver& carver, int rankCount)
-      : pages(carver.takePages(kFalseSharingBytes + kMaxGpuRanks * sizeof(ScalarBits) +
+      : pages(carver.takePages(kFalseSharingBytes + kOnesBytes + kMaxGpuRanks * sizeof(ScalarBits) +
                                rankCount * sizeof(RankSignals))) {
     Carver inner(pages.data());
     failed = inner.take<std::uint64_t>(1).data();
     factors = inner.take<ScalarBits>(kMaxGpuRanks);
+    ones = inner.take<std::byte>(kOnesBytes);
     ranks = inner.take<RankSignals>(rankCount);
   }
 
   std::span<std::byte> pages;
   std::uint64_t* failed;
   std::span<ScalarBits> factors;  // Each rank's copy of one that is in device memory.
+  std::span<std::byte> ones;      // For a copy engine to spoil outputs from.
   std::span<RankSignals> ranks;
 };
 

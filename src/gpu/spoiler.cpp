@@ -1,5 +1,7 @@
 #include "gpu/spoiler.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 
 namespace tutti::gpu {
@@ -8,6 +10,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kPatience = 500ms;
+constexpr Duration kPatienceWithPeers = 250ms;
+constexpr Duration kPatienceWithQueues = 100ms;
 constexpr int kFillBlocks = 16;
 
 }  // namespace
@@ -24,32 +28,29 @@ void Spoiler::keepGoing() {
 }
 
 void Spoiler::finish() noexcept {
-  const Clock::time_point deadline = Clock::now() + kPatience + 100ms;
+  const Clock::time_point deadline = Clock::now() + kPatience + kPatienceWithPeers;
   while (!gaveUp_ && !station_.journal.allPassed() && Clock::now() < deadline) std::this_thread::sleep_for(100us);
 }
 
 void Spoiler::giveUp() noexcept {
   gaveUp_ = true;
-  station_.ownSignals().position.release();
-  station_.ownSignals().replayPosition.release();
+  for (Flag* position : station_.ownSignals().positions()) position->overrides |= Flag::kAbandoned;
 }
 
 void Spoiler::run(const std::stop_token& stop) {
-  // A stream that got through just before its gate closed has yet to say so.
-  std::this_thread::sleep_for(1ms);
   Doorbell unused{};
   try {
+    awaitPeersKernels();
     for (Waiter waiter(unused, true); !stop.stop_requested() && !gaveUp_; waiter.pause(1ms)) {
-      for (Flag* position : {&station_.ownSignals().position, &station_.ownSignals().replayPosition}) {
-        const std::uint32_t state = position->state;
-        if ((state & (Flag::kReady | Flag::kDone)) != Flag::kReady) continue;
+      for (Flag* position : station_.ownSignals().positions()) {
+        const std::uint32_t state = position->state & ~Flag::kSeen;
+        if ((state & Flag::kAtGate) == 0) continue;
         deadline_ = Clock::now() + kPatience;
         fill(*position, state);
         deadline_ = Clock::time_point::max();
-        std::uint32_t seen = state | Flag::kSeen;
-        std::uint32_t unseen = state & ~Flag::kSeen;
-        if (!position->state.compare_exchange_strong(unseen, state | Flag::kDone)) {
-          position->state.compare_exchange_strong(seen, state | Flag::kDone);
+        const std::uint32_t through = (state & ~(Flag::kReady | Flag::kAtGate)) | Flag::kDone | Flag::kPassed;
+        for (std::uint32_t now = position->state; (now & ~Flag::kSeen) == state;) {
+          if (position->state.compare_exchange_weak(now, through)) break;
         }
         waiter.reset();
       }
@@ -59,35 +60,70 @@ void Spoiler::run(const std::stop_token& stop) {
   }
 }
 
-// A new stream may share its hardware queue with the one that is stuck, so take one that shows it can run.
+// A peer's kernel that began before the failure may still be writing to this rank's outputs. A dead peer never says
+// that it has ended.
+void Spoiler::awaitPeersKernels() const {
+  // A stream that got through just before its gate closed has yet to say so.
+  std::this_thread::sleep_for(1ms);
+  const Clock::time_point deadline = Clock::now() + kPatienceWithPeers;
+  for (const RankSignals& theirs : station_.signals.ranks) {
+    const std::uint32_t state = theirs.position.state & ~Flag::kSeen;
+    if (!Journal::isInside(state) || (state & Flag::kAtGate) != 0) continue;
+    waitUntil([&] { return (theirs.position.state & ~Flag::kSeen) != state || Clock::now() > deadline; });
+  }
+}
+
+// A new stream may share its hardware queue with the one that is stuck, so take one that shows it can run. If none
+// does, a copy engine has to do.
 void Spoiler::chooseStream() {
   std::array<Flag, kSpareStreams>& probes = station_.ownSignals().probes;
   for (Flag& probe : probes) {
     const FlagAction action{FlagAction::Write, reinterpret_cast<std::byte*>(station_.onDevice(&probe)), Flag::kReady};
     driver().apply(streams_.emplace_back(driver().createStream()).get(), {&action, 1});
   }
-  event_ = driver().createEvent();
+  const Clock::time_point deadline = Clock::now() + kPatienceWithQueues;
   waitUntil([&] {
     for (std::size_t index = 0; index < probes.size(); ++index) {
       if (probes[index].isReady()) stream_ = streams_[index].get();
     }
-    return stream_ != nullptr;
+    return stream_ != nullptr || Clock::now() > deadline;
   });
+  if (stream_ != nullptr) return;
+  byEngine_ = true;
+  stream_ = streams_.emplace_back(driver().createStream()).get();
+  for (std::byte& byte : station_.signals.ones) std::atomic_ref(byte).store(std::byte{0xff}, std::memory_order_relaxed);
+  // A copy cannot be called off, so first see that one is not held up.
+  driver().copyByEngine(stream_, station_.scratch(), 1, station_.signals.ones);
+  waitUntil([&] { return driver().idle(stream_); });
 }
 
 void Spoiler::fill(const Flag& position, std::uint32_t state) {
-  const std::vector<std::span<std::byte>> outputs = station_.journal.outputsAt(position, state);
+  const std::vector<std::span<std::byte>> outputs = station_.journal.outputsAt(state);
   if (outputs.empty()) return;
   const DeviceScope scope(station_.device());
   if (stream_ == nullptr) chooseStream();
   for (const std::span<std::byte> output : outputs) {
+    if (byEngine_) {
+      fillByEngine(output);
+      continue;
+    }
     const FillWork work{output.data(), output.size(),
-                        reinterpret_cast<const std::uint64_t*>(station_.onDevice(&position)), (state & ~Flag::kSeen),
-                        Flag::kSeen};
+                        reinterpret_cast<const std::uint64_t*>(station_.onDevice(&position)),
+                        state | std::uint64_t{position.overrides & ~Flag::kAbandoned} << 32, Flag::kSeen};
     driver().launch(stream_, Kernel::Fill, {std::min(kFillBlocks, station_.blocksFor(output.size(), 1))}, &work);
   }
-  driver().record(stream_, event_, false);
-  waitUntil([&] { return driver().finished(event_); });
+  waitUntil([&] { return driver().idle(stream_); });
+}
+
+void Spoiler::fillByEngine(std::span<std::byte> output) {
+  if (output.size() == 1) fail(Status::DeviceError, "a copy engine takes two rows");
+  constexpr std::size_t kMostHalfBytes = Signals::kOnesBytes / 2 - kFalseSharingBytes;
+  for (std::size_t done = 0; done < output.size() && !gaveUp_;) {
+    const std::size_t halfBytes = std::clamp<std::size_t>((output.size() - done) / 2, 1, kMostHalfBytes);
+    done = std::min(done + 2 * halfBytes, output.size());
+    driver().copyByEngine(stream_, &output[done - 2 * halfBytes], halfBytes, station_.signals.ones);
+    deadline_ = Clock::now() + kPatience;
+  }
 }
 
 void Spoiler::waitUntil(const std::function<bool()>& condition) const {

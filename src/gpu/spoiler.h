@@ -23,7 +23,9 @@ class Spoiler {
 
  private:
   void run(const std::stop_token& stop);
+  void awaitPeersKernels() const;
   void chooseStream();
+  void fillByEngine(std::span<std::byte> output);
   void fill(const Flag& position, std::uint32_t state);
   void waitUntil(const std::function<bool()>& condition) const;
   void giveUp() noexcept;
@@ -33,7 +35,7 @@ class Spoiler {
   std::atomic<bool> gaveUp_ = false;
   std::vector<OwnedStream> streams_;
   Stream stream_ = nullptr;
-  Event event_;
+  bool byEngine_ = false;
   std::mutex mutex_;
   std::jthread thread_;
 };

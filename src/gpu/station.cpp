@@ -5,8 +5,6 @@
 namespace tutti::gpu {
 namespace {
 
-// Up to this many blocks, reading host memory costs less than another launch.
-constexpr int kMostBlocksWithoutMirror = 2;
 // Many short blocks end together, where a few long ones would leave the device half idle at the end.
 constexpr std::size_t kWaves = 32;
 
@@ -20,51 +18,78 @@ Station::Station(const Membership& member, const Signals& allSignals)
       signalsOnDevice_(site->pin(signals.pages)),
       mirror_(reinterpret_cast<Mirror*>(site->hold(driver().allocate(sizeof(Mirror), 0)))) {
   site->createEvents(rank);
-  ownSignals().position.released = ownSignals().replayPosition.released = Flag::kOpenWhileHealthy;
+  ownSignals().position.overrides = Flag::kHealthy;
 }
 
 void Station::add(FlagAction::Kind kind, const void* word, std::uint64_t value) {
   actions_.push_back({kind, const_cast<std::byte*>(onDevice(static_cast<const std::byte*>(word))), value});
 }
 
+void Station::addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides) {
+  add(FlagAction::Await, &flag, state | std::uint64_t{overrides} << 32);
+}
+
 // Only a group that waits on its stream goes into the journal.
-const Journal::Entry& Station::entry(bool gated) {
-  if (entry_) return *entry_;
-  entry_ = journal.add(calls, capture != 0, gated);
-  gated_ = gated;
-  if (entry_->keep) driver().keepWithGraph(stream, entry_->keep);
-  if (gated) add(FlagAction::Write, entry_->position, entry_->note | Flag::kReady);
-  return *entry_;
+void Station::enter(Form form) {
+  if (form_ != Form::Unseen) return;
+  const Journal::Entry entry = journal.add(calls, capture != 0, form != Form::Ungated);
+  note_ = entry.note;
+  form_ = form;
+  if (entry.keep) driver().keepWithGraph(stream, entry.keep);
+  if (form == Form::Gated) tellPosition(Flag::kReady);
 }
 
 void Station::say(Flag& flag, std::uint32_t state) {
-  entry(true);
+  enter(Form::Gated);
   add(FlagAction::Write, &flag, state);
 }
 
 void Station::await(Flag& flag, std::uint32_t state) {
-  entry(true);
-  add(FlagAction::Await, &flag, state);
+  enter(Form::Gated);
+  addAwait(flag, state, Flag::kReleased);
+}
+
+void Station::postAlone() {
+  enter(Form::Posted);
+  add(FlagAction::Write, &ownSignals().collective, note_ | Flag::kReady | Flag::kAtGate);
+}
+
+// Its flag loses the note, and the group goes on as a gated one.
+void Station::serveAfterAll() {
+  add(FlagAction::Write, &ownSignals().collective, Flag::kReady);
+  form_ = Form::Gated;
+  tellPosition(Flag::kReady);
+}
+
+void Station::awaitPostAlone(Flag& flag) {
+  if (form_ == Form::Unseen) {
+    enter(Form::Ungated);
+    tellPosition(Flag::kReady);
+  }
+  addAwait(flag, Flag::kReady, Flag::kReleased);
 }
 
 void Station::awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least) {
-  if (actions_.empty()) add(FlagAction::Write, entry(false).position, entry(false).note | Flag::kReady);
+  enter(Form::Ungated);
+  if (actions_.empty()) tellPosition(Flag::kReady);
   add(FlagAction::AwaitCount, &count, least);
 }
 
 void Station::enrol(ResidentLinks& links, bool isLastKernel) {
-  const Journal::Entry& group = entry(false);
-  links.position = reinterpret_cast<std::uint32_t*>(onDevice(group.position));
-  links.stateInside = group.note | Flag::kReady;
-  links.stateAfter = group.note | (isLastKernel ? Flag::kPassed : 0);
+  enter(Form::Ungated);
+  links.position = reinterpret_cast<std::uint32_t*>(onDevice(&ownSignals().position));
+  links.stateInside = note_ | Flag::kReady;
+  links.stateAfter = note_ | (isLastKernel ? Flag::kPassed : 0);
 }
 
 void Station::endGroup() {
-  if (entry_ && gated_) {
-    add(FlagAction::Await, entry_->position, Flag::kDone);
-    add(FlagAction::Write, entry_->position, entry_->note | Flag::kPassed);
+  if (form_ == Form::Gated) {
+    tellPosition(Flag::kReady | Flag::kAtGate);
+    addAwait(ownSignals().position, Flag::kDone, Flag::kHealthy | Flag::kAbandoned);
+    tellPosition(Flag::kPassed);
   }
-  entry_.reset();
+  if (form_ == Form::Posted) addAwait(ownSignals().collective, Flag::kDone, Flag::kAbandoned);
+  form_ = Form::Unseen;
   flush();
 }
 
@@ -86,18 +111,30 @@ int Station::blocksFor(std::size_t bytes, int rows) const {
 }
 
 FailedWord Station::failedWordFor(Grid grid, bool withFactors, const Order* order) {
-  if (grid.blocks * grid.rows <= kMostBlocksWithoutMirror && !withFactors) return failedWord();
+  if (grid.blocks * grid.rows == 1 && !withFactors) return failedWord();
   const FetchWork work{mirror_, failedWord(), withFactors ? onDevice(signals.factors.data()) : nullptr, order};
   launch(Kernel::Fetch, {1}, &work);
   return &mirror_->failed;
 }
 
-void Station::launchServe(ServeWork& work, bool afterWait, bool publishedFactors) {
-  if (work.shape.bytes == 0) return;
+void Station::launchServe(ServeWork& work, bool afterWait, std::uint32_t answered, bool publishedFactors) {
+  if (work.shape.bytes == 0 && !afterWait) return;
   const int rows = crossingCount(work.shape, work.ranks);
   const Grid grid{blocksFor(work.shape.bytes, rows), rows};
-  work.failed = afterWait ? failedWordFor(grid, publishedFactors) : nullptr;
+  work.answer = {};
+  if (afterWait) {
+    const auto lowByte = [&](Flag& flag) { return reinterpret_cast<std::uint8_t*>(onDevice(&flag)); };
+    const bool ungated = form_ == Form::Ungated;
+    work.answer = {failedWordFor(grid, publishedFactors),
+                   lowByte(signals.ranks[0].collective),
+                   sizeof(RankSignals),
+                   answered,
+                   Flag::kDone | Flag::kPassed,
+                   ungated ? lowByte(ownSignals().position) : nullptr,
+                   ungated ? spoilageOf(calls[0], rank, ranks()) : Spoilage{}};
+  }
   launch(Kernel::Serve, grid, &work);
+  if (afterWait && grid.blocks * grid.rows > 1) launch(Kernel::Answer, {1}, &work.answer);
 }
 
 void Station::launchOrdered(int blocks) {

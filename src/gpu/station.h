@@ -1,7 +1,6 @@
 // What every path knows of its rank, and the few things that paths put on a stream.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "gpu/journal.h"
@@ -30,10 +29,16 @@ class Station : public Membership {
   std::uint64_t capture = 0;
   std::span<const Call> calls;
 
-  // These gather until flush() or a launch, so that the driver gets them in one call.
+  // These gather until flush() or a launch, so that the driver gets them in one call. A group that uses the first two
+  // ends at a gate (see Spoiler).
   void say(Flag& flag, std::uint32_t state);
   void await(Flag& flag, std::uint32_t state);
-  // For a kernel that tells the position and spoils the outputs by itself.
+  // A group of one collective needs no gate on the shared GPU. A posting rank's flag is its gate, and a serving rank's
+  // kernel spoils its output.
+  void postAlone();
+  void serveAfterAll();
+  void awaitPostAlone(Flag& flag);
+  // Nor does a group of resident kernels, which tell the position and spoil the outputs.
   void awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least);
   void enrol(ResidentLinks& links, bool isLastKernel);
   // After the last of the calls.
@@ -41,8 +46,8 @@ class Station : public Membership {
   void flush();
 
   void launch(Kernel kernel, Grid grid, const void* work);
-  // `afterWait` if a stream wait on a peer comes before it, and `publishedFactors` if it reads any.
-  void launchServe(ServeWork& work, bool afterWait, bool publishedFactors = false);
+  // `afterWait` if a stream wait on a peer comes before it. It then says Done to the ranks in `answered`.
+  void launchServe(ServeWork& work, bool afterWait, std::uint32_t answered = 0, bool publishedFactors = false);
   void launchCopies(std::span<const Copy> copies);
   void launchOrdered(int blocks);
   // Blocks for each of `rows` rows that take `bytes` each.
@@ -54,21 +59,27 @@ class Station : public Membership {
     return reinterpret_cast<std::byte*>(&mirror_->factors[publisher]);
   }
 
+  std::byte* scratch() const { return reinterpret_cast<std::byte*>(&mirror_->scratch); }
+
   Signals signals;
   Journal journal;
   std::shared_ptr<Site> site;
 
  private:
+  enum class Form { Unseen, Gated, Posted, Ungated };
+
   void add(FlagAction::Kind kind, const void* word, std::uint64_t value);
-  const Journal::Entry& entry(bool gated);
+  void addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides);
+  void enter(Form form);
+  void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownSignals().position, note_ | state); }
   FailedWord failedWordFor(Grid grid, bool withFactors = false, const Order* order = nullptr);
 
   std::byte* signalsOnDevice_;
   Mirror* mirror_;
   std::vector<FlagAction> actions_;
   std::vector<FlagAction> applying_;
-  std::optional<Journal::Entry> entry_;
-  bool gated_ = false;
+  Form form_ = Form::Unseen;
+  std::uint32_t note_ = 0;
 };
 
 // A way to run calls. It gets one collective, or some transfers that must progress together.

@@ -116,8 +116,9 @@ constexpr CallKinds kindOf(const Shape& shape) {
 // How far a GPU rank's streams have come.
 struct StreamPosition {
   CallKinds waitsIn = 0;
-  bool moved = false;       // Since the last time of asking.
-  std::uint64_t peers = 0;  // A bit for each rank in the calls that it waits in.
+  bool moved = false;               // Since the last time of asking.
+  std::uint64_t peers = 0;          // A bit for each rank in the calls that it waits in.
+  std::uint64_t firstTransfer = 0;  // Among them.
   std::uint64_t collectivesReached = UINT64_MAX;
 };
 

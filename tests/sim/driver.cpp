@@ -77,6 +77,11 @@ class SimulatedDriver final : public Driver {
     sim::Stream::of(stream).enqueue([=] { std::memcpy(to, from, bytes); });
   }
 
+  void copyByEngine(Stream /*stream*/, std::byte* to, std::size_t halfBytes, std::span<const std::byte> from) override {
+    std::memcpy(to, from.data(), halfBytes);
+    std::memcpy(to + halfBytes, &from[from.size() / 2], halfBytes);
+  }
+
   void apply(Stream stream, std::span<const FlagAction> actions) override {
     sim::Stream::of(stream).enqueue([actions = std::vector(actions.begin(), actions.end())] {
       for (const FlagAction& action : actions) {
@@ -86,7 +91,7 @@ class SimulatedDriver final : public Driver {
         } else if (action.kind == FlagAction::AwaitCount) {
           sim::waitUntil([&] { return *reinterpret_cast<std::atomic<std::uint64_t>*>(action.flag) >= action.value; });
         } else {
-          sim::waitUntil([&] { return (flag.state & action.value) != 0 || flag.released != 0; });
+          sim::waitUntil([&] { return ((flag.state | std::uint64_t{flag.overrides} << 32) & action.value) != 0; });
         }
       }
     });
@@ -107,6 +112,7 @@ class SimulatedDriver final : public Driver {
   bool finished(const Event& event) override { return native(event)->finished(); }
 
   OwnedStream createStream() override { return {sim::Stream::create(), sim::Stream::destroy}; }
+  bool idle(Stream stream) override { return sim::Stream::of(stream).idle(); }
   std::uint64_t streamId(Stream stream) override { return sim::Stream::of(stream).id(); }
   bool isBlocking(Stream stream) override { return isDefaultStream(stream); }
   std::uint64_t captureId(Stream stream) override {

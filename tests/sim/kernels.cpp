@@ -36,6 +36,8 @@ Work bindKernel(Kernel kernel, Grid grid, const void* parameters) {
       return bind(device::fetch, grid, parameters, false);
     case Kernel::Fill:
       return bind(device::fill, grid, parameters, false);
+    case Kernel::Answer:
+      return bind(device::answer, grid, parameters, false);
     case Kernel::Serve:
       return bind(device::serve, grid, parameters, false);
     case Kernel::Copy:

@@ -246,6 +246,11 @@ TUTTI_DEVICE_CALLED void spoil(std::byte* start, std::size_t bytes, Team team) {
   }
 }
 
+TUTTI_DEVICE void spoil(const Spoilage& spoilage, Team team) {
+  spoil(spoilage.starts[0], spoilage.bytes[0], team);
+  spoil(spoilage.starts[1], spoilage.bytes[1], team);
+}
+
 TUTTI_DEVICE void combine(const Operands& operands, DataType type, ReduceOp op, Team team) {
   if (op == ReduceOp::Copy) return copyBytes(operands, team);
   switch (type) {

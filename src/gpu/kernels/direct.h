@@ -10,6 +10,20 @@ TUTTI_DEVICE bool mayProceed(FailedWord failed) {
   return syncBlockAll(failed == nullptr || threadIndex() != 0 || loadRelaxed(failed) == 0);
 }
 
+TUTTI_DEVICE void giveAnswer(const AnswerWork& work, bool succeeded) {
+  if (!succeeded) spoil(work.spoilage, blockTeam());
+  syncBlock();
+  for (int rank = threadIndex(); rank <= kMaxRanksOnOneGpu; rank += threadCount()) {
+    const bool answers = succeeded && rank < kMaxRanksOnOneGpu && (work.ranks >> rank & 1) != 0;
+    std::uint8_t* flag = answers                     ? work.firstFlag + rank * work.flagStride
+                         : rank == kMaxRanksOnOneGpu ? work.position
+                                                     : nullptr;
+    if (flag != nullptr) storeRelease(flag, work.state);
+  }
+}
+
+TUTTI_DEVICE void answer(const AnswerWork& work) { giveAnswer(work, mayProceed(work.failed)); }
+
 TUTTI_DEVICE void serve(const ServeWork& work) {
   TUTTI_BLOCK_SHARED Addresses table;
   const Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
@@ -24,9 +38,12 @@ TUTTI_DEVICE void serve(const ServeWork& work) {
       table.destinations[index] = to.output + crossing.outputBlock * to.stride;
     }
   }
-  if (!mayProceed(work.failed)) return;
-  combine(table.operands(work.shape.bytes, crossing.sourceCount, crossing.destinationCount), work.shape.type,
-          work.shape.op, rowTeam());
+  const bool proceeds = mayProceed(work.answer.failed);
+  if (proceeds) {
+    combine(table.operands(work.shape.bytes, crossing.sourceCount, crossing.destinationCount), work.shape.type,
+            work.shape.op, rowTeam());
+  }
+  if (work.answer.failed != nullptr && blockCount() * rowCount() == 1) giveAnswer(work.answer, proceeds);
 }
 
 TUTTI_DEVICE void copy(const CopyWork& work) {

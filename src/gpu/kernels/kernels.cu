@@ -18,6 +18,8 @@ const void* entryPointOf(Kernel kernel) {
       return reinterpret_cast<const void*>(run<FetchWork, device::fetch>);
     case Kernel::Fill:
       return reinterpret_cast<const void*>(run<FillWork, device::fill>);
+    case Kernel::Answer:
+      return reinterpret_cast<const void*>(run<AnswerWork, device::answer>);
     case Kernel::Serve:
       return reinterpret_cast<const void*>(run<ServeWork, device::serve>);
     case Kernel::Copy:

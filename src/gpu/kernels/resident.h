@@ -107,7 +107,8 @@ class CollectiveBlock {
     for (Pipeline pipeline(schedule_.stageCount, passes); !pipeline.done(); pipeline.next()) {
       const Stage& stage = schedule_.stages[pipeline.stage()];
       const std::size_t pass = pipeline.pass() * blockCount() + blockIndex();
-      if (!syncBlockAll(open(stage, pass))) return spoilOutput();
+      // A failure spoils the whole output, since other blocks may have finished their shares.
+      if (!syncBlockAll(open(stage, pass))) return spoil(spoilageOf(call_, links_.rank, links_.ranks), blockTeam());
       if (stage.fan == Fan::None) {
         runWhole(stage, pass);
       } else {
@@ -146,13 +147,6 @@ class CollectiveBlock {
       if (sends) table_.destinations[destination] = link.slotToWrite();
     }
     return true;
-  }
-
-  // All of it, since other blocks may have finished their shares.
-  TUTTI_DEVICE void spoilOutput() const {
-    const Spoilage spoilage = spoilageOf(call_, links_.rank, links_.ranks);
-    spoil(spoilage.starts[0], spoilage.bytes[0], blockTeam());
-    spoil(spoilage.starts[1], spoilage.bytes[1], blockTeam());
   }
 
   TUTTI_DEVICE void enterBuffers(const Step& step, int source, int destination) {

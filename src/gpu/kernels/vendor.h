@@ -47,6 +47,10 @@ TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {
   asm volatile("st.release.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
 }
 
+TUTTI_DEVICE void storeRelease(std::uint8_t* byte, std::uint8_t value) {
+  asm volatile("st.release.sys.u8 [%0], %1;" : : "l"(byte), "h"(static_cast<unsigned short>(value)) : "memory");
+}
+
 TUTTI_DEVICE void storeRelaxed(std::uint32_t* word, std::uint32_t value) {
   *static_cast<volatile std::uint32_t*>(word) = value;
 }
@@ -138,6 +142,7 @@ inline void relax() { std::this_thread::yield(); }
 
 inline std::uint64_t loadAcquire(const std::uint64_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline std::uint64_t loadRelaxed(const std::uint64_t* word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+inline void storeRelease(std::uint8_t* byte, std::uint8_t value) { __atomic_store_n(byte, value, __ATOMIC_RELEASE); }
 inline void storeRelaxed(std::uint32_t* word, std::uint32_t value) { __atomic_store_n(word, value, __ATOMIC_RELAXED); }
 inline void storeRelease(std::uint64_t* word, std::uint64_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 

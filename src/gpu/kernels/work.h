@@ -17,6 +17,18 @@ inline constexpr std::size_t kVectorBytes = 16;
 // Nonzero once the communicator has failed. A kernel behind a released wait must not touch its peers' buffers.
 using FailedWord = const std::uint64_t*;
 
+// Ends a served collective. Only a success says Done, so that the ranks of a failed one stay where they are until their
+// outputs have been spoiled.
+struct AnswerWork {
+  FailedWord failed;  // Null if no wait came before, and so there is nobody to answer.
+  std::uint8_t* firstFlag;
+  std::uint32_t flagStride;
+  std::uint32_t ranks;  // A bit for each to answer.
+  std::uint8_t state;
+  std::uint8_t* position;  // The server's own, if it has no gate: it is told either way.
+  Spoilage spoilage;       // Likewise.
+};
+
 // A whole collective, for ranks that share a GPU. Each row of the grid takes one block of the buffers.
 struct ServeWork {
   struct Buffers {
@@ -28,7 +40,7 @@ struct ServeWork {
 
   Shape shape;
   int ranks;
-  FailedWord failed;  // Null if no wait came before.
+  AnswerWork answer;  // A grid of one block gives it, and a larger one is followed by a kernel that does.
   std::array<Buffers, kMaxRanksOnOneGpu> buffers;
 };
 
@@ -50,7 +62,7 @@ struct FillWork {
   std::byte* start;
   std::size_t bytes;
   const std::uint64_t* position;
-  std::uint32_t expected;
+  std::uint64_t expected;
   std::uint32_t ignored;
 };
 
@@ -83,6 +95,7 @@ struct Order {
 // one block copies what they all need into device memory.
 struct Mirror {
   std::uint64_t failed;
+  std::uint64_t scratch;
   std::array<ScalarBits, kMaxRanksOnOneGpu> factors;
   Order order;
 };

@@ -17,7 +17,8 @@ void SharedCollectives::begin(const Call& call) {
   phase_ = Phase::Posting;
   round_ = 0;
   waiting_ = staged_ = 0;
-  claimedAny_ = publishedFactors_ = false;
+  claimed_ = 0;
+  publishedFactors_ = postedAlone_ = false;
 }
 
 Progress SharedCollectives::advance(Duration stalled) {
@@ -90,10 +91,15 @@ void SharedCollectives::fillPost() {
     staged_ = bitOf(station_.rank);
     copyChunks(true);
   }
-  station_.say(flagOf(station_.rank), Flag::kReady);
+  sayReady();
   // Alone in its process, a rank has nobody to let ahead of its wait, and saves a call to the driver.
   if (gpu_.hasSiblings) station_.flush();
   waiting_ = bitOf(station_.rank);
+}
+
+void SharedCollectives::sayReady() {
+  postedAlone_ = isAlone();
+  postedAlone_ ? station_.postAlone() : station_.say(flagOf(station_.rank), Flag::kReady);
 }
 
 void SharedCollectives::pass() {
@@ -107,7 +113,7 @@ Progress SharedCollectives::linger(Duration stalled) {
   if (post.offer != Offer::Claimed) {
     if (!gpu_.patience.waitIsOver(expected_, stalled)) return Progress::Blocked;
     Offer offered = Offer::Open;
-    if (post.offer.compare_exchange_strong(offered, Offer::None)) station_.say(flagOf(station_.rank), Flag::kReady);
+    if (post.offer.compare_exchange_strong(offered, Offer::None)) sayReady();
     if (offered != Offer::Claimed) {
       phase_ = Phase::Following;
       return follow();
@@ -120,6 +126,7 @@ Progress SharedCollectives::linger(Duration stalled) {
 }
 
 Progress SharedCollectives::follow() {
+  if (postedAlone_) return finish();
   station_.await(flagOf(station_.rank), Flag::kDone);
   if (staged_ != 0) copyChunks(false);
   if (++round_ == staging().rounds) return finish();
@@ -162,7 +169,7 @@ void SharedCollectives::gatherPosts() {
     Offer offered = Offer::Open;
     if (post.capture == station_.capture && post.offer.compare_exchange_strong(offered, Offer::Claimed)) {
       driver().await(station_.stream, station_.site->events(rank).ready, false);
-      claimedAny_ = true;
+      claimed_ |= bitOf(rank);
     } else {
       waiting_ |= bitOf(rank);
     }
@@ -187,13 +194,22 @@ ServeWork::Buffers SharedCollectives::buffersOf(int rank, const Post& post) {
 Progress SharedCollectives::serve() {
   const Staging plan = staging();
   const bool isLast = round_ + 1 == plan.rounds;
-  forEachRank(round_ == 0 ? waiting_ : staged_, [&](int rank) { station_.await(flagOf(rank), Flag::kReady); });
+  // A rank can post and then turn out to be the last.
+  if (round_ == 0 && postedAlone_) station_.serveAfterAll();
+  forEachRank(round_ == 0 ? waiting_ : staged_, [&](int rank) {
+    isAlone() ? station_.awaitPostAlone(flagOf(rank)) : station_.await(flagOf(rank), Flag::kReady);
+  });
   work_.shape.bytes = bytesThisRound();
-  station_.launchServe(work_, waiting_ != 0, publishedFactors_);
-  forEachRank(isLast ? waiting_ : staged_, [&](int rank) { station_.say(flagOf(rank), Flag::kDone); });
-  if (gpu_.hasSiblings) station_.flush();
+  station_.launchServe(work_, waiting_ != 0, isLast ? waiting_ : staged_, publishedFactors_);
+  // Ranks that wait for an event have no gate.
+  forEachRank(waiting_ != 0 ? claimed_ : 0, [&](int rank) {
+    const Call theirs{call_->shape, work_.buffers[rank].input, work_.buffers[rank].output};
+    const AnswerWork spoiling{
+        work_.answer.failed, nullptr, 0, 0, 0, nullptr, spoilageOf(theirs, rank, station_.ranks())};
+    station_.launch(Kernel::Answer, {1}, &spoiling);
+  });
   if (round_++ == 0) {
-    if (claimedAny_) driver().record(station_.stream, station_.site->events(station_.rank).served, false);
+    if (claimed_ != 0) driver().record(station_.stream, station_.site->events(station_.rank).served, false);
     board_.served->server = station_.rank;
     board_.served->count.store(number_ + 1, std::memory_order_release);
     pass();

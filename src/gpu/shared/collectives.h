@@ -65,6 +65,8 @@ class SharedCollectives {
 
   Progress post();
   void fillPost();
+  bool isAlone() const { return station_.calls.size() == 1 && staged_ == 0; }
+  void sayReady();
   void pass();
   Progress linger(Duration stalled);
   Progress follow();
@@ -84,7 +86,8 @@ class SharedCollectives {
   std::size_t round_ = 0;
   std::uint32_t waiting_ = 0;  // The ranks that said Ready, a bit each.
   std::uint32_t staged_ = 0;
-  bool claimedAny_ = false;
+  bool postedAlone_ = false;
+  std::uint32_t claimed_ = 0;
   bool publishedFactors_ = false;
   ServeWork work_{};
   std::vector<Patience::Expectation> expected_;

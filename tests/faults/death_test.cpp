@@ -1,4 +1,5 @@
 // Ranks that die, leave or abort, and how the rest go on without them.
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -147,10 +148,18 @@ FAULT_TEST(Leaving, ByDestroyIsNoErrorUntilTheRankIsNeeded) {
   checkLeavingIsHarmlessUntilNeeded([](Process& leaver) { leaver.run([](Rank& rank) { rank.destroy(); }); });
 }
 
+bool kernelKeepsExitStatuses() {
+  utsname system{};
+  CHECK(uname(&system) == 0);
+  return strverscmp(system.release, "6.15") >= 0;
+}
+
 FAULT_TEST(Leaving, ByACleanExitIsNoErrorUntilTheRankIsNeeded) {
   for (const bool runHandlers : {true, false}) {
     checkLeavingIsHarmlessUntilNeeded([runHandlers](Process& leaver) {
       leaver.start([runHandlers](Rank&) { runHandlers ? std::exit(0) : _exit(0); });
+      // On an older kernel, peers can tell a bare exit from a death only until the process is reaped.
+      if (!runHandlers && !kernelKeepsExitStatuses()) sleepFor(1);
       CHECK_EQUAL(leaver.awaitEnd(), 0);
     });
   }

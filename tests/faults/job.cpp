@@ -45,15 +45,6 @@ void checkSanitizerIsSilent(const Process& process) {
   if (contains(errors, "Sanitizer") || contains(errors, "runtime error:")) fail(errors);
 }
 
-void reclaimWorkers() {
-  for (Worker& worker : pool()) {
-    if (!worker.free() || !std::exchange(worker.used, false)) continue;
-    checkSanitizerIsSilent(*worker.process);
-    if (!worker.process->ended()) worker.process->run([](Rank& rank) { rank.reset(); });
-  }
-  std::erase_if(pool(), [](const Worker& worker) { return worker.free() && worker.process->ended(); });
-}
-
 void keepFree(int wanted) {
   while (std::ranges::count_if(pool(), &Worker::free) < wanted) pool().emplace_back();
 }
@@ -235,7 +226,7 @@ void Process::forgetErrors() {
 }
 
 Job::Job(int processes) {
-  reclaimWorkers();
+  resetFreeProcesses();
   keepFree(processes + spares());
   for (Worker& worker : pool()) {
     if (size() == processes || !worker.free()) continue;
@@ -354,8 +345,17 @@ bool openPool() {
   return false;
 }
 
+void resetFreeProcesses() {
+  for (Worker& worker : pool()) {
+    if (!worker.free() || !std::exchange(worker.used, false)) continue;
+    checkSanitizerIsSilent(*worker.process);
+    if (!worker.process->ended()) worker.process->run([](Rank& rank) { rank.reset(); });
+  }
+  std::erase_if(pool(), [](const Worker& worker) { return worker.free() && worker.process->ended(); });
+}
+
 void closePool() {
-  reclaimWorkers();
+  resetFreeProcesses();
   for (const Worker& worker : pool()) worker.process->dismiss();
   for (const Worker& worker : pool()) {
     const int status = worker.process->awaitEnd();

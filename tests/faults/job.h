@@ -145,6 +145,8 @@ double latest(const Outcomes& outcomes);
 
 // Call this first. False if the machine has no such memory.
 bool openPool();
+// Readies those that no job holds for the next. Fails if a sanitizer had anything to say about them.
+void resetFreeProcesses();
 // Ends all processes. Fails unless they exit cleanly, with no word from a sanitizer, and leave no process behind.
 void closePool();
 // Kills all processes, and gives the last of what they wrote.

@@ -30,6 +30,7 @@ class FaultTest : public testing::Test {
   void TestBody() override {
     try {
       body_();
+      resetFreeProcesses();
     } catch (const Skip& skip) {
       GTEST_SKIP() << "Skipped because " << skip.reason;
     } catch (const std::exception& error) {

@@ -44,6 +44,8 @@ else()
   set(soak_faults 60)
   fault_test(sim.peer sim COMMAND faults_sim --memory=sim ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=peer)
   fault_test(sim.paced sim COMMAND faults_sim --memory=sim ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=paced)
+  fault_test(sim.one_queue sim COMMAND faults_sim --memory=sim --gtest_filter=Poison.*:Abort.*
+    ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
 endif()
 fault_test(host host COMMAND faults --memory=host)
 fault_test(host.soak host COMMAND soak --faults ${soak_faults})

@@ -24,7 +24,6 @@ void submit(ncclComm_t handle, const Communicator& communicator, Call& call) {
     call.shape.collective = Collective::Local;
     if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
   }
-  if (call.shape.isCollective()) call.shape.zeroCounts = communicator.connection().takeZeroCounts();
   if (Group::isOpen()) return Group::current().add(handle, call);
   if (call.shape.isTransfer() && call.shape.peer == communicator.rank()) {
     fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", call.shape.peer);
@@ -37,8 +36,9 @@ void issue(ncclComm_t handle, const Arguments& arguments) {
   const Use use(handle, Use::kCall);
   use->connection().checkHealth();
   Call call = checkedCall(arguments, *use);
-  if (arguments.count == 0 && !call.shape.isTransfer()) return use->connection().noteZeroCount();
-  submit(handle, *use, call);
+  if (arguments.count != 0 || call.shape.isTransfer()) return submit(handle, *use, call);
+  call.shape = {.bytes = 0, .collective = Collective::Local, .zeroCounts = 1};
+  Group::isOpen() ? Group::current().add(handle, call) : use->connection().carryZeroCounts({&call, 1});
 }
 
 ncclResult_t issue(const char* function, ncclComm_t handle, const Arguments& arguments,
@@ -149,7 +149,10 @@ ncclResult_t tuttiAlltoAllv(const void* sendbuff, const size_t* sendcounts, cons
       if (peer != use->rank()) {
         transfers.insert(transfers.end(), {send, receive});
       } else if (send.shape.bytes == receive.shape.bytes) {
-        own = {{send.shape.bytes, Collective::Local}, send.input, receive.output, send.stream};
+        own = {{.bytes = send.shape.bytes, .collective = Collective::Local, .uneven = true},
+               send.input,
+               receive.output,
+               send.stream};
       } else {
         fail(Status::InvalidArgument, "rank {} sends itself {} elements but receives {}", peer, sent.count(peer),
              received.count(peer));

@@ -41,22 +41,23 @@ constexpr std::array kFields = {
 
 }  // namespace
 
-Config checkedConfig(const ncclConfig_t* config, const Settings& settings, Config inherited) {
+Config checkedConfig(const ncclConfig_t* config, const Settings& settings) {
+  Config checked;
   if (config != nullptr) {
     ncclConfig_t given = overDefaults(*config, ncclConfig_t(NCCL_CONFIG_INITIALIZER), "NCCL_CONFIG_INITIALIZER");
     for (const Field& field : kFields) {
       if (given.version < field.since) given.*field.member = NCCL_CONFIG_UNDEF_INT;
       checkField(field.name, given.*field.member, field.least, field.most);
     }
-    if (given.blocking != NCCL_CONFIG_UNDEF_INT) inherited.blocking = given.blocking != 0;
+    if (given.blocking != NCCL_CONFIG_UNDEF_INT) checked.blocking = given.blocking != 0;
     if (given.maxCTAs != NCCL_CONFIG_UNDEF_INT) {
       checkField("minCTAs", given.minCTAs, 1, given.maxCTAs);
-      inherited.mostBlocks = given.maxCTAs;
+      checked.mostBlocks = given.maxCTAs;
     }
   }
   if (const auto forced = settings.number("NCCL_COMM_BLOCKING"); forced != Settings::kUnset)
-    inherited.blocking = forced != 0;
-  return inherited;
+    checked.blocking = forced != 0;
+  return checked;
 }
 
 void checkCallConfig(const ncclCollConfig_t& config) {

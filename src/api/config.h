@@ -7,8 +7,8 @@
 
 namespace tutti::api {
 
-// `config` may be null. What it leaves unset comes from `inherited`, and settings override both.
-Config checkedConfig(const ncclConfig_t* config, const Settings& settings, Config inherited = {});
+// `config` may be null. Settings override it.
+Config checkedConfig(const ncclConfig_t* config, const Settings& settings);
 void checkCallConfig(const ncclCollConfig_t& config);
 
 }  // namespace tutti::api

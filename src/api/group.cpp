@@ -183,7 +183,8 @@ double Group::simulateEnd() {
     const Use use(batch.handle);
     double microseconds = 0;
     for (const auto* calls : {&batch.calls, &batch.transfers}) {
-      for (const Call& call : *calls) microseconds += estimateMicroseconds(call.shape, use->connection().layout());
+      for (const Call& call : *calls)
+        microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, use->connection().layout());
     }
     slowest = std::max(slowest, microseconds);
   }

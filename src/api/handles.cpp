@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <future>
 #include <map>
 
 #include "base/immortal.h"
@@ -19,6 +20,8 @@ namespace tutti::api {
 namespace {
 
 constinit std::array<ncclComm, 16384> table{};
+
+constinit int exitStatus = 0;
 
 struct Owners {
   struct Entry {
@@ -38,19 +41,37 @@ void checkInTable(ncclComm_t handle) {
   fail(Status::InvalidArgument, "comm is {}", handle == nullptr ? "NULL" : "not a communicator");
 }
 
-// A program may end without destroying its communicators. Its peers must not take that for a death.
-void leaveAll() {
+// A program may end without destroying its communicators. Unless it failed, its peers must not take that for a death.
+void leaveAll(bool onGpu) {
+  if (exitStatus != 0) return;
   auto& owners = immortal<Owners>();
   const std::unique_lock lock(owners.mutex, std::try_to_lock);  // A forked child may have inherited it locked.
   if (!lock) return;
   for (const auto& [handle, entry] : owners.entries) {
-    if (entry.process != getpid()) continue;
+    if (entry.process != getpid() || entry.communicator->device().isGpu() != onGpu) continue;
     try {
       entry.communicator->sayGoodbye((handle->state & ncclComm::kCallers) != 0);
     } catch (...) {  // Then the peers see a death.
     }
   }
 }
+
+// The driver may be locked by a thread that waits for another communicator's stream, which the program will abort next.
+void destroyWithoutBlocking(std::unique_ptr<Communicator> communicator) {
+  std::packaged_task<void()> destroy([doomed = std::move(communicator)]() mutable { doomed.reset(); });
+  const std::future<void> destroyed = destroy.get_future();
+  std::jthread thread(std::move(destroy));
+  if (destroyed.wait_for(std::chrono::milliseconds(650)) != std::future_status::ready) thread.detach();
+}
+
+// GPU ranks must leave before the GPU runtime shuts down.
+void atExit(int status, void* /*unused*/) {
+  exitStatus = status;
+  leaveAll(true);
+}
+
+// Host ranks stay for the program's own exit handlers and static destructors, which may still make calls.
+[[gnu::destructor]] void atUnload() { leaveAll(false); }
 
 }  // namespace
 
@@ -61,7 +82,7 @@ ncclComm_t openHandle(std::unique_ptr<Communicator> communicator) {
     fail(Status::SystemError, "a process may have at most {} communicators", table.size());
   }
   // Set again for the first GPU rank, so that it runs before the GPU runtime's own handler.
-  if (!std::exchange(owners.exitHandlerSet[communicator->device().isGpu() ? 1 : 0], true)) std::atexit(leaveAll);
+  if (!std::exchange(owners.exitHandlerSet[communicator->device().isGpu() ? 1 : 0], true)) on_exit(atExit, nullptr);
   ncclComm_t handle = nullptr;
   do {
     handle = &table[owners.opened++ % table.size()];
@@ -85,10 +106,11 @@ bool closeHandle(ncclComm_t handle, Presence how) {
   handle->communicator->interrupt(how, (state & ncclComm::kCallers) != 0);
   Doorbell unused{};
   for (Waiter waiter(unused, true); handle->state != 0;) waiter.pause(std::chrono::milliseconds(1));
-  handle->communicator->settle();
+  handle->communicator->awaitBackground();
   lock.lock();
-  const auto destroyedOutsideTheLock = owners.entries.extract(handle);
+  std::unique_ptr<Communicator> communicator = std::move(owners.entries.extract(handle).mapped().communicator);
   lock.unlock();
+  if (how == Presence::Aborted && communicator->device().isGpu()) destroyWithoutBlocking(std::move(communicator));
   return true;
 }
 

@@ -9,7 +9,7 @@ void close(ncclComm_t handle, Presence how) {
     const Use use(handle);
     // A failure has been reported already, and does not keep a communicator from being destroyed.
     try {
-      use->settle();
+      use->drain();
     } catch (const Error&) {
     }
   }

@@ -132,16 +132,19 @@ TUTTI_API(ncclCommMemStats, ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* v
   return guarded(__func__, [&] {
     const Use use(comm);
     use->requireSettled();
+    const MemoryUse memory = use->memoryUse();
     switch (numberOf(stat)) {
-      case ncclStatGpuMemSuspend:
       case ncclStatGpuMemTotal:
-        required(value, "value") = use->memoryUse().deviceBytes;
+        required(value, "value") = memory.deviceBytes;
+        break;
+      case ncclStatGpuMemSuspend:
+        required(value, "value") = memory.heldByGraphs ? 0 : memory.deviceBytes;
         break;
       case ncclStatGpuMemSuspended:
         required(value, "value") = use->suspended() ? 1 : 0;
         break;
       case ncclStatGpuMemPersist:
-        required(value, "value") = 0;
+        required(value, "value") = memory.heldByGraphs ? memory.deviceBytes : 0;
         break;
       default:
         fail(Status::InvalidArgument, "there is no stat {}", numberOf(stat));

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -25,6 +26,13 @@ int withAddress(int (*action)(int, const sockaddr*, socklen_t), const FileDescri
   const std::size_t length = text("tutti-{:016x}", name).copy(address.sun_path + 1, sizeof address.sun_path - 1);
   return action(socket.get(), reinterpret_cast<const sockaddr*>(&address),
                 offsetof(sockaddr_un, sun_path) + 1 + length);
+}
+
+ucred otherEndOf(const FileDescriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  checkSystem(getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "identify a local peer");
+  return peer;
 }
 
 // A one-byte message with room for a descriptor.
@@ -69,11 +77,15 @@ LocalSocket LocalSocket::accept() const {
   return connection.isOwnUser() ? std::move(connection) : LocalSocket();
 }
 
-bool LocalSocket::isOwnUser() const {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  checkSystem(getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "identify a local peer");
-  return peer.uid == geteuid();
+bool LocalSocket::isOwnUser() const { return otherEndOf(socket_).uid == geteuid(); }
+
+bool LocalSocket::otherEndHasDied() const {
+  const pid_t pid = otherEndOf(socket_).pid;
+  if (pid == 0) return false;  // It is in another namespace.
+  const FileDescriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  if (!process) return errno == ESRCH;
+  pollfd ended{.fd = process.get(), .events = POLLIN, .revents = 0};
+  return poll(&ended, 1, 0) > 0;
 }
 
 bool LocalSocket::readableWithin(Duration timeout) const {

@@ -27,6 +27,9 @@ class LocalSocket {
   // Whether a message has come or the other end has closed.
   bool readableWithin(Duration timeout) const;
 
+  // A forked child keeps its parent's sockets open, so their closing is not the only sign.
+  bool otherEndHasDied() const;
+
   // None of these blocks. They give false or nothing if the other end has closed or sent something else.
   template <class Message>
   bool send(const Message& message) const {

@@ -63,16 +63,18 @@ std::vector<int> Communicator::failedRanks() const {
 
 void Communicator::revoke() {
   Connection& connection = anyConnection();
+  // Whatever went wrong with an earlier step no longer matters.
+  if (Status failed = state_; failed != Status::InProgress) state_.compare_exchange_strong(failed, Status::Success);
   revoked_ = true;
   open_ = false;
   const auto& inCall = connection.commons().own().inCall;
   connection.withdraw(Presence::Revoked, inCall != 0);
   while ((inCall & ~kInExchange) != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  if (connection.health().failed()) connection.executor().finishFailing();
+  if (connection.health().failed()) connection.executor().finishFailing(false);
 }
 
 void Communicator::checkCanFinalize() const {
-  requireSettled();
+  requireNoStep();
   if (finalized_ || revoked_)
     fail(Status::InvalidArgument, "the communicator has already been {}", revoked_ ? "revoked" : "finalized");
 }
@@ -80,20 +82,34 @@ void Communicator::checkCanFinalize() const {
 void Communicator::finalize() {
   open_ = false;
   finalized_ = true;
-  if (connection_) connection_->drain(cancelled_);
+  drain();
 }
 
+// A graph holds the addresses of the communicator's memory, so once any rank has captured a call they all keep theirs.
 void Communicator::suspend() {
-  connection_->drain(cancelled_);
-  connection_->withdraw(Presence::Left, false);
+  drain();
+  const auto pinned = connection_->commons().exchange(connection_->executor().memoryUse().heldByGraphs ? 1 : 0, [&] {
+    if (cancelled_) fail(Status::RemoteError, "rank {} aborted", rank());
+    connection_->checkHealth();
+  });
   open_ = false;
+  suspended_ = true;
+  if (std::count(pinned.begin(), pinned.end(), 1) != 0) return;
+  connection_->withdraw(Presence::Left, false);
   std::shared_ptr<Connection> destroyedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   destroyedOutsideTheLock = std::move(connection_);
 }
 
 void Communicator::resume() {
-  connect({seat_.id.child(text("resume {}", lineage_.resumptions++)), rank(), ranks()}, cancelled_);
+  if (!connection_) connect({seat_.id.child(text("resume {}", lineage_.resumptions++)), rank(), ranks()}, cancelled_);
+  suspended_ = false;
+  open_ = true;
+}
+
+MemoryUse Communicator::memoryUse() const {
+  const auto connection = sharedConnection();
+  return connection ? connection->executor().memoryUse() : memoryUse_;
 }
 
 void Communicator::startInBackground(std::function<std::optional<Error>()> steps) {
@@ -121,9 +137,12 @@ void Communicator::interrupt(Presence how, bool inCall) {
   if (const auto connection = sharedConnection()) connection->withdraw(how, inCall);
 }
 
-void Communicator::settle() {
+void Communicator::awaitBackground() {
   if (background_.joinable()) background_.join();
-  if (connection_) connection_->drain(cancelled_);
+}
+
+void Communicator::drain() const {
+  if (const auto connection = sharedConnection()) connection->drain(cancelled_);
 }
 
 Status Communicator::status() const {

@@ -27,7 +27,6 @@ struct PreMulSum {
 
 // How many communicators have been made from one, which keeps their ids apart.
 struct Lineage {
-  int splits = 0;
   int growths = 0;
   int resumptions = 0;
   int agreements = 0;
@@ -67,8 +66,9 @@ class Communicator {
   // From any thread: ends the calls under way and refuses new ones, but keeps the communicator for making others.
   void revoke();
   bool revoked() const { return revoked_; }
-  // Waits for a background step, and then for the streams unless interrupted.
-  void settle();
+  void awaitBackground();
+  // Waits for the streams, unless interrupted.
+  void drain() const;
 
   Status status() const;
   std::optional<Error> failure() const;
@@ -86,8 +86,8 @@ class Communicator {
     if (!connected_ || state_ == Status::InProgress) failUnsettled();
   }
   std::vector<int> failedRanks() const;
-  MemoryUse memoryUse() const { return memoryUse_; }
-  bool suspended() const { return !connection_; }
+  MemoryUse memoryUse() const;
+  bool suspended() const { return suspended_; }
   void checkCanFinalize() const;
 
   int addOperator(const PreMulSum& definition);
@@ -113,6 +113,7 @@ class Communicator {
   std::atomic<bool> open_ = false;
   std::atomic<bool> finalized_ = false;
   std::atomic<bool> revoked_ = false;
+  std::atomic<bool> suspended_ = false;
   MemoryUse memoryUse_;
   std::unordered_map<int, PreMulSum> operators_;
 

@@ -3,11 +3,15 @@
 #include <future>
 
 #include "base/log.h"
+#include "control/disagreement.h"
 #include "gpu/executor.h"
 #include "host/executor.h"
 
 namespace tutti {
 namespace {
+
+// Added to the time that ranks get to come, for what they do once they have.
+constexpr Duration kDeviceStartUp = std::chrono::seconds(2);
 
 std::size_t executorBytes(const Layout& layout) {
   return layout.onGpu() ? gpu::sharedBytes(layout) : host::sharedBytes(layout);
@@ -38,9 +42,15 @@ void Connection::join(const Invitation& invitation, StallPolicy policy) {
     const auto inspect = [this] { return hasExecutor_ ? executor_->inspect() : StreamPosition{}; };
     watched_.emplace(commons_, *liveness_, policy, WatchHooks{inspect, [this] { onFailure(); }});
   }
-  const Interruption interruption = [&] {
+  const Interruption interruption = [&, deadline = invitation.deadlineFromNow(kDeviceStartUp)] {
     health().check();
     invitation.checkNotCancelled();
+    if (Clock::now() < deadline) return;
+    std::vector<int> late;
+    for (int rank = 0; rank < commons_.rankCount(); ++rank) {
+      if (commons_.ranks[rank].exchanges < commons_.own().exchanges) late.push_back(rank);
+    }
+    if (!late.empty()) throw invitation.absenceOf(late);
   };
   const Membership member{invitation.rank, *layout_, health(), commons_.doorbells, commons_.executorMemory()};
   const Barrier barrier = [&] { commons_.exchange(0, interruption); };
@@ -53,8 +63,7 @@ void Connection::join(const Invitation& invitation, StallPolicy policy) {
 
 Connection::~Connection() {
   if (!isGone(commons_.own().presence)) commons_.own().presence = Presence::Left;
-  // The watch must outlast the wait, since it frees a stream for which nothing better can be done.
-  if (health().failed()) executor_->finishFailing();
+  if (health().failed()) executor_->finishFailing(true);
 }
 
 void Connection::onFailure() {
@@ -77,7 +86,8 @@ Error Connection::breakDown(const Error& error) {
 }
 
 Error Connection::failCall(const Error& error) {
-  if (error.status() == Status::InvalidUsage) return breakDown(error);
+  // The logs show where a disagreement began, which may be before the call that came upon it.
+  if (error.status() == Status::InvalidUsage) return breakDown(findRecentDisagreement(commons_).value_or(error));
   // Reaching for the memory of a dying peer fails a moment before the death shows.
   for (int look = 0; look < 50 && !health().failed(); ++look) {
     const RankSet gone = goneRanks();
@@ -115,6 +125,8 @@ void Connection::withdraw(Presence how, bool inCall) {
   const std::lock_guard lock(withdrawing_);
   const Presence before = commons_.own().presence;
   if (isGone(before)) return;
+  // The program may end before the control thread looks again.
+  if (const std::optional<Error> found = findRecentDisagreement(commons_)) commons_.report(*found);
   if (health().failed()) {
     onFailure();
   } else if (before == Presence::Present && (inCall || !provablyIdle())) {

@@ -25,8 +25,12 @@ class Connection {
   Executor& executor() const { return *executor_; }
 
   // A collective of no elements waits for nobody. The next one carries their count, so that a lone one is caught.
-  void noteZeroCount() { ++zeroCounts_; }
-  std::uint16_t takeZeroCounts() { return std::exchange(zeroCounts_, 0); }
+  void carryZeroCounts(std::span<Call> calls) {
+    for (Call& call : calls) {
+      zeroCounts_ += call.shape.zeroCounts;
+      if (call.shape.isCollective()) call.shape.zeroCounts = std::exchange(zeroCounts_, 0);
+    }
+  }
 
   // Ends all work on the communicator, on every rank. Returns its first failure, which may not be this one.
   Error breakDown(const Error& error);

@@ -47,11 +47,16 @@ bool moreGoSoon(const Connection& connection, const RankSet& known) {
 
 std::unique_ptr<Communicator> split(Communicator& parent, int color, int key, const Config& config) {
   Connection& connection = parent.anyConnection();
+  const bool revoked = parent.revoked();
+  if (revoked) connection.commons().restartExchanges();
   const auto words = connection.commons().exchange(std::bit_cast<std::uint64_t>(Ballot{color, key}), [&] {
     if (parent.cancelled()) fail(Status::RemoteError, "rank {} aborted", parent.rank());
-    if (!parent.revoked()) connection.checkHealth();
+    if (parent.revoked() != revoked) fail(Status::InvalidUsage, "the communicator has been revoked");
+    if (!revoked) connection.checkHealth();
   });
-  Seat seat{.id = parent.id().child(text("split {} {}", parent.lineage().splits++, color)), .rank = 0, .ranks = 0};
+  Seat seat{.id = parent.id().child(text("split {} {}", connection.commons().own().exchanges.load(), color)),
+            .rank = 0,
+            .ranks = 0};
   if (color == kNoColor) return nullptr;
   RankSet members;
   for (int other = 0; other < parent.ranks(); ++other) {

@@ -15,6 +15,7 @@ struct Submission {
 inline Submission prepare(Connection& connection, std::span<Call> calls) {
   connection.checkHealth();
   if (connection.layout().onGpu()) connection.executor().check(calls);
+  connection.carryZeroCounts(calls);
   return {&connection, calls};
 }
 

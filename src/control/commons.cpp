@@ -31,6 +31,7 @@ std::vector<std::uint64_t> Commons::exchange(std::uint64_t word, const Interrupt
       if (gone) throw absenceOf(rank);
     }
     words.push_back(ranks[rank].exchanged[round % 2]);
+    if (ranks[rank].exchanges > round + 1) throw absenceOf(rank);
   }
   return words;
 }

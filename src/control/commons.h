@@ -36,6 +36,9 @@ class Commons : public Records {
         call.number = record.transfers.append(call.shape, ticks);
       } else if (call.shape.isCollective()) {
         call.number = record.collectives.append(call.shape, ticks);
+      } else if (call.shape.uneven) {
+        // The local part of an uneven all-to-all stands for all of it.
+        record.collectives.append({.bytes = 0, .collective = Collective::Local, .uneven = true}, ticks);
       }
     }
     record.thread.store(threadId(), std::memory_order_relaxed);
@@ -47,6 +50,8 @@ class Commons : public Records {
 
   // Gives every rank's word, once all have called. Fails if one has gone.
   std::vector<std::uint64_t> exchange(std::uint64_t word, const Interruption& interruption) const;
+  // After a revoke the ranks may have entered different numbers of exchanges, so they all jump to the same.
+  void restartExchanges() const { own().exchanges = std::max(own().exchanges.load(), kFirstAfterRevoke); }
   // The last barrier of a new communicator. Either all ranks pass it or none does.
   void form(const Interruption& interruption) const;
   // Every rank gets the proposal of the first to make one. Nobody waits.
@@ -58,6 +63,8 @@ class Commons : public Records {
   Error absenceOf(int rank) const;
 
  private:
+  static constexpr std::uint64_t kFirstAfterRevoke = std::uint64_t{1} << 48;
+
   std::shared_ptr<SharedMemory> memory_;
   int rank_;
 };

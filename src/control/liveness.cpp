@@ -46,7 +46,7 @@ Liveness::Liveness(const Commons& commons) : commons_(commons), processes_(commo
     const Place& place = commons.places[peer];
     if (place.process == own.process || place.pidNamespace != own.pidNamespace) continue;
     processes_[peer] = sharedByKey<FileDescriptor>(place.process, [&] {
-      return std::make_shared<FileDescriptor>(static_cast<int>(syscall(SYS_pidfd_open, place.pid, 0)));
+      return std::make_shared<FileDescriptor>(FileDescriptor(static_cast<int>(syscall(SYS_pidfd_open, place.pid, 0))));
     });
   }
 }

@@ -38,8 +38,8 @@ struct alignas(kFalseSharingBytes) RankRecord {
   std::atomic<CallKinds> inCall;
   std::atomic<int> thread;
   std::atomic<std::uint64_t> exchanges;
-  std::array<std::uint64_t, 2> exchanged;  // By parity: a rank may be one exchange ahead of its readers.
-  CallLog<2048> collectives;               // Deeper than a GPU rank can run ahead.
+  std::array<std::atomic<std::uint64_t>, 2> exchanged;  // By parity: a rank may be one exchange ahead of its readers.
+  CallLog<2048> collectives;                            // Deeper than a GPU rank can run ahead.
   CallLog<256> transfers;
   std::array<RankSet, kMostAgreements> proposals;
 

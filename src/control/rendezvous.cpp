@@ -53,10 +53,6 @@ struct Acknowledgement {
   Outcome outcome;
 };
 
-Clock::time_point deadlineAfter(Duration timeout, Duration margin = {}) {
-  return timeout == Duration::zero() ? Clock::time_point::max() : Clock::now() + timeout + margin;
-}
-
 void checkWorthWaiting(const Invitation& invitation) {
   invitation.checkNotCancelled();
   invitation.checkStillPossible();
@@ -75,7 +71,7 @@ class Host {
   Host(const Invitation& invitation, LocalSocket listener)
       : invitation_(invitation),
         listener_(std::move(listener)),
-        deadline_(deadlineAfter(invitation.timeout)),
+        deadline_(invitation.deadlineFromNow()),
         places_(invitation.ranks),
         came_(invitation.ranks) {}
 
@@ -136,15 +132,17 @@ class Host {
   }
 
   void gather() {
-    while (arrivals_ < expected_) {
+    for (std::size_t polls = 0; arrivals_ < expected_;) {
       checkWorthWaiting(invitation_);
       if (Clock::now() > deadline_) return noteFailure(absence());
       std::vector<pollfd> watched;
       for (const Guest& guest : guests_) watched.push_back({guest.socket.descriptor(), POLLIN, 0});
       watched.push_back({listener_.descriptor(), POLLIN, 0});
-      poll(watched.data(), watched.size(), static_cast<int>(kPollInterval / 1ms));
+      const bool quiet = poll(watched.data(), watched.size(), static_cast<int>(kPollInterval / 1ms)) == 0;
+      const std::size_t suspect = ++polls % watched.size();
       for (std::size_t index = guests_.size(); index-- > 0;) {
-        if (watched[index].revents != 0 && !hear(guests_[index])) guests_.erase(guests_.begin() + index);
+        const bool died = quiet && index == suspect && guests_[index].socket.otherEndHasDied();
+        if ((watched[index].revents != 0 || died) && !hear(guests_[index])) guests_.erase(guests_.begin() + index);
       }
       while (LocalSocket socket = listener_.accept()) guests_.push_back({std::move(socket)});
     }
@@ -155,8 +153,7 @@ class Host {
     for (int rank = 0; rank < invitation_.ranks; ++rank) {
       if (!came_[rank]) absent.push_back(rank);
     }
-    return {Status::RemoteError, text("{} did not come within {} s (TUTTI_INIT_TIMEOUT)", nameRanks(absent),
-                                      Seconds(invitation_.timeout).count())};
+    return invitation_.absenceOf(absent);
   }
 
   Commons seatEveryone(const SizeForExecutors& executorBytes) {
@@ -191,7 +188,9 @@ class Host {
 
   // Until a rank is seated, only its socket shows whether it lives.
   void awaitSeated(const Guest& guest, const Commons& commons) const {
-    while (!guest.socket.readableWithin(kPollInterval)) {
+    const Clock::time_point graceEnd = Clock::now() + kFarewell;
+    while (!guest.socket.readableWithin(kPollInterval) && !guest.socket.otherEndHasDied()) {
+      if (Clock::now() > deadline_ && Clock::now() > graceEnd) commons.report(invitation_.absenceOf({guest.rank}));
       if (invitation_.cancelled || commons.health->failed()) return;
     }
     Acknowledgement reply;
@@ -216,7 +215,7 @@ class Visitor {
  public:
   // The host has a deadline of its own and can say who is missing, so it gets time to.
   Visitor(const Invitation& invitation, LocalSocket host)
-      : invitation_(invitation), host_(std::move(host)), deadline_(deadlineAfter(invitation.timeout, 2 * kFarewell)) {}
+      : invitation_(invitation), host_(std::move(host)), deadline_(invitation.deadlineFromNow(2 * kFarewell)) {}
 
   // Gives nothing if the host was closing its door.
   std::optional<Commons> run(const Hello& own) {
@@ -246,7 +245,7 @@ class Visitor {
 
  private:
   const LocalSocket& awaitHost() const {
-    while (!host_.readableWithin(kPollInterval)) {
+    while (!host_.readableWithin(kPollInterval) && !host_.otherEndHasDied()) {
       checkWorthWaiting(invitation_);
       if (Clock::now() > deadline_) {
         fail(Status::RemoteError, "not all ranks came within {} s (TUTTI_INIT_TIMEOUT)",
@@ -263,6 +262,11 @@ class Visitor {
 
 }  // namespace
 
+Error Invitation::absenceOf(const std::vector<int>& absent) const {
+  return {Status::RemoteError,
+          text("{} did not come within {} s (TUTTI_INIT_TIMEOUT)", nameRanks(absent), Seconds(timeout).count())};
+}
+
 Commons meet(const Invitation& invitation, const std::function<Place()>& locate,
              const SizeForExecutors& executorBytes) {
   Hello hello{.id = invitation.id, .rank = invitation.rank, .ranks = invitation.ranks, .place = {}, .outcome = {}};
@@ -273,7 +277,7 @@ Commons meet(const Invitation& invitation, const std::function<Place()>& locate,
   }
   if (invitation.ranks == 1) return Host(invitation, {}).run(hello, executorBytes);
 
-  const Clock::time_point deadline = deadlineAfter(invitation.timeout);
+  const Clock::time_point deadline = invitation.deadlineFromNow();
   for (Duration pause = 50us; Clock::now() < deadline; pause = std::min(2 * pause, kPollInterval)) {
     if (LocalSocket listener = LocalSocket::listen(invitation.id.name)) {
       return Host(invitation, std::move(listener)).run(hello, executorBytes);

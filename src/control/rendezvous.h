@@ -17,6 +17,11 @@ struct Invitation {
   const std::atomic<bool>& cancelled;
   Interruption checkStillPossible;  // Throws if a rank is known never to come.
 
+  Clock::time_point deadlineFromNow(Duration margin = {}) const {
+    return timeout == Duration::zero() ? Clock::time_point::max() : Clock::now() + timeout + margin;
+  }
+  Error absenceOf(const std::vector<int>& absent) const;
+
   void checkNotCancelled() const {
     if (cancelled) fail(Status::RemoteError, "rank {} aborted while the communicator was being made", rank);
   }

@@ -26,7 +26,11 @@ class Inquiry {
     if ((kinds_ & kInGraph) != 0) wait.what = "a replayed graph";
     wait.awaited = peersThat([&](int peer) { return isStopped(record(peer), now_); });
     if (!onStream_) return wait;
-    if (wait.awaited.empty()) wait.awaited = peersThat([&](int peer) { return isAbsentFromStream(peer); });
+    // A rank that has left may well have done its part, so the others come first.
+    if (wait.awaited.empty())
+      wait.awaited =
+          peersThat([&](int peer) { return !isGone(record(peer).presence) && record(peer).streamWaitsIn == 0; });
+    if (wait.awaited.empty()) wait.awaited = peersThat([&](int peer) { return mayHaveLeftTooSoon(peer); });
     // Their streams wait too, but evidently in other calls.
     if (wait.awaited.empty()) wait.awaited = peersThat([&](int peer) { return !isGone(record(peer).presence); });
     return wait;
@@ -45,9 +49,8 @@ class Inquiry {
     return peers;
   }
 
-  bool isAbsentFromStream(int peer) const {
-    if (!isGone(record(peer).presence)) return record(peer).streamWaitsIn == 0;
-    return record(peer).leftUnannounced || (kinds_ & kInGraph) != 0;
+  bool mayHaveLeftTooSoon(int peer) const {
+    return isGone(record(peer).presence) && (record(peer).leftUnannounced || (kinds_ & kInGraph) != 0);
   }
 
   std::uint64_t collectivesReached(int rank) const {

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/shared_by_key.h"
+#include "control/disagreement.h"
 #include "control/waits.h"
 
 namespace tutti {
@@ -45,6 +46,7 @@ Watched::Watched(const Commons& commons, const Liveness& liveness, StallPolicy p
       liveness_(liveness),
       policy_(policy),
       hooks_(std::move(hooks)),
+      compared_(commons.rankCount()),
       watch_(sharedByKey<Watch>(processToken(), [] { return std::make_shared<Watch>(); })) {
   commons_.own().heartbeat = Clock::now();
   watch_->add(*this);
@@ -62,7 +64,10 @@ void Watched::look() noexcept {
     liveness_.check(roaming_);
     noteProgress(now);
     if (!commons_.health->failed()) {
-      compareCalls(successor);
+      for (int peer = 0; peer < commons_.rankCount(); ++peer) {
+        if (peer != successor && commons_.ranks[peer].presence == Presence::Present) continue;
+        if (const auto found = findDisagreement(commons_, peer, compared_[peer])) throw Error(*found);
+      }
       for (int peer = 0; peer < commons_.rankCount(); ++peer) checkNotNeeded(peer);
       checkStall(now);
     }
@@ -93,19 +98,6 @@ void Watched::checkNotNeeded(int peer) const {
   const bool awaited = !withdrawn && (commons_.own().collectives.count() > theirs.collectives.count() ||
                                       commons_.owesTransfer(peer, commons_.rank()));
   if (presence == Presence::Died || awaited || (theirs.inCall & ~kInExchange) != 0) throw commons_.absenceOf(peer);
-}
-
-void Watched::compareCalls(int peer) {
-  const auto& ours = commons_.own().collectives;
-  const auto& theirs = commons_.ranks[peer].collectives;
-  const std::uint64_t common = std::min(ours.count(), theirs.count());
-  for (compared_ = std::max({compared_ + 1, ours.oldestKept(), theirs.oldestKept()}) - 1; compared_ < common;) {
-    const std::optional<LoggedCall> ourCall = ours.read(++compared_);
-    const std::optional<LoggedCall> theirCall = theirs.read(compared_);
-    if (ourCall && theirCall && ourCall->shape != theirCall->shape) {
-      throw mismatch(compared_, commons_.rank(), ourCall->shape, peer, theirCall->shape);
-    }
-  }
 }
 
 void Watched::noteProgress(Clock::time_point now) {

@@ -35,7 +35,6 @@ class Watched {
   void look() noexcept;
   int nextAlive(int after) const;
   void checkNotNeeded(int peer) const;
-  void compareCalls(int peer);
   void noteProgress(Clock::time_point now);
   void checkStall(Clock::time_point now);
   std::string describeStall(const WaitView& wait, Clock::time_point now) const;
@@ -44,9 +43,9 @@ class Watched {
   const Liveness& liveness_;
   StallPolicy policy_;
   WatchHooks hooks_;
+  std::vector<std::uint64_t> compared_;  // With each peer.
   std::shared_ptr<Watch> watch_;
   int roaming_ = 0;
-  std::uint64_t compared_ = 0;
   std::uint64_t callsAtLastLook_ = 0;
   bool stallReported_ = false;
 };

@@ -6,10 +6,20 @@
 
 namespace tutti::gpu {
 
+namespace {
+
+// A smaller arena would share its block with the program's memory, where a peer's late write could then land.
+constexpr std::size_t kAllocationUnit = 2 * kMiB;
+
+}  // namespace
+
 Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, std::size_t zeroedBytes)
-    : station_(&station), notices_(notices), addresses_(station.ranks()), use_{.deviceBytes = bytes} {
+    : station_(&station),
+      notices_(notices),
+      addresses_(station.ranks()),
+      use_{.deviceBytes = roundUp(bytes, kAllocationUnit)} {
   Notice& own = notices[station.rank];
-  addresses_[station.rank] = own.address = station.site->hold(driver().allocate(bytes, zeroedBytes));
+  addresses_[station.rank] = own.address = station.site->hold(driver().allocate(use_.deviceBytes, zeroedBytes));
   if (!station.layout.oneProcess()) own.handle = driver().exportIpc(own.address);
 }
 

@@ -124,6 +124,7 @@ class CudaDriver final : public Driver {
     CUmemGenericAllocationHandle handle = 0;
     TUTTI_CHECK_CU(cuMemCreate, &handle, bytes, &properties, 0);
     Memory mapped = mapVirtual(handle, bytes);
+    openToPeers(mapped.get(), bytes);
     std::byte* base = mapped.get();
     const std::lock_guard lock(mutex_);
     virtuals_[base] = {MemoryKind::Virtual, kFirstVirtualId + virtualsMade_++, base, bytes};
@@ -251,7 +252,7 @@ class CudaDriver final : public Driver {
   Event createEvent() override {
     cudaEvent_t event = nullptr;
     TUTTI_CHECK(cudaEventCreateWithFlags, &event, cudaEventDisableTiming);
-    return {event, cudaEventDestroy};
+    return own(event, [event] { cudaEventDestroy(event); });
   }
 
   void record(Stream stream, const Event& event, bool external) override {
@@ -268,7 +269,7 @@ class CudaDriver final : public Driver {
   OwnedStream createStream() override {
     cudaStream_t stream = nullptr;
     TUTTI_CHECK(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
-    return {stream, cudaStreamDestroy};
+    return own(stream, [stream] { cudaStreamDestroy(stream); });
   }
 
   std::uint64_t streamId(Stream stream) override {
@@ -332,7 +333,8 @@ class CudaDriver final : public Driver {
     return known;
   }
 
-  // Any thread may drop the memory, and at exit the runtime may already be gone.
+  // Any thread may drop a resource: one with no context would make the runtime start one on device 0. And at exit the
+  // runtime may already be gone.
   template <class Free>
   Memory own(void* address, Free free) {
     return {static_cast<std::byte*>(address), [device = currentDevice(), free](std::byte*) {
@@ -342,6 +344,15 @@ class CudaDriver final : public Driver {
               } catch (const Error&) {
               }
             }};
+  }
+
+  void openToPeers(const std::byte* address, std::size_t bytes) {
+    for (int peer = 0; peer < deviceCount(); ++peer) {
+      int reaches = 0;
+      if (peer != currentDevice()) TUTTI_CHECK(cudaDeviceCanAccessPeer, &reaches, peer, currentDevice());
+      const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, peer}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+      if (reaches != 0) TUTTI_CHECK_CU(cuMemSetAccess, deviceAddress(address), bytes, &access, 1);
+    }
   }
 
   // Takes the handle: the mapping alone then keeps the memory.

@@ -50,6 +50,7 @@ class GpuExecutor final : public Executor {
   void check(std::span<const Call> calls) override {
     const DeviceScope scope(station_.device());
     ordering_.choose(calls);
+    if (path_) path_->check();
   }
 
   void begin(std::span<Call> calls) override {
@@ -116,10 +117,11 @@ class GpuExecutor final : public Executor {
     spoiler_.keepGoing();
   }
 
-  void finishFailing() noexcept override { spoiler_.finish(); }
+  void finishFailing(bool destroying) noexcept override { spoiler_.finish(destroying); }
 
   MemoryUse memoryUse() const override {
     MemoryUse use = path_ ? path_->memoryUse() : MemoryUse{};
+    use.heldByGraphs = ordering_.hasCaptured();
     use.deviceBytes += sizeof(Mirror);
     use.hostBytes += sizeof(RankSignals);
     return use;

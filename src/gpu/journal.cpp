@@ -1,5 +1,7 @@
 #include "gpu/journal.h"
 
+#include "base/expired.h"
+
 namespace tutti::gpu {
 namespace {
 
@@ -14,7 +16,7 @@ constexpr std::uint32_t noteIn(std::uint32_t state) { return state >> Flag::kNot
 Journal::Entry Journal::add(std::span<const Call> calls, bool captured, bool withOutputs) {
   const std::lock_guard lock(mutex_);
   if (captured) {
-    while (!captured_.empty() && captured_.begin()->second.expired()) captured_.erase(captured_.begin());
+    dropExpired(captured_, capturedKept_, [](const auto& group) { return group.expired(); });
     std::uint32_t note = 0;
     do {
       note = ++capturedCount_ << kCountShift | kCaptured;

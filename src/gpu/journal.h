@@ -50,6 +50,7 @@ class Journal {
   std::mutex mutex_;
   std::uint32_t eagerCount_ = 0;
   std::uint32_t capturedCount_ = 0;
+  std::size_t capturedKept_ = 0;
   std::deque<Group> eager_;
   std::vector<Group> spare_;
   std::map<std::uint32_t, std::weak_ptr<const Group>> captured_;

@@ -38,8 +38,7 @@ void Lateness::arrive(std::span<const Call> batch) {
 
 void Lateness::expect(int peer, const std::atomic<std::uint64_t>& count, std::uint64_t least) {
   if (peer == station_.rank) return;
-  const bool sharesContext =
-      station_.layout.sameProcess(peer, station_.rank) && station_.layout[peer].device == station_.device();
+  const bool sharesContext = station_.sharesContextWith(peer);
   (sharesContext ? onThisGpu_ : elsewhere_).push_back(patience_.expect(peer, count, least));
   if (sharesContext) station_.doorbells[peer].ring();
 }
@@ -47,6 +46,7 @@ void Lateness::expect(int peer, const std::atomic<std::uint64_t>& count, std::ui
 bool Lateness::mayLaunch(Duration stalled) {
   if (!onThisGpu_.empty() && !patience_.waitIsOver(onThisGpu_, stalled)) return false;
   onThisGpu_.clear();
+  if (!streamMayWait_) return true;
   std::erase_if(elsewhere_, [](const Patience::Expectation& expected) { return expected.met(); });
   if (!elsewhere_.empty() && stalled < kGrace) return false;
   for (const Patience::Expectation& expected : elsewhere_) station_.awaitCount(*expected.counter, expected.target);

@@ -21,6 +21,7 @@ class Lateness {
 
   Station& station_;
   Patience patience_;
+  bool streamMayWait_ = driver().hardwareQueues() > 1;  // A wait would hold up every stream in its queue.
   std::vector<Patience::Expectation> onThisGpu_;
   std::vector<Patience::Expectation> elsewhere_;
 };

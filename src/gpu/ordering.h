@@ -14,6 +14,7 @@ class Ordering {
   void choose(std::span<const Call> calls);
   void open();
   void close();
+  bool hasCaptured() const { return lastCapture_ != 0; }
 
  private:
   const Event& last() const { return station_.site->events(station_.rank).last; }

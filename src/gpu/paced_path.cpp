@@ -35,10 +35,24 @@ class PacedPath final : public Path {
   };
 
   PacedPath(Station& station, const Region& region, const Barrier& barrier)
-      : arenas_(Arenas::tryOnDevices(station, region.notices, 2 * kDeviceLaneBytes, 0, barrier)),
+      : station_(station),
+        arenas_(Arenas::tryOnDevices(station, region.notices, 2 * kDeviceLaneBytes, 0, barrier)),
         pacer_(station, region.control, fabricFor(station.ranks(), arenas_ ? kDeviceLaneBytes : kHostLaneBytes)) {
     if (!arenas_) arenas_.emplace(station, region.hostArenas);
-    for (int rank = 0; rank < station.ranks(); ++rank) pacer_.attach(rank, arenas_->of(rank));
+    for (int rank = 0; rank < station.ranks(); ++rank) {
+      pacer_.attach(rank, arenas_->of(rank));
+      if (station.sharesContextWith(rank)) ++ranksInContext_;
+    }
+  }
+
+  // One rank's gate would hold up the kernel of another that it waits for.
+  void check() const override {
+    if (ranksInContext_ == 1 || (!isLegacyStream(station_.stream) && ranksInContext_ <= driver().hardwareQueues()))
+      return;
+    fail(Status::InvalidUsage,
+         "{} ranks of this process share a GPU in a communicator of several GPUs. Each then needs a stream of its own, "
+         "not the null stream, and CUDA_DEVICE_MAX_CONNECTIONS must be at least that many",
+         ranksInContext_);
   }
 
   void begin(std::span<const Call> batch) override { pacer_.begin({{batch.begin(), batch.end()}, {}}); }
@@ -46,6 +60,8 @@ class PacedPath final : public Path {
   MemoryUse memoryUse() const override { return arenas_->memoryUse(); }
 
  private:
+  const Station& station_;
+  int ranksInContext_ = 0;
   std::optional<Arenas> arenas_;
   Pacer pacer_;
 };

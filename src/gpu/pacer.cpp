@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/expired.h"
+
 namespace tutti::gpu {
 namespace {
 
@@ -176,6 +178,7 @@ void Pacer::begin(PacedJob job) {
   if (station_.capture != 0) driver().keepWithGraph(station_.stream, plan);
   {
     const std::lock_guard lock(mutex_);
+    dropExpired(tickets_, ticketsKept_, [](const Ticket& old) { return old.plan.expired(); });
     const Ticket ticket{station_.capture == 0 ? plan : nullptr, plan};
     do {
       ticket_ = (ticket_ + 1) & kTicketMask;

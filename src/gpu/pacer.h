@@ -69,6 +69,7 @@ class Pacer {
 
   std::mutex mutex_;
   std::map<std::uint32_t, Ticket> tickets_;
+  std::size_t ticketsKept_ = 0;
   std::jthread thread_;
 };
 

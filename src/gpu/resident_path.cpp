@@ -103,6 +103,7 @@ class ResidentPath final : public Path {
       return cursors_.empty() ? Progress::Done : Progress::Moved;
     }
     collective_.call = batch_[0];
+    if (station_.capture != 0) collective_.call.number = 0;
     collective_.schedule = scheduleFor(batch_[0].shape, station_.rank, fabric_);
     const auto blocks = std::min<std::size_t>(collective_.links.channels, collective_.schedule.passes);
     station_.enrol(collective_.links, isLastBatch());

@@ -9,9 +9,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kPatience = 500ms;
+// The driver can take a second to answer while other processes start or die on the same GPU.
+constexpr Duration kPatience = 3s;
 constexpr Duration kPatienceWithPeers = 250ms;
-constexpr Duration kPatienceWithQueues = 100ms;
+constexpr Duration kPatienceWithQueue = 10ms;
+constexpr Duration kPatienceAtTheEnd = 600ms;
 constexpr int kFillBlocks = 16;
 
 }  // namespace
@@ -22,14 +24,15 @@ void Spoiler::keepGoing() {
     thread_ = startThread("tutti-spoiler", [this](const std::stop_token& stop) { run(stop); });
   }
   if (gaveUp_ || Clock::now() < deadline_.load()) return;
-  log::alert(
-      text("rank {}: the GPU would not fill the outputs of the failed calls, so they hold garbage", station_.rank));
+  log::alert(text("rank {}: the GPU would not fill the outputs of the failed calls, so they hold garbage: {}",
+                  station_.rank, reason_));
   giveUp();
 }
 
-void Spoiler::finish() noexcept {
-  const Clock::time_point deadline = Clock::now() + kPatience + kPatienceWithPeers;
+void Spoiler::finish(bool destroying) noexcept {
+  const Clock::time_point deadline = Clock::now() + kPatienceAtTheEnd;
   while (!gaveUp_ && !station_.journal.allPassed() && Clock::now() < deadline) std::this_thread::sleep_for(100us);
+  if (destroying) giveUp();
 }
 
 void Spoiler::giveUp() noexcept {
@@ -56,6 +59,8 @@ void Spoiler::run(const std::stop_token& stop) {
       }
     }
   } catch (...) {
+    const std::lock_guard lock(mutex_);
+    reason_ = currentError().what();
     deadline_ = Clock::time_point::min();
   }
 }
@@ -76,19 +81,18 @@ void Spoiler::awaitPeersKernels() const {
 // A new stream may share its hardware queue with the one that is stuck, so take one that shows it can run. If none
 // does, a copy engine has to do.
 void Spoiler::chooseStream() {
-  std::array<Flag, kSpareStreams>& probes = station_.ownSignals().probes;
+  const std::span<Flag> probes = station_.ownSignals().probes;
   for (Flag& probe : probes) {
     const FlagAction action{FlagAction::Write, reinterpret_cast<std::byte*>(station_.onDevice(&probe)), Flag::kReady};
     driver().apply(streams_.emplace_back(driver().createStream()).get(), {&action, 1});
+    const Clock::time_point deadline = Clock::now() + kPatienceWithQueue;
+    waitUntil([&] {
+      const auto ran = std::find_if(probes.begin(), probes.end(), [](const Flag& tried) { return tried.isReady(); });
+      if (ran != probes.end()) stream_ = streams_[ran - probes.begin()].get();
+      return stream_ != nullptr || Clock::now() > deadline;
+    });
+    if (stream_ != nullptr) return;
   }
-  const Clock::time_point deadline = Clock::now() + kPatienceWithQueues;
-  waitUntil([&] {
-    for (std::size_t index = 0; index < probes.size(); ++index) {
-      if (probes[index].isReady()) stream_ = streams_[index].get();
-    }
-    return stream_ != nullptr || Clock::now() > deadline;
-  });
-  if (stream_ != nullptr) return;
   byEngine_ = true;
   stream_ = streams_.emplace_back(driver().createStream()).get();
   for (std::byte& byte : station_.signals.ones) std::atomic_ref(byte).store(std::byte{0xff}, std::memory_order_relaxed);

@@ -19,7 +19,7 @@ class Spoiler {
   // Starts the thread, or gives up on it if the driver has held it up for too long.
   void keepGoing();
   // Waits a little for the streams to get through.
-  void finish() noexcept;
+  void finish(bool destroying) noexcept;
 
  private:
   void run(const std::stop_token& stop);
@@ -37,6 +37,7 @@ class Spoiler {
   Stream stream_ = nullptr;
   bool byEngine_ = false;
   std::mutex mutex_;
+  std::string reason_ = "it took too long";
   std::jthread thread_;
 };
 

@@ -15,6 +15,7 @@ class Station : public Membership {
 
   int ranks() const { return layout.ranks(); }
   int device() const { return layout[rank].device; }
+  bool sharesContextWith(int peer) const { return layout.sameProcess(peer, rank) && layout[peer].device == device(); }
   RankSignals& ownSignals() const { return signals.ranks[rank]; }
   FailedWord failedWord() const { return onDevice(signals.failed); }
 
@@ -90,6 +91,8 @@ class Path {
   Path& operator=(const Path&) = delete;
   virtual ~Path() = default;
 
+  // Fails if the path cannot work on the station's stream.
+  virtual void check() const {}
   // Runs before the calls of a group, while this thread holds up no freeing.
   virtual void prepare() {}
   virtual void begin(std::span<const Call> batch) = 0;

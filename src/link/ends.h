@@ -26,7 +26,11 @@ struct LinkEnd {
 };
 
 struct ReceivingEnd : LinkEnd {
-  bool hasMessage() const { return header(count).published.load(std::memory_order_acquire) == count + 1; }
+  bool hasMessage() const {
+    return (header(count).published.load(std::memory_order_acquire) ^ (count + 1) << SlotHeader::kCallBits) >>
+               SlotHeader::kCallBits ==
+           0;
+  }
   void release() { released->store(++count, std::memory_order_release); }
 };
 
@@ -48,7 +52,7 @@ struct SendingEnd : LinkEnd {
     SlotHeader& next = header(count);
     next.shape = call.shape.signature();
     next.factor = call.factor.bits;
-    next.published.store(++count, std::memory_order_release);
+    next.published.store(++count << SlotHeader::kCallBits | SlotHeader::callOf(call), std::memory_order_release);
     if (size == MessageSize::Large) afterLarge = count;
     if (route != Route::Request) answered = count;
   }

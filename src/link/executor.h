@@ -29,6 +29,7 @@ struct MemoryUse {
   std::size_t deviceBytes = 0;
   std::size_t hostBytes = 0;
   bool stagesThroughHost = false;
+  bool heldByGraphs = false;
 };
 
 // One thread may drive several ranks, so an executor never waits for a peer: it returns Blocked instead.
@@ -54,8 +55,8 @@ class Executor {
   // After a failure, spoils the outputs of unfinished calls and frees their streams. Any thread may call it, and the
   // control thread keeps doing so. It does not block.
   virtual void release() {}
-  // Gives that a little time to end.
-  virtual void finishFailing() noexcept {}
+  // Gives that a little time to end. When `destroying`, the streams are then freed in any case.
+  virtual void finishFailing(bool /*destroying*/) noexcept {}
 
   virtual MemoryUse memoryUse() const = 0;
 };

@@ -95,7 +95,9 @@ bool Links::ready(const Run& run) {
 inline void Links::addSource(int index, int peer, Lane lane, const Call& call, MessageSize size) {
   const ReceivingEnd& end = peers_[peer].in[lane];
   const SlotHeader& header = end.header(end.count);
-  if (header.shape != call.shape.signature()) failMismatch(rank_, call, peer, header.shape);
+  const auto theirCall = static_cast<std::uint16_t>(header.published.load(std::memory_order_relaxed));
+  if (header.shape != call.shape.signature() || theirCall != SlotHeader::callOf(call))
+    failMismatch(rank_, call, peer, header.shape);
   factors_[index] = header.factor;
   sources_[index] = end.slot(end.count, size);
 }

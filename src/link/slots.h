@@ -16,7 +16,12 @@ inline constexpr std::uint64_t kHeaderDepth = 16;
 
 // A small message travels in the header, and so arrives in the same cache line as its flag.
 struct alignas(kFalseSharingBytes) SlotHeader {
-  std::atomic<std::uint64_t> published;  // The message's number, from 1.
+  // The message's number from 1, above the low bits of its collective's. Ranks that once disagreed on a root would
+  // otherwise go on reading each other's messages a call late.
+  static constexpr int kCallBits = 16;
+  static constexpr std::uint16_t callOf(const Call& call) { return call.shape.isTransfer() ? 0 : call.number; }
+
+  std::atomic<std::uint64_t> published;
   Shape shape;
   ScalarBits factor;
   std::array<std::byte, kInlineBytes> inlined;

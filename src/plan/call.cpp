@@ -12,6 +12,7 @@ const char* nameOf(Collective collective) {
 
 std::string describe(const Shape& shape) {
   if (shape.collective == Collective::AllReduce && shape.bytes == 0) return "Barrier()";
+  if (shape.collective == Collective::Local && shape.uneven) return "AlltoAllv()";
   std::string arguments = shape.op == ReduceOp::Copy
                               ? text("{} bytes", shape.bytes)
                               : text("count {}, type {}, op {}", shape.bytes / elementBytes(shape.type),
@@ -42,6 +43,11 @@ Error mismatch(std::uint64_t number, int rank, const Shape& shape, int otherRank
     return text("rank {} called {}{}", caller, describe(passed), explains ? " after a call with a zero count" : "");
   };
   const std::string which = number == 0 ? "" : text("{} {}: ", shape.isTransfer() ? "transfer" : "collective", number);
+  if (shape.signature() == other.signature()) {
+    return {Status::InvalidUsage,
+            text("{}rank {} got a message of another call from rank {}, so they disagreed on an earlier one", which,
+                 rank, otherRank)};
+  }
   return {Status::InvalidUsage, text("{}{} but {}", which, side(rank, shape, other), side(otherRank, other, shape))};
 }
 

@@ -35,7 +35,8 @@ class Link {
   // A message of a different call never counts as arrived: the host hears of it and fails the communicator.
   TUTTI_DEVICE bool hasArrived(const Shape& shape, std::uint64_t number) const {
     if (loadAcquire(&incoming().published) != counts_.received + 1) return false;
-    if (incoming().shape == shape.signature()) return true;
+    const bool sameCall = incoming().collective == number || incoming().collective == 0 || number == 0;
+    if (sameCall && incoming().shape == shape.signature()) return true;
     if (blockIndex() == 0) complain(shape, number);
     return false;
   }
@@ -45,10 +46,11 @@ class Link {
   TUTTI_DEVICE ScalarBits factor() const { return incoming().factor; }
 
   // Both follow a barrier, which makes them speak for the whole block's writes and reads.
-  TUTTI_DEVICE void publish(const Shape& shape, ScalarBits factor) const {
+  TUTTI_DEVICE void publish(const Shape& shape, ScalarBits factor, std::uint64_t collective) const {
     LinkWords::Header& header = words(peer_, links_.rank).headers[counts_.sent % kLinkDepth];
     header.shape = shape.signature();
     header.factor = factor;
+    header.collective = collective;
     storeRelease(&header.published, ++counts_.sent);
   }
   TUTTI_DEVICE void release() const { storeRelease(&words(peer_, links_.rank).released, ++counts_.received); }
@@ -186,7 +188,7 @@ class CollectiveBlock {
 
   TUTTI_DEVICE void close(const Stage& stage) const {
     for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
-      if (stage.to.peers.has(rank, links_.rank)) Link(links_, rank).publish(call_.shape, factor_);
+      if (stage.to.peers.has(rank, links_.rank)) Link(links_, rank).publish(call_.shape, factor_, call_.number);
       if (stage.from.peers.has(rank, links_.rank)) Link(links_, rank).release();
     }
   }
@@ -291,7 +293,7 @@ class TransferBlock {
     Cursor& cursor = shared_.cursors[chain_];
     const Transfer& transfer = work_.transfers[cursor.transfer];
     const Link link(work_.links, transfer.peer);
-    transfer.sends ? link.publish(shapeOf(transfer), 0) : link.release();
+    transfer.sends ? link.publish(shapeOf(transfer), 0, 0) : link.release();
     cursor.offset += std::size_t{transfer.chunkBytes} * work_.links.channels;
     if (cursor.offset >= transfer.bytes) enter(chain_, transfer.next);
   }

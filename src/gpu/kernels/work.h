@@ -119,6 +119,7 @@ struct alignas(128) LinkWords {
     std::uint64_t published;
     Shape shape;
     ScalarBits factor;
+    std::uint64_t collective;  // Its number, or 0 for a transfer or in a graph.
   };
 
   std::array<Header, kLinkDepth> headers;  // Of the link from the peer.

@@ -1,0 +1,28 @@
+#include "control/disagreement.h"
+
+namespace tutti {
+
+std::optional<Error> findDisagreement(const Commons& commons, int peer, std::uint64_t& compared) {
+  const auto& ours = commons.own().collectives;
+  const auto& theirs = commons.ranks[peer].collectives;
+  const std::uint64_t common = std::min(ours.count(), theirs.count());
+  for (compared = std::max({compared + 1, ours.oldestKept(), theirs.oldestKept()}) - 1; compared < common;) {
+    const std::optional<LoggedCall> ourCall = ours.read(++compared);
+    const std::optional<LoggedCall> theirCall = theirs.read(compared);
+    if (ourCall && theirCall && ourCall->shape != theirCall->shape) {
+      return mismatch(compared, commons.rank(), ourCall->shape, peer, theirCall->shape);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> findRecentDisagreement(const Commons& commons) {
+  constexpr std::uint64_t kRecent = 64;
+  for (int peer = 0; peer < commons.rankCount(); ++peer) {
+    std::uint64_t compared = std::max(commons.own().collectives.count(), kRecent) - kRecent;
+    if (std::optional<Error> found = findDisagreement(commons, peer, compared)) return found;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tutti

@@ -52,9 +52,12 @@ void configure(const std::vector<std::string>& arguments) {
   }
   const std::string path = variable("TUTTI_GPU_PATH");
   config.spinning = config.gpu() && (path == "peer" || path == "staged");
+  config.paced = config.gpu() && path == "paced";
   // On separate GPUs, which these paths are made for, ranks would not share hardware queues.
-  if (config.spinning) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  config.oneQueue = config.gpu() && variable("CUDA_DEVICE_MAX_CONNECTIONS") == "1";
+  if (config.spinning || config.pacedThreads()) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  if (const std::string queues = variable("CUDA_DEVICE_MAX_CONNECTIONS"); !queues.empty()) {
+    config.queues = std::stoi(queues);
+  }
   if (config.patienceSeconds == 0) config.patienceSeconds = config.memory == "cuda" && !config.quick ? 15 : 60;
 }
 
@@ -77,7 +80,10 @@ const char* whySkipped(const TestCase& test) {
   if (test.rankBody != nullptr && grouped) return "it needs a thread for each rank";
   if (needs(kFullRun) && config.thinning() > 1) return "this run is thinned";
   if (needs(kNoSpinning) && config.spinning) return "on a forced path the ranks' kernels would wait for each other";
-  if (config.oneQueue && (needs(kQueues) || (needs(kQueuesIfThreads) && !processes))) {
+  if (needs(kNullStream) && config.pacedThreads()) return "paced ranks of one process may not use the null stream";
+  if (needs(kPacedThreads) && !config.pacedThreads()) return "it needs threads and TUTTI_GPU_PATH=paced";
+  if (config.pacedThreads() && test.job.ranks.front() > config.queues) return "it needs more hardware queues";
+  if (config.oneQueue() && (needs(kQueues) || (needs(kQueuesIfThreads) && !processes))) {
     return "streams cannot overtake each other in one hardware queue";
   }
   if (test.job.ranks.front() > maxRanksFor(test)) return "it needs more ranks than this configuration runs";

@@ -124,7 +124,7 @@ RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs =
   rank.barrier();
 }
 
-RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpinning) {
+RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpinning | kNullStream) {
   for (cudaStream_t stream : rank.backend.builtInStreams()) {
     note("stream " + std::to_string(reinterpret_cast<uintptr_t>(stream)));
     const Ints source = rank.ints(50'000, rank.index + 1);
@@ -135,6 +135,15 @@ RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpin
     rank.synchronize(stream);
     CHECK_ALL(rank, values, rank.triangle());
   }
+}
+
+RANK_TEST(Streams, OfPacedThreadsMustBeTheirOwn, .ranks = {2}, .needs = kPacedThreads) {
+  const Ints values = rank.ints(1000, rank.index + 1);
+  rank.barrier();
+  CHECK_RESULT(rank.sum(values, rank.comm(), nullptr), ncclInvalidUsage);
+  CHECK_CONTAINS(ncclGetLastError(nullptr), "null stream");
+  MUST(rank.sum(values));
+  CHECK_ALL(rank, values, rank.triangle());
 }
 
 RANK_TEST(Streams, TakeCallsFromAThreadThatNeverChoseADevice, .ranks = {2}, .needs = kGpu) {
@@ -187,6 +196,31 @@ RANK_TEST(Graphs, ReplayBackToBackAndOutliveTheirCommunicator, .ranks = {2}, .ne
   CHECK_ALL(rank, values, 1 << 15);
   rank.barrier();
   rank.world.reset();
+}
+
+RANK_TEST(Graphs, KeepTheirMemoryThroughSuspendAndResume, .ranks = {2}, .needs = kGpu | kQueuesIfThreads) {
+  const auto statistic = [&rank](ncclCommMemStat_t which) {
+    uint64_t value = UINT64_MAX / 2;
+    MUST(ncclCommMemStats(rank.comm(), which, &value));
+    return value;
+  };
+  const Ints values = rank.ints(50'000, rank.index + 1);
+  CHECK_EQUAL(statistic(ncclStatGpuMemPersist), 0);
+  rank.barrier();
+  rank.backend.beginCapture(rank.stream());
+  MUST(rank.sum(values));
+  const std::unique_ptr<Graph> graph = rank.backend.endCapture(rank.stream());
+  MUST(ncclCommSuspend(rank.comm(), NCCL_SUSPEND_MEM));
+  CHECK_EQUAL(statistic(ncclStatGpuMemSuspended), 1);
+  MUST(ncclCommResume(rank.comm()));
+  CHECK(statistic(ncclStatGpuMemPersist) > 0);
+  CHECK_EQUAL(statistic(ncclStatGpuMemPersist), statistic(ncclStatGpuMemTotal));
+  CHECK_EQUAL(statistic(ncclStatGpuMemSuspend), 0);
+  rank.barrier();
+  graph->launch(rank.stream());
+  MUST(rank.sum(values));
+  CHECK_ALL(rank, values, rank.size * rank.triangle());
+  rank.barrier();
 }
 
 RANK_TEST(Graphs, DoNotShareAGroupWithEagerCalls, .ranks = {2}, .needs = kGpu) {

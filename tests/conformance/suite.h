@@ -4,6 +4,7 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -28,13 +29,20 @@ struct Configuration {
   uint64_t seed = 1;
   int patienceSeconds = 0;  // how long the ranks may make no progress
   bool spinning = false;    // TUTTI_GPU_PATH makes ranks' kernels wait for each other
-  bool oneQueue = false;    // all of a process's streams share one hardware queue
+  bool paced = false;       // TUTTI_GPU_PATH makes ranks' streams wait for host threads
+  int queues = 8;           // the hardware queues that a process's streams share
 
   bool gpu() const { return memory != "host"; }
   bool severalProcesses() const { return layout == Layout::Processes || layout == Layout::Mixed; }
+  bool oneQueue() const { return gpu() && queues == 1; }
+  // Each rank then needs a stream and a hardware queue of its own.
+  bool pacedThreads() const { return paced && layout != Layout::Processes; }
   // Every exchange between ranks costs a time slice of the GPU.
-  bool timeSliced() const { return spinning && severalProcesses(); }
-  int maxRanks() const { return timeSliced() ? 4 : quick ? 5 : spinning ? 8 : gpu() ? 32 : 64; }
+  bool timeSliced() const { return (spinning || (paced && memory == "cuda")) && severalProcesses(); }
+  int maxRanks() const {
+    const int affordable = timeSliced() ? 4 : quick ? 5 : spinning || paced ? 8 : gpu() ? 32 : 64;
+    return pacedThreads() ? std::min(affordable, queues) : affordable;
+  }
   // One case in this many is run.
   int thinning() const { return timeSliced() ? 32 : quick ? 8 : 1; }
   int rounds(int full) const { return full / thinning() + (thinning() > 1 ? 2 : 0); }
@@ -49,9 +57,11 @@ enum Need : unsigned {
   kProcesses = 4,    // a process a rank
   kOneThread = 8,    // the grouped layout
   kFullRun = 16,     // neither quick nor time-sliced
-  kNoSpinning = 32,  // not a forced GPU path
+  kNoSpinning = 32,  // not a path on which kernels wait for each other
   kQueues = 64,      // more than one hardware queue, since streams must overtake each other
   kQueuesIfThreads = 128,
+  kNullStream = 256,
+  kPacedThreads = 512,
 };
 
 struct Job {

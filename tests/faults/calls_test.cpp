@@ -84,6 +84,20 @@ FAULT_TEST(Disagreement, ByALoneZeroCountIsCaughtAtTheNextCall) {
   CHECK_ALL(outcomes, ncclInvalidUsage, "zero count", rankName(kOdd));
 }
 
+FAULT_TEST(Disagreement, IsNotCausedByASimulatedGroupAfterAZeroCount) {
+  const Outcomes outcomes = Job::joined(2).run([](Rank& rank) {
+    MUST(allReduce(rank, 0, ncclInt32));
+    if (rank.index == 0) {
+      ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
+      MUST(ncclGroupStart());
+      MUST(allReduce(rank, 1000, ncclInt32));
+      MUST(ncclGroupSimulateEnd(&info));
+    }
+    return rank.sum();
+  });
+  CHECK_ALL(outcomes, ncclSuccess);
+}
+
 FAULT_TEST(Disagreement, OnATypeNamesBoth) {
   checkCaught([](Rank& rank, bool odd) { return allReduce(rank, 1000, odd ? ncclBfloat16 : ncclFloat16); },
               {"type float16", "type bfloat16"});
@@ -98,6 +112,58 @@ FAULT_TEST(Disagreement, OnARootNamesBoth) {
   checkCaught([](Rank& rank, bool odd) { return broadcast(rank, 1000, odd ? 1 : 0); }, {"root 0", "root 1"});
   // Neither of the two roots needs anything from anyone.
   checkCaught([](Rank& rank, bool odd) { return broadcast(rank, 1, odd ? kOdd : 0); }, {"root 0", "root 2"});
+}
+
+FAULT_TEST(Disagreement, OnOneRootAmongManyNeverGivesACallAnothersData) {
+  constexpr int kCalls = 300;
+  constexpr int kWrong = 20;
+  const Outcomes outcomes = Job::joined(3).run([](Rank& rank) {
+    const auto rootOf = [&rank](int call) { return rank.index == kOdd && call == kWrong ? kOdd : 0; };
+    rank.prepare(kCalls);
+    int made = 0;
+    while (made < kCalls && ncclBroadcast(rank.send + made, rank.recv + made, 1, ncclInt32, rootOf(made), rank.comm,
+                                          rank.stream) == ncclSuccess) {
+      ++made;
+    }
+    rank.backend.synchronize(rank.stream);
+    const std::span<const int32_t> got = rank.read(rank.recv, made);
+    for (int call = 0; call < made; ++call) {
+      if (!options().gpu() || got[call] != kPoison) CHECK_EQUAL(got[call], (rootOf(call) + 1) * pattern(call, 0));
+    }
+    return rank.awaitError();
+  });
+  CHECK_ALL(outcomes, ncclInvalidUsage, "collective " + std::to_string(kWrong + 1), "root 0", "root 2");
+}
+
+FAULT_TEST(Disagreement, OnARootOutlivesTheRankThatThenDestroys) {
+  for (const bool reduces : {true, false}) {
+    const auto call = [reduces](Rank& rank) {
+      rank.prepare(1);
+      if (!reduces) return rank.finish(broadcast(rank, 1, rank.index == 0 ? 0 : 1));
+      const int root = rank.index == 0 ? 1 : 2;
+      return rank.finish(ncclReduce(rank.send, rank.recv, 1, ncclInt32, ncclSum, root, rank.comm, rank.stream));
+    };
+    const Job job = Job::joined(3);
+    job[0].start([call](Rank& rank) {
+      call(rank);
+      rank.destroy();
+    });
+    // It is gone before the others call, unless its path makes it wait for them.
+    job[0].answersWithin(0.2);
+    job.without(0).run(call);
+    job[0].finish();
+    CHECK_ALL(job.without(0).run(kAwaitError), ncclInvalidUsage, "collective 1", "rank 0 called");
+  }
+}
+
+FAULT_TEST(Disagreement, OnWhetherAnAllToAllIsUnevenNamesBoth) {
+  const auto calls = [](Rank& rank, bool odd) {
+    const std::array<size_t, 4> counts = {10, 10, 10, 10};
+    return odd ? tuttiAlltoAllv(rank.send, counts.data(), nullptr, rank.recv, counts.data(), nullptr, ncclInt32,
+                                rank.comm, rank.stream)
+               : ncclAlltoAll(rank.send, rank.recv, 10, ncclInt32, rank.comm, rank.stream);
+  };
+  checkCaught(calls, {"AlltoAllv(", "AlltoAll("});
 }
 
 FAULT_TEST(Disagreement, OnTheCollectiveNamesBoth) {
@@ -178,9 +244,15 @@ FAULT_TEST(Disagreement, IsNotSeenInMessagesThatAreEmptyAndNull) {
   });
 }
 
+bool oneQueue() {
+  const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  return queues != nullptr && std::string(queues) == "1";
+}
+
 FAULT_TEST(Poison, AndTheErrorComeBeforeTheStreamMovesOn) {
   skipUnless(options().gpu(), "host calls return their errors");
-  for (const size_t count : {10, 100'000}) {
+  // With one hardware queue only the small count is sure to be poisoned in time.
+  for (const size_t count : oneQueue() ? std::vector<size_t>{10} : std::vector<size_t>{10, 100'000}) {
     const Job job = Job::joined(2);
     job[0].run([count](Rank& rank) {
       rank.prepare(2 * count);
@@ -275,11 +347,6 @@ FAULT_TEST(Lateness, InACircleAcrossCommunicatorsIsShown) {
   });
   CHECK_ALL(outcomes, ncclRemoteError);
   CHECK(anyRankWrote(job, "circle"));
-}
-
-bool oneQueue() {
-  const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
-  return queues != nullptr && std::string(queues) == "1";
 }
 
 FAULT_TEST(Lateness, OnTwoStreamsInOppositeOrdersIsNoCircle) {

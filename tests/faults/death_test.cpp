@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <thread>
 #include <utility>
@@ -56,13 +56,15 @@ FAULT_TEST(Death, InALargeLoopReachesEverySurvivor) {
 }
 
 FAULT_TEST(Death, ByAFailingExitReachesIdleRanks) {
-  const Job job = Job::joined(3);
-  job.checkWorks();
-  job.run([](Rank& rank) { CHECK(rank.failedRanks().empty()); });
-  const double died = now();
-  job[1].start([](Rank&) { _exit(3); });
-  job[1].awaitEnd();
-  checkDeathIsKnown(job, 1, job.without(1).run(kAwaitError), died);
+  for (const bool runHandlers : {true, false}) {
+    const Job job = Job::joined(3);
+    job.checkWorks();
+    job.run([](Rank& rank) { CHECK(rank.failedRanks().empty()); });
+    job[1].start([runHandlers](Rank&) { runHandlers ? std::exit(1) : _exit(3); });
+    job[1].awaitEnd();
+    const double died = now();
+    checkDeathIsKnown(job, 1, job.without(1).run(kAwaitError), died);
+  }
 }
 
 // Forks a child that lingers, and gives its id.
@@ -73,35 +75,11 @@ Outcome forkInMidTraffic(Rank& rank) {
   // A child's exit handlers must not speak for its parent. Those of a GPU driver or a sanitizer do not survive a fork.
   const pid_t brief = fork();
   if (brief == 0) options().gpu() || kSanitized ? _exit(0) : std::exit(0);
-  const pid_t lingering = fork();
-  if (lingering == 0) {
-    sleep(static_cast<unsigned>(kPatience));
-    _exit(0);
-  }
+  const pid_t lingering = forkLingeringChild();
   int status = -1;
-  CHECK(lingering > 0 && waitpid(brief, &status, 0) == brief && status == 0);
+  CHECK(waitpid(brief, &status, 0) == brief && status == 0);
   return figureOf(lingering);
 }
-
-// A rank's child, which becomes this program's when the rank dies.
-class Orphan {
- public:
-  Orphan(Process& parent, pid_t pid) : parent_(parent), pid_(pid) {}
-  Orphan(const Orphan&) = delete;
-  Orphan& operator=(const Orphan&) = delete;
-  ~Orphan() {
-    if (!parent_.ended()) parent_.kill();
-    if (!lives()) return;
-    kill(pid_, SIGKILL);
-    waitpid(pid_, nullptr, 0);
-  }
-
-  bool lives() const { return waitpid(pid_, nullptr, WNOHANG) == 0; }
-
- private:
-  Process& parent_;
-  pid_t pid_;
-};
 
 FAULT_TEST(Death, IsSeenThoughAForkedChildLivesOn) {
   const Job job = Job::joined(3);
@@ -162,6 +140,27 @@ FAULT_TEST(Leaving, ByACleanExitIsNoErrorUntilTheRankIsNeeded) {
       if (!runHandlers && !kernelKeepsExitStatuses()) sleepFor(1);
       CHECK_EQUAL(leaver.awaitEnd(), 0);
     });
+  }
+}
+
+FAULT_TEST(Leaving, WaitsForAnExitHandlerThatWasSetBeforeInit) {
+  skipUnless(!options().gpu(), "GPU ranks must leave before their runtime shuts down");
+  // Only in a new process is the handler older than the library's own.
+  closePool();
+  const Job job(2);
+  job.run([](Rank& rank) {
+    const auto sumAndDestroy = [](int /*status*/, void* leaver) {
+      MUST(static_cast<Rank*>(leaver)->sum().result);
+      static_cast<Rank*>(leaver)->destroy();
+      std::fputs("summed at exit\n", stderr);
+    };
+    CHECK(on_exit(sumAndDestroy, &rank) == 0);
+  });
+  job.join();
+  job.start([](Rank&) { std::exit(0); });
+  for (const int rank : {0, 1}) {
+    CHECK_EQUAL(job[rank].awaitEnd(), 0);
+    CHECK_CONTAINS(job[rank].errors(), "summed at exit");
   }
 }
 
@@ -291,6 +290,62 @@ FAULT_TEST(Recovery, RevokeEndsAStuckCallAndLeavesShrinkPossible) {
   });
   CHECK_ALL(rest.run([](Rank& rank) { return shrink(rank, 2, NCCL_SHRINK_DEFAULT); }), ncclSuccess);
   rest.checkWorks();
+}
+
+Outcome splitWhole(Rank& rank) {
+  ncclComm_t made = nullptr;
+  const ncclResult_t result = ncclCommSplit(rank.comm, 0, rank.index, &made, nullptr);
+  return rank.adopt(result, made);
+}
+
+constexpr auto kSplitWhole = [](Rank& rank) { return splitWhole(rank); };
+constexpr auto kRevoke = [](Rank& rank) { MUST(ncclCommRevoke(rank.comm, NCCL_REVOKE_DEFAULT)); };
+
+FAULT_TEST(Recovery, RevokeAndSplitFollowASplitThatTimedOut) {
+  const Job job = Job::joined(2, "TUTTI_TIMEOUT", "0.5");
+  for (const int rank : {0, 1}) CHECK_ALL({job[rank].run(kSplitWhole)}, ncclRemoteError, "rank 1");
+  job.set("TUTTI_TIMEOUT", "60");
+  job.run(kRevoke);
+  CHECK_ALL(job.run(kSplitWhole), ncclSuccess);
+  job.checkWorks();
+}
+
+FAULT_TEST(Recovery, RevokeFromASecondThreadEndsASplit) {
+  const Job job = Job::joined(2);
+  const Outcome ended = job[0].run([](Rank& rank) {
+    const std::jthread watchdog([&rank] {
+      sleepFor(2 * kMoment);
+      kRevoke(rank);
+    });
+    return splitWhole(rank);
+  });
+  CHECK_ALL({ended}, ncclInvalidUsage, "revoked");
+  job[1].run(kRevoke);
+  CHECK_ALL(job.run(kSplitWhole), ncclSuccess);
+  job.checkWorks();
+}
+
+ncclResult_t settle(ncclComm_t comm, ncclResult_t called) {
+  if (called != ncclSuccess && called != ncclInProgress) return called;
+  CHECK_SOON(stateOf(comm) != ncclInProgress);
+  return stateOf(comm);
+}
+
+FAULT_TEST(Recovery, RevokeFollowsANonblockingSplitThatFailed) {
+  const Job job(2);
+  const ncclUniqueId id = job.newId();
+  job.startJoining(1, id);
+  job[0].run([id](Rank& rank) {
+    rank.startJoining(id, 2, 0);
+    MUST(settle(rank.comm, ncclInProgress));
+    CHECK_EQUAL(ncclCommSplit(rank.comm, 0, 0, &rank.second, nullptr), ncclInProgress);
+  });
+  CHECK_ALL({job[1].finish()}, ncclSuccess);
+  job[1].kill();
+  job[0].run([](Rank& rank) {
+    CHECK_EQUAL(settle(rank.comm, ncclInProgress), ncclRemoteError);
+    MUST(settle(rank.comm, ncclCommRevoke(rank.comm, NCCL_REVOKE_DEFAULT)));
+  });
 }
 
 FAULT_TEST(Recovery, AShrinkInWhichAnotherRankDiesFailsOnAll) {

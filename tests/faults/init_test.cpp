@@ -6,6 +6,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <list>
@@ -63,6 +64,65 @@ std::set<std::string> listenersOf(const Process& process) {
     if (owned.contains("socket:[" + line.substr(inode, at - inode) + "]")) names.insert(line.substr(at + 2));
   }
   return names;
+}
+
+int64_t socketsOf(const Process& process) {
+  return std::ranges::count_if(process.holdings().descriptors,
+                               [](const std::string& target) { return target.starts_with("socket:"); });
+}
+
+// Has rank 0 open the rendezvous and rank 1 say hello there. `start` begins a rank's init.
+template <class Start>
+void letTwoRanksMeet(const Job& job, const Start& start) {
+  const size_t listeners = listenersOf(job[0]).size();
+  start(0);
+  CHECK_SOON(listenersOf(job[0]).size() > listeners);
+  const int64_t sockets = socketsOf(job[0]);
+  start(1);
+  CHECK_SOON(socketsOf(job[0]) > sockets);
+  sleepFor(0.2);
+}
+
+FAULT_TEST(Init, NamesARankThatStoppedAfterItsHello) {
+  const Job job(3);
+  job.set("TUTTI_INIT_TIMEOUT", kSanitized || options().realGpu() ? "4" : "1.5");
+  const ncclUniqueId id = job.newId();
+  letTwoRanksMeet(job, [&](int rank) { job.startJoining(rank, id); });
+  job[1].stop();
+  job.startJoining(2, id);
+  CHECK_ALL(job.without(1).finish(), ncclRemoteError, "rank 1", "TUTTI_INIT_TIMEOUT");
+  job[1].resume();
+  CHECK_ALL({job[1].finish()}, ncclRemoteError);
+}
+
+FAULT_TEST(Init, SeesADeathThoughAForkedChildLivesOn) {
+  for (const int victim : {0, 1}) {
+    const Job job(2);
+    const ncclUniqueId id = job.newId();
+    letTwoRanksMeet(job, [&](int number) { job[number].run([=](Rank& rank) { rank.startJoining(id, 3, number); }); });
+    const Outcome forked = job[victim].run([](Rank&) { return figureOf(forkLingeringChild()); });
+    const Orphan child(job[victim], static_cast<pid_t>(forked.figure));
+    job[victim].kill();
+    const Outcome waited = job[1 - victim].run([](Rank& rank) {
+      CHECK_SOON(stateOf(rank.comm) != ncclInProgress);
+      return outcomeOf(stateOf(rank.comm), rank.comm);
+    });
+    CHECK_ALL({waited}, ncclRemoteError, rankName(victim));
+    CHECK(child.lives());
+  }
+}
+
+FAULT_TEST(Init, ThatStillWaitsInTheBackgroundIsEndedByDestroy) {
+  const Job job(1);
+  const size_t listeners = listenersOf(job[0]).size();
+  job.run([id = job.newId()](Rank& rank) { rank.startJoining(id, 2, 0); });
+  CHECK_SOON(listenersOf(job[0]).size() > listeners);
+  job.run([](Rank& rank) {
+    CHECK_EQUAL(stateOf(rank.comm), ncclInProgress);
+    const double start = now();
+    rank.destroy();
+    CHECK_PROMPT(now() - start, 2);
+  });
 }
 
 class Stray {

@@ -225,6 +225,23 @@ void Process::forgetErrors() {
   forgotten_ = lseek(errorFile_, 0, SEEK_END);
 }
 
+Orphan::~Orphan() {
+  if (!parent_.ended()) parent_.kill();
+  if (!lives()) return;
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+bool Orphan::lives() const { return waitpid(pid_, nullptr, WNOHANG) == 0; }
+
+pid_t forkLingeringChild() {
+  const pid_t child = fork();
+  CHECK(child >= 0);
+  if (child > 0) return child;
+  sleep(static_cast<unsigned>(kPatience));
+  _exit(0);
+}
+
 Job::Job(int processes) {
   resetFreeProcesses();
   keepFree(processes + spares());

@@ -95,6 +95,24 @@ class Process {
   int status_ = 0;
 };
 
+// A rank's child, which becomes this program's when the rank dies.
+class Orphan {
+ public:
+  Orphan(Process& parent, pid_t pid) : parent_(parent), pid_(pid) {}
+  Orphan(const Orphan&) = delete;
+  Orphan& operator=(const Orphan&) = delete;
+  ~Orphan();
+
+  bool lives() const;
+
+ private:
+  Process& parent_;
+  pid_t pid_;
+};
+
+// For a rank: forks a child that does nothing but keep its descriptors open.
+pid_t forkLingeringChild();
+
 using Outcomes = std::vector<Outcome>;
 
 // Processes in rank order. They outlive the job and serve later ones, since on a GPU they are slow to start.

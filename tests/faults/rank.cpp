@@ -83,6 +83,15 @@ Outcome Rank::join(const ncclUniqueId& id, int ranks, int number) {
   return adopt(result, made);
 }
 
+void Rank::startJoining(const ncclUniqueId& id, int ranks, int number) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  const ncclResult_t result = ncclCommInitRankConfig(&comm, ranks, id, number, &config);
+  if (result != ncclInProgress) MUST(result);
+  index = number;
+  size = ranks;
+}
+
 Outcome Rank::adopt(ncclResult_t result, ncclComm_t made) {
   if (result != ncclSuccess) return outcomeOf(result);
   destroy();

@@ -46,6 +46,8 @@ class Rank {
   void reset();
 
   Outcome join(const ncclUniqueId& id, int ranks, int number);
+  // Makes `comm` a nonblocking communicator, whose init goes on in the background.
+  void startJoining(const ncclUniqueId& id, int ranks, int number);
   // Destroys the present communicator, if any, in favour of one that a call has just made.
   Outcome adopt(ncclResult_t result, ncclComm_t made);
   Outcome shrinkToSurvivors();

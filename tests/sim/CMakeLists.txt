@@ -11,4 +11,5 @@ conformance_tests(sim.processes.one_queue ${sim} LAYOUT processes ENVIRONMENT CU
 conformance_tests(sim.threads.peer ${sim} LAYOUT threads ENVIRONMENT TUTTI_GPU_PATH=peer)
 conformance_tests(sim.processes.no_peer_access ${sim} LAYOUT processes
   ENVIRONMENT TUTTI_GPU_PATH=peer SIMULATE_NO_PEER_ACCESS=1)
+conformance_tests(sim.threads.paced ${sim} LAYOUT threads ENVIRONMENT TUTTI_GPU_PATH=paced)
 conformance_tests(sim.processes.paced ${sim} LAYOUT processes ENVIRONMENT TUTTI_GPU_PATH=paced)

@@ -157,7 +157,10 @@ FAULT_TEST(Leaving, WaitsForAnExitHandlerThatWasSetBeforeInit) {
     CHECK(on_exit(sumAndDestroy, &rank) == 0);
   });
   job.join();
-  job.start([](Rank&) { std::exit(0); });
+  job.start([](Rank& rank) {
+    if (rank.index == 1) sleepFor(kMoment);
+    std::exit(0);
+  });
   for (const int rank : {0, 1}) {
     CHECK_EQUAL(job[rank].awaitEnd(), 0);
     CHECK_CONTAINS(job[rank].errors(), "summed at exit");

@@ -13,6 +13,8 @@ namespace {
 // Added to the time that ranks get to come, for what they do once they have.
 constexpr Duration kDeviceStartUp = std::chrono::seconds(2);
 
+constexpr std::uint64_t kCallsComparedOnLeaving = 64;
+
 std::size_t executorBytes(const Layout& layout) {
   return layout.onGpu() ? gpu::sharedBytes(layout) : host::sharedBytes(layout);
 }
@@ -86,8 +88,7 @@ Error Connection::breakDown(const Error& error) {
 }
 
 Error Connection::failCall(const Error& error) {
-  // The logs show where a disagreement began, which may be before the call that came upon it.
-  if (error.status() == Status::InvalidUsage) return breakDown(findRecentDisagreement(commons_).value_or(error));
+  if (error.status() == Status::InvalidUsage) return breakDown(traceBack(commons_, error));
   // Reaching for the memory of a dying peer fails a moment before the death shows.
   for (int look = 0; look < 50 && !health().failed(); ++look) {
     const RankSet gone = goneRanks();
@@ -126,7 +127,8 @@ void Connection::withdraw(Presence how, bool inCall) {
   const Presence before = commons_.own().presence;
   if (isGone(before)) return;
   // The program may end before the control thread looks again.
-  if (const std::optional<Error> found = findRecentDisagreement(commons_)) commons_.report(*found);
+  if (const std::optional<Error> found = findRecentDisagreement(commons_, kCallsComparedOnLeaving))
+    commons_.report(*found);
   if (health().failed()) {
     onFailure();
   } else if (before == Presence::Present && (inCall || !provablyIdle())) {

@@ -16,13 +16,16 @@ std::optional<Error> findDisagreement(const Commons& commons, int peer, std::uin
   return std::nullopt;
 }
 
-std::optional<Error> findRecentDisagreement(const Commons& commons) {
-  constexpr std::uint64_t kRecent = 64;
+std::optional<Error> findRecentDisagreement(const Commons& commons, std::uint64_t recent) {
   for (int peer = 0; peer < commons.rankCount(); ++peer) {
-    std::uint64_t compared = std::max(commons.own().collectives.count(), kRecent) - kRecent;
+    std::uint64_t compared = std::max(commons.own().collectives.count(), recent) - recent;
     if (std::optional<Error> found = findDisagreement(commons, peer, compared)) return found;
   }
   return std::nullopt;
+}
+
+Error traceBack(const Commons& commons, const Error& error) {
+  return error.status() == Status::InvalidUsage ? findRecentDisagreement(commons, UINT64_MAX).value_or(error) : error;
 }
 
 }  // namespace tutti

@@ -72,7 +72,7 @@ void Watched::look() noexcept {
       checkStall(now);
     }
   } catch (const Error& error) {
-    commons_.report(error);
+    commons_.report(traceBack(commons_, error));
   } catch (const std::exception&) {  // Out of memory, say. The next look may do better.
   }
   try {

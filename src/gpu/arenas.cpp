@@ -6,13 +6,7 @@
 
 namespace tutti::gpu {
 
-namespace {
-
-// A smaller arena would share its block with the program's memory, where a peer's late write could then land.
-constexpr std::size_t kAllocationUnit = 2 * kMiB;
-
-}  // namespace
-
+// An arena takes whole blocks. If it shared one with the program's memory, a peer's late write could land there.
 Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, std::size_t zeroedBytes)
     : station_(&station),
       notices_(notices),
@@ -20,7 +14,7 @@ Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, s
       use_{.deviceBytes = roundUp(bytes, kAllocationUnit)} {
   Notice& own = notices[station.rank];
   addresses_[station.rank] = own.address = station.site->hold(driver().allocate(use_.deviceBytes, zeroedBytes));
-  if (!station.layout.oneProcess()) own.handle = driver().exportIpc(own.address);
+  if (!station.layout.oneProcess()) own.exported = exportAllocation(own.address, use_.deviceBytes);
 }
 
 Arenas::Arenas(Station& station, std::span<std::byte> pages)
@@ -96,7 +90,7 @@ std::byte* Arenas::of(int rank) {
   if (address != nullptr) return address;
   const Layout& layout = station_->layout;
   if (!layout.sameProcess(rank, station_->rank)) {
-    return address = station_->site->hold(driver().importIpc(notices_[rank].handle));
+    return address = station_->site->hold(importAllocation(notices_[rank].exported));
   }
   if (layout[rank].device != station_->device() && !driver().enablePeerAccess(layout[rank].device)) {
     fail(Status::DeviceError, "GPU {} has no peer access to GPU {}", station_->device(), layout[rank].device);

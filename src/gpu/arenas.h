@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "gpu/imports.h"
 #include "gpu/station.h"
 
 namespace tutti::gpu {
@@ -11,7 +12,7 @@ class Arenas {
  public:
   struct Notice {
     std::byte* address;
-    IpcHandle handle;
+    IpcExport exported;
     std::uint64_t token;
     std::atomic<bool> cannotReachAll;
   };

@@ -147,8 +147,10 @@ class CudaDriver final : public Driver {
 
   Memory importIpc(const IpcHandle& handle) override {
     void* address = nullptr;
-    TUTTI_CHECK(cudaIpcOpenMemHandle, &address, std::bit_cast<cudaIpcMemHandle_t>(handle),
-                cudaIpcMemLazyEnablePeerAccess);
+    const cudaError_t result =
+        cudaIpcOpenMemHandle(&address, std::bit_cast<cudaIpcMemHandle_t>(handle), cudaIpcMemLazyEnablePeerAccess);
+    if (result == cudaErrorAlreadyMapped) return nullptr;
+    check(result, "cudaIpcOpenMemHandle");
     return own(address, [address] { cudaIpcCloseMemHandle(address); });
   }
 

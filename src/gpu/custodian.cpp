@@ -9,8 +9,6 @@
 namespace tutti::gpu {
 namespace {
 
-constexpr auto kRoundInterval = std::chrono::milliseconds(50);
-
 bool isUnused(const std::shared_ptr<Site>& site) { return site.use_count() == 1; }
 
 bool isIdle(const std::shared_ptr<Site>& site) {
@@ -59,6 +57,12 @@ void Custodian::collect() noexcept {
   const std::lock_guard lock(mutex_);
   freeIfQuiet();
   if (sites_.empty() && discarded_.empty()) joinedOutsideTheLock = std::move(thread_);
+}
+
+void Custodian::freeNow() {
+  const std::lock_guard lock(mutex_);
+  discarded_.clear();
+  std::erase_if(sites_, [](const auto& site) { return isUnused(site) && isIdle(site); });
 }
 
 void Custodian::freeIfQuiet() {

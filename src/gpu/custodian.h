@@ -24,6 +24,8 @@ class Custodian {
     ~Launch();
   };
 
+  static constexpr auto kRoundInterval = std::chrono::milliseconds(50);
+
   static Custodian& get();
 
   // Frees the site once nothing else refers to it.
@@ -31,6 +33,8 @@ class Custodian {
   void discard(std::shared_ptr<void> resource);
   // Frees what can be freed now. The custodian's own thread tries again later.
   void collect() noexcept;
+  // Even if that means waiting for calls under way.
+  void freeNow();
 
   // The custodian's thread runs `chore` now and then, until it is removed.
   void addChore(const void* owner, std::function<void()> chore);

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "base/arithmetic.h"
 #include "base/system.h"
 #include "gpu/kernels/kernels.h"
 #include "plan/layout.h"
@@ -39,6 +40,9 @@ struct Allocation {
   std::byte* base = nullptr;
   std::size_t bytes = 0;
 };
+
+// The driver carves smaller allocations out of blocks of this size.
+inline constexpr std::size_t kAllocationUnit = 2 * kMiB;
 
 using IpcHandle = std::array<std::byte, 64>;
 
@@ -87,6 +91,7 @@ class Driver {
   virtual Memory allocateVirtual(std::size_t bytes) = 0;
   // Gives the address at which kernels on any device find the host memory.
   virtual Memory pin(std::span<std::byte> host) = 0;
+  // Null if a mapping of freed memory is in the way.
   virtual Memory importIpc(const IpcHandle& handle) = 0;
   virtual Memory importVirtual(const FileDescriptor& file, std::size_t bytes) = 0;
 

@@ -109,6 +109,7 @@ class GpuExecutor final : public Executor {
       if (std::atomic_ref(complaint.made).load() == 0) continue;
       throw mismatch(complaint.number, station_.rank, complaint.ours, peer, complaint.theirs);
     }
+    station_.helperFault.check();
     return station_.journal.position();
   }
 

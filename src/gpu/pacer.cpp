@@ -237,7 +237,7 @@ void Pacer::serveGate(const std::stop_token& stop) {
       }
     }
   } catch (...) {
-    station_.health.report(currentError());
+    station_.helperFault.report(currentError());
   }
 }
 

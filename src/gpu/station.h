@@ -64,6 +64,7 @@ class Station : public Membership {
 
   Signals signals;
   Journal journal;
+  mutable Health helperFault{};  // What one of this rank's own threads ran into, for the control thread to pass on.
   std::shared_ptr<Site> site;
 
  private:

@@ -286,6 +286,22 @@ TEAM_TEST(Memory, KindsMayDifferBetweenRanksAndSides, .ranks = {3}, .needs = kGp
 }
 
 // Allocators hand the same address out again, so a mapping that is cached by address goes stale.
+// Each new buffer overlaps the place of one that a peer has mapped, through this communicator or the other.
+RANK_TEST(Memory, MayGrowInThePlaceOfFreedMemory, .ranks = {3}, .needs = kGpu) {
+  const Comm other = rank.join();
+  for (int round = 0; round < 12; ++round) {
+    note("round " + std::to_string(round));
+    const Memory memory = rank.allocate((size_t{300} << round % 6) * kKiB);
+    const Ints values{reinterpret_cast<int32_t*>(memory.get()), 1000};
+    rank.fill(values, rank.index + 1);
+    rank.barrier();
+    if (rank.index == 0) sleepMilliseconds(2);
+    MUST(rank.sum(values, round % 2 == 0 ? rank.comm() : other.get(), rank.stream()));
+    CHECK_ALL(rank, values, rank.triangle());
+    rank.barrier();
+  }
+}
+
 RANK_TEST(Memory, MayBeFreedAndAllocatedAgainAndIsGivenBack, .ranks = {2}, .needs = kGpu) {
   const size_t bytes = configuration().memory == "cuda" ? 256 * kMiB : 4 * kMiB;
   const int rounds = configuration().rounds(40);

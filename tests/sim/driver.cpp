@@ -18,6 +18,8 @@ namespace {
 struct Handle {
   int process;
   int descriptor;
+  std::byte* base;
+  std::uint64_t id;
 };
 
 std::shared_ptr<sim::Event> native(const Event& event) { return std::static_pointer_cast<sim::Event>(event); }
@@ -45,7 +47,15 @@ class SimulatedDriver final : public Driver {
     Handle handle{};
     std::memcpy(&handle, bytes.data(), sizeof handle);
     const std::string path = text("/proc/{}/fd/{}", handle.process, handle.descriptor);
-    return sim::import(FileDescriptor(checkSystem(open(path.c_str(), O_RDWR | O_CLOEXEC), "open a peer's memory")));
+    const std::lock_guard lock(mutex_);
+    // As on a GPU, a mapping of freed memory blocks whatever its owner next has at that address.
+    auto& [id, mapping] = imported_[{handle.process, handle.base}];
+    Memory memory = mapping.lock();
+    if (memory) return id == handle.id ? memory : nullptr;
+    memory = sim::import(FileDescriptor(checkSystem(open(path.c_str(), O_RDWR | O_CLOEXEC), "open a peer's memory")));
+    id = handle.id;
+    mapping = memory;
+    return memory;
   }
 
   Memory importVirtual(const FileDescriptor& file, std::size_t /*bytes*/) override { return sim::import(file); }
@@ -53,7 +63,7 @@ class SimulatedDriver final : public Driver {
   Allocation inspect(const void* address) override { return sim::inspect(address); }
 
   IpcHandle exportIpc(std::byte* base) override {
-    const Handle handle{getpid(), sim::descriptorOf(base)};
+    const Handle handle{getpid(), sim::descriptorOf(base), base, sim::inspect(base).id};
     IpcHandle bytes{};
     std::memcpy(bytes.data(), &handle, sizeof handle);
     return bytes;
@@ -126,6 +136,7 @@ class SimulatedDriver final : public Driver {
  private:
   std::mutex mutex_;
   std::map<std::byte*, std::shared_ptr<void>> pooled_;
+  std::map<std::pair<int, std::byte*>, std::pair<std::uint64_t, std::weak_ptr<std::byte>>> imported_;
 };
 
 }  // namespace

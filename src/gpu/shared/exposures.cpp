@@ -41,7 +41,7 @@ std::optional<int> Exporter::add(const Allocation& allocation) {
   const int index = freeEntries_.back();
   ExportTable::Entry& entry = table_.entries[index];
   if (allocation.kind == MemoryKind::Ipc) {
-    entry.handle = driver().exportIpc(allocation.base);
+    entry.ipc = exportAllocation(allocation.base, allocation.bytes);
   } else {
     FileDescriptor file = driver().exportVirtual(allocation.base);
     const std::lock_guard lock(filesMutex_);
@@ -107,7 +107,7 @@ void Exporter::lend(const LocalSocket& listener, const std::stop_token& stop) {
       if (const auto found = files_.find(entry); found != files_.end()) borrower.sendFile(found->second);
     }
   } catch (...) {
-    station_.health.report(currentError());
+    station_.helperFault.report(currentError());
   }
 }
 
@@ -150,7 +150,7 @@ std::byte* Importer::reach(int owner, const Exposure& exposure) {
 
 Memory Importer::map(int owner, int entry) const {
   const ExportTable::Entry& exported = tables_[owner].entries[entry];
-  if (exported.kind == MemoryKind::Ipc) return driver().importIpc(exported.handle);
+  if (exported.kind == MemoryKind::Ipc) return importAllocation(exported.ipc);
   FileDescriptor file;
   if (const LocalSocket lender = LocalSocket::connect(tables_[owner].lenderName); lender && lender.send(entry)) {
     while (!lender.readableWithin(kLenderInterval)) station_.health.check();

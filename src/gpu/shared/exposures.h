@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "base/local_socket.h"
+#include "gpu/imports.h"
 #include "gpu/station.h"
 
 namespace tutti::gpu {
@@ -25,7 +26,7 @@ struct ExportTable {
     std::atomic<bool> retired;
     MemoryKind kind;
     std::size_t bytes;
-    IpcHandle handle;
+    IpcExport ipc;
   };
 
   std::atomic<std::uint64_t> retirements;

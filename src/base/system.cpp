@@ -116,12 +116,6 @@ std::uint64_t hostToken() {
 
 std::uint64_t pidNamespace() { return inodeOf("/proc/self/ns/pid"); }
 
-int threadId() {
-  static constinit thread_local int known = 0;
-  if (known == 0) known = gettid();
-  return known;
-}
-
 std::string hostName() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);

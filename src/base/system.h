@@ -1,6 +1,8 @@
 // Owners of operating-system resources, and facts about this process.
 #pragma once
 
+#include <unistd.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -71,6 +73,10 @@ std::string hostName();
 // Equal for processes that know each other by the same process ids.
 std::uint64_t pidNamespace();
 // Tells apart the threads of one process, without a system call.
-int threadId();
+inline int threadId() {
+  static constinit thread_local int known = 0;
+  if (known == 0) known = gettid();
+  return known;
+}
 
 }  // namespace tutti

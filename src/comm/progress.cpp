@@ -13,8 +13,11 @@ class Driver {
   void run() {
     for (Submission& submission : submissions_) {
       attempt(submission, [&] {
-        submission.connection->commons().enter(submission.calls);
+        // A lone small call is sent at once, and logged while its message is on its way.
+        const Commons& commons = submission.connection->commons();
+        submission.calls[0].number = commons.own().collectives.count() + 1;
         submission.connection->executor().begin(submission.calls);
+        commons.enter(submission.calls);
       });
     }
     advanceAll(Duration::zero());

@@ -44,7 +44,7 @@ class HostExecutor final : public Executor {
     const Shape& shape = calls[0].shape;
     const bool isQuick = calls.size() == 1 && shape.collective == Collective::AllReduce && shape.bytes <= quickBytes_;
     quick_ = isQuick ? calls.data() : nullptr;
-    quickIsSent_ = false;
+    quickIsSent_ = isQuick && links_.trySendToAll(calls[0]);
     if (!isQuick) agenda_.load(calls);
   }
 

@@ -42,7 +42,8 @@ class Executor {
 
   // Fails if the calls cannot run together.
   virtual void check(std::span<const Call> /*calls*/) {}
-  // `calls` stays valid until advance() returns Done or throws, or abandon() is called.
+  // `calls` stays valid until advance() returns Done or throws, or abandon() is called. Only a lone collective has its
+  // number yet.
   virtual void begin(std::span<Call> calls) = 0;
   // `stalled` is how long everything that this thread drives has been blocked.
   virtual Progress advance(Duration stalled) = 0;

@@ -38,9 +38,10 @@ Header& headerOf(const SharedMemory& file) { return *reinterpret_cast<Header*>(f
 
 Memory addMapping(const std::shared_ptr<SharedMemory>& file) {
   ++headerOf(*file).mappings;
-  return {file->data() + kPageBytes, [file](std::byte* base) {
+  return {file->data() + kPageBytes, [held = file](std::byte* base) mutable {
+            const auto dropped = std::move(held);  // A weak pointer would otherwise keep it.
             Stream::synchronizeAll();
-            if (--headerOf(*file).mappings == 0) *kBytesInUse -= headerOf(*file).countedBytes;
+            if (--headerOf(*dropped).mappings == 0) *kBytesInUse -= headerOf(*dropped).countedBytes;
             auto& allocations = tutti::immortal<Allocations>();
             const std::lock_guard lock(allocations.mutex);
             allocations.byBase.erase(base);

@@ -5,6 +5,24 @@
 
 namespace tutti::gpu {
 
+// A way to run calls. It gets one collective, or some transfers that must progress together.
+class Path {
+ public:
+  Path() = default;
+  Path(const Path&) = delete;
+  Path& operator=(const Path&) = delete;
+  virtual ~Path() = default;
+
+  // Fails if the path cannot work on the station's stream.
+  virtual void check() const {}
+  // Runs before the calls of a group, while this thread holds up no freeing.
+  virtual void prepare() {}
+  virtual void begin(std::span<const Call> batch) = 0;
+  virtual Progress advance(Duration stalled) = 0;
+  virtual void abandon() noexcept {}
+  virtual MemoryUse memoryUse() const = 0;
+};
+
 struct PathMaker {
   void (*reserve)(Carver& carver, const Layout& layout);
   std::unique_ptr<Path> (*make)(Carver& carver, Station& station, const Barrier& barrier);

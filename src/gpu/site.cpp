@@ -44,6 +44,18 @@ void Site::createEvents(int rank) {
   events_[rank] = std::move(events);
 }
 
+void Site::followChain(Stream stream, std::uint64_t capture, const void* thread) {
+  const std::lock_guard lock(mutex_);
+  if (chain_ == std::pair(capture, thread)) driver().await(stream, chainEnd_, false);
+}
+
+void Site::extendChain(Stream stream, std::uint64_t capture, const void* thread) {
+  const std::lock_guard lock(mutex_);
+  if (!chainEnd_) chainEnd_ = driver().createEvent();
+  driver().record(stream, chainEnd_, false);
+  chain_ = {capture, thread};
+}
+
 bool Site::idle() const {
   const DeviceScope scope(device_);
   const std::lock_guard lock(mutex_);

@@ -33,6 +33,11 @@ class Site {
   const Events& events(int rank) const { return events_[rank]; }
   bool idle() const;
 
+  // One thread may capture several ranks in one graph, whose branches then run in an order of the driver's choosing.
+  // It cannot see what a flag wait depends on, so these chain the ranks' transfers in the order they are made.
+  void followChain(Stream stream, std::uint64_t capture, const void* thread);
+  void extendChain(Stream stream, std::uint64_t capture, const void* thread);
+
  private:
   std::shared_ptr<std::byte> memory_;
   mutable std::mutex mutex_;
@@ -40,6 +45,8 @@ class Site {
   std::vector<Memory> held_;
   std::vector<Events> events_;
   int device_;
+  Event chainEnd_;
+  std::pair<std::uint64_t, const void*> chain_{};  // Its capture and its thread.
 };
 
 }  // namespace tutti::gpu

@@ -37,7 +37,7 @@ class Station : public Membership {
   // A group of one collective needs no gate on the shared GPU. A posting rank's flag is its gate, and a serving rank's
   // kernel spoils its output.
   void postAlone();
-  void serveAfterAll();
+  void serveAfterAll();  // For a rank that posted alone and then came last.
   void awaitPostAlone(Flag& flag);
   // Nor does a group of resident kernels, which tell the position and spoil the outputs.
   void awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least);
@@ -82,24 +82,6 @@ class Station : public Membership {
   std::vector<FlagAction> applying_;
   Form form_ = Form::Unseen;
   std::uint32_t note_ = 0;
-};
-
-// A way to run calls. It gets one collective, or some transfers that must progress together.
-class Path {
- public:
-  Path() = default;
-  Path(const Path&) = delete;
-  Path& operator=(const Path&) = delete;
-  virtual ~Path() = default;
-
-  // Fails if the path cannot work on the station's stream.
-  virtual void check() const {}
-  // Runs before the calls of a group, while this thread holds up no freeing.
-  virtual void prepare() {}
-  virtual void begin(std::span<const Call> batch) = 0;
-  virtual Progress advance(Duration stalled) = 0;
-  virtual void abandon() noexcept {}
-  virtual MemoryUse memoryUse() const = 0;
 };
 
 }  // namespace tutti::gpu

@@ -54,6 +54,8 @@ class Backend {
   // A stream that is independent of all others, the null stream included.
   virtual cudaStream_t createStream() = 0;
   virtual void destroyStream(cudaStream_t stream) = 0;
+  // Makes later work on `waiter` follow what `leader` holds now. This also brings a stream into a capture.
+  virtual void follow(cudaStream_t waiter, cudaStream_t leader) = 0;
   virtual void synchronize(cudaStream_t stream) = 0;
   virtual bool isIdle(cudaStream_t stream) = 0;
   // Handles that name a stream without being created: the null stream, and CUDA's 1 (legacy) and 2 (per thread).

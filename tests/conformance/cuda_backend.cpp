@@ -185,6 +185,13 @@ class CudaBackend final : public Backend {
     return stream;
   }
   void destroyStream(cudaStream_t stream) override { CUDA_MUST(cudaStreamDestroy(stream)); }
+  void follow(cudaStream_t waiter, cudaStream_t leader) override {
+    cudaEvent_t event = nullptr;
+    CUDA_MUST(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    CUDA_MUST(cudaEventRecord(event, leader));
+    CUDA_MUST(cudaStreamWaitEvent(waiter, event));
+    CUDA_MUST(cudaEventDestroy(event));
+  }
   void synchronize(cudaStream_t stream) override { CUDA_MUST(cudaStreamSynchronize(stream)); }
   bool isIdle(cudaStream_t stream) override {
     const cudaError_t state = cudaStreamQuery(stream);

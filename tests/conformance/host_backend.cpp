@@ -39,6 +39,7 @@ class HostBackend final : public Backend {
 
   cudaStream_t createStream() override { return nullptr; }
   void destroyStream(cudaStream_t) override {}
+  void follow(cudaStream_t /*waiter*/, cudaStream_t /*leader*/) override {}
   void synchronize(cudaStream_t) override {}
   bool isIdle(cudaStream_t) override { return true; }
   std::vector<cudaStream_t> builtInStreams() const override { return {nullptr}; }

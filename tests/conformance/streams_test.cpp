@@ -198,6 +198,29 @@ RANK_TEST(Graphs, ReplayBackToBackAndOutliveTheirCommunicator, .ranks = {2}, .ne
   rank.world.reset();
 }
 
+TEAM_TEST(Graphs, MayHoldAllRanksOfOneThread, .ranks = {2, 5}, .needs = kGpu | kOneThread | kNoSpinning | kQueues) {
+  std::vector<std::pair<Ints, Ints>> buffers;
+  for (Rank& rank : team.ranks) buffers.emplace_back(rank.ints(50'000, rank.index), rank.ints(50'000, -1));
+  const Rank& first = team.ranks.front();
+  first.backend.beginCapture(first.stream());
+  for (const Rank& rank : team.ranks) first.backend.follow(rank.stream(), first.stream());
+  MUST(ncclGroupStart());
+  for (const Rank& rank : team.ranks) {
+    const auto& [from, to] = buffers[rank.index];
+    MUST(ncclSend(from.data, from.count, ncclInt32, rank.next(), rank.comm(), rank.stream()));
+    MUST(ncclRecv(to.data, to.count, ncclInt32, rank.previous(), rank.comm(), rank.stream()));
+  }
+  MUST(ncclGroupEnd());
+  MUST(ncclGroupStart());
+  for (const Rank& rank : team.ranks) MUST(rank.sum(buffers[rank.index].second));
+  MUST(ncclGroupEnd());
+  for (const Rank& rank : team.ranks) first.backend.follow(first.stream(), rank.stream());
+  const std::unique_ptr<Graph> graph = first.backend.endCapture(first.stream());
+  for (int round = 0; round < 3; ++round) graph->launch(first.stream());
+  first.synchronize();
+  for (const Rank& rank : team.ranks) CHECK_ALL(rank, buffers[rank.index].second, rank.triangle() - rank.size);
+}
+
 RANK_TEST(Graphs, KeepTheirMemoryThroughSuspendAndResume, .ranks = {2}, .needs = kGpu | kQueuesIfThreads) {
   const auto statistic = [&rank](ncclCommMemStat_t which) {
     uint64_t value = UINT64_MAX / 2;

@@ -65,6 +65,11 @@ class SimulatedBackend final : public Backend {
 
   cudaStream_t createStream() override { return static_cast<cudaStream_t>(sim::Stream::create()); }
   void destroyStream(cudaStream_t stream) override { sim::Stream::destroy(stream); }
+  void follow(cudaStream_t waiter, cudaStream_t leader) override {
+    const auto event = std::make_shared<sim::Event>();
+    sim::Stream::of(leader).record(event, false);
+    sim::Stream::of(waiter).await(event, false);
+  }
   void synchronize(cudaStream_t stream) override { sim::Stream::of(stream).synchronize(); }
   bool isIdle(cudaStream_t stream) override { return sim::Stream::of(stream).idle(); }
   std::vector<cudaStream_t> builtInStreams() const override {

@@ -44,11 +44,14 @@ class SharedPath final : public Path {
 
   void begin(std::span<const Call> batch) override {
     isTransfer_ = batch[0].shape.isTransfer();
-    isTransfer_ ? transfers_.begin(batch) : collectives_.begin(batch[0]);
+    isTransfer_ ? inChain([&] { transfers_.begin(batch); }) : collectives_.begin(batch[0]);
   }
 
   Progress advance(Duration stalled) override {
-    return isTransfer_ ? transfers_.advance(stalled) : collectives_.advance(stalled);
+    if (!isTransfer_) return collectives_.advance(stalled);
+    Progress progress = Progress::Blocked;
+    inChain([&] { progress = transfers_.advance(stalled); });
+    return progress;
   }
 
   void abandon() noexcept override { gpu_.patience.stopWaiting(); }
@@ -59,6 +62,16 @@ class SharedPath final : public Path {
   }
 
  private:
+  template <class Enqueue>
+  void inChain(Enqueue enqueue) {
+    Station& station = gpu_.station;
+    if (station.capture == 0 || !gpu_.hasSiblings) return enqueue();
+    station.site->followChain(station.stream, station.capture, Patience::thisThread());
+    enqueue();
+    station.flush();
+    station.site->extendChain(station.stream, station.capture, Patience::thisThread());
+  }
+
   SharedGpu gpu_;
   SharedCollectives collectives_;
   SharedTransfers transfers_;

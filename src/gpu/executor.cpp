@@ -50,7 +50,6 @@ class GpuExecutor final : public Executor {
   void check(std::span<const Call> calls) override {
     const DeviceScope scope(station_.device());
     ordering_.choose(calls);
-    if (path_) path_->check();
   }
 
   void begin(std::span<Call> calls) override {

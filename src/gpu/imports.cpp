@@ -18,8 +18,8 @@ struct Import {
 };
 
 struct Imports {
-  std::mutex mutex;
-  std::multimap<std::uint64_t, std::weak_ptr<Import>> byProcess;
+  std::mutex mutex;  // Two threads must not open the same block at once.
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::weak_ptr<Import>> byProcessAndId;
   std::size_t kept = 0;
 };
 
@@ -31,37 +31,42 @@ bool shareBlocks(const IpcExport& left, const IpcExport& right) {
   return reaches(left, right) && reaches(right, left);
 }
 
-void closeThoseInThePlaceOf(const IpcExport& exported) {
-  std::vector<Memory> closedOutsideTheLock;
+Memory tryImport(const IpcExport& exported) {
   auto& imports = immortal<Imports>();
   const std::lock_guard lock(imports.mutex);
-  for (auto [entry, end] = imports.byProcess.equal_range(exported.process); entry != end; ++entry) {
-    const std::shared_ptr<Import> old = entry->second.lock();
-    if (old && shareBlocks(old->source, exported)) closedOutsideTheLock.push_back(std::move(old->memory));
+  auto& known = imports.byProcessAndId;
+  dropExpired(known, imports.kept, [](const auto& old) { return old.expired(); });
+  std::shared_ptr<Import> import = known[{exported.process, exported.id}].lock();
+  if (import && import->memory) return {import, import->memory.get()};
+
+  import = std::make_shared<Import>(Import{exported, driver().importIpc(exported.handle)});
+  if (import->memory) {
+    known[{exported.process, exported.id}] = import;
+    return {import, import->memory.get()};
   }
+  for (auto entry = known.lower_bound({exported.process, 0});
+       entry != known.end() && entry->first.first == exported.process; ++entry) {
+    const std::shared_ptr<Import> old = entry->second.lock();
+    if (old && shareBlocks(old->source, exported)) old->memory.reset();
+  }
+  return nullptr;
 }
 
 }  // namespace
 
 IpcExport exportAllocation(std::byte* base, std::size_t bytes) {
-  return {driver().exportIpc(base), processToken(), reinterpret_cast<std::uintptr_t>(base), bytes};
+  return {driver().exportIpc(base), processToken(), driver().inspect(base).id, reinterpret_cast<std::uintptr_t>(base),
+          bytes};
 }
 
 Memory importAllocation(const IpcExport& exported) {
-  const auto import = std::make_shared<Import>(Import{exported, driver().importIpc(exported.handle)});
-  for (int attempt = 1; !import->memory; ++attempt) {
-    if (attempt == kAttempts) fail(Status::DeviceError, "a peer's buffer conflicts with memory that is already mapped");
-    if (attempt == 1) closeThoseInThePlaceOf(exported);
-    // Failing that, the freed memory was elsewhere, and shows up once its owner and the custodian have found it.
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    // If the freed memory was elsewhere, it shows up once its owner and the custodian have found it.
     if (attempt > 2) std::this_thread::sleep_for(Custodian::kRoundInterval);
     if (attempt > 1) Custodian::get().freeNow();
-    import->memory = driver().importIpc(exported.handle);
+    if (Memory memory = tryImport(exported)) return memory;
   }
-  auto& imports = immortal<Imports>();
-  const std::lock_guard lock(imports.mutex);
-  dropExpired(imports.byProcess, imports.kept, [](const auto& old) { return old.expired(); });
-  imports.byProcess.emplace(exported.process, import);
-  return {import, import->memory.get()};
+  fail(Status::DeviceError, "a peer's buffer conflicts with memory that is already mapped");
 }
 
 }  // namespace tutti::gpu

@@ -39,29 +39,26 @@ class PacedPath final : public Path {
         arenas_(Arenas::tryOnDevices(station, region.notices, 2 * kDeviceLaneBytes, 0, barrier)),
         pacer_(station, region.control, fabricFor(station.ranks(), arenas_ ? kDeviceLaneBytes : kHostLaneBytes)) {
     if (!arenas_) arenas_.emplace(station, region.hostArenas);
-    for (int rank = 0; rank < station.ranks(); ++rank) {
-      pacer_.attach(rank, arenas_->of(rank));
-      if (station.sharesContextWith(rank)) ++ranksInContext_;
-    }
+    for (int rank = 0; rank < station.ranks(); ++rank) pacer_.attach(rank, arenas_->of(rank));
   }
 
-  // One rank's gate would hold up the kernel of another that it waits for.
-  void check() const override {
-    if (ranksInContext_ == 1 || (!isLegacyStream(station_.stream) && ranksInContext_ <= driver().hardwareQueues()))
-      return;
-    fail(Status::InvalidUsage,
-         "{} ranks of this process share a GPU in a communicator of several GPUs. Each then needs a stream of its own, "
-         "not the null stream, and CUDA_DEVICE_MAX_CONNECTIONS must be at least that many",
-         ranksInContext_);
+  void begin(std::span<const Call> batch) override {
+    PacedJob job{{batch.begin(), batch.end()}, {}};
+    byHand() ? pacer_.beginByHand(std::move(job)) : pacer_.begin(std::move(job));
   }
 
-  void begin(std::span<const Call> batch) override { pacer_.begin({{batch.begin(), batch.end()}, {}}); }
-  Progress advance(Duration /*stalled*/) override { return pacer_.enqueueSome() ? Progress::Done : Progress::Moved; }
+  Progress advance(Duration /*stalled*/) override {
+    if (byHand()) return pacer_.advanceByHand();
+    return pacer_.enqueueSome() ? Progress::Done : Progress::Moved;
+  }
+
   MemoryUse memoryUse() const override { return arenas_->memoryUse(); }
 
  private:
+  bool byHand() const { return sharesContext_ && station_.capture == 0; }
+
   const Station& station_;
-  int ranksInContext_ = 0;
+  bool sharesContext_ = station_.ranksInContext() > 1;
   std::optional<Arenas> arenas_;
   Pacer pacer_;
 };

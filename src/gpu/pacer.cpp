@@ -24,13 +24,12 @@ std::size_t turnEnd(const std::vector<ServedCopy>& chain, std::size_t first, std
 
 }  // namespace
 
-// One run of a plan, on the pacer's thread.
+// One run of a plan, from when the stream has reached it.
 class Pacer::Performance {
  public:
-  Performance(Pacer& pacer, const Plan& plan, const std::stop_token& stop)
+  Performance(Pacer& pacer, const Plan& plan)
       : pacer_(pacer),
         plan_(plan),
-        stop_(stop),
         signals_(pacer.station_.ownSignals()),
         calls_(plan.job.calls),
         done_(plan.job.chains.size()),
@@ -41,12 +40,22 @@ class Pacer::Performance {
     pacer_.agenda_.load(calls_);
   }
 
-  void run() {
+  // Call whenever the stream is idle.
+  Progress stepByHand() {
+    completeTaken();
+    if (finished()) return Progress::Done;
+    signals_.order.counts = {};
+    if (!takeWhatIsReady()) return Progress::Blocked;
+    pacer_.station_.launchOrdered(pacer_.blocks_);
+    return Progress::Moved;
+  }
+
+  void run(const std::stop_token& stop) {
     for (std::size_t round = 0; round < plan_.rounds; ++round) {
       signals_.order.counts = {};
-      if (!finished() && !waitUntil([&] { return takeWhatIsReady(); })) return;
+      if (!finished() && !waitUntil(stop, [&] { return takeWhatIsReady(); })) return;
       signals_.gate.setDone();
-      if (!waitUntil([&] { return signals_.gate.isReady(); })) return;
+      if (!waitUntil(stop, [&] { return signals_.gate.isReady(); })) return;
       completeTaken();
     }
     signals_.gate.setDone();
@@ -54,10 +63,10 @@ class Pacer::Performance {
 
  private:
   template <class Condition>
-  bool waitUntil(Condition condition) {
+  bool waitUntil(const std::stop_token& stop, Condition condition) {
     const Station& station = pacer_.station_;
     for (Waiter waiter(station.doorbells[station.rank], station.layout.crowded());; waiter.pause(pollingNap(waiter))) {
-      if (stop_.stop_requested() || station.health.failed()) return false;
+      if (stop.stop_requested() || station.health.failed()) return false;
       if (condition()) return true;
     }
   }
@@ -128,7 +137,6 @@ class Pacer::Performance {
 
   Pacer& pacer_;
   const Plan& plan_;
-  const std::stop_token& stop_;
   RankSignals& signals_;
   std::vector<Call> calls_;
   std::vector<Run*> running_;
@@ -191,6 +199,27 @@ void Pacer::begin(PacedJob job) {
   holdAtGate();
 }
 
+void Pacer::beginByHand(PacedJob job) {
+  performance_.reset();
+  byHand_ = planFor(std::move(job));
+  blocks_ = station_.blocksFor(byHand_.largestBytes, 1);
+  for (const Call& call : byHand_.job.calls) {
+    if (call.factor.address != nullptr) station_.publishFactor(call);
+  }
+  driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
+}
+
+Progress Pacer::advanceByHand() {
+  const Event& reached = station_.site->events(station_.rank).ready;
+  if (!driver().finished(reached)) return Progress::Blocked;
+  // A kernel does nothing once the communicator has failed.
+  station_.health.check();
+  if (!performance_) performance_ = std::make_unique<Performance>(*this, byHand_);
+  const Progress progress = performance_->stepByHand();
+  if (progress == Progress::Moved) driver().record(station_.stream, reached, false);
+  return progress;
+}
+
 void Pacer::holdAtGate() {
   Flag& gate = station_.ownSignals().gate;
   station_.say(gate, ticket_ << Flag::kNoteShift | Flag::kReady);
@@ -227,7 +256,7 @@ void Pacer::serveGate(const std::stop_token& stop) {
   try {
     while (!stop.stop_requested() && !station_.health.failed()) {
       if (gate.isReady()) {
-        Performance(*this, *redeem(gate.state >> Flag::kNoteShift), stop).run();
+        Performance(*this, *redeem(gate.state >> Flag::kNoteShift)).run(stop);
         waiter.reset();
       } else if (expectsWork()) {
         waiter.pause(pollingNap(waiter));

@@ -38,6 +38,11 @@ class Pacer {
   // ranks without filling the driver's queue for one of them.
   bool enqueueSome();
 
+  // The same work with no gates: the calling thread launches each kernel once its data is there, and so is through only
+  // when the work is. It is for ranks whose streams may share a hardware queue, where one's gate would stop another.
+  void beginByHand(PacedJob job);
+  Progress advanceByHand();
+
  private:
   struct Plan {
     PacedJob job;
@@ -66,6 +71,9 @@ class Pacer {
   std::uint32_t ticket_ = 0;
   std::size_t roundsLeft_ = 0;
   int blocks_ = 0;
+
+  Plan byHand_{};
+  std::unique_ptr<Performance> performance_;
 
   std::mutex mutex_;
   std::map<std::uint32_t, Ticket> tickets_;

@@ -13,8 +13,6 @@ class Path {
   Path& operator=(const Path&) = delete;
   virtual ~Path() = default;
 
-  // Fails if the path cannot work on the station's stream.
-  virtual void check() const {}
   // Runs before the calls of a group, while this thread holds up no freeing.
   virtual void prepare() {}
   virtual void begin(std::span<const Call> batch) = 0;

@@ -88,33 +88,58 @@ class ResidentPath final : public Path {
 
   void begin(std::span<const Call> batch) override {
     batch_ = batch;
-    lateness_.arrive(batch);
-    peersChecked_ = false;
-    if (!batch[0].shape.isTransfer()) return;
-    chains_.link(batch);
-    cursors_ = chains_.heads();
+    cursors_.clear();
+    if (batch[0].shape.isTransfer()) {
+      chains_.link(batch);
+      cursors_ = chains_.heads();
+    }
+    prepareKernel();
   }
 
   Progress advance(Duration stalled) override {
-    peersChecked_ = peersChecked_ || lateness_.mayLaunch(stalled);
-    if (!peersChecked_) return Progress::Blocked;
-    if (batch_[0].shape.isTransfer()) {
-      launchTransfers();
-      return cursors_.empty() ? Progress::Done : Progress::Moved;
+    const bool launchesNow = !launched_;
+    if (launchesNow) {
+      if (!lateness_.mayLaunch(stalled)) return Progress::Blocked;
+      launchKernel();
     }
-    collective_.call = batch_[0];
-    if (station_.capture != 0) collective_.call.number = 0;
-    collective_.schedule = scheduleFor(batch_[0].shape, station_.rank, fabric_);
-    const auto blocks = std::min<std::size_t>(collective_.links.channels, collective_.schedule.passes);
-    station_.enrol(collective_.links, isLastBatch());
-    station_.launch(Kernel::ResidentCollective, {static_cast<int>(blocks)}, &collective_);
-    return Progress::Done;
+    if (!lateness_.mayGoOn(launchesNow ? Duration::zero() : stalled))
+      return launchesNow ? Progress::Moved : Progress::Blocked;
+    if (cursors_.empty()) return Progress::Done;
+    prepareKernel();
+    return Progress::Moved;
   }
 
   void abandon() noexcept override { lateness_.abandon(); }
   MemoryUse memoryUse() const override { return use_; }
 
  private:
+  void prepareKernel() {
+    inKernel_.clear();
+    batch_[0].shape.isTransfer() ? prepareTransfers() : prepareCollective();
+    lateness_.arrive(inKernel_);
+    launched_ = false;
+  }
+
+  void launchKernel() {
+    const bool isLast = cursors_.empty() && isLastBatch();
+    if (batch_[0].shape.isTransfer()) {
+      station_.enrol(transfers_.links, isLast);
+      station_.launch(Kernel::ResidentTransfers, grid_, &transfers_);
+    } else {
+      station_.enrol(collective_.links, isLast);
+      station_.launch(Kernel::ResidentCollective, grid_, &collective_);
+    }
+    lateness_.launched(inKernel_);
+    launched_ = true;
+  }
+
+  void prepareCollective() {
+    collective_.call = inKernel_.emplace_back(batch_[0]);
+    if (station_.capture != 0) collective_.call.number = 0;
+    collective_.schedule = scheduleFor(batch_[0].shape, station_.rank, fabric_);
+    grid_ = {static_cast<int>(std::min<std::size_t>(collective_.links.channels, collective_.schedule.passes))};
+  }
+
   bool isLastBatch() const {
     return std::none_of(&batch_.back() + 1, &station_.calls.back() + 1,
                         [](const Call& call) { return kindOf(call.shape) != 0; });
@@ -152,7 +177,7 @@ class ResidentPath final : public Path {
 
   // A kernel's parameters hold only so many transfers. Taking equally many from every chain keeps the oldest
   // unfinished transfer in the running kernel at both its ends.
-  void launchTransfers() {
+  void prepareTransfers() {
     const std::size_t share = ResidentTransfersWork::kMostTransfers / cursors_.size();
     const bool allFit = batch_.size() <= ResidentTransfersWork::kMostTransfers;
     std::uint8_t count = 0;
@@ -161,7 +186,7 @@ class ResidentPath final : public Path {
     for (int& cursor : cursors_) {
       transfers_.heads[transfers_.chains++] = count;
       for (std::size_t taken = 0; (allFit || taken < share) && cursor != Chains::kEnd; ++taken) {
-        const Call& call = batch_[cursor];
+        const Call& call = inKernel_.emplace_back(batch_[cursor]);
         const Schedule schedule = scheduleFor(call.shape, station_.rank, transferFabric_);
         const bool sends = call.shape.collective == Collective::Send;
         mostPasses = std::max(mostPasses, schedule.passes);
@@ -179,15 +204,15 @@ class ResidentPath final : public Path {
     }
     std::erase(cursors_, Chains::kEnd);
     const auto channels = static_cast<int>(std::min<std::size_t>(transfers_.links.channels, mostPasses));
-    station_.enrol(transfers_.links, cursors_.empty() && isLastBatch());
-    station_.launch(Kernel::ResidentTransfers, {channels, std::clamp(blocks_ / channels, 1, transfers_.chains)},
-                    &transfers_);
+    grid_ = {channels, std::clamp(blocks_ / channels, 1, transfers_.chains)};
   }
 
   Station& station_;
   int blocks_;
   Lateness lateness_;
-  bool peersChecked_ = false;
+  std::vector<Call> inKernel_;
+  Grid grid_{};
+  bool launched_ = false;
   Fabric fabric_{};
   Fabric transferFabric_{};
   MemoryUse use_;

@@ -64,6 +64,7 @@ struct alignas(kFalseSharingBytes) RankSignals {
   std::atomic<const void*> thread;                 // That last made a call.
   std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
   alignas(kFalseSharingBytes) Arrivals arrivals;
+  Arrivals launches;  // Only among threads that are forced onto one GPU.
   Order order;
   std::array<Complaint, kMaxGpuRanks> complaints;
 };

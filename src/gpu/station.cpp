@@ -21,6 +21,12 @@ Station::Station(const Membership& member, const Signals& allSignals)
   ownSignals().position.overrides = Flag::kHealthy;
 }
 
+int Station::ranksInContext() const {
+  int count = 0;
+  for (int peer = 0; peer < ranks(); ++peer) count += sharesContextWith(peer) ? 1 : 0;
+  return count;
+}
+
 void Station::add(FlagAction::Kind kind, const void* word, std::uint64_t value) {
   actions_.push_back({kind, const_cast<std::byte*>(onDevice(static_cast<const std::byte*>(word))), value});
 }

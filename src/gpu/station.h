@@ -16,6 +16,7 @@ class Station : public Membership {
   int ranks() const { return layout.ranks(); }
   int device() const { return layout[rank].device; }
   bool sharesContextWith(int peer) const { return layout.sameProcess(peer, rank) && layout[peer].device == device(); }
+  int ranksInContext() const;
   RankSignals& ownSignals() const { return signals.ranks[rank]; }
   FailedWord failedWord() const { return onDevice(signals.failed); }
 

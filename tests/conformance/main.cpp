@@ -80,9 +80,7 @@ const char* whySkipped(const TestCase& test) {
   if (test.rankBody != nullptr && grouped) return "it needs a thread for each rank";
   if (needs(kFullRun) && config.thinning() > 1) return "this run is thinned";
   if (needs(kNoSpinning) && config.spinning) return "on a forced path the ranks' kernels would wait for each other";
-  if (needs(kNullStream) && config.pacedThreads()) return "paced ranks of one process may not use the null stream";
-  if (needs(kPacedThreads) && !config.pacedThreads()) return "it needs threads and TUTTI_GPU_PATH=paced";
-  if (config.pacedThreads() && test.job.ranks.front() > config.queues) return "it needs more hardware queues";
+  if (needs(kAsynchronous) && config.pacedThreads()) return "paced threads that share a GPU wait for their results";
   if (config.oneQueue() && (needs(kQueues) || (needs(kQueuesIfThreads) && !processes))) {
     return "streams cannot overtake each other in one hardware queue";
   }

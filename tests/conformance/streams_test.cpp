@@ -21,7 +21,7 @@ void releaseTogether(const Rank& rank, std::unique_ptr<Hold> hold) {
   hold.reset();
 }
 
-RANK_TEST(Streams, OrderACallBetweenItsProducerAndConsumer, .ranks = {1, 3}, .needs = kGpu) {
+RANK_TEST(Streams, OrderACallBetweenItsProducerAndConsumer, .ranks = {1, 3}, .needs = kGpu | kAsynchronous) {
   for (const size_t count : {10, 200'000}) {
     const Ints source = rank.ints(count, rank.index + 1);
     const Ints values = rank.ints(count, 0);
@@ -37,7 +37,7 @@ RANK_TEST(Streams, OrderACallBetweenItsProducerAndConsumer, .ranks = {1, 3}, .ne
   }
 }
 
-RANK_TEST(Streams, KeepASendersBufferUntilItHasBeenRead, .ranks = {2}, .needs = kGpu) {
+RANK_TEST(Streams, KeepASendersBufferUntilItHasBeenRead, .ranks = {2}, .needs = kGpu | kAsynchronous) {
   const Ints values = rank.ints(300'000, rank.index + 1);
   const Ints later = rank.ints(values.count, -1);
   rank.barrier();
@@ -63,7 +63,8 @@ RANK_TEST(Streams, LetCallsReturnBeforeALateProcessComes, .ranks = {3}, .needs =
   batch.verify();
 }
 
-RANK_TEST(Streams, LetCallsReturnInTheEndBeforeALateThreadComes, .ranks = {2}, .needs = kGpu | kQueuesIfThreads) {
+RANK_TEST(Streams, LetCallsReturnInTheEndBeforeALateThreadComes, .ranks = {2},
+          .needs = kGpu | kAsynchronous | kQueuesIfThreads) {
   const Ints values = rank.ints(5000, rank.index + 1);
   rank.barrier();
   if (rank.index == 1) rank.barrier();
@@ -72,7 +73,7 @@ RANK_TEST(Streams, LetCallsReturnInTheEndBeforeALateThreadComes, .ranks = {2}, .
   CHECK_ALL(rank, values, rank.triangle());
 }
 
-RANK_TEST(Streams, ThatDifferBetweenCallsStillOrderThem, .ranks = {2}, .needs = kGpu) {
+RANK_TEST(Streams, ThatDifferBetweenCallsStillOrderThem, .ranks = {2}, .needs = kGpu | kAsynchronous) {
   const Stream second = rank.newStream();
   const Ints values = rank.ints(1000, rank.index + 1);
   rank.barrier();
@@ -84,7 +85,7 @@ RANK_TEST(Streams, ThatDifferBetweenCallsStillOrderThem, .ranks = {2}, .needs = 
   CHECK_ALL(rank, values, rank.triangle() * rank.triangle());
 }
 
-RANK_TEST(Streams, InOneGroupAllWaitForEachOther, .ranks = {2}, .needs = kGpu) {
+RANK_TEST(Streams, InOneGroupAllWaitForEachOther, .ranks = {2}, .needs = kGpu | kAsynchronous) {
   const Stream second = rank.newStream();
   const Ints source = rank.ints(1000, rank.index + 1);
   const Ints first = rank.ints(1000, 0);
@@ -105,7 +106,7 @@ RANK_TEST(Streams, InOneGroupAllWaitForEachOther, .ranks = {2}, .needs = kGpu) {
   CHECK_ALL(rank, other, 10 * rank.size);
 }
 
-RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs = kGpu | kQueues) {
+RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues) {
   const Comm secondComm = rank.join();
   const Stream secondStream = rank.newStream();
   const std::array comms = {rank.comm(), secondComm.get()};
@@ -124,7 +125,7 @@ RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs =
   rank.barrier();
 }
 
-RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpinning | kNullStream) {
+RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpinning) {
   for (cudaStream_t stream : rank.backend.builtInStreams()) {
     note("stream " + std::to_string(reinterpret_cast<uintptr_t>(stream)));
     const Ints source = rank.ints(50'000, rank.index + 1);
@@ -135,15 +136,6 @@ RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpin
     rank.synchronize(stream);
     CHECK_ALL(rank, values, rank.triangle());
   }
-}
-
-RANK_TEST(Streams, OfPacedThreadsMustBeTheirOwn, .ranks = {2}, .needs = kPacedThreads) {
-  const Ints values = rank.ints(1000, rank.index + 1);
-  rank.barrier();
-  CHECK_RESULT(rank.sum(values, rank.comm(), nullptr), ncclInvalidUsage);
-  CHECK_CONTAINS(ncclGetLastError(nullptr), "null stream");
-  MUST(rank.sum(values));
-  CHECK_ALL(rank, values, rank.triangle());
 }
 
 RANK_TEST(Streams, TakeCallsFromAThreadThatNeverChoseADevice, .ranks = {2}, .needs = kGpu) {
@@ -198,7 +190,8 @@ RANK_TEST(Graphs, ReplayBackToBackAndOutliveTheirCommunicator, .ranks = {2}, .ne
   rank.world.reset();
 }
 
-TEAM_TEST(Graphs, MayHoldAllRanksOfOneThread, .ranks = {2, 5}, .needs = kGpu | kOneThread | kNoSpinning | kQueues) {
+TEAM_TEST(Graphs, MayHoldAllRanksOfOneThread, .ranks = {2, 5},
+          .needs = kGpu | kOneThread | kNoSpinning | kQueues | kAsynchronous) {
   std::vector<std::pair<Ints, Ints>> buffers;
   for (Rank& rank : team.ranks) buffers.emplace_back(rank.ints(50'000, rank.index), rank.ints(50'000, -1));
   const Rank& first = team.ranks.front();

@@ -39,10 +39,7 @@ struct Configuration {
   bool pacedThreads() const { return paced && layout != Layout::Processes; }
   // Every exchange between ranks costs a time slice of the GPU.
   bool timeSliced() const { return (spinning || (paced && memory == "cuda")) && severalProcesses(); }
-  int maxRanks() const {
-    const int affordable = timeSliced() ? 4 : quick ? 5 : spinning || paced ? 8 : gpu() ? 32 : 64;
-    return pacedThreads() ? std::min(affordable, queues) : affordable;
-  }
+  int maxRanks() const { return timeSliced() ? 4 : quick ? 5 : spinning || paced ? 8 : gpu() ? 32 : 64; }
   // One case in this many is run.
   int thinning() const { return timeSliced() ? 32 : quick ? 8 : 1; }
   int rounds(int full) const { return full / thinning() + (thinning() > 1 ? 2 : 0); }
@@ -60,8 +57,7 @@ enum Need : unsigned {
   kNoSpinning = 32,  // not a path on which kernels wait for each other
   kQueues = 64,      // more than one hardware queue, since streams must overtake each other
   kQueuesIfThreads = 128,
-  kNullStream = 256,
-  kPacedThreads = 512,
+  kAsynchronous = 256,  // calls return before their streams reach them
 };
 
 struct Job {

@@ -115,8 +115,10 @@ bool Connection::provablyIdle() {
   std::packaged_task<bool()> question([this] { return executor_->idle(); });
   std::future<bool> answer = question.get_future();
   asker_ = std::jthread(std::move(question));
+  if (answer.wait_for(std::chrono::milliseconds(300)) != std::future_status::ready) return false;
+  asker_.join();
   try {
-    return answer.wait_for(std::chrono::milliseconds(300)) == std::future_status::ready && answer.get();
+    return answer.get();
   } catch (const Error&) {
     return false;
   }

@@ -135,6 +135,7 @@ class GpuExecutor final : public Executor {
     for (RankSignals& theirs : station_.signals.ranks) theirs.position.overrides &= ~Flag::kHealthy;
     std::atomic_ref(*station_.signals.failed).store(1);
     RankSignals& own = station_.ownSignals();
+    own.sawFailure = true;
     own.gate.release();
     for (int rank = 0; rank < station_.ranks(); ++rank) {
       RankSignals& theirs = station_.signals.ranks[rank];

@@ -61,6 +61,7 @@ struct alignas(kFalseSharingBytes) RankSignals {
   Flag gate;  // Before each paced kernel.
   Flag position;
   std::array<Flag, kSpareStreams> probes;
+  std::atomic<bool> sawFailure;
   std::atomic<const void*> thread;                 // That last made a call.
   std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
   alignas(kFalseSharingBytes) Arrivals arrivals;

@@ -66,15 +66,18 @@ void Spoiler::run(const std::stop_token& stop) {
 }
 
 // A peer's kernel that began before the failure may still be writing to this rank's outputs. A dead peer never says
-// that it has ended.
+// that it has ended, but one that has seen the failure will, however slow its kernel is.
 void Spoiler::awaitPeersKernels() const {
   // A stream that got through just before its gate closed has yet to say so.
   std::this_thread::sleep_for(1ms);
-  const Clock::time_point deadline = Clock::now() + kPatienceWithPeers;
+  const Clock::time_point start = Clock::now();
   for (const RankSignals& theirs : station_.signals.ranks) {
     const std::uint32_t state = theirs.position.state & ~Flag::kSeen;
     if (!Journal::isInside(state) || (state & Flag::kAtGate) != 0) continue;
-    waitUntil([&] { return (theirs.position.state & ~Flag::kSeen) != state || Clock::now() > deadline; });
+    waitUntil([&] {
+      const Duration patience = theirs.sawFailure ? kPatience : kPatienceWithPeers;
+      return (theirs.position.state & ~Flag::kSeen) != state || Clock::now() - start > patience;
+    });
   }
 }
 

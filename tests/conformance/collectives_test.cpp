@@ -122,7 +122,7 @@ RANK_TEST(Collectives, WithAZeroCountNeedNoPeer, .ranks = {2}) {
 }
 
 // Benchmarks do this without looking at the result.
-RANK_TEST(Collectives, SurviveAliasedAllToAllAndSendReceive, .ranks = {3}) {
+RANK_TEST(Collectives, SurviveAliasedAllToAllAndSendReceive, .ranks = {3}, .needs = kRaces) {
   for (const size_t count : {4, 200'000}) {
     const Ints buffer = rank.ints(count * rank.size, 7);
     rank.barrier();

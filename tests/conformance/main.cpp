@@ -73,6 +73,9 @@ const char* whySkipped(const TestCase& test) {
   const auto needs = [&test](Need need) { return (test.job.needs & need) != 0; };
   const bool processes = config.layout == Layout::Processes;
   const bool grouped = config.layout == Layout::Grouped;
+#ifdef __SANITIZE_THREAD__
+  if (needs(kRaces)) return "its buffers race on purpose";
+#endif
   if (needs(kHost) && config.gpu()) return "it is for host ranks";
   if (needs(kGpu) && !config.gpu()) return "it is for GPU ranks";
   if (needs(kProcesses) && !processes) return "it needs --layout=processes";

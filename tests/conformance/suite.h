@@ -58,6 +58,7 @@ enum Need : unsigned {
   kQueues = 64,      // more than one hardware queue, since streams must overtake each other
   kQueuesIfThreads = 128,
   kAsynchronous = 256,  // calls return before their streams reach them
+  kRaces = 512,         // the program's own buffers overlap, which ThreadSanitizer rightly reports
 };
 
 struct Job {

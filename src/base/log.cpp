@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdio>
@@ -17,6 +18,10 @@ namespace tutti::log {
 namespace {
 
 constexpr std::array<std::string_view, 5> kTopicNames = {"INIT", "COLL", "P2P", "ALLOC", "ENV"};
+// NCCL's other names, which select nothing here.
+constexpr std::array<std::string_view, 13> kSilentTopicNames = {"SHM",   "NET",     "GRAPH",     "TUNING", "CALL",
+                                                                "PROXY", "NVLS",    "BOOTSTRAP", "REG",    "PROFILE",
+                                                                "RAS",   "DESTROY", "ALLOC_HOST"};
 constexpr unsigned kUnconfigured = ~0U;
 
 struct State {
@@ -35,9 +40,15 @@ unsigned parseTopics(std::string_view list) {
   const bool excluding = list.starts_with('^');
   unsigned topics = 0;
   for (const std::string_view name : split(list.substr(excluding ? 1 : 0), ',')) {
+    const auto isNamed = [name](std::string_view known) { return equalIgnoringCase(name, known); };
+    unsigned named = 0;
     for (std::size_t topic = 0; topic < kTopicNames.size(); ++topic) {
-      if (equalIgnoringCase(name, kTopicNames[topic]) || equalIgnoringCase(name, "ALL")) topics |= 1U << topic;
+      if (isNamed(kTopicNames[topic]) || isNamed("ALL")) named |= 1U << topic;
     }
+    if (named == 0 && !name.empty() && std::ranges::none_of(kSilentTopicNames, isNamed)) {
+      alert(text("NCCL_DEBUG_SUBSYS: ignoring {}, which is not a subsystem", name));
+    }
+    topics |= named;
   }
   return excluding ? topics ^ ((1U << kTopicNames.size()) - 1) : topics;
 }

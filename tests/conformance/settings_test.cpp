@@ -101,6 +101,16 @@ SETTINGS_TEST(Logging, AtInfoShowsTheChosenSubsystems) {
   CHECK_CONTAINS(output, "AllReduce");
 }
 
+SETTINGS_TEST(Logging, NamesAnUnknownSubsystem) {
+  set("NCCL_DEBUG", "INFO");
+  set("NCCL_DEBUG_SUBSYS", "banana,NET,COLL");
+  const ScratchFile errors(".err");
+  CHECK(std::freopen(errors.path(), "w", stderr) != nullptr);
+  CHECK_CONTAINS(outputOfSomeWork(rank), "AllReduce");
+  CHECK_CONTAINS(errors.text(), "NCCL_DEBUG_SUBSYS: ignoring banana");
+  CHECK(!has(errors.text(), "ignoring NET"));
+}
+
 SETTINGS_TEST(Logging, LeavesOutExcludedSubsystems) {
   set("NCCL_DEBUG", "TRACE");
   set("NCCL_DEBUG_SUBSYS", "^COLL");

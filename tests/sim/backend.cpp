@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <map>
+#include <stdexcept>
 
 #include "memory.h"
 #include "streams.h"
@@ -70,7 +71,10 @@ class SimulatedBackend final : public Backend {
     sim::Stream::of(leader).record(event, false);
     sim::Stream::of(waiter).await(event, false);
   }
-  void synchronize(cudaStream_t stream) override { sim::Stream::of(stream).synchronize(); }
+  void synchronize(cudaStream_t stream) override {
+    if (sim::devicesEntered != 0) throw std::logic_error("a call did not restore the caller's device");
+    sim::Stream::of(stream).synchronize();
+  }
   bool isIdle(cudaStream_t stream) override { return sim::Stream::of(stream).idle(); }
   std::vector<cudaStream_t> builtInStreams() const override {
     return {nullptr, reinterpret_cast<cudaStream_t>(1), reinterpret_cast<cudaStream_t>(2)};

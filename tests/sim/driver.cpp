@@ -30,8 +30,11 @@ class SimulatedDriver final : public Driver {
   int currentDevice() override { return 0; }
   DeviceFacts facts(int /*device*/) override { return {.id = {1}, .multiprocessors = 8}; }
   int hardwareQueues() override { return sim::hardwareQueuesAskedFor() != 0 ? sim::hardwareQueuesAskedFor() : 8; }
-  ThreadState enter(int /*device*/) override { return {}; }
-  void leave(const ThreadState& /*previous*/) noexcept override {}
+  ThreadState enter(int /*device*/) override {
+    ++sim::devicesEntered;
+    return {};
+  }
+  void leave(const ThreadState& /*previous*/) noexcept override { --sim::devicesEntered; }
 
   Memory allocate(std::size_t bytes, std::size_t /*zeroedBytes*/) override {
     return sim::allocate(MemoryKind::Ipc, bytes);
@@ -109,6 +112,7 @@ class SimulatedDriver final : public Driver {
 
   void loadKernels() override {}
   void launch(Stream stream, Kernel kernel, Grid grid, const void* parameters) override {
+    if (sim::devicesEntered == 0) fail(Status::DeviceError, "a launch on whichever device the caller had chosen");
     sim::Stream::of(stream).enqueue(sim::bindKernel(kernel, grid, parameters));
   }
 

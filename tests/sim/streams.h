@@ -13,6 +13,9 @@
 
 namespace sim {
 
+// How often the library has made its device current on this thread without restoring the caller's.
+inline thread_local int devicesEntered = 0;
+
 using Work = std::function<void()>;
 
 void waitUntil(const std::function<bool()>& condition);

@@ -47,22 +47,8 @@ class GpuRank {
     if (after.hostBytes > 0) report(member_, "host memory", (after.hostBytes - before.hostBytes) / plan_.ranks);
   }
 
-  void compareWithRival() {
-    const Communicator& ours = connect(tutti_);
-    std::vector<Entrant> entrants{{"Tutti", {}, areas_.operands(), oneByOne(ours)}};
-    if (rival_ != nullptr) {
-      report(member_, "version", "NCCL " + dotted(rival_->version()));
-      const Communicator& theirs = connect(*rival_);
-      registerWindows(theirs);
-      entrants.push_back({"NCCL", {}, areas_.operands(), oneByOne(theirs)});
-      entrants.push_back({"NCCL, windows", {}, windows_.operands(), oneByOne(theirs)});
-    }
-    for (const Call& call : plan_.calls()) {
-      for (Entrant& entrant : entrants) entrant.call = call;
-      add(entrants);
-    }
-    playAll(member_, contests_, plan_);
-  }
+  void compareWithRival() { compete({rival_}); }
+  void compareWindowsWithRival() { compete({&tutti_, rival_}); }
 
   // The floor is the same kernels with a barrier on the host in the call's place, which makes each process take the GPU
   // once in every step.
@@ -118,6 +104,24 @@ class GpuRank {
     contests_.emplace_back(member_, *device_, entrants, Batching::onGpu());
   }
 
+  void compete(const std::set<const Library*>& alsoOnWindows) {
+    std::vector<Entrant> entrants;
+    for (const Library* library : {&tutti_, rival_}) {
+      if (library == nullptr) continue;
+      if (library == rival_) report(member_, "version", "NCCL " + dotted(library->version()));
+      const std::string name = library == rival_ ? "NCCL" : "Tutti";
+      const Communicator& communicator = connect(*library);
+      entrants.push_back({name, {}, areas_.operands(), oneByOne(communicator)});
+      if (!alsoOnWindows.contains(library)) continue;
+      entrants.push_back({name + ", windows", {}, makeWindows(communicator), oneByOne(communicator)});
+    }
+    for (const Call& call : plan_.calls()) {
+      for (Entrant& entrant : entrants) entrant.call = call;
+      add(entrants);
+    }
+    playAll(member_, contests_, plan_);
+  }
+
   const Communicator& connect(const Library& library) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     // NCCL's kernels hang among threads unless all ranks' blocks fit on the GPU together.
@@ -131,17 +135,18 @@ class GpuRank {
     return made;
   }
 
-  void registerWindows(const Communicator& communicator) {
+  Operands makeWindows(const Communicator& communicator) {
     const Library& library = communicator.library();
     const std::size_t bytes = (plan_.mostBytes() / NCCL_WIN_REQUIRED_ALIGNMENT + 1) * NCCL_WIN_REQUIRED_ALIGNMENT;
-    windows_ = libraryAreas(library, bytes);
+    const Areas& windows = windows_.emplace_back(libraryAreas(library, bytes));
     member_.barrier();
     library.group([&] {
-      for (const Buffer& area : {windows_.send, windows_.receive}) {
+      for (const Buffer& area : {windows.send, windows.receive}) {
         registrations_.emplace_back(library, communicator.handle(), Registration::Window, area.get(), bytes);
       }
     });
     member_.barrier();
+    return windows.operands();
   }
 
   // Libraries allocate on first use too.
@@ -199,14 +204,15 @@ class GpuRank {
   std::unique_ptr<Device> device_ = openDevice(Memory::Gpu, 0);
   Buffer scratch_ = device_->allocate(kOwnKernelBytes);
   Areas areas_ = ordinaryAreas(*device_, plan_.mostBytes());
-  Areas windows_;
+  std::list<Areas> windows_;
   std::list<Communicator> communicators_;
   std::list<RegisteredBuffer> registrations_;
   std::vector<Contest> contests_;
 };
 
-constexpr std::array<Named<void (GpuRank::*)()>, 4> kSubjects{{{"start", &GpuRank::measureStart},
+constexpr std::array<Named<void (GpuRank::*)()>, 5> kSubjects{{{"start", &GpuRank::measureStart},
                                                                {"rival", &GpuRank::compareWithRival},
+                                                               {"windows", &GpuRank::compareWindowsWithRival},
                                                                {"switching", &GpuRank::compareWithSwitching},
                                                                {"copying", &GpuRank::compareWithCopying}}};
 constexpr std::array<Named<bool>, 2> kAsProcesses{{{"threads", false}, {"processes", true}}};

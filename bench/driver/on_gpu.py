@@ -16,7 +16,7 @@ LARGE = 256 * MIB
 
 def on_gpu(session: Session, subject: str, layout: str, work: Work, path: str = "auto") -> Samples:
     flags = ["--subject", subject, "--as", layout]
-    if subject == "rival":
+    if subject in ("rival", "windows"):
         flags += ("--against", str(session.against))
     label = f"{work.ranks} {layout}, {subject}" + ("" if path == "auto" else f", {path} path")
     return session.measure(label, "gpu", work, flags, variables={"TUTTI_GPU_PATH": path})
@@ -76,44 +76,53 @@ def over_best(contests: list[Contest]) -> dict[int, float]:
     return {contest.size: min(contest.ratio(rival, "Tutti") for rival in RIVALS) for contest in contests}
 
 
-def rival_table(contests: list[Contest], speed_ups: Mapping[int, float]) -> str:
+def add_contests(block: Block, title: str, contests: list[Contest], speed_ups: Mapping[str, dict[int, float]]) -> Panel:
+    names = list(contests[0].seconds)
     rows = (
         (
             size_text(each.size),
-            *(microseconds(each.time(name)) for name in ("Tutti", *RIVALS)),
-            speed_up(speed_ups[each.size]),
+            *(microseconds(each.time(name)) for name in names),
+            *(speed_up(column[each.size]) for column in speed_ups.values()),
         )
         for each in contests
     )
-    return table(("Size", "Tutti (us)", *(f"{rival} (us)" for rival in RIVALS), "Speed-up"), rows)
+    block.details[f"Every size at {title}"] = table(("Size", *(f"{name} (us)" for name in names), *speed_ups), rows)
+    lines = [
+        Series(name, int(name in RIVALS), {each.size: each.time(name) for each in contests}, dashed="windows" in name)
+        for name in names
+    ]
+    return Panel(title, "seconds", lines)
 
 
 def nccl(session: Session) -> Block:
     """all-reduce against NCCL, with its symmetric windows too; needs --against"""
     if not session.against:
         raise Unavailable("it needs a GPU, and --against with NCCL 2.32 or later")
-    cases = [(layout, ranks, "auto") for layout in LAYOUTS for ranks in session.ranks(2, 4, 8)]
     block = Block("")
     panels = []
-    for layout, ranks, path in (*cases, ("threads", 2, "peer")):
-        title = f"{ranks} {layout}" + ("" if path == "auto" else ", the path for a GPU each")
-        sizes = session.sizes(KIB, LARGE, 2 if layout == "threads" else 64)
-        samples = on_gpu(session, "rival", layout, Work(ranks, sizes, 15, passes=5), path)
-        contests = samples.contests
-        speed_ups = over_best(contests)
-        if layout == "threads":
-            block.targets.append(lowest(f"{title}, over NCCL's best", 1, speed_ups))
-        elif KIB in speed_ups:
-            block.targets.append(Target(f"{title}, 1 KiB, over NCCL's best", 100, speed_ups[KIB]))
-        if layout == "threads" and path == "auto":
-            mean = geometric_mean(contest.ratio("NCCL", "Tutti") for contest in contests)
-            block.targets.append(Target(f"{title}, over NCCL's ordinary buffers, geometric mean", 2, mean))
-        block.details[f"Every size at {title}"] = rival_table(contests, speed_ups)
-        lines = [
-            Series(name, min(style, 1), {contest.size: contest.time(name) for contest in contests}, dashed=style == 2)
-            for style, name in enumerate(("Tutti", *RIVALS))
-        ]
-        panels.append(Panel(title, "seconds", lines))
+    for layout in LAYOUTS:
+        for ranks in session.ranks(2, 4, 8):
+            title = f"{ranks} {layout}"
+            sizes = session.sizes(KIB, LARGE, 2 if layout == "threads" else 64)
+            contests = on_gpu(session, "rival", layout, Work(ranks, sizes, 15, passes=5)).contests
+            speed_ups = over_best(contests)
+            if layout == "threads":
+                mean = geometric_mean(contest.ratio("NCCL", "Tutti") for contest in contests)
+                block.targets.append(lowest(f"{title}, over NCCL's best", 1, speed_ups))
+                block.targets.append(Target(f"{title}, over NCCL's ordinary buffers, geometric mean", 2, mean))
+            elif KIB in speed_ups:
+                block.targets.append(Target(f"{title}, 1 KiB, over NCCL's best", 100, speed_ups[KIB]))
+            panels.append(add_contests(block, title, contests, {"Speed-up": speed_ups}))
+
+    # Between GPUs only a window can be read where it lies, so each kind of buffer meets its like.
+    title = "2 threads, the path for a GPU each"
+    samples = on_gpu(session, "windows", "threads", Work(2, session.sizes(KIB, LARGE), 15, passes=5), "peer")
+    likes = {
+        kind: {each.size: each.ratio(f"NCCL{suffix}", f"Tutti{suffix}") for each in samples.contests}
+        for kind, suffix in (("ordinary buffers", ""), ("windows", ", windows"))
+    }
+    block.targets += (lowest(f"{title}, on {kind}", 1, speed_ups) for kind, speed_ups in likes.items())
+    add_contests(block, title, samples.contests, {f"Speed-up, {kind}": likes[kind] for kind in likes})
     block.caption = f"1 {samples.facts['device']}, against {samples.facts['version']}."
     block.plot = Plot("Time of an all-reduce among ranks that share a GPU, by size", block.caption, 3, panels)
     return block

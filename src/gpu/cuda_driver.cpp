@@ -294,8 +294,8 @@ class CudaDriver final : public Driver {
 
   void launch(Stream stream, Kernel kernel, Grid grid, const void* parameters) override {
     void* argument = const_cast<void*>(parameters);
-    TUTTI_CHECK(cudaLaunchKernel, entryPointOf(kernel), dim3(grid.blocks, grid.rows), dim3(kBlockThreads), &argument, 0,
-                native(stream));
+    TUTTI_CHECK(cudaLaunchKernel, entryPointOf(kernel), dim3(grid.blocks, grid.rows), dim3(threadsOf(kernel)),
+                &argument, 0, native(stream));
   }
 
   Event createEvent() override {

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "gpu/sweeps.h"
+
 namespace tutti::gpu {
 namespace {
 
 // Many short blocks end together, where a few long ones would leave the device half idle at the end.
 constexpr std::size_t kWaves = 32;
+// From here on, sweeping a copy repays a launch of its own.
+constexpr std::size_t kLeastSweptCopyBytes = 32 * kMiB;
 
 }  // namespace
 
@@ -115,7 +119,7 @@ void Station::launch(Kernel kernel, Grid grid, const void* work) {
 }
 
 int Station::blocksFor(std::size_t bytes, int rows) const {
-  const std::size_t most = kWaves * kBlocksPerMultiprocessor * layout[rank].multiprocessors / rows;
+  const std::size_t most = kWaves * kThreadsPerMultiprocessor / kBlockThreads * layout[rank].multiprocessors / rows;
   return static_cast<int>(std::max<std::size_t>(1, std::min(most, divideUp(bytes, kBlockThreads * kVectorBytes))));
 }
 
@@ -142,8 +146,23 @@ void Station::launchServe(ServeWork& work, bool afterWait, std::uint32_t answere
                    ungated ? lowByte(ownSignals().position) : nullptr,
                    ungated ? spoilageOf(calls[0], rank, ranks()) : Spoilage{}};
   }
-  launch(Kernel::Serve, grid, &work);
-  if (afterWait && grid.blocks * grid.rows > 1) launch(Kernel::Answer, {1}, &work.answer);
+  if (!launchCrossings(work, grid) && afterWait) launch(Kernel::Answer, {1}, &work.answer);
+}
+
+bool Station::launchCrossings(const ServeWork& work, Grid grid) {
+  const bool answers = work.answer.failed != nullptr && grid.blocks * grid.rows == 1;
+  const std::optional<Sweep> sweep = answers ? std::nullopt : sweepFor(work);
+  if (!sweep) {
+    launch(Kernel::Serve, grid, &work);
+    return answers;
+  }
+  launch(sweep->kernel, sweep->grid, &sweep->work);
+  const std::size_t swept = sweep->work.shape.bytes;
+  if (swept == work.shape.bytes) return false;
+  ServeWork tail = work;
+  tail.shape.bytes -= swept;
+  for (ServeWork::Buffers& buffers : tail.buffers) buffers.skip(swept);
+  return launchCrossings(tail, {1, grid.rows});
 }
 
 void Station::launchOrdered(int blocks) {
@@ -159,9 +178,16 @@ void Station::launchCopies(std::span<const Copy> copies) {
     int rows = 0;
     std::size_t largest = 0;
     for (; !copies.empty() && rows < std::ssize(work.copies); copies = copies.subspan(1)) {
-      if (copies[0].bytes == 0) continue;
-      work.copies[rows++] = copies[0];
-      largest = std::max(largest, copies[0].bytes);
+      const Copy& copy = copies[0];
+      if (copy.bytes >= kLeastSweptCopyBytes) {
+        const Grid grid{blocksFor(copy.bytes, 1)};
+        ServeWork alone{{copy.bytes, Collective::Local}, 1, {}, {{{copy.from, copy.to, 0, {}}}}};
+        alone.answer.failed = failedWordFor(grid);
+        launchCrossings(alone, grid);
+      } else if (copy.bytes != 0) {
+        work.copies[rows++] = copy;
+        largest = std::max(largest, copy.bytes);
+      }
     }
     if (rows == 0) return;
     const Grid grid{blocksFor(largest, rows), rows};

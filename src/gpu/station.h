@@ -79,6 +79,8 @@ class Station : public Membership {
   void addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides);
   void enter(Form form);
   void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownSignals().position, note_ | state); }
+  // Gives whether its last kernel also answers.
+  bool launchCrossings(const ServeWork& work, Grid grid);
   FailedWord failedWordFor(Grid grid, bool withFactors = false, const Order* order = nullptr);
 
   std::byte* signalsOnDevice_;

@@ -47,6 +47,16 @@ TEAM_TEST(Collectives, TakeEveryTypeAndOperator, .ranks = {1, 2, 3, 4, 5, 8}) {
   runEach(team, sampled(calls, team.size()));
 }
 
+// A GPU has kernels of their own for these.
+TEAM_TEST(Collectives, TakeWholeVectorsOfEveryType, .ranks = {2, 5}) {
+  std::vector<Call> calls = oneOfEach(4112, team.size());
+  for (const ncclDataType_t type : allTypes()) {
+    calls.push_back({.type = type, .op = Op::Sum, .count = 20'016});
+    calls.push_back({.kind = Kind::ReduceScatter, .type = type, .op = Op::Avg, .count = 2064, .inPlace = true});
+  }
+  runEach(team, calls);
+}
+
 TEAM_TEST(Collectives, TakeEverySmallCount, .ranks = {2, 3, 8}) {
   std::vector<Call> calls;
   for (size_t count = 0; count <= 130; ++count) {

@@ -10,7 +10,11 @@ using namespace tutti::gpu;
 // Blocks that wait for peers need threads of their own. The others run in turn, and two show as much as many.
 template <class Parameters>
 Work bind(void (*body)(const Parameters&), Grid grid, const void* parameters, bool resident) {
-  if (!resident) grid.blocks = std::min(grid.blocks, 2);
+  if (std::is_same_v<Parameters, SweepWork>) {
+    grid.blocks *= kSweepThreads;  // None of its threads takes on another's share.
+  } else if (!resident) {
+    grid.blocks = std::min(grid.blocks, 2);
+  }
   return [=, copy = *static_cast<const Parameters*>(parameters)] {
     std::vector<std::jthread> threads;
     for (int index = grid.blocks * grid.rows; index-- > 0;) {

@@ -3,6 +3,7 @@
 
 #include "gpu/kernels/direct.h"
 #include "gpu/kernels/kernels.h"
+#include "gpu/kernels/sweep.h"
 #include "gpu/kernels/windows.h"
 
 namespace tutti::gpu {
@@ -15,6 +16,12 @@ auto withKernel(Kernel kernel, Arguments... arguments) {
       return Use<FetchWork, device::fetch>::of(arguments...);
     case Kernel::Fill:
       return Use<FillWork, device::fill>::of(arguments...);
+    case Kernel::CopyingSweep:
+      return Use<SweepWork, device::sweepCopying>::of(arguments...);
+    case Kernel::SummingSweep:
+      return Use<SweepWork, device::sweepSumming<false>>::of(arguments...);
+    case Kernel::Fp8SummingSweep:
+      return Use<SweepWork, device::sweepSumming<true>>::of(arguments...);
     case Kernel::Answer:
       return Use<AnswerWork, device::answer>::of(arguments...);
     case Kernel::Serve:

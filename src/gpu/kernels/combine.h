@@ -41,6 +41,11 @@ struct Pack {
   T lanes[Lanes];  // NOLINT(modernize-avoid-c-arrays)
 };
 
+// Elements as they are loaded. Apart, each narrow one would take a register from the moment of its load.
+template <class T, int Lanes>
+using Packed = std::conditional_t<Lanes == 1, T, Pack<std::uint32_t, kVectorBytes / sizeof(std::uint32_t)>>;
+using Vector = Packed<std::byte, kVectorBytes>;
+
 template <class T>
 struct Arithmetic {
   static constexpr bool kNarrowFloat = !std::is_arithmetic_v<T>;
@@ -87,10 +92,16 @@ struct Arithmetic {
 template <class T, int Lanes>
 class Accumulator {
  public:
-  TUTTI_DEVICE void add(const Pack<T, Lanes>& loaded, ReduceOp op, const ScalarBits* factors, int source) {
+  TUTTI_DEVICE void add(const Packed<T, Lanes>& packed, ReduceOp op, const ScalarBits* factors, int source) {
+    Pack<T, Lanes> loaded;
+    memcpy(&loaded, &packed, sizeof loaded);
     Wides next;
-    TUTTI_UNROLL for (int lane = 0; lane < Lanes; ++lane) next.lanes[lane] = Math::widen(loaded.lanes[lane]);
-    if (op == ReduceOp::PreMulSum) {
+    if constexpr (kConvertsInPairs) {
+      TUTTI_UNROLL for (int lane = 0; lane < Lanes; lane += 2) toFloats(&loaded.lanes[lane], &next.lanes[lane]);
+    } else {
+      TUTTI_UNROLL for (int lane = 0; lane < Lanes; ++lane) next.lanes[lane] = Math::widen(loaded.lanes[lane]);
+    }
+    if (factors != nullptr && op == ReduceOp::PreMulSum) {
       const ScalarBits bits = factors[source];
       T factor;
       memcpy(&factor, &bits, sizeof factor);
@@ -116,18 +127,25 @@ class Accumulator {
     }
   }
 
-  TUTTI_DEVICE Pack<T, Lanes> result(ReduceOp op, int sourceCount) {
+  TUTTI_DEVICE Packed<T, Lanes> result(ReduceOp op, int sourceCount) {
     if (op == ReduceOp::Avg) {
       TUTTI_UNROLL for (auto& value : total_.lanes) value = Math::average(value, sourceCount);
     }
     Pack<T, Lanes> narrowed;
-    TUTTI_UNROLL for (int lane = 0; lane < Lanes; ++lane) narrowed.lanes[lane] = Math::narrow(total_.lanes[lane]);
-    return narrowed;
+    if constexpr (kConvertsInPairs) {
+      TUTTI_UNROLL for (int lane = 0; lane < Lanes; lane += 2) fromFloats(&total_.lanes[lane], &narrowed.lanes[lane]);
+    } else {
+      TUTTI_UNROLL for (int lane = 0; lane < Lanes; ++lane) narrowed.lanes[lane] = Math::narrow(total_.lanes[lane]);
+    }
+    Packed<T, Lanes> packed;
+    memcpy(&packed, &narrowed, sizeof packed);
+    return packed;
   }
 
  private:
   using Math = Arithmetic<T>;
   using Wides = Pack<typename Math::Wide, Lanes>;
+  static constexpr bool kConvertsInPairs = Lanes > 1 && std::is_same_v<T, Float8E4M3>;
 
   template <ReduceOp Op>
   TUTTI_DEVICE void fold(const Wides& next) {
@@ -139,23 +157,45 @@ class Accumulator {
   Wides total_{};
 };
 
-template <class T, int Lanes>
-TUTTI_DEVICE void reduceAt(const Operands& operands, ReduceOp op, std::size_t offset) {
+template <class T, int Lanes, Caching How>
+TUTTI_DEVICE Packed<T, Lanes> reduceAt(const Operands& operands, ReduceOp op, std::size_t offset) {
   Accumulator<T, Lanes> accumulator;
   TUTTI_KEEP_ROLLED for (int first = 0; first < operands.sourceCount; first += kLoadsInFlight) {
-    Pack<Pack<T, Lanes>, kLoadsInFlight> loaded{};
+    Pack<Packed<T, Lanes>, kLoadsInFlight> loaded{};
     TUTTI_UNROLL for (int load = 0; load < kLoadsInFlight; ++load) {
       if (first + load < operands.sourceCount) {
-        loaded.lanes[load] = loadPayload<Pack<T, Lanes>>(operands.sources[first + load] + offset);
+        loaded.lanes[load] = loadPayload<Packed<T, Lanes>, How>(operands.sources[first + load] + offset);
       }
     }
     TUTTI_UNROLL for (int load = 0; load < kLoadsInFlight; ++load) {
       if (first + load < operands.sourceCount) accumulator.add(loaded.lanes[load], op, operands.factors, first + load);
     }
   }
-  const Pack<T, Lanes> result = accumulator.result(op, operands.sourceCount);
-  TUTTI_KEEP_ROLLED for (int to = 0; to < operands.destinationCount; ++to)
-      storePayload(operands.destinations[to] + offset, result);
+  return accumulator.result(op, operands.sourceCount);
+}
+
+template <class Unit>
+TUTTI_DEVICE void storeToAll(const Operands& operands, std::size_t offset, const Unit& value) {
+  TUTTI_KEEP_ROLLED for (int to = 0; to < operands.destinationCount; ++to) {
+    storePayload(operands.destinations[to] + offset, value);
+  }
+}
+
+// Two sources have too few loads in flight unless two vectors go together.
+template <class T>
+TUTTI_DEVICE void reduceTwoOfTwo(const Operands& operands, ReduceOp op, std::size_t offset, std::size_t stride) {
+  const auto loadBoth = [&](std::size_t at) {
+    return Pack<Vector, 2>{loadPayload<Vector>(operands.sources[0] + at),
+                           loadPayload<Vector>(operands.sources[1] + at)};
+  };
+  Pack<Vector, 2> current = loadBoth(offset);
+  const Pack<Vector, 2> next = loadBoth(offset + stride);
+  TUTTI_KEEP_ROLLED for (int turn = 0; turn < 2; ++turn, current = next) {
+    Accumulator<T, kVectorBytes / sizeof(T)> accumulator;
+    accumulator.add(current.lanes[0], op, operands.factors, 0);
+    accumulator.add(current.lanes[1], op, operands.factors, 1);
+    storeToAll(operands, offset + turn * stride, accumulator.result(op, 2));
+  }
 }
 
 // The bytes in which all operands can be moved `unit` at a time. They are none unless the operands are misaligned
@@ -190,13 +230,17 @@ TUTTI_DEVICE Body bodyOf(const Operands& operands, std::size_t unit) {
 template <class T>
 TUTTI_DEVICE_CALLED void reduceAs(const Operands operands, ReduceOp op, Team team) {
   const Body body = bodyOf(operands, kVectorBytes);
-  TUTTI_KEEP_ROLLED for (std::size_t at = body.first + team.member * kVectorBytes; at < body.end;
-                         at += team.size * kVectorBytes) {
-    reduceAt<T, kVectorBytes / sizeof(T)>(operands, op, at);
+  const std::size_t stride = team.size * kVectorBytes;
+  std::size_t at = body.first + team.member * kVectorBytes;
+  TUTTI_KEEP_ROLLED for (; operands.sourceCount == 2 && at + stride < body.end; at += 2 * stride) {
+    reduceTwoOfTwo<T>(operands, op, at, stride);
+  }
+  TUTTI_KEEP_ROLLED for (; at < body.end; at += stride) {
+    storeToAll(operands, at, reduceAt<T, kVectorBytes / sizeof(T), Caching::Passing>(operands, op, at));
   }
   const std::size_t left = operands.bytes - (body.end - body.first);
-  TUTTI_KEEP_ROLLED for (std::size_t at = team.member * sizeof(T); at < left; at += team.size * sizeof(T)) {
-    reduceAt<T, 1>(operands, op, body.outside(at));
+  TUTTI_KEEP_ROLLED for (at = team.member * sizeof(T); at < left; at += team.size * sizeof(T)) {
+    storeToAll(operands, body.outside(at), reduceAt<T, 1, Caching::Passing>(operands, op, body.outside(at)));
   }
 }
 
@@ -224,7 +268,7 @@ TUTTI_DEVICE_CALLED void copyBytes(const Operands operands, Team team) {
   if (operands.destinationCount == 1 && operands.destinations[0] == operands.sources[0]) return;
   Body body = bodyOf(operands, kVectorBytes);
   if (body.first != body.end) {
-    copyBody<Pack<std::uint32_t, kVectorBytes / sizeof(std::uint32_t)>>(operands, body, team);
+    copyBody<Vector>(operands, body, team);
   } else {
     body = bodyOf(operands, sizeof(std::uint32_t));
     copyBody<std::uint32_t>(operands, body, team);
@@ -251,34 +295,40 @@ TUTTI_DEVICE void spoil(const Spoilage& spoilage, Team team) {
   spoil(spoilage.starts[1], spoilage.bytes[1], team);
 }
 
-TUTTI_DEVICE void combine(const Operands& operands, DataType type, ReduceOp op, Team team) {
-  if (op == ReduceOp::Copy) return copyBytes(operands, team);
+// Calls `use` with an element of the type.
+template <class Use>
+TUTTI_DEVICE void withElement(DataType type, Use use) {
   switch (type) {
     case DataType::Int8:
-      return reduceAs<std::int8_t>(operands, op, team);
+      return use(std::int8_t{});
     case DataType::Uint8:
-      return reduceAs<std::uint8_t>(operands, op, team);
+      return use(std::uint8_t{});
     case DataType::Int32:
-      return reduceAs<std::int32_t>(operands, op, team);
+      return use(std::int32_t{});
     case DataType::Uint32:
-      return reduceAs<std::uint32_t>(operands, op, team);
+      return use(std::uint32_t{});
     case DataType::Int64:
-      return reduceAs<std::int64_t>(operands, op, team);
+      return use(std::int64_t{});
     case DataType::Uint64:
-      return reduceAs<std::uint64_t>(operands, op, team);
+      return use(std::uint64_t{});
     case DataType::Float16:
-      return reduceAs<Float16>(operands, op, team);
+      return use(Float16{});
     case DataType::Float32:
-      return reduceAs<float>(operands, op, team);
+      return use(float{});
     case DataType::Float64:
-      return reduceAs<double>(operands, op, team);
+      return use(double{});
     case DataType::Bfloat16:
-      return reduceAs<Bfloat16>(operands, op, team);
+      return use(Bfloat16{});
     case DataType::Float8E4M3:
-      return reduceAs<Float8E4M3>(operands, op, team);
+      return use(Float8E4M3{});
     case DataType::Float8E5M2:
-      return reduceAs<Float8E5M2>(operands, op, team);
+      return use(Float8E5M2{});
   }
+}
+
+TUTTI_DEVICE void combine(const Operands& operands, DataType type, ReduceOp op, Team team) {
+  if (op == ReduceOp::Copy) return copyBytes(operands, team);
+  withElement(type, [&](auto element) { reduceAs<decltype(element)>(operands, op, team); });
 }
 
 TUTTI_DEVICE ScalarBits readFactor(const Factor& factor, DataType type) {

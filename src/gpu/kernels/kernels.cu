@@ -3,8 +3,12 @@
 namespace tutti::gpu {
 namespace {
 
+template <class Work>
+constexpr int kThreads = std::is_same_v<Work, SweepWork> ? kSweepThreads : kBlockThreads;
+
 template <class Work, void (*Body)(const Work&)>
-__global__ void TUTTI_LAUNCH_BOUNDS(kBlockThreads, kBlocksPerMultiprocessor) run(TUTTI_PARAMETER(Work, work)) {
+__global__ void TUTTI_LAUNCH_BOUNDS(kThreads<Work>, kThreadsPerMultiprocessor / kThreads<Work>)
+    run(TUTTI_PARAMETER(Work, work)) {
   Body(TUTTI_READ_PARAMETER(Work, work));
 }
 

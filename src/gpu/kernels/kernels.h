@@ -6,6 +6,9 @@ enum class Kernel {
   Fetch,
   Fill,
   Serve,
+  CopyingSweep,
+  SummingSweep,
+  Fp8SummingSweep,
   Answer,
   Copy,
   Ordered,
@@ -13,7 +16,16 @@ enum class Kernel {
   ResidentTransfers,
   WindowCollective
 };
-inline constexpr int kKernelCount = 9;
+inline constexpr int kKernelCount = static_cast<int>(Kernel::WindowCollective) + 1;
+
+inline constexpr int kBlockThreads = 512;
+inline constexpr int kSweepThreads = 128;
+// It leaves each of them 64 registers.
+inline constexpr int kThreadsPerMultiprocessor = 1024;
+
+constexpr int threadsOf(Kernel kernel) {
+  return kernel >= Kernel::CopyingSweep && kernel <= Kernel::Fp8SummingSweep ? kSweepThreads : kBlockThreads;
+}
 
 // The kernel as the GPU runtime knows it.
 const void* entryPointOf(Kernel kernel);

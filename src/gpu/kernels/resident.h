@@ -17,6 +17,16 @@ TUTTI_DEVICE bool mustGiveUp(const ResidentLinks& links, unsigned polls) {
   return true;
 }
 
+// False on failure. The two are asked together, so that their loads overlap.
+template <class Condition>
+TUTTI_DEVICE bool await(const ResidentLinks& links, Condition condition) {
+  for (unsigned polls = 0;; ++polls, relax()) {
+    const bool givesUp = mustGiveUp(links, polls);
+    const bool ready = condition();
+    if (givesUp || ready) return !givesUp;
+  }
+}
+
 // The block's last thread has the least to do.
 TUTTI_DEVICE void tellPosition(const ResidentLinks& links, std::uint32_t state) {
   if (blockIndex() == 0 && rowIndex() == 0 && threadIndex() == threadCount() - 1) storeRelaxed(links.position, state);
@@ -25,8 +35,13 @@ TUTTI_DEVICE void tellPosition(const ResidentLinks& links, std::uint32_t state) 
 // This block's links to one peer. Each side of it is used by one thread at a time.
 class Link {
  public:
-  TUTTI_DEVICE Link(const ResidentLinks& links, int peer)
-      : links_(links), peer_(peer), counts_(links.counts[blockIndex() * links.ranks + peer]) {}
+  TUTTI_DEVICE static LinkCounts& keptCounts(const ResidentLinks& links, int peer) {
+    return links.counts[blockIndex() * links.ranks + peer];
+  }
+
+  TUTTI_DEVICE Link(const ResidentLinks& links, int peer, LinkCounts& counts)
+      : links_(links), peer_(peer), counts_(counts) {}
+  TUTTI_DEVICE Link(const ResidentLinks& links, int peer) : Link(links, peer, keptCounts(links, peer)) {}
 
   TUTTI_DEVICE bool hasRoom() const {
     return counts_.sent < kLinkDepth || loadAcquire(&words(links_.rank, peer_).released) + kLinkDepth > counts_.sent;
@@ -96,15 +111,29 @@ TUTTI_DEVICE int positionOf(int rank, const Ends& ends, int self) {
 
 class CollectiveBlock {
  public:
-  TUTTI_DEVICE CollectiveBlock(const ResidentCollectiveWork& work, Addresses& table)
+  // A step is opened while the one before is still being closed, so each of the two has counts of its own.
+  struct Shared {
+    Addresses table;
+    std::array<LinkCounts, kMaxGpuRanks> opened;
+    std::array<LinkCounts, kMaxGpuRanks> closed;
+  };
+
+  TUTTI_DEVICE CollectiveBlock(const ResidentCollectiveWork& work, Shared& shared)
       : call_(work.call),
         schedule_(work.schedule),
         links_(work.links),
-        table_(table),
+        table_(shared.table),
+        shared_(shared),
         factor_(readFactor(work.call.factor, work.call.shape.type)) {}
 
   // The blocks take the passes in turn.
   TUTTI_DEVICE void run() {
+    forEachRank(Duty::AwaitData, [&](int rank) {
+      shared_.closed[rank].received = shared_.opened[rank].received = Link::keptCounts(links_, rank).received;
+    });
+    forEachRank(Duty::AwaitRoom, [&](int rank) {
+      shared_.closed[rank].sent = shared_.opened[rank].sent = Link::keptCounts(links_, rank).sent;
+    });
     const std::size_t passes = (schedule_.passes - blockIndex() + blockCount() - 1) / blockCount();
     for (Pipeline pipeline(schedule_.stageCount, passes); !pipeline.done(); pipeline.next()) {
       const Stage& stage = schedule_.stages[pipeline.stage()];
@@ -122,33 +151,42 @@ class CollectiveBlock {
   }
 
  private:
-  // One thread for each peer waits for its link, and enters its slots in the table. Gives false on failure.
+  // Each takes a microsecond or two of loads or of a fence, so each has warps of its own and they all overlap.
+  enum class Duty { AwaitData, AwaitRoom, Publish, Release };
+  static constexpr int kDuties = 4;
+
+  template <class Visit>
+  TUTTI_DEVICE void forEachRank(Duty duty, Visit visit) const {
+    const int firstThread = static_cast<int>(duty) * (threadCount() / kDuties);
+    const int first = threadIndex() - firstThread;
+    TUTTI_KEEP_ROLLED for (int rank = first; rank >= 0 && rank < links_.ranks; rank += threadCount()) visit(rank);
+  }
+
+  // Waits for the links, and enters their slots in the table. Gives false on failure.
   TUTTI_DEVICE bool open(const Stage& stage, std::size_t pass) {
     const int self = links_.rank;
     const bool fanned = stage.fan != Fan::None;
-    for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
+    bool healthy = true;
+    forEachRank(Duty::AwaitData, [&](int rank) {
       const int source = fanned ? rank : positionOf(rank, stage.from, self);
-      const int destination = fanned ? rank : positionOf(rank, stage.to, self);
-      if (rank == self) {
-        if (!fanned) enterBuffers(schedule_.step(stage, pass, self), source, destination);
-        continue;
+      if (rank == self && !fanned) {
+        enterBuffers(schedule_.step(stage, pass, self), source, positionOf(rank, stage.to, self));
       }
-      const Link link(links_, rank);
-      const bool receives = stage.from.peers.has(rank, self);
-      const bool sends = stage.to.peers.has(rank, self);
-      for (unsigned polls = 0;; ++polls, relax()) {
-        const bool givesUp = mustGiveUp(links_, polls);
-        const bool ready = (!sends || link.hasRoom()) && (!receives || link.hasArrived(call_.shape, call_.number));
-        if (givesUp) return false;
-        if (ready) break;
-      }
-      if (receives) {
-        table_.sources[source] = link.slotToRead();
-        table_.factors[source] = link.factor();
-      }
-      if (sends) table_.destinations[destination] = link.slotToWrite();
-    }
-    return true;
+      if (!stage.from.peers.has(rank, self)) return;
+      const Link link(links_, rank, shared_.opened[rank]);
+      healthy = healthy && await(links_, [&] { return link.hasArrived(call_.shape, call_.number); });
+      table_.sources[source] = link.slotToRead();
+      if (healthy) table_.factors[source] = link.factor();
+      ++shared_.opened[rank].received;
+    });
+    forEachRank(Duty::AwaitRoom, [&](int rank) {
+      if (!stage.to.peers.has(rank, self)) return;
+      const Link link(links_, rank, shared_.opened[rank]);
+      healthy = healthy && await(links_, [&] { return link.hasRoom(); });
+      table_.destinations[fanned ? rank : positionOf(rank, stage.to, self)] = link.slotToWrite();
+      ++shared_.opened[rank].sent;
+    });
+    return healthy;
   }
 
   TUTTI_DEVICE void enterBuffers(const Step& step, int source, int destination) {
@@ -187,23 +225,30 @@ class CollectiveBlock {
   }
 
   TUTTI_DEVICE void close(const Stage& stage) const {
-    for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
-      if (stage.to.peers.has(rank, links_.rank)) Link(links_, rank).publish(call_.shape, factor_, call_.number);
-      if (stage.from.peers.has(rank, links_.rank)) Link(links_, rank).release();
-    }
+    forEachRank(Duty::Publish, [&](int rank) {
+      if (!stage.to.peers.has(rank, links_.rank)) return;
+      Link(links_, rank, shared_.closed[rank]).publish(call_.shape, factor_, call_.number);
+      Link::keptCounts(links_, rank).sent = shared_.closed[rank].sent;
+    });
+    forEachRank(Duty::Release, [&](int rank) {
+      if (!stage.from.peers.has(rank, links_.rank)) return;
+      Link(links_, rank, shared_.closed[rank]).release();
+      Link::keptCounts(links_, rank).received = shared_.closed[rank].received;
+    });
   }
 
   const Call& call_;
   const Schedule& schedule_;
   const ResidentLinks& links_;
   Addresses& table_;
+  Shared& shared_;
   ScalarBits factor_;
 };
 
 TUTTI_DEVICE void runCollective(const ResidentCollectiveWork& work) {
-  TUTTI_BLOCK_SHARED Addresses table;
+  TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
   tellPosition(work.links, work.links.stateInside);
-  CollectiveBlock(work, table).run();
+  CollectiveBlock(work, shared).run();
   tellPosition(work.links, work.links.stateAfter);
 }
 

@@ -96,6 +96,9 @@ inline void relax() { std::this_thread::yield(); }
 
 namespace tutti::gpu::device {
 
+// Payload is touched once, so it should not push other data out of the caches. But a load that says so is 2% slower.
+enum class Caching { Passing, Usual };
+
 #if defined(__CUDACC__) && !defined(__HIP__)
 TUTTI_DEVICE std::uint64_t loadAcquire(const std::uint64_t* word) {
   std::uint64_t value;
@@ -126,10 +129,10 @@ using Word = std::conditional_t<
         Bytes == 8, unsigned long long,
         std::conditional_t<Bytes == 4, unsigned, std::conditional_t<Bytes == 2, unsigned short, unsigned char>>>>;
 
-// Payload is touched once, so it should not push other data out of the caches.
-template <class T>
+template <class T, Caching How = Caching::Passing>
 TUTTI_DEVICE T loadPayload(const std::byte* address) {
-  const auto word = __ldcs(reinterpret_cast<const Word<sizeof(T)>*>(address));
+  const auto* source = reinterpret_cast<const Word<sizeof(T)>*>(address);
+  const auto word = How == Caching::Passing ? __ldcs(source) : __ldca(source);
   T value;
   memcpy(&value, &word, sizeof value);
   return value;
@@ -172,6 +175,20 @@ TUTTI_DEVICE Narrow fromFloat(float value) {
   }
 }
 
+// Two elements at once. One at a time, this type's conversions could not keep up with memory.
+TUTTI_DEVICE void toFloats(const Float8E4M3* from, float* to) {
+  __nv_fp8x2_storage_t both;
+  memcpy(&both, from, sizeof both);
+  const float2 wide = __half22float2(__nv_cvt_fp8x2_to_halfraw2(both, __NV_E4M3));
+  to[0] = wide.x;
+  to[1] = wide.y;
+}
+
+TUTTI_DEVICE void fromFloats(const float* from, Float8E4M3* to) {
+  const __nv_fp8x2_storage_t both = __nv_cvt_float2_to_fp8x2({from[0], from[1]}, __NV_SATFINITE, __NV_E4M3);
+  memcpy(to, &both, sizeof both);
+}
+
 #else
 // What the tests run on the CPU is also what AMD's cards get. There these atomics have the scope of the whole system.
 TUTTI_DEVICE std::uint64_t loadAcquire(const std::uint64_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
@@ -186,7 +203,7 @@ TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
-template <class T>
+template <class T, Caching = Caching::Passing>
 TUTTI_DEVICE T loadPayload(const std::byte* address) {
   T value;
   __builtin_memcpy(&value, __builtin_assume_aligned(address, sizeof(T)), sizeof value);
@@ -215,6 +232,13 @@ TUTTI_DEVICE float toFloat(Narrow value) {
 template <class Narrow>
 TUTTI_DEVICE Narrow fromFloat(float value) {
   return narrow<Narrow>(value);
+}
+
+TUTTI_DEVICE void toFloats(const Float8E4M3* from, float* to) {
+  for (int index = 0; index < 2; ++index) to[index] = toFloat(from[index]);
+}
+TUTTI_DEVICE void fromFloats(const float* from, Float8E4M3* to) {
+  for (int index = 0; index < 2; ++index) to[index] = fromFloat<Float8E4M3>(from[index]);
 }
 
 #endif

@@ -53,7 +53,7 @@ class WindowBlock {
     for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
       if (rank == links_.rank) continue;
       const Link link(links_, rank);
-      if (!(healthy = healthy && await([&] { return link.hasRoom(); }))) continue;
+      if (!(healthy = healthy && await(links_, [&] { return link.hasRoom(); }))) continue;
       if (first) *reinterpret_cast<WindowOffer*>(link.slotToWrite()) = work_.offer;
       link.publish(shape, factor, call_.number);
     }
@@ -63,19 +63,11 @@ class WindowBlock {
         continue;
       }
       const Link link(links_, rank);
-      if (!(healthy = healthy && await([&] { return link.hasArrived(shape, call_.number); }))) continue;
+      if (!(healthy = healthy && await(links_, [&] { return link.hasArrived(shape, call_.number); }))) continue;
       if (first) enter(rank, offerIn(link.slotToRead()), link.factor());
       link.release();
     }
     return syncBlockAll(healthy);
-  }
-
-  template <class Condition>
-  TUTTI_DEVICE bool await(Condition condition) const {
-    for (unsigned polls = 0; !mustGiveUp(links_, polls); ++polls, relax()) {
-      if (condition()) return true;
-    }
-    return false;
   }
 
   TUTTI_DEVICE static WindowOffer offerIn(const std::byte* slot) {
@@ -147,11 +139,11 @@ class WindowBlock {
 };
 
 TUTTI_DEVICE void runWindowCollective(const WindowCollectiveWork& work) {
-  TUTTI_BLOCK_SHARED Addresses table;
+  TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
   TUTTI_BLOCK_SHARED WindowBlock::Buffers buffers;
   const ResidentLinks& links = work.scheduled.links;
   tellPosition(links, links.stateInside);
-  if (!WindowBlock(work, table, buffers).run()) CollectiveBlock(work.scheduled, table).run();
+  if (!WindowBlock(work, shared.table, buffers).run()) CollectiveBlock(work.scheduled, shared).run();
   tellPosition(links, links.stateAfter);
 }
 

@@ -10,8 +10,6 @@
 
 namespace tutti::gpu {
 
-inline constexpr int kBlockThreads = 512;
-inline constexpr int kBlocksPerMultiprocessor = 2;
 inline constexpr std::size_t kVectorBytes = 16;
 
 // Nonzero once the communicator has failed. A kernel behind a released wait must not touch its peers' buffers.
@@ -36,12 +34,27 @@ struct ServeWork {
     std::byte* output;
     std::size_t stride;  // Between blocks.
     Factor factor;
+
+    constexpr void skip(std::size_t bytes) {
+      if (input != nullptr) input += bytes;
+      if (output != nullptr) output += bytes;
+    }
   };
 
   Shape shape;
   int ranks;
   AnswerWork answer;  // A grid of one block gives it, and a larger one is followed by a kernel that does.
   std::array<Buffers, kMaxRanksOnOneGpu> buffers;
+};
+
+// The same for copies and sums of floats, where every address and size is a multiple of kVectorBytes. Each thread moves
+// one vector, so the card goes through its memory in order, which is quickest.
+struct SweepWork {
+  Shape shape;
+  int ranks;
+  FailedWord failed;  // In the mirror, or null.
+  std::array<const std::byte*, kMaxRanksOnOneGpu> inputs;
+  std::array<std::byte*, kMaxRanksOnOneGpu> outputs;
 };
 
 struct Copy {

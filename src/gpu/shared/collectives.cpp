@@ -1,5 +1,7 @@
 #include "gpu/shared/collectives.h"
 
+#include <thread>
+
 namespace tutti::gpu {
 namespace {
 
@@ -32,6 +34,15 @@ Progress SharedCollectives::advance(Duration stalled) {
     default:
       return serve();
   }
+}
+
+// The program may destroy its stream as soon as the call returns.
+void SharedCollectives::abandon() noexcept {
+  settleOffers();
+  std::atomic<Offer>& offer = postOf(station_.rank).offer;
+  Offer offered = Offer::Open;
+  offer.compare_exchange_strong(offered, Offer::None);
+  while (offer == Offer::Claimed) std::this_thread::yield();
 }
 
 SharedCollectives::Staging SharedCollectives::staging() const {
@@ -83,8 +94,12 @@ void SharedCollectives::fillPost() {
   post.capture = station_.capture;
   post.staged = !input || !output;
   post.offer = station_.layout.oneProcess() ? Offer::Open : Offer::None;
-  if (post.offer == Offer::Open)
-    return driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
+  if (post.offer == Offer::Open) {
+    const bool lends = station_.capture == 0 && !isThreadsOwnStream(station_.stream);
+    post.lent = lends ? std::optional(station_.stream) : std::nullopt;
+    if (!lends) driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
+    return;
+  }
 
   if (call.factor.address != nullptr) station_.publishFactor(call);
   if (post.staged) {
@@ -110,18 +125,18 @@ void SharedCollectives::pass() {
 
 Progress SharedCollectives::linger(Duration stalled) {
   Post& post = postOf(station_.rank);
-  if (post.offer != Offer::Claimed) {
+  if (post.offer < Offer::Claimed) {
     if (!gpu_.patience.waitIsOver(expected_, stalled)) return Progress::Blocked;
     Offer offered = Offer::Open;
     if (post.offer.compare_exchange_strong(offered, Offer::None)) sayReady();
-    if (offered != Offer::Claimed) {
+    if (offered < Offer::Claimed) {
       phase_ = Phase::Following;
       return follow();
     }
   }
   if (board_.served->count.load(std::memory_order_acquire) <= number_) return Progress::Blocked;
   gpu_.patience.wasMet();
-  driver().await(station_.stream, station_.site->events(board_.served->server).served, false);
+  if (!post.lent) driver().await(station_.stream, station_.site->events(board_.served->server).served, false);
   return finish();
 }
 
@@ -168,8 +183,10 @@ void SharedCollectives::gatherPosts() {
     // An event joins streams only outside graphs, or within one.
     Offer offered = Offer::Open;
     if (post.capture == station_.capture && post.offer.compare_exchange_strong(offered, Offer::Claimed)) {
-      driver().await(station_.stream, station_.site->events(rank).ready, false);
       claimed_ |= bitOf(rank);
+      const Event& ready = station_.site->events(rank).ready;
+      if (post.lent) driver().record(*post.lent, ready, false);
+      driver().await(station_.stream, ready, false);
     } else {
       waiting_ |= bitOf(rank);
     }
@@ -209,19 +226,29 @@ Progress SharedCollectives::serve() {
     station_.launch(Kernel::Answer, {1}, &spoiling);
   });
   if (round_++ == 0) {
-    if (claimed_ != 0) driver().record(station_.stream, station_.site->events(station_.rank).served, false);
+    if (claimed_ != 0) releaseClaimed();
     board_.served->server = station_.rank;
     board_.served->count.store(number_ + 1, std::memory_order_release);
     pass();
   }
   if (isLast) return finish();
   for (int rank = 0; rank < station_.ranks(); ++rank) {
-    ServeWork::Buffers& buffers = work_.buffers[rank];
-    if ((staged_ & bitOf(rank)) != 0) continue;
-    if (buffers.input != nullptr) buffers.input += plan.chunkBytes;
-    if (buffers.output != nullptr) buffers.output += plan.chunkBytes;
+    if ((staged_ & bitOf(rank)) == 0) work_.buffers[rank].skip(plan.chunkBytes);
   }
   return Progress::Moved;
+}
+
+void SharedCollectives::releaseClaimed() {
+  const Event& served = station_.site->events(station_.rank).served;
+  driver().record(station_.stream, served, false);
+  forEachRank(claimed_, [&](int rank) {
+    if (const std::optional<Stream> lent = postOf(rank).lent) driver().await(*lent, served, false);
+  });
+  settleOffers();
+}
+
+void SharedCollectives::settleOffers() noexcept {
+  forEachRank(std::exchange(claimed_, 0), [&](int rank) { postOf(rank).offer = Offer::Settled; });
 }
 
 Progress SharedCollectives::finish() {

@@ -54,7 +54,10 @@ class SharedPath final : public Path {
     return progress;
   }
 
-  void abandon() noexcept override { gpu_.patience.stopWaiting(); }
+  void abandon() noexcept override {
+    gpu_.patience.stopWaiting();
+    collectives_.abandon();
+  }
 
   MemoryUse memoryUse() const override {
     return {.deviceBytes = gpu_.arenas ? gpu_.arenas->memoryUse().deviceBytes : 0,

@@ -1,0 +1,47 @@
+// The kernels for aligned buffers on one GPU. Their blocks are short, so they have no tables to fill and no barrier.
+// There are three because each case costs every thread registers, and memory is only kept busy by many threads.
+#pragma once
+
+#include "gpu/kernels/combine.h"
+
+namespace tutti::gpu::device {
+
+// Calls `move` with the offsets of this thread's vector, if it has one.
+template <class Move>
+TUTTI_DEVICE void sweep(const SweepWork& work, Move move) {
+  const std::size_t bytes = work.shape.bytes;
+  const std::size_t at = (static_cast<std::size_t>(blockIndex()) * threadCount() + threadIndex()) * kVectorBytes;
+  if (at >= bytes || (work.failed != nullptr && *work.failed != 0)) return;
+  const Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
+  move({&work.inputs[crossing.firstSource], &work.outputs[crossing.firstDestination], nullptr, bytes,
+        crossing.sourceCount, crossing.destinationCount},
+       crossing.inputBlock * bytes + at, crossing.outputBlock * bytes + at);
+}
+
+TUTTI_DEVICE void sweepCopying(const SweepWork& work) {
+  sweep(work, [](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
+    const std::byte* source = operands.sources[0] + inputOffset;
+    const auto value = loadPayload<Vector, Caching::Usual>(source);
+    TUTTI_KEEP_ROLLED for (int to = 0; to < operands.destinationCount; ++to) {
+      std::byte* destination = operands.destinations[to] + outputOffset;
+      if (destination != source) storePayload(destination, value);
+    }
+  });
+}
+
+template <bool OfFp8>
+TUTTI_DEVICE void sweepSumming(const SweepWork& work) {
+  sweep(work, [&](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
+    const ReduceOp op = work.shape.op == ReduceOp::Avg ? ReduceOp::Avg : ReduceOp::Sum;
+    Vector result{};
+    withElement(work.shape.type, [&](auto element) {
+      using T = decltype(element);
+      if constexpr (!std::is_integral_v<T> && (sizeof(T) == 1) == OfFp8) {
+        result = reduceAt<T, kVectorBytes / sizeof(T), Caching::Usual>(operands, op, inputOffset);
+      }
+    });
+    storeToAll(operands, outputOffset, result);
+  });
+}
+
+}  // namespace tutti::gpu::device

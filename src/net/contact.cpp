@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -40,12 +41,86 @@ std::optional<Address> addressIn(const sockaddr* raw, int family) {
   return address;
 }
 
-enum class Promise { Fabric, Ordinary, Bridge, Loopback };
+// An address on the loopback interface may be the host's routed one, or one that many hosts share.
+enum class Promise { Fabric, Ordinary, OnLoopbackInterface, Bridge, Loopback };
 
-Promise promiseOf(const ifaddrs& interface) {
-  if ((interface.ifa_flags & IFF_LOOPBACK) != 0) return Promise::Loopback;
+Promise promiseOf(const ifaddrs& interface, const Address& address) {
+  if (address.isV6 ? std::memcmp(address.bytes.data(), &in6addr_loopback, sizeof(in6_addr)) == 0
+                   : address.bytes[0] == IN_LOOPBACKNET) {
+    return Promise::Loopback;
+  }
+  if ((interface.ifa_flags & IFF_LOOPBACK) != 0) return Promise::OnLoopbackInterface;
   if (passesFilter(interface.ifa_name, "docker,virbr,br-,veth,cni,lxc,podman")) return Promise::Bridge;
   return passesFilter(interface.ifa_name, "ib,hsn") ? Promise::Fabric : Promise::Ordinary;
+}
+
+struct Candidate {
+  using Kind = std::pair<Promise, bool>;
+  Kind kind() const { return {promise, address.isV6}; }
+
+  Address address;
+  Promise promise;
+  std::string interface;
+};
+
+// The likeliest to work come first.
+std::vector<Candidate> ownCandidates(const Settings& settings) {
+  ifaddrs* first = nullptr;
+  checkSystem(getifaddrs(&first), "list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  const std::string filter = settings.value("NCCL_SOCKET_IFNAME");
+  const int family = wantedFamily(settings);
+  std::vector<Candidate> found;
+  std::string seen;
+  for (const ifaddrs* interface = first; interface != nullptr; interface = interface->ifa_next) {
+    const std::optional<Address> any = addressIn(interface->ifa_addr, AF_UNSPEC);
+    if (!any || (interface->ifa_flags & IFF_UP) == 0) continue;
+    const std::string label = interface->ifa_name;  // An alias's is such as eth0:1.
+    seen += text("{}{} {}", seen.empty() ? "" : ", ", label, any->text());
+    if ((filter.empty() || passesFilter(label, filter)) && addressIn(interface->ifa_addr, family)) {
+      found.push_back({*any, promiseOf(*interface, *any), label.substr(0, label.find(':'))});
+    }
+  }
+  if (found.empty()) {
+    fail(Status::SystemError, "no network interface fits NCCL_SOCKET_IFNAME='{}' and NCCL_SOCKET_FAMILY='{}'; {}",
+         filter, settings.value("NCCL_SOCKET_FAMILY"), seen.empty() ? "none is up" : "there are " + seen);
+  }
+  std::stable_sort(found.begin(), found.end(),
+                   [](const Candidate& left, const Candidate& right) { return left.kind() < right.kind(); });
+  // Whoever could use the loopback address can use any other.
+  if (found[0].promise != Promise::Loopback) {
+    std::erase_if(found, [](const Candidate& candidate) { return candidate.promise == Promise::Loopback; });
+  }
+  return found;
+}
+
+template <class Value>
+bool holds(const std::vector<Value>& values, const Value& value) {
+  return std::find(values.begin(), values.end(), value) != values.end();
+}
+
+template <class Value>
+std::vector<Value> distinct(const std::vector<Candidate>& candidates, Value Candidate::*member) {
+  std::vector<Value> values;
+  for (const Candidate& candidate : candidates) {
+    if (!holds(values, candidate.*member)) values.push_back(candidate.*member);
+  }
+  return values;
+}
+
+// Every kind gets a turn before any has a second, and every interface likewise.
+std::vector<Candidate> takingTurns(const std::vector<Candidate>& candidates) {
+  std::map<std::pair<Candidate::Kind, std::string>, int> earlierOnInterface;
+  std::map<std::pair<Candidate::Kind, int>, int> earlierInRound;
+  std::multimap<std::pair<int, int>, Candidate> byTurn;
+  for (const Candidate& candidate : candidates) {
+    const int round = earlierOnInterface[{candidate.kind(), candidate.interface}]++;
+    byTurn.emplace(std::pair(round, earlierInRound[{candidate.kind(), round}]++), candidate);
+  }
+  std::vector<Candidate> ordered;
+  ordered.reserve(byTurn.size());
+  for (const auto& [turn, candidate] : byTurn) ordered.push_back(candidate);
+  return ordered;
 }
 
 }  // namespace
@@ -68,7 +143,7 @@ std::string Address::text() const {
 }
 
 Contact::Contact(const std::vector<Address>& addresses, std::uint16_t port)
-    : port_(port), v6_(0), count_(0), packed_{} {
+    : port_(port), v6_(0), count_(0), leftOut_(0), packed_{} {
   std::size_t used = 0;
   for (const Address& address : addresses) {
     if (count_ == kMostAddresses || used + lengthOf(address.isV6) > packed_.size()) continue;
@@ -76,6 +151,7 @@ Contact::Contact(const std::vector<Address>& addresses, std::uint16_t port)
     used += lengthOf(address.isV6);
     v6_ |= (address.isV6 ? 1U : 0U) << count_++;
   }
+  leftOut_ = static_cast<std::uint8_t>(std::min<std::size_t>(addresses.size() - count_, UINT8_MAX));
 }
 
 std::vector<Address> Contact::addresses() const {
@@ -91,33 +167,20 @@ std::vector<Address> Contact::addresses() const {
 }
 
 std::vector<Address> ownAddresses(const Settings& settings) {
-  ifaddrs* first = nullptr;
-  checkSystem(getifaddrs(&first), "list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
-  const std::string filter = settings.value("NCCL_SOCKET_IFNAME");
-  const int family = wantedFamily(settings);
-  std::vector<std::pair<Promise, Address>> found;
-  std::string seen;
-  for (const ifaddrs* interface = first; interface != nullptr; interface = interface->ifa_next) {
-    const std::optional<Address> any = addressIn(interface->ifa_addr, AF_UNSPEC);
-    if (!any || (interface->ifa_flags & IFF_UP) == 0) continue;
-    seen += text("{}{} {}", seen.empty() ? "" : ", ", interface->ifa_name, any->text());
-    const bool named = filter.empty() || passesFilter(interface->ifa_name, filter);
-    if (named && addressIn(interface->ifa_addr, family)) found.emplace_back(promiseOf(*interface), *any);
-  }
-  if (found.empty()) {
-    fail(Status::SystemError, "no network interface fits NCCL_SOCKET_IFNAME='{}' and NCCL_SOCKET_FAMILY='{}'; {}",
-         filter, settings.value("NCCL_SOCKET_FAMILY"), seen.empty() ? "none is up" : "there are " + seen);
-  }
-  std::stable_sort(found.begin(), found.end(), [](const auto& left, const auto& right) {
-    return std::pair(left.first, left.second.isV6) < std::pair(right.first, right.second.isV6);
-  });
-  std::vector<Address> addresses;
-  for (const auto& [promise, address] : found) {
-    // Whoever could use the loopback address can use any other.
-    if (promise != Promise::Loopback || found[0].first == Promise::Loopback) addresses.push_back(address);
-  }
-  return addresses;
+  return distinct(ownCandidates(settings), &Candidate::address);
+}
+
+std::vector<std::string> ownInterfaces(const Settings& settings) {
+  return distinct(ownCandidates(settings), &Candidate::interface);
+}
+
+Contact ownContact(const Settings& settings, std::uint16_t port) {
+  const std::vector<Candidate> candidates = ownCandidates(settings);
+  const std::vector<Address> chosen = Contact(distinct(takingTurns(candidates), &Candidate::address), port).addresses();
+  std::vector<Address> addresses = distinct(candidates, &Candidate::address);
+  std::stable_partition(addresses.begin(), addresses.end(),
+                        [&](const Address& address) { return holds(chosen, address); });
+  return {addresses, port};
 }
 
 HostAndPort::HostAndPort(std::string_view setting, std::string_view value) {

@@ -28,18 +28,25 @@ class Contact {
   explicit operator bool() const { return port_ != 0; }
   std::vector<Address> addresses() const;
   std::uint16_t port() const { return port_; }
+  // How many did not fit, up to 255.
+  int leftOut() const { return leftOut_; }
 
  private:
   std::uint16_t port_;
   std::uint16_t v6_;  // A bit for each address.
   std::uint8_t count_;
-  std::array<std::uint8_t, 79> packed_;
+  std::uint8_t leftOut_;
+  std::array<std::uint8_t, 80> packed_;
 };
 
 // A filter is a comma list of prefixes. A leading ^ excludes, and a leading = asks for whole names.
 bool passesFilter(std::string_view name, std::string_view filter);
 // This host's, with the likeliest to work first, within NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY.
 std::vector<Address> ownAddresses(const Settings& settings);
+// The names of the interfaces that have those.
+std::vector<std::string> ownInterfaces(const Settings& settings);
+// Where they do not all fit, no kind of interface, family or interface crowds out the others.
+Contact ownContact(const Settings& settings, std::uint16_t port);
 
 struct HostAndPort {
   // Takes `host:port` or `[IPv6 address]:port`.

@@ -24,7 +24,8 @@ bool isConnected(const Socket& socket) {
 
 }  // namespace
 
-Dial::Dial(const Contact& contact, const Secret& secret) : port_(contact.port()), secret_(secret) {
+Dial::Dial(const Contact& contact, const Secret& secret)
+    : port_(contact.port()), leftOut_(contact.leftOut()), secret_(secret) {
   const Clock::time_point now = Clock::now();
   for (const Address& address : contact.addresses()) {
     attempts_.push_back({address, now + std::ssize(attempts_) * kHeadStart});
@@ -108,10 +109,13 @@ std::optional<Dial::Failure> Dial::failure() const {
 std::string Dial::account() const {
   std::string tried;
   for (const Attempt& attempt : attempts_) {
-    tried += text("{}{}:{} ({})", tried.empty() ? "tried " : ", ", attempt.address.text(), port_,
+    tried += text("{}{}:{} ({})", tried.empty() ? "" : ", ", attempt.address.text(), port_,
                   attempt.socket && isConnected(attempt.socket) ? "connected, but it says nothing" : attempt.reason);
   }
-  return tried.empty() ? "it has no address to try" : tried;
+  if (tried.empty()) return "it has no address to try";
+  if (leftOut_ == 0) return "tried " + tried;
+  // This comes first because a long message is cut short.
+  return text("no room for {} of its addresses (NCCL_SOCKET_IFNAME chooses among them); tried {}", leftOut_, tried);
 }
 
 }  // namespace tutti::net

@@ -39,6 +39,7 @@ class Dial {
   void giveUp(Attempt& attempt, Failure failure, std::string reason);
 
   std::uint16_t port_;
+  int leftOut_;
   Secret secret_;
   std::vector<Attempt> attempts_;
 };

@@ -77,8 +77,7 @@ class Room::Door {
  public:
   Door(const Settings& settings, const Contact& fixed) {
     const std::uint16_t fixedPort = fixed.port();
-    const std::vector<Address> own = ownAddresses(settings);
-    std::vector<Address> allowed = own;
+    std::vector<Address> allowed = ownAddresses(settings);
     for (const Address& named : fixed.addresses()) {
       if (std::count(allowed.begin(), allowed.end(), named) == 0 && named.bytes != Address{}.bytes)
         allowed.push_back(named);
@@ -87,7 +86,7 @@ class Room::Door {
     const Address any{.isV6 = settings.number("NCCL_SOCKET_FAMILY") != 0, .bytes = {}};
     listeners_ = listenWithin(confined ? allowed : std::vector{any},
                               fixedPort != 0 ? PortRange{fixedPort, fixedPort} : allowedPorts(settings));
-    contact_ = Contact(own, listeners_[0].port());
+    contact_ = ownContact(settings, listeners_[0].port());
   }
 
   const Contact& contact() const { return contact_; }

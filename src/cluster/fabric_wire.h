@@ -35,7 +35,7 @@ bool fabricIsForbidden(const Settings& settings);
 // Such as "mlx5_0:1". The filter is as NCCL_IB_HCA.
 std::vector<std::string> activeRdmaPorts(std::string_view filter);
 
-// `devices` is a comma list of adapters and ports, or empty to leave the choice to UCX.
+// `devices` is a comma list of RDMA ports and network interfaces, or empty to leave the choice to UCX.
 std::unique_ptr<FabricWire> openUcx(const std::string& devices, Doorbell& bell);
 
 }  // namespace tutti::cluster

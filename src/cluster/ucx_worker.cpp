@@ -38,8 +38,10 @@ ucp_context_h makeContext(const std::string& devices) {
   if (!devices.empty()) ucx().check(ucx().modifyConfig(read, "NET_DEVICES", devices.c_str()), "use " + devices);
   const std::string transports = hostTransports();
   ucx().check(ucx().modifyConfig(read, "TLS", transports.c_str()), "leave out its GPU transports");
-  // Otherwise a UCX that has none of them says so, on the program's standard output.
-  if (transports.starts_with('^')) ucx().check(ucx().modifyConfig(read, "WARN_INVALID_CONFIG", "n"), "be quiet");
+  // Otherwise UCX names those of Tutti's transports and devices that it lacks, on the program's standard output.
+  if (transports.starts_with('^') || !devices.empty()) {
+    ucx().check(ucx().modifyConfig(read, "WARN_INVALID_CONFIG", "n"), "be quiet");
+  }
   ucp_params_t parameters{};
   parameters.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
   parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;

@@ -6,6 +6,23 @@
 #include "cluster/fabric_wire.h"
 
 namespace tutti::cluster {
+namespace {
+
+// Left to itself, UCX listens on every interface for as long as the process lives, and sends by any of them.
+std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& settings) {
+  if (std::getenv("UCX_NET_DEVICES") != nullptr) return {};
+  const char* transports = std::getenv("UCX_TLS");
+  const bool needsTcp = rdmaPorts.empty() || (transports != nullptr && net::passesFilter("tcp", transports));
+  std::vector<std::string> names = std::move(rdmaPorts);
+  if (needsTcp) {
+    for (std::string& interface : net::ownInterfaces(settings)) names.push_back(std::move(interface));
+  }
+  std::string devices;
+  for (const std::string& name : names) devices += text("{}{}", devices.empty() ? "" : ",", name);
+  return devices;
+}
+
+}  // namespace
 
 std::vector<std::string> activeRdmaPorts(std::string_view filter) {
   namespace fs = std::filesystem;
@@ -41,13 +58,10 @@ std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Doorbell&
     fail(Status::InvalidUsage, "NCCL_NET={} asks for what NCCL_IB_DISABLE=1 forbids", settings.value("NCCL_NET"));
   }
   if (forbidden) return nullptr;
-  const std::string filter = settings.value("NCCL_IB_HCA");
-  const std::vector<std::string> ports = activeRdmaPorts(filter);
-  std::string devices;
-  for (const std::string& port : ports) devices += filter.empty() ? "" : devices.empty() ? port : "," + port;
-  if (forced) return openUcx(devices, bell);
+  const std::vector<std::string> ports = activeRdmaPorts(settings.value("NCCL_IB_HCA"));
+  if (forced) return openUcx(devicesForUcx(ports, settings), bell);
   try {
-    return ports.empty() ? nullptr : openUcx(devices, bell);
+    return ports.empty() ? nullptr : openUcx(devicesForUcx(ports, settings), bell);
   } catch (const Error& error) {
     log::alert(text("{} is active, but the traffic goes over TCP: {}", ports[0], error.what()));
     return nullptr;

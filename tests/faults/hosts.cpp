@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -90,6 +91,14 @@ Cluster::~Cluster() {
 
 void Cluster::onEachHost(const std::string& command) {
   for (int rank = 0; rank < job.size(); rank += ranksPerHost_) runIn(job[rank], command);
+}
+
+void Cluster::mountOwnSys() {
+  const auto mountSys = [](Rank&) {
+    return figureOf(unshare(CLONE_NEWNS) == 0 && mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+                    mount("sysfs", "/sys", "sysfs", 0, nullptr) == 0);
+  };
+  for (const Outcome& outcome : job.run(mountSys)) skipUnless(outcome.figure != 0, "this user may not mount /sys");
 }
 
 void Cluster::cutOff(int host) { runIn(switch_[0], "ip link set port" + std::to_string(host + 1) + " nomaster"); }

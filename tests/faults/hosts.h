@@ -25,6 +25,8 @@ class Cluster {
   ~Cluster();
 
   void onEachHost(const std::string& command);
+  // Gives each process a /sys with its host's interfaces, which is where UCX looks. Skips the test if it may not.
+  void mountOwnSys();
   // The host is not told: its packets just vanish.
   void cutOff(int host);
   void reconnect(int host);

@@ -56,6 +56,52 @@ FAULT_TEST(Network, MayHaveOnlyIpv6) {
   joinWithinSeconds(cluster.job);
 }
 
+FAULT_TEST(Network, MayBeAnAddressOnTheLoopbackInterface) {
+  Cluster cluster(2, 1);
+  cluster.onEachHost(kAddBridge);
+  cluster.onEachHost("ip address flush dev eth0 && ip route add 10.8.0.0/24 dev eth0");
+  for (const int host : {0, 1})
+    runIn(cluster.job[host], "ip address add 10.8.0." + std::to_string(host + 1) + "/32 dev lo");
+  joinWithinSeconds(cluster.job);
+}
+
+FAULT_TEST(Network, IsNotCrowdedOutByOtherAddressesAndAFailureSaysThatSomeWereLeftOut) {
+  Cluster cluster(2, 2, Cluster::kV6);
+  const Job& job = cluster.job;
+  for (const int host : {0, 1}) {
+    const std::string setHost = "h=" + std::to_string(host) + "; ";
+    runIn(job[2 * host], setHost +
+                             "for i in 1 2 3 4 5 6; do ip link add ib$i up type bridge && "
+                             "ip address add fd1$i:$h::1/64 dev ib$i nodad || exit; done");
+    runIn(job[2 * host], setHost +
+                             "ip link add services up type bridge && for i in $(seq 16); do "
+                             "echo address add 10.96.$h.$i/32 dev services; done | ip -batch -");
+  }
+  joinWithinSeconds(job);
+  job.run([](Rank& rank) { rank.destroy(); });
+
+  job.set("NCCL_SOCKET_IFNAME", "ib");
+  job.set("NCCL_SOCKET_RETRY_CNT", "0");
+  const ncclUniqueId id = job.newId();
+  job.startJoining(2, id);
+  CHECK_ALL({job[2].finish()}, ncclRemoteError, "no room for 1 of its addresses", "tried [fd11::1]:");
+}
+
+FAULT_TEST(Network, IsNarrowedForUcxToo) {
+  Cluster cluster(2, 1);
+  const Job& job = cluster.job;
+  cluster.mountOwnSys();
+  // UCX passes over an interface with no carrier.
+  cluster.onEachHost(
+      "ip link add public up type veth peer name outside && ip link set outside up && "
+      "ip address add 192.168.50.1/24 dev public");
+  job.set("NCCL_NET", "UCX");
+  job.set("UCX_TLS", "tcp");
+  job.set("NCCL_SOCKET_IFNAME", "eth0");
+  joinWithinSeconds(job);
+  cluster.onEachHost("ss -ltnH | grep -q . && ! ss -ltnH | grep -v ' 10.7.0.'");
+}
+
 FAULT_TEST(Network, IsNarrowedByTheSettingsAndAFailureListsWhatWasTried) {
   Cluster cluster(2, 1, Cluster::kV4 | Cluster::kV6);
   const Job& job = cluster.job;

@@ -3,14 +3,67 @@
 #include <algorithm>
 #include <cstring>
 #include <list>
+#include <map>
+#include <mutex>
 #include <set>
 
+#include "base/shared_by_key.h"
 #include "comm/progress.h"
 
 namespace tutti::api {
 namespace {
 
 using runtime::HostRuntime;
+
+// One rank's share of a launch, for as long as that is queued or running. The runtime holds back work that nobody waits
+// for, and cannot know that a rank needs its peers. So one that starts calls on this process's other ranks.
+class Attendance {
+ public:
+  explicit Attendance(const Communicator& communicator)
+      : rank_(communicator.rank()),
+        roll_(sharedByKey<Roll>(communicator.connection().name(), [] { return std::make_shared<Roll>(); })) {
+    const std::lock_guard lock(roll_->mutex);
+    std::list<Attendance*>& queue = roll_->byRank[rank_];
+    place_ = queue.insert(queue.end(), this);
+  }
+  Attendance(const Attendance&) = delete;
+  Attendance& operator=(const Attendance&) = delete;
+  ~Attendance() {
+    const std::lock_guard lock(roll_->mutex);
+    roll_->byRank[rank_].erase(place_);
+  }
+
+  void noteQueued(const HostRuntime::Ticket& ticket) {
+    const std::lock_guard lock(roll_->mutex);
+    ticket_ = ticket;
+  }
+
+  // Launches are paired in order. Where ranks launch differently, the worst is that one sits out its delay.
+  void callPeers(HostRuntime& runtime) {
+    const std::lock_guard lock(roll_->mutex);
+    for (const auto& [rank, queue] : roll_->byRank) {
+      if (rank == rank_ || pairedRanks_.contains(rank)) continue;
+      const auto peer = std::find_if(queue.begin(), queue.end(),
+                                     [&](const Attendance* other) { return !other->pairedRanks_.contains(rank_); });
+      if (peer == queue.end()) continue;
+      pairedRanks_.insert(rank);
+      (*peer)->pairedRanks_.insert(rank_);
+      runtime.finishesWithin((*peer)->ticket_.lock(), {});  // Asking ends the delay.
+    }
+  }
+
+ private:
+  struct Roll {
+    std::mutex mutex;
+    std::map<int, std::list<Attendance*>> byRank;
+  };
+
+  int rank_;
+  std::shared_ptr<Roll> roll_;
+  std::list<Attendance*>::iterator place_;
+  std::weak_ptr<void> ticket_;
+  std::set<int> pairedRanks_;
+};
 
 // Ranks that share a stream cannot take turns on it, since one may need the other. So they are driven together.
 class Launch {
@@ -19,7 +72,8 @@ class Launch {
     for (const std::vector<Call>& wave : calls.waves) {
       for (const Call& call : wave) streams_.insert(call.stream);
     }
-    parts_.push_back({std::move(calls), communicator.rank(), communicator.ranks()});
+    parts_.push_back(
+        {std::move(calls), communicator.rank(), communicator.ranks(), std::make_unique<Attendance>(communicator)});
   }
 
   bool sharesStreamWith(const Launch& other) const {
@@ -32,11 +86,12 @@ class Launch {
   }
 
   static void enqueue(const std::shared_ptr<Launch>& launch, HostRuntime& runtime) {
-    const HostRuntime::Ticket ticket = launch->follow(runtime, [launch] { launch->run(); });
+    const HostRuntime::Ticket ticket = launch->follow(runtime, [launch, &runtime] { launch->run(runtime); });
     const int thread = runtime.threadOf(*launch->streams_.begin());
     for (const Part& part : launch->parts_) {
       const Use use(part.calls.handle);
       use->backlog().extend(runtime, ticket);
+      part.attendance->noteQueued(ticket);
       // A report of a deadlock follows the waits from a late rank to whatever its thread is stuck in.
       RankRecord& record = use->anyConnection().commons().own();
       if (record.inCall == 0) record.thread = thread;
@@ -48,7 +103,7 @@ class Launch {
     while (!runtime.finishesWithin(reached, std::chrono::milliseconds(5))) {
       for (const Part& part : parts_) Use(part.calls.handle)->connection().checkHealth();
     }
-    run();
+    run(runtime);
     if (failure_) throw Error(*failure_);
   }
 
@@ -57,6 +112,7 @@ class Launch {
     StreamedCalls calls;
     int rank;
     int ranks;
+    std::unique_ptr<Attendance> attendance;
   };
 
   // A rank's calls keep their order even on different streams.
@@ -70,7 +126,8 @@ class Launch {
     return ticket;
   }
 
-  void run() {
+  void run(HostRuntime& runtime) {
+    for (const Part& part : parts_) part.attendance->callPeers(runtime);
     std::size_t waves = 0;
     for (const Part& part : parts_) waves = std::max(waves, part.calls.waves.size());
     for (std::size_t wave = 0; wave < waves; ++wave) runWave(wave);

@@ -12,6 +12,7 @@ endfunction()
 add_executable(hostrt_test hostrt_test.cpp)
 target_link_libraries(hostrt_test PRIVATE tutti_hostrt)
 runtime_test(rules host hostrt_test)
+runtime_test(delay host hostrt_test delayed)
 
 add_executable(conformance_hostrt backend.cpp)
 target_link_libraries(conformance_hostrt PRIVATE conformance_suite tutti_hostrt)

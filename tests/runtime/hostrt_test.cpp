@@ -402,10 +402,74 @@ void threadsMayShareADeviceAndItsLegacyStream() {
   other.join();
 }
 
+// The rest runs with a delay that never ends, so work runs only if a wait needs it.
+
+// It looks at the memory directly, since a copy would be a wait.
+bool stays(const int* buffer, int value) {
+  usleep(kHeadStartMicroseconds);
+  return buffer[0] == value;
+}
+
+void aWaitReleasesOnlyWhatItNeeds() {
+  cudaStream_t leader = newStream(cudaStreamNonBlocking);
+  cudaStream_t follower = newStream(cudaStreamNonBlocking);
+  int* needed = onDevice(1);
+  int* later = onDevice(1);
+  cudaEvent_t event = nullptr;
+  MUST(cudaEventCreate(&event));
+  MUST(cudaMemsetAsync(needed, 0, kBytes, leader));
+  MUST(cudaEventRecord(event, leader));
+  MUST(cudaMemsetAsync(later, 0, kBytes, leader));
+  MUST(cudaStreamWaitEvent(follower, event));
+  MUST(cudaStreamSynchronize(follower));
+  CHECK(needed[0] == 0 && stays(later, 1));
+  while (cudaStreamQuery(leader) == cudaErrorNotReady) usleep(100);
+  CHECK(later[0] == 0);
+}
+
+void aWaitForACollectiveReleasesItsPeersAndNoMore() {
+  Pair awaited;
+  Pair unrelated;
+  cudaStream_t streams[2] = {};
+  for (const int rank : {0, 1}) {
+    MUST(cudaSetDevice(rank));
+    streams[rank] = newStream(cudaStreamNonBlocking);
+    MUST(unrelated.sum(rank, newStream(cudaStreamNonBlocking)));
+    for (int round = 0; round < 20; ++round) MUST(awaited.sum(rank, streams[rank]));
+  }
+  MUST(cudaMemsetAsync(awaited.values[1], 0, kBytes, streams[1]));
+  MUST(awaited.sum(1, streams[1]));
+  MUST(cudaStreamSynchronize(streams[0]));
+  CHECK(awaited.sums[0][0] == 3 && stays(awaited.values[1], 2) && stays(unrelated.sums[0], 0));
+  // A call with pageable memory runs on this thread.
+  std::vector<int> pageable(kCount, 5);
+  MUST(ncclAllReduce(pageable.data(), pageable.data(), kCount, ncclInt32, ncclSum, awaited.comms[0], streams[0]));
+  CHECK(pageable[0] == 5);
+}
+
+void callsThatDoNotWaitAreLateOnAnIdleStreamToo() {
+  const int* zeros = onDevice(0);
+  const auto isLate = [](auto clear) {
+    int* target = onDevice(1);
+    MUST(clear(target));
+    return stays(target, 1) && holds(target, 0);
+  };
+  CHECK(isLate([](int* target) { return cudaMemset(target, 0, kBytes); }));
+  CHECK(isLate([&](int* target) { return cudaMemcpy(target, zeros, kBytes, cudaMemcpyDeviceToDevice); }));
+  CHECK(isLate([&](int* target) { return cudaMemcpyPeer(target, 0, zeros, 0, kBytes); }));
+}
+
+void aFullStreamMakesRoom() {
+  int* device = onDevice(1);
+  for (int call = 0; call < 5000; ++call) MUST(cudaMemset(device, 0, 4));
+}
+
 }  // namespace
 
-// An argument is the number of the one test to run.
+// An argument is the number of the one test to run, or "delayed" for those that need the endless delay.
 int main(int argc, char** argv) {
+  const bool delayed = argc > 1 && std::strcmp(argv[1], "delayed") == 0;
+  if (delayed) setenv("TUTTI_HOSTRT_DELAY", "1000", 1);
   int devices = 0;
   if (cudaGetDeviceCount(&devices) != cudaSuccess && !kHostRuntime) {
     std::puts("Skipped because there is no GPU here");
@@ -427,7 +491,12 @@ int main(int argc, char** argv) {
                                badCollectivesAreRefusedAndChangeNothing, anAbortFillsWhatWasStillQueued,
                                threadsMayShareADeviceAndItsLegacyStream});
   }
-  if (argc > 1) tests = {tests.at(std::atoi(argv[1]))};
+  if (delayed) {
+    tests = {aWaitReleasesOnlyWhatItNeeds, aWaitForACollectiveReleasesItsPeersAndNoMore,
+             callsThatDoNotWaitAreLateOnAnIdleStreamToo, aFullStreamMakesRoom};
+  } else if (argc > 1) {
+    tests = {tests.at(std::atoi(argv[1]))};
+  }
   for (const auto test : tests) {
     MUST(cudaSetDevice(0));
     test();

@@ -66,9 +66,9 @@ void copyRows(const Side& to, const Side& from, std::size_t width, std::size_t h
   }
 }
 
-// Work that need not be asynchronous is done by the caller if the stream has nothing before it.
-void runSoon(cudaStream_t stream, bool waits, Work work) {
-  if (scheduler().backlogOf(stream).empty()) return work();
+// A caller that would wait for an idle stream does the work itself.
+void submit(cudaStream_t stream, bool waits, Work work) {
+  if (waits && scheduler().backlogOf(stream).empty()) return work();
   const Ticket ticket = scheduler().enqueue(stream, std::move(work));
   if (waits) scheduler().await({ticket});
 }
@@ -110,18 +110,14 @@ void run(const Copy& copy, std::optional<cudaStream_t> handle) {
     from = staging;
     from.keptAlive = staged;
   }
-  Work work = [=] { copyRows(to, from, width, height); };
-  if (waits || !handle) return runSoon(stream, waits, std::move(work));
-  scheduler().enqueue(stream, std::move(work));
+  submit(stream, waits, [=] { copyRows(to, from, width, height); });
 }
 
 void set(void* address, int value, std::size_t count, std::optional<cudaStream_t> handle) {
   cudaStream_t stream = resolved(handle.value_or(nullptr));
   if (count == 0) return;
   const Side to(address, count, count, 1, true, "devPtr");
-  Work work = [=] { std::memset(to.start, value, count); };
-  if (!handle) return runSoon(stream, to.onHost(), std::move(work));
-  scheduler().enqueue(stream, std::move(work));
+  submit(stream, !handle && to.onHost(), [=] { std::memset(to.start, value, count); });
 }
 
 }  // namespace
@@ -246,7 +242,6 @@ cudaError_t cudaMemcpyPeer(void* dst, int dstDevice, const void* src, int srcDev
     if (count == 0) return;
     const Side to(dst, count, count, 1, true, "dst");
     const Side from(src, count, count, 1, true, "src");
-    if (earlier.empty()) return copyRows(to, from, count, 1);
     scheduler().enqueue(streams, std::move(earlier), [=] { copyRows(to, from, count, 1); });
   });
 }

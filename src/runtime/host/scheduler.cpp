@@ -17,17 +17,32 @@ constexpr std::size_t kMostQueuedTasks = 4096;
 }  // namespace
 
 struct Task {
-  std::vector<Ticket> earlier;
+  std::vector<Ticket> earlier;  // Until they have all ended.
   Work work;
-  std::uint64_t number = 0;
   Clock::time_point due;
+  bool hurried = false;
   std::optional<Clock::time_point> endedAt;
-  std::condition_variable ended;
+  std::condition_variable changed;
 
   void await(std::unique_lock<std::mutex>& lock) {
-    ended.wait(lock, [this] { return endedAt.has_value(); });
+    changed.wait(lock, [this] { return endedAt.has_value(); });
   }
 };
+
+namespace {
+
+// Ends the delay of these tasks and of all that they wait for. Any more would hide a wait for the wrong stream.
+void hurry(std::vector<Ticket> tickets) {
+  while (!tickets.empty()) {
+    const Ticket task = std::move(tickets.back());
+    tickets.pop_back();
+    if (std::exchange(task->hurried, true)) continue;
+    task->changed.notify_all();
+    tickets.insert(tickets.end(), task->earlier.begin(), task->earlier.end());
+  }
+}
+
+}  // namespace
 
 struct Scheduler::Stream {
   StreamFacts facts{};
@@ -134,8 +149,9 @@ std::vector<Ticket> Scheduler::backlogOfDevice(int device) {
 Ticket Scheduler::enqueue(std::span<const cudaStream_t> handles, std::vector<Ticket> earlier, Work work) {
   Lock lock(mutex_);
   while (find(handles[0])->queue.size() >= kMostQueuedTasks) {
-    hurry();
-    Ticket(find(handles[0])->queue[kMostQueuedTasks / 8])->await(lock);
+    const Ticket makesRoom = find(handles[0])->queue[kMostQueuedTasks / 8];
+    hurry({makesRoom});
+    makesRoom->await(lock);
   }
   for (cudaStream_t handle : handles) collectBacklog(*find(handle), earlier);
   Ticket task = push(find(handles[0]), std::move(earlier), std::move(work));
@@ -147,7 +163,6 @@ Ticket Scheduler::push(const std::shared_ptr<Stream>& stream, std::vector<Ticket
   auto task = std::make_shared<Task>();
   task->earlier = std::move(earlier);
   task->work = std::move(work);
-  task->number = ++tasksMade_;
   // An event's time should say when the stream came to it, so only real work is held back.
   task->due = Clock::now() + (task->work ? machine().delay : Duration::zero());
   if (stream->facts.thread == 0) {
@@ -174,15 +189,16 @@ void Scheduler::serve(Stream& stream) {
     stream.changed.wait(lock, [&] { return stream.retired || !stream.queue.empty(); });
     if (stream.queue.empty()) return;
     const Ticket task = stream.queue.front();
-    for (const Ticket& earlier : std::exchange(task->earlier, {})) earlier->await(lock);
-    hurried_.wait_until(lock, task->due, [&] { return task->number <= tasksHurried_; });
+    for (const Ticket& earlier : task->earlier) earlier->await(lock);
+    task->earlier.clear();
+    task->changed.wait_until(lock, task->due, [&] { return task->hurried; });
     if (task->work) {
       lock.unlock();
       std::exchange(task->work, nullptr)();
       lock.lock();
     }
     task->endedAt = Clock::now();
-    task->ended.notify_all();
+    task->changed.notify_all();
     stream.queue.pop_front();
     if (!stream.queue.empty()) continue;
     const auto [first, end] = busyStreams_.equal_range(stream.facts.device);
@@ -190,27 +206,19 @@ void Scheduler::serve(Stream& stream) {
   }
 }
 
-// What a thread waits for may need another rank's stream, so all are let go.
-void Scheduler::hurry() {
-  if (std::exchange(tasksHurried_, tasksMade_) != tasksMade_) hurried_.notify_all();
-}
-
 void Scheduler::await(const std::vector<Ticket>& tickets) {
   Lock lock(mutex_);
-  for (const Ticket& task : tickets) {
-    if (!task->endedAt) hurry();
-    task->await(lock);
-  }
+  hurry(tickets);
+  for (const Ticket& task : tickets) task->await(lock);
 }
 
 bool Scheduler::finishWithin(const std::vector<Ticket>& tickets, Duration time) {
   const Clock::time_point deadline = Clock::now() + time;
   Lock lock(mutex_);
+  hurry(tickets);
   return std::all_of(tickets.begin(), tickets.end(), [&](const Ticket& task) {
-    if (task->endedAt) return true;
-    hurry();
-    return time != Duration::zero() &&
-           task->ended.wait_until(lock, deadline, [&] { return task->endedAt.has_value(); });
+    const auto ended = [&] { return task->endedAt.has_value(); };
+    return time == Duration::zero() ? ended() : task->changed.wait_until(lock, deadline, ended);
   });
 }
 

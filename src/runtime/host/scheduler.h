@@ -1,7 +1,7 @@
 // Streams and events. A stream is a queue with a thread of its own, and an event is the task that it last recorded.
 //
 // A GPU is slower to start than a host is to look, which is what makes a forgotten synchronisation show. So a task is
-// held back for the machine's delay, unless some thread meanwhile has to wait for the runtime.
+// held back for the machine's delay, unless some thread meanwhile waits for it, or for a task that follows it.
 #pragma once
 
 #include <condition_variable>
@@ -76,7 +76,6 @@ class Scheduler {
   void retire(cudaStream_t handle);
   void collectBacklog(const Stream& stream, std::vector<Ticket>& tickets) const;
   Ticket push(const std::shared_ptr<Stream>& stream, std::vector<Ticket> earlier, Work work);
-  void hurry();
   void serve(Stream& stream);
 
   std::mutex mutex_;
@@ -85,9 +84,6 @@ class Scheduler {
   std::map<cudaEvent_t, Event> events_;
   std::map<int, cudaStream_t> legacyStreams_;
   std::multimap<int, const Stream*> busyStreams_;  // By device. Some may have been destroyed.
-  std::uint64_t tasksMade_ = 0;
-  std::uint64_t tasksHurried_ = 0;
-  std::condition_variable hurried_;
 };
 
 Scheduler& scheduler();

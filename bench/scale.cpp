@@ -8,7 +8,9 @@
 
 namespace {
 
+constexpr int kFewestRanks = 16;
 constexpr int kRanksPerHost = 8;
+constexpr std::size_t kHardwarePageBytes = 4096;
 constexpr int kRanksPerId = 128;  // As PyTorch gives to ncclCommInitRankScalable.
 // Welcome, Roll and Directory; Enrol, Listings, and at worst an Arrivals for each rank.
 constexpr int kFramesWithEachHost = 5 + kRanksPerHost;
@@ -21,21 +23,40 @@ tutti::Estimate allReduce(std::size_t bytes, int ranks) {
   return tutti::estimate(shape, {ranks / kRanksPerHost, kRanksPerHost, kWithin, kBetween});
 }
 
+double inMiB(std::size_t bytes) { return static_cast<double>(bytes) / tutti::kMiB; }
+
+// A host writes a page of each remote rank's record as it starts, and a second when it hears that rank's news.
+std::size_t recordBytesInUse(int ranks, std::size_t pagesOfEachMirror) {
+  const std::size_t lists = sizeof(tutti::Place) + sizeof(tutti::net::Listing) + sizeof(tutti::Doorbell);
+  const std::size_t ownRank = sizeof(tutti::RankRecord) + ranks * sizeof(tutti::TransferCounts);
+  return ranks * lists + kRanksPerHost * ownRank + (ranks - kRanksPerHost) * pagesOfEachMirror * kHardwarePageBytes;
+}
+
+void printControlState() {
+  std::puts("\nControl state in MiB, which grows with the ranks. The records are a sparse file, one for each host.");
+  std::puts("ranks  layout a rank  records in use  after news of all  records mapped");
+  for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
+    std::printf("%5d %14.2f %15.1f %18.1f %15.1f\n", ranks, inMiB(ranks * (sizeof(tutti::Place) + sizeof(int))),
+                inMiB(recordBytesInUse(ranks, 1)), inMiB(recordBytesInUse(ranks, 2)),
+                inMiB(tutti::measure<tutti::Records>(ranks)));
+  }
+}
+
 }  // namespace
 
 int main() {
   std::puts("8 ranks a host; 10 us and 100 Gbit/s between hosts. Counts are for the busiest rank.");
   std::puts("                 8 B                      256 MiB               control   meeting: lines at a convener");
   std::puts("ranks  steps peers  model us   steps peers scratch MiB model ms   lines     one id  an id in 128 ranks");
-  for (int ranks = 16; ranks <= tutti::kMaxRanks; ranks *= 4) {
+  for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
     const tutti::Estimate small = allReduce(8, ranks);
     const tutti::Estimate large = allReduce(256 * tutti::kMiB, ranks);
     const int ids = std::max(1, ranks / kRanksPerId);
     std::printf("%5d %6d %5d %9.0f %7d %5d %11.1f %8.0f %7d %10d %19d\n", ranks, small.steps, small.connections,
-                small.microseconds, large.steps, large.connections,
-                static_cast<double>(large.scratchBytes) / tutti::kMiB, large.microseconds / 1e3,
+                small.microseconds, large.steps, large.connections, inMiB(large.scratchBytes), large.microseconds / 1e3,
                 2 * std::bit_width(ranks / 2U), ranks / kRanksPerHost,
                 ranks / kRanksPerHost / ids + std::min<int>(ids - 1, tutti::kRelaysUnderEach));
   }
   std::printf("A host's line to a convener carries at most %d frames.\n", kFramesWithEachHost);
+  printControlState();
 }

@@ -22,7 +22,7 @@ Status create(ncclComm_t& result, const Seat& seat, const Device& device, const 
   auto made = std::make_unique<Communicator>(device, config);
   Communicator& communicator = *made;
   ncclComm_t handle = result = openHandle(std::move(made));
-  const auto connect = [&communicator, seat] { communicator.connect(seat, communicator.cancelled()); };
+  const auto connect = [&communicator, seat] { communicator.connect(seat); };
   const auto undo = [handle, &result] {
     closeHandle(handle, Presence::Aborted);
     result = nullptr;
@@ -66,7 +66,7 @@ Status descend(ncclComm_t handle, ncclComm_t& result, const ncclConfig_t* config
   Communicator& parent = *use;
   const Config childConfig = config != nullptr ? checkedConfig(config, Settings()) : parent.config();
   return Group::submit(choreOn(handle, parent.config(), [&parent, &result, childConfig, make] {
-    std::unique_ptr<Communicator> child = make(parent, childConfig);
+    std::unique_ptr<Communicator> child = parent.makeChild([&] { return make(parent, childConfig); });
     // A program with a nonblocking parent spins on this pointer.
     if (child) std::atomic_ref(result).store(openHandle(std::move(child)));
   }));
@@ -156,7 +156,7 @@ TUTTI_API(ncclCommShrink, ncclComm_t comm, int* excludeRanksList, int excludeRan
       fail(Status::InvalidArgument, "there are no shrinkFlags {:#x}", shrinkFlags);
     const RankSet excluded = checkedExclusions(*use, excludeRanksList, excludeRanksCount);
     return descend(comm, result, config, [=](Communicator& parent, const Config& chosen) {
-      if (shrinkFlags == NCCL_SHRINK_ABORT) parent.revoke();
+      if (shrinkFlags == NCCL_SHRINK_ABORT) parent.revoke(Communicator::Revoker::Shrink);
       return shrink(parent, excluded, chosen);
     });
   });
@@ -167,7 +167,7 @@ ncclResult_t tuttiCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* newcomm, nc
     ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
     Use(comm)->requireNoStep();
     return descend(comm, result, config, [](Communicator& parent, const Config& chosen) {
-      parent.revoke();
+      parent.revoke(Communicator::Revoker::Shrink);
       return shrinkToSurvivors(parent, chosen);
     });
   });

@@ -24,7 +24,7 @@ ncclUniqueId worldId(const launch::Launcher& launcher, const Settings& settings)
   std::string address = settings.value("NCCL_COMM_ID");
   if (address.empty() && launcher.offersPmix) {
     ncclUniqueId id = launcher.rank == 0 ? asUniqueId(issue(JobId::random())) : ncclUniqueId{};
-    if (launch::broadcastByPmix(text("tutti.world.{}", turn), id.internal, settings.duration("TUTTI_INIT_TIMEOUT"))) {
+    if (launch::broadcastByPmix(text("tutti.world.{}", turn), id.internal, settings)) {
       log::info(log::Topic::Init,
                 text("{} gives rank {} of {}; PMIx carried the id", launcher.variable, launcher.rank, launcher.ranks));
       return id;
@@ -35,7 +35,7 @@ ncclUniqueId worldId(const launch::Launcher& launcher, const Settings& settings)
   if (address.empty()) address = launcher.meetingAddress(turn);
   log::info(log::Topic::Init,
             text("{} gives rank {} of {}; meeting at {}", launcher.variable, launcher.rank, launcher.ranks, address));
-  return asUniqueId(JobId::fromAddress(address).renamed(occasion));
+  return asUniqueId(JobId::fromAddress(address, launcher.spansHosts).renamed(occasion));
 }
 
 launch::Launcher launcherOrAlone() { return launch::Launcher::detect().value_or(launch::Launcher()); }

@@ -43,8 +43,8 @@ TUTTI_API(ncclCommRevoke, ncclComm_t comm, int revokeFlags) {
     if (comm == nullptr) return Status::Success;
     if (revokeFlags != NCCL_REVOKE_DEFAULT)
       fail(Status::InvalidArgument, "there are no revokeFlags {:#x}", revokeFlags);
-    Use(comm)->checkCanFinalize();
-    return Group::submit({comm, Chore::Mode::Teardown, [comm] { Use(comm)->revoke(); }});
+    Use(comm)->checkCanRevoke();
+    return Group::submit({comm, Chore::Mode::Teardown, [comm] { Use(comm)->revoke(Communicator::Revoker::Program); }});
   });
 }
 

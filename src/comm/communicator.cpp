@@ -13,14 +13,17 @@ namespace {
 constexpr int kFirstOperatorId = 16;
 constexpr int kOperatorIds = 0x7f000000;
 
-// Jobs on one host work without the port.
-std::unique_ptr<Convener> conveneAtFixedPort(const Seat& seat, const Settings& settings) {
+// Jobs on one host work without the port, so lacking it is only a handicap.
+std::unique_ptr<Convener> conveneAtFixedPort(Invitation& invitation, const Settings& settings) {
+  if (invitation.id.kind != JobId::Kind::Fixed || invitation.rank != 0) return nullptr;
   try {
-    if (seat.id.kind == JobId::Kind::Fixed && seat.rank == 0) return std::make_unique<Convener>(seat.id, settings);
+    return std::make_unique<Convener>(invitation.id, settings);
   } catch (const Error& error) {
-    log::alert(text("ranks on other hosts will not find rank 0: {}", error.what()));
+    const std::string message = text("ranks on other hosts will not find rank 0: {}", error.what());
+    log::alert(message);
+    invitation.handicap.emplace(error.status(), message);
+    return nullptr;
   }
-  return nullptr;
 }
 
 void retireIds(const Seat* seat) {
@@ -34,21 +37,23 @@ Communicator::~Communicator() {
   if (lineage_.growthId) retire(*lineage_.growthId);
 }
 
-void Communicator::connect(const Seat& seat, const std::atomic<bool>& cancelled,
-                           const Interruption& checkStillPossible) {
+void Communicator::connect(const Seat& seat, Occasion occasion) {
   const std::unique_ptr<const Seat, void (*)(const Seat*)> retireAfterwards(&seat, retireIds);
   seat_ = seat;
   log::setDevice(device_.number());
   log::announceVersion();
   const Settings settings;
-  const std::unique_ptr<Convener> convener = conveneAtFixedPort(seat, settings);
-  const Invitation invitation{
-      seat.id,   seat.relays,       seat.rank, seat.ranks, settings.duration("TUTTI_INIT_TIMEOUT"),
-      cancelled, checkStillPossible};
-  const StallPolicy policy{settings.duration("TUTTI_STALL_REPORT"), settings.duration("TUTTI_TIMEOUT")};
-  auto connection = std::make_shared<Connection>(invitation, policy, [&] {
-    return applyTopology(device_.locate(settings, config_.mostBlocks), settings, rank());
-  });
+  Invitation invitation{.id = seat.id,
+                        .relays = seat.relays,
+                        .rank = seat.rank,
+                        .ranks = seat.ranks,
+                        .initTimeout = settings.duration("TUTTI_INIT_TIMEOUT"),
+                        .policy = {settings.duration("TUTTI_STALL_REPORT"), settings.duration("TUTTI_TIMEOUT")},
+                        .occasion = std::move(occasion),
+                        .handicap = seat.id.handicap()};
+  const std::unique_ptr<Convener> convener = conveneAtFixedPort(invitation, settings);
+  auto connection = std::make_shared<Connection>(
+      invitation, [&] { return applyTopology(device_.locate(settings, config_.mostBlocks), settings, rank()); });
   memoryUse_ = connection->executor().memoryUse();
   {
     const std::lock_guard lock(mutex_);
@@ -87,12 +92,34 @@ std::vector<int> Communicator::failedRanks() const {
   return failed;
 }
 
-void Communicator::revoke() {
+std::unique_ptr<Communicator> Communicator::makeChild(const std::function<std::unique_ptr<Communicator>()>& make) {
+  descent_ = Descent::UnderWay;
+  const std::unique_ptr<Communicator, void (*)(Communicator*)> endAfterwards(
+      this, [](Communicator* self) { self->descent_ = Descent::None; });
+  try {
+    return make();
+  } catch (const Error&) {
+    if (descent_ == Descent::Revoked) failClosed();
+    throw;
+  }
+}
+
+// The other ranks get these errors too.
+void Communicator::checkNotCancelled() const {
+  if (!cancelled_ && descent_ != Descent::Revoked) return;
+  fail(Status::RemoteError, "rank {} {} while the communicator was being made", rank(),
+       cancelled_ ? "aborted" : "revoked");
+}
+
+void Communicator::revoke(Revoker revoker) {
   Connection& connection = anyConnection();
   // Whatever went wrong with an earlier step no longer matters.
   if (Status failed = state_; failed != Status::InProgress) state_.compare_exchange_strong(failed, Status::Success);
   revoked_ = true;
+  if (auto underWay = Descent::UnderWay; revoker == Revoker::Program)
+    descent_.compare_exchange_strong(underWay, Descent::Revoked);
   open_ = false;
+  const std::lock_guard lock(revoking_);
   const auto& inCall = connection.commons().own().inCall;
   connection.withdraw(Presence::Revoked, inCall != 0 || backlog_.pending() || registry_.hasKernelWindows());
   while ((inCall & ~kInExchange) != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
@@ -104,6 +131,8 @@ void Communicator::checkCanFinalize() const {
   if (finalized_ || revoked_)
     fail(Status::InvalidArgument, "the communicator has already been {}", revoked_ ? "revoked" : "finalized");
 }
+
+void Communicator::checkCanRevoke() const { descent_ == Descent::None ? checkCanFinalize() : requireNoStep(); }
 
 void Communicator::finalize() {
   open_ = false;
@@ -131,7 +160,10 @@ void Communicator::suspend() {
 }
 
 void Communicator::resume() {
-  if (!connection_) connect({seat_.id.child(text("resume {}", lineage_.resumptions++)), rank(), ranks()}, cancelled_);
+  if (!connection_) {
+    connect({seat_.id.child(text("resume {}", lineage_.resumptions++)), rank(), ranks()},
+            {.checkNotCancelled = [this] { checkNotCancelled(); }, .callOnParent = "Resume"});
+  }
   suspended_ = false;
   open_ = true;
 }

@@ -55,12 +55,18 @@ class Communicator {
   Backlog& backlog() { return backlog_; }
   window::Registry& registry() { return registry_; }
 
-  // These wait for other ranks, or for the device. `cancelled` ends the wait.
-  void connect(
-      const Seat& seat, const std::atomic<bool>& cancelled, const Interruption& checkStillPossible = [] {});
+  // These wait for other ranks, or for the device. `interrupt` ends the wait.
+  void connect(const Seat& seat) {
+    connect(seat, {[this] { checkNotCancelled(); }});
+  }
+  void connect(const Seat& seat, Occasion occasion);
   void finalize();
   void suspend();
   void resume();
+  // Runs `make`, which the program can end by revoking this communicator, even if it has been revoked before.
+  std::unique_ptr<Communicator> makeChild(const std::function<std::unique_ptr<Communicator>()>& make);
+  // For the waits of making this communicator, or a child of it.
+  void checkNotCancelled() const;
 
   // Runs such steps on a thread of the communicator's, which takes no calls until they end.
   void startInBackground(std::function<std::optional<Error>()> steps);
@@ -71,7 +77,8 @@ class Communicator {
   // From any thread: makes every step and call under way return.
   void interrupt(Presence how, bool inCall);
   // From any thread: ends the calls under way and refuses new ones, but keeps the communicator for making others.
-  void revoke();
+  enum class Revoker { Program, Shrink };
+  void revoke(Revoker revoker);
   bool revoked() const { return revoked_; }
   void awaitBackground();
   // Waits for the streams, unless interrupted.
@@ -97,12 +104,15 @@ class Communicator {
   void noteSignal() { hasSignalled_ = true; }
   bool suspended() const { return suspended_; }
   void checkCanFinalize() const;
+  void checkCanRevoke() const;
 
   int addOperator(const PreMulSum& definition);
   const PreMulSum& findOperator(int id) const;
   void removeOperator(int id);
 
  private:
+  enum class Descent { None, UnderWay, Revoked };
+
   Status state() const {
     return connected_.load(std::memory_order_acquire) || state_ != Status::Success ? state_.load() : Status::InProgress;
   }
@@ -122,7 +132,9 @@ class Communicator {
   std::atomic<bool> open_ = false;
   std::atomic<bool> finalized_ = false;
   std::atomic<bool> revoked_ = false;
+  std::atomic<Descent> descent_ = Descent::None;
   std::atomic<bool> suspended_ = false;
+  std::mutex revoking_;  // The program and a shrink may do it at once.
   bool hasSignalled_ = false;
   MemoryUse memoryUse_;
   std::unordered_map<int, PreMulSum> operators_;

@@ -23,13 +23,12 @@ std::size_t executorBytes(const Layout& layout, int rank) {
 
 }  // namespace
 
-Connection::Connection(const Invitation& invitation, StallPolicy policy, const std::function<Place()>& locate)
-    : Connection(meet(invitation, locate, executorBytes), invitation, policy) {}
+Connection::Connection(const Invitation& invitation, const std::function<Place()>& locate)
+    : Connection(meet(invitation, locate, executorBytes), invitation) {}
 
-Connection::Connection(Meeting meeting, const Invitation& invitation, StallPolicy policy)
-    : commons_(std::move(meeting.commons)) {
+Connection::Connection(Meeting meeting, const Invitation& invitation) : commons_(std::move(meeting.commons)) {
   try {
-    join(invitation, policy, meeting.delegate);
+    join(invitation, meeting.delegate);
   } catch (...) {
     watched_.reset();
     // Reporting may itself fail for lack of memory, and the peers must see this rank go even then.
@@ -43,17 +42,17 @@ Connection::Connection(Meeting meeting, const Invitation& invitation, StallPolic
   }
 }
 
-void Connection::join(const Invitation& invitation, StallPolicy policy, std::optional<Delegate>& delegate) {
+void Connection::join(const Invitation& invitation, std::optional<Delegate>& delegate) {
   layout_.emplace(std::vector(commons_.places.begin(), commons_.places.end()));
   onGpu_ = commons_.places[invitation.rank].onGpu;
   liveness_.emplace(commons_);
   if (layout_->ranks() > 1) {
     const auto inspect = [this] { return hasExecutor_ ? executor_->inspect() : StreamPosition{}; };
-    watched_.emplace(commons_, *liveness_, policy, WatchHooks{inspect, [this] { onFailure(); }});
+    watched_.emplace(commons_, *liveness_, invitation.policy, WatchHooks{inspect, [this] { onFailure(); }});
   }
   const Interruption interruption = [&, deadline = invitation.deadlineFromNow(kDeviceStartUp)] {
     health().check();
-    invitation.checkNotCancelled();
+    invitation.occasion.checkNotCancelled();
     if (Clock::now() < deadline) return;
     std::vector<int> late;
     for (int rank = 0; rank < commons_.rankCount(); ++rank) {
@@ -67,7 +66,7 @@ void Connection::join(const Invitation& invitation, StallPolicy policy, std::opt
   hasExecutor_ = true;
   if (executor_->memoryUse().stagesThroughHost) commons_.preamble->stagesThroughHost = true;
   if (courier_) barrier();
-  if (delegate) delegate->exchangeListings(commons_, invitation.deadlineFromNow(), interruption);
+  if (delegate) delegate->exchangeListings(commons_, invitation, interruption);
   commons_.form(interruption);
   if (courier_) awaitNeighbours(invitation);
   formed_ = true;
@@ -97,9 +96,11 @@ void Connection::awaitNeighbours(const Invitation& invitation) {
   courier_->start();
   commons_.setPublisher([this] { courier_->switchboard().wake(); });
   const Clock::time_point deadline = invitation.deadlineFromNow();
+  StallReport stall(invitation);
   for (Waiter waiter(commons_.doorbells[commons_.rank()], true); !courier_->hasAllNeighbours() && !health().failed();) {
-    invitation.checkNotCancelled();
+    invitation.occasion.checkNotCancelled();
     if (Clock::now() > deadline) throw invitation.absenceOf(courier_->missingNeighbours());
+    if (stall.isDue()) stall.print(invitation.nameAsKnown(courier_->missingNeighbours()));
     waiter.pause(std::chrono::milliseconds(10));
   }
   if (health().status() == Status::SystemError) throw health().failure();

@@ -22,7 +22,7 @@ class FailedAfterMeeting : public Error {
 class Connection {
  public:
   // Returns once every rank is ready for calls. If any rank fails, all do.
-  Connection(const Invitation& invitation, StallPolicy policy, const std::function<Place()>& locate);
+  Connection(const Invitation& invitation, const std::function<Place()>& locate);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
@@ -63,8 +63,8 @@ class Connection {
   }
 
  private:
-  Connection(Meeting meeting, const Invitation& invitation, StallPolicy policy);
-  void join(const Invitation& invitation, StallPolicy policy, std::optional<Delegate>& delegate);
+  Connection(Meeting meeting, const Invitation& invitation);
+  void join(const Invitation& invitation, std::optional<Delegate>& delegate);
   std::unique_ptr<Executor> makeExecutor(const Barrier& barrier);
   cluster::Liaison liaison();
   void awaitNeighbours(const Invitation& invitation);

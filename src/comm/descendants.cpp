@@ -7,6 +7,7 @@ namespace tutti {
 namespace {
 
 constexpr int kRanksForEachRelay = 16;
+constexpr const char* kShrinkToSurvivors = "ShrinkToSurvivors";
 
 struct Ballot {
   std::int32_t color;
@@ -19,7 +20,7 @@ JobId convenedBy(int parentRank, const Communicator& parent, const JobId& id) {
 
 // `members` are the parent's ranks that are expected, in their new order. Fails as soon as one of them has gone.
 std::unique_ptr<Communicator> connectChild(
-    Communicator& parent, JobId id, const std::vector<int>& members, int ranks, const Config& config,
+    Communicator& parent, JobId id, const std::vector<int>& members, int ranks, std::string call, const Config& config,
     const Interruption& interruption = [] {}) {
   Connection& connection = parent.anyConnection();
   const Commons& commons = connection.commons();
@@ -38,13 +39,15 @@ std::unique_ptr<Communicator> connectChild(
     if (rank % kRanksForEachRelay == 0) convener = connection.convene(relay(rank / kRanksForEachRelay));
   }
   auto child = std::make_unique<Communicator>(parent.device(), config);
-  child->connect(seat, parent.cancelled(), [&] {
+  const auto checkStillPossible = [&] {
     if (commons.own().givenUp) fail(Status::RemoteError, "the others have given rank {} up for lost", parent.rank());
     for (const int member : members) {
       if (isGone(commons.ranks[member].presence)) throw commons.absenceOf(member);
     }
     interruption();
-  });
+  };
+  child->connect(seat,
+                 {[&] { parent.checkNotCancelled(); }, checkStillPossible, std::move(call), members, parent.ranks()});
   return child;
 }
 
@@ -56,11 +59,18 @@ std::vector<int> ranksBut(const Communicator& parent, const RankSet& excluded) {
   return members;
 }
 
-std::unique_ptr<Communicator> connectWithout(Communicator& parent, const RankSet& excluded, std::string_view occasion,
+// Ranks that leave out different ones never meet, so the reports say whom each left out.
+std::string describeShrink(const char* call, const Communicator& parent, const RankSet& excluded) {
+  return excluded.none() ? call : text("{}(without {})", call, nameRanks(ranksBut(parent, ~excluded)));
+}
+
+std::unique_ptr<Communicator> connectWithout(Communicator& parent, const RankSet& excluded, const char* call, int turn,
                                              const Config& config) {
   const std::vector<int> members = ranksBut(parent, excluded);
-  const JobId id = parent.id().child(text("{} {}", occasion, excluded.to_string().substr(kMaxRanks - parent.ranks())));
-  return connectChild(parent, id, members, static_cast<int>(members.size()), config);
+  const JobId id =
+      parent.id().child(text("{} {} {}", call, turn, excluded.to_string().substr(kMaxRanks - parent.ranks())));
+  return connectChild(parent, id, members, static_cast<int>(members.size()), describeShrink(call, parent, excluded),
+                      config);
 }
 
 // A meeting can break a moment before the death behind it shows.
@@ -77,7 +87,7 @@ bool moreGoSoon(const Connection& connection, const RankSet& known) {
 // agree on who is gone, and the news brings them to agree.
 std::unique_ptr<Communicator> findSurvivorsAcrossHosts(Communicator& parent, const Config& config) {
   const Connection& connection = parent.anyConnection();
-  const std::string occasion = text("survivors {}", parent.lineage().agreements++);
+  const int turn = parent.lineage().agreements++;
   std::vector<int> met;
   for (;;) {
     const RankSet gone = connection.goneRanks();
@@ -86,9 +96,10 @@ std::unique_ptr<Communicator> findSurvivorsAcrossHosts(Communicator& parent, con
       fail(Status::RemoteError, "rank {} went on without rank {}, which was cut off as they met", rank, parent.rank());
     }
     try {
-      return connectWithout(parent, gone, occasion, config);
+      return connectWithout(parent, gone, kShrinkToSurvivors, turn, config);
     } catch (const Error& error) {
-      if (parent.cancelled() || !moreGoSoon(connection, gone)) throw;
+      parent.checkNotCancelled();
+      if (!moreGoSoon(connection, gone)) throw;
       if (dynamic_cast<const FailedAfterMeeting*>(&error) != nullptr) met = ranksBut(parent, gone);
     }
   }
@@ -103,8 +114,7 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key, co
   const bool revoked = parent.revoked();
   if (revoked) connection.commons().restartExchanges();
   const Interruption interruption = [&] {
-    if (parent.cancelled()) fail(Status::RemoteError, "rank {} aborted", parent.rank());
-    if (parent.revoked() != revoked) fail(Status::InvalidUsage, "the communicator has been revoked");
+    parent.checkNotCancelled();
     if (!revoked) connection.checkHealth();
   };
   const auto words = connection.commons().exchange(std::bit_cast<std::uint64_t>(Ballot{color, key}), interruption);
@@ -116,7 +126,7 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key, co
                    [&](int left, int right) { return ballotOf(left).key < ballotOf(right).key; });
   const JobId id = parent.id().child(text("split {} {}", connection.commons().own().exchanges.load(), color));
   // A rank that has cast its ballot may still give up, and then never comes to the meeting.
-  return connectChild(parent, id, members, static_cast<int>(members.size()), config, [&] {
+  return connectChild(parent, id, members, static_cast<int>(members.size()), "Split", config, [&] {
     interruption();
     for (const int member : members) {
       if (!revoked && connection.commons().ranks[member].presence == Presence::Revoked)
@@ -126,7 +136,7 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key, co
 }
 
 std::unique_ptr<Communicator> shrink(Communicator& parent, const RankSet& excluded, const Config& config) {
-  return connectWithout(parent, excluded, text("shrink {}", parent.lineage().shrinks[excluded]++), config);
+  return connectWithout(parent, excluded, "Shrink", parent.lineage().shrinks[excluded]++, config);
 }
 
 // All survivors go through the same attempts: an attempt forms a communicator for all of them or for none.
@@ -136,9 +146,10 @@ std::unique_ptr<Communicator> shrinkToSurvivors(Communicator& parent, const Conf
   for (int& attempt = parent.lineage().agreements; attempt < kMostAgreements;) {
     const RankSet gone = connection.commons().agree(attempt, connection.goneRanks());
     try {
-      return connectWithout(parent, gone, text("survivors {}", attempt++), config);
+      return connectWithout(parent, gone, kShrinkToSurvivors, attempt++, config);
     } catch (const Error&) {
-      if (parent.cancelled() || !moreGoSoon(connection, gone)) throw;
+      parent.checkNotCancelled();
+      if (!moreGoSoon(connection, gone)) throw;
     }
   }
   fail(Status::RemoteError, "ranks kept dying through {} attempts to find the survivors", kMostAgreements);
@@ -154,7 +165,7 @@ JobId growthId(Communicator& parent) {
 std::unique_ptr<Communicator> grow(Communicator& parent, int ranks, const Config& config) {
   const JobId id = std::exchange(parent.lineage().growthId, {}).value_or(nextGrowth(parent));
   ++parent.lineage().growths;
-  return connectChild(parent, id, ranksBut(parent, {}), ranks, config);
+  return connectChild(parent, id, ranksBut(parent, {}), ranks, "Grow", config);
 }
 
 }  // namespace tutti

@@ -10,7 +10,7 @@ constexpr int kEveryone = -1;
 }  // namespace
 
 CallKinds StartedCalls::kinds() const {
-  CallKinds kinds = 0;
+  CallKinds kinds = kInRequests;
   for (const Queue& queue : queues_) kinds |= kindOf(queue.first->call.shape);
   return kinds;
 }
@@ -36,7 +36,7 @@ void StartedCalls::start(Communicator& communicator, StartedCall& started) {
   }
   if (toSelf) return;
   // The peers see the call from now on, but this rank counts as waiting only while the program waits.
-  connection.commons().enter({&started.call, 1});
+  connection.commons().enter({&started.call, 1}, kInRequests);
   connection.commons().exit();
 }
 

@@ -6,6 +6,7 @@
 #include <bit>
 #include <optional>
 
+#include "base/text.h"
 #include "base/ticks.h"
 #include "plan/call.h"
 
@@ -13,6 +14,10 @@ namespace tutti {
 
 inline void increment(std::atomic<std::uint64_t>& ownCounter) {
   ownCounter.store(ownCounter.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+inline std::string describeNumbered(std::uint64_t number, const Shape& shape) {
+  return text("{} {}, {}", shape.isTransfer() ? "transfer" : "collective", number, describe(shape));
 }
 
 struct LoggedCall {

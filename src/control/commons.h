@@ -24,10 +24,9 @@ class Commons : public Records {
   std::shared_ptr<std::byte> executorMemory() const { return {memory_, rest}; }
 
   // Numbers and logs the calls.
-  void enter(std::span<Call> calls) const {
+  void enter(std::span<Call> calls, CallKinds kinds = 0) const {
     RankRecord& record = own();
     const std::uint64_t ticks = ticksNow();
-    CallKinds kinds = 0;
     for (Call& call : calls) {
       kinds |= kindOf(call.shape);
       if (call.shape.isTransfer()) {

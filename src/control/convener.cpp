@@ -57,6 +57,7 @@ class Convener::Assembly {
       } else if (!outcome_) {
         decide();
       }
+      answerWhoIsLate();
     } catch (const std::exception&) {
       breakOff(currentError());
       if (above_ && above_->welcomed()) above_.reset();
@@ -80,6 +81,7 @@ class Convener::Assembly {
   struct Member {
     net::Line line;
     int firstRank = -1;
+    bool asksWhoIsLate = false;
   };
 
   bool hear(Member& member) {
@@ -97,9 +99,9 @@ class Convener::Assembly {
           rolled_ = true;
           conclude(*frame, true);
           break;
-        case Motion::Overdue:
-          if (!above_) throw absenceAtInit(absent(), frame->take<Duration>());
-          above_->send(*frame);
+        case Motion::WhoIsLate:
+          member.asksWhoIsLate = true;
+          if (above_) above_->send(*frame);
           break;
         default:
           throw frame->takeError();
@@ -138,6 +140,17 @@ class Convener::Assembly {
       if (rolled_ ? !listings_.contains(rank) : !places_.contains(rank)) ranks.push_back(rank);
     }
     return ranks;
+  }
+
+  void answerWhoIsLate() {
+    std::optional<std::vector<int>> absentees = above_ ? above_->takeAbsentees() : std::nullopt;
+    for (Member& member : members_) {
+      if (!member.asksWhoIsLate) continue;
+      if (!above_ && !absentees) absentees = absent();
+      if (!absentees) return;
+      member.asksWhoIsLate = false;
+      member.line.send(Frame(Motion::Absentees).putAll(*absentees));
+    }
   }
 
   void decide() {
@@ -258,7 +271,7 @@ JobId issue(const JobId& id) {
   } catch (const Error& error) {
     if (error.status() == Status::InvalidArgument) throw;
     log::warn(text("this unique id is good only on this host: {}", error.what()));
-    return id;
+    return id.confined(JobId::Kind::Unheard, error.what());
   }
 }
 

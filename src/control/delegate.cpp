@@ -12,6 +12,7 @@ constexpr Duration kLookInterval = 10ms;
 // Ranks that are all on one host have usually met by then.
 constexpr Duration kTimeAlone = 5ms;
 constexpr Duration kTimeToTellMaker = 100ms;
+constexpr Duration kTimeToAnswer = 500ms;
 
 }  // namespace
 
@@ -21,7 +22,7 @@ bool Delegate::mayBeAlone() const {
 
 void Delegate::noteRoute(std::vector<JobId> route, int rank) {
   hasRankZero_ |= rank == 0;
-  if (!route_.empty() || route.back().kind == JobId::Kind::Local) return;
+  if (!route_.empty() || route.back().isLocal()) return;
   route_ = std::move(route);
   callAt_ = Clock::now() + (mayBeAlone() ? kTimeAlone : Duration());
 }
@@ -84,24 +85,51 @@ std::optional<std::vector<Place>> Delegate::advance() {
   return places;
 }
 
-bool Delegate::askWhoIsLate() {
-  if (!uplink_ || !uplink_->welcomed()) return false;
-  uplink_->send(Frame(Motion::Overdue).put(timeout_));
-  return true;
+std::optional<std::vector<int>> Delegate::whoIsLate(const std::function<bool(int)>& isSeenHere) {
+  if (uplink_ && uplink_->welcomed()) {
+    if (!answerDue_) {
+      uplink_->takeAbsentees();  // Too late for an earlier question.
+      uplink_->send(Frame(Motion::WhoIsLate));
+      answerDue_ = Clock::now() + kTimeToAnswer;
+    }
+    std::optional<std::vector<int>> answer = uplink_->takeAbsentees();
+    if (!answer && Clock::now() < *answerDue_) return std::nullopt;
+    answerDue_.reset();
+    wasIgnored_ = !answer;
+    if (answer && !answer->empty()) return answer;
+  }
+  std::vector<int> unseen;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    if (!isSeenHere(rank)) unseen.push_back(rank);
+  }
+  return unseen;
 }
 
-std::string Delegate::trouble() const { return uplink_ && !uplink_->welcomed() ? uplink_->account() : trouble_; }
+std::string Delegate::trouble() const {
+  if (!uplink_) return trouble_;
+  if (!uplink_->welcomed()) return uplink_->account();
+  return wasIgnored_ ? uplink_->nameOfConvener() + " does not say which ranks of other hosts have come" : "";
+}
 
-void Delegate::exchangeListings(const Commons& commons, Clock::time_point deadline, const Interruption& interruption) {
+void Delegate::exchangeListings(const Commons& commons, const Invitation& invitation,
+                                const Interruption& interruption) {
   Frame listings(Motion::Listings);
   for (int rank = 0; rank < ranks_; ++rank) {
     if (!commons.isRemote(rank)) listings.put(RankListing{rank, commons.directory[rank]});
   }
   uplink_->send(listings);
+  answerDue_.reset();
+  const Clock::time_point deadline = invitation.deadlineFromNow();
+  StallReport stall(invitation);
   std::optional<Frame> frame;
   for (net::Poller poller; !(frame = uplink_->advance()); poller.wait(kLookInterval)) {
     interruption();
-    if (Clock::now() > deadline && askWhoIsLate()) deadline = Clock::time_point::max();
+    const bool overdue = Clock::now() > deadline;
+    const auto isHere = [&](int rank) { return !commons.isRemote(rank); };
+    if (const auto late = overdue || stall.isDue() ? whoIsLate(isHere) : std::nullopt) {
+      if (overdue) throw invitation.absenceOf(*late, trouble());
+      stall.print(invitation.nameAsKnown(*late), trouble());
+    }
     uplink_->watch(poller);
   }
   if (frame->kind<Motion>() != Motion::Directory) throw frame->takeError();

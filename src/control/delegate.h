@@ -3,14 +3,14 @@
 
 #include <memory>
 
-#include "control/commons.h"
+#include "control/invitation.h"
 #include "control/uplink.h"
 
 namespace tutti {
 
 class Delegate {
  public:
-  Delegate(std::uint64_t host, int ranks, Duration timeout) : host_(host), ranks_(ranks), timeout_(timeout) {}
+  Delegate(std::uint64_t host, int ranks) : host_(host), ranks_(ranks) {}
 
   // `route` is as the rank has it. Not every rank need know of a convener.
   void noteRoute(std::vector<JobId> route, int rank);
@@ -23,25 +23,27 @@ class Delegate {
   Duration longestWait() const;
   // Gives every rank's place once all have come. Fails if another host has, or if none can be reached.
   std::optional<std::vector<Place>> advance();
-  // Only the convener knows who is missing. Returns false if there is none to ask.
-  bool askWhoIsLate();
+  // Only the convener knows who is missing, so this gives nothing until it has answered. If it cannot, the ranks that
+  // have not been seen here are taken for missing.
+  std::optional<std::vector<int>> whoIsLate(const std::function<bool(int)>& isSeenHere);
   // Why no other host has been heard of, if something is wrong.
   std::string trouble() const;
 
   // Completes the directory, once this host's ranks have listed themselves in it.
-  void exchangeListings(const Commons& commons, Clock::time_point deadline, const Interruption& interruption);
+  void exchangeListings(const Commons& commons, const Invitation& invitation, const Interruption& interruption);
 
  private:
   bool mayBeAlone() const;
 
   std::uint64_t host_;
   int ranks_;
-  Duration timeout_;
   Clock::time_point callAt_ = Clock::time_point::max();
   std::vector<JobId> route_;
   std::vector<Arrival> unreported_;
   bool hasRankZero_ = false;
   std::optional<Uplink> uplink_;
+  std::optional<Clock::time_point> answerDue_;
+  bool wasIgnored_ = false;
   bool toldOfFailure_ = false;
   std::string trouble_;
 };

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
+#include "base/error.h"
 #include "net/contact.h"
 #include "net/secret.h"
 
@@ -16,12 +18,15 @@ struct JobId {
     Issued,   // The process that made it, from that moment.
     Fixed,    // Rank 0, at a port that the user chose, once it has come.
     Derived,  // A rank of the parent communicator, once it has come.
+    Unheard,  // Nobody: the process that made it could not listen.
+    Keyless,  // Nobody: rank 0 was to, but there is no secret for other hosts to prove.
   };
 
   // For ranks that are all on this host. It opens nothing.
   static JobId random();
-  // The same in every process that passes the same `host:port` and has the same TUTTI_SECRET or key file.
-  static JobId fromAddress(std::string_view address);
+  // The same in every process that passes the same `host:port` and has the same TUTTI_SECRET or key file. With neither,
+  // it is good only on this host, or fails if that is known not to be enough.
+  static JobId fromAddress(std::string_view address, bool spansHosts = false);
 
   // Fails unless a compatible Tutti made it.
   void check() const;
@@ -29,6 +34,13 @@ struct JobId {
   // The id of a communicator that descends from this one, for ranks on one host.
   JobId child(std::string_view occasion) const;
   JobId convenedAt(Kind how, const net::Contact& where) const;
+  // `why` is Unheard or Keyless.
+  JobId confined(Kind why, std::string_view cause) const;
+  bool isLocal() const { return kind == Kind::Local || kind == Kind::Unheard || kind == Kind::Keyless; }
+  // Why ranks on other hosts cannot use it, if it was meant for them.
+  std::optional<Error> handicap() const;
+  // Looks up again a name that was unknown when the id was made. Fails if it still is.
+  void findAddresses();
   bool isSameJob(const JobId& other) const { return name == other.name && secret == other.secret; }
 
   std::uint32_t magic;

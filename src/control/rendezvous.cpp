@@ -39,16 +39,18 @@ struct Hello {
   int ranks;
   Place place;
   Outcome outcome;
+  Outcome handicap;
 };
 
 struct Greeting {
   int hostRank;
 };
 
-// The descriptor of the shared memory follows it, unless it brings a failure.
+// The descriptor of the shared memory follows a final one, unless it brings a failure.
 struct Verdict {
   Outcome outcome;
   std::uint64_t memoryKey = 0;
+  bool isFinal = true;  // Or else it only says that the host has made the stall report.
 };
 
 struct Acknowledgement {
@@ -56,8 +58,12 @@ struct Acknowledgement {
 };
 
 void checkWorthWaiting(const Invitation& invitation) {
-  invitation.checkNotCancelled();
-  invitation.checkStillPossible();
+  invitation.occasion.checkNotCancelled();
+  invitation.occasion.checkStillPossible();
+}
+
+Error earlyLeaveOf(int rank, const Invitation& invitation) {
+  return {Status::RemoteError, text("rank {} left before all ranks had come", invitation.knownAs(rank))};
 }
 
 Commons takeSeat(std::shared_ptr<SharedMemory> memory, const Invitation& invitation) {
@@ -73,9 +79,10 @@ class Host {
   Host(const Invitation& invitation, std::uint64_t host, LocalSocket listener)
       : invitation_(invitation),
         host_(host),
-        delegate_(host, invitation.ranks, invitation.timeout),
+        delegate_(host, invitation.ranks),
         listener_(std::move(listener)),
         deadline_(invitation.deadlineFromNow()),
+        stall_(invitation),
         places_(invitation.ranks),
         came_(invitation.ranks) {}
 
@@ -101,6 +108,7 @@ class Host {
   struct Guest {
     LocalSocket socket;
     int rank = -1;  // Until it has said hello.
+    bool knowsOfStallReport = false;
   };
 
   void noteFailure(const Error& error) {
@@ -113,6 +121,7 @@ class Host {
   void admit(const Hello& hello) {
     ++arrivals_;
     makerIsHere_ |= hello.madeTheId;
+    if (hello.handicap.failed()) handicap_ = hello.handicap.error().what();
     std::vector<JobId> route(hello.relays.begin(), hello.relays.begin() + hello.relayCount);
     route.push_back(hello.id);
     delegate_.noteRoute(std::move(route), hello.rank);
@@ -134,7 +143,7 @@ class Host {
   // Returns false if the guest is gone, or is a stranger.
   bool hear(Guest& guest) {
     if (guest.rank >= 0) {
-      noteFailure({Status::RemoteError, text("rank {} left before all ranks had come", guest.rank)});
+      noteFailure(earlyLeaveOf(guest.rank, invitation_));
       return false;
     }
     Hello hello{};
@@ -149,7 +158,8 @@ class Host {
     net::Poller poller;
     for (std::size_t polls = 0; arrivals_ < expected_ && !hearOtherHosts();) {
       checkWorthWaiting(invitation_);
-      if (Clock::now() > deadline_ && !waitsForConvener()) return noteFailure(absence());
+      checkLateness();
+      if (failure_ && Clock::now() > deadline_) return;
       for (const Guest& guest : guests_) poller.add(guest.socket.descriptor());
       poller.add(listener_.descriptor());
       delegate_.watch(poller);
@@ -177,19 +187,21 @@ class Host {
     return spansHosts_;
   }
 
-  bool waitsForConvener() {
-    if (failure_ || std::exchange(askedWhoIsLate_, true) || !delegate_.askWhoIsLate()) return false;
-    deadline_ += kFarewell / 2;
-    return true;
-  }
-
-  Error absence() const {
-    std::vector<int> absent;
-    for (int rank = 0; rank < invitation_.ranks; ++rank) {
-      if (!came_[rank]) absent.push_back(rank);
+  void checkLateness() {
+    const bool overdue = Clock::now() > deadline_;
+    if (failure_) return;
+    const auto came = [this](int rank) -> bool { return came_[rank]; };
+    if (const auto late = overdue || stall_.isDue() ? delegate_.whoIsLate(came) : std::nullopt) {
+      const std::string cause = handicap_.empty() ? delegate_.trouble() : handicap_;
+      if (overdue) return noteFailure(invitation_.absenceOf(*late, cause));
+      stall_.print(invitation_.nameAsKnown(*late), cause);
+      stallReported_ = true;
     }
-    const std::string trouble = delegate_.trouble();
-    return {Status::RemoteError, invitation_.absenceOf(absent).what() + (trouble.empty() ? "" : "; " + trouble)};
+    if (!stallReported_) return;
+    for (Guest& guest : guests_) {
+      if (guest.rank >= 0 && !std::exchange(guest.knowsOfStallReport, true))
+        guest.socket.send(Verdict{.outcome = {}, .isFinal = false});
+    }
   }
 
   Commons seatEveryone(const SizeForExecutors& executorBytes) {
@@ -229,14 +241,21 @@ class Host {
   // Until a rank is seated, only its socket shows whether it lives.
   void awaitSeated(const Guest& guest, const Commons& commons) const {
     const Clock::time_point graceEnd = Clock::now() + kFarewell;
+    StallReport stall(invitation_);
     while (!guest.socket.readableWithin(kPollInterval) && !guest.socket.otherEndHasDied()) {
       if (Clock::now() > deadline_ && Clock::now() > graceEnd) commons.report(invitation_.absenceOf({guest.rank}));
-      if (invitation_.cancelled || commons.health->failed()) return;
+      if (stall.isDue()) stall.print(invitation_.nameAsKnown({guest.rank}));
+      try {
+        invitation_.occasion.checkNotCancelled();
+      } catch (const Error& error) {
+        commons.report(error);
+      }
+      if (commons.health->failed()) return;
     }
     Acknowledgement reply;
     if (commons.ranks[guest.rank].presence != Presence::Joining) return;
     const bool explained = guest.socket.receive(reply) && reply.outcome.failed();
-    commons.report({Status::RemoteError, text("rank {} failed to join: {}", guest.rank,
+    commons.report({Status::RemoteError, text("rank {} failed to join: {}", invitation_.knownAs(guest.rank),
                                               explained ? reply.outcome.error().what() : "it died")});
   }
 
@@ -245,9 +264,11 @@ class Host {
   Delegate delegate_;
   bool spansHosts_ = false;
   bool makerIsHere_ = false;
-  bool askedWhoIsLate_ = false;
+  bool stallReported_ = false;
   LocalSocket listener_;
   Clock::time_point deadline_;
+  StallReport stall_;
+  std::string handicap_;
   std::vector<Guest> guests_;
   std::vector<Place> places_;
   std::vector<bool> came_;
@@ -258,18 +279,25 @@ class Host {
 
 class Visitor {
  public:
-  // The host has a deadline of its own and can say who is missing, so it gets time to.
+  // The host has a deadline and a report of its own and can say who is missing, so it gets time to.
   Visitor(const Invitation& invitation, LocalSocket host)
-      : invitation_(invitation), host_(std::move(host)), deadline_(invitation.deadlineFromNow(2 * kFarewell)) {}
+      : invitation_(invitation),
+        host_(std::move(host)),
+        deadline_(invitation.deadlineFromNow(2 * kFarewell)),
+        stall_(invitation, kFarewell) {}
 
   // Gives nothing if the host was closing its door.
   std::optional<Commons> run(const Hello& own) {
     Greeting greeting{};
     if (!host_.send(own) || !awaitHost().receive(greeting)) return std::nullopt;
     if (own.outcome.failed()) throw own.outcome.error();
-    const Error hostLeft(Status::RemoteError, text("rank {} left before all ranks had come", greeting.hostRank));
+    nameOfHost_ = invitation_.nameAsKnown({greeting.hostRank});
+    const Error hostLeft = earlyLeaveOf(greeting.hostRank, invitation_);
     Verdict verdict;
-    if (!awaitHost().receive(verdict)) throw Error(hostLeft);
+    do {
+      if (!awaitHost().receive(verdict)) throw Error(hostLeft);
+      stall_.callOff();
+    } while (!verdict.isFinal);
     if (verdict.outcome.failed()) throw verdict.outcome.error();
     try {
       awaitHost();
@@ -289,20 +317,23 @@ class Visitor {
   }
 
  private:
-  const LocalSocket& awaitHost() const {
+  const LocalSocket& awaitHost() {
     while (!host_.readableWithin(kPollInterval) && !host_.otherEndHasDied()) {
       checkWorthWaiting(invitation_);
-      if (Clock::now() > deadline_) {
-        fail(Status::RemoteError, "not all ranks came within {} s (TUTTI_INIT_TIMEOUT)",
-             Seconds(invitation_.timeout).count());
-      }
+      const auto silence = [this] {
+        return nameOfHost_ + " gathers the ranks of this host, and does not say who is late";
+      };
+      if (Clock::now() > deadline_) throw invitation_.overdue("not all ranks came", silence());
+      if (stall_.isDue()) stall_.print("the others", silence());
     }
     return host_;
   }
 
   const Invitation& invitation_;
   LocalSocket host_;
+  std::string nameOfHost_ = "another rank";
   Clock::time_point deadline_;
+  StallReport stall_;
 };
 
 }  // namespace
@@ -316,14 +347,14 @@ Meeting meet(const Invitation& invitation, const std::function<Place()>& locate,
               invitation.rank,
               invitation.ranks,
               {},
-              {}};
+              {},
+              invitation.handicap ? Outcome(*invitation.handicap) : Outcome()};
   std::copy(invitation.relays.begin(), invitation.relays.end(), hello.relays.begin());
   const Settings settings;
   const std::uint64_t host = hostToken(settings);
-  if (invitation.id.kind == JobId::Kind::Local && invitation.id.host != 0 && invitation.id.host != host) {
-    fail(Status::SystemError,
-         "the unique id is good only on the host that made it, which could not listen for others; NCCL_DEBUG=WARN "
-         "there says why");
+  if (invitation.id.isLocal() && invitation.id.host != 0 && invitation.id.host != host) {
+    throw invitation.handicap.value_or(
+        Error(Status::SystemError, "the unique id is good only on the host that made it"));
   }
   try {
     hello.place = locate();

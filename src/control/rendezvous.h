@@ -6,28 +6,9 @@
 
 #include "control/commons.h"
 #include "control/delegate.h"
-#include "control/job_id.h"
+#include "control/invitation.h"
 
 namespace tutti {
-
-struct Invitation {
-  JobId id;
-  std::vector<JobId> relays;  // The conveners between this rank and the one of `id`, nearest first.
-  int rank;
-  int ranks;
-  Duration timeout;  // Zero for none.
-  const std::atomic<bool>& cancelled;
-  Interruption checkStillPossible;  // Throws if a rank is known never to come.
-
-  Clock::time_point deadlineFromNow(Duration margin = {}) const {
-    return timeout == Duration::zero() ? Clock::time_point::max() : Clock::now() + timeout + margin;
-  }
-  Error absenceOf(const std::vector<int>& absent) const { return absenceAtInit(absent, timeout); }
-
-  void checkNotCancelled() const {
-    if (cancelled) fail(Status::RemoteError, "rank {} aborted while the communicator was being made", rank);
-  }
-};
 
 inline constexpr std::size_t kMostRelays = 4;
 inline constexpr std::size_t kRelaysUnderEach = 16;

@@ -181,9 +181,12 @@ std::vector<RankIndex> findCircle(const Survey& survey, RankIndex start) {
   return {};
 }
 
+std::string describeWait(int rank, int ranks, Seconds waited, std::string_view awaited, std::string_view call) {
+  return text("rank {} of {} has waited {:.1f} s for {} in {}", rank, ranks, waited.count(), awaited, call);
+}
+
 std::string describeWait(int rank, int ranks, const WaitView& wait) {
-  return text("rank {} of {} has waited {:.1f} s for {} in {}", rank, ranks, wait.waited.count(),
-              nameRanks(wait.awaited), wait.what);
+  return describeWait(rank, ranks, wait.waited, nameRanks(wait.awaited), wait.what);
 }
 
 std::string describeWait(const Survey& survey, RankIndex waiter) {

@@ -69,6 +69,7 @@ struct RankIndex {
 // Waiting ranks, each held up by the thread of the next and the last by that of the first. Empty if `start` is in no
 // such circle.
 std::vector<RankIndex> findCircle(const Survey& survey, RankIndex start);
+std::string describeWait(int rank, int ranks, Seconds waited, std::string_view awaited, std::string_view call);
 std::string describeWait(int rank, int ranks, const WaitView& wait);
 std::string describeWait(const Survey& survey, RankIndex waiter);
 

@@ -9,18 +9,10 @@ using namespace std::chrono_literals;
 
 // At a port that the user chose, an earlier job may still be closing.
 constexpr Duration kPatienceWithRejection = 2s;
-
-const char* convenerOf(const std::vector<JobId>& route) {
-  if (route[0].kind == JobId::Kind::Issued) return "the process that made the unique id";
-  return route.size() == 1 ? "rank 0" : "a rank that convenes hosts";
-}
+// Spares the name server, which every host is asking.
+constexpr Duration kPauseAfterUnknownName = 500ms;
 
 }  // namespace
-
-Error absenceAtInit(const std::vector<int>& absent, Duration timeout) {
-  return {Status::RemoteError, text("{} did not come within {} s (TUTTI_INIT_TIMEOUT)", nameRanks(absent),
-                                    std::chrono::duration<double>(timeout).count())};
-}
 
 Uplink::Uplink(std::vector<JobId> route, std::uint64_t host) : route_(std::move(route)), host_(host) {
   const Settings settings;
@@ -49,11 +41,14 @@ std::optional<net::Frame> Uplink::advance() {
     convenersRank_ = frame->take<int>();
     return advance();
   }
+  if (frame && frame->kind<Motion>() == Motion::Absentees) {
+    absentees_ = frame->takeRest<int>();
+    return advance();
+  }
   line_.socket().checkSilence();
   if (frame || !line_.ended()) return frame;
   if (welcomed_) {
-    fail(Status::RemoteError, "{} {} before all ranks had come",
-         convenersRank_ ? text("rank {}", *convenersRank_) : convenerOf(route_),
+    fail(Status::RemoteError, "{} {} before all ranks had come", nameOfConvener(),
          line_.socket().isCutOff() ? "became unreachable" : "left");
   }
   line_ = {};
@@ -63,9 +58,21 @@ std::optional<net::Frame> Uplink::advance() {
   return std::nullopt;
 }
 
+void Uplink::startDial() {
+  try {
+    route_[0].findAddresses();
+  } catch (const Error& error) {
+    lastTry_ = error.what();
+    nextTry_ = Clock::now() + kPauseAfterUnknownName;
+    return;
+  }
+  dial_.emplace(route_[0].contact, route_[0].secret);
+}
+
 void Uplink::advanceDial() {
   if (Clock::now() < nextTry_) return;
-  if (!dial_) dial_.emplace(route_[0].contact, route_[0].secret);
+  if (!dial_) startDial();
+  if (!dial_) return;
   line_ = net::Line(dial_->advance());
   if (line_) {
     dial_.reset();
@@ -93,12 +100,18 @@ void Uplink::retryLater(net::Dial::Failure failure, std::string account) {
   nextTry_ = now + std::min<Duration>(pause_, 1ms * (1 << std::min(tries_++, 20)));
 }
 
+std::string Uplink::nameOfConvener() const {
+  if (convenersRank_) return text("rank {}", *convenersRank_);
+  if (route_[0].kind == JobId::Kind::Issued) return "the process that made the unique id";
+  return route_.size() == 1 ? "rank 0" : "a rank that convenes hosts";
+}
+
 std::string Uplink::account() const {
   const std::string tried =
       dial_ && (lastTry_.empty() || Clock::now() > nextTry_ + pause_) ? dial_->account() : lastTry_;
 
   const bool wrongSecret = route_[0].kind == JobId::Kind::Fixed && tried.find("secret") != std::string::npos;
-  return text("cannot reach {}: {}{}", convenerOf(route_), tried,
+  return text("cannot reach {}: {}{}", nameOfConvener(), tried,
               wrongSecret ? ". Hosts that share no home folder must all set TUTTI_SECRET to the same value" : "");
 }
 

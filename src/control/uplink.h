@@ -18,7 +18,8 @@ enum class Motion {
   Roll,       // Down: every rank's Place, once all have come.
   Listings,   // Up: some RankListings, once those ranks are ready for calls.
   Directory,  // Down: every rank's Listing. The communicator now stands.
-  Overdue,    // Up: the timeout that has run out.
+  WhoIsLate,  // Up.
+  Absentees,  // Down, to those who asked: the ranks whose Arrivals are missing, or after the Roll their Listings.
   Failure,    // Either way: an Error.
 };
 
@@ -32,8 +33,6 @@ struct RankListing {
   net::Listing listing;
 };
 
-Error absenceAtInit(const std::vector<int>& absent, Duration timeout);
-
 class Uplink {
  public:
   // It calls the first of `route`, each of which reports to the next.
@@ -46,10 +45,14 @@ class Uplink {
   void watch(net::Poller& poller) const;
   // Gives the next frame from above, if there is one. Fails when the convener is gone or cannot be reached.
   std::optional<net::Frame> advance();
+  // The answer to WhoIsLate, once.
+  std::optional<std::vector<int>> takeAbsentees() { return std::exchange(absentees_, std::nullopt); }
+  std::string nameOfConvener() const;
   // Why it has not been welcomed.
   std::string account() const;
 
  private:
+  void startDial();
   void advanceDial();
   void retryLater(net::Dial::Failure failure, std::string account);
 
@@ -64,6 +67,7 @@ class Uplink {
   bool welcomed_ = false;
   std::vector<net::Frame> held_;
   std::optional<int> convenersRank_;
+  std::optional<std::vector<int>> absentees_;
   std::string lastTry_;
   int tries_ = 0;
 };

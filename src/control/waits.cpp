@@ -76,7 +76,7 @@ class Inquiry {
       if (isUpToDate(peer)) number = std::min(number, collectivesReached(peer) + 1);
     }
     const std::optional<LoggedCall> call = own_.collectives.read(number);
-    return {text("collective {}{}", number, call ? ", " + describe(call->shape) : ""), {}, peersThat([&](int peer) {
+    return {call ? describeNumbered(number, call->shape) : text("collective {}", number), {}, peersThat([&](int peer) {
               return isUpToDate(peer) && collectivesReached(peer) < number;
             })};
   }
@@ -100,7 +100,7 @@ class Inquiry {
     std::uint64_t number = onStream_ ? own_.streamTransfer.load() : own_.transfers.count();
     for (; const auto call = own_.transfers.read(number); number += onStream_ ? 1 : -1) {
       if (!wait.awaited.empty() && call->shape.peer != wait.awaited[0]) continue;
-      wait.what = text("transfer {}, {}", number, describe(call->shape));
+      wait.what = describeNumbered(number, call->shape);
       break;
     }
     return wait;

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/shared_by_key.h"
+#include "control/deadlock.h"
 #include "control/disagreement.h"
 #include "control/waits.h"
 
@@ -13,6 +14,7 @@ namespace tutti {
 
 // For a stream to take what a peer gave it just before leaving.
 constexpr Duration kTimeToNotice = std::chrono::milliseconds(300);
+constexpr Duration kWaitBeforeDeadlockCheck = std::chrono::milliseconds(100);
 
 class Watch {
  public:
@@ -122,10 +124,18 @@ void Watched::noteProgress(Clock::time_point now) {
   const bool sameCall = std::exchange(callsAtLastLook_, calls) == calls;
   if (wasStopped || (stream.waitsIn != 0 ? stream.moved : own.inCall == 0 || !sameCall)) {
     own.waitingSince = Clock::time_point();
+    waitedAtDeadlockCheck_ = {};
     stallReported_ = false;
   } else if (own.waitingSince.load() == Clock::time_point()) {
     own.waitingSince = now;
   }
+}
+
+// The last rank to enter a circle finds it at once, so the checks can grow rare.
+void Watched::checkDeadlock(Seconds waited) {
+  if (waited < kWaitBeforeDeadlockCheck + 2 * waitedAtDeadlockCheck_) return;
+  waitedAtDeadlockCheck_ = waited;
+  if (const std::optional<Error> found = findDeadlock(commons_, commons_.rank())) throw Error(*found);
 }
 
 void Watched::checkStall(Clock::time_point now) {
@@ -138,6 +148,7 @@ void Watched::checkStall(Clock::time_point now) {
   });
   goneSince_ = gone == wait->awaited.end() ? Clock::time_point::max() : std::min(goneSince_, now);
   if (goneSince_ < now - kTimeToNotice && wait->waited > kTimeToNotice) throw commons_.absenceOf(*gone);
+  checkDeadlock(wait->waited);
   if (policy_.timeout != Duration::zero() && wait->waited >= policy_.timeout) {
     throw Error(Status::RemoteError, describeStall(*wait, now) + " (TUTTI_TIMEOUT)");
   }

@@ -1,19 +1,14 @@
 // The process's one control thread. It finds the faults that no waiting rank can see for itself: a peer that died, one
-// that left while others still needed it, calls so different that their messages never meet, and stalls.
+// that left while others still needed it, calls so different that their messages never meet, deadlocks and stalls.
 #pragma once
 
+#include "control/invitation.h"
 #include "control/liveness.h"
 #include "control/survey.h"
 
 namespace tutti {
 
 class Watch;
-
-// Zero turns either off.
-struct StallPolicy {
-  Duration report;
-  Duration timeout;
-};
 
 // The rank's executor, as the control thread sees it. Neither call may block.
 struct WatchHooks {
@@ -36,6 +31,7 @@ class Watched {
   int nextAlive(int after) const;
   void checkNotNeeded(int peer) const;
   void noteProgress(Clock::time_point now);
+  void checkDeadlock(Seconds waited);
   void checkStall(Clock::time_point now);
   std::string describeStall(const WaitView& wait, Clock::time_point now) const;
 
@@ -48,6 +44,7 @@ class Watched {
   int roaming_ = 0;
   std::uint64_t callsAtLastLook_ = 0;
   Clock::time_point goneSince_ = Clock::time_point::max();  // Since when a rank that it waits for has been gone.
+  Seconds waitedAtDeadlockCheck_{};
   bool stallReported_ = false;
 };
 

@@ -149,6 +149,7 @@ Launcher readConvention(const Convention& convention) {
   const char* localRanks = witnesses.variableFor(&Convention::localRanks);
   const bool onOneHost = localRanks != nullptr ? valueOf(localRanks) == std::to_string(launcher.ranks)
                                                : !isSet("MASTER_ADDR") && !witnesses.include(kSlurm);
+  launcher.spansHosts = localRanks != nullptr && !onOneHost;
   if (onOneHost) {
     launcher.firstHost = "127.0.0.1";
   } else if (witnesses.include(kSlurm) && isSet("SLURM_STEP_NODELIST")) {

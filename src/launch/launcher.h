@@ -18,8 +18,9 @@ struct Launcher {
   int ranks = 1;
   int localRank = 0;  // Among the ranks on this host.
   bool offersPmix = false;
-  std::string firstHost;  // Rank 0's, or empty if the launcher does not say.
-  std::string jobName;    // Tells this job from others and from its own earlier runs, as far as all ranks can agree.
+  bool spansHosts = false;  // False too if the launcher does not say.
+  std::string firstHost;    // Rank 0's, or empty if the launcher does not say.
+  std::string jobName;      // Tells this job from others and from its own earlier runs, as far as all ranks can agree.
 };
 
 }  // namespace tutti::launch

@@ -59,13 +59,13 @@ class Pmix {
 
   bool connected() const { return owner_ == getpid(); }
 
-  void broadcast(const std::string& key, std::span<char> bytes, std::chrono::milliseconds timeout) const {
+  void broadcast(const std::string& key, std::span<char> bytes, const Settings& settings) const {
     if (self_.rank == 0) {
       PmixValue value{.type = PmixValue::kBytes, .bytes = bytes.data(), .size = bytes.size(), .unused = 0};
       require("PMIx_Put", kPmixGlobalScope, key.c_str(), &value);
     }
     require("PMIx_Commit");
-    fence(timeout);
+    fence(settings);
     if (self_.rank == 0) return;
     const PmixProcess first{self_.job, 0};
     PmixValue* found = nullptr;
@@ -94,8 +94,10 @@ class Pmix {
   const char* meaningOf(int status) const { return call<const char*>("PMIx_Error_string", status); }
 
   // Launchers differ in whether they honour a timeout, so it is kept here.
-  void fence(std::chrono::milliseconds timeout) const {
+  void fence(const Settings& settings) const {
     static constexpr PmixInfo kCollect{{"pmix.collect"}, 0, {PmixValue::kBool, {true}, 0, 0}};
+    const std::chrono::milliseconds timeout = settings.duration("TUTTI_INIT_TIMEOUT");
+    const std::chrono::milliseconds report = settings.duration("TUTTI_STALL_REPORT");
     using Promise = std::promise<int>;
     void (*const fulfil)(int, void*) = [](int status, void* promise) {
       std::unique_ptr<Promise>(static_cast<Promise*>(promise))->set_value(status);
@@ -105,7 +107,14 @@ class Pmix {
     void* handedOver = promise.release();
     const int started = call("PMIx_Fence_nb", nullptr, std::size_t{0}, &kCollect, std::size_t{1}, fulfil, handedOver);
     if (started != 0) fulfil(started == kPmixDoneAlready ? 0 : started, handedOver);
-    if (timeout.count() != 0 && outcome.wait_for(timeout) == std::future_status::timeout) {
+    const auto start = std::chrono::steady_clock::now();
+    const bool mayReport = report.count() != 0 && (timeout.count() == 0 || report < timeout);
+    if (mayReport && outcome.wait_for(report) == std::future_status::timeout) {
+      log::alert(
+          text("rank {} has waited {:.1f} s for the launcher's other ranks in Init; PMIx does not say who is late",
+               self_.rank, std::chrono::duration<double>(report).count()));
+    }
+    if (timeout.count() != 0 && outcome.wait_until(start + timeout) == std::future_status::timeout) {
       fail(Status::RemoteError, "not all of the launcher's ranks came within {} s (TUTTI_INIT_TIMEOUT)",
            std::chrono::duration<double>(timeout).count());
     }
@@ -124,9 +133,9 @@ class Pmix {
 
 }  // namespace
 
-bool broadcastByPmix(const std::string& key, std::span<char> bytes, std::chrono::milliseconds timeout) {
+bool broadcastByPmix(const std::string& key, std::span<char> bytes, const Settings& settings) {
   const Pmix& pmix = immortal<Pmix>();
-  if (pmix.connected()) pmix.broadcast(key, bytes, timeout);
+  if (pmix.connected()) pmix.broadcast(key, bytes, settings);
   return pmix.connected();
 }
 

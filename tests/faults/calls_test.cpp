@@ -405,6 +405,67 @@ FAULT_TEST(Lateness, OfTwoWhoBothSendFirstEndsOrIsShownAsACircle) {
   }
 }
 
+Job joinedOnOneHost(int ranks) {
+  skipUnless(!options().gpu() && options().processesPerHost == 0, "only there is a circle known to be a deadlock");
+  return Job::joined(ranks, "TUTTI_STALL_REPORT", "0.15");
+}
+
+ncclResult_t receiveFrom(Rank& rank, int peer) { return ncclRecv(rank.recv, 10, ncclInt32, peer, rank.comm, nullptr); }
+ncclResult_t sendTo(Rank& rank, int peer) { return ncclSend(rank.send, 10, ncclInt32, peer, rank.comm, nullptr); }
+
+FAULT_TEST(Circle, OfACollectiveAndReceivesIsAnError) {
+  const Outcomes outcomes = joinedOnOneHost(3).run([](Rank& rank) {
+    rank.prepare(10);
+    return rank.finish(rank.index == 0 ? broadcast(rank, 10, 2) : receiveFrom(rank, rank.index - 1));
+  });
+  CHECK_ALL(outcomes, ncclInvalidUsage, "deadlock", "rank 0 waits for rank 2 in collective 1, Broadcast(",
+            "rank 2 waits for rank 1 in transfer 1, Recv(", "rank 1 waits for rank 0 in transfer 1, Recv(");
+}
+
+FAULT_TEST(Circle, ThatALateRankWillOpenIsNoError) {
+  const Job job = joinedOnOneHost(3);
+  const auto calls = [](Rank& rank) {
+    rank.prepare(10);
+    if (rank.index == 1) MUST(receiveFrom(rank, 0));
+    MUST(broadcast(rank, 10, 2));
+    if (rank.index == 0) MUST(sendTo(rank, 1));
+  };
+  job.without(2).start(calls);
+  for (const int rank : {0, 1}) CHECK_SOON(contains(job[rank].errors(), "has waited"));
+  job[2].start(calls);
+  CHECK_ALL(job.finish(), ncclSuccess);
+}
+
+FAULT_TEST(Circle, ThroughARequestIsNoErrorSinceAnotherThreadMayOpenIt) {
+  const Job job = joinedOnOneHost(2);
+  job[1].start([](Rank& rank) {
+    rank.prepare(10);
+    MUST(receiveFrom(rank, 0));
+    MUST(sendTo(rank, 0));
+  });
+  job[0].start([](Rank& rank) {
+    rank.prepare(10);
+    const auto transfer = [&rank](auto kind) {
+      tuttiCall_t call{};
+      call.kind = kind;
+      call.sendbuff = rank.send;
+      call.recvbuff = rank.recv;
+      call.count = 10;
+      call.datatype = ncclInt32;
+      call.peer = 1;
+      tuttiRequest_t request = nullptr;
+      MUST(tuttiStart(&call, rank.comm, &request));
+      MUST(tuttiWait(&request));
+    };
+    const std::jthread sender([&] {
+      sleepFor(0.3);
+      transfer(tuttiCallSend);
+    });
+    transfer(tuttiCallRecv);
+  });
+  CHECK_ALL(job.finish(), ncclSuccess);
+}
+
 FAULT_TEST(Lateness, CostsTheWaitersNoCore) {
   skipUnless(!kSanitized, "a sanitizer's own work would be measured");
   skipUnless(options().memory != "sim", "the simulated GPU's own work would be measured");

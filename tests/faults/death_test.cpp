@@ -343,6 +343,60 @@ FAULT_TEST(Recovery, RevokeEndsASplitWhoseRanksHaveAllBegun) {
   job.checkWorks();
 }
 
+Outcome growByOne(Rank& rank) {
+  ncclComm_t made = nullptr;
+  const ncclResult_t result = ncclCommGrow(rank.comm, rank.size + 1, nullptr, -1, &made, nullptr);
+  return rank.adopt(result, made);
+}
+
+// A way to make a child, and whom rank 0 of 3 waits for if it alone calls.
+struct Descent {
+  Outcome (*make)(Rank&);
+  const char* awaited;
+  const char* call;
+};
+
+constexpr std::array kDescents = {
+    Descent{[](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_DEFAULT); }, "rank 2", "Shrink(without rank 1)"},
+    Descent{[](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_ABORT); }, "rank 2", "Shrink(without rank 1)"},
+    Descent{kShrinkToSurvivors, "rank 1 and rank 2", "ShrinkToSurvivors"},
+    Descent{growByOne, "rank 1, rank 2 and rank 3", "Grow"}};
+
+FAULT_TEST(Descent, ThatStallsIsReportedByTheParentsNumbersAndEndedByRevoke) {
+  for (const Descent& descent : kDescents) {
+    const Job job = Job::joined(3, "TUTTI_STALL_REPORT", "0.02");
+    job[0].forgetErrors();
+    job[0].run([make = descent.make](Rank& rank) {
+      const std::jthread watchdog([&rank] {
+        sleepFor(kSanitized ? 3 * kMoment : kMoment);
+        kRevoke(rank);
+      });
+      CHECK_ALL({make(rank)}, ncclInvalidUsage, "revoked");
+    });
+    CHECK_CONTAINS(job[0].errors(), std::string(" s for ") + descent.awaited + " in " + descent.call);
+  }
+}
+
+FAULT_TEST(Descent, ThatIsRevokedFailsTheRanksThatCame) {
+  const Job job = Job::joined(2);
+  job[0].start([](Rank& rank) {
+    const std::jthread watchdog([&rank] {
+      sleepFor(2 * kMoment);
+      kRevoke(rank);
+    });
+    return growByOne(rank);
+  });
+  CHECK_ALL({job[1].run([](Rank& rank) { return growByOne(rank); })}, ncclRemoteError, "rank 0");
+  CHECK_ALL({job[0].finish()}, ncclInvalidUsage, "revoked");
+}
+
+FAULT_TEST(Descent, ObeysTheTimeoutOfCalls) {
+  const Job job = Job::joined(4);
+  job.set("TUTTI_TIMEOUT", kSanitized ? "1" : "0.3");
+  CHECK_ALL(job.only({0, 2}).run([](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_DEFAULT); }), ncclRemoteError,
+            "rank 3 did not come to Shrink(without rank 1)", "(TUTTI_TIMEOUT)");
+}
+
 ncclResult_t settle(ncclComm_t comm, ncclResult_t called) {
   if (called != ncclSuccess && called != ncclInProgress) return called;
   CHECK_SOON(stateOf(comm) != ncclInProgress);

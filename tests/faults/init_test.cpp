@@ -12,7 +12,7 @@
 #include <list>
 #include <utility>
 
-#include "suite.h"
+#include "hosts.h"
 
 namespace faults {
 namespace {
@@ -42,6 +42,50 @@ void checkInitFails(const std::vector<Claim>& claims, ncclResult_t expected, con
 }
 
 FAULT_TEST(Init, NamesTheRankThatNeverCame) { checkInitFails({{0, 4}, {1, 4}, {3, 4}}, ncclRemoteError, {"rank 2"}); }
+
+FAULT_TEST(Init, ReportsWhoIsLateAndGoesOnWaiting) {
+  const Job job(4);
+  job.set("TUTTI_STALL_REPORT", kSanitized || options().realGpu() ? "1" : "0.2");
+  const ncclUniqueId id = job.newId();
+  for (const int rank : {0, 1, 3}) job.startJoining(rank, id);
+  CHECK_SOON(contains(job[0].errors() + job[1].errors() + job[3].errors(), " s for rank 2 in Init\n"));
+  job.startJoining(2, id);
+  CHECK_ALL(job.finish(), ncclSuccess);
+}
+
+// An address of the wrong family fails the look-up as an unknown name does, and asks no name server.
+Job jobAtUnknownAddress() {
+  skipUnless(options().processesPerHost == 0, "it makes hosts of its own");
+  Job job(2);
+  const int port = Probe::listen().port();
+  for (const int rank : {0, 1}) {
+    setIn(job[rank], "NCCL_COMM_ID", "127.0.0.1:" + std::to_string(port));
+    setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
+  }
+  job.set("NCCL_SOCKET_IFNAME", "lo");
+  job.set("NCCL_SOCKET_FAMILY", "AF_INET6");
+  return job;
+}
+
+FAULT_TEST(Init, AtAnAddressGivesTheCauseThatKeptHostsApart) {
+  const Job job = jobAtUnknownAddress().only({1});
+  job.set("TUTTI_INIT_TIMEOUT", "0.05");
+  job.set("HOME", "/dev/null");
+  const auto join = [&job] { return job.run([id = job.newId()](Rank& rank) { return rank.join(id, 2, 1); }); };
+  CHECK_ALL(join(), ncclRemoteError, "rank 0 did not come", "/dev/null/.tutti/key", "TUTTI_SECRET");
+  job.set("TUTTI_SECRET", "only for this test");
+  CHECK_ALL(join(), ncclRemoteError, "rank 0 did not come", "cannot find the host 127.0.0.1");
+}
+
+FAULT_TEST(Init, AtAnAddressLooksItUpAgain) {
+  const Job job = jobAtUnknownAddress();
+  job.set("TUTTI_SECRET", "only for this test");
+  const std::array ids = {job.newId(), job.only({1}).newId()};
+  job.set("NCCL_SOCKET_FAMILY", "AF_INET");
+  for (const int rank : {0, 1}) job.startJoining(rank, ids.at(rank));
+  CHECK_ALL(job.finish(), ncclSuccess);
+  job.checkWorks();
+}
 
 FAULT_TEST(Init, NamesARankNumberThatIsTakenTwice) {
   checkInitFails({{0, 4}, {1, 4}, {1, 4}, {3, 4}}, ncclInvalidUsage, {"rank 1"});

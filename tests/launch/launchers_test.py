@@ -114,6 +114,11 @@ class Variables(Case):
         for address in ({"MASTER_ADDR": "127.0.0.1"}, {"NCCL_COMM_ID": f"127.0.0.1:{20000 + os.getpid() % 9000}"}):
             self.world(2, *[start(WORLD, PMI_RANK=rank, **job, **address) for rank in (0, 1)], local=lambda _: 0)
 
+    def test_several_hosts_without_a_secret_fail_at_once(self):
+        job = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.2", "TUTTI_INIT_TIMEOUT": 5}
+        text = self.output(start(WORLD, RANK=0, HOME="/dev/null", TUTTI_SECRET="", **job), succeeds=False)
+        self.assertRegex(text, "error 2: .*/dev/null/.tutti/key.*TUTTI_SECRET")
+
     def test_bad_variables_are_named(self):
         for variables, message in (
             ({"RANK": 2, "WORLD_SIZE": 2}, "RANK: '2' is not a whole number from 0 to 1"),
@@ -145,8 +150,10 @@ class Mpirun(Case):
         self.assertTrue(addresses(self.world(2, start("mpirun", "-n", "2", "env", "-u", "PMIX_RANK", WORLD))))
 
     def test_an_absent_rank_is_a_timeout(self):
-        job = start("mpirun", "-n", "2", WORLD, "absent", TUTTI_INIT_TIMEOUT=0.3)
-        self.assertIn("came within 0.3 s (TUTTI_INIT_TIMEOUT)", self.output(job, succeeds=False))
+        job = start("mpirun", "-n", "2", WORLD, "absent", TUTTI_INIT_TIMEOUT=0.3, TUTTI_STALL_REPORT=0.1)
+        text = self.output(job, succeeds=False)
+        self.assertIn("rank 0 has waited 0.1 s", text)
+        self.assertIn("came within 0.3 s (TUTTI_INIT_TIMEOUT)", text)
 
     def test_the_inner_launcher_counts(self):
         self.world(3, start("mpirun", "-n", "1", TUTTI, "run", "-n", "3", "--", WORLD))

@@ -46,8 +46,13 @@ std::unique_ptr<Communicator> connectChild(
     }
     interruption();
   };
-  child->connect(seat,
-                 {[&] { parent.checkNotCancelled(); }, checkStillPossible, std::move(call), members, parent.ranks()});
+  try {
+    child->connect(seat,
+                   {[&] { parent.checkNotCancelled(); }, checkStillPossible, std::move(call), members, parent.ranks()});
+  } catch (const Error& error) {
+    if (convener) convener->setLastWord(error);
+    throw;
+  }
   return child;
 }
 

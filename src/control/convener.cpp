@@ -74,6 +74,7 @@ class Convener::Assembly {
     return std::all_of(members_.begin(), members_.end(),
                        [](const Member& member) { return member.line.backlog() == 0; });
   }
+  bool hasRolled() const { return rolled_; }
   bool canStop() const { return isFlushed() && (outcome_ || !rolled_); }
   bool isOver() const { return outcome_ && isFlushed() && (rolled_ || Clock::now() > latecomersUntil_); }
 
@@ -216,6 +217,11 @@ Convener::Convener(const JobId& id, const net::Room& neighbour) { room_.emplace(
 
 Convener::~Convener() { room_.reset(); }
 
+void Convener::setLastWord(const Error& error) {
+  const std::lock_guard lock(mutex_);
+  lastWord_ = error;
+}
+
 net::Room::Hooks Convener::hooks() {
   return {[this](net::Line line, Frame enrolment) {
             const std::lock_guard lock(mutex_);
@@ -246,6 +252,7 @@ void Convener::run(const std::stop_token& stop) {
       std::unique_lock lock(mutex_);
       auto callers = std::exchange(callers_, {});
       if (fault_) assembly.breakOff({fault_->status(), text("the process that convenes the hosts {}", fault_->what())});
+      if (lastWord_ && !assembly.hasRolled()) assembly.breakOff(*lastWord_);
       lock.unlock();
       for (auto& [line, enrolment] : callers) assembly.admit(std::move(line), std::move(enrolment));
       assembly.advance(poller);

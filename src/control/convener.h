@@ -24,6 +24,8 @@ class Convener {
   ~Convener();
 
   const net::Contact& contact() const { return room_->contact(); }
+  // What to tell hosts that are still meeting when it is destroyed. They would otherwise only see it leave.
+  void setLastWord(const Error& error);
 
  private:
   class Assembly;
@@ -35,6 +37,7 @@ class Convener {
   std::mutex mutex_;
   std::vector<std::pair<net::Line, net::Frame>> callers_;
   std::optional<Error> fault_;
+  std::optional<Error> lastWord_;
   std::optional<net::Buzzer> buzzer_;
   std::jthread thread_;
   std::optional<net::Room> room_;

@@ -57,6 +57,7 @@ class Convener::Assembly {
       } else if (!outcome_) {
         decide();
       }
+      answerWhoIsLate();
     } catch (const std::exception&) {
       breakOff(currentError());
       if (above_ && above_->welcomed()) above_.reset();
@@ -73,6 +74,7 @@ class Convener::Assembly {
     return std::all_of(members_.begin(), members_.end(),
                        [](const Member& member) { return member.line.backlog() == 0; });
   }
+  bool hasRolled() const { return rolled_; }
   bool canStop() const { return isFlushed() && (outcome_ || !rolled_); }
   bool isOver() const { return outcome_ && isFlushed() && (rolled_ || Clock::now() > latecomersUntil_); }
 
@@ -80,6 +82,7 @@ class Convener::Assembly {
   struct Member {
     net::Line line;
     int firstRank = -1;
+    bool asksWhoIsLate = false;
   };
 
   bool hear(Member& member) {
@@ -97,9 +100,9 @@ class Convener::Assembly {
           rolled_ = true;
           conclude(*frame, true);
           break;
-        case Motion::Overdue:
-          if (!above_) throw absenceAtInit(absent(), frame->take<Duration>());
-          above_->send(*frame);
+        case Motion::WhoIsLate:
+          member.asksWhoIsLate = true;
+          if (above_) above_->send(*frame);
           break;
         default:
           throw frame->takeError();
@@ -138,6 +141,17 @@ class Convener::Assembly {
       if (rolled_ ? !listings_.contains(rank) : !places_.contains(rank)) ranks.push_back(rank);
     }
     return ranks;
+  }
+
+  void answerWhoIsLate() {
+    std::optional<std::vector<int>> absentees = above_ ? above_->takeAbsentees() : std::nullopt;
+    for (Member& member : members_) {
+      if (!member.asksWhoIsLate) continue;
+      if (!above_ && !absentees) absentees = absent();
+      if (!absentees) return;
+      member.asksWhoIsLate = false;
+      member.line.send(Frame(Motion::Absentees).putAll(*absentees));
+    }
   }
 
   void decide() {
@@ -203,6 +217,11 @@ Convener::Convener(const JobId& id, const net::Room& neighbour) { room_.emplace(
 
 Convener::~Convener() { room_.reset(); }
 
+void Convener::setLastWord(const Error& error) {
+  const std::lock_guard lock(mutex_);
+  lastWord_ = error;
+}
+
 net::Room::Hooks Convener::hooks() {
   return {[this](net::Line line, Frame enrolment) {
             const std::lock_guard lock(mutex_);
@@ -233,6 +252,7 @@ void Convener::run(const std::stop_token& stop) {
       std::unique_lock lock(mutex_);
       auto callers = std::exchange(callers_, {});
       if (fault_) assembly.breakOff({fault_->status(), text("the process that convenes the hosts {}", fault_->what())});
+      if (lastWord_ && !assembly.hasRolled()) assembly.breakOff(*lastWord_);
       lock.unlock();
       for (auto& [line, enrolment] : callers) assembly.admit(std::move(line), std::move(enrolment));
       assembly.advance(poller);
@@ -258,7 +278,7 @@ JobId issue(const JobId& id) {
   } catch (const Error& error) {
     if (error.status() == Status::InvalidArgument) throw;
     log::warn(text("this unique id is good only on this host: {}", error.what()));
-    return id;
+    return id.confined(JobId::Kind::Unheard, error.what());
   }
 }
 

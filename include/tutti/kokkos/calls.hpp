@@ -176,7 +176,7 @@ Request start(const H& handle, tuttiCall_t call, const Extents& block, const In&
     refuse("rank " + std::to_string(call.peer) + " is not one of the " + std::to_string(handle.size()) + " ranks");
   }
   call.count *= block.elements();
-  call.label = block.digest();
+  call.label = block.digest(sizeof(T));
   return startPacked<H, T>(handle, call, Side<const T>(in, kLeft, inBlocks), Side<T>(out, kLeft, outBlocks),
                            std::make_unique<ViewCargo<ExecSpace, T, In, Out>>(handle.space(), in, out));
 }

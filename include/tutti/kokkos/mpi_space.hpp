@@ -1,12 +1,15 @@
 // The communication space over MPI's nonblocking calls.
 #pragma once
 
+#include <chrono>
 #include <climits>
 #include <cstdlib>
+#include <list>
 #include <string_view>
 #include <tutti/kokkos/handle.hpp>
 #include <tutti/mpi.hpp>
 #include <tutti/types.hpp>
+#include <vector>
 #if defined(OPEN_MPI) && __has_include(<mpi-ext.h>)
 #include <mpi-ext.h>
 #endif
@@ -71,13 +74,20 @@ inline MPI_Op mpiOp(ncclRedOp_t op) {
   }
 }
 
-// A communicator that nothing else uses, so that the tag is free to carry a View's extents.
+class MpiOperation;
+
+// A communicator that nothing else uses, so that the tag is free to describe the message.
 class OwnedMpiComm {
  public:
   explicit OwnedMpiComm(MPI_Comm owned) : comm(owned) {
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &size);
+    int* bound = nullptr;
+    int found = 0;
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found);
+    if (found != 0) tags_ = *bound;
+    transfers_.resize(size);
   }
   OwnedMpiComm(const OwnedMpiComm&) = delete;
   OwnedMpiComm& operator=(const OwnedMpiComm&) = delete;
@@ -85,42 +95,133 @@ class OwnedMpiComm {
     if (tutti::detail::mpiIsRunning()) MPI_Comm_free(&comm);
   }
 
+  // How many have been started with this one's peer, in its direction.
+  std::uint64_t& transfersLike(const tuttiCall_t& transfer) {
+    return transfer.kind == tuttiCallSend ? transfers_[transfer.peer].sends : transfers_[transfer.peer].receives;
+  }
+
+  // Open MPI writes the whole of a message that is too long, so a receive must match only one of its own size. The
+  // transfer's number keeps it from matching a later one instead.
+  int nextTag(const tuttiCall_t& transfer) {
+    const std::uint64_t form = hashedWith(hashedWith(0, transfer.label), transfer.datatype);
+    return static_cast<int>(((hashedWith(form, transfersLike(transfer)) >> 32) + transfer.count) % tags_);
+  }
+
+  // Takes the peer's oldest unmatched message, which frees its sender.
+  void discardMessageFrom(int peer) const {
+    MPI_Status status{};
+    MPI_Count bytes = 0;
+    checkMpi(MPI_Probe(peer, MPI_ANY_TAG, comm, &status), "MPI_Probe");
+    MPI_Get_elements_x(&status, MPI_BYTE, &bytes);
+    const int unit = bytes <= INT_MAX ? 1 : bytes % 8 == 0 ? 8 : 4;
+    const MPI_Datatype type = unit == 1 ? MPI_BYTE : unit == 8 ? MPI_UINT64_T : MPI_UINT32_T;
+    std::vector<char> sink(bytes);
+    checkMpi(MPI_Recv(sink.data(), static_cast<int>(bytes / unit), type, peer, status.MPI_TAG, comm, MPI_STATUS_IGNORE),
+             "MPI_Recv");
+  }
+
   MPI_Comm comm;
   int rank = 0;
   int size = 0;
+  std::list<MpiOperation*> openReceives;  // The oldest first.
+  std::chrono::steady_clock::time_point nextSearchForMismatches;
+
+ private:
+  struct Transfers {
+    std::uint64_t sends = 0;
+    std::uint64_t receives = 0;
+  };
+
+  std::uint64_t tags_ = 32767;  // Every MPI has these.
+  std::vector<Transfers> transfers_;
 };
 
 class MpiOperation final : public Operation {
  public:
-  MpiOperation(std::shared_ptr<const OwnedMpiComm> comm, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo)
+  MpiOperation(std::shared_ptr<OwnedMpiComm> comm, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo)
       : comm_(std::move(comm)), call_(call), cargo_(std::move(cargo)) {
     if (call.count > INT_MAX) tutti::detail::refuse("MPI cannot count " + std::to_string(call.count) + " elements");
     checkMpi(issue(), "starting an MPI call");
+    if (receives() || call.kind == tuttiCallSend) ++comm_->transfersLike(call);
+    if (receives()) listing_ = comm_->openReceives.insert(comm_->openReceives.end(), this);
+  }
+  MpiOperation(const MpiOperation&) = delete;
+  MpiOperation& operator=(const MpiOperation&) = delete;
+  ~MpiOperation() override {
+    if (receives() && !over_) comm_->openReceives.erase(listing_);
   }
 
   bool test() override {
-    int done = 0;
-    MPI_Status status{};
-    const int result = MPI_Test(&request_, &done, &status);
-    if (done != 0 || result != MPI_SUCCESS) finish(result, status);
-    return done != 0;
+    if (!poll()) searchForMismatches();
+    if (over_) finish();
+    return over_;
   }
 
   void wait() override {
-    MPI_Status status{};
-    const int result = MPI_Wait(&request_, &status);
-    finish(result, status);
+    while (!comm_->openReceives.empty() && !poll()) searchForMismatches();
+    if (!over_) conclude(MPI_Wait(&request_, &status_));
+    finish();
   }
 
   // Only a receive can be cancelled everywhere.
   bool abandon() noexcept override {
-    if (call_.kind == tuttiCallRecv) MPI_Cancel(&request_);
-    int done = 0;
-    MPI_Test(&request_, &done, MPI_STATUS_IGNORE);
-    return done != 0;
+    if (receives() && !over_) cancel(Cancelling::Abandoned);
+    return poll();
   }
 
  private:
+  enum class Cancelling { No, IfUnmatched, Abandoned };
+
+  static constexpr std::chrono::milliseconds kSearchInterval{10};
+
+  bool receives() const { return call_.kind == tuttiCallRecv; }
+
+  bool poll() {
+    if (over_) return true;
+    int done = 0;
+    const int result = MPI_Test(&request_, &done, &status_);
+    if (done != 0 || result != MPI_SUCCESS) conclude(result);
+    return over_;
+  }
+
+  void conclude(int result) {
+    over_ = true;
+    result_ = result;
+    if (!receives()) return;
+    comm_->openReceives.erase(listing_);
+    if (cancelling_ != Cancelling::No) MPI_Test_cancelled(&status_, &cancelled_);
+    if (cancelled_ == 0) return;
+    if (cancelling_ == Cancelling::Abandoned) {
+      --comm_->transfersLike(call_);  // The next receive takes its place.
+    } else {
+      comm_->discardMessageFrom(call_.peer);
+    }
+  }
+
+  void cancel(Cancelling reason) {
+    if (std::exchange(cancelling_, reason) == Cancelling::No) MPI_Cancel(&request_);
+  }
+
+  // A peer's messages arrive in order. So if one lies unmatched, the oldest open receive from that peer has either
+  // matched an earlier one, and cannot be cancelled, or never will. Every call searches, as a send may be awaited
+  // first.
+  void searchForMismatches() {
+    std::list<MpiOperation*>& open = comm_->openReceives;
+    if (open.empty()) return;
+    const auto now = std::chrono::steady_clock::now();
+    if (now < comm_->nextSearchForMismatches) return;
+    comm_->nextSearchForMismatches = now + kSearchInterval;
+    for (auto next = open.begin(); next != open.end();) {
+      MpiOperation& receive = **next++;
+      const int peer = receive.call_.peer;
+      const auto fromPeer = [peer](const MpiOperation* other) { return other->call_.peer == peer; };
+      if (*std::find_if(open.begin(), open.end(), fromPeer) != &receive || receive.poll()) continue;
+      int unmatched = 0;
+      MPI_Iprobe(peer, MPI_ANY_TAG, comm_->comm, &unmatched, MPI_STATUS_IGNORE);
+      if (unmatched != 0 && receive.cancelling_ == Cancelling::No) receive.cancel(Cancelling::IfUnmatched);
+    }
+  }
+
   int issue() {
     const int count = static_cast<int>(call_.count);
     const MPI_Datatype type = mpiType(call_.datatype);
@@ -133,9 +234,9 @@ class MpiOperation final : public Operation {
     const void* inOrInPlace = in == out ? MPI_IN_PLACE : in;
     switch (call_.kind) {
       case tuttiCallSend:
-        return MPI_Isend(in, count, type, call_.peer, call_.label, comm, &request_);
+        return MPI_Isend(in, count, type, call_.peer, comm_->nextTag(call_), comm, &request_);
       case tuttiCallRecv:
-        return MPI_Irecv(out, count, type, call_.peer, MPI_ANY_TAG, comm, &request_);
+        return MPI_Irecv(out, count, type, call_.peer, comm_->nextTag(call_), comm, &request_);
       case tuttiCallBroadcast:
         return MPI_Ibcast(out, count, type, call_.peer, comm, &request_);
       case tuttiCallReduce:
@@ -155,30 +256,39 @@ class MpiOperation final : public Operation {
     }
   }
 
-  void finish(int result, const MPI_Status& status) {
-    if (call_.kind == tuttiCallRecv) checkReceived(result, status);
-    checkMpi(result, "an MPI call");
+  void finish() {
+    if (receives() && metOtherExtents()) {
+      throw Error(ncclInvalidUsage, "rank " + std::to_string(call_.peer) +
+                                        " sent a View with other extents than the one that rank " +
+                                        std::to_string(comm_->rank) + " receives into");
+    }
+    checkMpi(result_, "an MPI call");
     cargo_->deliver();
   }
 
-  void checkReceived(int result, const MPI_Status& status) const {
-    int errorClass = MPI_SUCCESS;
-    int count = 0;
-    if (result == MPI_SUCCESS) {
-      MPI_Get_count(&status, mpiType(call_.datatype), &count);
-      if (count == static_cast<int>(call_.count) && status.MPI_TAG == call_.label) return;
-    } else if (MPI_Error_class(result, &errorClass); errorClass != MPI_ERR_TRUNCATE) {
-      return;
+  bool metOtherExtents() const {
+    if (cancelled_ != 0) return true;
+    // Two sizes can share a tag.
+    if (result_ != MPI_SUCCESS) {
+      int errorClass = MPI_SUCCESS;
+      MPI_Error_class(result_, &errorClass);
+      return errorClass == MPI_ERR_TRUNCATE;
     }
-    throw Error(ncclInvalidUsage, "rank " + std::to_string(call_.peer) +
-                                      " sent a View with other extents than the one that rank " +
-                                      std::to_string(comm_->rank) + " receives into");
+    int count = 0;
+    MPI_Get_count(&status_, mpiType(call_.datatype), &count);
+    return count != static_cast<int>(call_.count);
   }
 
-  std::shared_ptr<const OwnedMpiComm> comm_;
+  std::shared_ptr<OwnedMpiComm> comm_;
   tuttiCall_t call_;
   std::unique_ptr<Cargo> cargo_;
   MPI_Request request_ = MPI_REQUEST_NULL;
+  std::list<MpiOperation*>::iterator listing_;  // Of an open receive.
+  Cancelling cancelling_ = Cancelling::No;
+  bool over_ = false;
+  int result_ = MPI_SUCCESS;
+  MPI_Status status_{};
+  int cancelled_ = 0;
   char emptyInput_ = 0;
   char emptyOutput_ = 0;
 };

@@ -12,6 +12,10 @@ inline constexpr bool kOnHost = Kokkos::SpaceAccessibility<ExecSpace, Kokkos::Ho
 
 inline constexpr int kMostDimensions = 8;
 
+constexpr std::uint64_t hashedWith(std::uint64_t hash, std::uint64_t value) {
+  return (hash ^ hash >> 29 ^ value) * 0x9e3779b97f4a7c15;
+}
+
 // A View's shape, without its type.
 struct Extents {
   template <class View>
@@ -35,16 +39,14 @@ struct Extents {
     return rank == other.rank && std::equal(extent, extent + rank, other.extent);
   }
 
-  // 15 bits, which every MPI has in a tag. Extents of 1 do not count, and it is 0 if at most one other is left.
-  std::uint16_t digest() const {
-    std::uint64_t hash = 0;
-    int counted = 0;
+  // A call's label. Extents of 1 do not count, and all empty Views are alike.
+  std::uint16_t digest(std::size_t elementBytes) const {
+    if (elements() == 0) return 0;
+    std::uint64_t hash = hashedWith(0, elementBytes);
     for (int dimension = 0; dimension < rank; ++dimension) {
-      if (extent[dimension] == 1) continue;
-      hash = (hash ^ hash >> 29 ^ extent[dimension]) * 0x9e3779b97f4a7c15;
-      ++counted;
+      if (extent[dimension] != 1) hash = hashedWith(hash, extent[dimension]);
     }
-    return counted <= 1 || elements() == 0 ? 0 : static_cast<std::uint16_t>(1 + (hash >> 32) % 32767);
+    return static_cast<std::uint16_t>(1 + (hash >> 32) % 32767);
   }
 
   std::string text() const {

@@ -10,6 +10,12 @@
 namespace tutti::kokkos {
 namespace detail {
 
+// The C API skips a collective of no elements, so a rank whose View alone is empty would not hear of the mismatch.
+inline tuttiCall_t asBarrierIfEmpty(tuttiCall_t call) {
+  if (call.count == 0 && call.kind != tuttiCallSend && call.kind != tuttiCallRecv) call.kind = tuttiCallBarrier;
+  return call;
+}
+
 class HostOperation final : public Operation {
  public:
   HostOperation(std::shared_ptr<const Communicator> comm, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo)
@@ -96,13 +102,14 @@ class TuttiSpace {
     static_assert(detail::kOnHost<ExecSpace>, "the Tutti space takes host execution spaces and Kokkos::Cuda");
     space.fence();
     return Request(std::make_unique<detail::HostOperation>(std::shared_ptr<const Communicator>(state_, &state_->comm),
-                                                           call, std::move(cargo)));
+                                                           detail::asBarrierIfEmpty(call), std::move(cargo)));
   }
 
 #ifdef KOKKOS_ENABLE_CUDA
   Request start(const Kokkos::Cuda& space, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo) const {
     return Request(std::make_unique<detail::StreamOperation>(
-        std::shared_ptr<detail::StreamQueue>(state_, &state_->queue), space.cuda_stream(), call, std::move(cargo)));
+        std::shared_ptr<detail::StreamQueue>(state_, &state_->queue), space.cuda_stream(),
+        detail::asBarrierIfEmpty(call), std::move(cargo)));
   }
 
   void beginExchange() const { state_->queue.beginExchange(); }

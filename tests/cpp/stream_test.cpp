@@ -50,9 +50,13 @@ class Rank {
       : number(communicator.rank()), queue_(std::make_shared<comm::detail::StreamQueue>(communicator)) {
     cudaSetDevice(communicator.device());
     cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    ownedStream_.reset(stream);
   }
-  Rank(const Rank&) = delete;
-  ~Rank() { cudaStreamDestroy(stream); }
+  // On the stream of another communicator's rank.
+  Rank(const tutti::Communicator& communicator, const Rank& neighbour)
+      : number(communicator.rank()),
+        stream(neighbour.stream),
+        queue_(std::make_shared<comm::detail::StreamQueue>(communicator)) {}
 
   const tutti::Communicator& communicator() const { return queue_->comm(); }
 
@@ -77,8 +81,14 @@ class Rank {
   cudaStream_t stream = nullptr;
 
  private:
+  std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> ownedStream_{nullptr, cudaStreamDestroy};
   std::shared_ptr<comm::detail::StreamQueue> queue_;
 };
+
+void holdUntil(std::latch& gate, cudaStream_t stream) {
+  cudaLaunchHostFunc(
+      stream, [](void* latch) { static_cast<std::latch*>(latch)->wait(); }, &gate);
+}
 
 void workAfterAReceiveSeesItsData(const Rank& rank) {
   Ints data(kLong, rank.number == 0 ? 5 : 0);
@@ -133,8 +143,7 @@ void receiveFirstThenReduceInOrder(const Rank& rank) {
   Ints packed(kLong);
   Ints view(kLong);
   std::latch gate(1);
-  cudaLaunchHostFunc(
-      rank.stream, [](void* latch) { static_cast<std::latch*>(latch)->wait(); }, &gate);
+  holdUntil(gate, rank.stream);
   auto requests = rank.exchange([&] {
     return std::array{rank.start(tuttiCallRecv, nullptr, packed.data(), kLong, rank.peer,
                                  [&] { std::transform(packed.begin(), packed.end(), view.begin(), std::negate()); }),
@@ -202,6 +211,11 @@ void anOpenGroupIsRefused(const Rank& rank) {
   labelled(rank, tuttiCallAllReduce, data, 0, 0).wait();
 }
 
+void abandon(Request& request) {
+  CHECK_THROWS("gave up", const Request unanswered = std::move(request);
+               throw tutti::Error(ncclSystemError, "gave up"));
+}
+
 void anExceptionFreesTheStream(const Rank& rank) {
   Ints data(4);
   Request request = rank.start(tuttiCallRecv, nullptr, data.data(), 4, rank.peer);
@@ -210,18 +224,44 @@ void anExceptionFreesTheStream(const Rank& rank) {
     return;
   }
   CHECK(!request.test());
-  CHECK_THROWS("gave up", const Request unanswered = std::move(request);
-               throw tutti::Error(ncclSystemError, "gave up"));
+  abandon(request);
   CHECK(cudaStreamQuery(rank.stream) == cudaSuccess);
+}
+
+void anExceptionFreesAStreamThatCommunicatorsShare(const Rank& rank) {
+  const tutti::Communicator second = rank.communicator().split(0, 0);
+  const tutti::Communicator elsewhere = rank.communicator().split(0, 0);
+  const Rank neighbour(second, rank);
+  const Rank bystander(elsewhere);
+  Ints data(4);
+  if (rank.number == 0) {
+    Request ahead = rank.start(tuttiCallRecv, nullptr, data.data(), 4, 1);
+    Request behind = neighbour.start(tuttiCallRecv, nullptr, data.data(), 4, 1);
+    abandon(behind);
+    CHECK(cudaStreamQuery(rank.stream) == cudaSuccess);
+    CHECK_THROWS("revoked", ahead.wait());
+  }
+  bystander.start(tuttiCallBarrier, nullptr, nullptr, 0).wait();
+}
+
+void anExceptionDoesNotWaitForOtherWork(const Rank& rank) {
+  if (rank.number == 1) return;
+  std::latch gate(1);
+  holdUntil(gate, rank.stream);
+  Request request = rank.start(tuttiCallBarrier, nullptr, nullptr, 0);
+  abandon(request);
+  gate.count_down();
+  cudaStreamSynchronize(rank.stream);
 }
 
 }  // namespace
 
 int main() {
-  for (const auto test : {workAfterAReceiveSeesItsData, twoCommunicatorsDoNotStallEachOther,
-                          exchangesNestAndTakeCollectives, aWaitInsideAnExchangeStartsItsCalls,
-                          receiveFirstThenReduceInOrder, everyCollective, aMismatchReachesBothRequests, labelsMustAgree,
-                          aCollectivesLabelsMustAgree, anOpenGroupIsRefused, anExceptionFreesTheStream}) {
+  for (const auto test :
+       {workAfterAReceiveSeesItsData, twoCommunicatorsDoNotStallEachOther, exchangesNestAndTakeCollectives,
+        aWaitInsideAnExchangeStartsItsCalls, receiveFirstThenReduceInOrder, everyCollective,
+        aMismatchReachesBothRequests, labelsMustAgree, aCollectivesLabelsMustAgree, anOpenGroupIsRefused,
+        anExceptionFreesTheStream, anExceptionFreesAStreamThatCommunicatorsShare, anExceptionDoesNotWaitForOtherWork}) {
     const std::vector<tutti::Communicator> pair = tutti::Communicator::local(2);
     const std::jthread other([&] { test(Rank(pair[1])); });
     test(Rank(pair[0]));

@@ -3,6 +3,9 @@
 
 #include <cuda_runtime.h>
 
+#include <atomic>
+#include <mutex>
+#include <thread>
 #include <tutti/communicator.hpp>
 #include <tutti/kokkos/request.hpp>
 
@@ -14,12 +17,68 @@ inline void checkCuda(cudaError_t result) {
 
 using Event = std::shared_ptr<CUevent_st>;
 
+// Lists a call that is on a stream, where it holds up those behind it, whatever their communicator or thread.
+class StreamListing {
+ public:
+  StreamListing(ncclComm_t comm, cudaStream_t stream, cudaEvent_t end) : comm_(comm), stream_(stream), end_(end) {
+    const std::lock_guard<std::mutex> lock(all().mutex);
+    all().listings.push_back(this);
+  }
+  StreamListing(const StreamListing&) = delete;
+  StreamListing& operator=(const StreamListing&) = delete;
+  ~StreamListing() {
+    const std::lock_guard<std::mutex> lock(all().mutex);
+    std::erase(all().listings, this);
+  }
+
+  // A revoked communicator reports no error, and its calls end as if they had been made.
+  bool cutShort() const { return cutShort_; }
+
+  // Revokes the communicator, and every other that holds up the stream.
+  static void revokeToFree(ncclComm_t comm, cudaStream_t stream) {
+    const std::lock_guard<std::mutex> lock(all().mutex);
+    for (const StreamListing* call : all().listings) {
+      if (call->stream_ == stream && !call->cutShort_ && call->unfinished()) markCallsOf(call->comm_);
+    }
+    markCallsOf(comm);
+    for (const StreamListing* call : all().listings) {
+      if (call->cutShort_) ncclCommRevoke(call->comm_, NCCL_REVOKE_DEFAULT);
+    }
+    ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT);
+  }
+
+ private:
+  bool unfinished() const { return cudaEventQuery(end_) == cudaErrorNotReady; }
+
+  static void markCallsOf(ncclComm_t comm) {
+    for (StreamListing* call : all().listings) {
+      if (call->comm_ == comm && call->unfinished()) call->cutShort_ = true;
+    }
+  }
+
+  struct All {
+    std::mutex mutex;
+    std::vector<StreamListing*> listings;
+  };
+
+  static All& all() {
+    static All* const kept = new All;  // A static Request may be destroyed late.
+    return *kept;
+  }
+
+  ncclComm_t comm_;
+  cudaStream_t stream_;
+  cudaEvent_t end_;
+  std::atomic<bool> cutShort_ = false;
+};
+
 struct StreamCall {
   tuttiCall_t call;
   cudaStream_t stream;
   std::unique_ptr<Cargo> cargo;
   Event end{};                   // Once it is on the stream.
   std::exception_ptr failure{};  // If it could not be put there.
+  std::optional<StreamListing> listing{};
 };
 
 class StreamQueue {
@@ -48,8 +107,10 @@ class StreamQueue {
       issueHeld();
       for (StreamCall* call : held_) call->cargo->unpack();
       for (std::size_t index = 0; index < held_.size(); ++index) {
-        const bool sharesStream = index > 0 && held_[index - 1]->stream == held_[index]->stream;
-        held_[index]->end = sharesStream ? held_[index - 1]->end : record(held_[index]->stream);
+        StreamCall& call = *held_[index];
+        const bool sharesStream = index > 0 && held_[index - 1]->stream == call.stream;
+        call.end = sharesStream ? held_[index - 1]->end : record(call.stream);
+        call.listing.emplace(comm_.get(), call.stream, call.end.get());
       }
     } catch (...) {
       for (StreamCall* call : held_) call->failure = std::current_exception();
@@ -108,15 +169,25 @@ class StreamOperation final : public Operation {
 
   void wait() override { finish(cudaEventSynchronize(end())); }
 
-  // Revoking frees the stream.
   bool abandon() noexcept override {
     if (call_.end && cudaEventQuery(call_.end.get()) == cudaSuccess) return true;
     queue_->withdraw(call_);
-    ncclCommRevoke(queue_->comm().get(), NCCL_REVOKE_DEFAULT);
-    return cudaStreamSynchronize(call_.stream) == cudaSuccess;
+    StreamListing::revokeToFree(queue_->comm().get(), call_.stream);
+    return streamDrainsSoon();
   }
 
  private:
+  // Work that is not this layer's may hold the stream for ever.
+  bool streamDrainsSoon() const {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    cudaError_t state = cudaStreamQuery(call_.stream);
+    while (state == cudaErrorNotReady && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      state = cudaStreamQuery(call_.stream);
+    }
+    return state == cudaSuccess;
+  }
+
   cudaEvent_t end() {
     if (!call_.end && !call_.failure) queue_->release();  // It is awaited inside its exchange.
     if (!call_.failure) return call_.end.get();
@@ -127,6 +198,9 @@ class StreamOperation final : public Operation {
   void finish(cudaError_t state) const {
     checkCuda(state);
     queue_->comm().check();
+    if (call_.listing->cutShort()) {
+      throw Error(ncclInvalidUsage, "the communicator was revoked, because an exception gave up another request");
+    }
   }
 
   std::shared_ptr<StreamQueue> queue_;

@@ -1,19 +1,63 @@
-// Memory for packed Views. It is reused, because freeing device memory waits for the whole device.
+// Memory for packed Views. None is freed while the pool lives, because Kokkos then waits for the whole device, which
+// may be waiting for a peer. Instead loans of all sizes share a few chunks.
 #pragma once
 
 #include <Kokkos_Core.hpp>
 #include <algorithm>
-#include <bit>
+#include <list>
 #include <memory>
 #include <vector>
 
 namespace tutti::kokkos::detail {
 
 class ScratchPool {
-  struct Block {
-    void* data = nullptr;
-    std::size_t bytes = 0;
-    void (*free)(void*, std::size_t) = nullptr;  // Also tells the memory spaces apart.
+  class Chunk {
+   public:
+    template <class MemorySpace>
+    Chunk(const MemorySpace& space, std::size_t bytes)
+        : data_(static_cast<char*>(space.allocate(kLabel, bytes))), bytes_(bytes), free_(freeIn<MemorySpace>) {}
+    Chunk(const Chunk&) = delete;
+    Chunk& operator=(const Chunk&) = delete;
+    ~Chunk() { free_(data_, bytes_); }
+
+    std::size_t bytes() const { return bytes_; }
+
+    template <class MemorySpace>
+    bool isIn() const {
+      return free_ == &freeIn<MemorySpace>;
+    }
+
+    // Gives the first gap that is large enough, or null.
+    char* lend(std::size_t bytes) {
+      char* start = data_;
+      auto next = lent_.begin();
+      for (; next != lent_.end() && static_cast<std::size_t>(next->start - start) < bytes; ++next) start = next->end;
+      if (static_cast<std::size_t>(data_ + bytes_ - start) < bytes) return nullptr;
+      lent_.insert(next, Part{start, start + bytes});
+      return start;
+    }
+
+    void takeBack(const char* start) {
+      lent_.erase(std::find_if(lent_.begin(), lent_.end(), [start](const Part& part) { return part.start == start; }));
+    }
+
+   private:
+    struct Part {
+      char* start;
+      char* end;
+    };
+
+    static constexpr const char* kLabel = "tutti::kokkos scratch";
+
+    template <class MemorySpace>
+    static void freeIn(void* data, std::size_t bytes) {
+      MemorySpace().deallocate(kLabel, data, bytes);
+    }
+
+    char* data_;
+    std::size_t bytes_;
+    void (*free_)(void*, std::size_t);
+    std::vector<Part> lent_;  // By address.
   };
 
  public:
@@ -21,60 +65,42 @@ class ScratchPool {
   class Loan {
    public:
     Loan() = default;
-    Loan(std::shared_ptr<ScratchPool> pool, const Block& block) : pool_(std::move(pool)), block_(block) {}
+    Loan(std::shared_ptr<Chunk> chunk, char* data) : chunk_(std::move(chunk)), data_(data) {}
     Loan(Loan&&) noexcept = default;
     Loan& operator=(Loan other) noexcept {
-      std::swap(pool_, other.pool_);
-      std::swap(block_, other.block_);
+      std::swap(chunk_, other.chunk_);
+      std::swap(data_, other.data_);
       return *this;
     }
     ~Loan() {
-      if (pool_) pool_->idle_.push_back(block_);
+      if (chunk_) chunk_->takeBack(data_);
     }
 
-    void* data() const { return block_.data; }
+    void* data() const { return data_; }
 
    private:
-    std::shared_ptr<ScratchPool> pool_;
-    Block block_;
+    std::shared_ptr<Chunk> chunk_;  // Keeps the whole pool alive.
+    char* data_ = nullptr;
   };
 
-  ScratchPool() = default;
-  ScratchPool(const ScratchPool&) = delete;
-  ScratchPool& operator=(const ScratchPool&) = delete;
-  ~ScratchPool() {
-    for (const Block& block : idle_) block.free(block.data, block.bytes);
-  }
-
   template <class MemorySpace>
-  static Loan borrow(const std::shared_ptr<ScratchPool>& pool, std::size_t bytes) {
-    // Few distinct sizes keep the pool small, and these waste at most a quarter.
-    const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 4, 256);
-    Block block{nullptr, (bytes + step - 1) / step * step, freeIn<MemorySpace>};
-    std::vector<Block>& idle = pool->idle_;
-    const auto found = std::find_if(idle.rbegin(), idle.rend(), [&](const Block& candidate) {
-      return candidate.bytes == block.bytes && candidate.free == block.free;
-    });
-    if (found != idle.rend()) {
-      block = std::exchange(*found, idle.back());
-      idle.pop_back();
-    } else {
-      idle.reserve(std::bit_ceil(++pool->blocks_));  // So that giving back cannot fail.
-      block.data = MemorySpace().allocate(kLabel, block.bytes);
+  static Loan borrow(const std::shared_ptr<ScratchPool>& pool, std::size_t wanted) {
+    const std::size_t bytes = (wanted + kAlignment - 1) / kAlignment * kAlignment;
+    std::size_t held = 0;
+    for (Chunk& chunk : pool->chunks_) {
+      if (!chunk.isIn<MemorySpace>()) continue;
+      if (char* data = chunk.lend(bytes)) return {std::shared_ptr<Chunk>(pool, &chunk), data};
+      held += chunk.bytes();
     }
-    return {pool, block};
+    // Doubling keeps half of the pool in one chunk, so that it grows only when the loans need that half.
+    Chunk& added = pool->chunks_.emplace_back(MemorySpace(), std::max(bytes, held));
+    return {std::shared_ptr<Chunk>(pool, &added), added.lend(bytes)};
   }
 
  private:
-  static constexpr const char* kLabel = "tutti::kokkos scratch";
+  static constexpr std::size_t kAlignment = 256;
 
-  template <class MemorySpace>
-  static void freeIn(void* data, std::size_t bytes) {
-    MemorySpace().deallocate(kLabel, data, bytes);
-  }
-
-  std::vector<Block> idle_;
-  std::size_t blocks_ = 0;
+  std::list<Chunk> chunks_;
 };
 
 }  // namespace tutti::kokkos::detail

@@ -141,6 +141,7 @@ int main(int argc, char** argv) try {
   const std::string_view space = argc > 1 ? argv[1] : "tutti";
   const int edge = argc > 2 ? heat::numberIn(argv[2], 1024) : 32;
   const int steps = argc > 3 ? heat::numberIn(argv[3], 1000000) : 50;
+  tutti::kokkos::choose_device_by_local_rank();
 #if TUTTI_KOKKOS_TUTTI_SPACE
   if (space == "tutti") {
     const Kokkos::ScopeGuard kokkos(argc, argv);

@@ -14,6 +14,7 @@
 #endif
 
 #include <tutti/kokkos/calls.hpp>
+#include <tutti/kokkos/device.hpp>
 #if TUTTI_KOKKOS_TUTTI_SPACE
 #include <tutti/kokkos/tutti_space.hpp>
 #endif

@@ -39,6 +39,12 @@ foreach(space IN LISTS tutti_kokkos_SPACES)
   endforeach()
 endforeach()
 
+if("mpi" IN_LIST tutti_kokkos_SPACES)
+  # Without single-copy transfers a long receive stays under way for as long as its sender is elsewhere.
+  kokkos_test(suite.mpi.copying ${CMAKE_COMMAND} -E env OMPI_MCA_btl_vader_single_copy_mechanism=none
+    ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:kokkos_suite> mpi)
+endif()
+
 if("tutti" IN_LIST tutti_kokkos_SPACES)
   # Two pretend hosts, of two ranks and of one.
   kokkos_test(suite.tutti.hosts $<TARGET_FILE:tutti_cli> run -n 3 --

@@ -112,6 +112,57 @@ class Bystander {
 };
 #endif
 
+// Counts what a pool holds.
+struct CountedSpace {
+  static void* allocate(const char* /*label*/, std::size_t bytes) {
+    held += bytes;
+    return std::malloc(bytes);
+  }
+  static void deallocate(const char* /*label*/, void* data, std::size_t bytes) {
+    freed += bytes;
+    std::free(data);
+  }
+
+  static inline std::size_t held = 0;
+  static inline std::size_t freed = 0;
+};
+
+void scratchIsBoundedByWhatIsNeededAtOnce() {
+  using comm::detail::ScratchPool;
+  constexpr std::size_t kNeeded = 32 << 20;
+  auto pool = std::make_shared<ScratchPool>();
+  const auto borrowAtOnce = [&](std::size_t count, std::size_t bytes) {
+    std::vector<ScratchPool::Loan> loans(count);
+    for (auto& loan : loans) loan = ScratchPool::borrow<CountedSpace>(pool, bytes);
+    std::vector<std::uintptr_t> starts(count);
+    for (std::size_t index = 0; index < count; ++index) {
+      starts[index] = reinterpret_cast<std::uintptr_t>(loans[index].data());
+    }
+    std::sort(starts.begin(), starts.end());
+    for (std::size_t index = 1; index < count; ++index) CHECK(starts[index] - starts[index - 1] >= bytes);
+  };
+  for (std::size_t bytes = 1000; bytes <= kNeeded / 2; bytes += bytes / 8) {
+    borrowAtOnce(2, bytes);
+    CHECK(CountedSpace::held <= 4 * (2 * bytes));
+  }
+  for (std::size_t count = 256; count > 0; count /= 2) borrowAtOnce(count, kNeeded / count);
+  CHECK(CountedSpace::held <= 4 * kNeeded && CountedSpace::freed == 0);
+  pool.reset();
+  CHECK(CountedSpace::freed == CountedSpace::held);
+}
+
+[[maybe_unused]] void ranksTakeDevicesInTurn() {
+  const auto chosen = [](int devices) {
+    comm::detail::chooseDeviceAmong(devices);
+    return std::stoi(std::getenv("KOKKOS_DEVICE_ID"));
+  };
+  unsetenv("KOKKOS_MAP_DEVICE_ID_BY");
+  unsetenv("KOKKOS_DEVICE_ID");
+  CHECK(chosen(2) == tutti::localRank() % 2);
+  setenv("KOKKOS_DEVICE_ID", "5", 1);
+  CHECK(chosen(8) == 5);
+}
+
 struct AddOne {
   KOKKOS_FUNCTION void operator()(int index) const { ++view(index); }
   Kokkos::View<int*, Kokkos::LayoutStride> view;
@@ -136,6 +187,9 @@ class Suite {
     wrongExtents();
     splitHandles();
     if (ranks_ > 1) wrongExtentsAtTheOtherEnd();
+    if (ranks_ > 1) aLongSendStaysOutOfAShorterView();
+    if (ranks_ > 1 && !kIsTutti) transfersInTheWrongOrder();
+    if (ranks_ > 1 && !kIsTutti) earlyMessagesAreNoMismatch();
     if (ranks_ > 1 && kIsTutti) wrongExtentsInACollective();
     if (ranks_ > 1) anExceptionDoesNotWaitForPeers();
     if (ranks_ > 1 && kOnHost) requestsEndOneByOne();
@@ -340,38 +394,105 @@ class Suite {
     return copy;
   }
 
+  // A rank that only sends need not notice.
+  template <class Start>
+  static void awaitDoomedSend(const Start& start) {
+    try {
+      start().wait();
+    } catch (const tutti::Error& error) {
+      CHECK(error.code() == ncclInvalidUsage);
+    }
+  }
+
+  template <class Sent, class Received>
+  void expectMismatch(const Sent& sent, const Received& received) const {
+    const Handle doomed = expendable();
+    if (rank_ == 0) awaitDoomedSend([&] { return comm::send(doomed, sent, 1); });
+    if (rank_ == 1) CHECK(CHECK_THROWS("rank 0", comm::recv(doomed, received, 0).wait()).code() == ncclInvalidUsage);
+    comm::barrier(handle_).wait();
+  }
+
   void wrongExtentsAtTheOtherEnd() const {
     using Plane = Kokkos::View<int**>;
-    for (const Size size : {Size{3, 3}, Size{3, 5}, Size{4, 3}}) {
-      const Handle doomed = expendable();
-      const Plane view("view", rank_ == 0 ? 3 : size[0], rank_ == 0 ? 4 : size[1]);
-      if (rank_ == 1) {
-        CHECK(CHECK_THROWS("rank 0", comm::recv(doomed, view, 0).wait()).code() == ncclInvalidUsage);
-      }
-      try {
-        if (rank_ == 0) comm::send(doomed, view, 1).wait();
-      } catch (const tutti::Error& error) {  // A short send need not notice.
-        CHECK(error.code() == ncclInvalidUsage);
-      }
-      comm::barrier(handle_).wait();
+    for (const Size size : {Size{3, 3}, Size{3, 5}, Size{4, 3}, Size{0, 4}}) {
+      expectMismatch(Plane("sent", 3, 4), Plane("received", size[0], size[1]));
+    }
+    expectMismatch(Line("empty", 0), Line("received", 4));
+    expectMismatch(Line("ints", 4), Kokkos::View<double*>("doubles", 2));
+  }
+
+  void aLongSendStaysOutOfAShorterView() const {
+    for (const int length : {1, kLong / 4, kLong - 1}) {
+      const Line memory = line(Ints(kLong, kUntouched));
+      expectMismatch(line(pattern(0, kLong)), Line(memory, Kokkos::make_pair(0, length)));
+      const Ints after = read(memory);
+      CHECK(std::count(after.begin() + length, after.end(), kUntouched) == kLong - length);
+    }
+  }
+
+  // Both ranks wait for a send first, which ends only once the other has dealt with its receive.
+  void transfersInTheWrongOrder() const {
+    const Handle doomed = expendable();
+    const std::array sent{Line("longer", kLong), Line("shorter", kLong / 2)};
+    const std::array received{Line("shorter", kLong / 2), Line("longer", kLong)};
+    const int peer = 1 - rank_;
+    if (rank_ < 2) {
+      auto requests = comm::exchange(doomed, [&] {
+        return std::array{comm::send(doomed, sent[0], peer), comm::send(doomed, sent[1], peer),
+                          comm::recv(doomed, received[0], peer), comm::recv(doomed, received[1], peer)};
+      });
+      for (const int index : {0, 1}) awaitDoomedSend([&] { return std::move(requests[index]); });
+      for (const int index : {2, 3}) CHECK_THROWS("other extents", requests[index].wait());
+    }
+    comm::barrier(handle_).wait();
+  }
+
+  // Messages for later receives lie unmatched while the first receive is under way.
+  void earlyMessagesAreNoMismatch() const {
+    const std::array views{line(pattern(rank_, kLong)), line(pattern(rank_, 3))};
+    if (rank_ == 0) {
+      std::array requests{comm::send(handle_, views[0], 1), comm::send(handle_, views[1], 1)};
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      comm::wait_all(requests);
+    }
+    for (const Line& view : views) {
+      if (rank_ == 1) comm::recv(handle_, view, 0).wait();
+      CHECK(rank_ > 1 || read(view) == pattern(0, view.size()));
     }
   }
 
   void wrongExtentsInACollective() const {
-    const Handle doomed = expendable();
-    const Kokkos::View<int**> view("view", rank_ == 0 ? 3 : 4, rank_ == 0 ? 4 : 3);
-    CHECK_THROWS("other extents", comm::allreduce(doomed, view, comm::Sum{}).wait());
-    comm::barrier(handle_).wait();
+    using Plane = Kokkos::View<int**>;
+    const auto expectFromAll = [&](Size first, Size others) {
+      const Handle doomed = expendable();
+      const Size size = rank_ == 0 ? first : others;
+      CHECK_THROWS("other extents", comm::allreduce(doomed, Plane("view", size[0], size[1]), comm::Sum{}).wait());
+      comm::barrier(handle_).wait();
+    };
+    expectFromAll({3, 4}, {4, 3});
+    expectFromAll({0, 1}, {4, 1});
+    for (const bool rootIsEmpty : {true, false}) {
+      const Handle doomed = expendable();
+      const auto broadcast = [&] {
+        return comm::broadcast(doomed, Line("view", rootIsEmpty == (rank_ == 0) ? 0 : 4), 0);
+      };
+      if (rank_ == 0) awaitDoomedSend(broadcast);
+      if (rank_ != 0) CHECK_THROWS("other extents", broadcast().wait());
+      comm::barrier(handle_).wait();
+    }
   }
 
   void anExceptionDoesNotWaitForPeers() const {
     const Handle doomed = expendable();
-    const Line view("view", 4);
+    const Line view = line(pattern(rank_, 4));
     if (rank_ == 0) {
       CHECK_THROWS("not one of", Request unanswered = comm::recv(doomed, view, 1);
                    comm::send(doomed, view, ranks_).wait());
     }
     comm::barrier(handle_).wait();
+    if (kIsTutti || rank_ > 1) return;
+    (rank_ == 0 ? comm::recv(doomed, view, 1) : comm::send(doomed, view, 0)).wait();
+    CHECK(read(view) == pattern(1, 4));
   }
 
   void splitHandles() const {
@@ -473,10 +594,13 @@ void runOverMpi() {
 
 int main(int argc, char** argv) {
   const std::string_view space = argc > 1 ? argv[1] : "";
+  scratchIsBoundedByWhatIsNeededAtOnce();
+  comm::choose_device_by_local_rank();
 #if TUTTI_KOKKOS_TUTTI_SPACE
   if (space == "tutti") {
     const Kokkos::ScopeGuard kokkos(argc, argv);
     Suite<comm::TuttiSpace>(comm::Handle<>()).run();
+    ranksTakeDevicesInTurn();
     return 0;
   }
 #endif

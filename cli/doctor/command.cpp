@@ -42,7 +42,7 @@ class Visit {
     report_.startSection("All-reduce");
     if (installed && configured) {
       for (const Trial& trial :
-           possibleTrials(failed(gpus) ? 0 : countOf(Verdict::Ok, gpus), countOf(Verdict::Ok, ucx) > 0)) {
+           possibleTrials(failed(gpus) ? std::vector<Gpu>() : gpusIn(gpus), countOf(Verdict::Ok, ucx) > 0)) {
         check(
             trial.name, [&] { return Findings{runTrial(trial, limit_)}; }, "Put right what is reported above.");
       }

@@ -16,13 +16,17 @@ namespace tutti::cli::doctor {
 namespace {
 
 constexpr int kOldestGeneration = 75;  // Turing.
+constexpr std::string_view kExclusiveMode = "exclusive-process compute mode";
 
 // The few calls of libcuda that are used here, declared so that a build without CUDA can still tell of a GPU.
 class CudaDriver {
  public:
   static constexpr int kNoDevice = 100;
+  static constexpr int kComputeModeAttribute = 20;
   static constexpr int kMajorAttribute = 75;
   static constexpr int kMinorAttribute = 76;
+  static constexpr int kProhibited = 2;
+  static constexpr int kExclusiveProcess = 3;
 
   explicit operator bool() const { return library_ != nullptr; }
 
@@ -52,15 +56,24 @@ Finding describeCard(const CudaDriver& driver, int number, const std::string& dr
   int device = 0;
   int major = 0;
   int minor = 0;
+  int mode = 0;
   std::array<char, 256> name{};
   driver.require("cuDeviceGet", &device, number);
   driver.require("cuDeviceGetName", name.data(), static_cast<int>(name.size()) - 1, device);
   driver.require("cuDeviceGetAttribute", &major, CudaDriver::kMajorAttribute, device);
   driver.require("cuDeviceGetAttribute", &minor, CudaDriver::kMinorAttribute, device);
+  driver.require("cuDeviceGetAttribute", &mode, CudaDriver::kComputeModeAttribute, device);
   const std::string card = text("device {}: {}, sm{}{}", number, name.data(), major, minor);
-  if (major * 10 + minor >= kOldestGeneration) return {Verdict::Ok, text("{}; {}", card, driverName)};
-  return {Verdict::Failure, text("{}, is older than Tutti's kernels, which need sm{}", card, kOldestGeneration),
-          "Leave it out of CUDA_VISIBLE_DEVICES, or set TUTTI_DEVICE=host."};
+  if (major * 10 + minor < kOldestGeneration) {
+    return {Verdict::Failure, text("{}, is older than Tutti's kernels, which need sm{}", card, kOldestGeneration),
+            "Leave it out of CUDA_VISIBLE_DEVICES, or set TUTTI_DEVICE=host."};
+  }
+  if (mode == CudaDriver::kProhibited) {
+    return {Verdict::Failure, card + ", is in prohibited compute mode, so no process may use it",
+            "Leave it out of CUDA_VISIBLE_DEVICES, or run `nvidia-smi -c DEFAULT` as root."};
+  }
+  const std::string limit = mode == CudaDriver::kExclusiveProcess ? text(", in {}", kExclusiveMode) : "";
+  return {Verdict::Ok, text("{}{}; {}", card, limit, driverName)};
 }
 
 // What the buses and NVIDIA's management library show, which needs no working CUDA.
@@ -128,7 +141,22 @@ Findings checkGpus() {
       finding.detail += "; ranks run on the host";
     }
   }
+  if (const auto exclusive = std::ranges::count(gpusIn(findings), true, &Gpu::exclusive)) {
+    findings.push_back({Verdict::Warning,
+                        text("{} in {}: a process fails on a card that another has, in its own job or not",
+                             counted(exclusive, "GPU"), kExclusiveMode),
+                        "Give each process a card of its own; its threads may share it. For processes to share one, "
+                        "start MPS, or run `nvidia-smi -c DEFAULT` as root."});
+  }
   return findings;
+}
+
+std::vector<Gpu> gpusIn(const Findings& findings) {
+  std::vector<Gpu> gpus;
+  for (const Finding& finding : findings) {
+    if (finding.verdict == Verdict::Ok) gpus.push_back({finding.detail.find(kExclusiveMode) != std::string::npos});
+  }
+  return gpus;
 }
 
 }  // namespace tutti::cli::doctor

@@ -4,7 +4,14 @@
 
 namespace tutti::cli::doctor {
 
+struct Gpu {
+  bool exclusive;  // It takes one process at a time.
+};
+
 // Gives one Ok finding for each GPU that jobs would use, and no other.
 Findings checkGpus();
+
+// Findings are all that leaves a check's process.
+std::vector<Gpu> gpusIn(const Findings& findings);
 
 }  // namespace tutti::cli::doctor

@@ -115,7 +115,7 @@ std::string adviceFor(const Trial& trial) {
 
 }  // namespace
 
-std::vector<Trial> possibleTrials(int gpus, bool hasUcx) {
+std::vector<Trial> possibleTrials(const std::vector<Gpu>& gpus, bool hasUcx) {
   using perf::Memory;
   constexpr perf::JobShape kThreads{.threadsPerProcess = 2};
   constexpr perf::JobShape kProcesses{.processes = 2};
@@ -123,17 +123,27 @@ std::vector<Trial> possibleTrials(int gpus, bool hasUcx) {
                             {"host processes", Memory::Host, kProcesses},
                             {"host tcp", Memory::Host, kProcesses, Wire::Tcp}};
   if (hasUcx) trials.push_back({"host ucx", Memory::Host, kProcesses, Wire::Ucx});
-  if (gpus == 0) return trials;
+  if (gpus.empty()) return trials;
+  const int cards = static_cast<int>(gpus.size());
   trials.push_back({"gpu threads", Memory::Gpu, kThreads, Wire::None, true});
   trials.push_back({"gpu processes", Memory::Gpu, kProcesses, Wire::None, true});
   trials.push_back({"gpu tcp", Memory::Gpu, kProcesses, Wire::Tcp});
-  if (gpus == 1) return trials;
-  trials.push_back({"a gpu each", Memory::Gpu, {.processes = gpus}});
-  trials.push_back({"gpus shared", Memory::Gpu, {.processes = gpus + 1}});
+  if (cards > 1) {
+    trials.push_back({"a gpu each", Memory::Gpu, {.processes = cards}});
+    trials.push_back({"gpus shared", Memory::Gpu, {.processes = cards + 1}});
+  }
+  // Processes take the cards in turn, and there is at most one too many.
+  for (Trial& trial : trials) {
+    const bool sharesFirstGpu = trial.memory == Memory::Gpu && trial.shape.processes > (trial.onFirstGpu ? 1 : cards);
+    trial.sharesExclusiveGpu = sharesFirstGpu && gpus[0].exclusive;
+  }
   return trials;
 }
 
 Finding runTrial(const Trial& trial, Seconds limit) {
+  if (trial.sharesExclusiveGpu) {
+    return {Verdict::Note, "not tried: it puts two processes on device 0, whose compute mode allows one"};
+  }
   const ChildOutcome outcome = runChild(limit, [&] { return runRanks(trial); });
   if (!outcome.trouble.empty()) {
     const bool optional = trial.wire == Wire::Ucx && !jobsWantUcx(Settings());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "doctor/finding.h"
+#include "doctor/gpus.h"
 #include "perf/device.h"
 #include "perf/team.h"
 
@@ -16,10 +17,11 @@ struct Trial {
   perf::JobShape shape;
   Wire wire = Wire::None;
   bool onFirstGpu = false;
+  bool sharesExclusiveGpu = false;
 };
 
 // Those that jobs would use here. No path is forced on hardware that would not choose it.
-std::vector<Trial> possibleTrials(int gpus, bool hasUcx);
+std::vector<Trial> possibleTrials(const std::vector<Gpu>& gpus, bool hasUcx);
 
 Finding runTrial(const Trial& trial, Seconds limit);
 

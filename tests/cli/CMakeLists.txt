@@ -26,7 +26,8 @@ function(tutti_cli_test suite script)
   endforeach()
 endfunction()
 
-tutti_cli_test(Doctor doctor_test.py Sound)
+tutti_cli_test(Doctor doctor_test.py Sound RealGpus)
+set_tests_properties(Doctor.RealGpus PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
 # A sanitizer's runtime stands neither low limits nor another library's being preloaded.
 if(NOT TUTTI_SANITIZE)
   tutti_cli_test(Doctor doctor_test.py Faults Programs)

@@ -13,6 +13,8 @@ from program import TUTTI, Case, environment, run, terminal
 
 LIB = TUTTI.parent.parent / "lib"
 HOST_PATHS = ("host threads", "host processes", "host tcp")
+GPU_PATHS = ("gpu threads", "gpu processes", "gpu tcp", "a gpu each", "gpus shared")
+SKIPPED_STATUS = 77
 # Where it does not matter to a test, a real GPU and UCX would only take time.
 QUICK = {"TUTTI_DEVICE": "host", "NCCL_IB_DISABLE": 1}
 
@@ -259,11 +261,24 @@ class MockGpus(DoctorCase):
         # The mock can run no kernel, so they all fail.
         self.with_cards(2, status=1)
         self.found("gpu", "ok", "device 1: Mock card 1, sm80; driver for CUDA 13.0")
-        for path in ("gpu threads", "gpu processes", "gpu tcp", "a gpu each", "gpus shared"):
+        for path in GPU_PATHS:
             self.found(path, "failure", "no GPU can be used", "--device gpu")
         self.with_cards(2, status=1, CUDA_VISIBLE_DEVICES=1)
         self.found("gpu", "ok", "device 0: Mock card 1")
         self.assertNotIn("a gpu each", self.checks())
+
+    def test_no_two_processes_are_put_on_an_exclusive_card(self) -> None:
+        for modes, untried in (
+            ("3", {"gpu processes", "gpu tcp"}),
+            ("33", {"gpu processes", "gpus shared"}),
+            ("03", set()),
+        ):
+            with self.subTest(modes):
+                self.with_cards(len(modes), status=1, MOCK_COMPUTE_MODES=modes)
+                self.found("gpu", "ok", f"device {len(modes) - 1}: .* in exclusive-process compute mode")
+                self.found("gpu", "warning", f"^{modes.count('3')} GPUs? in exclusive", "MPS.*nvidia-smi -c DEFAULT")
+                for path in self.checks().intersection(GPU_PATHS):
+                    self.found(path, *(("note", "not tried") if path in untried else ("failure", "no GPU can be used")))
 
     def test_drivers_and_cards_that_will_not_do(self) -> None:
         self.with_cards(1, MOCK_DRIVER=11080)
@@ -274,7 +289,27 @@ class MockGpus(DoctorCase):
         self.found("gpu", "warning", "this machine has 1 GPU, but the driver finds no GPU")
         self.with_cards(3, status=1)
         self.found("gpu", "failure", "sm70, is older", "CUDA_VISIBLE_DEVICES")
+        self.with_cards(1, status=1, MOCK_COMPUTE_MODES=2)
+        self.found("gpu", "failure", "prohibited compute mode", "nvidia-smi -c DEFAULT")
+
+
+class RealGpus(DoctorCase):
+    def test_each_gpu_path_works(self) -> None:
+        ways_to_the_cards = {
+            name: os.environ[name] for name in os.environ.keys() & {"CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"}
+        }
+        self.doctor(TUTTI_DEVICE="auto", **ways_to_the_cards)
+        cards = [one["detail"] for one in self.findings if one["check"] == "gpu"]
+        if "ranks run on the host" in cards[0]:
+            self.skipTest(f"no GPU: {cards[0]}")
+        self.found("gpu threads", "ok", "sums right")
+        self.assertLessEqual({"gpu processes", "gpu tcp"}, self.checks())
+        allowed = ("ok", "note") if "exclusive-process" in cards[0] else ("ok",)
+        for one in self.findings:
+            if one["check"] in GPU_PATHS:
+                self.assertIn(one["verdict"], allowed, one)
 
 
 if __name__ == "__main__":
-    unittest.main()
+    outcome = unittest.main(exit=False).result
+    sys.exit(1 if not outcome.wasSuccessful() else SKIPPED_STATUS if len(outcome.skipped) == outcome.testsRun else 0)

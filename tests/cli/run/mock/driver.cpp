@@ -53,6 +53,12 @@ bool isCard(int ordinal) { return ordinal >= 0 && ordinal < std::ssize(cards); }
 
 CUresult checkCard(int ordinal) { return isCard(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE; }
 
+int computeModeOf(int card) {
+  const char* given = std::getenv("MOCK_COMPUTE_MODES");
+  const std::string modes = given != nullptr ? given : "";
+  return card < std::ssize(modes) ? modes[card] - '0' : CU_COMPUTEMODE_DEFAULT;
+}
+
 CUstream_st& streamOf(CUstream handle) {
   if (handle == nullptr || handle == CU_STREAM_LEGACY) return legacy;
   if (handle == CU_STREAM_PER_THREAD) return perThread;
@@ -133,6 +139,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   if (!isCard(device)) return checkCard(device);
   *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? 9 - cards[device]
            : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0
+           : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE             ? computeModeOf(cards[device])
                                                                        : cards[device];
   return CUDA_SUCCESS;
 }

@@ -7,6 +7,7 @@
 inline constexpr int kWouldBlock = 702;
 
 // MOCK_DRIVER is the driver's version (default 13000), and MOCK_INIT_ERROR a result for cuInit.
+// MOCK_COMPUTE_MODES has a digit for each card, its CUcomputemode (default 0).
 // MOCK_CARDS is the machine's number of cards (default 1). Card c has PCI bus c, compute capability 9 - c, and this
 // many bytes of memory.
 inline constexpr unsigned long kMockMemory = 1 << 20;

@@ -74,7 +74,8 @@ void Connection::join(const Invitation& invitation, StallPolicy policy, std::opt
 }
 
 std::unique_ptr<Executor> Connection::makeExecutor(const Barrier& barrier) {
-  const Membership member{commons_.rank(), *layout_, health(), commons_.doorbells, commons_.executorMemory()};
+  const Membership member{commons_.rank(),           *layout_,          health(), commons_.doorbells,
+                          commons_.executorMemory(), &commons_.memory()};
   if (layout_->isUniform()) return onGpu_ ? gpu::makeExecutor(member, barrier) : host::makeExecutor(member);
   return onGpu_ ? gpu::makeClusterExecutor(member, liaison()) : cluster::makeExecutor(member, liaison());
 }

@@ -37,7 +37,7 @@ struct alignas(8) Flag {
 // More than the 8 hardware queues that a context has by default.
 inline constexpr int kSpareStreams = 9;
 
-// How many calls a rank has made on the host. Streams can wait for a count, and any wait passes once it is lifted.
+// How many eager calls a rank has made. Streams can wait for a count, and any wait passes once it is lifted.
 struct Arrivals {
   static constexpr std::uint64_t kLifted = std::uint64_t{1} << 62;
 
@@ -72,6 +72,7 @@ struct alignas(kFalseSharingBytes) RankSignals {
   Flag position;
   std::array<Flag, kSpareStreams> probes;
   std::atomic<bool> sawFailure;
+  std::atomic<bool> hasCaptured;                   // So that its arrivals may fall behind its kernels.
   std::atomic<const void*> thread;                 // That last made a call.
   std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
   alignas(kFalseSharingBytes) Arrivals arrivals;

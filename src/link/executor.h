@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/health.h"
+#include "base/system.h"
 #include "base/waiting.h"
 #include "plan/call.h"
 #include "plan/layout.h"
@@ -17,8 +18,9 @@ struct Membership {
   int rank;
   const Layout& layout;
   Health& health;
-  std::span<Doorbell> doorbells;      // One for each rank.
-  std::shared_ptr<std::byte> memory;  // Zeroed, page-aligned and shared by all ranks: the back end's to lay out.
+  std::span<Doorbell> doorbells;       // One for each rank.
+  std::shared_ptr<std::byte> memory;   // Zeroed, page-aligned and shared by all ranks: the back end's to lay out.
+  const SharedMemory* file = nullptr;  // That `memory` keeps open. It bears a mark for each rank whose process lives.
 };
 
 // Returns once every rank has called it. For use while an executor is being made.

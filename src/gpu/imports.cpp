@@ -17,9 +17,12 @@ struct Import {
   Memory memory;
 };
 
+// A mapping is for the device that opened it.
+using Route = std::pair<std::uint64_t, int>;  // From a process to that device.
+
 struct Imports {
   std::mutex mutex;  // Two threads must not open the same block at once.
-  std::map<std::pair<std::uint64_t, std::uint64_t>, std::weak_ptr<Import>> byProcessAndId;
+  std::map<std::pair<Route, std::uint64_t>, std::weak_ptr<Import>> byRouteAndId;
   std::size_t kept = 0;
 };
 
@@ -32,20 +35,20 @@ bool shareBlocks(const IpcExport& left, const IpcExport& right) {
 }
 
 Memory tryImport(const IpcExport& exported) {
+  const Route route{exported.process, driver().currentDevice()};
   auto& imports = immortal<Imports>();
   const std::lock_guard lock(imports.mutex);
-  auto& known = imports.byProcessAndId;
+  auto& known = imports.byRouteAndId;
   dropExpired(known, imports.kept, [](const auto& old) { return old.expired(); });
-  std::shared_ptr<Import> import = known[{exported.process, exported.id}].lock();
+  std::shared_ptr<Import> import = known[{route, exported.id}].lock();
   if (import && import->memory) return {import, import->memory.get()};
 
   import = std::make_shared<Import>(Import{exported, driver().importIpc(exported.handle)});
   if (import->memory) {
-    known[{exported.process, exported.id}] = import;
+    known[{route, exported.id}] = import;
     return {import, import->memory.get()};
   }
-  for (auto entry = known.lower_bound({exported.process, 0});
-       entry != known.end() && entry->first.first == exported.process; ++entry) {
+  for (auto entry = known.lower_bound({route, 0}); entry != known.end() && entry->first.first == route; ++entry) {
     const std::shared_ptr<Import> old = entry->second.lock();
     if (old && shareBlocks(old->source, exported)) old->memory.reset();
   }

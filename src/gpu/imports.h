@@ -15,8 +15,9 @@ struct IpcExport {
 
 IpcExport exportAllocation(std::byte* base, std::size_t bytes);
 
-// A process's ranks share one mapping. The driver refuses while this process still maps freed memory that the owner had
-// in the same place. That mapping is then closed at once, whoever holds it, although closing may wait for the device.
+// Maps it for the current device, whose ranks share one mapping. The driver refuses while that device still maps freed
+// memory that the owner had in the same place. That mapping is then closed at once, whoever holds it, although closing
+// may wait for the device. So an owner must not free what a peer may still use.
 Memory importAllocation(const IpcExport& exported);
 
 }  // namespace tutti::gpu

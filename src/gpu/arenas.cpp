@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "gpu/custodian.h"
 
 namespace tutti::gpu {
 
@@ -13,8 +14,18 @@ Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, s
       addresses_(station.ranks()),
       use_{.deviceBytes = roundUp(bytes, kAllocationUnit)} {
   Notice& own = notices[station.rank];
-  addresses_[station.rank] = own.address = station.site->hold(driver().allocate(use_.deviceBytes, zeroedBytes));
-  if (!station.layout.oneProcess()) own.exported = exportAllocation(own.address, use_.deviceBytes);
+  Memory arena = driver().allocate(use_.deviceBytes, zeroedBytes);
+  addresses_[station.rank] = own.address = station.site->hold(arena);
+  if (station.layout.oneProcess()) return;
+  own.exported = exportAllocation(own.address, use_.deviceBytes);
+  // A peer still writes here as it takes what this rank sent before leaving.
+  const auto isMapped = [importers = importersOf(station.rank), file = station.file, ranks = station.ranks()] {
+    for (int rank = 0; rank < ranks; ++rank) {
+      if ((*importers & importerBit(rank)) != 0 && file->markedByAnother(rank)) return true;
+    }
+    return false;
+  };
+  Custodian::get().keepWhile(std::move(arena), isMapped);
 }
 
 Arenas::Arenas(Station& station, std::span<std::byte> pages)
@@ -90,7 +101,8 @@ std::byte* Arenas::of(int rank) {
   if (address != nullptr) return address;
   const Layout& layout = station_->layout;
   if (!layout.sameProcess(rank, station_->rank)) {
-    return address = station_->site->hold(importAllocation(notices_[rank].exported));
+    Memory mapping = listImporter(importAllocation(notices_[rank].exported), importersOf(rank), station_->rank);
+    return address = station_->site->hold(std::move(mapping));
   }
   if (layout[rank].device != station_->device() && !driver().enablePeerAccess(layout[rank].device)) {
     fail(Status::DeviceError, "GPU {} has no peer access to GPU {}", station_->device(), layout[rank].device);

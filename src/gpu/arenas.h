@@ -13,6 +13,7 @@ class Arenas {
   struct Notice {
     std::byte* address;
     IpcExport exported;
+    Importers importers;
     std::uint64_t token;
     std::atomic<bool> cannotReachAll;
   };
@@ -31,6 +32,7 @@ class Arenas {
   MemoryUse memoryUse() const { return use_; }
 
  private:
+  std::shared_ptr<Importers> importersOf(int rank) const { return {station_->memory, &notices_[rank].importers}; }
   void tryWrites(std::size_t arenaBytes, const Barrier& barrier);
 
   Station* station_;

@@ -47,6 +47,11 @@ void Custodian::stopThread() {
   joinedOutsideTheLock = std::move(thread_);
 }
 
+void Custodian::keepWhile(Memory memory, std::function<bool()> isMapped) {
+  const std::lock_guard lock(mutex_);
+  loans_.push_back({std::move(memory), std::move(isMapped)});
+}
+
 void Custodian::discard(std::shared_ptr<void> resource) {
   const std::lock_guard lock(mutex_);
   discarded_.push_back(std::move(resource));
@@ -56,7 +61,7 @@ void Custodian::collect() noexcept {
   std::jthread joinedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   freeIfQuiet();
-  if (sites_.empty() && discarded_.empty()) joinedOutsideTheLock = std::move(thread_);
+  if (holdsNothing()) joinedOutsideTheLock = std::move(thread_);
 }
 
 void Custodian::freeNow() {
@@ -66,11 +71,16 @@ void Custodian::freeNow() {
 }
 
 void Custodian::freeIfQuiet() {
-  if (discarded_.empty() && std::none_of(sites_.begin(), sites_.end(), isUnused)) return;
+  const auto isOver = std::mem_fn(&Loan::isOver);
+  if (discarded_.empty() && std::none_of(sites_.begin(), sites_.end(), isUnused) &&
+      std::none_of(loans_.begin(), loans_.end(), isOver)) {
+    return;
+  }
   freeing_ = true;
   if (launches_ == 0 && std::all_of(sites_.begin(), sites_.end(), isIdle)) {
     discarded_.clear();
     std::erase_if(sites_, isUnused);
+    std::erase_if(loans_, isOver);
   }
   freeing_ = false;
 }
@@ -98,6 +108,8 @@ void Custodian::makeRounds(const std::stop_token& stop) {
     {
       const std::lock_guard lock(mutex_);
       freeIfQuiet();
+      // No later call may come to collect this thread.
+      if (holdsNothing() && thread_.get_id() == std::this_thread::get_id()) return thread_.detach();
     }
     choresLock.lock();
   }

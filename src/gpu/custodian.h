@@ -30,6 +30,8 @@ class Custodian {
 
   // Frees the site once nothing else refers to it.
   void keep(std::shared_ptr<Site> site);
+  // The same for memory that other processes map, which is also kept while `isMapped`.
+  void keepWhile(Memory memory, std::function<bool()> isMapped);
   void discard(std::shared_ptr<void> resource);
   // Frees what can be freed now. The custodian's own thread tries again later.
   void collect() noexcept;
@@ -41,6 +43,14 @@ class Custodian {
   void removeChore(const void* owner);
 
  private:
+  struct Loan {
+    bool isOver() const { return memory.use_count() == 1 && !isMapped(); }
+
+    Memory memory;
+    std::function<bool()> isMapped;
+  };
+
+  bool holdsNothing() const { return sites_.empty() && loans_.empty() && discarded_.empty(); }
   void makeRounds(const std::stop_token& stop);
   void freeIfQuiet();
   void stopThread();
@@ -50,6 +60,7 @@ class Custodian {
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Site>> sites_;
+  std::vector<Loan> loans_;
   std::vector<std::shared_ptr<void>> discarded_;
   std::jthread thread_;
   std::uint64_t process_ = 0;

@@ -72,4 +72,13 @@ Memory importAllocation(const IpcExport& exported) {
   fail(Status::DeviceError, "a peer's buffer conflicts with memory that is already mapped");
 }
 
+Memory listImporter(Memory mapping, std::shared_ptr<Importers> importers, int rank) {
+  *importers |= importerBit(rank);
+  std::byte* const base = mapping.get();
+  return {base, [mapping = std::move(mapping), importers = std::move(importers), rank](std::byte*) mutable {
+            mapping.reset();
+            *importers &= ~importerBit(rank);
+          }};
+}
+
 }  // namespace tutti::gpu

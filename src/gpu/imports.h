@@ -1,6 +1,8 @@
 // Maps other processes' allocations.
 #pragma once
 
+#include <atomic>
+
 #include "gpu/driver.h"
 
 namespace tutti::gpu {
@@ -19,5 +21,13 @@ IpcExport exportAllocation(std::byte* base, std::size_t bytes);
 // memory that the owner had in the same place. That mapping is then closed at once, whoever holds it, although closing
 // may wait for the device. So an owner must not free what a peer may still use.
 Memory importAllocation(const IpcExport& exported);
+
+// In shared memory: a bit for each rank that maps an allocation.
+using Importers = std::atomic<std::uint64_t>;
+
+constexpr std::uint64_t importerBit(int rank) { return std::uint64_t{1} << rank; }
+
+// Lists the rank until the mapping has been closed.
+Memory listImporter(Memory mapping, std::shared_ptr<Importers> importers, int rank);
 
 }  // namespace tutti::gpu

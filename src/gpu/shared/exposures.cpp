@@ -111,28 +111,6 @@ void Exporter::lend(const LocalSocket& listener, const std::stop_token& stop) {
   }
 }
 
-// Tells the owner once its memory is no longer mapped here.
-class Importer::Mapping {
- public:
-  Mapping(Memory memory, ExportTable::Entry& entry, const Station& station)
-      : memory_(std::move(memory)), entry_(station.memory, &entry), bit_(1U << station.rank) {
-    entry_->importers |= bit_;
-  }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() {
-    memory_.reset();
-    entry_->importers &= ~bit_;
-  }
-
-  std::byte* base() const { return memory_.get(); }
-
- private:
-  Memory memory_;
-  std::shared_ptr<ExportTable::Entry> entry_;
-  std::uint32_t bit_;
-};
-
 Importer::~Importer() {
   for (auto& [entry, mapping] : mappings_) Custodian::get().discard(std::move(mapping));
 }
@@ -143,9 +121,10 @@ std::byte* Importer::reach(int owner, const Exposure& exposure) {
   const std::lock_guard lock(mutex_);
   auto found = mappings_.find(&entry);
   if (found == mappings_.end()) {
-    found = mappings_.emplace(&entry, std::make_shared<Mapping>(map(owner, exposure.entry), entry, station_)).first;
+    Memory mapping = listImporter(map(owner, exposure.entry), {station_.memory, &entry.importers}, station_.rank);
+    found = mappings_.emplace(&entry, std::move(mapping)).first;
   }
-  return found->second->base() + exposure.offset;
+  return found->second.get() + exposure.offset;
 }
 
 Memory Importer::map(int owner, int entry) const {

@@ -22,7 +22,7 @@ struct Exposure {
 
 struct ExportTable {
   struct Entry {
-    std::atomic<std::uint32_t> importers;  // A bit for each rank.
+    Importers importers;
     std::atomic<bool> retired;
     MemoryKind kind;
     std::size_t bytes;
@@ -86,14 +86,12 @@ class Importer {
   bool discardRetired();
 
  private:
-  class Mapping;
-
   Memory map(int owner, int entry) const;
 
   const Station& station_;
   std::span<ExportTable> tables_;
   std::mutex mutex_;
-  std::unordered_map<const ExportTable::Entry*, std::shared_ptr<Mapping>> mappings_;
+  std::unordered_map<const ExportTable::Entry*, Memory> mappings_;
   std::uint64_t retirementsSeen_ = 0;
 };
 

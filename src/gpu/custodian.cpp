@@ -70,6 +70,12 @@ void Custodian::freeNow() {
   std::erase_if(sites_, [](const auto& site) { return isUnused(site) && isIdle(site); });
 }
 
+bool Custodian::hasWorkBeside(const Site& site) {
+  const std::lock_guard lock(mutex_);
+  return std::any_of(sites_.begin(), sites_.end(),
+                     [&](const auto& other) { return other.get() != &site && !isIdle(other); });
+}
+
 void Custodian::freeIfQuiet() {
   const auto isOver = std::mem_fn(&Loan::isOver);
   if (discarded_.empty() && std::none_of(sites_.begin(), sites_.end(), isUnused) &&

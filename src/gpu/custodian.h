@@ -37,6 +37,8 @@ class Custodian {
   void collect() noexcept;
   // Even if that means waiting for calls under way.
   void freeNow();
+  // Whether another communicator of this process has an unfinished call on a stream.
+  bool hasWorkBeside(const Site& site);
 
   // The custodian's thread runs `chore` now and then, until it is removed.
   void addChore(const void* owner, std::function<void()> chore);

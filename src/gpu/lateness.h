@@ -1,9 +1,11 @@
 // Keeps a resident kernel from spinning while a peer has not even made its call: the stream waits instead, which takes
-// no multiprocessor.
+// no multiprocessor. Such a wait is never needed, so the custodian's thread lifts one that might not end.
 //
 // Threads that are forced onto one GPU wait on the host instead, both before and after each launch. Whatever follows a
 // spinning kernel on its stream can keep another stream's kernel from starting, so it must come after theirs.
 #pragma once
+
+#include <mutex>
 
 #include "gpu/patience.h"
 
@@ -11,7 +13,10 @@ namespace tutti::gpu {
 
 class Lateness {
  public:
-  explicit Lateness(Station& station) : station_(station), patience_(station) {}
+  explicit Lateness(Station& station);
+  Lateness(const Lateness&) = delete;
+  Lateness& operator=(const Lateness&) = delete;
+  ~Lateness();
 
   void arrive(std::span<const Call> batch);
   // Once it gives true, the stream has any waits that it needs.
@@ -21,15 +26,38 @@ class Lateness {
   void abandon() noexcept { patience_.stopWaiting(); }
 
  private:
-  void count(std::span<const Call> batch, Arrivals RankSignals::*counts);
-  void expect(int peer, const std::atomic<std::uint64_t>& count, std::uint64_t least);
+  // A rank counts for itself, since peers may raise the counts that it shows.
+  struct Tally {
+    Arrivals RankSignals::*shown;
+    std::uint64_t collectives = 0;
+    std::array<std::array<std::uint64_t, 2>, kMaxGpuRanks> transfers{};
+  };
+
+  struct Wait {
+    bool met() const { return count->load(std::memory_order_acquire) >= least; }
+
+    int peer;
+    std::atomic<std::uint64_t>* count;
+    std::uint64_t least;
+    int rounds = 0;  // Of the custodian.
+  };
+
+  void count(std::span<const Call> batch, Tally& tally);
+  void expect(int peer, std::atomic<std::uint64_t>& count, std::uint64_t least);
+  void reviewWaits();
 
   Station& station_;
   Patience patience_;
   bool sharesContext_ = station_.ranksInContext() > 1;
-  bool streamMayWait_ = driver().hardwareQueues() > 1;  // A wait would hold up every stream in its queue.
+  bool hasSeveralQueues_ = driver().hardwareQueues() > 1;  // A wait holds up every stream in its queue.
+  Tally arrivals_{&RankSignals::arrivals};
+  Tally launches_{&RankSignals::launches};
   std::vector<Patience::Expectation> onThisGpu_;
-  std::vector<Patience::Expectation> elsewhere_;
+  std::vector<Wait> elsewhere_;
+
+  std::atomic<int> roundsWithoutWaits_ = 0;
+  std::mutex mutex_;
+  std::vector<Wait> onStreams_;
 };
 
 }  // namespace tutti::gpu

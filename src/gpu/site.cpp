@@ -58,7 +58,9 @@ void Site::followChain(Stream stream, std::uint64_t capture, const void* thread)
 
 void Site::extendChain(Stream stream, std::uint64_t capture, const void* thread) {
   const std::lock_guard lock(mutex_);
-  if (!chainEnd_) chainEnd_ = driver().createEvent();
+  Event& end = chainEnds_[driver().currentDevice()];
+  if (!end) end = driver().createEvent();
+  chainEnd_ = end;
   driver().record(stream, chainEnd_, false);
   chain_ = {capture, thread};
 }

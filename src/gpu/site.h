@@ -48,6 +48,7 @@ class Site {
   std::vector<Memory> held_;
   std::vector<Events> events_;
   int device_;
+  std::map<int, Event> chainEnds_;  // By device, since an event is recorded only on its own.
   Event chainEnd_;
   std::pair<std::uint64_t, const void*> chain_{};  // Its capture and its thread.
 };

@@ -151,7 +151,7 @@ RANK_TEST(Features, AreListedInTheProperties, .ranks = {2}) {
   MUST(ncclCommQueryProperties(rank.comm(), &properties));
   CHECK_EQUAL(properties.rank, rank.index);
   CHECK_EQUAL(properties.nRanks, rank.size);
-  CHECK_EQUAL(properties.cudaDev, 0);
+  CHECK_EQUAL(properties.cudaDev, rank.device);
   CHECK_EQUAL(properties.deviceApiSupport, configuration().gpu() && !configuration().oddOnCpu);
   CHECK(!properties.multimemSupport);
 }

@@ -37,6 +37,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  // For this thread's later streams, memory and communicators. Only the simulator has more than one device.
+  virtual void chooseDevice(int /*device*/) {}
+
   // The kinds that allocate() accepts. Device is always one.
   virtual std::vector<MemoryKind> memoryKinds() const = 0;
   // These two may wait for the whole device, so the suite calls them only while no rank is in a collective.

@@ -52,7 +52,7 @@ RANK_TEST(Init, GivesACommunicatorThatKnowsItself, .ranks = {1, 3}) {
   MUST(tuttiCommIsGpu(rank.comm(), &isGpu));
   CHECK_EQUAL(sizeOf(rank.comm()), rank.size);
   CHECK_EQUAL(rankIn(rank.comm()), rank.index);
-  CHECK_EQUAL(device, 0);
+  CHECK_EQUAL(device, rank.device);
   CHECK_EQUAL(isGpu, configuration().gpu() && configuration().memory != "hostrt");
   CHECK_RESULT(stateOf(rank.comm()), ncclSuccess);
 }
@@ -256,7 +256,8 @@ RANK_TEST(Nonblocking, AndBlockingInitsDoNotShareAGroup, .ranks = {1}, .joined =
 void checkTeamWorks(Team& team) { runEach(team, oneOfEach(100, team.size())); }
 
 TEAM_TEST(OneThread, MakesAllRanksAtOnceAndEndsThemInTurn, .ranks = {1, 2, 5}, .needs = kOneThread, .joined = false) {
-  const std::vector<int> devices(team.size(), 0);
+  std::vector<int> devices(team.size());
+  for (const Rank& rank : team.ranks) devices[rank.index] = rank.device;
   std::vector<ncclComm_t> comms(team.size());
   MUST(ncclCommInitAll(comms.data(), team.size(), configuration().gpu() ? devices.data() : nullptr));
   for (Rank& rank : team.ranks) {

@@ -20,6 +20,7 @@ constexpr const char* kUsage = R"(Options besides GoogleTest's:
   --seed=N                                  for data and random programs (1)
   --patience=SECONDS                        how long without progress is a hang
 TUTTI_GPU_PATH and CUDA_DEVICE_MAX_CONNECTIONS are passed on, and the cases are chosen to suit them.
+SIMULATE_GPUS=N gives --memory=sim that many devices, and puts rank r on device r % N.
 )";
 
 std::string variable(const char* name) {
@@ -59,8 +60,12 @@ void configure(const std::vector<std::string>& arguments) {
     }
   }
   const std::string path = variable("TUTTI_GPU_PATH");
-  config.spinning = config.gpu() && (path == "peer" || path == "staged");
-  config.paced = config.gpu() && (path == "paced" || !config.uniform());
+  if (const std::string gpus = variable("SIMULATE_GPUS"); config.memory == "sim" && !gpus.empty()) {
+    config.gpus = std::stoi(gpus);
+  }
+  config.spinning = config.gpu() && (path == "peer" || path == "staged" || config.gpus > 1);
+  const bool someShareAGpu = config.gpus > 1 && config.gpus < config.maxRanks();
+  config.paced = config.gpu() && (path == "paced" || !config.uniform() || someShareAGpu);
   if (!config.uniform() && !config.severalProcesses()) throw std::invalid_argument("hosts need several processes");
   // On separate GPUs, which these paths are made for, ranks would not share hardware queues.
   if (config.spinning || config.pacedThreads()) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
@@ -94,7 +99,11 @@ const char* whySkipped(const TestCase& test) {
   if (needs(kOneThread) && !grouped) return "it needs --layout=grouped";
   if (test.rankBody != nullptr && grouped) return "it needs a thread for each rank";
   if (needs(kFullRun) && config.thinning() > 1) return "this run is thinned";
-  if (needs(kNoSpinning) && config.spinning) return "on a forced path the ranks' kernels would wait for each other";
+  if (needs(kNoSpinning) && config.spinning) return "the ranks' kernels would wait for each other";
+  if (needs(kNoSpinningOnOneGpu) && config.spinning && config.gpus < config.maxRanks()) {
+    return "kernels on one GPU would wait for each other";
+  }
+  if (needs(kSeveralGpus) && config.gpus == 1) return "it needs SIMULATE_GPUS";
   if (needs(kAsynchronous) && config.pacedThreads()) return "paced threads that share a GPU wait for their results";
   if (config.oneQueue() && (needs(kQueues) || (needs(kQueuesIfThreads) && !processes))) {
     return "streams cannot overtake each other in one hardware queue";

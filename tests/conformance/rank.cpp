@@ -57,15 +57,20 @@ Comm Rank::join(ncclConfig_t* config) const {
   return Comm(joined);
 }
 
-Stream Rank::newStream() const { return {backend.createStream(), {&backend}}; }
+Stream Rank::newStream() const {
+  backend.chooseDevice(device);
+  return {backend.createStream(), {&backend}};
+}
 
 Memory Rank::allocate(size_t bytes, MemoryKind kind) const {
+  backend.chooseDevice(device);
   return {static_cast<std::byte*>(backend.allocate(kind, bytes)), {&backend, kind, bytes}};
 }
 
 void Rank::replaceArenas(MemoryKind forInputs, MemoryKind forOutputs) {
   inputs.reset();
   outputs.reset();
+  backend.chooseDevice(device);
   inputs.emplace(backend, forInputs, board_.order.arenaBytes);
   outputs.emplace(backend, forOutputs, board_.order.arenaBytes);
 }
@@ -122,7 +127,10 @@ void Team::join() {
   const bool grouped = ranks.size() > 1;
   std::vector<ncclComm_t> comms(size());
   if (grouped) MUST(ncclGroupStart());
-  for (const Rank& rank : ranks) MUST(ncclCommInitRank(&comms[rank.index], size(), id, rank.index));
+  for (const Rank& rank : ranks) {
+    rank.backend.chooseDevice(rank.device);
+    MUST(ncclCommInitRank(&comms[rank.index], size(), id, rank.index));
+  }
   if (grouped) MUST(ncclGroupEnd());
   for (Rank& rank : ranks) rank.world.reset(comms[rank.index]);
   barrier();

@@ -92,6 +92,7 @@ class Rank {
   Backend& backend;
   const int index;
   const int size;
+  const int device = index % configuration().gpus;
   Comm world;  // first, so that it outlives the stream and the buffers, as a program's may
   Stream ownStream;
   std::optional<Arena> inputs;

@@ -125,7 +125,7 @@ RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs =
   rank.barrier();
 }
 
-RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpinning) {
+RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpinningOnOneGpu) {
   for (cudaStream_t stream : rank.backend.builtInStreams()) {
     note("stream " + std::to_string(reinterpret_cast<uintptr_t>(stream)));
     const Ints source = rank.ints(50'000, rank.index + 1);

@@ -28,8 +28,9 @@ struct Configuration {
   bool quick = false;
   uint64_t seed = 1;
   int patienceSeconds = 0;  // how long the ranks may make no progress
-  bool spinning = false;    // TUTTI_GPU_PATH makes ranks' kernels wait for each other
-  bool paced = false;       // TUTTI_GPU_PATH makes ranks' streams wait for host threads
+  int gpus = 1;             // the ranks are dealt out over them in turn
+  bool spinning = false;    // ranks' kernels may wait for each other
+  bool paced = false;       // ranks' streams may wait for host threads
   int queues = 8;           // the hardware queues that a process's streams share
 
   std::vector<int> hosts = {};  // the pretend host of each process; the pattern repeats, with new hosts each time
@@ -71,6 +72,8 @@ enum Need : unsigned {
   kRaces = 512,         // the program's own buffers overlap, which ThreadSanitizer rightly reports
   kUniform = 1024,      // one host, and one kind of device
   kIoUring = 2048,
+  kNoSpinningOnOneGpu = 4096,  // like kNoSpinning, unless each rank has a GPU
+  kSeveralGpus = 8192,
 };
 
 struct Job {

@@ -228,7 +228,9 @@ RANK_TEST(Cost, StaysFlatOverCreateSplitAndDestroy, .ranks = {3}, .joined = fals
   // One rank at a time, since counting takes a descriptor. A helper thread may need a moment to close things.
   for (int turn = 0; turn < rank.size; ++turn) {
     if (turn == rank.index) {
-      for (int wait = 0; wait < 200 && (descriptors() > descriptorsBefore || threads() > threadsBefore); ++wait) {
+      for (int wait = 0; wait < 200; ++wait) {
+        if (descriptors() <= descriptorsBefore && threads() <= threadsBefore && sharedMappings() <= mappingsBefore)
+          break;
         sleepMilliseconds(10);
       }
       CHECK_AT_MOST(descriptors(), descriptorsBefore);

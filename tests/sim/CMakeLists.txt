@@ -1,6 +1,11 @@
 # The conformance suite on a simulated GPU, so that every GPU path and kernel runs where there is no card.
-add_executable(conformance_sim backend.cpp driver.cpp kernels.cpp memory.cpp streams.cpp)
-target_link_libraries(conformance_sim PRIVATE conformance_suite tutti_api)
+add_executable(conformance_sim backend.cpp device.cpp driver.cpp kernels.cpp memory.cpp streams.cpp)
+# Apart, because the fault suite takes the program's own objects.
+add_library(several_gpus_tests OBJECT several_gpus_test.cpp)
+target_compile_definitions(several_gpus_tests PRIVATE TUTTI_NO_CUDA_HEADERS)
+target_compile_options(several_gpus_tests PRIVATE -O0)
+target_link_libraries(several_gpus_tests PRIVATE conformance_suite)
+target_link_libraries(conformance_sim PRIVATE conformance_suite several_gpus_tests tutti_api)
 
 set(sim PROGRAM conformance_sim MEMORY sim LABEL sim ARGUMENTS --quick)
 foreach(layout threads processes grouped mixed)
@@ -17,3 +22,20 @@ conformance_tests(sim.processes.no_peer_access ${sim} LAYOUT processes
   ENVIRONMENT TUTTI_GPU_PATH=peer SIMULATE_NO_PEER_ACCESS=1)
 conformance_tests(sim.threads.paced ${sim} LAYOUT threads ENVIRONMENT TUTTI_GPU_PATH=paced)
 conformance_tests(sim.processes.paced ${sim} LAYOUT processes ENVIRONMENT TUTTI_GPU_PATH=paced)
+
+# With no path forced: eight GPUs give each rank its own, and more than two ranks share two.
+function(several_gpus_test name layout gpus)
+  string(JOIN : slice SeveralGpus.* Init.Gives* OneThread.* Split.* Groups.Hold* Messages.BetweenAll* Streams.*
+    Graphs.ReplayBack* Memory.Kinds* Windows.* OneSided.* Cost.Stays*)
+  add_test(NAME conformance.sim.gpus.${name}
+    COMMAND conformance_sim --memory=sim --layout=${layout} --quick --gtest_filter=${slice})
+  set_tests_properties(conformance.sim.gpus.${name} PROPERTIES
+    LABELS sim TIMEOUT 600 ENVIRONMENT "SIMULATE_GPUS=${gpus};${ARGN}")
+endfunction()
+
+several_gpus_test(processes.peer processes 8)
+several_gpus_test(mixed.peer mixed 8)
+several_gpus_test(grouped.peer grouped 8)
+several_gpus_test(grouped.no_peer_access grouped 8 SIMULATE_NO_PEER_ACCESS=1)
+several_gpus_test(threads.paced threads 2)
+several_gpus_test(mixed.paced mixed 2)

@@ -33,6 +33,8 @@ class SimulatedGraph final : public Graph {
 
 class SimulatedBackend final : public Backend {
  public:
+  void chooseDevice(int device) override { sim::Device::chosen = &sim::Device::numbered(device); }
+
   std::vector<MemoryKind> memoryKinds() const override {
     return {MemoryKind::Device, MemoryKind::Pooled, MemoryKind::Pageable};
   }
@@ -71,6 +73,7 @@ class SimulatedBackend final : public Backend {
   void destroyStream(cudaStream_t stream) override { sim::Stream::destroy(stream); }
   void follow(cudaStream_t waiter, cudaStream_t leader) override {
     const auto event = std::make_shared<sim::Event>();
+    event->device = &sim::Stream::of(leader).device();
     sim::Stream::of(leader).record(event, false);
     sim::Stream::of(waiter).await(event, false);
   }

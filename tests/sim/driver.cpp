@@ -24,17 +24,54 @@ struct Handle {
 
 std::shared_ptr<sim::Event> native(const Event& event) { return std::static_pointer_cast<sim::Event>(event); }
 
+bool offersPeerAccess() { return std::getenv("SIMULATE_NO_PEER_ACCESS") == nullptr; }
+
+void checkReach(const ResidentLinks& links) {
+  sim::checkReach(links.counts);
+  for (int rank = 0; rank < links.ranks; ++rank) sim::checkReach(links.arenas[rank]);
+}
+
+void checkReach(const ResidentCollectiveWork& work) {
+  checkReach(work.links);
+  sim::checkReach(work.call.input);
+  sim::checkReach(work.call.output);
+}
+
+// Paced kernels get their addresses later, but a copy has by then tried each of their arenas.
+void checkReach(Kernel kernel, Grid grid, const void* parameters) {
+  if (kernel == Kernel::Copy) {
+    for (const Copy& copy : std::span(static_cast<const CopyWork*>(parameters)->copies).first(grid.rows)) {
+      sim::checkReach(copy.from);
+      sim::checkReach(copy.to);
+    }
+  } else if (kernel == Kernel::ResidentCollective) {
+    checkReach(*static_cast<const ResidentCollectiveWork*>(parameters));
+  } else if (kernel == Kernel::ResidentTransfers) {
+    checkReach(static_cast<const ResidentTransfersWork*>(parameters)->links);
+  } else if (kernel == Kernel::WindowCollective) {
+    const auto& work = *static_cast<const WindowCollectiveWork*>(parameters);
+    checkReach(work.scheduled);
+    for (int rank = 0; rank < work.scheduled.links.ranks; ++rank) sim::checkReach(work.inputs.of(rank));
+  }
+}
+
 class SimulatedDriver final : public Driver {
  public:
-  int deviceCount() override { return 1; }
-  int currentDevice() override { return 0; }
-  DeviceFacts facts(int /*device*/) override { return {.id = {1}, .multiprocessors = 8}; }
-  int hardwareQueues() override { return sim::hardwareQueuesAskedFor() != 0 ? sim::hardwareQueuesAskedFor() : 8; }
-  ThreadState enter(int /*device*/) override {
-    ++sim::devicesEntered;
-    return {};
+  int deviceCount() override { return sim::Device::count(); }
+  int currentDevice() override { return sim::Device::current().number(); }
+  DeviceFacts facts(int device) override {
+    return {.id = {static_cast<std::uint8_t>(device + 1)}, .multiprocessors = 8};
   }
-  void leave(const ThreadState& /*previous*/) noexcept override { --sim::devicesEntered; }
+  int hardwareQueues() override { return sim::hardwareQueuesAskedFor() != 0 ? sim::hardwareQueuesAskedFor() : 8; }
+  ThreadState enter(int device) override {
+    sim::Device* previous = std::exchange(sim::Device::chosen, &sim::Device::numbered(device));
+    ++sim::devicesEntered;
+    return {previous, true, 0};
+  }
+  void leave(const ThreadState& previous) noexcept override {
+    sim::Device::chosen = static_cast<sim::Device*>(previous.context);
+    --sim::devicesEntered;
+  }
 
   Memory allocate(std::size_t bytes, std::size_t /*zeroedBytes*/) override {
     return sim::allocate(MemoryKind::Ipc, bytes);
@@ -45,14 +82,14 @@ class SimulatedDriver final : public Driver {
   }
 
   Memory importIpc(const IpcHandle& bytes) override {
-    if (std::getenv("SIMULATE_NO_PEER_ACCESS") != nullptr) fail(Status::DeviceError, "no peer access");
+    if (!offersPeerAccess()) fail(Status::DeviceError, "no peer access");
     if (std::getenv("SIMULATE_DROPPED_WRITES") != nullptr) return sim::allocate(MemoryKind::Private, 32 * kMiB, false);
     Handle handle{};
     std::memcpy(&handle, bytes.data(), sizeof handle);
     const std::string path = text("/proc/{}/fd/{}", handle.process, handle.descriptor);
     const std::lock_guard lock(mutex_);
     // As on a GPU, a mapping of freed memory blocks whatever its owner next has at that address.
-    auto& [id, mapping] = imported_[{handle.process, handle.base}];
+    auto& [id, mapping] = imported_[{currentDevice(), handle.process, handle.base}];
     Memory memory = mapping.lock();
     if (memory) return id == handle.id ? memory : nullptr;
     memory = sim::import(FileDescriptor(checkSystem(open(path.c_str(), O_RDWR | O_CLOEXEC), "open a peer's memory")));
@@ -79,7 +116,12 @@ class SimulatedDriver final : public Driver {
   }
 
   FileDescriptor exportVirtual(std::byte* base) override { return FileDescriptor(dup(sim::descriptorOf(base))); }
-  bool enablePeerAccess(int /*device*/) override { return false; }
+
+  bool enablePeerAccess(int device) override {
+    if (!offersPeerAccess() || device == currentDevice()) return false;
+    sim::Device::current().enableAccessTo(sim::Device::numbered(device));
+    return true;
+  }
 
   std::byte* allocateOnStream(Stream /*stream*/, std::size_t bytes) override {
     auto block = std::make_shared<std::vector<std::byte>>(bytes);
@@ -123,7 +165,14 @@ class SimulatedDriver final : public Driver {
   void loadKernels() override {}
   void launch(Stream stream, Kernel kernel, Grid grid, const void* parameters) override {
     if (sim::devicesEntered == 0) fail(Status::DeviceError, "a launch on whichever device the caller had chosen");
-    sim::Stream::of(stream).enqueue(sim::bindKernel(kernel, grid, parameters));
+    sim::Device& device = sim::Stream::of(stream).device();
+    if (&device != &sim::Device::current()) fail(Status::DeviceError, "a launch on another device's stream");
+    checkReach(kernel, grid, parameters);
+    sim::Stream::of(stream).enqueue([&device, run = sim::bindKernel(kernel, grid, parameters)] {
+      ++device.kernelsRunning;
+      run();
+      --device.kernelsRunning;
+    });
   }
 
   Event createEvent() override { return std::make_shared<sim::Event>(); }
@@ -150,7 +199,7 @@ class SimulatedDriver final : public Driver {
  private:
   std::mutex mutex_;
   std::map<std::byte*, std::shared_ptr<void>> pooled_;
-  std::map<std::pair<int, std::byte*>, std::pair<std::uint64_t, std::weak_ptr<std::byte>>> imported_;
+  std::map<std::tuple<int, int, std::byte*>, std::pair<std::uint64_t, std::weak_ptr<std::byte>>> imported_;
 };
 
 }  // namespace

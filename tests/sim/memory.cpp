@@ -24,8 +24,18 @@ struct Header {
   std::size_t countedBytes;
 };
 
+// The devices that can reach a mapping, besides the one that made it.
+enum class Visitors { None, Peers, All };
+
+struct Reach {
+  const std::byte* end;
+  Device* home;
+  Visitors visitors;
+};
+
 struct Allocations {
   std::mutex mutex;
+  std::map<const void*, Reach, std::greater<>> reaches;  // Of imports too.
   std::map<const void*, std::pair<Allocation, int>, std::greater<>> byBase;
   std::uint64_t made = 0;
 };
@@ -36,15 +46,28 @@ auto* const kBytesInUse = static_cast<std::atomic<std::size_t>*>(
 
 Header& headerOf(const SharedMemory& file) { return *reinterpret_cast<Header*>(file.data()); }
 
-Memory addMapping(const std::shared_ptr<SharedMemory>& file) {
+void noteMapped(const std::byte* base, std::size_t bytes, Visitors visitors) {
+  auto& allocations = tutti::immortal<Allocations>();
+  const std::lock_guard lock(allocations.mutex);
+  allocations.reaches[base] = {base + bytes, &Device::current(), visitors};
+  ++Device::current().mappings;
+}
+
+void noteUnmapped(const std::byte* base) {
+  auto& allocations = tutti::immortal<Allocations>();
+  const std::lock_guard lock(allocations.mutex);
+  --allocations.reaches.extract(base).mapped().home->mappings;
+  allocations.byBase.erase(base);
+}
+
+Memory addMapping(const std::shared_ptr<SharedMemory>& file, Visitors visitors) {
   ++headerOf(*file).mappings;
+  noteMapped(file->data() + kPageBytes, file->size() - kPageBytes, visitors);
   return {file->data() + kPageBytes, [held = file](std::byte* base) mutable {
             const auto dropped = std::move(held);  // A weak pointer would otherwise keep it.
             Stream::synchronizeAll();
             if (--headerOf(*dropped).mappings == 0) *kBytesInUse -= headerOf(*dropped).countedBytes;
-            auto& allocations = tutti::immortal<Allocations>();
-            const std::lock_guard lock(allocations.mutex);
-            allocations.byBase.erase(base);
+            noteUnmapped(base);
           }};
 }
 
@@ -53,7 +76,9 @@ Memory addMapping(const std::shared_ptr<SharedMemory>& file) {
 Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDeviceMemory) {
   const auto file = std::make_shared<SharedMemory>(SharedMemory::createFile("simulated-gpu", kPageBytes + bytes));
   *kBytesInUse += headerOf(*file).countedBytes = countsAsDeviceMemory ? bytes : 0;
-  Memory memory = addMapping(file);
+  // Enabling peer access does not open pools, and the driver opens virtual memory to all as it makes it.
+  using enum tutti::gpu::MemoryKind;
+  Memory memory = addMapping(file, kind == Ipc ? Visitors::Peers : kind == Virtual ? Visitors::All : Visitors::None);
   auto& allocations = tutti::immortal<Allocations>();
   const std::lock_guard lock(allocations.mutex);
   allocations.byBase[memory.get()] = {{kind, ++allocations.made, memory.get(), bytes}, file->file().get()};
@@ -62,7 +87,8 @@ Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDev
 
 Memory import(const tutti::FileDescriptor& file) {
   return addMapping(
-      std::make_shared<SharedMemory>(tutti::FileDescriptor(tutti::checkSystem(dup(file.get()), "import"))));
+      std::make_shared<SharedMemory>(tutti::FileDescriptor(tutti::checkSystem(dup(file.get()), "import"))),
+      Visitors::None);
 }
 
 Memory reserve(std::size_t bytes) {
@@ -75,7 +101,9 @@ Memory reserve(std::size_t bytes) {
 Memory mapAt(std::byte* address, const tutti::FileDescriptor& file, std::size_t bytes) {
   void* mapped = mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), kPageBytes);
   tutti::checkSystem(mapped == MAP_FAILED ? -1 : 0, "map");
+  noteMapped(address, bytes, Visitors::None);
   return {address, [bytes](std::byte* start) {
+            noteUnmapped(start);
             static_cast<void>(mmap(start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
           }};
 }
@@ -87,6 +115,19 @@ Allocation inspect(const void* address) {
   if (found == allocations.byBase.end()) return {};
   const Allocation& allocation = found->second.first;
   return address < allocation.base + allocation.bytes ? allocation : Allocation{};
+}
+
+void checkReach(const void* address) {
+  auto& allocations = tutti::immortal<Allocations>();
+  const std::lock_guard lock(allocations.mutex);
+  const auto found = allocations.reaches.lower_bound(address);
+  if (found == allocations.reaches.end() || address >= found->second.end) return;
+  const auto& [end, home, visitors] = found->second;
+  const Device& device = Device::current();
+  if (home == &device || visitors == Visitors::All || (visitors == Visitors::Peers && device.hasAccessTo(*home)))
+    return;
+  tutti::fail(tutti::Status::DeviceError, "illegal address: a kernel on device {} is given memory mapped for device {}",
+              device.number(), home->number());
 }
 
 int descriptorOf(std::byte* base) {

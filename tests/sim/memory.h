@@ -5,12 +5,14 @@
 
 namespace sim {
 
-// Freeing waits for all of this process's streams, as on a GPU.
+// Memory and mappings belong to the current device. Freeing waits for all of this process's streams.
 tutti::gpu::Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDeviceMemory = true);
 tutti::gpu::Memory import(const tutti::FileDescriptor& file);
 tutti::gpu::Memory reserve(std::size_t bytes);
 tutti::gpu::Memory mapAt(std::byte* address, const tutti::FileDescriptor& file, std::size_t bytes);
 tutti::gpu::Allocation inspect(const void* address);
+// Fails if a kernel on the current device would fault there. Host memory passes.
+void checkReach(const void* address);
 int descriptorOf(std::byte* base);
 // Over all processes that descend from the test's.
 std::size_t bytesInUse();

@@ -16,11 +16,17 @@ using tutti::fail;
 using tutti::Status;
 
 struct Streams {
+  struct OfDevice {
+    std::map<std::thread::id, std::shared_ptr<Stream>> perThread;
+    std::shared_ptr<Stream> legacy;
+    std::vector<std::shared_ptr<Queue>> queues;
+  };
+
+  OfDevice& ofCurrentDevice() { return byDevice[&Device::current()]; }
+
   std::mutex mutex;
   std::map<void*, std::shared_ptr<Stream>> created;
-  std::map<std::thread::id, std::shared_ptr<Stream>> perThread;
-  std::shared_ptr<Stream> legacy;
-  std::vector<std::shared_ptr<Queue>> queues;
+  std::map<const Device*, OfDevice> byDevice;
   std::atomic<std::uint64_t> made = 0;
   std::atomic<int> pending = 0;
 };
@@ -29,7 +35,7 @@ Streams& streams() { return tutti::immortal<Streams>(); }
 
 // The caller holds the lock. A queue serves one stream unless the number of queues is limited.
 std::shared_ptr<Queue> leastUsedQueue() {
-  auto& queues = streams().queues;
+  auto& queues = streams().ofCurrentDevice().queues;
   const auto least = std::min_element(queues.begin(), queues.end(), [](const auto& left, const auto& right) {
     return left.use_count() < right.use_count();
   });
@@ -82,7 +88,8 @@ Stream& Stream::of(void* handle) {
     if (!streams().created.contains(handle)) fail(Status::DeviceError, "invalid stream");
     return *streams().created[handle];
   }
-  auto& stream = number == 2 ? streams().perThread[std::this_thread::get_id()] : streams().legacy;
+  Streams::OfDevice& builtIn = streams().ofCurrentDevice();
+  auto& stream = number == 2 ? builtIn.perThread[std::this_thread::get_id()] : builtIn.legacy;
   if (!stream) stream = std::make_shared<Stream>();
   return *stream;
 }
@@ -122,6 +129,7 @@ void Stream::enqueue(const Work& work) {
 }
 
 void Stream::record(const std::shared_ptr<Event>& event, bool external) {
+  if (event->device != &device_) fail(Status::DeviceError, "an event is recorded on another device's stream");
   if (external && !capture_) fail(Status::DeviceError, "an external record outside a capture");
   if (external) {
     capture_->nodes.emplace_back([event](Stream& stream) { stream.record(event, false); });

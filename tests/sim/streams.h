@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "device.h"
+
 namespace sim {
 
 // How often the library has made its device current on this thread without restoring the caller's.
@@ -45,6 +47,7 @@ struct Graph {
 struct Event {
   bool finished();
 
+  const Device* device = &Device::current();
   std::mutex mutex;
   std::shared_ptr<std::atomic<bool>> latest;
   std::weak_ptr<Graph> capturedIn;
@@ -52,6 +55,7 @@ struct Event {
 
 class Stream {
  public:
+  // The built-in handles name streams of the current device.
   static Stream& of(void* handle);
   static void* create();
   static void destroy(void* handle);
@@ -71,8 +75,10 @@ class Stream {
   void launch(const std::shared_ptr<Graph>& graph);
 
   std::uint64_t id() const { return id_; }
+  Device& device() const { return device_; }
 
  private:
+  Device& device_ = Device::current();
   std::uint64_t id_;
   std::shared_ptr<Queue> queue_;
   std::shared_ptr<std::atomic<int>> pending_ = std::make_shared<std::atomic<int>>(0);

@@ -26,7 +26,7 @@ void keepUcxLocal(const Settings& settings) {
 Findings checkInterfaces() {
   const Settings settings;
   std::vector<std::string> addresses;
-  for (const net::Address& address : net::ownAddresses(settings)) addresses.push_back(address.text());
+  for (const net::Address& address : net::ownContact(settings, 0).addresses()) addresses.push_back(address.text());
   if (addresses[0].starts_with("127.") || addresses[0] == "[::1]") {
     return {{Verdict::Note, text("only loopback ({}), so jobs cannot span hosts", listed(addresses))}};
   }
@@ -48,7 +48,7 @@ Findings checkUcx() {
   }
   try {
     keepUcxLocal(settings);
-    cluster::openUcx("", bell);
+    cluster::openUcx(cluster::devicesForUcx(ports, settings), bell);
   } catch (const Error& error) {
     const char* fix = "Install UCX (Debian: libucx0), and check the UCX_ variables. NCCL_NET=Socket does without it.";
     if (forced) return {{Verdict::Failure, text("NCCL_NET asks for it, but {}", error.what()), fix}};

@@ -35,7 +35,8 @@ bool fabricIsForbidden(const Settings& settings);
 // Such as "mlx5_0:1". The filter is as NCCL_IB_HCA.
 std::vector<std::string> activeRdmaPorts(std::string_view filter);
 
-// `devices` is a comma list of RDMA ports and network interfaces, or empty to leave the choice to UCX.
+// A comma list of these ports and of network interfaces, or empty to leave the choice to UCX.
+std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& settings);
 std::unique_ptr<FabricWire> openUcx(const std::string& devices, Doorbell& bell);
 
 }  // namespace tutti::cluster

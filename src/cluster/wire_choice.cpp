@@ -6,7 +6,6 @@
 #include "cluster/fabric_wire.h"
 
 namespace tutti::cluster {
-namespace {
 
 // Left to itself, UCX listens on every interface for as long as the process lives, and sends by any of them.
 std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& settings) {
@@ -21,8 +20,6 @@ std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& se
   for (const std::string& name : names) devices += text("{}{}", devices.empty() ? "" : ",", name);
   return devices;
 }
-
-}  // namespace
 
 std::vector<std::string> activeRdmaPorts(std::string_view filter) {
   namespace fs = std::filesystem;

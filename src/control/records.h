@@ -17,8 +17,6 @@ inline constexpr const char* kRecordsFileName = "tutti";
 
 using RankSet = std::bitset<kMaxRanks>;
 inline constexpr int kMostAgreements = 16;
-// With a rank's other CallKinds: the calls are requests, so another thread may start more.
-inline constexpr CallKinds kInRequests = 2 * kInKernel;
 
 struct Preamble {
   enum class Formation : std::uint32_t { Forming, Formed, Broken };

@@ -106,7 +106,10 @@ class CudaDriver final : public Driver {
   Memory allocate(std::size_t bytes, std::size_t zeroedBytes) override {
     void* address = nullptr;
     TUTTI_CHECK(cudaMalloc, &address, bytes);
-    Memory memory = own(address, [address] { cudaFree(address); });
+    // After cudaDeviceReset the address may be the program's.
+    Memory memory = own(address, [address, id = bufferIdOf(address)] {
+      if (bufferIdOf(address) == id) cudaFree(address);
+    });
     if (zeroedBytes == 0) return memory;
     // A copy engine does this even while other ranks' kernels fill the device.
     const std::vector<std::byte> zeros(zeroedBytes);

@@ -70,6 +70,7 @@ class GpuExecutor final : public Executor {
   }
 
   Progress advance(Duration stalled) override {
+    if (phase_ == Phase::InBatch && path_->waitsForThreads(stalled)) return Progress::Blocked;
     const DeviceScope scope(station_.device());
     if (phase_ == Phase::Computing || phase_ == Phase::CopyingBack) return awaitPageableOutputs();
     while (phase_ == Phase::BetweenBatches && !remaining_.empty()) {

@@ -23,6 +23,7 @@ class Lateness {
   bool mayLaunch(Duration stalled);
   void launched(std::span<const Call> batch);
   bool mayGoOn(Duration stalled);
+  bool waitsForThreads(Duration stalled) const { return patience_.isSureToWait(onThisGpu_, stalled); }
   void abandon() noexcept { patience_.stopWaiting(); }
 
  private:

@@ -18,6 +18,8 @@ class Path {
   virtual void prepare() {}
   virtual void begin(std::span<const Call> batch) = 0;
   virtual Progress advance(Duration stalled) = 0;
+  // Whether advance() is sure to be blocked. It makes no call to the driver.
+  virtual bool waitsForThreads(Duration /*stalled*/) const { return false; }
   virtual void abandon() noexcept {}
   virtual void flush() noexcept {}
   virtual MemoryUse memoryUse() const = 0;

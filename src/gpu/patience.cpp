@@ -27,6 +27,10 @@ struct Waits {
   std::map<const Patience*, Wait> byRank;
 };
 
+bool allMet(const std::vector<Patience::Expectation>& expected) {
+  return std::all_of(expected.begin(), expected.end(), std::mem_fn(&Patience::Expectation::met));
+}
+
 }  // namespace
 
 Patience::Patience(const Station& station)
@@ -38,7 +42,7 @@ const void* Patience::thisThread() {
 }
 
 bool Patience::waitIsOver(const std::vector<Expectation>& expected, Duration stalled) {
-  if (std::all_of(expected.begin(), expected.end(), [](const Expectation& one) { return one.met(); })) {
+  if (allMet(expected)) {
     timeouts_ = 0;
   } else if (station_.capture != 0) {
     // Nothing that is being captured can block a queue.
@@ -51,6 +55,10 @@ bool Patience::waitIsOver(const std::vector<Expectation>& expected, Duration sta
   }
   stopWaiting();
   return true;
+}
+
+bool Patience::isSureToWait(const std::vector<Expectation>& expected, Duration stalled) const {
+  return station_.capture == 0 && stalled < kBeforeLookingForCircles && !allMet(expected);
 }
 
 // Each timeout in a row shortens the limit, since the program evidently needs its calls to return.

@@ -37,6 +37,8 @@ class Patience {
 
   // Whether the wait is over, because everything expected has happened or because it is time to give in.
   bool waitIsOver(const std::vector<Expectation>& expected, Duration stalled);
+  // Whether it is too early even to think of giving in.
+  bool isSureToWait(const std::vector<Expectation>& expected, Duration stalled) const;
   // Ends a wait whose outcome the caller saw for itself.
   void wasMet() noexcept;
   void stopWaiting() noexcept;

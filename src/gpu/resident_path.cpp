@@ -112,6 +112,7 @@ class ResidentPath final : public Path {
     return Progress::Moved;
   }
 
+  bool waitsForThreads(Duration stalled) const override { return lateness_.waitsForThreads(stalled); }
   void abandon() noexcept override { lateness_.abandon(); }
   MemoryUse memoryUse() const override { return use_; }
   void useWindows(const WindowFinder& find) override { findWindow_ = find; }

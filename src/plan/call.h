@@ -121,7 +121,8 @@ inline constexpr CallKinds kInTransfer = 2;
 inline constexpr CallKinds kInExchange = 4;  // Making a communicator.
 inline constexpr CallKinds kInGraph = 8;     // The calls are replayed, so their numbers mean nothing.
 inline constexpr CallKinds kInSignal = 16;
-inline constexpr CallKinds kInKernel = 32;  // One of the program's own, through the device API.
+inline constexpr CallKinds kInKernel = 32;    // One of the program's own, through the device API.
+inline constexpr CallKinds kInRequests = 64;  // The calls are requests, so another thread may start more.
 
 constexpr CallKinds kindOf(const Shape& shape) {
   if (shape.collective == Collective::WaitSignal) return kInSignal;

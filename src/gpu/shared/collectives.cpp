@@ -248,7 +248,8 @@ void SharedCollectives::releaseClaimed() {
 }
 
 void SharedCollectives::settleOffers() noexcept {
-  forEachRank(std::exchange(claimed_, 0), [&](int rank) { postOf(rank).offer = Offer::Settled; });
+  forEachRank(std::exchange(claimed_, 0),
+              [&](int rank) { postOf(rank).offer.store(Offer::Settled, std::memory_order_release); });
 }
 
 Progress SharedCollectives::finish() {

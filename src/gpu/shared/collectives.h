@@ -47,6 +47,9 @@ class SharedCollectives {
 
   void begin(const Call& call);
   Progress advance(Duration stalled);
+  bool waitsForThreads(Duration stalled) const {
+    return phase_ == Phase::Lingering && gpu_.patience.isSureToWait(expected_, stalled);
+  }
   void abandon() noexcept;
 
  private:

@@ -54,6 +54,10 @@ class SharedPath final : public Path {
     return progress;
   }
 
+  bool waitsForThreads(Duration stalled) const override {
+    return !isTransfer_ && collectives_.waitsForThreads(stalled);
+  }
+
   void abandon() noexcept override {
     gpu_.patience.stopWaiting();
     collectives_.abandon();

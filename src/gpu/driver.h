@@ -22,7 +22,6 @@ using Memory = std::shared_ptr<std::byte>;
 
 inline bool isLegacyStream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 1; }
 inline bool isDefaultStream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 2; }
-inline bool isThreadsOwnStream(Stream stream) { return isDefaultStream(stream) && !isLegacyStream(stream); }
 
 struct DeviceFacts {
   GpuId id;

@@ -1,7 +1,5 @@
 #include "gpu/shared/collectives.h"
 
-#include <thread>
-
 namespace tutti::gpu {
 namespace {
 
@@ -36,13 +34,10 @@ Progress SharedCollectives::advance(Duration stalled) {
   }
 }
 
-// The program may destroy its stream as soon as the call returns.
+// A server that finds no offer waits for a flag, and so learns of the failure before it touches the buffers.
 void SharedCollectives::abandon() noexcept {
-  settleOffers();
-  std::atomic<Offer>& offer = postOf(station_.rank).offer;
   Offer offered = Offer::Open;
-  offer.compare_exchange_strong(offered, Offer::None);
-  while (offer == Offer::Claimed) std::this_thread::yield();
+  postOf(station_.rank).offer.compare_exchange_strong(offered, Offer::None);
 }
 
 SharedCollectives::Staging SharedCollectives::staging() const {
@@ -94,12 +89,8 @@ void SharedCollectives::fillPost() {
   post.capture = station_.capture;
   post.staged = !input || !output;
   post.offer = station_.layout.oneProcess() ? Offer::Open : Offer::None;
-  if (post.offer == Offer::Open) {
-    const bool lends = station_.capture == 0 && !isThreadsOwnStream(station_.stream);
-    post.lent = lends ? std::optional(station_.stream) : std::nullopt;
-    if (!lends) driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
-    return;
-  }
+  if (post.offer == Offer::Open)
+    return driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
 
   if (call.factor.address != nullptr) station_.publishFactor(call);
   if (post.staged) {
@@ -125,18 +116,18 @@ void SharedCollectives::pass() {
 
 Progress SharedCollectives::linger(Duration stalled) {
   Post& post = postOf(station_.rank);
-  if (post.offer < Offer::Claimed) {
+  if (post.offer != Offer::Claimed) {
     if (!gpu_.patience.waitIsOver(expected_, stalled)) return Progress::Blocked;
     Offer offered = Offer::Open;
     if (post.offer.compare_exchange_strong(offered, Offer::None)) sayReady();
-    if (offered < Offer::Claimed) {
+    if (offered != Offer::Claimed) {
       phase_ = Phase::Following;
       return follow();
     }
   }
   if (board_.served->count.load(std::memory_order_acquire) <= number_) return Progress::Blocked;
   gpu_.patience.wasMet();
-  if (!post.lent) driver().await(station_.stream, station_.site->events(board_.served->server).served, false);
+  driver().await(station_.stream, station_.site->events(board_.served->server).served, false);
   return finish();
 }
 
@@ -183,10 +174,8 @@ void SharedCollectives::gatherPosts() {
     // An event joins streams only outside graphs, or within one.
     Offer offered = Offer::Open;
     if (post.capture == station_.capture && post.offer.compare_exchange_strong(offered, Offer::Claimed)) {
+      driver().await(station_.stream, station_.site->events(rank).ready, false);
       claimed_ |= bitOf(rank);
-      const Event& ready = station_.site->events(rank).ready;
-      if (post.lent) driver().record(*post.lent, ready, false);
-      driver().await(station_.stream, ready, false);
     } else {
       waiting_ |= bitOf(rank);
     }
@@ -226,7 +215,7 @@ Progress SharedCollectives::serve() {
     station_.launch(Kernel::Answer, {1}, &spoiling);
   });
   if (round_++ == 0) {
-    if (claimed_ != 0) releaseClaimed();
+    if (claimed_ != 0) driver().record(station_.stream, station_.site->events(station_.rank).served, false);
     board_.served->server = station_.rank;
     board_.served->count.store(number_ + 1, std::memory_order_release);
     pass();
@@ -236,20 +225,6 @@ Progress SharedCollectives::serve() {
     if ((staged_ & bitOf(rank)) == 0) work_.buffers[rank].skip(plan.chunkBytes);
   }
   return Progress::Moved;
-}
-
-void SharedCollectives::releaseClaimed() {
-  const Event& served = station_.site->events(station_.rank).served;
-  driver().record(station_.stream, served, false);
-  forEachRank(claimed_, [&](int rank) {
-    if (const std::optional<Stream> lent = postOf(rank).lent) driver().await(*lent, served, false);
-  });
-  settleOffers();
-}
-
-void SharedCollectives::settleOffers() noexcept {
-  forEachRank(std::exchange(claimed_, 0),
-              [&](int rank) { postOf(rank).offer.store(Offer::Settled, std::memory_order_release); });
 }
 
 Progress SharedCollectives::finish() {

@@ -1,8 +1,7 @@
 // Collectives among ranks on one GPU. Each rank posts its buffers, and the last to call runs one kernel for all.
 //
-// Threads join their streams to the server's with events, which needs them all to be in the call at once. Where it can,
-// the server makes those calls for all, since threads that enter the driver together mostly wait for its lock.
-// Processes, and threads that do not wait for that, say Ready on a flag and leave their stream waiting for Done.
+// Threads join their streams to the server's with events, which needs them all to be in the call at once. Processes,
+// and threads that do not wait for that, say Ready on a flag and leave their stream waiting for Done.
 #pragma once
 
 #include "gpu/shared/shared_gpu.h"
@@ -10,8 +9,8 @@
 namespace tutti::gpu {
 
 struct CollectiveBoard {
-  // Of a thread's stream, for the server to join. The server may be using it until the offer is Settled.
-  enum class Offer : std::uint8_t { None, Open, Claimed, Settled };
+  // Of the event that a thread recorded, for the server to wait on.
+  enum class Offer : std::uint8_t { None, Open, Claimed };
 
   struct alignas(kFalseSharingBytes) Post {
     Shape shape;
@@ -19,7 +18,6 @@ struct CollectiveBoard {
     Exposure output;
     Factor factor;
     std::uint64_t capture;
-    std::optional<Stream> lent;  // Otherwise its own thread records and awaits the events.
     bool staged;
     std::atomic<Offer> offer;
   };
@@ -80,8 +78,6 @@ class SharedCollectives {
   void gatherPosts();
   ServeWork::Buffers buffersOf(int rank, const Post& post);
   Progress serve();
-  void releaseClaimed();
-  void settleOffers() noexcept;
   Progress finish();
 
   SharedGpu& gpu_;

@@ -24,7 +24,7 @@ bool OneSided::tryEnqueue(const Call& call, Duration stalled) {
   const bool chained = station_.capture != 0 && station_.ranksInContext() > 1;
   if (chained) station_.site->followChain(station_.stream, station_.capture, Patience::thisThread());
   waits ? wait(call) : put(call);
-  if (chained) station_.site->extendChain(station_.stream, station_.capture, Patience::thisThread());
+  if (chained) station_.site->extendChain(station_.rank, station_.stream, station_.capture, Patience::thisThread());
   return true;
 }
 

@@ -46,23 +46,23 @@ void Site::drop(std::byte* address) {
 }
 
 void Site::createEvents(int rank) {
-  Events events{driver().createEvent(), driver().createEvent(), driver().createEvent()};
+  Events events{driver().createEvent(), driver().createEvent(), driver().createEvent(), driver().createEvent()};
   const std::lock_guard lock(mutex_);
   events_[rank] = std::move(events);
 }
 
 void Site::followChain(Stream stream, std::uint64_t capture, const void* thread) {
   const std::lock_guard lock(mutex_);
-  if (chain_ == std::pair(capture, thread)) driver().await(stream, chainEnd_, false);
+  for (const ChainEnd& end : chainEnds_) {
+    if (end.capture == capture && end.thread == thread) driver().await(stream, events_[end.rank].chained, false);
+  }
 }
 
-void Site::extendChain(Stream stream, std::uint64_t capture, const void* thread) {
+void Site::extendChain(int rank, Stream stream, std::uint64_t capture, const void* thread) {
   const std::lock_guard lock(mutex_);
-  Event& end = chainEnds_[driver().currentDevice()];
-  if (!end) end = driver().createEvent();
-  chainEnd_ = end;
-  driver().record(stream, chainEnd_, false);
-  chain_ = {capture, thread};
+  driver().record(stream, events_[rank].chained, false);
+  std::erase_if(chainEnds_, [&](const ChainEnd& end) { return end.rank == rank || end.thread == thread; });
+  chainEnds_.push_back({rank, capture, thread});
 }
 
 bool Site::idle() const {

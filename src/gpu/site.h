@@ -12,9 +12,10 @@ namespace tutti::gpu {
 class Site {
  public:
   struct Events {
-    Event last;    // Follows the rank's latest call, in a graph too.
-    Event ready;   // The rank's stream has reached a collective.
-    Event served;  // The rank has run a collective for all.
+    Event last;     // Follows the rank's latest call, in a graph too.
+    Event ready;    // The rank's stream has reached a collective.
+    Event served;   // The rank has run a collective for all.
+    Event chained;  // Follows its latest captured transfer. Two captures that shared it could crash the driver.
   };
 
   // The site for this shared memory. The custodian keeps it until it is safe to free.
@@ -38,9 +39,15 @@ class Site {
   // One thread may capture several ranks in one graph, whose branches then run in an order of the driver's choosing.
   // It cannot see what a flag wait depends on, so these chain the ranks' transfers in the order they are made.
   void followChain(Stream stream, std::uint64_t capture, const void* thread);
-  void extendChain(Stream stream, std::uint64_t capture, const void* thread);
+  void extendChain(int rank, Stream stream, std::uint64_t capture, const void* thread);
 
  private:
+  struct ChainEnd {
+    int rank;
+    std::uint64_t capture;
+    const void* thread;
+  };
+
   std::shared_ptr<std::byte> memory_;
   std::vector<std::shared_ptr<std::byte>> ownPages_;
   mutable std::mutex mutex_;
@@ -48,9 +55,7 @@ class Site {
   std::vector<Memory> held_;
   std::vector<Events> events_;
   int device_;
-  std::map<int, Event> chainEnds_;  // By device, since an event is recorded only on its own.
-  Event chainEnd_;
-  std::pair<std::uint64_t, const void*> chain_{};  // Its capture and its thread.
+  std::vector<ChainEnd> chainEnds_;  // At most one for each rank, and one for each thread.
 };
 
 }  // namespace tutti::gpu

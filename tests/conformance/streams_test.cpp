@@ -106,7 +106,9 @@ RANK_TEST(Streams, InOneGroupAllWaitForEachOther, .ranks = {2}, .needs = kGpu | 
   CHECK_ALL(rank, other, 10 * rank.size);
 }
 
-RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues) {
+// Only in a new process are the first few streams sure to get a hardware queue each.
+RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues,
+          .fresh = true) {
   const Comm secondComm = rank.join();
   const Stream secondStream = rank.newStream();
   const std::array comms = {rank.comm(), secondComm.get()};
@@ -188,6 +190,25 @@ RANK_TEST(Graphs, ReplayBackToBackAndOutliveTheirCommunicator, .ranks = {2}, .ne
   CHECK_ALL(rank, values, 1 << 15);
   rank.barrier();
   rank.world.reset();
+}
+
+RANK_TEST(Graphs, MayBeCapturedByAllRanksAtOnce, .ranks = {3}, .needs = kGpu | kQueuesIfThreads) {
+  const Ints from = rank.ints(1000, rank.index);
+  const Ints to = rank.ints(1000, -1);
+  rank.barrier();
+  std::unique_ptr<Graph> graph;
+  for (int round = 0; round < configuration().rounds(200); ++round) {
+    rank.backend.beginCapture(rank.stream());
+    MUST(ncclGroupStart());
+    MUST(ncclSend(from.data, from.count, ncclInt32, rank.next(), rank.comm(), rank.stream()));
+    MUST(ncclRecv(to.data, to.count, ncclInt32, rank.previous(), rank.comm(), rank.stream()));
+    MUST(ncclGroupEnd());
+    graph = rank.backend.endCapture(rank.stream());
+  }
+  rank.barrier();
+  graph->launch(rank.stream());
+  CHECK_ALL(rank, to, rank.previous());
+  rank.barrier();
 }
 
 TEAM_TEST(Graphs, MayHoldAllRanksOfOneThread, .ranks = {2, 5},

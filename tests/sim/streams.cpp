@@ -136,6 +136,10 @@ void Stream::record(const std::shared_ptr<Event>& event, bool external) {
     return;
   }
   const std::lock_guard lock(event->mutex);
+  // CUDA's driver can crash if that capture ends meanwhile.
+  if (const auto before = event->capturedIn.lock(); before && before != capture_ && !before->streams.empty()) {
+    fail(Status::DeviceError, "an event is taken from a capture that is still open");
+  }
   event->capturedIn = capture_;
   if (capture_) return;
   event->latest = std::make_shared<std::atomic<bool>>(false);

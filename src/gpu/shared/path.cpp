@@ -76,7 +76,7 @@ class SharedPath final : public Path {
     station.site->followChain(station.stream, station.capture, Patience::thisThread());
     enqueue();
     station.flush();
-    station.site->extendChain(station.stream, station.capture, Patience::thisThread());
+    station.site->extendChain(station.rank, station.stream, station.capture, Patience::thisThread());
   }
 
   SharedGpu gpu_;

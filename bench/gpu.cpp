@@ -126,7 +126,7 @@ class GpuRank {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     // NCCL's kernels hang among threads unless all ranks' blocks fit on the GPU together.
     if (&library == rival_ && member_.shape().processes == 1) {
-      config.minCTAs = config.maxCTAs = std::clamp(64 / plan_.ranks, 1, 32);
+      config.minCTAs = config.maxCTAs = std::max(1, 128 / plan_.ranks);
     }
     const ncclUniqueId id = member_.fromLeader([&] { return library.newId(); });
     const Communicator& made =

@@ -20,7 +20,8 @@ std::string withRemark(const std::string& message, std::string_view remark) {
 
 // Ranks with no parent may still be starting, which says nothing about how long a call should take.
 Invitation::Limit Invitation::limit() const {
-  const bool isCall = !occasion.callOnParent.empty() && policy.timeout != Duration::zero();
+  const bool hasNewcomers = !occasion.parentRanks.empty() && std::ssize(occasion.parentRanks) < ranks;
+  const bool isCall = !occasion.callOnParent.empty() && !hasNewcomers && policy.timeout != Duration::zero();
   if (isCall && (initTimeout == Duration::zero() || policy.timeout < initTimeout))
     return {policy.timeout, "TUTTI_TIMEOUT"};
   return {initTimeout, "TUTTI_INIT_TIMEOUT"};

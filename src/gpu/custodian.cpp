@@ -64,10 +64,15 @@ void Custodian::collect() noexcept {
   if (holdsNothing()) joinedOutsideTheLock = std::move(thread_);
 }
 
+// The device may be waiting for the custodian's thread to lift a stream's wait.
 void Custodian::freeNow() {
+  std::vector<std::shared_ptr<void>> freedOutsideTheLock;
   const std::lock_guard lock(mutex_);
-  discarded_.clear();
-  std::erase_if(sites_, [](const auto& site) { return isUnused(site) && isIdle(site); });
+  freedOutsideTheLock.swap(discarded_);
+  for (std::shared_ptr<Site>& site : sites_) {
+    if (isUnused(site) && isIdle(site)) freedOutsideTheLock.push_back(std::move(site));
+  }
+  std::erase(sites_, nullptr);
 }
 
 bool Custodian::hasWorkBeside(const Site& site) {

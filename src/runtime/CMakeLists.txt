@@ -1,4 +1,4 @@
-tutti_layer(runtime)
+tutti_layer(runtime USES base)
 add_subdirectory(host)
 
 if(TUTTI_HAVE_CUDA)

@@ -397,6 +397,13 @@ FAULT_TEST(Descent, ObeysTheTimeoutOfCalls) {
             "rank 3 did not come to Shrink(without rank 1)", "(TUTTI_TIMEOUT)");
 }
 
+FAULT_TEST(Descent, GivesNewcomersTheTimeOfAnInit) {
+  const Job job = Job::joined(1);
+  job.set("TUTTI_TIMEOUT", "0.05");
+  job.set("TUTTI_INIT_TIMEOUT", "0.3");
+  CHECK_ALL(job.run([](Rank& rank) { return growByOne(rank); }), ncclRemoteError, "(TUTTI_INIT_TIMEOUT)");
+}
+
 ncclResult_t settle(ncclComm_t comm, ncclResult_t called) {
   if (called != ncclSuccess && called != ncclInProgress) return called;
   CHECK_SOON(stateOf(comm) != ncclInProgress);

@@ -17,8 +17,14 @@ struct EntryPoint {
   static const void* of() { return reinterpret_cast<const void*>(run<Work, Body>); }
 };
 
+template <class Work, void (*)(const Work&)>
+struct Threads {
+  static int of() { return kThreads<Work>; }
+};
+
 }  // namespace
 
 const void* entryPointOf(Kernel kernel) { return withKernel<EntryPoint>(kernel); }
+int threadsOf(Kernel kernel) { return withKernel<Threads>(kernel); }
 
 }  // namespace tutti::gpu

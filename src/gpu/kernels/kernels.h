@@ -23,11 +23,8 @@ inline constexpr int kSweepThreads = 128;
 // It leaves each of them 64 registers.
 inline constexpr int kThreadsPerMultiprocessor = 1024;
 
-constexpr int threadsOf(Kernel kernel) {
-  return kernel >= Kernel::CopyingSweep && kernel <= Kernel::Fp8SummingSweep ? kSweepThreads : kBlockThreads;
-}
-
 // The kernel as the GPU runtime knows it.
 const void* entryPointOf(Kernel kernel);
+int threadsOf(Kernel kernel);
 
 }  // namespace tutti::gpu

@@ -1,5 +1,7 @@
 #include "gpu/shared/collectives.h"
 
+#include <thread>
+
 namespace tutti::gpu {
 namespace {
 
@@ -14,10 +16,8 @@ void forEachRank(std::uint32_t ranks, Visit visit) {
 
 void SharedCollectives::begin(const Call& call) {
   call_ = &call;
-  phase_ = Phase::Posting;
   round_ = 0;
   waiting_ = staged_ = 0;
-  claimed_ = 0;
   publishedFactors_ = postedAlone_ = false;
 }
 
@@ -34,10 +34,20 @@ Progress SharedCollectives::advance(Duration stalled) {
   }
 }
 
-// A server that finds no offer waits for a flag, and so learns of the failure before it touches the buffers.
+// A server that finds no offer waits for a flag, and so learns of the failure before it touches the buffers. One that
+// has claimed it is about to launch, and the stream must not drain before that kernel ends.
 void SharedCollectives::abandon() noexcept {
+  forEachRank(std::exchange(claimed_, 0), [&](int rank) { postOf(rank).offer = Offer::None; });
+  if (phase_ != Phase::Lingering) return;
+  std::atomic<Offer>& offer = postOf(station_.rank).offer;
   Offer offered = Offer::Open;
-  postOf(station_.rank).offer.compare_exchange_strong(offered, Offer::None);
+  offer.compare_exchange_strong(offered, Offer::None);
+  while (offer == Offer::Claimed && !isServed()) std::this_thread::yield();
+  try {
+    const DeviceScope scope(station_.device());
+    if (offer == Offer::Claimed) joinServer();
+  } catch (const Error&) {  // A broken context runs nothing.
+  }
 }
 
 SharedCollectives::Staging SharedCollectives::staging() const {
@@ -125,10 +135,14 @@ Progress SharedCollectives::linger(Duration stalled) {
       return follow();
     }
   }
-  if (board_.served->count.load(std::memory_order_acquire) <= number_) return Progress::Blocked;
+  if (!isServed()) return Progress::Blocked;
   gpu_.patience.wasMet();
-  driver().await(station_.stream, station_.site->events(board_.served->server).served, false);
+  joinServer();
   return finish();
+}
+
+void SharedCollectives::joinServer() const {
+  driver().await(station_.stream, station_.site->events(board_.served->server).served, false);
 }
 
 Progress SharedCollectives::follow() {
@@ -229,6 +243,8 @@ Progress SharedCollectives::serve() {
 
 Progress SharedCollectives::finish() {
   ++number_;
+  phase_ = Phase::Posting;
+  claimed_ = 0;
   return Progress::Done;
 }
 

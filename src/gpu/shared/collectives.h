@@ -73,6 +73,8 @@ class SharedCollectives {
   void sayReady();
   void pass();
   Progress linger(Duration stalled);
+  bool isServed() const { return board_.served->count.load(std::memory_order_acquire) > number_; }
+  void joinServer() const;
   Progress follow();
   void copyChunks(bool inward);
   void gatherPosts();

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstdint>
 #include <exception>
-#include <new>
 #include <tuple>
 
+#include "base/immortal.h"
 #include "libraries.h"
 
 namespace tutti::runtime {
@@ -34,14 +34,6 @@ int guarded(Body body) {
   } catch (const std::exception&) {
     return kOutOfMemory;
   }
-}
-
-// Made on first use and never destroyed, because programs call CUDA from static destructors.
-template <typename State>
-State& immortal() {
-  alignas(State) static std::array<std::byte, sizeof(State)> storage;
-  static State& state = *new (storage.data()) State;
-  return state;
 }
 
 // Most hooks change one argument and pass on the rest. On x86-64 and AArch64 each integer or pointer argument fills one

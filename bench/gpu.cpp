@@ -124,9 +124,10 @@ class GpuRank {
 
   const Communicator& connect(const Library& library) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    // NCCL's kernels hang among threads unless all ranks' blocks fit on the GPU together.
+    // NCCL's kernels hang among threads unless all ranks' blocks fit on the GPU together. Twice these fit, but
+    // are no quicker.
     if (&library == rival_ && member_.shape().processes == 1) {
-      config.minCTAs = config.maxCTAs = std::max(1, 128 / plan_.ranks);
+      config.minCTAs = config.maxCTAs = std::clamp(64 / plan_.ranks, 1, 32);
     }
     const ncclUniqueId id = member_.fromLeader([&] { return library.newId(); });
     const Communicator& made =

@@ -19,6 +19,10 @@ bool isIdle(const std::shared_ptr<Site>& site) {
   }
 }
 
+// Nothing tells when a graph is launched. A free between two ranks' launches would wait for the first, and meanwhile
+// keep the second out of the driver.
+bool staysIdle(const std::shared_ptr<Site>& site) { return !site->mayReplayForSiblings() && isIdle(site); }
+
 }  // namespace
 
 Custodian::Launch::Launch() {
@@ -88,7 +92,7 @@ void Custodian::freeIfQuiet() {
     return;
   }
   freeing_ = true;
-  if (launches_ == 0 && std::all_of(sites_.begin(), sites_.end(), isIdle)) {
+  if (launches_ == 0 && std::all_of(sites_.begin(), sites_.end(), staysIdle)) {
     discarded_.clear();
     std::erase_if(sites_, isUnused);
     std::erase_if(loans_, isOver);

@@ -26,6 +26,7 @@ void Ordering::open() {
     driver().await(stream, lastInGraph_, false);
   } else {
     driver().keepWithGraph(stream, station_.site);
+    if (station_.hasSiblings) driver().keepWithGraph(stream, station_.site->replayToken());
     driver().await(stream, last(), true);
   }
   for (Stream other : others_) {

@@ -36,6 +36,10 @@ class Site {
   const Events& events(int rank) const { return events_[rank]; }
   bool idle() const;
 
+  // For a graph to hold if its replay waits for another rank of this process.
+  std::shared_ptr<void> replayToken() const { return replayToken_; }
+  bool mayReplayForSiblings() const { return replayToken_.use_count() > 1; }
+
   // One thread may capture several ranks in one graph, whose branches then run in an order of the driver's choosing.
   // It cannot see what a flag wait depends on, so these chain the ranks' transfers in the order they are made.
   void followChain(Stream stream, std::uint64_t capture, const void* thread);
@@ -55,6 +59,7 @@ class Site {
   std::vector<Memory> held_;
   std::vector<Events> events_;
   int device_;
+  std::shared_ptr<void> replayToken_ = std::make_shared<char>();
   std::vector<ChainEnd> chainEnds_;  // At most one for each rank, and one for each thread.
 };
 

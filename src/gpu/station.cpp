@@ -19,6 +19,7 @@ Station::Station(const Membership& member, const Membership& world, const Signal
       worldRank(world.rank),
       worldRanks(world.layout.ranks()),
       crowded(world.layout.crowded()),
+      hasSiblings(world.layout.ranksInProcessOf(world.rank) > 1),
       signals(allSignals),
       journal(ownSignals(), worldRank, worldRanks),
       site(Site::of(member.memory, ranks(), device())),

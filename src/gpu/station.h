@@ -67,6 +67,7 @@ class Station : public Membership {
   const int worldRank;
   const int worldRanks;
   const bool crowded;
+  const bool hasSiblings;  // Other ranks in this process.
   Signals signals;
   Journal journal;
   mutable Health helperFault{};  // What one of this rank's own threads ran into, for the control thread to pass on.

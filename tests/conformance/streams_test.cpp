@@ -106,9 +106,7 @@ RANK_TEST(Streams, InOneGroupAllWaitForEachOther, .ranks = {2}, .needs = kGpu | 
   CHECK_ALL(rank, other, 10 * rank.size);
 }
 
-// Only in a new process are the first few streams sure to get a hardware queue each.
-RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues,
-          .fresh = true) {
+RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues) {
   const Comm secondComm = rank.join();
   const Stream secondStream = rank.newStream();
   const std::array comms = {rank.comm(), secondComm.get()};

@@ -51,6 +51,25 @@ RANK_TEST(SeveralGpus, FreeAnArenaWhosePeerHasExited, .needs = kAGpuEach, .joine
   while (sim::Device::current().mappings > 0) sleepMilliseconds(5);
 }
 
+RANK_TEST(SeveralGpus, FreeNothingWhileThreadsCouldLaunchGraphs, .needs = kSeveralGpus, .fresh = true) {
+  const std::atomic<int>& mappings = sim::Device::current().mappings;
+  const Ints values = rank.ints(10, 1);
+  std::unique_ptr<Graph> graph = captureTransfer(rank, values);
+  rank.barrier();
+  const int before = mappings;
+  rank.join().reset();
+  rank.barrier();
+  if (configuration().layout != Layout::Processes) {
+    sleepMilliseconds(120);
+    CHECK(mappings > before);
+    rank.barrier();
+    graph.reset();
+  }
+  note("the wait for the second communicator's memory to be freed");
+  while (mappings > before) sleepMilliseconds(5);
+  rank.barrier();
+}
+
 RANK_TEST(SeveralGpus, RunNoKernelForALatePeerAfterACapture, .needs = kAGpuEach) {
   const Ints values = rank.ints(10, rank.index + 1);
   const std::unique_ptr<Graph> graph = captureTransfer(rank, values);

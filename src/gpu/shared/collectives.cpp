@@ -109,7 +109,7 @@ void SharedCollectives::fillPost() {
   }
   sayReady();
   // Alone in its process, a rank has nobody to let ahead of its wait, and saves a call to the driver.
-  if (gpu_.hasSiblings) station_.flush();
+  if (station_.hasSiblings) station_.flush();
   waiting_ = bitOf(station_.rank);
 }
 
@@ -120,7 +120,7 @@ void SharedCollectives::sayReady() {
 
 void SharedCollectives::pass() {
   board_.passed[station_.rank].count.store(number_ + 1, std::memory_order_release);
-  if (phase_ == Phase::Posting && (!gpu_.hasSiblings || station_.layout.oneProcess())) return;
+  if (phase_ == Phase::Posting && (!station_.hasSiblings || station_.layout.oneProcess())) return;
   for (Doorbell& bell : station_.doorbells) bell.ring();
 }
 

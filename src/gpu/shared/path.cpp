@@ -23,8 +23,8 @@ class SharedPath final : public Path {
   };
 
   SharedPath(Station& station, const Region& region, const Barrier& /*barrier*/)
-      : gpu_{station, station.layout.ranksInProcessOf(station.rank) > 1,
-             Exporter(station, region.exports[station.rank]), Importer(station, region.exports), Patience(station)},
+      : gpu_{station, Exporter(station, region.exports[station.rank]), Importer(station, region.exports),
+             Patience(station)},
         collectives_(gpu_, region.collectives),
         transfers_(gpu_, region.transfers) {
     if (station.layout.oneProcess()) return;
@@ -72,7 +72,7 @@ class SharedPath final : public Path {
   template <class Enqueue>
   void inChain(Enqueue enqueue) {
     Station& station = gpu_.station;
-    if (station.capture == 0 || !gpu_.hasSiblings) return enqueue();
+    if (station.capture == 0 || !station.hasSiblings) return enqueue();
     station.site->followChain(station.stream, station.capture, Patience::thisThread());
     enqueue();
     station.flush();

@@ -22,7 +22,6 @@ struct SharedGpu {
   }
 
   Station& station;
-  bool hasSiblings;  // Other ranks in this process.
   Exporter exporter;
   Importer importer;
   Patience patience;

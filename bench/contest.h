@@ -78,10 +78,20 @@ inline Entrant::Run oneByOne(const Communicator& communicator) {
   };
 }
 
+inline Entrant::Run inOneGroup(const Communicator& communicator) {
+  return [&communicator](const Call& call, std::span<const Operands> batch) {
+    communicator.library().group([&] {
+      for (const Operands& operands : batch) communicator.issue(call, operands);
+    });
+    communicator.wait();
+  };
+}
+
 // A turn is a batch of calls, so that the clock and the skew after a barrier count for little. An entrant's batch grows
 // until it has `mostCalls` or takes `enoughSeconds`, so a slow one does not make the run much longer.
 struct Batching {
   static constexpr std::size_t kHostBytes = 256 << 10;
+  static constexpr std::size_t kGroupCalls = 1000;
 
   std::size_t firstCalls;
   std::size_t mostCalls;
@@ -94,6 +104,7 @@ struct Batching {
   }
   // Calls queue up, as a program's do.
   static Batching onGpu() { return {2, 1000, 15e-3, false}; }
+  static Batching ofGroup() { return {kGroupCalls, kGroupCalls, 0, true}; }
 };
 
 class Contest {

@@ -47,6 +47,7 @@ class GpuRank {
     if (after.hostBytes > 0) report(member_, "host memory", (after.hostBytes - before.hostBytes) / plan_.ranks);
   }
 
+  void timeSizes() { compete({}); }
   void compareWithRival() { compete({rival_}); }
   void compareWindowsWithRival() { compete({&tutti_, rival_}); }
 
@@ -71,6 +72,17 @@ class GpuRank {
     for (const Call& call : plan_.calls()) {
       add({{"Tutti", call, areas_.operands(), withCalls},
            {.name = "floor", .call = call, .areas = areas_.operands(), .run = withBarriers, .hasResult = false}});
+    }
+    playAll(member_, contests_, plan_);
+  }
+
+  void compareGrouping() {
+    areas_ = ordinaryAreas(*device_, Batching::kGroupCalls * plan_.mostBytes());
+    const Communicator& ours = connect(tutti_);
+    for (const Call& call : plan_.calls()) {
+      add({{"one by one", call, areas_.operands(), oneByOne(ours)},
+           {"group", call, areas_.operands(), inOneGroup(ours)}},
+          Batching::ofGroup());
     }
     playAll(member_, contests_, plan_);
   }
@@ -100,8 +112,8 @@ class GpuRank {
   }
 
   void runOwnKernel() { checkCuda(launchOwnKernel(scratch_.get(), device_->stream()), "launching a kernel"); }
-  void add(const std::vector<Entrant>& entrants) {
-    contests_.emplace_back(member_, *device_, entrants, Batching::onGpu());
+  void add(const std::vector<Entrant>& entrants, const Batching& batching = Batching::onGpu()) {
+    contests_.emplace_back(member_, *device_, entrants, batching);
   }
 
   void compete(const std::set<const Library*>& alsoOnWindows) {
@@ -211,7 +223,9 @@ class GpuRank {
   std::vector<Contest> contests_;
 };
 
-constexpr std::array<Named<void (GpuRank::*)()>, 5> kSubjects{{{"start", &GpuRank::measureStart},
+constexpr std::array<Named<void (GpuRank::*)()>, 7> kSubjects{{{"start", &GpuRank::measureStart},
+                                                               {"sizes", &GpuRank::timeSizes},
+                                                               {"group", &GpuRank::compareGrouping},
                                                                {"rival", &GpuRank::compareWithRival},
                                                                {"windows", &GpuRank::compareWindowsWithRival},
                                                                {"switching", &GpuRank::compareWithSwitching},

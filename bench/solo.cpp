@@ -28,16 +28,10 @@ void compareTypes(const Library& library, Member& member, const Plan& plan) {
 }
 
 void compareGrouping(const Library& library, Member& member, const Plan& plan) {
-  constexpr std::size_t kCalls = 1000;
-  HostRank rank(library, member, plan, kCalls * plan.mostBytes());
-  const auto inOneGroup = [&](const Call& call, std::span<const Operands> batch) {
-    library.group([&] {
-      for (const Operands& operands : batch) rank.communicator().issue(call, operands);
-    });
-    rank.communicator().wait();
-  };
+  HostRank rank(library, member, plan, Batching::kGroupCalls * plan.mostBytes());
   for (const Call& call : plan.calls()) {
-    rank.add({rank.tutti("one by one", call), {"group", call, rank.areas(), inOneGroup}}, {kCalls, kCalls, 0, true});
+    rank.add({rank.tutti("one by one", call), {"group", call, rank.areas(), inOneGroup(rank.communicator())}},
+             Batching::ofGroup());
   }
   rank.play();
 }

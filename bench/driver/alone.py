@@ -1,7 +1,7 @@
 """The parts that compare Tutti on host memory only with itself."""
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from .against_peers import OTHER_COLLECTIVES
@@ -46,33 +46,46 @@ def worst_cliff(contests: Sequence[Contest]) -> str:
     return f"{number(cliff)}: {number(growth)} times as long at {size_text(second)} as at {size_text(first)}"
 
 
+def sizes_and_halves(session: Session, least: int, most: int) -> list[int]:
+    powers = session.sizes(least, most)
+    return sorted({*powers, *(size * 3 // 2 for size in powers[:-1])})
+
+
+def cliff_block(machine: str, sizes: Sequence[int], names: Sequence[str], results: Mapping[str, Samples]) -> Block:
+    rows = ((f"`{name}`", *(worst_cliff(samples.of(name)) for samples in results.values())) for name in names)
+    caption = f"{machine}, at {len(sizes)} sizes from {size_text(sizes[0])} to {size_text(sizes[-1])}."
+    return Block(caption, tables=[table(("Worst cliff", *results), rows)])
+
+
 def cliffs(session: Session) -> Block:
     """the worst step in time between neighbouring sizes, for each collective"""
-    powers = session.sizes(8, 8 * MIB)
-    sizes = sorted({*powers, *(size * 3 // 2 for size in powers[:-1])})
+    sizes = sizes_and_halves(session, 8, 8 * MIB)
     names = session.collectives(("all_reduce", *OTHER_COLLECTIVES))
     results = {
-        ranks: solo(session, "sizes", Work(ranks, sizes, 8 if ranks == 2 else 24, names))
+        f"{ranks} ranks": solo(session, "sizes", Work(ranks, sizes, 8 if ranks == 2 else 24, names))
         for ranks in session.ranks(2, 8)
     }
-    rows = ((f"`{name}`", *(worst_cliff(samples.of(name)) for samples in results.values())) for name in names)
-    host = next(iter(results.values())).facts["host"]
-    caption = f"{host}, at {len(sizes)} sizes from {size_text(sizes[0])} to {size_text(sizes[-1])}."
-    return Block(caption, tables=[table(("Worst cliff", *(f"{ranks} ranks" for ranks in results)), rows)])
+    return cliff_block(next(iter(results.values())).facts["host"], sizes, names, results)
 
 
-def group(session: Session) -> Block:
-    """1000 small calls in one group, and one by one"""
+def group_table(results: Mapping[str, Samples]) -> str:
     rows = []
-    names = session.collectives(("all_reduce", "all_gather", "broadcast", "sendrecv"))
-    for ranks in session.ranks(2, 8):
-        samples = solo(session, "group", Work(ranks, session.sizes(128, 128), 3, names))
+    for ranks, samples in results.items():
         for contest in samples.contests:
             times = (microseconds(1000 * contest.time(name)) for name in ("one by one", "group"))
             gain = speed_up(contest.ratio("one by one", "group"))
             rows.append((f"`{contest.collective}` of {size_text(contest.size)}", ranks, *times, gain))
-    heading = ("1000 calls", "Ranks", "One by one (us)", "In one group (us)", "Speed-up")
-    return Block(f"{samples.facts['host']}.", tables=[table(heading, rows)])
+    return table(("1000 calls", "Ranks", "One by one (us)", "In one group (us)", "Speed-up"), rows)
+
+
+def group(session: Session) -> Block:
+    """1000 small calls in one group, and one by one"""
+    names = session.collectives(("all_reduce", "all_gather", "broadcast", "sendrecv"))
+    results = {
+        str(ranks): solo(session, "group", Work(ranks, session.sizes(128, 128), 3, names))
+        for ranks in session.ranks(2, 8)
+    }
+    return Block(f"{next(iter(results.values())).facts['host']}.", tables=[group_table(results)])
 
 
 def growth(session: Session) -> Block:

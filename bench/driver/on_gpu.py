@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import geometric_mean
 
 from .against_peers import OTHER_COLLECTIVES, lowest
-from .alone import registered
+from .alone import cliff_block, group_table, registered, sizes_and_halves
 from .page import ABSENT, Block, Panel, Plot, Series, Target, microseconds, number, size_text, speed_up, table
 from .samples import KIB, MIB, Contest, Samples
 from .session import Session, Unavailable, Work
@@ -126,6 +126,32 @@ def nccl(session: Session) -> Block:
     block.caption = f"1 {samples.facts['device']}, against {samples.facts['version']}."
     block.plot = Plot("Time of an all-reduce among ranks that share a GPU, by size", block.caption, 3, panels)
     return block
+
+
+def group(session: Session) -> Block:
+    """1000 small calls in one group, and one by one, on a GPU"""
+    names = session.collectives(("all_reduce", "all_gather"))
+    sizes = session.sizes(128, 128)
+    results = {
+        f"{ranks} {layout}": on_gpu(session, "group", layout, Work(ranks, sizes, 3, names, passes=3))
+        for layout in LAYOUTS
+        for ranks in session.ranks(2, 4)
+    }
+    samples = on_gpu(session, "group", "threads", Work(2, sizes, 3, names, passes=3), "peer")
+    results["2 threads, the path for a GPU each"] = samples
+    return Block(f"1 {samples.facts['device']}.", tables=[group_table(results)])
+
+
+def cliffs(session: Session) -> Block:
+    """the worst step in time between neighbouring sizes, on a GPU"""
+    sizes = sizes_and_halves(session, KIB, 64 * MIB)
+    names = session.collectives(("all_reduce", "all_gather", "reduce_scatter"))
+    results = {
+        f"{ranks} {layout}": on_gpu(session, "sizes", layout, Work(ranks, sizes, 10, names, passes=3))
+        for layout in LAYOUTS
+        for ranks in session.ranks(4)
+    }
+    return cliff_block(f"1 {next(iter(results.values())).facts['device']}", sizes, names, results)
 
 
 def memory(session: Session) -> Block:

@@ -80,18 +80,23 @@ class Session:
         launcher: Sequence[str] = (),
         variables: Mapping[str, str] | None = None,
     ) -> Samples:
-        """Runs a program, and keeps what it reports for --redraw."""
+        if not self.redraw and not self.program(name).exists():
+            raise Unavailable(f"{self.program(name)} was not built")
         arguments = [*flags, "--ranks", str(work.ranks), "--collectives", ",".join(work.collectives)]
         arguments += ["--sizes", ",".join(map(str, work.sizes)), "--seconds", str(work.seconds)]
         arguments += ["--passes", str(1 if self.quick else work.passes)]
-        digest = zlib.crc32(repr((label, name, arguments)).encode())
+        return self.record(label, [*launcher, str(self.program(name))], arguments, variables)
+
+    def record(
+        self, label: str, command: Sequence[str], arguments: Sequence[str], variables: Mapping[str, str] | None = None
+    ) -> Samples:
+        """Runs a program, and keeps what it reports for --redraw."""
+        digest = zlib.crc32(repr((label, Path(command[-1]).name, arguments)).encode())
         kept = self.build / "bench" / "samples" / f"{self.part}-{digest:08x}.jsonl"
         if self.redraw and not kept.exists():
             raise Unavailable("it has not been measured with these options")
         if not self.redraw:
-            if not self.program(name).exists():
-                raise Unavailable(f"{self.program(name)} was not built")
-            lines = self._run(label, [*launcher, str(self.program(name)), *arguments], variables or {})
+            lines = self._run(label, [*command, *arguments], variables or {})
             kept.parent.mkdir(exist_ok=True)
             kept.write_text("".join(lines) + json.dumps({"host": describe_host()}) + "\n")
         return Samples.parse(kept.read_text().splitlines())

@@ -1,5 +1,6 @@
 #include "gpu/executor.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "gpu/custodian.h"
@@ -18,15 +19,14 @@ PathMaker makerFor(const Layout& layout) {
   return layout.gpuPath() == GpuPath::Paced ? pacedPath() : residentPath();
 }
 
-// The calls at the front that must run together.
-std::span<const Call> firstBatch(std::span<const Call> calls) {
+// The calls at the front that go to the path together.
+std::span<const Call> firstBatch(std::span<const Call> calls, bool asSeries) {
   const Shape& first = calls[0].shape;
-  std::size_t count = 1;
-  while (first.isTransfer() && count < calls.size() && calls[count].shape.isTransfer() &&
-         calls[count].shape.uneven == first.uneven) {
-    ++count;
-  }
-  return calls.first(count);
+  const auto joins = [&](const Call& call) {
+    if (first.isTransfer()) return call.shape.isTransfer() && call.shape.uneven == first.uneven;
+    return asSeries && first.isCollective() && call.shape.isCollective();
+  };
+  return {calls.begin(), std::find_if_not(calls.begin() + 1, calls.end(), joins)};
 }
 
 // Declared before what it collects, so that it is destroyed after.
@@ -176,7 +176,7 @@ class GpuExecutor final : public Executor {
   }
 
   void startBatch() {
-    const std::span<const Call> batch = firstBatch(remaining_);
+    const std::span<const Call> batch = firstBatch(remaining_, path_ && path_->takesSeries());
     remaining_ = remaining_.subspan(batch.size());
     const Call& call = batch[0];
     if (call.shape.collective != Collective::Local) {

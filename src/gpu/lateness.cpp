@@ -40,9 +40,11 @@ void Lateness::count(std::span<const Call> batch, Tally& tally) {
   }
 
   if (batch[0].shape.isCollective()) {
-    raiseTo(own.collectives, ++tally.collectives);
+    // A peer that groups them differently may make its later calls only once the first has ended.
+    const std::uint64_t least = tally.collectives + (&tally == &arrivals_ ? 1 : batch.size());
+    raiseTo(own.collectives, tally.collectives += batch.size());
     for (int peer = 0; peer < station_.ranks(); ++peer)
-      expect(peer, (station_.signals.ranks[peer].*tally.shown).collectives, tally.collectives);
+      expect(peer, (station_.signals.ranks[peer].*tally.shown).collectives, least);
     return;
   }
   for (const Call& call : batch) {
@@ -68,7 +70,8 @@ void Lateness::arrive(std::span<const Call> batch) {
   count(batch, arrivals_);
   // Among several transfers, one could be what a late peer is waiting for. And a small send need not wait at all.
   const Shape& first = batch[0].shape;
-  if (batch.size() > 1 || (first.collective == Collective::Send && first.bytes <= kBufferedBytes)) elsewhere_.clear();
+  const bool isSmallSend = first.collective == Collective::Send && first.bytes <= kBufferedBytes;
+  if (first.isTransfer() && (batch.size() > 1 || isSmallSend)) elsewhere_.clear();
 }
 
 void Lateness::expect(int peer, std::atomic<std::uint64_t>& count, std::uint64_t least) {

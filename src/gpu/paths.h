@@ -6,7 +6,7 @@
 
 namespace tutti::gpu {
 
-// A way to run calls. It gets one collective, or some transfers that must progress together.
+// A way to run calls. It gets a collective, or some transfers that must progress together.
 class Path {
  public:
   Path() = default;
@@ -16,6 +16,8 @@ class Path {
 
   // Runs before the calls of a group, while this thread holds up no freeing.
   virtual void prepare() {}
+  // Whether it would rather get all the collectives that follow each other in a group at once.
+  virtual bool takesSeries() const { return false; }
   virtual void begin(std::span<const Call> batch) = 0;
   virtual Progress advance(Duration stalled) = 0;
   // Whether advance() is sure to be blocked. It makes no call to the driver.

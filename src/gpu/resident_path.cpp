@@ -1,4 +1,4 @@
-// For ranks with a GPU each: one resident kernel for a call, over links in peer memory or else in pinned host memory.
+// For ranks with a GPU each: resident kernels, over links in peer memory or else in pinned host memory.
 #include <algorithm>
 
 #include "gpu/arenas.h"
@@ -89,8 +89,11 @@ class ResidentPath final : public Path {
     transferFabric_.wantedPasses = geometry.transfers.channels;
   }
 
+  bool takesSeries() const override { return true; }
+
   void begin(std::span<const Call> batch) override {
     batch_ = batch;
+    collectivesLeft_ = batch[0].shape.isTransfer() ? batch.first(0) : batch;
     cursors_.clear();
     if (batch[0].shape.isTransfer()) {
       chains_.link(batch);
@@ -107,7 +110,7 @@ class ResidentPath final : public Path {
     }
     if (!lateness_.mayGoOn(launchesNow ? Duration::zero() : stalled))
       return launchesNow ? Progress::Moved : Progress::Blocked;
-    if (cursors_.empty()) return Progress::Done;
+    if (!hasCallsLeft()) return Progress::Done;
     prepareKernel();
     return Progress::Moved;
   }
@@ -118,22 +121,27 @@ class ResidentPath final : public Path {
   void useWindows(const WindowFinder& find) override { findWindow_ = find; }
 
  private:
+  bool hasCallsLeft() const { return !cursors_.empty() || !collectivesLeft_.empty(); }
+
   void prepareKernel() {
     inKernel_.clear();
-    batch_[0].shape.isTransfer() ? prepareTransfers() : prepareCollective();
+    batch_[0].shape.isTransfer() ? prepareTransfers() : prepareCollectives();
     lateness_.arrive(inKernel_);
     launched_ = false;
   }
 
   void launchKernel() {
-    const bool isLast = cursors_.empty() && isLastBatch();
+    const bool isLast = !hasCallsLeft() && isLastBatch();
     if (batch_[0].shape.isTransfer()) {
       station_.enrol(transfers_.links, isLast);
       station_.launch(Kernel::ResidentTransfers, grid_, &transfers_);
+    } else if (inKernel_.size() > 1) {
+      station_.enrol(series_.links, isLast);
+      station_.launch(Kernel::ResidentSeries, grid_, &series_);
     } else {
       station_.enrol(collective_.links, isLast);
-      suitsWindows(batch_[0].shape) ? launchOnWindows()
-                                    : station_.launch(Kernel::ResidentCollective, grid_, &collective_);
+      suitsWindows(inKernel_[0].shape) ? launchOnWindows()
+                                       : station_.launch(Kernel::ResidentCollective, grid_, &collective_);
     }
     lateness_.launched(inKernel_);
     launched_ = true;
@@ -149,7 +157,7 @@ class ResidentPath final : public Path {
   }
 
   void launchOnWindows() {
-    const Call& call = collective_.call;
+    const Call& call = collective_.scheduled.call;
     const std::size_t bytes = call.shape.bytes;
     const bool offersOutput = call.shape.collective == Collective::AllReduce;
     const WindowPlace input =
@@ -163,11 +171,31 @@ class ResidentPath final : public Path {
     station_.launch(Kernel::WindowCollective, grid_, &work);
   }
 
-  void prepareCollective() {
-    collective_.call = inKernel_.emplace_back(batch_[0]);
-    if (station_.capture != 0) collective_.call.number = 0;
-    collective_.schedule = scheduleFor(batch_[0].shape, station_.rank, fabric_);
-    grid_ = {static_cast<int>(std::min<std::size_t>(collective_.links.channels, collective_.schedule.passes))};
+  ScheduledCall scheduleNext() const {
+    ScheduledCall next{collectivesLeft_[0], scheduleFor(collectivesLeft_[0].shape, station_.rank, fabric_)};
+    if (station_.capture != 0) next.call.number = 0;
+    return next;
+  }
+
+  void takeNext(const ScheduledCall& next) {
+    series_.calls[inKernel_.size()] = next;
+    inKernel_.push_back(collectivesLeft_[0]);
+    collectivesLeft_ = collectivesLeft_.subspan(1);
+    series_.count = static_cast<int>(inKernel_.size());
+  }
+
+  void prepareCollectives() {
+    const auto needsOneBlock = [&](const ScheduledCall& next) {
+      return next.schedule.passes == 1 && !suitsWindows(next.call.shape);
+    };
+    const ScheduledCall& first = collective_.scheduled = scheduleNext();
+    grid_ = {static_cast<int>(std::min<std::size_t>(collective_.links.channels, first.schedule.passes))};
+    takeNext(first);
+    while (needsOneBlock(first) && !collectivesLeft_.empty() && inKernel_.size() < series_.calls.size()) {
+      const ScheduledCall next = scheduleNext();
+      if (!needsOneBlock(next)) break;
+      takeNext(next);
+    }
   }
 
   bool isLastBatch() const {
@@ -197,7 +225,7 @@ class ResidentPath final : public Path {
              .complaints = station_.onDevice(station_.ownSignals().complaints.data()),
              .arenas = {}};
     for (int rank = 0; rank < station_.ranks(); ++rank) links.arenas[rank] = arenas.of(rank);
-    transfers_.links = links;
+    transfers_.links = series_.links = links;
     transfers_.links.channels = geometry.transfers.channels;
     transfers_.links.wordsOffset += geometry.collectives.links * sizeof(LinkWords);
     transfers_.links.payloadOffset += geometry.collectives.payloadBytes;
@@ -249,8 +277,10 @@ class ResidentPath final : public Path {
   MemoryUse use_;
   WindowFinder findWindow_;
   ResidentCollectiveWork collective_{};
+  ResidentSeriesWork series_{};
   ResidentTransfersWork transfers_{};
   std::span<const Call> batch_;
+  std::span<const Call> collectivesLeft_;
   Chains chains_;
   std::vector<int> cursors_;
 };

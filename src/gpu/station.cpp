@@ -124,30 +124,49 @@ int Station::blocksFor(std::size_t bytes, int rows) const {
   return static_cast<int>(std::max<std::size_t>(1, std::min(most, divideUp(bytes, kBlockThreads * kVectorBytes))));
 }
 
-FailedWord Station::failedWordFor(Grid grid, bool withFactors, const Order* order) {
-  if (grid.blocks * grid.rows == 1 && !withFactors) return failedWord();
+FailedWord Station::mirrorFailedWord(bool withFactors, const Order* order) {
   const FetchWork work{mirror_, failedWord(), withFactors ? onDevice(signals.factors.data()) : nullptr, order};
   launch(Kernel::Fetch, {1}, &work);
   return &mirror_->failed;
 }
 
+FailedWord Station::failedWordFor(Grid grid, bool withFactors, const Order* order) {
+  return grid.blocks * grid.rows == 1 && !withFactors ? failedWord() : mirrorFailedWord(withFactors, order);
+}
+
+Grid Station::gridFor(const ServeWork& work) const {
+  const int rows = crossingCount(work.shape, work.ranks);
+  return {blocksFor(work.shape.bytes, rows), rows};
+}
+
+AnswerWork Station::answerTo(std::uint32_t answered, FailedWord failed) const {
+  const auto lowByte = [&](Flag& flag) { return reinterpret_cast<std::uint8_t*>(onDevice(&flag)); };
+  const bool ungated = form_ == Form::Ungated;
+  return {failed,
+          lowByte(signals.ranks[0].collective),
+          sizeof(RankSignals),
+          answered,
+          Flag::kDone | Flag::kPassed,
+          ungated ? lowByte(ownSignals().position) : nullptr,
+          ungated ? spoilageOf(calls[0], rank, ranks()) : Spoilage{}};
+}
+
 void Station::launchServe(ServeWork& work, bool afterWait, std::uint32_t answered, bool publishedFactors) {
   if (work.shape.bytes == 0 && !afterWait) return;
-  const int rows = crossingCount(work.shape, work.ranks);
-  const Grid grid{blocksFor(work.shape.bytes, rows), rows};
-  work.answer = {};
-  if (afterWait) {
-    const auto lowByte = [&](Flag& flag) { return reinterpret_cast<std::uint8_t*>(onDevice(&flag)); };
-    const bool ungated = form_ == Form::Ungated;
-    work.answer = {failedWordFor(grid, publishedFactors),
-                   lowByte(signals.ranks[0].collective),
-                   sizeof(RankSignals),
-                   answered,
-                   Flag::kDone | Flag::kPassed,
-                   ungated ? lowByte(ownSignals().position) : nullptr,
-                   ungated ? spoilageOf(calls[0], rank, ranks()) : Spoilage{}};
-  }
+  const Grid grid = gridFor(work);
+  work.answer = afterWait ? answerTo(answered, failedWordFor(grid, publishedFactors)) : AnswerWork{};
   if (!launchCrossings(work, grid) && afterWait) launch(Kernel::Answer, {1}, &work.answer);
+}
+
+void Station::launchUnanswered(ServeWork work, FailedWord failed) {
+  work.answer = {};
+  work.answer.failed = failed;
+  launchCrossings(work, gridFor(work));
+}
+
+void Station::launchAnswer(FailedWord failed, std::uint32_t answered) {
+  const AnswerWork work = answerTo(answered, failed);
+  launch(Kernel::Answer, {1}, &work);
 }
 
 bool Station::launchCrossings(const ServeWork& work, Grid grid) {
@@ -181,10 +200,7 @@ void Station::launchCopies(std::span<const Copy> copies) {
     for (; !copies.empty() && rows < std::ssize(work.copies); copies = copies.subspan(1)) {
       const Copy& copy = copies[0];
       if (copy.bytes >= kLeastSweptCopyBytes) {
-        const Grid grid{blocksFor(copy.bytes, 1)};
-        ServeWork alone{{copy.bytes, Collective::Local}, 1, {}, {{{copy.from, copy.to, 0, {}}}}};
-        alone.answer.failed = failedWordFor(grid);
-        launchCrossings(alone, grid);
+        launchUnanswered({{copy.bytes, Collective::Local}, 1, {}, {{{copy.from, copy.to, 0, {}}}}}, mirrorFailedWord());
       } else if (copy.bytes != 0) {
         work.copies[rows++] = copy;
         largest = std::max(largest, copy.bytes);

@@ -51,6 +51,10 @@ class Station : public Membership {
   void launch(Kernel kernel, Grid grid, const void* work);
   // `afterWait` if a stream wait on a peer comes before it. It then says Done to the ranks in `answered`.
   void launchServe(ServeWork& work, bool afterWait, std::uint32_t answered = 0, bool publishedFactors = false);
+  // For several kernels after one wait: they all go by the same copy of the failed word, and one answer follows them.
+  FailedWord mirrorFailedWord(bool withFactors = false, const Order* order = nullptr);
+  void launchUnanswered(ServeWork work, FailedWord failed);
+  void launchAnswer(FailedWord failed, std::uint32_t answered);
   void launchCopies(std::span<const Copy> copies);
   void launchOrdered(int blocks);
   // Blocks for each of `rows` rows that take `bytes` each.
@@ -80,6 +84,8 @@ class Station : public Membership {
   void addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides);
   void enter(Form form);
   void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownSignals().position, note_ | state); }
+  AnswerWork answerTo(std::uint32_t answered, FailedWord failed) const;
+  Grid gridFor(const ServeWork& work) const;
   // Gives whether its last kernel also answers.
   bool launchCrossings(const ServeWork& work, Grid grid);
   FailedWord failedWordFor(Grid grid, bool withFactors = false, const Order* order = nullptr);

@@ -189,12 +189,10 @@ inline bool BriefCalls::awaitsEarlierResult(const Cursors& chain) const {
   if (chain.toReceive == chain.toSend) return false;
   const Call& next = group_[chain.toSend];
   if (next.shape.isTransfer()) return false;
-  const std::byte* inputEnd = next.input + extentOf(next.shape, rank_, ranks_).inputBlocks * next.shape.bytes;
+  const Footprint::Range input = footprintOf(next, rank_, ranks_).read;
   int ahead = 0;
   for (int index = chain.toReceive; index != chain.toSend; index = chains_.after(index)) {
-    const Call& earlier = group_[index];
-    const std::size_t outputBytes = extentOf(earlier.shape, rank_, ranks_).outputBlocks * earlier.shape.bytes;
-    if (++ahead == kMostAhead || (earlier.output < inputEnd && next.input < earlier.output + outputBytes)) return true;
+    if (++ahead == kMostAhead || input.overlaps(footprintOf(group_[index], rank_, ranks_).written)) return true;
   }
   return false;
 }

@@ -114,6 +114,30 @@ struct Call {
   std::uint64_t number = 0;  // Among this rank's collectives, or among its transfers.
 };
 
+// The memory that a rank's call reads and writes.
+struct Footprint {
+  struct Range {
+    constexpr bool overlaps(const Range& other) const { return start < other.end && other.start < end; }
+
+    const std::byte* start;
+    const std::byte* end;
+  };
+
+  // Whether the result would depend on which of the two calls ran first.
+  constexpr bool clashesWith(const Footprint& other) const {
+    return written.overlaps(other.written) || written.overlaps(other.read) || read.overlaps(other.written);
+  }
+
+  Range read;
+  Range written;
+};
+
+constexpr Footprint footprintOf(const Call& call, int rank, int ranks) {
+  const Extent extent = extentOf(call.shape, rank, ranks);
+  return {{call.input, call.input + extent.inputBlocks * call.shape.bytes},
+          {call.output, call.output + extent.outputBlocks * call.shape.bytes}};
+}
+
 // What a rank is in the middle of.
 using CallKinds = std::uint8_t;
 inline constexpr CallKinds kInCollective = 1;

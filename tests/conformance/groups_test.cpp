@@ -1,7 +1,8 @@
 // Groups, and the sends and receives that they exist for.
-#include <thread>
+#include <tutti.h>
 
 #include <array>
+#include <thread>
 
 #include "batch.h"
 
@@ -99,9 +100,9 @@ TEAM_TEST(Groups, HoldEveryCollectiveAtOnce, .ranks = {1, 2, 4}, .arenaBytes = 1
   runSteps(team, {oneOfEach(6, team.size()), oneOfEach(20'000, team.size())});
 }
 
-// Later calls are sent ahead, but not those that need a result. Rank 1's group also has a large call, and so is run
-// by schedules.
-RANK_TEST(Groups, OfSmallCallsUseEarlierResults, .ranks = {2, 3}, .needs = kHost | kUniform) {
+// Later calls run early, but not those that need a result. Rank 1's group also has a large call, and so on the host is
+// run by schedules.
+RANK_TEST(Groups, OfSmallCallsUseEarlierResults, .ranks = {2, 3}, .needs = kUniform) {
   constexpr int kLinks = 6;
   constexpr int kBetween = 25;
   std::vector<Ints> chain{rank.ints(30, 1)};
@@ -110,6 +111,7 @@ RANK_TEST(Groups, OfSmallCallsUseEarlierResults, .ranks = {2, 3}, .needs = kHost
   while (others.size() < size_t{kLinks} * kBetween) others.push_back(rank.ints(1 + 5 * others.size(), rank.index + 1));
   const Ints large = rank.ints(100'000, rank.index + 1);
   auto other = others.begin();
+  rank.barrier();
   MUST(ncclGroupStart());
   for (int link = 0; link < kLinks; ++link) {
     MUST(ncclAllReduce(chain[link].data, chain[link + 1].data, 30, ncclInt32, ncclSum, rank.comm(), rank.stream()));
@@ -122,6 +124,95 @@ RANK_TEST(Groups, OfSmallCallsUseEarlierResults, .ranks = {2, 3}, .needs = kHost
   CHECK_ALL(rank, chain.back(), rank.size == 2 ? 64 : 729);
   for (const Ints& values : others) CHECK_ALL(rank, values, rank.triangle());
   CHECK_ALL(rank, large, rank.triangle());
+}
+
+// Only rank 0's buffers make the order matter, and a call with no data stands between the calls that clash.
+RANK_TEST(Groups, KeepTheOrderOfCallsThatClashOnOneRank, .ranks = {2, 3}) {
+  for (int late = 0; late < rank.size; ++late) {
+    const Ints first = rank.ints(100, 1);
+    const Ints second = rank.ints(100, 10);
+    const Ints firstSum = rank.ints(100, 0);
+    const Ints secondSum = rank.ints(100, 0);
+    const Ints sumOfSum = rank.ints(100, 0);
+    const Ints& overwritten = rank.index == 0 ? first : secondSum;
+    const auto sum = [&](const Ints& from, const Ints& to) {
+      MUST(ncclAllReduce(from.data, to.data, from.count, ncclInt32, ncclSum, rank.comm(), rank.stream()));
+      MUST(tuttiBarrier(rank.comm(), rank.stream()));
+    };
+    rank.barrier();
+    if (rank.index == late) sleepMilliseconds(5);
+    MUST(ncclGroupStart());
+    sum(first, firstSum);
+    sum(second, overwritten);
+    sum(rank.index == 0 ? overwritten : second, sumOfSum);
+    MUST(ncclGroupEnd());
+    CHECK_ALL(rank, firstSum, rank.size);
+    CHECK_ALL(rank, overwritten, 10 * rank.size);
+    CHECK_ALL(rank, sumOfSum, 10 * rank.size + 10 * (rank.size - 1));
+  }
+}
+
+// Mostly small, but with some of every sort that cannot share a kernel.
+std::vector<Call> manyCollectives(uint64_t seed, int ranks) {
+  std::vector<Call> calls;
+  for (const size_t count : {1, 7, 300, 5000, 33, 2}) {
+    for (Call call : oneOfEach(count, ranks)) {
+      if (call.kind != Kind::Shift && call.kind != Kind::Message) calls.push_back(call);
+    }
+    calls.push_back({.kind = Kind::Barrier});
+    calls.push_back({.op = count % 2 == 0 ? Op::PreMulDevice : Op::PreMulHost, .count = count});
+  }
+  calls.push_back({.count = 300'000});
+  while (calls.size() < 200) calls.push_back({.count = calls.size(), .inPlace = calls.size() % 3 == 0});
+  for (size_t index = 1; index < calls.size(); ++index) std::swap(calls[index], calls[mix(seed, index) % (index + 1)]);
+  if (configuration().timeSliced()) calls.resize(20);
+  return seeded(std::move(calls), ranks);
+}
+
+void issueInRandomGroups(const Rank& rank, const Batch& batch, size_t calls, uint64_t seed, bool waitsAtTimes) {
+  const size_t longest = std::array<size_t, 4>{1, 5, 40, 1000}[mix(seed, rank.index) % 4];
+  for (size_t call = 0; call < calls;) {
+    seed = mix(seed, rank.index);
+    const size_t end = std::min(calls, call + 1 + seed % longest);
+    MUST(ncclGroupStart());
+    while (call < end) batch.issue(call++, rank.comm(), rank.stream());
+    MUST(ncclGroupEnd());
+    if (waitsAtTimes && mix(seed, 0) % 8 == 0) rank.synchronize();
+  }
+}
+
+RANK_TEST(Groups, MayBeCutDifferentlyByEachRank, .ranks = {2, 4}, .arenaBytes = 16 * kMiB) {
+  for (int round = 0; round < configuration().rounds(24); ++round) {
+    const uint64_t seed = mix(configuration().seed, round);
+    const bool hasToStage = configuration().gpu() && configuration().uniform() && round == 1 && rank.index == 1;
+    rank.barrier();
+    if (round < 3) rank.replaceArenas(MemoryKind::Device, hasToStage ? MemoryKind::Pooled : MemoryKind::Device);
+    const std::vector<Call> calls = manyCollectives(seed, rank.size);
+    const Batch batch(rank, calls);
+    rank.barrier();
+    issueInRandomGroups(rank, batch, calls.size(), seed, true);
+    batch.verify();
+  }
+}
+
+RANK_TEST(Groups, MayBeCutDifferentlyInGraphs, .ranks = {3}, .needs = kGpu | kQueuesIfThreads | kUniform,
+          .arenaBytes = 16 * kMiB) {
+  for (int round = 0; round < configuration().rounds(8); ++round) {
+    const uint64_t seed = mix(configuration().seed, round);
+    const std::vector<Call> calls = manyCollectives(seed, rank.size);
+    Batch batch(rank, calls);
+    rank.barrier();
+    rank.backend.beginCapture(rank.stream());
+    issueInRandomGroups(rank, batch, calls.size(), seed, false);
+    const std::unique_ptr<Graph> graph = rank.backend.endCapture(rank.stream());
+    for (const int replay : {1, 2}) {
+      batch.load(replay);
+      rank.barrier();
+      graph->launch(rank.stream());
+      batch.verify();
+    }
+    rank.barrier();
+  }
 }
 
 RANK_TEST(Groups, CanBeSimulatedInsteadOfRun, .ranks = {2}) {

@@ -1,5 +1,6 @@
 // What only GPU ranks have: stream order, graphs, and kinds of memory.
 #include <array>
+#include <cstdio>
 #include <thread>
 
 #include "batch.h"
@@ -106,19 +107,61 @@ RANK_TEST(Streams, InOneGroupAllWaitForEachOther, .ranks = {2}, .needs = kGpu | 
   CHECK_ALL(rank, other, 10 * rank.size);
 }
 
+using StreamPair = std::array<Stream, 2>;
+
+// Whether each of all ranks' streams runs while all the others are held.
+bool overtakeEachOther(const Rank& rank, const StreamPair& streams, const Ints& from, const Ints& to) {
+  bool overtook = true;
+  for (int turn = 0; turn < 2 * rank.size; ++turn) {
+    cudaStream_t runner = turn / 2 == rank.index ? streams[turn % 2].get() : nullptr;
+    std::vector<std::unique_ptr<Hold>> holds;
+    for (const Stream& stream : streams) {
+      if (stream.get() != runner) holds.push_back(rank.backend.hold(stream.get()));
+    }
+    rank.barrier();
+    if (runner != nullptr) {
+      enqueueCopy(rank, to, from, runner);
+      for (int waited = 0; waited < 500 && !rank.backend.isIdle(runner); ++waited) sleepMilliseconds(1);
+      overtook = overtook && rank.backend.isIdle(runner);
+    }
+    rank.barrier();
+    holds.clear();
+    for (const Stream& stream : streams) rank.synchronize(stream.get());
+    rank.barrier();
+  }
+  const std::vector<int64_t> all = rank.gatherNumbers(overtook ? 1 : 0);
+  return std::count(all.begin(), all.end(), 0) == 0;
+}
+
+// The driver chooses a stream's hardware queue, and a stream that waits holds up the others in it.
+StreamPair streamsWithQueuesOfTheirOwn(Rank& rank) {
+  const Ints from = rank.ints(1, 0);
+  const Ints to = rank.ints(1, 0);
+  enqueueCopy(rank, to, from, rank.stream());  // A first copy may load a kernel, which would wait for the holds.
+  rank.synchronize();
+  rank.barrier();
+  std::vector<StreamPair> tried;
+  while (tried.size() < 8) {
+    StreamPair& streams = tried.emplace_back(StreamPair{rank.newStream(), rank.newStream()});
+    if (overtakeEachOther(rank, streams, from, to)) return std::move(streams);
+    std::fprintf(stderr, "rank %d: new streams shared a hardware queue, so it takes others\n", rank.index);
+  }
+  abandon("found no streams that overtake each other");
+}
+
 RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues) {
   const Comm secondComm = rank.join();
-  const Stream secondStream = rank.newStream();
   const std::array comms = {rank.comm(), secondComm.get()};
-  const std::array streams = {rank.stream(), secondStream.get()};
+  const StreamPair streams = streamsWithQueuesOfTheirOwn(rank);
   // Threads wait a while on the host for each other before they give up and go on.
   const bool threads = configuration().layout != Layout::Processes && !configuration().spinning;
   const int rounds = threads ? 2 : configuration().rounds(100);
   for (int round = 0; round < rounds; ++round) {
     const std::array values = {rank.ints(1000, rank.index + round), rank.ints(1000, 7)};
     rank.barrier();
-    for (const int which : {rank.index, 1 - rank.index}) MUST(rank.sum(values[which], comms[which], streams[which]));
-    rank.synchronize(secondStream.get());
+    for (const int which : {rank.index, 1 - rank.index})
+      MUST(rank.sum(values[which], comms[which], streams[which].get()));
+    for (const Stream& stream : streams) rank.synchronize(stream.get());
     CHECK_ALL(rank, values[0], 1 + 2 * round);
     CHECK_ALL(rank, values[1], 14);
   }

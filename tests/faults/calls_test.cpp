@@ -75,6 +75,26 @@ FAULT_TEST(Disagreement, OnACountFailsEveryRankAndWritesNothingOutside) {
   }
 }
 
+FAULT_TEST(Disagreement, InTheMiddleOfAGroupNamesItsCall) {
+  const Job job = Job::joined(4);
+  const Outcomes outcomes = job.run([](Rank& rank) {
+    constexpr size_t kCalls = 100;
+    constexpr size_t kCount = 10;
+    rank.prepare(kCalls * kCount);
+    MUST(ncclGroupStart());
+    for (size_t call = 0; call < kCalls; ++call) {
+      const ncclRedOp_t op = call == 69 && rank.index == kOdd ? ncclMax : ncclSum;
+      MUST(ncclAllReduce(rank.send + call * kCount, rank.recv + call * kCount, kCount, ncclInt32, op, rank.comm,
+                         rank.stream));
+    }
+    const ncclResult_t called = ncclGroupEnd();
+    const Outcome outcome = rank.finish(called);
+    if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv + 69 * kCount, (kCalls - 69) * kCount);
+    return outcome;
+  });
+  CHECK_ALL(outcomes, ncclInvalidUsage, "collective 70", rankName(kOdd) + " called");
+}
+
 FAULT_TEST(Disagreement, ByALoneZeroCountIsCaughtAtTheNextCall) {
   const Job job = Job::joined(4);
   const Outcomes outcomes = job.run([](Rank& rank) {

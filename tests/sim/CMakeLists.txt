@@ -1,11 +1,11 @@
 # The conformance suite on a simulated GPU, so that every GPU path and kernel runs where there is no card.
 add_executable(conformance_sim backend.cpp device.cpp driver.cpp kernels.cpp memory.cpp streams.cpp)
 # Apart, because the fault suite takes the program's own objects.
-add_library(several_gpus_tests OBJECT several_gpus_test.cpp)
-target_compile_definitions(several_gpus_tests PRIVATE TUTTI_NO_CUDA_HEADERS)
-target_compile_options(several_gpus_tests PRIVATE -O0)
-target_link_libraries(several_gpus_tests PRIVATE conformance_suite)
-target_link_libraries(conformance_sim PRIVATE conformance_suite several_gpus_tests tutti_api)
+add_library(simulator_tests OBJECT fusion_test.cpp several_gpus_test.cpp)
+target_compile_definitions(simulator_tests PRIVATE TUTTI_NO_CUDA_HEADERS)
+target_compile_options(simulator_tests PRIVATE -O0)
+target_link_libraries(simulator_tests PRIVATE conformance_suite)
+target_link_libraries(conformance_sim PRIVATE conformance_suite simulator_tests tutti_api)
 
 set(sim PROGRAM conformance_sim MEMORY sim LABEL sim ARGUMENTS --quick)
 foreach(layout threads processes grouped mixed)
@@ -25,7 +25,7 @@ conformance_tests(sim.processes.paced ${sim} LAYOUT processes ENVIRONMENT TUTTI_
 
 # With no path forced: eight GPUs give each rank its own, and more than two ranks share two.
 function(several_gpus_test name layout gpus)
-  string(JOIN : slice SeveralGpus.* Init.Gives* OneThread.* Split.* Groups.Hold* Messages.BetweenAll* Streams.*
+  string(JOIN : slice SeveralGpus.* Init.Gives* OneThread.* Split.* Groups.Hold* Groups.MayBeCut* Messages.BetweenAll* Streams.*
     Graphs.ReplayBack* Memory.Kinds* Windows.* OneSided.* Cost.Stays*)
   add_test(NAME conformance.sim.gpus.${name}
     COMMAND conformance_sim --memory=sim --layout=${layout} --quick --gtest_filter=${slice})

@@ -31,11 +31,15 @@ void checkReach(const ResidentLinks& links) {
   for (int rank = 0; rank < links.ranks; ++rank) sim::checkReach(links.arenas[rank]);
 }
 
-void checkReach(const ResidentCollectiveWork& work) {
-  checkReach(work.links);
-  sim::checkReach(work.call.input);
-  sim::checkReach(work.call.output);
+void checkReach(const ResidentLinks& links, std::span<const ScheduledCall> calls) {
+  checkReach(links);
+  for (const ScheduledCall& scheduled : calls) {
+    sim::checkReach(scheduled.call.input);
+    sim::checkReach(scheduled.call.output);
+  }
 }
+
+void checkReach(const ResidentCollectiveWork& work) { checkReach(work.links, {&work.scheduled, 1}); }
 
 // Paced kernels get their addresses later, but a copy has by then tried each of their arenas.
 void checkReach(Kernel kernel, Grid grid, const void* parameters) {
@@ -46,12 +50,15 @@ void checkReach(Kernel kernel, Grid grid, const void* parameters) {
     }
   } else if (kernel == Kernel::ResidentCollective) {
     checkReach(*static_cast<const ResidentCollectiveWork*>(parameters));
+  } else if (kernel == Kernel::ResidentSeries) {
+    const auto& work = *static_cast<const ResidentSeriesWork*>(parameters);
+    checkReach(work.links, std::span(work.calls).first(work.count));
   } else if (kernel == Kernel::ResidentTransfers) {
     checkReach(static_cast<const ResidentTransfersWork*>(parameters)->links);
   } else if (kernel == Kernel::WindowCollective) {
     const auto& work = *static_cast<const WindowCollectiveWork*>(parameters);
-    checkReach(work.scheduled);
-    for (int rank = 0; rank < work.scheduled.links.ranks; ++rank) sim::checkReach(work.inputs.of(rank));
+    checkReach(work.overLinks);
+    for (int rank = 0; rank < work.overLinks.links.ranks; ++rank) sim::checkReach(work.inputs.of(rank));
   }
 }
 
@@ -168,6 +175,7 @@ class SimulatedDriver final : public Driver {
     sim::Device& device = sim::Stream::of(stream).device();
     if (&device != &sim::Device::current()) fail(Status::DeviceError, "a launch on another device's stream");
     checkReach(kernel, grid, parameters);
+    ++sim::kernelsLaunched;
     sim::Stream::of(stream).enqueue([&device, run = sim::bindKernel(kernel, grid, parameters)] {
       ++device.kernelsRunning;
       run();

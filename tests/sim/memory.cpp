@@ -74,7 +74,9 @@ Memory addMapping(const std::shared_ptr<SharedMemory>& file, Visitors visitors) 
 }  // namespace
 
 Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDeviceMemory) {
-  const auto file = std::make_shared<SharedMemory>(SharedMemory::createFile("simulated-gpu", kPageBytes + bytes));
+  // On a GPU a live allocation never shares a block with one that took the place of freed memory.
+  const std::size_t fileBytes = kPageBytes + bytes + tutti::gpu::kAllocationUnit;
+  const auto file = std::make_shared<SharedMemory>(SharedMemory::createFile("simulated-gpu", fileBytes));
   *kBytesInUse += headerOf(*file).countedBytes = countsAsDeviceMemory ? bytes : 0;
   // Enabling peer access does not open pools, and the driver opens virtual memory to all as it makes it.
   using enum tutti::gpu::MemoryKind;

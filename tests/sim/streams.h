@@ -17,6 +17,7 @@ namespace sim {
 
 // How often the library has made its device current on this thread without restoring the caller's.
 inline thread_local int devicesEntered = 0;
+inline thread_local int kernelsLaunched = 0;
 
 using Work = std::function<void()>;
 

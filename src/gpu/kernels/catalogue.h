@@ -26,12 +26,16 @@ auto withKernel(Kernel kernel, Arguments... arguments) {
       return Use<AnswerWork, device::answer>::of(arguments...);
     case Kernel::Serve:
       return Use<ServeWork, device::serve>::of(arguments...);
+    case Kernel::ServeFused:
+      return Use<FusedWork, device::serveFused>::of(arguments...);
     case Kernel::Copy:
       return Use<CopyWork, device::copy>::of(arguments...);
     case Kernel::Ordered:
       return Use<OrderedWork, device::followOrder>::of(arguments...);
     case Kernel::ResidentCollective:
       return Use<ResidentCollectiveWork, device::runCollective>::of(arguments...);
+    case Kernel::ResidentSeries:
+      return Use<ResidentSeriesWork, device::runSeries>::of(arguments...);
     case Kernel::ResidentTransfers:
       return Use<ResidentTransfersWork, device::runTransfers>::of(arguments...);
     case Kernel::WindowCollective:

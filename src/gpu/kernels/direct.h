@@ -46,6 +46,29 @@ TUTTI_DEVICE void serve(const ServeWork& work) {
   if (work.answer.failed != nullptr && blockCount() * rowCount() == 1) giveAnswer(work.answer, proceeds);
 }
 
+TUTTI_DEVICE void serveFused(const FusedWork& work) {
+  TUTTI_BLOCK_SHARED Addresses table;
+  const Shape& shape = work.shapes[rowIndex()];
+  const FusedWork::Buffers* buffers = &work.buffers[static_cast<std::size_t>(rowIndex()) * work.ranks];
+  const auto pieces = static_cast<int>(FusedWork::piecesOf(shape));
+  for (int task = blockIndex(); task < pieces * crossingCount(shape, work.ranks); task += blockCount()) {
+    const Crossing crossing = crossingOf(shape, work.ranks, task / pieces);
+    const std::size_t offset = task % pieces * FusedWork::kPieceBytes;
+    for (int index = threadIndex(); index < work.ranks; index += threadCount()) {
+      if (index < crossing.sourceCount)
+        table.sources[index] = buffers[crossing.firstSource + index].input + crossing.inputBlock * shape.bytes + offset;
+      if (index < crossing.destinationCount) {
+        table.destinations[index] =
+            buffers[crossing.firstDestination + index].output + crossing.outputBlock * shape.bytes + offset;
+      }
+    }
+    if (!mayProceed(work.failed)) return;
+    const std::size_t bytes = std::min(shape.bytes - offset, std::size_t{FusedWork::kPieceBytes});
+    combine(table.operands(bytes, crossing.sourceCount, crossing.destinationCount), shape.type, shape.op, blockTeam());
+    syncBlock();
+  }
+}
+
 TUTTI_DEVICE void copy(const CopyWork& work) {
   const Copy& row = work.copies[rowIndex()];
   if (mayProceed(work.failed)) copyBytes({&row.from, &row.to, nullptr, row.bytes, 1, 1}, rowTeam());

@@ -6,6 +6,7 @@ enum class Kernel {
   Fetch,
   Fill,
   Serve,
+  ServeFused,
   CopyingSweep,
   SummingSweep,
   Fp8SummingSweep,
@@ -13,6 +14,7 @@ enum class Kernel {
   Copy,
   Ordered,
   ResidentCollective,
+  ResidentSeries,
   ResidentTransfers,
   WindowCollective
 };

@@ -118,13 +118,13 @@ class CollectiveBlock {
     std::array<LinkCounts, kMaxGpuRanks> closed;
   };
 
-  TUTTI_DEVICE CollectiveBlock(const ResidentCollectiveWork& work, Shared& shared)
-      : call_(work.call),
-        schedule_(work.schedule),
-        links_(work.links),
+  TUTTI_DEVICE CollectiveBlock(const ScheduledCall& scheduled, const ResidentLinks& links, Shared& shared)
+      : call_(scheduled.call),
+        schedule_(scheduled.schedule),
+        links_(links),
         table_(shared.table),
         shared_(shared),
-        factor_(readFactor(work.call.factor, work.call.shape.type)) {}
+        factor_(readFactor(call_.factor, call_.shape.type)) {}
 
   // The blocks take the passes in turn.
   TUTTI_DEVICE void run() {
@@ -248,7 +248,17 @@ class CollectiveBlock {
 TUTTI_DEVICE void runCollective(const ResidentCollectiveWork& work) {
   TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
   tellPosition(work.links, work.links.stateInside);
-  CollectiveBlock(work, shared).run();
+  CollectiveBlock(work.scheduled, work.links, shared).run();
+  tellPosition(work.links, work.links.stateAfter);
+}
+
+TUTTI_DEVICE void runSeries(const ResidentSeriesWork& work) {
+  TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
+  tellPosition(work.links, work.links.stateInside);
+  TUTTI_KEEP_ROLLED for (int index = 0; index < work.count; ++index) {
+    CollectiveBlock(work.calls[index], work.links, shared).run();
+    syncBlock();  // The next call reads the counts that this one kept.
+  }
   tellPosition(work.links, work.links.stateAfter);
 }
 

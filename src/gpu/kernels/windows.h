@@ -18,7 +18,11 @@ class WindowBlock {
   };
 
   TUTTI_DEVICE WindowBlock(const WindowCollectiveWork& work, Addresses& table, Buffers& buffers)
-      : work_(work), call_(work.scheduled.call), links_(work.scheduled.links), table_(table), buffers_(buffers) {}
+      : work_(work),
+        call_(work.overLinks.scheduled.call),
+        links_(work.overLinks.links),
+        table_(table),
+        buffers_(buffers) {}
 
   // False if the schedule has to do it.
   TUTTI_DEVICE bool run() {
@@ -141,9 +145,9 @@ class WindowBlock {
 TUTTI_DEVICE void runWindowCollective(const WindowCollectiveWork& work) {
   TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
   TUTTI_BLOCK_SHARED WindowBlock::Buffers buffers;
-  const ResidentLinks& links = work.scheduled.links;
+  const ResidentLinks& links = work.overLinks.links;
   tellPosition(links, links.stateInside);
-  if (!WindowBlock(work, shared.table, buffers).run()) CollectiveBlock(work.scheduled, shared).run();
+  if (!WindowBlock(work, shared.table, buffers).run()) CollectiveBlock(work.overLinks.scheduled, links, shared).run();
   tellPosition(links, links.stateAfter);
 }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "base/arithmetic.h"
 #include "plan/call.h"
 #include "plan/crossing.h"
 #include "plan/layout.h"
@@ -11,6 +12,7 @@
 namespace tutti::gpu {
 
 inline constexpr std::size_t kVectorBytes = 16;
+inline constexpr std::size_t kMostParameterBytes = 4096;
 
 // Nonzero once the communicator has failed. A kernel behind a released wait must not touch its peers' buffers.
 using FailedWord = const std::uint64_t*;
@@ -56,6 +58,27 @@ struct SweepWork {
   std::array<const std::byte*, kMaxRanksOnOneGpu> inputs;
   std::array<std::byte*, kMaxRanksOnOneGpu> outputs;
 };
+
+// Several small collectives, of which none touches what another writes. Each row of the grid takes one, and its blocks
+// share out the pieces of that one's crossings.
+struct FusedWork {
+  static constexpr std::size_t kMostCalls = 64;
+  static constexpr std::size_t kMostBuffers = 191;
+  static constexpr std::size_t kPieceBytes = 16 * kKiB;
+
+  struct Buffers {
+    const std::byte* input;
+    std::byte* output;
+  };
+
+  static constexpr std::size_t piecesOf(const Shape& shape) { return divideUp(shape.bytes, kPieceBytes); }
+
+  FailedWord failed;  // In the mirror, or null.
+  int ranks;
+  std::array<Shape, kMostCalls> shapes;
+  std::array<Buffers, kMostBuffers> buffers;  // By call, then rank.
+};
+static_assert(sizeof(FusedWork) <= kMostParameterBytes);
 
 struct Copy {
   const std::byte* from;
@@ -170,11 +193,23 @@ struct ResidentLinks {
   std::array<std::byte*, kMaxGpuRanks> arenas;
 };
 
-struct ResidentCollectiveWork {
+struct ScheduledCall {
   Call call;
   Schedule schedule;
+};
+
+struct ResidentCollectiveWork {
+  ScheduledCall scheduled;
   ResidentLinks links;
 };
+
+// Collectives of one pass each, which one block runs in turn. Their messages are the same as if each had a kernel.
+struct ResidentSeriesWork {
+  ResidentLinks links;
+  int count;
+  std::array<ScheduledCall, (kMostParameterBytes - sizeof links - sizeof(std::uint64_t)) / sizeof(ScheduledCall)> calls;
+};
+static_assert(sizeof(ResidentSeriesWork) <= kMostParameterBytes);
 
 // What a rank tells its peers of its buffers. Only an all-reduce offers its output.
 struct WindowOffer {
@@ -195,7 +230,7 @@ struct WindowCollectiveWork {
     std::size_t bytesApart;
   };
 
-  ResidentCollectiveWork scheduled;
+  ResidentCollectiveWork overLinks;
   WindowOffer offer;
   Rows inputs;  // Where the offer's windows are.
   Rows outputs;
@@ -222,6 +257,6 @@ struct ResidentTransfersWork {
   std::array<Transfer, kMostTransfers> transfers;
   std::array<std::uint16_t, kMostTransfers> labels;  // Apart, since padding would break the limit below.
 };
-static_assert(sizeof(ResidentTransfersWork) <= 4096, "the limit on a kernel's parameters");
+static_assert(sizeof(ResidentTransfersWork) <= kMostParameterBytes);
 
 }  // namespace tutti::gpu

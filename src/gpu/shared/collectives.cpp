@@ -14,17 +14,19 @@ void forEachRank(std::uint32_t ranks, Visit visit) {
 
 }  // namespace
 
-void SharedCollectives::begin(const Call& call) {
-  call_ = &call;
-  round_ = 0;
-  waiting_ = staged_ = 0;
-  publishedFactors_ = postedAlone_ = false;
+void SharedCollectives::begin(std::span<const Call> batch) {
+  batch_ = batch;
+  batchStart_ = number_;
+  offers_ = station_.layout.oneProcess();
+  countConcurrent(batch, station_.rank, station_.ranks(), concurrent_);
 }
 
 Progress SharedCollectives::advance(Duration stalled) {
   switch (phase_) {
     case Phase::Posting:
       return post();
+    case Phase::Contending:
+      return contend();
     case Phase::Lingering:
       return linger(stalled);
     case Phase::Following:
@@ -38,7 +40,7 @@ Progress SharedCollectives::advance(Duration stalled) {
 // has claimed it is about to launch, and the stream must not drain before that kernel ends.
 void SharedCollectives::abandon() noexcept {
   forEachRank(std::exchange(claimed_, 0), [&](int rank) { postOf(rank).offer = Offer::None; });
-  if (phase_ != Phase::Lingering) return;
+  if (postedEnd_ <= number_ || (phase_ != Phase::Contending && phase_ != Phase::Lingering)) return;
   std::atomic<Offer>& offer = postOf(station_.rank).offer;
   Offer offered = Offer::Open;
   offer.compare_exchange_strong(offered, Offer::None);
@@ -51,7 +53,7 @@ void SharedCollectives::abandon() noexcept {
 }
 
 SharedCollectives::Staging SharedCollectives::staging() const {
-  const Shape& shape = call_->shape;
+  const Shape& shape = call().shape;
   if (staged_ == 0) return {shape.bytes, 0, 1};
   const Extent widest = extentOf(shape, shape.peer, station_.ranks());
   const std::size_t chunk = roundDown(kStagingBytes / (widest.inputBlocks + widest.outputBlocks), kFalseSharingBytes);
@@ -60,50 +62,68 @@ SharedCollectives::Staging SharedCollectives::staging() const {
 
 std::size_t SharedCollectives::bytesThisRound() const {
   const std::size_t chunk = staging().chunkBytes;
-  return std::min(chunk, call_->shape.bytes - round_ * chunk);
+  return std::min(chunk, call().shape.bytes - round_ * chunk);
 }
 
 Progress SharedCollectives::post() {
-  if (number_ - board_.served->count.load(std::memory_order_acquire) >= kPostDepth) return Progress::Blocked;
-  std::atomic<int>& arrivals = board_.arrivals[number_ % kPostDepth];
-  const int others = station_.ranks() - 1;
-  if (arrivals != others) {
-    fillPost();
-    if (arrivals++ != others) {
-      pass();
-      expected_.clear();
-      for (int rank = 0; rank < station_.ranks(); ++rank) {
-        if (!station_.layout.sameProcess(rank, station_.rank)) continue;
-        expected_.push_back(gpu_.patience.expect(rank, board_.passed[rank].count, number_ + 1));
-      }
-      phase_ = Phase::Lingering;
-      return Progress::Moved;
-    }
+  const std::uint64_t limit = std::min(batchEnd(), servedCount() + kPostDepth);
+  if (limit <= number_) return Progress::Blocked;
+  round_ = 0;
+  waiting_ = staged_ = 0;
+  publishedFactors_ = postedAlone_ = false;
+  if (!othersHaveCome()) {
+    offers_ ? offer(limit) : commit(limit);
+    board_.reached[station_.rank] = postedEnd_;
+    if (!othersHaveCome()) return startLingering();
   }
-  arrivals = 0;
-  gatherPosts();
-  phase_ = Phase::Serving;
-  return serve();
+  phase_ = Phase::Contending;
+  return contend();
 }
 
-void SharedCollectives::fillPost() {
-  const Call& call = *call_;
+bool SharedCollectives::othersHaveCome() const {
+  for (int rank = 0; rank < station_.ranks(); ++rank) {
+    if (rank != station_.rank && board_.reached[rank] <= number_) return false;
+  }
+  return true;
+}
+
+// False if the call has to be a series by itself, since its rank's stream has work to do for it.
+bool SharedCollectives::fillPost(std::uint64_t number) {
+  const Call& call = callAt(number);
   const Extent extent = extentOf(call.shape, station_.rank, station_.ranks());
   const auto input = gpu_.exporter.expose(call.input, extent.inputBlocks * call.shape.bytes);
   const auto output = gpu_.exporter.expose(call.output, extent.outputBlocks * call.shape.bytes);
-  Post& post = postOf(station_.rank);
+  Post& post = postOf(station_.rank, number);
   post.shape = call.shape;
   post.input = input.value_or(Exposure{});
   post.output = output.value_or(Exposure{});
   post.factor = call.factor;
   post.capture = station_.capture;
+  post.concurrent = concurrent_[number - batchStart_];
   post.staged = !input || !output;
-  post.offer = station_.layout.oneProcess() ? Offer::Open : Offer::None;
-  if (post.offer == Offer::Open)
-    return driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
+  post.offer.store(Offer::None, std::memory_order_relaxed);
+  return !post.staged && (call.factor.address == nullptr || station_.layout.oneProcess());
+}
 
-  if (call.factor.address != nullptr) station_.publishFactor(call);
-  if (post.staged) {
+// The thread stays on the host, so it is bound to one call only and can see how many more were served.
+void SharedCollectives::offer(std::uint64_t limit) {
+  for (filledEnd_ = std::max(filledEnd_, number_); filledEnd_ < limit; ++filledEnd_) fillPost(filledEnd_);
+  Post& post = postOf(station_.rank);
+  post.end = postedEnd_ = number_ + 1;
+  post.offeredEnd = limit;
+  post.offer = Offer::Open;
+  driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
+}
+
+void SharedCollectives::commit(std::uint64_t limit) {
+  postedEnd_ = number_ + 1;
+  if (fillPost(number_)) {
+    while (postedEnd_ < limit && fillPost(postedEnd_)) ++postedEnd_;
+  } else if (call().factor.address != nullptr) {
+    station_.publishFactor(call());
+  }
+  for (std::uint64_t number = number_; number < postedEnd_; ++number) postOf(station_.rank, number).end = postedEnd_;
+  if (postOf(station_.rank).staged) {
     staged_ = bitOf(station_.rank);
     copyChunks(true);
   }
@@ -118,10 +138,31 @@ void SharedCollectives::sayReady() {
   postedAlone_ ? station_.postAlone() : station_.say(flagOf(station_.rank), Flag::kReady);
 }
 
-void SharedCollectives::pass() {
-  board_.passed[station_.rank].count.store(number_ + 1, std::memory_order_release);
-  if (phase_ == Phase::Posting && (!station_.hasSiblings || station_.layout.oneProcess())) return;
+// Several ranks can each find that all the others have come.
+Progress SharedCollectives::contend() {
+  if (servedCount() < number_) return Progress::Blocked;  // The server before, whose series goes on, is still at it.
+  std::uint64_t taken = board_.taken->count;
+  if (taken > number_ || !board_.taken->count.compare_exchange_strong(taken, number_ + 1)) return startLingering();
+  phase_ = Phase::Serving;
+  gatherPosts();
+  return serve();
+}
+
+void SharedCollectives::pass(std::uint64_t count) {
+  board_.passed[station_.rank].count.store(count, std::memory_order_release);
+  if (phase_ != Phase::Serving && (!station_.hasSiblings || station_.layout.oneProcess())) return;
   for (Doorbell& bell : station_.doorbells) bell.ring();
+}
+
+Progress SharedCollectives::startLingering() {
+  pass(postedEnd_);
+  expected_.clear();
+  for (int rank = 0; rank < station_.ranks(); ++rank) {
+    if (!station_.layout.sameProcess(rank, station_.rank)) continue;
+    expected_.push_back(gpu_.patience.expect(rank, board_.passed[rank].count, postedEnd_));
+  }
+  phase_ = Phase::Lingering;
+  return Progress::Moved;
 }
 
 Progress SharedCollectives::linger(Duration stalled) {
@@ -129,7 +170,10 @@ Progress SharedCollectives::linger(Duration stalled) {
   if (post.offer != Offer::Claimed) {
     if (!gpu_.patience.waitIsOver(expected_, stalled)) return Progress::Blocked;
     Offer offered = Offer::Open;
-    if (post.offer.compare_exchange_strong(offered, Offer::None)) sayReady();
+    if (post.offer.compare_exchange_strong(offered, Offer::None)) {
+      sayReady();
+      offers_ = false;  // With its stream already waiting, the rest of the group has nothing to gain by events.
+    }
     if (offered != Offer::Claimed) {
       phase_ = Phase::Following;
       return follow();
@@ -138,7 +182,7 @@ Progress SharedCollectives::linger(Duration stalled) {
   if (!isServed()) return Progress::Blocked;
   gpu_.patience.wasMet();
   joinServer();
-  return finish();
+  return finish(servedCount());
 }
 
 void SharedCollectives::joinServer() const {
@@ -146,10 +190,10 @@ void SharedCollectives::joinServer() const {
 }
 
 Progress SharedCollectives::follow() {
-  if (postedAlone_) return finish();
+  if (postedAlone_) return finish(postedEnd_);
   station_.await(flagOf(station_.rank), Flag::kDone);
   if (staged_ != 0) copyChunks(false);
-  if (++round_ == staging().rounds) return finish();
+  if (++round_ == staging().rounds) return finish(postedEnd_);
   copyChunks(true);
   station_.say(flagOf(station_.rank), Flag::kReady);
   station_.flush();
@@ -158,44 +202,65 @@ Progress SharedCollectives::follow() {
 
 void SharedCollectives::copyChunks(bool inward) {
   const Staging plan = staging();
-  const Extent extent = extentOf(call_->shape, station_.rank, station_.ranks());
+  const Extent extent = extentOf(call().shape, station_.rank, station_.ranks());
   std::byte* area = gpu_.arenas->of(station_.rank) + kStagingBytes + (inward ? 0 : plan.outputOffset);
   copies_.clear();
   for (int block = 0; block < (inward ? extent.inputBlocks : extent.outputBlocks); ++block) {
-    const std::size_t offset = block * call_->shape.bytes + round_ * plan.chunkBytes;
+    const std::size_t offset = block * call().shape.bytes + round_ * plan.chunkBytes;
     std::byte* slot = area + block * plan.chunkBytes;
-    copies_.push_back(inward ? Copy{call_->input + offset, slot, bytesThisRound()}
-                             : Copy{slot, call_->output + offset, bytesThisRound()});
+    copies_.push_back(inward ? Copy{call().input + offset, slot, bytesThisRound()}
+                             : Copy{slot, call().output + offset, bytesThisRound()});
   }
   station_.launchCopies(copies_);
 }
 
+// Finds how far to serve, and how each rank's stream is to be joined.
 void SharedCollectives::gatherPosts() {
-  const Call& call = *call_;
-  staged_ = 0;  // The server's kernel reaches its own buffers, whatever their kind.
-  for (int rank = 0; rank < station_.ranks(); ++rank) {
-    if (rank == station_.rank) continue;
-    const Post& post = postOf(rank);
-    if (post.shape != call.shape) throw mismatch(call.number, station_.rank, call.shape, rank, post.shape);
-    gpu_.checkCaptureAgrees(rank, post.capture != 0);
-    if (post.staged) staged_ |= bitOf(rank);
-  }
-  work_.buffers[station_.rank] = {call.input, call.output, call.shape.bytes, call.factor};
+  checkPosts(number_);
+  servingEnd_ = waiting_ != 0 ? postedEnd_ : batchEnd();
+  staged_ = ending_ = 0;  // The server's kernel reaches its own buffers, whatever their kind.
   for (int rank = 0; rank < station_.ranks(); ++rank) {
     if (rank == station_.rank) continue;
     Post& post = postOf(rank);
-    work_.buffers[rank] = buffersOf(rank, post);
+    if (post.staged) staged_ |= bitOf(rank);
     // An event joins streams only outside graphs, or within one.
     Offer offered = Offer::Open;
-    if (post.capture == station_.capture && post.offer.compare_exchange_strong(offered, Offer::Claimed)) {
-      driver().await(station_.stream, station_.site->events(rank).ready, false);
-      claimed_ |= bitOf(rank);
-    } else {
-      waiting_ |= bitOf(rank);
-    }
+    const bool claims = post.capture == station_.capture && post.offer.compare_exchange_strong(offered, Offer::Claimed);
+    (claims ? claimed_ : waiting_) |= bitOf(rank);
+    if (claims) driver().await(station_.stream, station_.site->events(rank).ready, false);
+    servingEnd_ = std::min(servingEnd_, claims ? post.offeredEnd : post.end);
   }
+  // Each call would then need a kernel to spoil a claimed rank's output anyway.
+  if (waiting_ != 0 && claimed_ != 0) servingEnd_ = number_ + 1;
+  for (std::uint64_t number = number_ + 1; number < servingEnd_; ++number) checkPosts(number);
+  forEachRank(waiting_, [&](int rank) { ending_ |= postOf(rank).end == servingEnd_ ? bitOf(rank) : 0; });
+  describeWork(number_);
+}
+
+void SharedCollectives::checkPosts(std::uint64_t number) const {
+  const Call& call = callAt(number);
+  for (int rank = 0; rank < station_.ranks(); ++rank) {
+    if (rank == station_.rank) continue;
+    const Post& post = postOf(rank, number);
+    if (post.shape != call.shape) throw mismatch(call.number, station_.rank, call.shape, rank, post.shape);
+    gpu_.checkCaptureAgrees(rank, post.capture != 0);
+  }
+}
+
+// Gives how many of the calls before this one may run at the same time as it.
+std::size_t SharedCollectives::describeWork(std::uint64_t number) {
+  const Call& call = callAt(number);
+  std::uint8_t concurrent = concurrent_[number - batchStart_];
   work_.shape = call.shape;
   work_.ranks = station_.ranks();
+  work_.buffers[station_.rank] = {call.input, call.output, call.shape.bytes, call.factor};
+  for (int rank = 0; rank < station_.ranks(); ++rank) {
+    if (rank == station_.rank) continue;
+    const Post& post = postOf(rank, number);
+    work_.buffers[rank] = buffersOf(rank, post);
+    concurrent = std::min(concurrent, post.concurrent);
+  }
+  return concurrent;
 }
 
 ServeWork::Buffers SharedCollectives::buffersOf(int rank, const Post& post) {
@@ -212,40 +277,64 @@ ServeWork::Buffers SharedCollectives::buffersOf(int rank, const Post& post) {
 }
 
 Progress SharedCollectives::serve() {
-  const Staging plan = staging();
-  const bool isLast = round_ + 1 == plan.rounds;
+  const bool isLast = round_ + 1 == staging().rounds;
   // A rank can post and then turn out to be the last.
   if (round_ == 0 && postedAlone_) station_.serveAfterAll();
   forEachRank(round_ == 0 ? waiting_ : staged_, [&](int rank) {
     isAlone() ? station_.awaitPostAlone(flagOf(rank)) : station_.await(flagOf(rank), Flag::kReady);
   });
+  servingEnd_ == number_ + 1 ? launchRound(isLast) : launchSeries();
+  if (round_++ == 0) {
+    if (claimed_ != 0) driver().record(station_.stream, station_.site->events(station_.rank).served, false);
+    board_.served->server = station_.rank;
+    board_.served->count.store(servingEnd_, std::memory_order_release);
+    pass(servingEnd_);
+  }
+  if (!isLast) return Progress::Moved;
+  if (postedEnd_ <= servingEnd_) return finish(servingEnd_);
+  // This rank's series goes on, and those who begin one here may have come and gone before it was posted.
+  number_ = servingEnd_;
+  round_ = 0;
+  waiting_ = bitOf(station_.rank);
+  staged_ = claimed_ = 0;
+  if (!othersHaveCome()) return startLingering();
+  phase_ = Phase::Contending;
+  return Progress::Moved;
+}
+
+void SharedCollectives::launchRound(bool isLast) {
+  for (int rank = 0; round_ != 0 && rank < station_.ranks(); ++rank) {
+    if ((staged_ & bitOf(rank)) == 0) work_.buffers[rank].skip(staging().chunkBytes);
+  }
   work_.shape.bytes = bytesThisRound();
-  station_.launchServe(work_, waiting_ != 0, isLast ? waiting_ : staged_, publishedFactors_);
+  station_.launchServe(work_, waiting_ != 0, isLast ? ending_ : staged_, publishedFactors_);
   // Ranks that wait for an event have no gate.
   forEachRank(waiting_ != 0 ? claimed_ : 0, [&](int rank) {
-    const Call theirs{call_->shape, work_.buffers[rank].input, work_.buffers[rank].output};
+    const Call theirs{call().shape, work_.buffers[rank].input, work_.buffers[rank].output};
     const AnswerWork spoiling{
         work_.answer.failed, nullptr, 0, 0, 0, nullptr, spoilageOf(theirs, rank, station_.ranks())};
     station_.launch(Kernel::Answer, {1}, &spoiling);
   });
-  if (round_++ == 0) {
-    if (claimed_ != 0) driver().record(station_.stream, station_.site->events(station_.rank).served, false);
-    board_.served->server = station_.rank;
-    board_.served->count.store(number_ + 1, std::memory_order_release);
-    pass();
-  }
-  if (isLast) return finish();
-  for (int rank = 0; rank < station_.ranks(); ++rank) {
-    if ((staged_ & bitOf(rank)) == 0) work_.buffers[rank].skip(plan.chunkBytes);
-  }
-  return Progress::Moved;
 }
 
-Progress SharedCollectives::finish() {
-  ++number_;
+void SharedCollectives::launchSeries() {
+  const FailedWord failed = waiting_ != 0 ? station_.mirrorFailedWord() : nullptr;
+  fusion_.begin(failed);
+  for (std::uint64_t number = number_; number < servingEnd_; ++number) {
+    const std::size_t concurrent = describeWork(number);
+    fusion_.add(work_, concurrent);
+  }
+  fusion_.flush();
+  if (waiting_ != 0) station_.launchAnswer(failed, ending_);
+}
+
+Progress SharedCollectives::finish(std::uint64_t end) {
+  number_ = end;
   phase_ = Phase::Posting;
   claimed_ = 0;
-  return Progress::Done;
+  if (number_ == batchEnd()) return Progress::Done;
+  station_.flush();
+  return Progress::Moved;
 }
 
 }  // namespace tutti::gpu

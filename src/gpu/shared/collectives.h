@@ -2,8 +2,13 @@
 //
 // Threads join their streams to the server's with events, which needs them all to be in the call at once. Processes,
 // and threads that do not wait for that, say Ready on a flag and leave their stream waiting for Done.
+//
+// A rank posts a group's collectives as one series, with one Ready and one Done. Ranks may group differently, so a
+// server runs calls only up to where some rank's series ends. It serves on if all have come that far, or else
+// the last to come does.
 #pragma once
 
+#include "gpu/shared/fusion.h"
 #include "gpu/shared/shared_gpu.h"
 
 namespace tutti::gpu {
@@ -18,6 +23,9 @@ struct CollectiveBoard {
     Exposure output;
     Factor factor;
     std::uint64_t capture;
+    std::uint64_t end;         // Of the series that the rank's flag is for.
+    std::uint64_t offeredEnd;  // How far a server that claims the offer may go.
+    std::uint8_t concurrent;   // See countConcurrent().
     bool staged;
     std::atomic<Offer> offer;
   };
@@ -29,21 +37,24 @@ struct CollectiveBoard {
 
   CollectiveBoard(Carver& carver, int ranks)
       : served(carver.take<Counter>(1).data()),
+        taken(carver.take<Counter>(1).data()),
         passed(carver.take<Counter>(ranks)),
-        arrivals(carver.take<std::atomic<int>>(kPostDepth)),
+        reached(carver.take<std::atomic<std::uint64_t>>(ranks)),
         posts(carver.take<Post>(ranks * kPostDepth)) {}
 
   Counter* served;
-  std::span<Counter> passed;  // Collectives that each rank has posted, or served.
-  std::span<std::atomic<int>> arrivals;
+  Counter* taken;                                 // One more than the call at which the latest server began.
+  std::span<Counter> passed;                      // Collectives that each rank has left to others, or served.
+  std::span<std::atomic<std::uint64_t>> reached;  // The end of each rank's latest series.
   std::span<Post> posts;
 };
 
 class SharedCollectives {
  public:
-  SharedCollectives(SharedGpu& gpu, const CollectiveBoard& board) : gpu_(gpu), station_(gpu.station), board_(board) {}
+  SharedCollectives(SharedGpu& gpu, const CollectiveBoard& board)
+      : gpu_(gpu), station_(gpu.station), board_(board), fusion_(gpu.station) {}
 
-  void begin(const Call& call);
+  void begin(std::span<const Call> batch);
   Progress advance(Duration stalled);
   bool waitsForThreads(Duration stalled) const {
     return phase_ == Phase::Lingering && gpu_.patience.isSureToWait(expected_, stalled);
@@ -51,7 +62,7 @@ class SharedCollectives {
   void abandon() noexcept;
 
  private:
-  enum class Phase { Posting, Lingering, Following, Serving };
+  enum class Phase { Posting, Contending, Lingering, Following, Serving };
   using Post = CollectiveBoard::Post;
   using Offer = CollectiveBoard::Offer;
 
@@ -62,35 +73,59 @@ class SharedCollectives {
     std::size_t rounds;
   };
 
-  Post& postOf(int rank) const { return board_.posts[rank * kPostDepth + number_ % kPostDepth]; }
+  std::uint64_t batchEnd() const { return batchStart_ + batch_.size(); }
+  const Call& callAt(std::uint64_t number) const { return batch_[number - batchStart_]; }
+  const Call& call() const { return callAt(number_); }
+  Post& postOf(int rank, std::uint64_t number) const { return board_.posts[rank * kPostDepth + number % kPostDepth]; }
+  Post& postOf(int rank) const { return postOf(rank, number_); }
   Flag& flagOf(int rank) const { return station_.signals.ranks[rank].collective; }
+  std::uint64_t servedCount() const { return board_.served->count.load(std::memory_order_acquire); }
   Staging staging() const;
   std::size_t bytesThisRound() const;
 
   Progress post();
-  void fillPost();
+  bool othersHaveCome() const;
+  bool fillPost(std::uint64_t number);
+  void offer(std::uint64_t limit);
+  void commit(std::uint64_t limit);
   bool isAlone() const { return station_.calls.size() == 1 && staged_ == 0; }
   void sayReady();
-  void pass();
+  Progress contend();
+  void pass(std::uint64_t count);
+  Progress startLingering();
   Progress linger(Duration stalled);
-  bool isServed() const { return board_.served->count.load(std::memory_order_acquire) > number_; }
+  bool isServed() const { return servedCount() > number_; }
   void joinServer() const;
   Progress follow();
   void copyChunks(bool inward);
+
   void gatherPosts();
+  void checkPosts(std::uint64_t number) const;
+  std::size_t describeWork(std::uint64_t number);
   ServeWork::Buffers buffersOf(int rank, const Post& post);
   Progress serve();
-  Progress finish();
+  void launchRound(bool isLast);
+  void launchSeries();
+  Progress finish(std::uint64_t end);
 
   SharedGpu& gpu_;
   Station& station_;
   CollectiveBoard board_;
+  Fusion fusion_;
+
+  std::span<const Call> batch_;
+  std::uint64_t batchStart_ = 0;
+  std::vector<std::uint8_t> concurrent_;
+  std::uint64_t filledEnd_ = 0;
+  bool offers_ = false;
 
   std::uint64_t number_ = 0;
-  const Call* call_ = nullptr;
+  std::uint64_t postedEnd_ = 0;  // No more than `number_` if the rank has not posted.
+  std::uint64_t servingEnd_ = 0;
   Phase phase_ = Phase::Posting;
   std::size_t round_ = 0;
   std::uint32_t waiting_ = 0;  // The ranks that said Ready, a bit each.
+  std::uint32_t ending_ = 0;   // Those of them whose series end with what is being served.
   std::uint32_t staged_ = 0;
   bool postedAlone_ = false;
   std::uint32_t claimed_ = 0;

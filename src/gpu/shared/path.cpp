@@ -42,9 +42,11 @@ class SharedPath final : public Path {
     if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.station.capture == 0) Custodian::get().collect();
   }
 
+  bool takesSeries() const override { return true; }
+
   void begin(std::span<const Call> batch) override {
     isTransfer_ = batch[0].shape.isTransfer();
-    isTransfer_ ? inChain([&] { transfers_.begin(batch); }) : collectives_.begin(batch[0]);
+    isTransfer_ ? inChain([&] { transfers_.begin(batch); }) : collectives_.begin(batch);
   }
 
   Progress advance(Duration stalled) override {

@@ -1,4 +1,8 @@
-"""One rank of step_times.py: trains a small transformer, and prints a JSON line for each way of doing so."""
+"""A rank of `./dev bench steps`: trains a small transformer alone, with DDP and with FSDP2.
+
+A time is the median over steps of the mean over ranks. Losses are compared with those of one process that trains on the
+whole batch.
+"""
 
 # mypy: disable-error-code="import-not-found"
 import argparse
@@ -21,9 +25,11 @@ from torch.nn.parallel import DistributedDataParallel
 VOCABULARY = 4096
 LAYERS = 4
 HEADS = 8
+WIDTH = 512
 LENGTH = 128
 SEQUENCES_A_RANK = 8
 WARM_UP_STEPS = 2
+MOST_SECONDS = 180
 
 Model = Any
 
@@ -32,7 +38,6 @@ class Trainer:
     def __init__(self, options: argparse.Namespace) -> None:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self.device = torch.device(options.device.format(rank=self.rank))
-        self.width: int = options.width
         self.steps: int = options.steps
         generator = torch.Generator().manual_seed(0)
         shape = (self.size * SEQUENCES_A_RANK, LENGTH)
@@ -41,11 +46,11 @@ class Trainer:
     def new_model(self) -> Model:
         torch.manual_seed(0)
         layers = [
-            nn.TransformerEncoderLayer(self.width, HEADS, 4 * self.width, 0.0, batch_first=True, norm_first=True)
+            nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, 0.0, batch_first=True, norm_first=True)
             for _ in range(LAYERS)
         ]
-        embedding, head = nn.Embedding(VOCABULARY, self.width), nn.Linear(self.width, VOCABULARY)
-        return nn.Sequential(embedding, *layers, nn.LayerNorm(self.width), head).to(self.device)
+        embedding, head = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(WIDTH, VOCABULARY)
+        return nn.Sequential(embedding, *layers, nn.LayerNorm(WIDTH), head).to(self.device)
 
     def sharded(self, model: Model) -> Model:
         mesh = init_device_mesh(self.device.type, (self.size,))
@@ -69,7 +74,7 @@ class Trainer:
             losses.append(loss.item())
         return losses, seconds[WARM_UP_STEPS:]
 
-    def measure(self, wrap: Callable[[Model], Model], expected: list[float] | None) -> dict[str, object]:
+    def measure(self, mode: str, wrap: Callable[[Model], Model], expected: list[float] | None) -> dict[str, float]:
         model = wrap(self.new_model())
         dist.barrier()
         mine = self.train(model, self.tokens[self.rank :: self.size])
@@ -77,20 +82,21 @@ class Trainer:
         dist.all_gather_object(everyones, mine)
         losses = [statistics.fmean(step) for step in zip(*(each[0] for each in everyones), strict=True)]
         seconds = [statistics.fmean(step) for step in zip(*(each[1] for each in everyones), strict=True)]
-        result: dict[str, object] = {"milliseconds": 1000 * statistics.median(seconds)}
+        figures = {mode: statistics.median(seconds)}
         if expected is not None:
             # Relative to how far training moved the loss.
             error = max(abs(loss - wanted) for loss, wanted in zip(losses, expected, strict=True))
-            result["error"] = error / abs(expected[0] - expected[-1]) if sum(losses) > 0 else float("inf")
-        return result
+            figures[f"{mode} error"] = error / abs(expected[0] - expected[-1]) if sum(losses) > 0 else float("inf")
+        return figures
 
 
 def library_in_use(backend: str) -> str:
     if backend != "nccl":
-        return backend
+        return backend.capitalize()
     nccl, version = ctypes.CDLL("libnccl.so.2"), ctypes.c_int()
     nccl.ncclGetVersion(ctypes.byref(version))
-    return "Tutti" if hasattr(nccl, "tuttiBarrier") else f"NCCL {version.value}"
+    dotted = f"{version.value // 10000}.{version.value // 100 % 100}.{version.value % 100}"
+    return "Tutti" if hasattr(nccl, "tuttiBarrier") else f"NCCL {dotted}"
 
 
 def main() -> None:
@@ -98,10 +104,8 @@ def main() -> None:
     parser.add_argument("--backend", required=True)
     parser.add_argument("--device", required=True)
     parser.add_argument("--steps", type=int, required=True)
-    parser.add_argument("--width", type=int, required=True)
-    parser.add_argument("--timeout", type=float, required=True)
     options = parser.parse_args()
-    faulthandler.dump_traceback_later(options.timeout, exit=True)
+    faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
     torch.backends.cuda.matmul.allow_tf32 = True
     trainer = Trainer(options)
     if trainer.device.type == "cuda":
@@ -113,10 +117,12 @@ def main() -> None:
         "DDP": DistributedDataParallel,
         "FSDP2": trainer.sharded,
     }
+    records: list[dict[str, object]] = [{"version": library_in_use(options.backend)}]
     for mode, wrap in modes.items():
-        result = trainer.measure(wrap, None if mode == "alone" else expected)
-        if trainer.rank == 0:
-            print(json.dumps({"library": library_in_use(options.backend), "mode": mode} | result), flush=True)
+        figures = trainer.measure(mode, wrap, None if mode == "alone" else expected)
+        records += ({"figure": name, "value": value} for name, value in figures.items())
+    if trainer.rank == 0:
+        print(*map(json.dumps, records), sep="\n", flush=True)
     dist.destroy_process_group()
 
 

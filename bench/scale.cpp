@@ -33,11 +33,11 @@ std::size_t recordBytesInUse(int ranks, std::size_t pagesOfEachMirror) {
 }
 
 void printControlState() {
-  std::puts("\nControl state in MiB, which grows with the ranks. The records are a sparse file, one for each host.");
-  std::puts("ranks  layout a rank  records in use  after news of all  records mapped");
+  std::puts(
+      "\nThe records of every rank's place and standing, in MiB. They are a sparse file that a host's ranks share.");
+  std::puts("ranks  in use  after news of all  mapped");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
-    std::printf("%5d %14.2f %15.1f %18.1f %15.1f\n", ranks, inMiB(ranks * (sizeof(tutti::Place) + sizeof(int))),
-                inMiB(recordBytesInUse(ranks, 1)), inMiB(recordBytesInUse(ranks, 2)),
+    std::printf("%5d %7.1f %18.1f %7.1f\n", ranks, inMiB(recordBytesInUse(ranks, 1)), inMiB(recordBytesInUse(ranks, 2)),
                 inMiB(tutti::measure<tutti::Records>(ranks)));
   }
 }

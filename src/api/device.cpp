@@ -193,7 +193,7 @@ TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props)
     if (!use->suspended()) {
       all.nLsaTeams = use->ranks() / neighbourhoodOf(*use).size;
       all.deviceApiSupport = use->anyConnection().layout().onGpu();
-      all.hostRmaSupport = all.nLsaTeams == 1;
+      all.hostRmaSupport = all.nLsaTeams == 1 || use->anyConnection().layout().hosts() > 1;
     }
     const bool hasGin = all.deviceApiSupport && all.nLsaTeams == 1 && isOurs(all.version);
     all.ginType = all.railedGinType = hasGin ? NCCL_GIN_TYPE_PROXY : NCCL_GIN_TYPE_NONE;

@@ -16,9 +16,12 @@ window::Party partyOf(Communicator& communicator) {
     if (communicator.revoked()) fail(Status::InvalidUsage, "the communicator has been revoked");
     connection.checkHealth();
   };
-  return {communicator.rank(), connection.layout(), neighbourhoodOf(communicator),
+  return {communicator.rank(),
+          connection.layout(),
+          neighbourhoodOf(communicator),
           [&connection, interruption](std::uint64_t word) { return connection.commons().exchange(word, interruption); },
-          interruption};
+          interruption,
+          [&connection](std::span<std::byte> window) { return connection.executor().openToPuts(window); }};
 }
 
 void deregister(Communicator& communicator, const void* handle) {
@@ -63,15 +66,14 @@ Call checkedSignalCall(const Communicator& communicator, Collective kind, int pe
   if (sigIdx != 0 || ctx != 0 || flags != 0) {
     fail(Status::InvalidArgument, "sigIdx, ctx and flags must be 0, not {}, {} and {}", sigIdx, ctx, flags);
   }
-  if (!connection.layout().isUniform()) {
-    fail(Status::InvalidUsage, "not supported: one-sided calls need all ranks on one host, and on one kind of device");
+  if (!connection.layout().isUniform() && connection.layout().hosts() == 1) {
+    fail(Status::InvalidUsage, "not supported: on one host, one-sided calls need all ranks on one kind of device");
   }
   return {.shape = {.bytes = 0, .collective = kind, .peer = static_cast<std::int16_t>(peer)},
           .stream = communicator.device().realStream(stream)};
 }
 
-std::byte* placeIn(const window::Window& window, int rank, std::size_t offset, std::size_t bytes) {
-  const std::span<std::byte> part = window.of(rank);
+std::byte* placeIn(std::span<std::byte> part, int rank, std::size_t offset, std::size_t bytes) {
   if (offset > part.size() || bytes > part.size() - offset) {
     fail(Status::InvalidArgument, "{} bytes at offset {} do not fit in the window of rank {}, which has {}", bytes,
          offset, rank, part.size());
@@ -149,7 +151,8 @@ TUTTI_API(ncclGetLsaDevicePointer, ncclWindow_t handle, size_t offset, int lsaRa
     if (lsaRank < 0 || lsaRank >= window->near().size) {
       fail(Status::InvalidArgument, "lsaRank {} is not one of the team's {} ranks", lsaRank, window->near().size);
     }
-    result = placeIn(*window, window->near().first + lsaRank, offset, 0);
+    const int rank = window->near().first + lsaRank;
+    result = placeIn(window->of(rank), rank, offset, 0);
   });
 }
 
@@ -160,7 +163,7 @@ TUTTI_API(ncclGetPeerDevicePointer, ncclWindow_t handle, size_t offset, int peer
     if (peer < 0 || peer >= window->ranks()) {
       fail(Status::InvalidArgument, "peer {} is not one of the {} ranks", peer, window->ranks());
     }
-    if (window->near().has(peer)) result = placeIn(*window, peer, offset, 0);
+    if (window->near().has(peer)) result = placeIn(window->of(peer), peer, offset, 0);
   });
 }
 
@@ -181,10 +184,10 @@ TUTTI_API(ncclPutSignal, const void* localbuff, size_t count, ncclDataType_t dat
     call.shape.bytes = checkedBytes(count, elementBytes(checkedType(datatype)));
     if (count != 0) call.input = &required(static_cast<const std::byte*>(localbuff), "localbuff");
     const auto window = use->registry().window(peerWin);
-    if (!window->near().has(peer)) {
+    if (!window->near().has(peer) && use->connection().layout().hosts() == 1) {
       fail(Status::InvalidUsage, "not supported: rank {} has no peer access to the GPU of rank {}", use->rank(), peer);
     }
-    call.output = placeIn(*window, peer, peerWinOffset, call.shape.bytes);
+    call.output = placeIn(window->targetOf(peer), peer, peerWinOffset, call.shape.bytes);
     use->noteSignal();
     addOneSided(comm, *use, call);
   });

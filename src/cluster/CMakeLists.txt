@@ -8,7 +8,8 @@ endif()
 message(STATUS "Tutti's UCX wire: ${UCX_INCLUDE_DIR}")
 
 tutti_layer(cluster
-  SOURCES engine.cpp executor.cpp fold.cpp journey.cpp routes.cpp streams.cpp wire_choice.cpp ${ucx}
+  SOURCES engine.cpp executor.cpp fold.cpp journey.cpp one_sided.cpp porter.cpp routes.cpp streams.cpp suspicion.cpp
+          wire_choice.cpp ${ucx}
   USES link net simd)
 target_link_libraries(tutti_cluster PRIVATE ${CMAKE_DL_LIBS})
 if(UCX_INCLUDE_DIR)

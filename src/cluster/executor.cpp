@@ -1,25 +1,29 @@
 #include "cluster/executor.h"
 
+#include <algorithm>
+
 #include "cluster/engine.h"
+#include "cluster/one_sided.h"
 
 namespace tutti::cluster {
 namespace {
 
 class ClusterExecutor final : public Executor {
  public:
-  ClusterExecutor(const Membership& member, const Rings& rings, Liaison liaison)
-      : memory_(member.memory), engine_(member, rings, std::move(liaison)) {}
+  ClusterExecutor(const Membership& member, const Rings& rings, const Liaison& liaison)
+      : memory_(member.memory), engine_(member, rings, liaison) {
+    if (liaison.switchboard != nullptr) oneSided_.emplace(member, liaison);
+  }
 
   void begin(std::span<Call> calls) override {
     readFactors(calls);
-    engine_.load(calls);
+    remaining_ = calls;
+    loadUpToOneSided();
   }
 
   Progress advance(Duration stalled) override {
-    const bool moved = engine_.advance();
-    if (engine_.done()) return Progress::Done;
-    if (!moved && stalled != Duration::zero()) engine_.whileBlocked();
-    return moved ? Progress::Moved : Progress::Blocked;
+    const Progress progress = engine_.done() ? advanceOneSided() : advanceEngine(stalled);
+    return progress == Progress::Done && !(remaining_.empty() && engine_.done()) ? Progress::Moved : progress;
   }
 
   std::function<Progress()> beginApart(const Call& transfer) override {
@@ -32,13 +36,51 @@ class ClusterExecutor final : public Executor {
     };
   }
 
-  void abandon() noexcept override { engine_.abandon(); }
+  void abandon() noexcept override {
+    engine_.abandon();
+    if (oneSided_) oneSided_->abandon();
+  }
+
+  StreamPosition inspect() override { return oneSided_ ? oneSided_->position() : StreamPosition{}; }
+  std::shared_ptr<void> openToPuts(std::span<std::byte> window) override {
+    return oneSided_ ? oneSided_->porter().open(window) : nullptr;
+  }
   void flush() noexcept override { engine_.flush(); }
   MemoryUse memoryUse() const override { return {.hostBytes = engine_.hostBytes()}; }
 
  private:
+  void loadUpToOneSided() {
+    const auto count = std::ranges::find_if(remaining_, &Shape::isOneSided, &Call::shape) - remaining_.begin();
+    engine_.load(remaining_.first(count));
+    remaining_ = remaining_.subspan(count);
+  }
+
+  Progress advanceEngine(Duration stalled) {
+    const bool moved = engine_.advance();
+    if (engine_.done()) return Progress::Done;
+    if (!moved && stalled != Duration::zero()) engine_.whileBlocked();
+    return moved ? Progress::Moved : Progress::Blocked;
+  }
+
+  Progress advanceOneSided() {
+    if (remaining_.empty()) return Progress::Done;
+    const Call& call = remaining_[0];
+    const Shape& shape = call.shape;
+    if (shape.collective == Collective::PutSignal) {
+      const Progress progress = oneSided_->put(shape.peer, {call.output, shape.bytes, 1}, call.input);
+      if (progress != Progress::Done) return progress;
+    } else if (!oneSided_->wait(shape.peer, shape.bytes)) {
+      return Progress::Blocked;
+    }
+    remaining_ = remaining_.subspan(1);
+    loadUpToOneSided();
+    return Progress::Done;
+  }
+
   std::shared_ptr<std::byte> memory_;
   Engine engine_;
+  std::optional<OneSided> oneSided_;  // Only with several hosts.
+  std::span<const Call> remaining_;   // Those that the engine has not been given.
 };
 
 }  // namespace
@@ -49,9 +91,9 @@ std::size_t sharedBytes(const Layout& layout, int rank) {
   return carver.used();
 }
 
-std::unique_ptr<Executor> makeExecutor(const Membership& member, Liaison liaison) {
+std::unique_ptr<Executor> makeExecutor(const Membership& member, const Liaison& liaison) {
   Carver carver(member.memory.get());
-  return std::make_unique<ClusterExecutor>(member, carveRings(carver, member.layout, member.rank), std::move(liaison));
+  return std::make_unique<ClusterExecutor>(member, carveRings(carver, member.layout, member.rank), liaison);
 }
 
 }  // namespace tutti::cluster

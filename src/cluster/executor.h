@@ -7,6 +7,6 @@
 namespace tutti::cluster {
 
 std::size_t sharedBytes(const Layout& layout, int rank);
-std::unique_ptr<Executor> makeExecutor(const Membership& member, Liaison liaison);
+std::unique_ptr<Executor> makeExecutor(const Membership& member, const Liaison& liaison);
 
 }  // namespace tutti::cluster

@@ -10,10 +10,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kAuditInterval = 20ms;
-// For the last data of a rank that has gone, which may trail the news.
-constexpr Duration kGraceForData = 300ms;
-// For the news of why a connection ended.
-constexpr Duration kGraceForNews = 2s;
 
 net::Use useOf(Routes::Purpose purpose) {
   return purpose == Routes::Purpose::Collectives ? net::Use::Collectives : net::Use::Transfers;
@@ -77,13 +73,8 @@ void Routes::pickUp(Route& route) {
   std::optional<net::Connected> connected =
       liaison_.switchboard->pickUp(route.peer, useOf(route.purpose), dials(route));
   if (!connected) return;
-  route.wasRefused =
-      connected->failure == net::Dial::Failure::Refused || connected->failure == net::Dial::Failure::Rejected;
+  route.wasRefused = wasRefused(*connected, layout_);
   if (route.wasRefused) return;
-  if (connected->failure) {
-    fail(Status::RemoteError, "cannot reach rank {} on {}: {}", route.peer, layout_[route.peer].hostLabel(),
-         connected->account);
-  }
   route.way = usesFabric(route.peer) ? fabric_->wayTo(connected->greeting, std::move(connected->socket),
                                                       route.purpose != Purpose::Collectives)
                                      : wayOverTcp(std::move(connected->socket));
@@ -108,7 +99,7 @@ bool Routes::advanceBusy() {
     if (!route->way) return false;
     bool moved = !route->out.empty() && route->way->push(route->out);
     moved |= !route->in.empty() && route->way->pull(route->in);
-    if (moved) route->suspectSince = Clock::time_point::max();
+    if (moved) route->suspicion.clear();
     movedAny |= moved;
     route->isBusy = !route->out.empty() || !route->in.empty();
     return !route->isBusy;
@@ -123,25 +114,19 @@ void Routes::whileBlocked() {
   if (audits) nextAudit_ = now + kAuditInterval;
   const bool sleeps = doorbells_[rank_].isArmed();
   for (Route* route : busy_) {
-    if (audits && !layout_.sameHost(route->peer, rank_)) audit(*route, now);
+    if (audits && !layout_.sameHost(route->peer, rank_)) audit(*route);
     const net::Socket* socket = sleeps && route->way ? route->way->socketToAwait() : nullptr;
     if (socket != nullptr) liaison_.switchboard->ringWhenReady(*socket, !route->in.empty(), !route->out.empty());
   }
 }
 
-// While a rank that has left still has a connection, its data is on the way, however slowly.
-void Routes::audit(Route& route, Clock::time_point now) const {
+void Routes::audit(Route& route) const {
   const net::Socket* ended = route.way ? route.way->endedSocket() : nullptr;
-  const bool withdrawn = liaison_.hasWithdrawn(route.peer);
-  const bool mayStillSend = route.way && liaison_.isGone(route.peer) && route.out.empty() && !usesFabric(route.peer);
-  if (ended == nullptr && !route.wasRefused && (!withdrawn || mayStillSend)) return;
-  route.suspectSince = std::min(route.suspectSince, now);
-  if (withdrawn && now - route.suspectSince > kGraceForData) throw liaison_.absenceOf(route.peer);
-  if (now - route.suspectSince < kGraceForNews) return;
-  fail(Status::RemoteError, "the connection to rank {} on {} {}", route.peer, layout_[route.peer].hostLabel(),
-       ended == nullptr    ? "was refused"
-       : ended->isCutOff() ? "was cut"
-                           : "was closed");
+  route.suspicion.review(liaison_, layout_, route.peer,
+                         {.mayStillBring = route.way && route.out.empty() && !usesFabric(route.peer),
+                          .wasRefused = route.wasRefused,
+                          .hasEnded = ended != nullptr,
+                          .isCutOff = ended != nullptr && ended->isCutOff()});
 }
 
 void Routes::flush() const noexcept {

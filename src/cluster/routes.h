@@ -4,10 +4,9 @@
 #include <unordered_map>
 
 #include "cluster/fabric_wire.h"
-#include "cluster/liaison.h"
 #include "cluster/streams.h"
+#include "cluster/suspicion.h"
 #include "link/executor.h"
-#include "net/switchboard.h"
 
 namespace tutti::cluster {
 
@@ -42,7 +41,7 @@ class Routes {
     std::unique_ptr<Way> way{};
     bool isBusy = false;
     bool wasRefused = false;
-    Clock::time_point suspectSince = Clock::time_point::max();
+    Suspicion suspicion{};
   };
 
   Route& busyRoute(int peer, const Shape& shape);
@@ -50,7 +49,7 @@ class Routes {
   bool usesFabric(int peer) const;
   void pickUp(Route& route);
   bool advanceBusy();
-  void audit(Route& route, Clock::time_point now) const;
+  void audit(Route& route) const;
 
   int rank_;
   const Layout& layout_;

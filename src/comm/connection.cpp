@@ -43,7 +43,7 @@ Connection::Connection(Meeting meeting, const Invitation& invitation) : commons_
 }
 
 void Connection::join(const Invitation& invitation, std::optional<Delegate>& delegate) {
-  layout_.emplace(std::vector(commons_.places.begin(), commons_.places.end()));
+  layout_.emplace(commons_.places);
   onGpu_ = commons_.places[invitation.rank].onGpu;
   liveness_.emplace(commons_);
   if (layout_->ranks() > 1) {

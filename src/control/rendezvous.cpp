@@ -208,7 +208,8 @@ class Host {
     // A rank that goes straight on to meet again under the same id must not find this socket.
     listener_ = {};
     std::erase_if(guests_, [](const Guest& guest) { return guest.rank < 0; });
-    const std::size_t bytes = measure<Records>(invitation_.ranks) + executorBytes(Layout(places_), invitation_.rank);
+    const std::size_t bytes =
+        measure<Records>(invitation_.ranks) + executorBytes(Layout(std::span(places_)), invitation_.rank);
     const Verdict verdict{.outcome = {}, .memoryKey = randomWord()};
     const auto create = [&] {
       return std::make_shared<SharedMemory>(SharedMemory::createFile(kRecordsFileName, bytes));

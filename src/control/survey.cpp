@@ -23,7 +23,7 @@ class Reader {
   Reader(const Records& records, std::size_t recentCalls) : records_(records), recentCalls_(recentCalls) {}
 
   CommunicatorView read() const {
-    const Layout layout({records_.places.begin(), records_.places.end()});
+    const Layout layout(records_.places);
     const PathAccount path = accountOfPath(layout, records_.preamble->stagesThroughHost);
     CommunicatorView view{records_.preamble->name, path.name, path.reason, {}, {}};
     if (layout.hosts() > 1) {

@@ -83,7 +83,11 @@ class Inquiry {
 
   // Any rank could raise the signal that a kernel waits for, so one that has gone counts only if all have.
   WaitView forSignal() const {
-    WaitView wait{kinds_ == kInKernel ? "a kernel that uses the device API" : "WaitSignal", {}, {}};
+    WaitView wait{kinds_ == kInKernel ? "a kernel that uses the device API"
+                  : kinds_ == kInPut  ? "PutSignal"
+                                      : "WaitSignal",
+                  {},
+                  {}};
     if (const int signaller = own_.signaller; signaller >= 0) wait.awaited = {signaller};
     for (const bool gone : {false, true}) {
       if (!wait.awaited.empty()) break;

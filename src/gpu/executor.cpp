@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "gpu/custodian.h"
+#include "gpu/far_one_sided.h"
 #include "gpu/one_sided.h"
 #include "gpu/ordering.h"
 #include "gpu/pageable.h"
@@ -53,9 +54,12 @@ class GpuExecutor final : public Executor {
     if (station_.worldRanks > 1) path_ = makePath(station_);
   }
 
+  void spanHosts(const Membership& world, const cluster::Liaison& liaison) { far_.emplace(station_, world, liaison); }
+
   void check(std::span<const Call> calls) override {
     const DeviceScope scope(station_.device());
     ordering_.choose(calls);
+    if (far_) far_->check(calls);
   }
 
   void begin(std::span<Call> calls) override {
@@ -76,11 +80,11 @@ class GpuExecutor final : public Executor {
     while (phase_ == Phase::BetweenBatches && !remaining_.empty()) {
       if (!remaining_[0].shape.isOneSided()) {
         startBatch();
-      } else if (oneSided_.tryEnqueue(remaining_[0], stalled)) {
-        remaining_ = remaining_.subspan(1);
-      } else {
-        return Progress::Blocked;
+        continue;
       }
+      const Progress progress = advanceOneSided(remaining_[0], stalled);
+      if (progress != Progress::Done) return progress;
+      remaining_ = remaining_.subspan(1);
     }
     if (phase_ == Phase::InBatch) {
       const Progress progress = path_->advance(stalled);
@@ -104,6 +108,7 @@ class GpuExecutor final : public Executor {
   void abandon() noexcept override {
     if (!launch_) return;
     if (path_) path_->abandon();
+    if (far_) far_->wire().abandon();
     try {
       const DeviceScope scope(station_.device());
       finish();
@@ -126,7 +131,13 @@ class GpuExecutor final : public Executor {
     station_.helperFault.check();
     StreamPosition position = station_.journal.position();
     oneSided_.amend(position);
-    return position;
+    // A one-sided call across hosts waits for a peer only once the stream is idle.
+    const StreamPosition far = far_ ? far_->wire().position() : StreamPosition{};
+    return far.waitsIn != 0 ? far : position;
+  }
+
+  std::shared_ptr<void> openToPuts(std::span<std::byte> window) override {
+    return far_ ? far_->wire().porter().open(window) : nullptr;
   }
 
   void useWindows(const WindowFinder& find) override {
@@ -175,6 +186,11 @@ class GpuExecutor final : public Executor {
     }
   }
 
+  Progress advanceOneSided(const Call& call, Duration stalled) {
+    if (far_) return far_->advance(call);
+    return oneSided_.tryEnqueue(call, stalled) ? Progress::Done : Progress::Blocked;
+  }
+
   void startBatch() {
     const std::span<const Call> batch = firstBatch(remaining_, path_ && path_->takesSeries());
     remaining_ = remaining_.subspan(batch.size());
@@ -213,6 +229,7 @@ class GpuExecutor final : public Executor {
   PageableBuffers pageable_;
   std::unique_ptr<Path> path_;
   OneSided oneSided_;
+  std::optional<FarOneSided> far_;  // Takes its place where there are several hosts.
   Spoiler spoiler_;
   std::atomic<bool> released_ = false;
 
@@ -244,7 +261,9 @@ std::unique_ptr<Executor> makeClusterExecutor(const Membership& world, const clu
                          makePrivatePages(sharedBytes(*layout))};
   Carver carver(alone.memory.get());
   const auto makePath = [&](Station& station) { return makeClusterPath(station, world, liaison); };
-  return std::make_unique<GpuExecutor>(alone, world, carver, makePath, std::move(layout));
+  auto executor = std::make_unique<GpuExecutor>(alone, world, carver, makePath, std::move(layout));
+  if (liaison.switchboard != nullptr) executor->spanHosts(world, liaison);
+  return executor;
 }
 
 }  // namespace tutti::gpu

@@ -94,6 +94,8 @@ class Executor {
 
   virtual MemoryUse memoryUse() const = 0;
   virtual KernelWords kernelWords() const { return {}; }
+  // Lets the puts of ranks that cannot map the window land in it, for as long as the result lives.
+  virtual std::shared_ptr<void> openToPuts(std::span<std::byte> /*window*/) { return nullptr; }
   // All ranks call it between the same two collectives, once they all map each other's windows.
   virtual void useWindows(const WindowFinder& /*find*/) {}
 };

@@ -36,7 +36,7 @@ void Switchboard::offerFabric(std::string greeting) {
 
 void Switchboard::admit(Line line, Frame first) {
   Connected connected{.peer = first.take<int>(), .use = first.take<Use>(), .dialed = false};
-  if (connected.peer < 0 || connected.peer >= std::ssize(directory_) || connected.use > Use::Transfers) return;
+  if (connected.peer < 0 || connected.peer >= std::ssize(directory_) || connected.use > Use::Puts) return;
   connected.greeting = first.takeText();
   std::unique_lock lock(mutex_);
 
@@ -51,6 +51,10 @@ void Switchboard::deliver(Connected connected) {
   if (connected.use == Use::Control) {
     control_.push_back(std::move(connected));
     return wake();
+  }
+  if (connected.use == Use::Puts && !connected.dialed) {
+    if (takePuts_) takePuts_(std::move(connected));
+    return;
   }
   const std::tuple key(connected.peer, connected.use, connected.dialed);
   ready_.insert_or_assign(key, std::move(connected));
@@ -68,6 +72,11 @@ std::optional<Connected> Switchboard::pickUp(int peer, Use use, bool dialed) {
   if (auto found = ready_.extract({peer, use, dialed})) return std::move(found.mapped());
   if (fault_ && !dialed && Clock::now() < faultTime_ + kFaultLifetime) throw Error(*fault_);
   return std::nullopt;
+}
+
+void Switchboard::forwardPuts(std::function<void(Connected)> take) {
+  const std::lock_guard lock(mutex_);
+  takePuts_ = std::move(take);
 }
 
 void Switchboard::ringWhenReady(const Socket& socket, bool forReading, bool forWriting) const {

@@ -16,7 +16,7 @@ struct Listing {
   std::uint64_t room;
 };
 
-enum class Use : std::uint8_t { Control, Collectives, Transfers };
+enum class Use : std::uint8_t { Control, Collectives, Transfers, Puts };
 
 struct Connected {
   int peer;
@@ -41,6 +41,8 @@ class Switchboard {
   void call(int peer, Use use);
   // Fails if this rank can take no calls.
   std::optional<Connected> pickUp(int peer, Use use, bool dialed);
+  // Gives `take` the calls for puts that peers make, on a thread that it must not block. An empty one ends that.
+  void forwardPuts(std::function<void(Connected)> take);
   // Rings the bell once. A sleeping rank waits for its sockets this way.
   void ringWhenReady(const Socket& socket, bool forReading, bool forWriting) const;
 
@@ -74,6 +76,7 @@ class Switchboard {
   std::list<Outgoing> requested_;
   std::map<std::tuple<int, Use, bool>, Connected> ready_;
   std::vector<Connected> control_;
+  std::function<void(Connected)> takePuts_;
   std::optional<Error> fault_;
   Clock::time_point faultTime_;
 

@@ -147,6 +147,7 @@ inline constexpr CallKinds kInGraph = 8;     // The calls are replayed, so their
 inline constexpr CallKinds kInSignal = 16;
 inline constexpr CallKinds kInKernel = 32;    // One of the program's own, through the device API.
 inline constexpr CallKinds kInRequests = 64;  // The calls are requests, so another thread may start more.
+inline constexpr CallKinds kInPut = 128;      // One that a peer has no room for yet.
 
 constexpr CallKinds kindOf(const Shape& shape) {
   if (shape.collective == Collective::WaitSignal) return kInSignal;
@@ -160,7 +161,7 @@ struct StreamPosition {
   std::uint64_t peers = 0;          // A bit for each rank in the calls that it waits in.
   std::uint64_t firstTransfer = 0;  // Among them.
   std::uint64_t collectivesReached = UINT64_MAX;
-  int signaller = -1;  // The rank whose signal it waits for, if that is known.
+  int signaller = -1;  // The rank that its one-sided call or kernel waits for, if that is known.
 };
 
 // The bytes that a failed call fills: its output, less any that are also its input.

@@ -219,7 +219,7 @@ Cuts::Cuts(const HostTree& tree, bool anyOnGpu)
 std::size_t Cuts::chunkBytes(const Shape& shape) const {
   if (shape.isTransfer()) return std::max(kMiB, transferMessageBytes);
   if (shape.collective == Collective::Local) return passBytes;
-  return roundDown(passBytes / (hasBlocks(shape) ? ranks : 1), kRangeAlignment);
+  return hasBlocks(shape) ? roundDown(passBytes / ranks, kRangeAlignment) : std::min(passBytes, kMiB);
 }
 
 Itinerary itineraryFor(const Shape& shape, std::size_t bytes, int rank, const HostTree& tree, const Cuts& cuts) {

@@ -10,7 +10,11 @@ namespace tutti {
 
 std::string Place::hostLabel() const { return {hostName.data(), strnlen(hostName.data(), hostName.size())}; }
 
-Layout::Layout(std::vector<Place> places) : places_(std::move(places)) {
+Layout::Layout(std::vector<Place> places) : ownPlaces_(std::move(places)), places_(ownPlaces_) { survey(); }
+
+Layout::Layout(std::span<const Place> places) : places_(places) { survey(); }
+
+void Layout::survey() {
   struct Machine {
     decltype(Place::cores) cores;
     std::size_t ranks = 0;

@@ -50,6 +50,10 @@ class Layout {
  public:
   // Fails if the ranks cannot form a communicator.
   explicit Layout(std::vector<Place> places);
+  // The same, but the places must outlive it. In a large job the ranks of a host then share one copy.
+  explicit Layout(std::span<const Place> places);
+  Layout(const Layout&) = delete;
+  Layout& operator=(const Layout&) = delete;
 
   int ranks() const { return static_cast<int>(places_.size()); }
   const Place& operator[](int rank) const { return places_[rank]; }
@@ -75,12 +79,15 @@ class Layout {
   int residentBlocks() const;
 
  private:
-  std::vector<Place> places_;
+  void survey();
+
+  std::vector<Place> ownPlaces_;
+  std::span<const Place> places_;
   std::vector<int> hostOfRank_;
   int hosts_ = 0;
   int gpuRanks_ = 0;
   bool crowded_ = false;
-  bool oneProcess_;
+  bool oneProcess_ = false;
 };
 
 struct PathAccount {

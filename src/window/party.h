@@ -77,6 +77,7 @@ struct Party {
   Neighbourhood near;
   std::function<std::vector<std::uint64_t>(std::uint64_t)> exchange;
   std::function<void()> interruption;  // Ends a wait by throwing.
+  std::function<std::shared_ptr<void>(std::span<std::byte>)> openToPuts;
 };
 
 }  // namespace tutti::window

@@ -17,6 +17,15 @@ Window::Window(const Party& party, std::span<std::byte> buffer, FlatSpace& space
   party.place().onGpu ? joinOnGpu(party, space) : joinOnHost(party);
 }
 
+// It opens first, since a peer may put as soon as its own registration has returned.
+std::vector<Window::Offer> Window::exchange(const Party& party, const Offer& own) {
+  keep(party.openToPuts(own_));
+  std::vector<Offer> offers = party.allGather(own);
+  if (party.layout.hosts() == 1) return offers;
+  for (const Offer& offer : offers) atOwners_.emplace_back(const_cast<std::byte*>(offer.exposure.address), offer.bytes);
+  return offers;
+}
+
 void Window::joinOnHost(const Party& party) {
   share::Reach reach(party.interruption, 0);
   Offer own{{}, own_.size(), 0};
@@ -37,7 +46,7 @@ void Window::joinOnHost(const Party& party) {
            "a window must come from ncclMemAlloc while the process has a device or an io_uring open");
     own.exposure = exposed->exposure;
   });
-  const std::vector<Offer> offers = party.allGather(own);
+  const std::vector<Offer> offers = exchange(party, own);
   party.together(kMapping, [&] {
     for (int rank = near_.first; near_.has(rank); ++rank) {
       const auto& [exposure, bytes, allocationBytes] = offers[rank];
@@ -76,7 +85,7 @@ void Window::joinOnGpu(const Party& party, FlatSpace& space) {
     own.allocationBytes = allocation.bytes;
     allocationId_ = allocation.id;
   });
-  const std::vector<Offer> offers = party.allGather(own);
+  const std::vector<Offer> offers = exchange(party, own);
   party.together(kMapping, [&] { mapOnGpu(party, std::span(offers).subspan(near_.first, near_.size), space); });
 }
 

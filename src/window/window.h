@@ -19,6 +19,8 @@ class Window {
   const Neighbourhood& near() const { return near_; }
   // Where a neighbour's buffer is for this rank.
   std::span<std::byte> of(int rank) const { return parts_[rank - near_.first]; }
+  // Where this rank's puts to any rank go: with several hosts, to an address in that rank's own process.
+  std::span<std::byte> targetOf(int rank) const { return atOwners_.empty() ? of(rank) : atOwners_[rank]; }
 
   // A program may free a window's GPU memory without deregistering it, and get other memory at that address.
   bool isStale() const { return gpu::driver().inspect(own_.data()).id != allocationId_; }
@@ -33,6 +35,7 @@ class Window {
     std::uint64_t allocationBytes;
   };
 
+  std::vector<Offer> exchange(const Party& party, const Offer& own);
   void joinOnHost(const Party& party);
   void joinOnGpu(const Party& party, FlatSpace& space);
   void mapOnGpu(const Party& party, std::span<const Offer> offers, FlatSpace& space);
@@ -41,6 +44,7 @@ class Window {
   int ranks_;
   Neighbourhood near_;
   std::vector<std::span<std::byte>> parts_;
+  std::vector<std::span<std::byte>> atOwners_;
   std::uint64_t allocationId_ = 0;
   Head description_{};
   std::shared_ptr<void> head_;

@@ -74,6 +74,7 @@ enum Need : unsigned {
   kIoUring = 2048,
   kNoSpinningOnOneGpu = 4096,  // like kNoSpinning, unless each rank has a GPU
   kSeveralGpus = 8192,
+  kSeveralHosts = 16384,  // the first three ranks are not all on one
 };
 
 struct Job {

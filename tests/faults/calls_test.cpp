@@ -364,6 +364,43 @@ FAULT_TEST(Lateness, OfASkippingOrStoppedRankIsAnErrorUnderATimeout) {
   }
 }
 
+// Rank 0 puts to rank 2, and rank 1 waits for a signal from it.
+FAULT_TEST(Lateness, OrDeathEndsOneSidedCallsAcrossHosts) {
+  skipUnless(options().processesPerHost != 0, "it needs --per-host");
+  for (const bool isKilled : {false, true}) {
+    for (const int caller : {0, 1}) {
+      const Job job = Job::joined(3, "TUTTI_TIMEOUT", isKilled ? "30" : "0.5");
+      static void* memory = nullptr;
+      static ncclWindow_t window = nullptr;
+      constexpr size_t kBytes = 32 << 20;
+      const auto put = [](Rank& rank, size_t bytes) {
+        return rank.finish(ncclPutSignal(memory, bytes, ncclInt8, kOdd, window, 0, 0, 0, 0, rank.comm, rank.stream));
+      };
+      job.run([=](Rank& rank) {
+        MUST(ncclMemAlloc(&memory, kBytes));
+        MUST(ncclCommWindowRegister(rank.comm, memory, kBytes, &window, 0));
+        if (rank.index == 0) MUST(put(rank, 1).result);
+      });
+      job[kOdd].stop();
+      job[caller].start([=](Rank& rank) {
+        ncclWaitSignalDesc_t wanted{.opCnt = 1, .peer = kOdd, .sigIdx = 0, .ctx = 0};
+        return caller == 0 ? put(rank, kBytes) : rank.finish(ncclWaitSignal(1, &wanted, rank.comm, rank.stream));
+      });
+      CHECK(!job[caller].answersWithin(0.1));
+      if (isKilled) job[kOdd].kill();
+      CHECK_ALL({job[caller].finish()}, ncclRemoteError, "rank 2",
+                isKilled      ? "died"
+                : caller == 0 ? "in PutSignal"
+                              : "in WaitSignal");
+      if (!isKilled) job[kOdd].resume();
+      (isKilled ? job.without(kOdd) : job).run([](Rank& rank) {
+        rank.abort();
+        MUST(ncclMemFree(memory));
+      });
+    }
+  }
+}
+
 Job joinedWithShortPatience() {
   Job job(2);
   job.set("TUTTI_STALL_REPORT", "0.2");

@@ -13,7 +13,7 @@ foreach(layout threads processes grouped mixed)
 endforeach()
 conformance_tests(sim.hosts ${sim} --hosts=0011 LAYOUT processes)
 add_test(NAME conformance.sim.cpu_and_gpu_ranks COMMAND conformance_sim --memory=sim --layout=processes --quick
-  --hosts=001 --odd-on-cpu --gtest_filter=Collectives.*:Groups.*:Messages.*)
+  --hosts=001 --odd-on-cpu --gtest_filter=Collectives.*:Groups.*:Messages.*:OneSided.Pass*:OneSided.Wait*)
 set_tests_properties(conformance.sim.cpu_and_gpu_ranks PROPERTIES LABELS sim TIMEOUT 600)
 conformance_tests(sim.threads.one_queue ${sim} LAYOUT threads ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
 conformance_tests(sim.processes.one_queue ${sim} LAYOUT processes ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)

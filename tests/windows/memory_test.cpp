@@ -424,10 +424,50 @@ TEAM_TEST(OneSided, PassDataRoundARing, .ranks = {1, 3}, .needs = kQueuesIfThrea
   team.barrier();
 }
 
+// The puts are larger than any buffer on their way, and every rank makes all of its own before it waits for any.
+RANK_TEST(OneSided, WaitForNoPeerToCall, .ranks = {3}, .needs = kQueuesIfThreads, .arenaBytes = 16 * kMiB) {
+  constexpr size_t kCount = 3'000'001;
+  Window window(rank, rank.size * kCount, -1);
+  MUST(window.join(rank.comm()));
+  if (!canPut(rank, window)) return;
+  const Ints values = rank.ints(kCount, rank.index);
+  for (int turn = 0; turn < rank.size; ++turn) {
+    rank.barrier();
+    for (int peer = 0; turn == rank.index && peer < rank.size; ++peer) MUST(putInts(rank, values, peer, window, turn));
+    rank.synchronize();
+  }
+  rank.fill(values, -2);
+  rank.barrier();
+  for (int peer = 0; peer < rank.size; ++peer) {
+    MUST(waitForSignals(rank, peer, 1, rank.comm()));
+    CHECK_ALL(rank, window.part(peer, kCount), peer);
+  }
+  rank.barrier();
+}
+
+// On one host a peer keeps its own mapping of the memory, so the put would still land.
+RANK_TEST(OneSided, AcrossHostsLandNowhereOnceTheWindowIsGone, .ranks = {3}, .needs = kSeveralHosts) {
+  Window window(rank, 100'000, 7);
+  MUST(window.join(rank.comm()));
+  const Ints values = rank.ints(window.all.count, 8);
+  if (rank.index == 2) MUST(ncclCommWindowDeregister(rank.comm(), std::exchange(window.handle, nullptr)));
+  rank.barrier();
+  if (rank.index == 0) MUST(putInts(rank, values, 2, window, 0));
+  if (rank.index == 2) MUST(waitForSignals(rank, 0, 1, rank.comm()));
+  CHECK_ALL(rank, window.all, 7);
+  rank.checkWorks(rank.comm());
+}
+
 RANK_TEST(OneSided, ReplayInGraphsAmongEagerCalls, .needs = kGpu | kQueuesIfThreads) {
   Window window(rank, 200, 0);
   MUST(window.join(rank.comm()));
   if (!canPut(rank, window)) return;
+  if (configuration().hostOfRank(0) != configuration().hostOfRank(1)) {
+    rank.backend.beginCapture(rank.stream());
+    CHECK_FAILS(waitForSignals(rank, rank.previous(), 1, rank.comm()), ncclInvalidUsage, "cannot capture");
+    rank.backend.endCapture(rank.stream());
+    return rank.checkWorks(rank.comm());
+  }
   const auto exchange = [&] {
     MUST(putInts(rank, window.part(0, 100), rank.next(), window, 1));
     MUST(waitForSignals(rank, rank.previous(), 1, rank.comm()));

@@ -1,0 +1,89 @@
+#include "cluster/one_sided.h"
+
+namespace tutti::cluster {
+
+OneSided::OneSided(const Membership& member, Liaison liaison)
+    : layout_(member.layout),
+      bell_(member.doorbells[member.rank]),
+      liaison_(std::move(liaison)),
+      porter_(member, *liaison_.switchboard) {}
+
+// Null until the connection stands.
+net::Socket* OneSided::lineTo(int peer) {
+  const auto [entry, isNew] = lines_.try_emplace(peer);
+  std::optional<net::Connected>& line = entry->second;
+  if (isNew) liaison_.switchboard->call(peer, net::Use::Puts);
+  if (!line) line = liaison_.switchboard->pickUp(peer, net::Use::Puts, true);
+  if (line && !wasRefused(*line, layout_)) return &line->socket;
+  noteBlocked(peer, kInPut);
+  suspicion_.review(liaison_, layout_, peer, {.wasRefused = line.has_value()});
+  return nullptr;
+}
+
+// The kernel throws away what an ended process has left unsent for long, so a put ends only once all has left.
+Progress OneSided::put(int peer, const PutHeader& header, const std::byte* payload) {
+  net::Socket* socket = lineTo(peer);
+  if (socket == nullptr) return Progress::Blocked;
+  const std::size_t whole = sizeof header + header.bytes;
+  const std::size_t before = sent_;
+  if (sent_ < whole) {
+    const std::size_t ofHeader = std::min(sent_, sizeof header);
+    const std::size_t ofPayload = sent_ - ofHeader;
+    std::array parts{
+        iovec{reinterpret_cast<std::byte*>(const_cast<PutHeader*>(&header)) + ofHeader, sizeof header - ofHeader},
+        iovec{const_cast<std::byte*>(payload) + ofPayload, header.bytes - ofPayload}};
+    sent_ += socket->write(parts);
+  }
+  if (sent_ == whole && socket->hasSentAll()) {
+    if (std::exchange(awaitsSending_, false)) socket->awaitSending(false);
+    sent_ = 0;
+    noteMoved();
+    return Progress::Done;
+  }
+  if (sent_ != before) {
+    noteMoved();
+    return Progress::Moved;
+  }
+  noteBlocked(peer, kInPut);
+  if (!bell_.isArmed()) return Progress::Blocked;
+  if (sent_ == whole && !std::exchange(awaitsSending_, true)) socket->awaitSending(true);
+  socket->checkError();
+  socket->checkSilence();
+  if (!socket->ended()) liaison_.switchboard->ringWhenReady(*socket, false, true);
+  suspicion_.review(liaison_, layout_, peer, {.hasEnded = socket->ended(), .isCutOff = socket->isCutOff()});
+  return Progress::Blocked;
+}
+
+std::optional<std::uint64_t> OneSided::wait(int peer, std::uint64_t signals) {
+  const Porter::Tally tally = porter_.tallyOf(peer);
+  std::uint64_t& taken = taken_[peer];
+  if (tally.signals - taken >= signals) {
+    noteMoved();
+    return taken += signals;
+  }
+  awaitedSignal_.store(taken + signals, std::memory_order_relaxed);
+  noteBlocked(peer, kInSignal);
+  suspicion_.review(liaison_, layout_, peer, tally.line);
+  return std::nullopt;
+}
+
+void OneSided::noteBlocked(int peer, CallKinds kind) {
+  waitsIn_.store(kind, std::memory_order_relaxed);
+  awaited_.store(peer, std::memory_order_release);
+}
+
+void OneSided::noteMoved() {
+  suspicion_.clear();
+  awaited_.store(kNobody, std::memory_order_relaxed);
+  moved_.store(true, std::memory_order_relaxed);
+}
+
+StreamPosition OneSided::position() {
+  const int awaited = awaited_;
+  const CallKinds kind = waitsIn_;
+  // The signal may have come, and its sender have left, before the waiting thread wakes.
+  if (awaited == kNobody || (kind == kInSignal && porter_.tallyOf(awaited).signals >= awaitedSignal_)) return {};
+  return {.waitsIn = kind, .moved = moved_.exchange(false), .signaller = awaited};
+}
+
+}  // namespace tutti::cluster

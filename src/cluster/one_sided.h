@@ -1,0 +1,51 @@
+// Puts, signals and waits for signals in a communicator that spans hosts. They have TCP connections of their own, even
+// within a host, so that no other call's messages are ever ahead of them.
+#pragma once
+
+#include <unordered_map>
+
+#include "cluster/liaison.h"
+#include "cluster/porter.h"
+
+namespace tutti::cluster {
+
+// It runs one call at a time.
+class OneSided {
+ public:
+  OneSided(const Membership& member, Liaison liaison);
+
+  Porter& porter() { return porter_; }
+
+  // Sends bytes of host memory. Call it with the same arguments until it gives Done.
+  Progress put(int peer, const PutHeader& header, const std::byte* payload);
+  // Gives the number of the last signal that it took, once it has taken them.
+  std::optional<std::uint64_t> wait(int peer, std::uint64_t signals);
+  void abandon() { awaited_ = kNobody; }
+
+  // For the control thread.
+  StreamPosition position();
+
+ private:
+  static constexpr int kNobody = -1;
+
+  net::Socket* lineTo(int peer);
+  void noteBlocked(int peer, CallKinds kind);
+  void noteMoved();
+
+  const Layout& layout_;
+  Doorbell& bell_;
+  Liaison liaison_;
+  std::unordered_map<int, std::optional<net::Connected>> lines_;  // Empty while it is being dialled.
+  std::unordered_map<int, std::uint64_t> taken_;
+  std::size_t sent_ = 0;  // Of the header and then the payload.
+  bool awaitsSending_ = false;
+  Suspicion suspicion_;
+
+  std::atomic<int> awaited_ = kNobody;
+  std::atomic<CallKinds> waitsIn_ = 0;
+  std::atomic<std::uint64_t> awaitedSignal_ = 0;
+  std::atomic<bool> moved_ = false;
+  Porter porter_;
+};
+
+}  // namespace tutti::cluster

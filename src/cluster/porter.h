@@ -1,0 +1,85 @@
+// Takes in the puts and signals that come to a rank over TCP. It has a thread, so that no sender waits for the program.
+#pragma once
+
+#include <deque>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "cluster/suspicion.h"
+#include "link/executor.h"
+
+namespace tutti::cluster {
+
+// The bytes follow it.
+struct PutHeader {
+  std::byte* address;  // In the receiver's process, which checks it against its windows.
+  std::uint64_t bytes;
+  std::uint64_t signals;  // None for a piece that is not the put's last.
+};
+
+class Porter {
+ public:
+  // What was put into a GPU's window, which this thread must not call the driver to reach.
+  struct Delivery {
+    std::byte* address;
+    std::vector<std::byte> bytes;
+  };
+
+  struct Tally {
+    std::uint64_t signals = 0;
+    LineState line;
+  };
+
+  Porter(const Membership& member, net::Switchboard& switchboard);
+  Porter(const Porter&) = delete;
+  Porter& operator=(const Porter&) = delete;
+  ~Porter();
+
+  // Puts land in the window for as long as the result lives. Any others are dropped.
+  std::shared_ptr<void> open(std::span<std::byte> window);
+  // Fails if the thread has.
+  Tally tallyOf(int sender) const;
+  // Those that came before the sender's signal of this number.
+  std::vector<Delivery> takeDeliveries(int sender, std::uint64_t signal);
+
+ private:
+  struct Windows {
+    bool cover(const std::byte* address, std::size_t bytes) const;
+
+    std::mutex mutex;
+    std::multimap<const std::byte*, std::size_t, std::greater<>> bytesByStart;
+  };
+
+  struct Inlet {
+    int sender;
+    net::Socket socket;
+    net::Gatherer<PutHeader> header{};
+    std::size_t received = 0;
+    std::vector<std::byte> held{};
+  };
+
+  struct Account {
+    Tally tally;
+    std::deque<std::pair<std::uint64_t, Delivery>> deliveries;  // With the number of the signal that follows each.
+  };
+
+  void admit(net::Connected line);
+  void run(const std::stop_token& stop);
+  void serve(Inlet& inlet);
+  bool receivePayload(Inlet& inlet, const PutHeader& header);
+
+  net::Switchboard& switchboard_;
+  Doorbell& bell_;
+  const bool holdsDeliveries_;
+  const std::shared_ptr<Windows> windows_ = std::make_shared<Windows>();
+  Health fault_{};
+
+  mutable std::mutex mutex_;
+  std::map<int, Account> accounts_;
+  std::list<Inlet> admitted_;
+  std::optional<net::Buzzer> buzzer_;
+  std::jthread thread_;
+};
+
+}  // namespace tutti::cluster

@@ -1,7 +1,8 @@
 #include "cluster/streams.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "simd/copy.h"
 
 namespace tutti::cluster {
 namespace {
@@ -85,14 +86,14 @@ class RingWay final : public Way {
   bool push(Parcels& parcels) override {
     return moveParcels(parcels, false, [&](std::span<iovec> parts) {
       return copy(out_, out_.counts.written, out_.counts.read.load(std::memory_order_acquire) + out_.data.size(), parts,
-                  [](std::byte* ring, std::byte* part, std::size_t bytes) { std::memcpy(ring, part, bytes); });
+                  [](std::byte* ring, std::byte* part, std::size_t bytes) { simd::copy(part, bytes, ring); });
     });
   }
 
   bool pull(Parcels& parcels) override {
     return moveParcels(parcels, true, [&](std::span<iovec> parts) {
       return copy(in_, in_.counts.read, in_.counts.written.load(std::memory_order_acquire), parts,
-                  [](std::byte* ring, std::byte* part, std::size_t bytes) { std::memcpy(part, ring, bytes); });
+                  [](std::byte* ring, std::byte* part, std::size_t bytes) { simd::copy(ring, bytes, part); });
     });
   }
 

@@ -8,7 +8,7 @@ namespace {
 constexpr int kMostAhead = 16;
 
 void copyUnlessInPlace(const std::byte* from, std::size_t bytes, std::byte* to) {
-  if (from != to) std::copy_n(from, bytes, to);
+  if (from != to) simd::copy(from, bytes, to);
 }
 
 }  // namespace
@@ -135,8 +135,8 @@ inline bool BriefCalls::tryDeal(const Call& call) {
 
 inline bool BriefCalls::tryTake(const Call& call, int peer, Lane lane) {
   if (!links_.pollFor(peer, lane, call.shape.bytes)) return false;
-  std::copy_n(links_.peek(peer, lane, call, links_.placementOf(call.shape.bytes)).payload, call.shape.bytes,
-              call.output);
+  simd::copy(links_.peek(peer, lane, call, links_.placementOf(call.shape.bytes)).payload, call.shape.bytes,
+             call.output);
   links_.release(peer, lane);
   return true;
 }
@@ -163,7 +163,7 @@ inline bool BriefCalls::tryCollect(const Call& call, const std::byte* ownInput, 
   if (!allHaveSent(lane, call.shape.bytes)) return false;
   const std::size_t bytes = call.shape.bytes;
   forEachPeer([&](int peer) {
-    std::copy_n(links_.peek(peer, lane, call, links_.placementOf(bytes)).payload, bytes, call.output + peer * bytes);
+    simd::copy(links_.peek(peer, lane, call, links_.placementOf(bytes)).payload, bytes, call.output + peer * bytes);
     links_.release(peer, lane);
   });
   copyUnlessInPlace(ownInput, bytes, call.output + rank_ * bytes);

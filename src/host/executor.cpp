@@ -5,7 +5,7 @@
 #include "host/direct_transfers.h"
 #include "host/one_sided.h"
 #include "link/links.h"
-#include "simd/combine.h"
+#include "simd/copy.h"
 
 namespace tutti::host {
 namespace {
@@ -173,7 +173,7 @@ class HostExecutor final : public Executor {
     }
     const bool streams = writesOutput && reader_.streams(shape);
     if (!step.reduces && !streams && destinations == 1) {
-      std::copy_n(move.sources[0], step.bytes, move.destinations[0]);
+      simd::copy(move.sources[0], step.bytes, move.destinations[0]);
     } else if (destinations != 0) {
       const simd::Combiner combine = step.reduces ? simd::combinerFor(shape.type, shape.op) : copy_;
       combine({move.sources, move.destinations, move.factors, step.bytes, move.sourceCount, destinations, streams});
@@ -185,7 +185,7 @@ class HostExecutor final : public Executor {
     const Ends& to = step.to;
     // A request's slot was last read here, as the reply to an earlier one, so streaming cannot pay.
     if (to.route == Route::Request) {
-      std::copy_n(from, step.bytes, slot);
+      simd::copy(from, step.bytes, slot);
       return;
     }
     const int rank = reader_.member.rank;

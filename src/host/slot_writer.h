@@ -1,11 +1,10 @@
-// Copies into the slots of one link, in the way that is quicker at present. Through the cache that is the C library's
-// copy, whose string instructions, on processors that have fast ones, overwrite a peer's lines without fetching them.
+// Copies into the slots of one link, in the way that is quicker at present.
 #pragma once
 
 #include "base/arithmetic.h"
 #include "base/ticks.h"
 #include "host/store_choice.h"
-#include "simd/combine.h"
+#include "simd/copy.h"
 
 namespace tutti::host {
 
@@ -13,14 +12,14 @@ class SlotWriter {
  public:
   void write(const std::byte* from, std::byte* slot, std::size_t bytes) {
     if (bytes < kLeastStreamedBytes) {
-      std::copy_n(from, bytes, slot);
+      simd::copy(from, bytes, slot);
       return;
     }
     const std::uint64_t start = choice_.wantsCost() ? ticksNow() : 0;
     if (choice_.streams()) {
       copy_({&from, &slot, nullptr, bytes, 1, 1, true});
     } else {
-      std::copy_n(from, bytes, slot);
+      simd::copy(from, bytes, slot);
     }
     if (!choice_.wantsCost()) return choice_.noteWrite();
     choice_.noteWrite(static_cast<float>(ticksNow() - start) / static_cast<float>(bytes));

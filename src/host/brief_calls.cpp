@@ -96,9 +96,9 @@ inline bool BriefCalls::allHaveRoom(Lane lane, Placement placement) {
   return true;
 }
 
-inline bool BriefCalls::allHaveSent(Lane lane, std::size_t bytes) const {
+inline bool BriefCalls::allHaveSent(Lane lane, const Shape& shape) {
   for (int peer = 0; peer < ranks_; ++peer) {
-    if (peer != rank_ && !links_.pollFor(peer, lane, bytes)) return false;
+    if (peer != rank_ && !links_.pollFor(peer, lane, shape)) return false;
   }
   return true;
 }
@@ -134,7 +134,7 @@ inline bool BriefCalls::tryDeal(const Call& call) {
 }
 
 inline bool BriefCalls::tryTake(const Call& call, int peer, Lane lane) {
-  if (!links_.pollFor(peer, lane, call.shape.bytes)) return false;
+  if (!links_.pollFor(peer, lane, call.shape)) return false;
   simd::copy(links_.peek(peer, lane, call, links_.placementOf(call.shape.bytes)).payload, call.shape.bytes,
              call.output);
   links_.release(peer, lane);
@@ -142,7 +142,7 @@ inline bool BriefCalls::tryTake(const Call& call, int peer, Lane lane) {
 }
 
 inline bool BriefCalls::tryFold(const Call& call, const std::byte* ownInput, Lane lane) {
-  if (!allHaveSent(lane, call.shape.bytes)) return false;
+  if (!allHaveSent(lane, call.shape)) return false;
   const Shape& shape = call.shape;
   forEachPeer([&](int peer) {
     const Links::Message message = links_.peek(peer, lane, call, links_.placementOf(shape.bytes));
@@ -160,7 +160,7 @@ inline bool BriefCalls::tryFold(const Call& call, const std::byte* ownInput, Lan
 }
 
 inline bool BriefCalls::tryCollect(const Call& call, const std::byte* ownInput, Lane lane) {
-  if (!allHaveSent(lane, call.shape.bytes)) return false;
+  if (!allHaveSent(lane, call.shape)) return false;
   const std::size_t bytes = call.shape.bytes;
   forEachPeer([&](int peer) {
     simd::copy(links_.peek(peer, lane, call, links_.placementOf(bytes)).payload, bytes, call.output + peer * bytes);

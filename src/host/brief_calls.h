@@ -40,7 +40,7 @@ class BriefCalls {
   bool tryFold(const Call& call, const std::byte* ownInput, Lane lane);
   bool tryCollect(const Call& call, const std::byte* ownInput, Lane lane);
   bool allHaveRoom(Lane lane, Placement placement);
-  bool allHaveSent(Lane lane, std::size_t bytes) const;
+  bool allHaveSent(Lane lane, const Shape& shape);
   bool awaitsEarlierResult(const Cursors& chain) const;
 
   template <class Visit>

@@ -40,6 +40,8 @@ struct ReceivingEnd : LinkEnd {
            0;
   }
   void release() { released->store(++count, std::memory_order_release); }
+
+  std::uint32_t failedPolls = 0;  // For the next message.
 };
 
 struct SendingEnd : LinkEnd {

@@ -56,12 +56,11 @@ class Links {
   void ring(int peer) const { doorbells_[peer].ring(); }
 
   bool hasMessage(int peer, Lane lane) const { return peers_[peer].in[lane].hasMessage(); }
-  // The same, for one of a known size. A short payload is fetched beside its flag, and not a miss later.
-  bool pollFor(int peer, Lane lane, std::size_t bytes) const {
-    const ReceivingEnd& end = peers_[peer].in[lane];
-    if (bytes <= kMostPolledBytes) {
-      forEachLine(end.slot(end.count, placementOf(bytes)), bytes, [](const void* line) { __builtin_prefetch(line); });
-    }
+  // The same, for the message of a call.
+  bool pollFor(int peer, Lane lane, const Shape& shape) {
+    ReceivingEnd& end = peers_[peer].in[lane];
+    if (shape.hasRoot()) return pollInStream(end, shape.bytes);
+    prefetchPayload(end, end.count, shape.bytes, kMostPolledBytes);
     return end.hasMessage();
   }
   // Fails if the message belongs to a different call.
@@ -84,8 +83,29 @@ class Links {
     std::array<ReceivingEnd, kLaneCount> in;
   };
 
-  // Beyond this, the sender loses more by taking the lines back.
+  // A short payload is fetched beside its flag, and not a miss later. Beyond this size, the sender loses more by taking
+  // the lines back.
   static constexpr std::size_t kMostPolledBytes = 512;
+  static constexpr std::uint32_t kPollsWithinStream = 32;
+
+  void prefetchPayload(const ReceivingEnd& end, std::uint64_t message, std::size_t bytes, std::size_t mostBytes) const {
+    if (bytes > mostBytes) return;
+    forEachLine(end.slot(message, placementOf(bytes)), bytes, [](const void* line) { __builtin_prefetch(line); });
+  }
+
+  // A sender that awaits no answer runs ahead, unless the reader keeps taking the lines that it is about to write. So a
+  // reader that has caught up leaves them alone for a while, and one that is behind fetches the next message early.
+  bool pollInStream(ReceivingEnd& end, std::size_t bytes) const {
+    if (end.failedPolls >= kPollsWithinStream) prefetchPayload(end, end.count, bytes, kMostPolledBytes);
+    if (!end.hasMessage()) {
+      ++end.failedPolls;
+      return false;
+    }
+    if (std::exchange(end.failedPolls, 0) != 0) return true;
+    __builtin_prefetch(&end.header(end.count + 1));
+    prefetchPayload(end, end.count + 1, bytes, kLeastCellBytes);
+    return true;
+  }
 
   template <class Visit>
   static void forEachLine(const std::byte* start, std::size_t bytes, Visit visit) {

@@ -45,6 +45,10 @@ struct alignas(8) Shape {
 
   constexpr bool isTransfer() const { return collective == Collective::Send || collective == Collective::Recv; }
   constexpr bool isCollective() const { return collective < Collective::Send; }
+  constexpr bool hasRoot() const {
+    using enum Collective;
+    return collective == Reduce || collective == Broadcast || collective == Gather || collective == Scatter;
+  }
   constexpr bool isOneSided() const { return collective > Collective::Local; }
 
   // The same at both ends of a transfer.

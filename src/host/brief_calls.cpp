@@ -106,7 +106,7 @@ inline bool BriefCalls::allHaveSent(Lane lane, const Shape& shape) {
 inline void BriefCalls::post(int peer, Lane lane, const Call& call, const std::byte* payload) {
   const Placement placement = links_.placementOf(call.shape.bytes);
   writers_[lane == kMulticastLane ? rank_ : peer].write(payload, links_.nextSlot(peer, lane, placement),
-                                                        call.shape.bytes);
+                                                        call.shape.bytes, placement);
   links_.publish(peer, lane, call, placement);
 }
 

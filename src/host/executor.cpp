@@ -169,7 +169,7 @@ class HostExecutor final : public Executor {
         move.destinationCount != 0 && step.to.local && move.destinations[0] == run.call->output + step.outputOffset;
     int destinations = step.bytes == 0 ? 0 : move.destinationCount;
     if (!step.reduces && destinations == (writesOutput ? 2 : 1)) {
-      writeSlot(step, move.sources[0], move.destinations[--destinations]);
+      writeSlot(run, step, move.sources[0], move.destinations[--destinations]);
     }
     const bool streams = writesOutput && reader_.streams(shape);
     if (!step.reduces && !streams && destinations == 1) {
@@ -181,7 +181,7 @@ class HostExecutor final : public Executor {
     links_.close(run, step);
   }
 
-  void writeSlot(const Step& step, const std::byte* from, std::byte* slot) {
+  void writeSlot(const Run& run, const Step& step, const std::byte* from, std::byte* slot) {
     const Ends& to = step.to;
     // A request's slot was last read here, as the reply to an earlier one, so streaming cannot pay.
     if (to.route == Route::Request) {
@@ -190,7 +190,7 @@ class HostExecutor final : public Executor {
     }
     const int rank = reader_.member.rank;
     const int writer = to.route == Route::Multicast ? rank : to.peers.first + (to.peers.first == rank ? 1 : 0);
-    writers_[writer].write(from, slot, step.bytes);
+    writers_[writer].write(from, slot, step.bytes, links_.placementOf(run.schedule.chunkBytes));
   }
 
   std::shared_ptr<std::byte> memory_;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <limits>
 #include <utility>
 
@@ -15,28 +16,31 @@ namespace tutti::host {
 
 class StoreChoice {
  public:
-  bool streams() const { return streams_; }
-  // The first writes of a trial find the slots as the other way left them.
-  bool wantsCost() const { return writes_ >= kLinkDepth; }
+  // What is streamed costs its reader more, so it must save its writer this factor.
+  explicit StoreChoice(float leastGain) : leastGain_(leastGain) {}
 
-  // Call after each write, with its time for a byte if that was wanted.
-  void noteWrite(float cost = kUntimed) {
+  bool streams() const { return streams_; }
+  // The first writes of a trial find their places as the other way left them. Small messages take turns at more places
+  // than there are slots.
+  bool wantsCost(std::uint32_t cellsInSlot) const { return writes_ >= kLinkDepth * cellsInSlot; }
+
+  // Call one of these after each write: the second, with its time for a byte, if that was wanted.
+  void noteWrite() { ++writes_; }
+  void noteCost(float cost) {
     quickest_ = std::min(quickest_, cost);
-    if (++writes_ == 2 * kLinkDepth) endTrial();
+    if (++timedWrites_ == kLinkDepth) endTrial();
   }
 
  private:
   static constexpr float kUntimed = std::numeric_limits<float>::infinity();
-  // What is streamed costs its reader more too.
-  static constexpr float kLeastGain = 1.5;
   static constexpr int kLongestTrust = 128;
 
   // The other way's cost may be stale, or swollen by page faults. It gets a new trial soon after a change, and then
   // ever more seldom.
   void endTrial() {
-    writes_ = 0;
+    writes_ = timedWrites_ = 0;
     (streams_ ? streamedCost_ : cachedCost_) = std::exchange(quickest_, kUntimed);
-    const bool wins = cachedCost_ > kLeastGain * streamedCost_;
+    const bool wins = cachedCost_ > leastGain_ * streamedCost_;
     if (std::exchange(streamingWins_, wins) != wins) trusted_ = trust_ = 1;
     streams_ = wins;
     if (trusted_-- > 0) return;
@@ -44,7 +48,9 @@ class StoreChoice {
     trusted_ = trust_ = std::min(4 * trust_, kLongestTrust);
   }
 
-  int writes_ = 0;
+  float leastGain_;
+  std::uint32_t writes_ = 0;
+  std::uint32_t timedWrites_ = 0;
   bool streams_ = false;
   bool streamingWins_ = false;
   int trust_ = 1;  // In trials.

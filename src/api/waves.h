@@ -24,6 +24,9 @@ class Waves {
   std::vector<std::size_t> starts_;  // Of each wave but the first.
   std::uint64_t innerGroup_ = 0;
   std::size_t innerGroupStart_ = 0;
+  // Around all that this wave has received. The map is filled in only once a send reads from within it.
+  Footprint::Range hull_{};
+  std::size_t indexedEnd_ = 0;
   std::map<const std::byte*, const std::byte*> received_;  // By this wave's earlier inner groups: end, then start.
 };
 

@@ -88,9 +88,14 @@ class Links {
   static constexpr std::size_t kMostPolledBytes = 512;
   static constexpr std::uint32_t kPollsWithinStream = 32;
 
+  static void prefetchToRead(const void* line) {
+    __builtin_prefetch(line);
+    asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch.
+  }
+
   void prefetchPayload(const ReceivingEnd& end, std::uint64_t message, std::size_t bytes, std::size_t mostBytes) const {
     if (bytes > mostBytes) return;
-    forEachLine(end.slot(message, placementOf(bytes)), bytes, [](const void* line) { __builtin_prefetch(line); });
+    forEachLine(end.slot(message, placementOf(bytes)), bytes, prefetchToRead);
   }
 
   // A sender that awaits no answer runs ahead, unless the reader keeps taking the lines that it is about to write. So a
@@ -102,7 +107,7 @@ class Links {
       return false;
     }
     if (std::exchange(end.failedPolls, 0) != 0) return true;
-    __builtin_prefetch(&end.header(end.count + 1));
+    prefetchToRead(&end.header(end.count + 1));
     prefetchPayload(end, end.count + 1, bytes, kLeastCellBytes);
     return true;
   }

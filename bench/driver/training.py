@@ -59,5 +59,6 @@ def steps(session: Session) -> Block:
         if "NCCL" in results
     ]
     rows = ((mode, *(number(1e3 * each.figure(mode)) for each in results.values())) for mode in MODES)
-    caption = f"{ranks} processes on 1 {device}. With no communication a step takes {number(1e3 * ours.figure('alone'))} ms."
+    alone = number(1e3 * ours.figure("alone"))
+    caption = f"{ranks} processes on 1 {device}. With no communication a step takes {alone} ms."
     return Block(caption, targets, [table(("Step (ms)", *(each.facts["version"] for each in results.values())), rows)])

@@ -90,7 +90,7 @@ class Launch {
     const int thread = runtime.threadOf(*launch->streams_.begin());
     for (const Part& part : launch->parts_) {
       const Use use(part.calls.handle);
-      use->backlog().extend(runtime, ticket);
+      use->backlog().extend(runtime, ticket, part.keepsakesWhileQueued);
       part.attendance->noteQueued(ticket);
       // A report of a deadlock follows the waits from a late rank to whatever its thread is stuck in.
       RankRecord& record = use->anyConnection().commons().own();
@@ -113,6 +113,8 @@ class Launch {
     int rank;
     int ranks;
     std::unique_ptr<Attendance> attendance;
+    std::shared_ptr<Backlog::Keepsakes> keepsakes = std::make_shared<Backlog::Keepsakes>();
+    std::weak_ptr<Backlog::Keepsakes> keepsakesWhileQueued = keepsakes;
   };
 
   // A rank's calls keep their order even on different streams.
@@ -131,6 +133,7 @@ class Launch {
     std::size_t waves = 0;
     for (const Part& part : parts_) waves = std::max(waves, part.calls.waves.size());
     for (std::size_t wave = 0; wave < waves; ++wave) runWave(wave);
+    for (Part& part : parts_) part.keepsakes.reset();
   }
 
   void runWave(std::size_t wave) {

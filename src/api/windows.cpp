@@ -25,7 +25,7 @@ window::Party partyOf(Communicator& communicator) {
 }
 
 void deregister(Communicator& communicator, const void* handle) {
-  communicator.registry().remove(handle, [&] {
+  std::shared_ptr<void> opening = communicator.registry().remove(handle, [&] {
     try {
       if (communicator.suspended()) return true;
       // The driver may be locked by a thread that waits for a stuck stream, and programs deregister before they abort.
@@ -37,6 +37,7 @@ void deregister(Communicator& communicator, const void* handle) {
       return false;
     }
   });
+  if (opening) communicator.backlog().keep(std::move(opening));
 }
 
 namespace {

@@ -43,8 +43,19 @@ void Engine::load(std::span<const Call> calls) {
     Chain& chain = chains_[underWay_.size()];
     chain.windows = windows_.subspan(underWay_.size() * share, share);
     underWay_.push_back(&chain);
-    chain.journey.start(calls[head], depot_, chain.windows);
+    start(chain, calls[head]);
   }
+}
+
+void Engine::start(Chain& chain, const Call& call) {
+  chain.call = &call;
+  if (!call.shape.isOneSided()) chain.journey.start(call, depot_, chain.windows);
+}
+
+Progress Engine::advance(Chain& chain) {
+  if (chain.call->shape.isOneSided()) return oneSided_->advance(*chain.call);
+  const bool moved = chain.journey.advance();
+  return chain.journey.done() ? Progress::Done : moved ? Progress::Moved : Progress::Blocked;
 }
 
 bool Engine::advance() {
@@ -70,13 +81,14 @@ void Engine::noteDone(const Shape& shape) const {
 bool Engine::advanceJourneys() {
   bool moved = false;
   std::erase_if(underWay_, [&](Chain* chain) {
-    for (Journey& journey = chain->journey;; moved = true) {
-      moved |= journey.advance();
-      if (!journey.done()) return false;
-      noteDone(journey.call().shape);
-      const int next = order_.after(static_cast<int>(&journey.call() - calls_.data()));
-      if (next == Chains::kEnd) return moved = true;
-      journey.start(calls_[next], depot_, chain->windows);
+    while (true) {
+      const Progress progress = advance(*chain);
+      moved |= progress != Progress::Blocked;
+      if (progress != Progress::Done) return false;
+      noteDone(chain->call->shape);
+      const int next = order_.after(static_cast<int>(chain->call - calls_.data()));
+      if (next == Chains::kEnd) return true;
+      start(*chain, calls_[next]);
     }
   });
   return moved;

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "cluster/journey.h"
+#include "cluster/one_sided.h"
 #include "link/agenda.h"
 
 namespace tutti::cluster {
@@ -19,6 +20,9 @@ class Engine {
   std::size_t stagingBytes() const;
   void stageThrough(std::span<std::byte> memory);
   std::size_t countStagings(std::span<const Call> calls) const;
+
+  // For a CPU rank. Such calls take their turn among the collectives.
+  void runOneSidedBy(OneSided& oneSided) { oneSided_ = &oneSided; }
 
   void load(std::span<const Call> calls);
   // Returns whether anything moved.
@@ -39,12 +43,15 @@ class Engine {
 
  private:
   struct Chain {
+    const Call* call = nullptr;
     Journey journey;
     std::span<std::byte> windows;
   };
 
   std::size_t windowBytes(std::span<const Call> calls) const;
 
+  void start(Chain& chain, const Call& call);
+  Progress advance(Chain& chain);
   bool advanceJourneys();
   void noteDone(const Shape& shape) const;
 
@@ -56,6 +63,7 @@ class Engine {
   std::shared_ptr<void> windowsEnrolment_;
   std::span<const Call> calls_;
   std::vector<Chain*> underWay_;
+  OneSided* oneSided_ = nullptr;
   Journey* staging_ = nullptr;
   std::size_t turn_ = 0;
 };

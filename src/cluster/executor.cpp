@@ -1,9 +1,6 @@
 #include "cluster/executor.h"
 
-#include <algorithm>
-
 #include "cluster/engine.h"
-#include "cluster/one_sided.h"
 
 namespace tutti::cluster {
 namespace {
@@ -12,18 +9,19 @@ class ClusterExecutor final : public Executor {
  public:
   ClusterExecutor(const Membership& member, const Rings& rings, const Liaison& liaison)
       : memory_(member.memory), engine_(member, rings, liaison) {
-    if (liaison.switchboard != nullptr) oneSided_.emplace(member, liaison);
+    if (liaison.switchboard != nullptr) engine_.runOneSidedBy(oneSided_.emplace(member, liaison));
   }
 
   void begin(std::span<Call> calls) override {
     readFactors(calls);
-    remaining_ = calls;
-    loadUpToOneSided();
+    engine_.load(calls);
   }
 
   Progress advance(Duration stalled) override {
-    const Progress progress = engine_.done() ? advanceOneSided() : advanceEngine(stalled);
-    return progress == Progress::Done && !(remaining_.empty() && engine_.done()) ? Progress::Moved : progress;
+    const bool moved = engine_.advance();
+    if (engine_.done()) return Progress::Done;
+    if (!moved && stalled != Duration::zero()) engine_.whileBlocked();
+    return moved ? Progress::Moved : Progress::Blocked;
   }
 
   std::function<Progress()> beginApart(const Call& transfer) override {
@@ -49,38 +47,9 @@ class ClusterExecutor final : public Executor {
   MemoryUse memoryUse() const override { return {.hostBytes = engine_.hostBytes()}; }
 
  private:
-  void loadUpToOneSided() {
-    const auto count = std::ranges::find_if(remaining_, &Shape::isOneSided, &Call::shape) - remaining_.begin();
-    engine_.load(remaining_.first(count));
-    remaining_ = remaining_.subspan(count);
-  }
-
-  Progress advanceEngine(Duration stalled) {
-    const bool moved = engine_.advance();
-    if (engine_.done()) return Progress::Done;
-    if (!moved && stalled != Duration::zero()) engine_.whileBlocked();
-    return moved ? Progress::Moved : Progress::Blocked;
-  }
-
-  Progress advanceOneSided() {
-    if (remaining_.empty()) return Progress::Done;
-    const Call& call = remaining_[0];
-    const Shape& shape = call.shape;
-    if (shape.collective == Collective::PutSignal) {
-      const Progress progress = oneSided_->put(shape.peer, {call.output, shape.bytes, 1}, call.input);
-      if (progress != Progress::Done) return progress;
-    } else if (!oneSided_->wait(shape.peer, shape.bytes)) {
-      return Progress::Blocked;
-    }
-    remaining_ = remaining_.subspan(1);
-    loadUpToOneSided();
-    return Progress::Done;
-  }
-
   std::shared_ptr<std::byte> memory_;
   Engine engine_;
   std::optional<OneSided> oneSided_;  // Only with several hosts.
-  std::span<const Call> remaining_;   // Those that the engine has not been given.
 };
 
 }  // namespace

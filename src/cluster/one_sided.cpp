@@ -1,9 +1,12 @@
 #include "cluster/one_sided.h"
 
+#include <cstring>
+
 namespace tutti::cluster {
 
 OneSided::OneSided(const Membership& member, Liaison liaison)
-    : layout_(member.layout),
+    : rank_(member.rank),
+      layout_(member.layout),
       bell_(member.doorbells[member.rank]),
       liaison_(std::move(liaison)),
       porter_(member, *liaison_.switchboard) {}
@@ -22,6 +25,7 @@ net::Socket* OneSided::lineTo(int peer) {
 
 // The kernel throws away what an ended process has left unsent for long, so a put ends only once all has left.
 Progress OneSided::put(int peer, const PutHeader& header, const std::byte* payload) {
+  if (liaison_.isGone(peer)) return finishPut();  // As on one host, nobody misses it.
   net::Socket* socket = lineTo(peer);
   if (socket == nullptr) return Progress::Blocked;
   const std::size_t whole = sizeof header + header.bytes;
@@ -35,10 +39,8 @@ Progress OneSided::put(int peer, const PutHeader& header, const std::byte* paylo
     sent_ += socket->write(parts);
   }
   if (sent_ == whole && socket->hasSentAll()) {
-    if (std::exchange(awaitsSending_, false)) socket->awaitSending(false);
-    sent_ = 0;
-    noteMoved();
-    return Progress::Done;
+    if (awaitsSending_) socket->awaitSending(false);
+    return finishPut();
   }
   if (sent_ != before) {
     noteMoved();
@@ -54,17 +56,37 @@ Progress OneSided::put(int peer, const PutHeader& header, const std::byte* paylo
   return Progress::Blocked;
 }
 
-std::optional<std::uint64_t> OneSided::wait(int peer, std::uint64_t signals) {
+Progress OneSided::finishPut() {
+  sent_ = 0;
+  awaitsSending_ = false;
+  noteMoved();
+  return Progress::Done;
+}
+
+bool OneSided::tryWait(int peer, std::uint64_t signals) {
   const Porter::Tally tally = porter_.tallyOf(peer);
   std::uint64_t& taken = taken_[peer];
   if (tally.signals - taken >= signals) {
     noteMoved();
-    return taken += signals;
+    taken += signals;
+    return true;
   }
   awaitedSignal_.store(taken + signals, std::memory_order_relaxed);
   noteBlocked(peer, kInSignal);
   suspicion_.review(liaison_, layout_, peer, tally.line);
-  return std::nullopt;
+  if (!tally.line.mayStillBring) liaison_.switchboard->checkTakesCalls();
+  return false;
+}
+
+Progress OneSided::advance(const Call& call) {
+  const Shape& shape = call.shape;
+  if (shape.collective == Collective::WaitSignal)
+    return tryWait(shape.peer, shape.bytes) ? Progress::Done : Progress::Blocked;
+  if (shape.peer != rank_) return put(shape.peer, {call.output, shape.bytes, 1}, call.input);
+  // The two may overlap, so the bytes move at once, and just once.
+  const Progress progress = put(rank_, {nullptr, 0, 1}, nullptr);
+  if (progress == Progress::Done && shape.bytes != 0) std::memmove(call.output, call.input, shape.bytes);
+  return progress;
 }
 
 void OneSided::noteBlocked(int peer, CallKinds kind) {

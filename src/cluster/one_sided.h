@@ -18,8 +18,9 @@ class OneSided {
 
   // Sends bytes of host memory. Call it with the same arguments until it gives Done.
   Progress put(int peer, const PutHeader& header, const std::byte* payload);
-  // Gives the number of the last signal that it took, once it has taken them.
-  std::optional<std::uint64_t> wait(int peer, std::uint64_t signals);
+  bool tryWait(int peer, std::uint64_t signals);
+  // Either, for a rank on the CPU.
+  Progress advance(const Call& call);
   void abandon() { awaited_ = kNobody; }
 
   // For the control thread.
@@ -29,9 +30,11 @@ class OneSided {
   static constexpr int kNobody = -1;
 
   net::Socket* lineTo(int peer);
+  Progress finishPut();
   void noteBlocked(int peer, CallKinds kind);
   void noteMoved();
 
+  int rank_;
   const Layout& layout_;
   Doorbell& bell_;
   Liaison liaison_;

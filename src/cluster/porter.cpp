@@ -6,6 +6,7 @@ namespace tutti::cluster {
 namespace {
 
 constexpr int kPutsInATurn = 64;
+constexpr std::size_t kPassingBytes = kMiB;
 
 }  // namespace
 
@@ -14,6 +15,25 @@ bool Porter::Windows::cover(const std::byte* address, std::size_t bytes) const {
     const auto offset = reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(window.first);
     return offset <= window.second && bytes <= window.second - offset;
   });
+}
+
+// Later bytes take the place of earlier ones, so no more is held than the windows have.
+void Porter::Windows::deliver(std::byte* address, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const auto next = deliveries.upper_bound(address);
+    std::size_t count =
+        next != deliveries.end() ? std::min<std::size_t>(bytes.size(), next->first - address) : bytes.size();
+    const auto last = next != deliveries.begin() ? std::prev(next) : deliveries.end();
+    if (last != deliveries.end() && address < last->first + last->second.size()) {
+      const std::span<std::byte> held = std::span(last->second).subspan(address - last->first);
+      count = std::min(count, held.size());
+      std::copy_n(bytes.begin(), count, held.begin());
+    } else {
+      deliveries[address].assign(bytes.data(), bytes.data() + count);
+    }
+    address += count;
+    bytes = bytes.subspan(count);
+  }
 }
 
 Porter::Porter(const Membership& member, net::Switchboard& switchboard)
@@ -29,34 +49,31 @@ std::shared_ptr<void> Porter::open(std::span<std::byte> window) {
   std::unique_lock lock(windows_->mutex);
   const auto entry = windows_->bytesByStart.emplace(window.data(), window.size());
   lock.unlock();
-  return {nullptr, [windows = windows_, entry](void*) {
+  return {window.data(), [windows = windows_, entry](void*) {
             const std::lock_guard closing(windows->mutex);
             windows->bytesByStart.erase(entry);
+            std::erase_if(windows->deliveries,
+                          [&](const auto& part) { return !windows->cover(part.first, part.second.size()); });
           }};
 }
 
 Porter::Tally Porter::tallyOf(int sender) const {
   fault_.check();
   const std::lock_guard lock(mutex_);
-  const auto found = accounts_.find(sender);
-  return found != accounts_.end() ? found->second.tally : Tally{};
+  const auto found = tallies_.find(sender);
+  return found != tallies_.end() ? found->second : Tally{};
 }
 
-std::vector<Porter::Delivery> Porter::takeDeliveries(int sender, std::uint64_t signal) {
-  const std::scoped_lock lock(mutex_, windows_->mutex);
-  std::vector<Delivery> taken;
-  for (auto& held = accounts_[sender].deliveries; !held.empty() && held.front().first <= signal; held.pop_front()) {
-    Delivery& delivery = held.front().second;
-    if (windows_->cover(delivery.address, delivery.bytes.size())) taken.push_back(std::move(delivery));
-  }
-  return taken;
+Porter::Deliveries Porter::takeDeliveries() {
+  const std::lock_guard lock(windows_->mutex);
+  return std::exchange(windows_->deliveries, {});
 }
 
 // Most communicators never get a put, and so need neither the thread nor its descriptor.
 void Porter::admit(net::Connected line) {
   try {
     const std::lock_guard lock(mutex_);
-    accounts_[line.peer].tally.line = {.mayStillBring = true};
+    tallies_[line.peer].line = {.mayStillBring = true};
     admitted_.push_back({line.peer, std::move(line.socket)});
     if (!buzzer_) buzzer_.emplace();
     if (!thread_.joinable()) thread_ = startThread("tutti-porter", [this](const std::stop_token& stop) { run(stop); });
@@ -92,17 +109,15 @@ void Porter::serve(Inlet& inlet) {
     const PutHeader* header = inlet.header.readFrom(inlet.socket);
     if (header == nullptr || !receivePayload(inlet, *header)) break;
     std::unique_lock lock(mutex_);
-    Account& account = accounts_[inlet.sender];
-    if (!inlet.held.empty())
-      account.deliveries.emplace_back(account.tally.signals + 1, Delivery{header->address, std::move(inlet.held)});
-    account.tally.signals += header->signals;
+    tallies_[inlet.sender].signals += header->signals;
     lock.unlock();
     bell_.ring();
-    inlet = {inlet.sender, std::move(inlet.socket)};
+    inlet.header = {};
+    inlet.received = 0;
   }
   if (!inlet.socket.ended()) return;
   const std::lock_guard lock(mutex_);
-  accounts_[inlet.sender].tally.line = {.hasEnded = true, .isCutOff = inlet.socket.isCutOff()};
+  tallies_[inlet.sender].line = {.hasEnded = true, .isCutOff = inlet.socket.isCutOff()};
 }
 
 // Gives whether all of it has come. The lock keeps a window from closing in the middle of a read.
@@ -110,13 +125,15 @@ bool Porter::receivePayload(Inlet& inlet, const PutHeader& header) {
   if (header.bytes == 0) return true;
   const std::size_t left = header.bytes - inlet.received;
   const std::lock_guard lock(windows_->mutex);
-  if (!windows_->cover(header.address, header.bytes)) {
-    std::array<std::byte, 16 * kKiB> dropped;
-    inlet.held.clear();
-    inlet.received += inlet.socket.read(dropped.data(), std::min(left, dropped.size()));
+  std::byte* const address = header.address + inlet.received;
+  const bool isOpen = windows_->cover(header.address, header.bytes);
+  if (isOpen && !holdsDeliveries_) {
+    inlet.received += inlet.socket.read(address, left);
   } else {
-    if (holdsDeliveries_) inlet.held.resize(header.bytes);
-    inlet.received += inlet.socket.read((holdsDeliveries_ ? inlet.held.data() : header.address) + inlet.received, left);
+    passing_.resize(kPassingBytes);
+    const std::size_t bytes = inlet.socket.read(passing_.data(), std::min(left, passing_.size()));
+    if (isOpen) windows_->deliver(address, std::span(passing_).first(bytes));
+    inlet.received += bytes;
   }
   return inlet.received == header.bytes;
 }

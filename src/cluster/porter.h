@@ -1,7 +1,6 @@
 // Takes in the puts and signals that come to a rank over TCP. It has a thread, so that no sender waits for the program.
 #pragma once
 
-#include <deque>
 #include <list>
 #include <map>
 #include <mutex>
@@ -20,11 +19,8 @@ struct PutHeader {
 
 class Porter {
  public:
-  // What was put into a GPU's window, which this thread must not call the driver to reach.
-  struct Delivery {
-    std::byte* address;
-    std::vector<std::byte> bytes;
-  };
+  // What was put into a GPU's windows, which this thread must not call the driver to reach. The parts do not overlap.
+  using Deliveries = std::map<std::byte*, std::vector<std::byte>>;
 
   struct Tally {
     std::uint64_t signals = 0;
@@ -40,14 +36,15 @@ class Porter {
   std::shared_ptr<void> open(std::span<std::byte> window);
   // Fails if the thread has.
   Tally tallyOf(int sender) const;
-  // Those that came before the sender's signal of this number.
-  std::vector<Delivery> takeDeliveries(int sender, std::uint64_t signal);
+  Deliveries takeDeliveries();
 
  private:
   struct Windows {
     bool cover(const std::byte* address, std::size_t bytes) const;
+    void deliver(std::byte* address, std::span<const std::byte> bytes);
 
     std::mutex mutex;
+    Deliveries deliveries;
     std::multimap<const std::byte*, std::size_t, std::greater<>> bytesByStart;
   };
 
@@ -56,12 +53,6 @@ class Porter {
     net::Socket socket;
     net::Gatherer<PutHeader> header{};
     std::size_t received = 0;
-    std::vector<std::byte> held{};
-  };
-
-  struct Account {
-    Tally tally;
-    std::deque<std::pair<std::uint64_t, Delivery>> deliveries;  // With the number of the signal that follows each.
   };
 
   void admit(net::Connected line);
@@ -74,9 +65,10 @@ class Porter {
   const bool holdsDeliveries_;
   const std::shared_ptr<Windows> windows_ = std::make_shared<Windows>();
   Health fault_{};
+  std::vector<std::byte> passing_;  // For bytes that do not go straight to a window.
 
   mutable std::mutex mutex_;
-  std::map<int, Account> accounts_;
+  std::map<int, Tally> tallies_;
   std::list<Inlet> admitted_;
   std::optional<net::Buzzer> buzzer_;
   std::jthread thread_;

@@ -84,7 +84,7 @@ class Inquiry {
   // Any rank could raise the signal that a kernel waits for, so one that has gone counts only if all have.
   WaitView forSignal() const {
     WaitView wait{kinds_ == kInKernel ? "a kernel that uses the device API"
-                  : kinds_ == kInPut  ? "PutSignal"
+                  : kinds_ == kInPut  ? kWaitInPut
                                       : "WaitSignal",
                   {},
                   {}};

@@ -51,9 +51,8 @@ Progress FarOneSided::wait(const Call& call) {
     deliveries_.clear();
     return Progress::Done;
   }
-  const std::optional<std::uint64_t> signal = wire_.wait(call.shape.peer, call.shape.bytes);
-  if (!signal) return Progress::Blocked;
-  deliveries_ = wire_.porter().takeDeliveries(call.shape.peer, *signal);
+  if (!wire_.tryWait(call.shape.peer, call.shape.bytes)) return Progress::Blocked;
+  deliveries_ = wire_.porter().takeDeliveries();
   for (const auto& [address, bytes] : deliveries_) driver().copy(station_.stream, address, bytes.data(), bytes.size());
   phase_ = Phase::Copying;
   return Progress::Moved;

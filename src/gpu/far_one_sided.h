@@ -30,7 +30,7 @@ class FarOneSided {
   Phase phase_ = Phase::Starting;
   std::size_t offset_ = 0;
   std::vector<std::byte> piece_;
-  std::vector<cluster::Porter::Delivery> deliveries_;
+  cluster::Porter::Deliveries deliveries_;
 };
 
 }  // namespace tutti::gpu

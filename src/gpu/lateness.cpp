@@ -66,6 +66,19 @@ bool Lateness::mayGoOn(Duration stalled) {
   return true;
 }
 
+void Lateness::announce(std::size_t collectives) {
+  if (station_.capture == 0) raiseTo(station_.ownSignals().arrivals.collectives, arrivals_.collectives + collectives);
+}
+
+std::size_t Lateness::mostTogether() const {
+  std::uint64_t madeByAll = UINT64_MAX;
+  for (int peer = 0; sharesContext_ && station_.capture == 0 && peer < station_.ranks(); ++peer) {
+    if (station_.sharesContextWith(peer))
+      madeByAll = std::min<std::uint64_t>(madeByAll, station_.signals.ranks[peer].arrivals.collectives);
+  }
+  return madeByAll - std::min(madeByAll, arrivals_.collectives);
+}
+
 void Lateness::arrive(std::span<const Call> batch) {
   count(batch, arrivals_);
   // Among several transfers, one could be what a late peer is waiting for. And a small send need not wait at all.

@@ -18,6 +18,11 @@ class Lateness {
   Lateness& operator=(const Lateness&) = delete;
   ~Lateness();
 
+  // Says that this many collectives are coming, before any of them arrives.
+  void announce(std::size_t collectives);
+  // How many of the next ones may share a kernel: none should spin for a call that a thread on this GPU has yet to
+  // make.
+  std::size_t mostTogether() const;
   void arrive(std::span<const Call> batch);
   // Once it gives true, the stream has any waits that it needs.
   bool mayLaunch(Duration stalled);

@@ -94,6 +94,7 @@ class ResidentPath final : public Path {
   void begin(std::span<const Call> batch) override {
     batch_ = batch;
     collectivesLeft_ = batch[0].shape.isTransfer() ? batch.first(0) : batch;
+    if (collectivesLeft_.size() > 1) lateness_.announce(collectivesLeft_.size());
     cursors_.clear();
     if (batch[0].shape.isTransfer()) {
       chains_.link(batch);
@@ -191,7 +192,9 @@ class ResidentPath final : public Path {
     const ScheduledCall& first = collective_.scheduled = scheduleNext();
     grid_ = {static_cast<int>(std::min<std::size_t>(collective_.links.channels, first.schedule.passes))};
     takeNext(first);
-    while (needsOneBlock(first) && !collectivesLeft_.empty() && inKernel_.size() < series_.calls.size()) {
+    if (collectivesLeft_.empty() || !needsOneBlock(first)) return;
+    const std::size_t most = std::min(series_.calls.size(), lateness_.mostTogether());
+    while (!collectivesLeft_.empty() && inKernel_.size() < most) {
       const ScheduledCall next = scheduleNext();
       if (!needsOneBlock(next)) break;
       takeNext(next);

@@ -51,7 +51,7 @@ class Station : public Membership {
   void launch(Kernel kernel, Grid grid, const void* work);
   // `afterWait` if a stream wait on a peer comes before it. It then says Done to the ranks in `answered`.
   void launchServe(ServeWork& work, bool afterWait, std::uint32_t answered = 0, bool publishedFactors = false);
-  // For several kernels after one wait: they all go by the same copy of the failed word, and one answer follows them.
+  // For several kernels after one wait, which one answer follows.
   FailedWord mirrorFailedWord(bool withFactors = false, const Order* order = nullptr);
   void launchUnanswered(ServeWork work, FailedWord failed);
   void launchAnswer(FailedWord failed, std::uint32_t answered);

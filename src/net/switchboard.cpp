@@ -68,10 +68,16 @@ void Switchboard::call(int peer, Use use) {
 }
 
 std::optional<Connected> Switchboard::pickUp(int peer, Use use, bool dialed) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (auto found = ready_.extract({peer, use, dialed})) return std::move(found.mapped());
-  if (fault_ && !dialed && Clock::now() < faultTime_ + kFaultLifetime) throw Error(*fault_);
+  lock.unlock();
+  if (!dialed) checkTakesCalls();
   return std::nullopt;
+}
+
+void Switchboard::checkTakesCalls() {
+  const std::lock_guard lock(mutex_);
+  if (fault_ && Clock::now() < faultTime_ + kFaultLifetime) throw Error(*fault_);
 }
 
 void Switchboard::forwardPuts(std::function<void(Connected)> take) {

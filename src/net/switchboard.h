@@ -41,6 +41,7 @@ class Switchboard {
   void call(int peer, Use use);
   // Fails if this rank can take no calls.
   std::optional<Connected> pickUp(int peer, Use use, bool dialed);
+  void checkTakesCalls();
   // Gives `take` the calls for puts that peers make, on a thread that it must not block. An empty one ends that.
   void forwardPuts(std::function<void(Connected)> take);
   // Rings the bell once. A sleeping rank waits for its sockets this way.

@@ -32,6 +32,7 @@ void unlist(const void* handle) {
 Registry::~Registry() {
   for (auto& [handle, entry] : entries_) {
     unlist(handle);
+    if (entry.window) entry.window->takeOpening();
     retired_.push_back(std::move(entry));
   }
   if (!gpu_ || std::none_of(retired_.begin(), retired_.end(), [](const Entry& entry) { return entry.window; })) return;
@@ -102,7 +103,7 @@ void Registry::add(const Place& place, const void* handle, Entry entry) {
   if (added.number != 0) windowsByStart_.emplace(added.window->own().data(), &added);
 }
 
-void Registry::remove(const void* handle, const std::function<bool()>& streamsAreIdle) {
+std::shared_ptr<void> Registry::remove(const void* handle, const std::function<bool()>& streamsAreIdle) {
   std::unique_lock lock(mutex_);
   auto found = entries_.extract(handle);
   if (!found) fail(Status::InvalidArgument, "{} is not registered with this communicator", handle);
@@ -113,13 +114,15 @@ void Registry::remove(const void* handle, const std::function<bool()>& streamsAr
     if (own != last) windowsByStart_.erase(own);
   }
   // A call on the host holds an adoption for as long as it needs it.
-  if (!found.mapped().window && !(found.mapped().adoption && gpu_)) return;
+  if (!found.mapped().window && !(found.mapped().adoption && gpu_)) return nullptr;
+  std::shared_ptr<void> opening = found.mapped().window ? found.mapped().window->takeOpening() : nullptr;
   std::vector<Entry> doomed = std::exchange(retired_, {});
   doomed.push_back(std::move(found.mapped()));
   lock.unlock();
-  if (streamsAreIdle()) return;
+  if (streamsAreIdle()) return opening;
   lock.lock();
   retired_.insert(retired_.end(), doomed.begin(), doomed.end());
+  return opening;
 }
 
 std::shared_ptr<Window> Registry::window(const void* handle) const {

@@ -22,7 +22,8 @@ class Registry {
   // A window of zeroed device memory, for the barriers and signals of the program's kernels. `kept` lasts as long.
   std::shared_ptr<Window> addKernelWindow(const Party& party, std::size_t bytes, std::shared_ptr<void> kept);
   // Takes either kind of handle. What a stream may still use is kept until `streamsAreIdle` at a later removal.
-  void remove(const void* handle, const std::function<bool()>& streamsAreIdle);
+  // It gives what keeps a window open to puts from other hosts.
+  std::shared_ptr<void> remove(const void* handle, const std::function<bool()>& streamsAreIdle);
 
   std::shared_ptr<Window> window(const void* handle) const;
   WindowPlace placeOf(std::span<const std::byte> buffer);

@@ -19,7 +19,7 @@ Window::Window(const Party& party, std::span<std::byte> buffer, FlatSpace& space
 
 // It opens first, since a peer may put as soon as its own registration has returned.
 std::vector<Window::Offer> Window::exchange(const Party& party, const Offer& own) {
-  keep(party.openToPuts(own_));
+  opening_ = party.openToPuts(own_);
   std::vector<Offer> offers = party.allGather(own);
   if (party.layout.hosts() == 1) return offers;
   for (const Offer& offer : offers) atOwners_.emplace_back(const_cast<std::byte*>(offer.exposure.address), offer.bytes);

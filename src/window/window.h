@@ -25,6 +25,9 @@ class Window {
   // A program may free a window's GPU memory without deregistering it, and get other memory at that address.
   bool isStale() const { return gpu::driver().inspect(own_.data()).id != allocationId_; }
 
+  // Puts from other hosts land for as long as the result lives.
+  std::shared_ptr<void> takeOpening() { return std::move(opening_); }
+
   // For as long as the window lasts.
   void keep(std::shared_ptr<void> resource) { kept_.push_back(std::move(resource)); }
 
@@ -50,6 +53,7 @@ class Window {
   std::shared_ptr<void> head_;
   gpu::Memory addresses_;  // Outlives what is mapped there.
   std::vector<std::shared_ptr<void>> kept_;
+  std::shared_ptr<void> opening_;
 };
 
 }  // namespace tutti::window

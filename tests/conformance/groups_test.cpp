@@ -195,6 +195,23 @@ RANK_TEST(Groups, MayBeCutDifferentlyByEachRank, .ranks = {2, 4}, .arenaBytes = 
   }
 }
 
+// Each call needs the one before, and some groups are longer than a rank may run ahead.
+RANK_TEST(Groups, MayBeCutDifferentlyInALongChain, .ranks = {3}, .needs = kNoSpinning) {
+  const size_t calls = configuration().paced ? 50 : 2500;
+  const Ints value = rank.ints(1, 1);
+  uint64_t seed = configuration().seed;
+  uint32_t expected = 1;
+  rank.barrier();
+  for (size_t call = 0; call < calls;) {
+    seed = mix(seed, rank.index);
+    const size_t end = std::min(calls, call + 1 + seed % 2000);
+    MUST(ncclGroupStart());
+    for (; call < end; ++call, expected *= rank.size) MUST(rank.sum(value));
+    MUST(ncclGroupEnd());
+  }
+  CHECK_ALL(rank, value, static_cast<int32_t>(expected));
+}
+
 RANK_TEST(Groups, MayBeCutDifferentlyInGraphs, .ranks = {3}, .needs = kGpu | kQueuesIfThreads | kUniform,
           .arenaBytes = 16 * kMiB) {
   for (int round = 0; round < configuration().rounds(8); ++round) {

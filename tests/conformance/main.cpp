@@ -97,6 +97,7 @@ const char* whySkipped(const TestCase& test) {
   if (needs(kUniform) && !config.uniform()) return "it is for one host and one kind of device";
   if (needs(kSeveralHosts) && config.hostOfRank(1) + config.hostOfRank(2) == 0) return "it needs --hosts";
   if (needs(kProcesses) && !processes) return "it needs --layout=processes";
+  if (needs(kSiblings) && processes) return "it needs threads";
   if (needs(kOneThread) && !grouped) return "it needs --layout=grouped";
   if (test.rankBody != nullptr && grouped) return "it needs a thread for each rank";
   if (needs(kFullRun) && config.thinning() > 1) return "this run is thinned";

@@ -41,7 +41,7 @@ function(fault_test name label)
 endfunction()
 
 # Where the path between GPUs matters.
-set(path_tests "--gtest_filter=Disagreement.*:Poison.*:*OneSided*:Death.InALarge*:Abort.*:Recovery.*")
+set(path_tests "--gtest_filter=Disagreement.*:Poison.*:*OneSided*:*AddUp*:Death.InALarge*:Abort.*:Recovery.*")
 if(TUTTI_SANITIZE)
   set(soak_faults 20)
   set(sim_tests ${path_tests})

@@ -330,6 +330,28 @@ FAULT_TEST(Poison, CoversEveryQueuedCallButNoSource) {
   });
 }
 
+// The group would take the simulated GPU many seconds.
+FAULT_TEST(Poison, IsNotOverwrittenByTheRestOfALongGroup) {
+  skipUnless(options().gpu() && !options().realGpu() && !kSanitized && !oneQueue(), "it needs a slow GPU");
+  skipUnless(std::getenv("TUTTI_GPU_PATH") == nullptr && options().processesPerHost == 0, "it needs a shared GPU");
+  constexpr size_t kCount = 2'000'000;
+  const Job job = Job::joined(2);
+  for (const int caller : {0, 1}) {
+    job[caller].run([](Rank& rank) {
+      rank.prepare(kCount);
+      MUST(ncclGroupStart());
+      for (int call = 0; call < 1000; ++call) MUST(rank.enqueueSum(kCount, rank.comm));
+      MUST(ncclGroupEnd());
+    });
+  }
+  job[0].run([](Rank& rank) {
+    rank.abort();
+    rank.backend.synchronize(rank.stream);
+    sleepFor(0.1);
+    CHECK_POISONED(rank, rank.recv, kCount);
+  });
+}
+
 bool anyRankWrote(const Job& job, const std::string& words) {
   for (int rank = 0; rank < job.size(); ++rank) {
     if (contains(job[rank].errors(), words)) return true;
@@ -362,6 +384,22 @@ FAULT_TEST(Lateness, OfASkippingOrStoppedRankIsAnErrorUnderATimeout) {
     if (stopped) job[kOdd].resume();
     CHECK_ALL(job.only({kOdd}).run(kSum), ncclRemoteError, "rank 2 in collective 1");
   }
+}
+
+FAULT_TEST(Lateness, DoesNotAddUpOverTheCallsOfAGroup) {
+  const char* path = std::getenv("TUTTI_GPU_PATH");
+  skipUnless(path != nullptr && std::string(path) == "peer", "it needs TUTTI_GPU_PATH=peer");
+  const Job job = Job::joined(2, "TUTTI_TIMEOUT", "1");
+  const Outcomes outcomes = job.run([](Rank& rank) {
+    rank.prepare(10);
+    if (rank.index == 0) MUST(ncclGroupStart());
+    for (int call = 0; call < 8; ++call) {
+      if (rank.index == 1) sleepFor(0.2);
+      MUST(rank.enqueueSum(10, rank.comm));
+    }
+    return rank.finish(rank.index == 0 ? ncclGroupEnd() : ncclSuccess);
+  });
+  CHECK_ALL(outcomes, ncclSuccess);
 }
 
 // Rank 0 puts to rank 2, and rank 1 waits for a signal from it.

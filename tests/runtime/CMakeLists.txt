@@ -28,6 +28,8 @@ if(TUTTI_SANITIZE)
 endif()
 hostrt_conformance(processes "")
 hostrt_conformance(grouped "")
+runtime_test(conformance.hosts host
+  conformance_hostrt --memory=hostrt --layout=processes --hosts=010 --quick --gtest_filter=OneSided.*-${need_a_gpu})
 
 add_executable(faults_hostrt
   $<TARGET_OBJECTS:host_backend> $<TARGET_OBJECTS:conformance_hostrt>)

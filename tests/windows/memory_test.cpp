@@ -445,12 +445,64 @@ RANK_TEST(OneSided, WaitForNoPeerToCall, .ranks = {3}, .needs = kQueuesIfThreads
   rank.barrier();
 }
 
+// Each put overlaps the earlier ones in another way, and the receiver waits only at the end.
+RANK_TEST(OneSided, LeaveTheLatestBytes, .ranks = {3}, .needs = kQueuesIfThreads) {
+  constexpr size_t kCount = 64;
+  constexpr int kPuts = 12;
+  Window window(rank, kCount, 0);
+  MUST(window.join(rank.comm()));
+  if (!canPut(rank, window)) return;
+  std::array<int32_t, kCount> expected{};
+  for (int put = 1; put <= kPuts; ++put) {
+    const size_t start = mix(configuration().seed, put) % kCount;
+    const size_t count = 1 + mix(start, put) % (kCount - start);
+    std::fill_n(expected.begin() + start, count, put);
+    if (rank.index != 0) continue;
+    const Ints values = rank.ints(count, put);
+    MUST(ncclPutSignal(values.data, count, ncclInt32, 2, window.handle, start * sizeof(int32_t), 0, 0, 0, rank.comm(),
+                       rank.stream()));
+  }
+  rank.barrier();
+  if (rank.index == 2) MUST(waitForSignals(rank, 0, kPuts, rank.comm()));
+  for (size_t at = 0; rank.index == 2 && at < kCount; ++at) CHECK_ALL(rank, window.part(at, 1), expected[at]);
+  rank.barrier();
+}
+
+RANK_TEST(OneSided, OnTheHostLetAGroupsTransfersPass, .needs = kHost) {
+  const Ints values = rank.ints(100, rank.index + 1);
+  if (rank.index == 0) {
+    MUST(ncclGroupStart());
+    MUST(ncclSend(values.data, values.count, ncclInt32, 1, rank.comm(), rank.stream()));
+    MUST(waitForSignals(rank, 1, 1, rank.comm()));
+    MUST(ncclGroupEnd());
+  } else {
+    MUST(ncclRecv(values.data, values.count, ncclInt32, 0, rank.comm(), rank.stream()));
+    MUST(ncclSignal(0, 0, 0, 0, rank.comm(), rank.stream()));
+  }
+  CHECK_ALL(rank, values, 1);
+}
+
+RANK_TEST(OneSided, OnTheHostMayOverlapTheirSource, .needs = kHost) {
+  constexpr size_t kCount = 1'000'000;
+  Window window(rank, 5 * kCount, 2);
+  rank.fill(window.part(0, kCount), 1);
+  MUST(window.join(rank.comm()));
+  MUST(ncclPutSignal(window.all.data, 4 * kCount, ncclInt32, rank.index, window.handle, kCount * sizeof(int32_t), 0, 0,
+                     0, rank.comm(), rank.stream()));
+  MUST(waitForSignals(rank, rank.index, 1, rank.comm()));
+  for (size_t part = 0; part < 5; ++part) CHECK_ALL(rank, window.part(part, kCount), part < 2 ? 1 : 2);
+  rank.barrier();
+}
+
 // On one host a peer keeps its own mapping of the memory, so the put would still land.
 RANK_TEST(OneSided, AcrossHostsLandNowhereOnceTheWindowIsGone, .ranks = {3}, .needs = kSeveralHosts) {
   Window window(rank, 100'000, 7);
   MUST(window.join(rank.comm()));
   const Ints values = rank.ints(window.all.count, 8);
+  const Ints summed = rank.ints(1, 1);
+  MUST(rank.sum(summed));  // On a stream it is still queued.
   if (rank.index == 2) MUST(ncclCommWindowDeregister(rank.comm(), std::exchange(window.handle, nullptr)));
+  rank.synchronize();
   rank.barrier();
   if (rank.index == 0) MUST(putInts(rank, values, 2, window, 0));
   if (rank.index == 2) MUST(waitForSignals(rank, 0, 1, rank.comm()));
@@ -513,7 +565,8 @@ RANK_TEST(OneSided, SignalsOutlastASuspension, .needs = kProcesses | kNoSpinning
   rank.checkWorks(comm.get());
 }
 
-// A signal outlives its sender, but a wait for one that will never come is an error.
+// A signal outlives its sender and may come too late for its receiver, but a wait for one that will never come is an
+// error.
 RANK_TEST(OneSided, DoNotWaitForARankThatHasLeft, .needs = kProcesses | kNoSpinning) {
   Comm comm = rank.join();
   if (!propertiesOf(comm.get()).hostRmaSupport) return;
@@ -524,6 +577,7 @@ RANK_TEST(OneSided, DoNotWaitForARankThatHasLeft, .needs = kProcesses | kNoSpinn
   rank.barrier();
   if (rank.index == 1) return;
   MUST(waitForSignals(rank, 1, 1, comm.get()));
+  MUST(ncclSignal(1, 0, 0, 0, comm.get(), rank.stream()));
   rank.synchronize();
   CHECK_RESULT(stateOf(comm.get()), ncclSuccess);
   waitForSignals(rank, 1, 1, comm.get());

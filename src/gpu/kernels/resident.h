@@ -254,8 +254,8 @@ TUTTI_DEVICE void runCollective(const ResidentCollectiveWork& work) {
 
 TUTTI_DEVICE void runSeries(const ResidentSeriesWork& work) {
   TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
-  tellPosition(work.links, work.links.stateInside);
   TUTTI_KEEP_ROLLED for (int index = 0; index < work.count; ++index) {
+    tellPosition(work.links, work.links.stateInside);  // So that the calls' waits do not count as one stall.
     CollectiveBlock(work.calls[index], work.links, shared).run();
     syncBlock();  // The next call reads the counts that this one kept.
   }

@@ -18,7 +18,6 @@ void SharedCollectives::begin(std::span<const Call> batch) {
   batch_ = batch;
   batchStart_ = number_;
   offers_ = station_.layout.oneProcess();
-  countConcurrent(batch, station_.rank, station_.ranks(), concurrent_);
 }
 
 Progress SharedCollectives::advance(Duration stalled) {
@@ -99,7 +98,6 @@ bool SharedCollectives::fillPost(std::uint64_t number) {
   post.output = output.value_or(Exposure{});
   post.factor = call.factor;
   post.capture = station_.capture;
-  post.concurrent = concurrent_[number - batchStart_];
   post.staged = !input || !output;
   post.offer.store(Offer::None, std::memory_order_relaxed);
   return !post.staged && (call.factor.address == nullptr || station_.layout.oneProcess());
@@ -156,19 +154,33 @@ void SharedCollectives::pass(std::uint64_t count) {
 
 Progress SharedCollectives::startLingering() {
   pass(postedEnd_);
-  expected_.clear();
-  for (int rank = 0; rank < station_.ranks(); ++rank) {
-    if (!station_.layout.sameProcess(rank, station_.rank)) continue;
-    expected_.push_back(gpu_.patience.expect(rank, board_.passed[rank].count, postedEnd_));
-  }
+  expectSiblings();
   phase_ = Phase::Lingering;
   return Progress::Moved;
+}
+
+// Only their next step is awaited, so that a sibling which makes the series' calls one by one has its time for each.
+void SharedCollectives::expectSiblings() {
+  const auto isSibling = [&](int rank) { return station_.layout.sameProcess(rank, station_.rank); };
+  expectedEnd_ = postedEnd_;
+  for (int rank = 0; postedEnd_ > number_ + 1 && rank < station_.ranks(); ++rank) {
+    if (isSibling(rank))
+      expectedEnd_ = std::min(expectedEnd_, std::max<std::uint64_t>(board_.passed[rank].count, number_) + 1);
+  }
+  expected_.clear();
+  for (int rank = 0; rank < station_.ranks(); ++rank) {
+    if (isSibling(rank)) expected_.push_back(gpu_.patience.expect(rank, board_.passed[rank].count, expectedEnd_));
+  }
 }
 
 Progress SharedCollectives::linger(Duration stalled) {
   Post& post = postOf(station_.rank);
   if (post.offer != Offer::Claimed) {
     if (!gpu_.patience.waitIsOver(expected_, stalled)) return Progress::Blocked;
+    if (expectedEnd_ < postedEnd_ && std::ranges::all_of(expected_, &Patience::Expectation::met)) {
+      expectSiblings();
+      return Progress::Moved;
+    }
     Offer offered = Offer::Open;
     if (post.offer.compare_exchange_strong(offered, Offer::None)) {
       sayReady();
@@ -247,20 +259,14 @@ void SharedCollectives::checkPosts(std::uint64_t number) const {
   }
 }
 
-// Gives how many of the calls before this one may run at the same time as it.
-std::size_t SharedCollectives::describeWork(std::uint64_t number) {
+void SharedCollectives::describeWork(std::uint64_t number) {
   const Call& call = callAt(number);
-  std::uint8_t concurrent = concurrent_[number - batchStart_];
   work_.shape = call.shape;
   work_.ranks = station_.ranks();
   work_.buffers[station_.rank] = {call.input, call.output, call.shape.bytes, call.factor};
   for (int rank = 0; rank < station_.ranks(); ++rank) {
-    if (rank == station_.rank) continue;
-    const Post& post = postOf(rank, number);
-    work_.buffers[rank] = buffersOf(rank, post);
-    concurrent = std::min(concurrent, post.concurrent);
+    if (rank != station_.rank) work_.buffers[rank] = buffersOf(rank, postOf(rank, number));
   }
-  return concurrent;
 }
 
 ServeWork::Buffers SharedCollectives::buffersOf(int rank, const Post& post) {
@@ -318,14 +324,12 @@ void SharedCollectives::launchRound(bool isLast) {
 }
 
 void SharedCollectives::launchSeries() {
-  const FailedWord failed = waiting_ != 0 ? station_.mirrorFailedWord() : nullptr;
-  fusion_.begin(failed);
+  fusion_.begin(waiting_ != 0);
   for (std::uint64_t number = number_; number < servingEnd_; ++number) {
-    const std::size_t concurrent = describeWork(number);
-    fusion_.add(work_, concurrent);
+    describeWork(number);
+    fusion_.add(work_);
   }
-  fusion_.flush();
-  if (waiting_ != 0) station_.launchAnswer(failed, ending_);
+  fusion_.end(ending_);
 }
 
 Progress SharedCollectives::finish(std::uint64_t end) {

@@ -25,7 +25,6 @@ struct CollectiveBoard {
     std::uint64_t capture;
     std::uint64_t end;         // Of the series that the rank's flag is for.
     std::uint64_t offeredEnd;  // How far a server that claims the offer may go.
-    std::uint8_t concurrent;   // See countConcurrent().
     bool staged;
     std::atomic<Offer> offer;
   };
@@ -93,6 +92,7 @@ class SharedCollectives {
   Progress contend();
   void pass(std::uint64_t count);
   Progress startLingering();
+  void expectSiblings();
   Progress linger(Duration stalled);
   bool isServed() const { return servedCount() > number_; }
   void joinServer() const;
@@ -101,7 +101,7 @@ class SharedCollectives {
 
   void gatherPosts();
   void checkPosts(std::uint64_t number) const;
-  std::size_t describeWork(std::uint64_t number);
+  void describeWork(std::uint64_t number);
   ServeWork::Buffers buffersOf(int rank, const Post& post);
   Progress serve();
   void launchRound(bool isLast);
@@ -115,12 +115,12 @@ class SharedCollectives {
 
   std::span<const Call> batch_;
   std::uint64_t batchStart_ = 0;
-  std::vector<std::uint8_t> concurrent_;
   std::uint64_t filledEnd_ = 0;
   bool offers_ = false;
 
   std::uint64_t number_ = 0;
   std::uint64_t postedEnd_ = 0;  // No more than `number_` if the rank has not posted.
+  std::uint64_t expectedEnd_ = 0;
   std::uint64_t servingEnd_ = 0;
   Phase phase_ = Phase::Posting;
   std::size_t round_ = 0;

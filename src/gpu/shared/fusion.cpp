@@ -11,44 +11,56 @@ constexpr std::size_t kMostBlocks = kMostFusedBytes / FusedWork::kPieceBytes;
 
 std::size_t capacityFor(int ranks) { return std::min(FusedWork::kMostCalls, FusedWork::kMostBuffers / ranks); }
 
+Footprint footprintIn(const ServeWork& work, int rank) {
+  return footprintOf({work.shape, work.buffers[rank].input, work.buffers[rank].output}, rank, work.ranks);
+}
+
 }  // namespace
 
-void countConcurrent(std::span<const Call> calls, int rank, int ranks, std::vector<std::uint8_t>& counts) {
-  std::array<Footprint, FusedWork::kMostCalls> recent;
-  counts.resize(calls.size());
-  for (std::size_t index = 0; index < calls.size(); ++index) {
-    const Footprint footprint = footprintOf(calls[index], rank, ranks);
-    const std::size_t most = std::min(index, capacityFor(ranks));
-    std::uint8_t count = 0;
-    while (count < most && !footprint.clashesWith(recent[(index - 1 - count) % recent.size()])) ++count;
-    counts[index] = count;
-    recent[index % recent.size()] = footprint;
-  }
-}
-
-void Fusion::begin(FailedWord failed) {
-  work_.failed = failed;
+void Fusion::begin(bool afterWait) {
+  afterWait_ = afterWait;
   work_.ranks = station_.ranks();
   calls_ = mostTasks_ = 0;
+  footprints_.clear();
 }
 
-void Fusion::add(const ServeWork& work, std::size_t concurrent) {
+void Fusion::add(const ServeWork& work) {
   const std::size_t crossings = crossingCount(work.shape, work.ranks);
   const std::size_t bytes = work.shape.bytes * crossings;
   const bool fuses = bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum);
-  if (!fuses || concurrent < calls_ || calls_ == capacityFor(work.ranks)) flush();
-  if (!fuses) return station_.launchUnanswered(work, work_.failed);
+  if (!fuses || calls_ == capacityFor(work.ranks) || clashes(work)) flush();
+  if (!fuses) return station_.launchUnanswered(work, lookForFailure());
   for (int rank = 0; rank < work.ranks; ++rank) {
-    work_.buffers[calls_ * work.ranks + rank] = {work.buffers[rank].input, work.buffers[rank].output};
+    work_.buffers[footprints_.size()] = {work.buffers[rank].input, work.buffers[rank].output};
+    footprints_.push_back(footprintIn(work, rank));
   }
   work_.shapes[calls_++] = work.shape;
   mostTasks_ = std::max(mostTasks_, crossings * FusedWork::piecesOf(work.shape));
 }
 
+// A failure never ends, so the last look speaks for all.
+void Fusion::end(std::uint32_t answered) {
+  flush();
+  if (afterWait_) station_.launchAnswer(work_.failed, answered);
+}
+
+bool Fusion::clashes(const ServeWork& work) const {
+  for (int rank = 0; rank < work.ranks; ++rank) {
+    const Footprint added = footprintIn(work, rank);
+    if (std::ranges::any_of(footprints_, [&](const Footprint& other) { return added.clashesWith(other); })) return true;
+  }
+  return false;
+}
+
+// Each kernel looks afresh: after a failure, a peer waits only so long before it takes its buffers back.
+FailedWord Fusion::lookForFailure() { return work_.failed = afterWait_ ? station_.mirrorFailedWord() : nullptr; }
+
 void Fusion::flush() {
   if (calls_ == 0) return;
   const Grid grid{static_cast<int>(std::clamp<std::size_t>(mostTasks_, 1, kMostBlocks)), static_cast<int>(calls_)};
   calls_ = mostTasks_ = 0;
+  footprints_.clear();
+  lookForFailure();
   station_.launch(Kernel::ServeFused, grid, &work_);
 }
 

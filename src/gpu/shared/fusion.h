@@ -7,23 +7,27 @@
 
 namespace tutti::gpu {
 
-// For each call, how many of those just before it may run at the same time as it, as far as this rank's buffers go.
-void countConcurrent(std::span<const Call> calls, int rank, int ranks, std::vector<std::uint8_t>& counts);
-
 class Fusion {
  public:
   explicit Fusion(Station& station) : station_(station) {}
 
-  void begin(FailedWord failed);
-  // `concurrent` is the least of the ranks' counts.
-  void add(const ServeWork& work, std::size_t concurrent);
-  void flush();
+  // `afterWait` if a stream wait on a peer comes before the series.
+  void begin(bool afterWait);
+  void add(const ServeWork& work);
+  // If a wait came before, it then says Done to the ranks in `answered`.
+  void end(std::uint32_t answered);
 
  private:
+  bool clashes(const ServeWork& work) const;
+  FailedWord lookForFailure();
+  void flush();
+
   Station& station_;
+  bool afterWait_ = false;
   FusedWork work_{};
   std::size_t calls_ = 0;
   std::size_t mostTasks_ = 0;
+  std::vector<Footprint> footprints_;  // Of every rank, since threads may pass each other's buffers.
 };
 
 }  // namespace tutti::gpu

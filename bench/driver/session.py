@@ -135,4 +135,7 @@ def describe_host() -> str:
     processors = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.+)", processors, re.MULTILINE)
     virtual = " in a virtual machine" if re.search(r"\bhypervisor\b", processors) else ""
-    return f"{cores()} {model[1] if model else platform.machine()} cores{virtual}"
+    # A hypervisor may give processors of several generations one name.
+    family = re.search(r"^cpu family\s*: (\d+)", processors, re.MULTILINE) if virtual else None
+    generation = f" (family {family[1]})" if family else ""
+    return f"{cores()} {model[1] if model else platform.machine()} cores{generation}{virtual}"

@@ -500,6 +500,7 @@ RANK_TEST(OneSided, AcrossHostsLandNowhereOnceTheWindowIsGone, .ranks = {3}, .ne
   MUST(window.join(rank.comm()));
   const Ints values = rank.ints(window.all.count, 8);
   const Ints summed = rank.ints(1, 1);
+  rank.barrier();
   MUST(rank.sum(summed));  // On a stream it is still queued.
   if (rank.index == 2) MUST(ncclCommWindowDeregister(rank.comm(), std::exchange(window.handle, nullptr)));
   rank.synchronize();

@@ -13,6 +13,15 @@ using Clock = std::chrono::steady_clock;
 using Duration = Clock::duration;
 using Seconds = std::chrono::duration<double>;
 
+// Idles for some tens of nanoseconds.
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
 // Wakes its owner. It works in shared memory, and zero bytes are its initial state.
 class alignas(kFalseSharingBytes) Doorbell {
  public:
@@ -56,14 +65,6 @@ class Waiter {
 
  private:
   static constexpr std::uint64_t kSpins = 256;
-
-  static void relax() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");
-#endif
-  }
 
   void giveWay(Duration longestNap);
 

@@ -3,6 +3,7 @@
 #include "host/brief_calls.h"
 #include "host/direct_collectives.h"
 #include "host/direct_transfers.h"
+#include "host/head_start.h"
 #include "host/one_sided.h"
 #include "link/links.h"
 #include "simd/copy.h"
@@ -62,6 +63,7 @@ class HostExecutor final : public Executor {
     if (way_ == Way::LoneBrief) {
       lone_ = calls.data();
       loneIsSent_ = brief_.trySend(*lone_);
+      justExchanged_ = loneIsSent_ && lone_->shape.isCollective() && !lone_->shape.hasRoot();
     } else if (way_ == Way::BriefGroup) {
       if (!tryBeginExchange(calls)) brief_.load(calls);
     } else {
@@ -141,12 +143,19 @@ class HostExecutor final : public Executor {
     if (!loneIsSent_) return false;
     way_ = Way::LoneBrief;
     lone_ = &receive;
+    justExchanged_ = true;
     return true;
   }
 
   Progress advanceLone() {
     loneIsSent_ = loneIsSent_ || brief_.trySend(*lone_);
     if (!loneIsSent_) return Progress::Blocked;
+    if (std::exchange(justExchanged_, false) && quickPolls_ > 1) {
+      headStart_.give();
+      const bool isDone = brief_.tryReceive(*lone_);
+      headStart_.noteFirstLook(isDone);
+      if (isDone) return Progress::Done;
+    }
     // A peer on another core usually answers within a few polls, which are quicker here than through the caller.
     for (int poll = 0; poll < quickPolls_; ++poll) {
       if (brief_.tryReceive(*lone_)) return Progress::Done;
@@ -208,6 +217,8 @@ class HostExecutor final : public Executor {
   Way way_ = Way::Schedules;
   const Call* lone_ = nullptr;
   bool loneIsSent_ = false;
+  bool justExchanged_ = false;  // The peers are sending at this same moment.
+  HeadStart headStart_;
   simd::Combiner copy_ = simd::combinerFor(DataType::Uint8, ReduceOp::Copy);
 };
 

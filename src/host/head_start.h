@@ -1,0 +1,27 @@
+// How long a rank waits, after sending, before it first looks for its peers' messages.
+//
+// A look that comes too early takes the line that the peer is about to write, which then has to cross between the cores
+// twice more. So the wait grows while first looks fail, and shrinks while they succeed.
+#pragma once
+
+#include <algorithm>
+
+#include "base/waiting.h"
+
+namespace tutti::host {
+
+class HeadStart {
+ public:
+  void give() const {
+    for (int steps = kStepsInPause; steps <= steps_; steps += kStepsInPause) relax();
+  }
+  void noteFirstLook(bool succeeded) { steps_ = std::clamp(steps_ + (succeeded ? -1 : kStepsInPause), 0, kMostSteps); }
+
+ private:
+  static constexpr int kStepsInPause = 4;
+  static constexpr int kMostSteps = 4 * kStepsInPause;
+
+  int steps_ = 0;
+};
+
+}  // namespace tutti::host

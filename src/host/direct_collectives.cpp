@@ -9,6 +9,9 @@ namespace {
 
 // Small enough for a reduced chunk to be in the cache still when it is fetched, and for a turn to be short.
 constexpr std::size_t kDirectChunkBytes = 256 * kKiB;
+// From here on, fetching a part's old bytes in order to overwrite them costs more than one peer's reading it from
+// memory.
+constexpr std::size_t kLeastStreamedPairBytes = 16 * kMiB;
 
 }  // namespace
 
@@ -168,7 +171,7 @@ Progress DirectCollectives::readParts(const Call& call) {
     const std::size_t bytes = std::min(kDirectChunkBytes, ready - done);
     const std::size_t at = start + done;
     if (owner == rank_) {
-      if (!reduce(call, at, at, bytes, false)) return Progress::Blocked;
+      if (!reduce(call, at, at, bytes, ranks_ == 2 && total >= kLeastStreamedPairBytes)) return Progress::Blocked;
       output_.refresh({call.output + at, bytes});
       reduced.store(done + bytes, std::memory_order_release);
       ringAll();

@@ -65,6 +65,13 @@ void checkEveryCallOn(Team& team, Source (*sourceOf)(int rank)) {
   }
 }
 
+TEAM_TEST(Memory, FromTheLibraryGivesRightSumsPastTheCache, .needs = kHost | kUniform, .arenaBytes = 20 * kMiB) {
+  team.barrier();
+  for (Rank& rank : team.ranks) useMemory(rank, Source::FromTheLibrary);
+  const size_t count = 4 * kMiB + 33;
+  runEach(team, seeded({{.count = count, .inPlace = true}, {.count = count, .misaligned = true}}, team.size()));
+}
+
 TEAM_TEST(ZeroCopy, GivesTheSameBits, .ranks = {2, 3}, .needs = kHost | kProcesses, .arenaBytes = 8 * kMiB) {
   checkEveryCallOn(team, [](int) { return Source::FromTheLibrary; });
   checkEveryCallOn(team, [](int rank) { return rank == 0 ? Source::FromTheLibrary : Source::Registered; });

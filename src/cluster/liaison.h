@@ -16,6 +16,7 @@ struct Liaison {
   net::Switchboard* switchboard;  // Null on one host.
   std::function<bool(int)> hasWithdrawn;
   std::function<bool(int)> isGone;
+  std::function<bool(int)> hasDied;
   std::function<Error(int)> absenceOf;
   std::function<void(const Shape&)> noteTransferDone;  // With a rank on another host.
 };

@@ -25,7 +25,10 @@ net::Socket* OneSided::lineTo(int peer) {
 
 // The kernel throws away what an ended process has left unsent for long, so a put ends only once all has left.
 Progress OneSided::put(int peer, const PutHeader& header, const std::byte* payload) {
-  if (liaison_.isGone(peer)) return finishPut();  // As on one host, nobody misses it.
+  if (liaison_.isGone(peer)) {
+    if (liaison_.hasDied(peer)) throw liaison_.absenceOf(peer);
+    return finishPut();  // As on one host, nobody misses it.
+  }
   net::Socket* socket = lineTo(peer);
   if (socket == nullptr) return Progress::Blocked;
   const std::size_t whole = sizeof header + header.bytes;

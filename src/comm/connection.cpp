@@ -83,6 +83,7 @@ cluster::Liaison Connection::liaison() {
   return {.switchboard = courier_ ? &courier_->switchboard() : nullptr,
           .hasWithdrawn = [this](int rank) { return commons_.ranks[rank].presence > Presence::Present; },
           .isGone = [this](int rank) { return isGone(commons_.ranks[rank].presence); },
+          .hasDied = [this](int rank) { return commons_.ranks[rank].presence >= Presence::Died; },
           .absenceOf = [this](int rank) { return commons_.absenceOf(rank); },
           .noteTransferDone =
               [this](const Shape& shape) {

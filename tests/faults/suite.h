@@ -1,6 +1,8 @@
 // How a test is declared. Its body runs in the test program and gives orders to ranks. GoogleTest lists and reports.
 #pragma once
 
+#include <cstdlib>
+
 #include "job.h"
 
 namespace faults {
@@ -19,6 +21,18 @@ int occurrences(const std::string& text, const std::string& part);
 
 // Makes the nth allocation from now fail in this process. 0 calls that off. Gives what was left of the last countdown.
 int failAllocation(int nth);
+
+inline bool oneQueue() {
+  const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  return queues != nullptr && std::string(queues) == "1";
+}
+
+inline ncclResult_t broadcast(Rank& rank, size_t count, int root, ncclDataType_t type = ncclInt32) {
+  return ncclBroadcast(rank.send, rank.recv, count, type, root, rank.comm, rank.stream);
+}
+
+// The rank that a test makes differ from the others.
+inline constexpr int kOdd = 2;
 
 inline constexpr auto kSum = [](Rank& rank) { return rank.sum(); };
 inline constexpr auto kAwaitError = [](Rank& rank) { return rank.awaitError(); };

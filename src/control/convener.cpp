@@ -22,6 +22,10 @@ struct IssuedIds {
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::unique_ptr<Convener>> conveners;  // By process and name.
 };
 
+Error asConveners(const Error& fault) {
+  return {fault.status(), text("the process that convenes the hosts: {}", fault.what())};
+}
+
 }  // namespace
 
 class Convener::Assembly {
@@ -225,9 +229,13 @@ void Convener::setLastWord(const Error& error) {
 net::Room::Hooks Convener::hooks() {
   return {[this](net::Line line, Frame enrolment) {
             const std::lock_guard lock(mutex_);
-            if (!buzzer_) buzzer_.emplace();
-            if (!thread_.joinable())
-              thread_ = startThread("tutti-convener", [this](const std::stop_token& stop) { run(stop); });
+            try {
+              if (!buzzer_) buzzer_.emplace();
+              if (!thread_.joinable())
+                thread_ = startThread("tutti-convener", [this](const std::stop_token& stop) { run(stop); });
+            } catch (const std::exception&) {
+              return line.send(Frame(Motion::Failure).putError(asConveners(currentError())));
+            }
             callers_.emplace_back(std::move(line), std::move(enrolment));
             buzzer_->press();
           },
@@ -251,7 +259,7 @@ void Convener::run(const std::stop_token& stop) {
       buzzer_->clear();
       std::unique_lock lock(mutex_);
       auto callers = std::exchange(callers_, {});
-      if (fault_) assembly.breakOff({fault_->status(), text("the process that convenes the hosts {}", fault_->what())});
+      if (fault_) assembly.breakOff(asConveners(*fault_));
       if (lastWord_ && !assembly.hasRolled()) assembly.breakOff(*lastWord_);
       lock.unlock();
       for (auto& [line, enrolment] : callers) assembly.admit(std::move(line), std::move(enrolment));

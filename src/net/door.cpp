@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/log.h"
 #include "base/shared_by_key.h"
 #include "net/handshake.h"
 
@@ -194,6 +195,8 @@ class Room::Door {
   void reportFault(const Error& error) {
     std::this_thread::sleep_for(kPauseWhenExhausted);
     if (++faults_ < kFaultsBeforeReporting) return;
+    // The rooms may have nobody to tell, since those concerned are the ones kept out.
+    if (faults_ == kFaultsBeforeReporting) log::alert(text("port {}: {}", contact_.port(), error.what()));
     const std::lock_guard lock(mutex_);
     for (const auto& [label, room] : rooms_) room->hooks_.onFault(error);
   }

@@ -286,6 +286,10 @@ Outcomes Job::finish() const {
   return outcomes;
 }
 
+void Job::killAll() const {
+  for (const auto& member : members_) member->kill();
+}
+
 void Job::set(const char* name, const char* value) const {
   run([=](Rank& rank) { rank.set(name, value); });
 }

@@ -140,6 +140,7 @@ class Job {
     return finish();
   }
 
+  void killAll() const;
   void set(const char* name, const char* value) const;
   ncclUniqueId newId() const;
   void startJoining(int rank, const ncclUniqueId& id) const;

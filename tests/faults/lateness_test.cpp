@@ -40,6 +40,8 @@ FAULT_TEST(Lateness, OfASkippingOrStoppedRankIsAnErrorUnderATimeout) {
     CHECK(latest(outcomes) - start > 0.4);
     CHECK_PROMPT(latest(outcomes) - start, 2.5);
     if (stopped) job[kOdd].resume();
+    // On another host it has the others' data, and may sum that before it hears that they gave up.
+    if (options().processesPerHost != 0) job[kOdd].run(kAwaitError);
     CHECK_ALL(job.only({kOdd}).run(kSum), ncclRemoteError, "rank 2 in collective 1");
   }
 }

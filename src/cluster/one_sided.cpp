@@ -18,7 +18,7 @@ net::Socket* OneSided::lineTo(int peer) {
   if (isNew) liaison_.switchboard->call(peer, net::Use::Puts);
   if (!line) line = liaison_.switchboard->pickUp(peer, net::Use::Puts, true);
   if (line && !wasRefused(*line, layout_)) return &line->socket;
-  noteBlocked(peer, kInPut);
+  wait_.forRoomAt(peer);
   suspicion_.review(liaison_, layout_, peer, {.wasRefused = line.has_value()});
   return nullptr;
 }
@@ -42,16 +42,16 @@ Progress OneSided::put(int peer, const PutHeader& header, const std::byte* paylo
     sent_ += socket->write(parts);
   }
   if (sent_ == whole && socket->hasSentAll()) {
-    if (awaitsSending_) socket->awaitSending(false);
+    socket->awaitSending(false);
     return finishPut();
   }
   if (sent_ != before) {
     noteMoved();
     return Progress::Moved;
   }
-  noteBlocked(peer, kInPut);
+  wait_.forRoomAt(peer);
   if (!bell_.isArmed()) return Progress::Blocked;
-  if (sent_ == whole && !std::exchange(awaitsSending_, true)) socket->awaitSending(true);
+  if (sent_ == whole) socket->awaitSending(true);
   socket->checkError();
   socket->checkSilence();
   if (!socket->ended()) liaison_.switchboard->ringWhenReady(*socket, false, true);
@@ -61,7 +61,6 @@ Progress OneSided::put(int peer, const PutHeader& header, const std::byte* paylo
 
 Progress OneSided::finishPut() {
   sent_ = 0;
-  awaitsSending_ = false;
   noteMoved();
   return Progress::Done;
 }
@@ -74,8 +73,7 @@ bool OneSided::tryWait(int peer, std::uint64_t signals) {
     taken += signals;
     return true;
   }
-  awaitedSignal_.store(taken + signals, std::memory_order_relaxed);
-  noteBlocked(peer, kInSignal);
+  wait_.forSignals(peer, taken + signals);
   suspicion_.review(liaison_, layout_, peer, tally.line);
   if (!tally.line.mayStillBring) liaison_.switchboard->checkTakesCalls();
   return false;
@@ -92,23 +90,13 @@ Progress OneSided::advance(const Call& call) {
   return progress;
 }
 
-void OneSided::noteBlocked(int peer, CallKinds kind) {
-  waitsIn_.store(kind, std::memory_order_relaxed);
-  awaited_.store(peer, std::memory_order_release);
-}
-
 void OneSided::noteMoved() {
   suspicion_.clear();
-  awaited_.store(kNobody, std::memory_order_relaxed);
-  moved_.store(true, std::memory_order_relaxed);
+  wait_.noteMoved();
 }
 
 StreamPosition OneSided::position() {
-  const int awaited = awaited_;
-  const CallKinds kind = waitsIn_;
-  // The signal may have come, and its sender have left, before the waiting thread wakes.
-  if (awaited == kNobody || (kind == kInSignal && porter_.tallyOf(awaited).signals >= awaitedSignal_)) return {};
-  return {.waitsIn = kind, .moved = moved_.exchange(false), .signaller = awaited};
+  return wait_.position([this](int peer) { return porter_.tallyOf(peer).signals; });
 }
 
 }  // namespace tutti::cluster

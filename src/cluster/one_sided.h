@@ -6,6 +6,7 @@
 
 #include "cluster/liaison.h"
 #include "cluster/porter.h"
+#include "link/one_sided_wait.h"
 
 namespace tutti::cluster {
 
@@ -21,17 +22,14 @@ class OneSided {
   bool tryWait(int peer, std::uint64_t signals);
   // Either, for a rank on the CPU.
   Progress advance(const Call& call);
-  void abandon() { awaited_ = kNobody; }
+  void abandon() { wait_.abandon(); }
 
   // For the control thread.
   StreamPosition position();
 
  private:
-  static constexpr int kNobody = -1;
-
   net::Socket* lineTo(int peer);
   Progress finishPut();
-  void noteBlocked(int peer, CallKinds kind);
   void noteMoved();
 
   int rank_;
@@ -41,13 +39,8 @@ class OneSided {
   std::unordered_map<int, std::optional<net::Connected>> lines_;  // Empty while it is being dialled.
   std::unordered_map<int, std::uint64_t> taken_;
   std::size_t sent_ = 0;  // Of the header and then the payload.
-  bool awaitsSending_ = false;
   Suspicion suspicion_;
-
-  std::atomic<int> awaited_ = kNobody;
-  std::atomic<CallKinds> waitsIn_ = 0;
-  std::atomic<std::uint64_t> awaitedSignal_ = 0;
-  std::atomic<bool> moved_ = false;
+  OneSidedWait wait_;
   Porter porter_;
 };
 

@@ -45,7 +45,7 @@ class TcpWay final : public Way {
   bool push(Parcels& parcels) override {
     return moveParcels(parcels, false, [&](std::span<iovec> parts) -> std::size_t {
       if (heldBack_ && parts.size() == 1 && parts[0].iov_len == 1 && !socket_.hasSentAll()) return 0;
-      if (std::exchange(awaitsSending_, false)) socket_.awaitSending(false);
+      socket_.awaitSending(false);
       if (std::exchange(heldBack_, false)) return 1;
       std::size_t whole = 0;
       for (const iovec& part : parts) whole += part.iov_len;
@@ -59,7 +59,7 @@ class TcpWay final : public Way {
   }
 
   const net::Socket* socketToAwait() override {
-    if (heldBack_ && !std::exchange(awaitsSending_, true)) socket_.awaitSending(true);
+    if (heldBack_) socket_.awaitSending(true);
     return socket_.ended() ? nullptr : &socket_;
   }
   const net::Socket* endedSocket() override {
@@ -71,7 +71,6 @@ class TcpWay final : public Way {
  private:
   net::Socket socket_;
   bool heldBack_ = false;
-  bool awaitsSending_ = false;
 };
 
 struct Ring {

@@ -36,7 +36,8 @@ struct Preamble {
 struct WaitSummary {
   std::array<char, 112> what;
   std::array<std::int16_t, 7> awaited;
-  std::int16_t awaitedCount;
+  std::uint8_t awaitedCount;
+  std::uint8_t needsTheirCalls;
 };
 
 class SharedWaitSummary {

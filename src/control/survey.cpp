@@ -164,7 +164,7 @@ std::vector<RankIndex> findCircle(const Survey& survey, RankIndex start) {
   std::set<Thread> visited;
   for (std::size_t next = 0; next < reached.size(); ++next) {
     const RankIndex waiter = reached[next].first;
-    if (at(waiter).wait->what == kWaitInPut) continue;
+    if (!at(waiter).wait->needsTheirCalls) continue;
     for (const int awaited : at(waiter).wait->awaited) {
       const Thread thread = threadOf(at({waiter.communicator, awaited}));
       if (thread == threadOf(at(start))) {

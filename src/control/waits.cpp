@@ -84,10 +84,11 @@ class Inquiry {
   // Any rank could raise the signal that a kernel waits for, so one that has gone counts only if all have.
   WaitView forSignal() const {
     WaitView wait{kinds_ == kInKernel ? "a kernel that uses the device API"
-                  : kinds_ == kInPut  ? kWaitInPut
+                  : kinds_ == kInPut  ? "PutSignal"
                                       : "WaitSignal",
                   {},
-                  {}};
+                  {},
+                  kinds_ != kInPut};
     if (const int signaller = own_.signaller; signaller >= 0) wait.awaited = {signaller};
     for (const bool gone : {false, true}) {
       if (!wait.awaited.empty()) break;
@@ -120,7 +121,7 @@ class Inquiry {
 
 WaitView viewOf(WaitSummary summary, int ranks) {
   summary.what.back() = '\0';
-  WaitView wait{summary.what.data(), {}, {}};
+  WaitView wait{summary.what.data(), {}, {}, summary.needsTheirCalls != 0};
   for (int index = 0; index < std::min<int>(summary.awaitedCount, summary.awaited.size()); ++index) {
     if (summary.awaited[index] >= 0 && summary.awaited[index] < ranks) wait.awaited.push_back(summary.awaited[index]);
   }
@@ -132,7 +133,8 @@ WaitView viewOf(WaitSummary summary, int ranks) {
 WaitSummary summarize(const WaitView& wait) {
   WaitSummary summary{};
   wait.what.copy(summary.what.data(), summary.what.size() - 1);
-  summary.awaitedCount = static_cast<std::int16_t>(std::min(wait.awaited.size(), summary.awaited.size()));
+  summary.awaitedCount = static_cast<std::uint8_t>(std::min(wait.awaited.size(), summary.awaited.size()));
+  summary.needsTheirCalls = wait.needsTheirCalls ? 1 : 0;
   std::copy_n(wait.awaited.begin(), summary.awaitedCount, summary.awaited.begin());
   return summary;
 }

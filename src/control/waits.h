@@ -6,9 +6,6 @@
 
 namespace tutti {
 
-// It waits for room, and not for any call of the peer.
-inline constexpr const char* kWaitInPut = "PutSignal";
-
 WaitSummary summarize(const WaitView& wait);
 // Whether a rank's process has stopped running its control thread.
 bool isStopped(const RankRecord& record, Clock::time_point now);

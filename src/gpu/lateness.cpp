@@ -40,8 +40,7 @@ void Lateness::count(std::span<const Call> batch, Tally& tally) {
   }
 
   if (batch[0].shape.isCollective()) {
-    // A peer that groups them differently may make its later calls only once the first has ended.
-    const std::uint64_t least = tally.collectives + (&tally == &arrivals_ ? 1 : batch.size());
+    const std::uint64_t least = tally.collectives + std::min(batch.size(), tally.mostAwaitedOfABatch);
     raiseTo(own.collectives, tally.collectives += batch.size());
     for (int peer = 0; peer < station_.ranks(); ++peer)
       expect(peer, (station_.signals.ranks[peer].*tally.shown).collectives, least);

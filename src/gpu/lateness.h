@@ -35,6 +35,8 @@ class Lateness {
   // A rank counts for itself, since peers may raise the counts that it shows.
   struct Tally {
     Arrivals RankSignals::*shown;
+    // A peer that groups its calls differently may make the later ones only once the first has ended.
+    std::size_t mostAwaitedOfABatch;
     std::uint64_t collectives = 0;
     std::array<std::array<std::uint64_t, 2>, kMaxGpuRanks> transfers{};
   };
@@ -56,8 +58,8 @@ class Lateness {
   Patience patience_;
   bool sharesContext_ = station_.ranksInContext() > 1;
   bool hasSeveralQueues_ = driver().hardwareQueues() > 1;  // A wait holds up every stream in its queue.
-  Tally arrivals_{&RankSignals::arrivals};
-  Tally launches_{&RankSignals::launches};
+  Tally arrivals_{&RankSignals::arrivals, 1};
+  Tally launches_{&RankSignals::launches, SIZE_MAX};
   std::vector<Patience::Expectation> onThisGpu_;
   std::vector<Wait> elsewhere_;
 

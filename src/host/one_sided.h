@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "link/executor.h"
+#include "link/one_sided_wait.h"
 
 namespace tutti::host {
 
@@ -15,19 +16,14 @@ class OneSided {
       : rank_(member.rank), doorbells_(member.doorbells), signals_(signals), taken_(member.layout.ranks()) {}
 
   Progress advance(const Call& call) { return call.shape.collective == Collective::PutSignal ? put(call) : wait(call); }
-  void abandon() { awaited_ = kNobody; }
+  void abandon() { wait_.abandon(); }
 
   // For the control thread.
   StreamPosition position() {
-    const int awaited = awaited_;
-    // The signal may have come, and its sender have left, before the waiting thread wakes.
-    if (awaited == kNobody || sent(awaited, rank_) >= awaitedCount_) return {};
-    return {.waitsIn = kInSignal, .moved = moved_.exchange(false), .signaller = awaited};
+    return wait_.position([this](int peer) { return sent(peer, rank_).load(); });
   }
 
  private:
-  static constexpr int kNobody = -1;
-
   std::atomic<std::uint64_t>& sent(int sender, int receiver) { return signals_[sender * taken_.size() + receiver]; }
 
   Progress put(const Call& call) {
@@ -40,13 +36,11 @@ class OneSided {
   Progress wait(const Call& call) {
     const int peer = call.shape.peer;
     if (sent(peer, rank_).load(std::memory_order_acquire) - taken_[peer] < call.shape.bytes) {
-      awaitedCount_.store(taken_[peer] + call.shape.bytes, std::memory_order_relaxed);
-      awaited_.store(peer, std::memory_order_release);
+      wait_.forSignals(peer, taken_[peer] + call.shape.bytes);
       return Progress::Blocked;
     }
     taken_[peer] += call.shape.bytes;
-    awaited_.store(kNobody, std::memory_order_relaxed);
-    moved_.store(true, std::memory_order_relaxed);
+    wait_.noteMoved();
     return Progress::Done;
   }
 
@@ -54,9 +48,7 @@ class OneSided {
   std::span<Doorbell> doorbells_;
   std::span<std::atomic<std::uint64_t>> signals_;
   std::vector<std::uint64_t> taken_;
-  std::atomic<int> awaited_ = kNobody;
-  std::atomic<std::uint64_t> awaitedCount_ = 0;
-  std::atomic<bool> moved_ = false;
+  OneSidedWait wait_;
 };
 
 }  // namespace tutti::host

@@ -98,6 +98,7 @@ Socket& Socket::operator=(Socket&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
   std::swap(error_, other.error_);
   std::swap(ended_, other.ended_);
+  std::swap(awaitsSending_, other.awaitsSending_);
   std::swap(forks_, other.forks_);
   return *this;
 }
@@ -176,7 +177,10 @@ void Socket::endWriting() const { shutdown(descriptor_, SHUT_WR); }
 
 bool Socket::hasSentAll() const { return queuedBytes(descriptor_, SIOCOUTQNSD) == 0; }
 bool Socket::hasDeliveredAll() const { return queuedBytes(descriptor_, SIOCOUTQ) == 0; }
-void Socket::awaitSending(bool awaits) const { setOption(descriptor_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, awaits ? 1 : 0); }
+
+void Socket::awaitSending(bool awaits) {
+  if (std::exchange(awaitsSending_, awaits) != awaits) setOption(descriptor_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, awaits ? 1 : 0);
+}
 
 void Socket::checkError() {
   int error = 0;

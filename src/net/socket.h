@@ -43,7 +43,7 @@ class Socket {
   bool hasSentAll() const;
   bool hasDeliveredAll() const;
   // Makes it count as writable only once it has sent all.
-  void awaitSending(bool awaits) const;
+  void awaitSending(bool awaits);
 
   // Ends it if the connection has failed, which otherwise only a read or a write shows.
   void checkError();
@@ -63,6 +63,7 @@ class Socket {
   int descriptor_ = -1;
   int error_ = 0;
   bool ended_ = false;
+  bool awaitsSending_ = false;
   unsigned forks_ = 0;
 };
 

@@ -20,7 +20,7 @@ Footprint footprintIn(const ServeWork& work, int rank) {
 void Fusion::begin(bool afterWait) {
   afterWait_ = afterWait;
   work_.ranks = station_.ranks();
-  calls_ = mostTasks_ = 0;
+  mostTasks_ = 0;
   footprints_.clear();
 }
 
@@ -28,13 +28,13 @@ void Fusion::add(const ServeWork& work) {
   const std::size_t crossings = crossingCount(work.shape, work.ranks);
   const std::size_t bytes = work.shape.bytes * crossings;
   const bool fuses = bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum);
-  if (!fuses || calls_ == capacityFor(work.ranks) || clashes(work)) flush();
+  if (!fuses || calls() == capacityFor(work.ranks) || clashes(work)) flush();
   if (!fuses) return station_.launchUnanswered(work, lookForFailure());
+  work_.shapes[calls()] = work.shape;
   for (int rank = 0; rank < work.ranks; ++rank) {
     work_.buffers[footprints_.size()] = {work.buffers[rank].input, work.buffers[rank].output};
     footprints_.push_back(footprintIn(work, rank));
   }
-  work_.shapes[calls_++] = work.shape;
   mostTasks_ = std::max(mostTasks_, crossings * FusedWork::piecesOf(work.shape));
 }
 
@@ -56,9 +56,9 @@ bool Fusion::clashes(const ServeWork& work) const {
 FailedWord Fusion::lookForFailure() { return work_.failed = afterWait_ ? station_.mirrorFailedWord() : nullptr; }
 
 void Fusion::flush() {
-  if (calls_ == 0) return;
-  const Grid grid{static_cast<int>(std::clamp<std::size_t>(mostTasks_, 1, kMostBlocks)), static_cast<int>(calls_)};
-  calls_ = mostTasks_ = 0;
+  if (calls() == 0) return;
+  const Grid grid{static_cast<int>(std::clamp<std::size_t>(mostTasks_, 1, kMostBlocks)), static_cast<int>(calls())};
+  mostTasks_ = 0;
   footprints_.clear();
   lookForFailure();
   station_.launch(Kernel::ServeFused, grid, &work_);

@@ -18,6 +18,7 @@ class Fusion {
   void end(std::uint32_t answered);
 
  private:
+  std::size_t calls() const { return footprints_.size() / station_.ranks(); }
   bool clashes(const ServeWork& work) const;
   FailedWord lookForFailure();
   void flush();
@@ -25,7 +26,6 @@ class Fusion {
   Station& station_;
   bool afterWait_ = false;
   FusedWork work_{};
-  std::size_t calls_ = 0;
   std::size_t mostTasks_ = 0;
   std::vector<Footprint> footprints_;  // Of every rank, since threads may pass each other's buffers.
 };

@@ -1,0 +1,47 @@
+// What a rank's one-sided call is waiting for, as its control thread sees it.
+#pragma once
+
+#include <atomic>
+
+#include "plan/call.h"
+
+namespace tutti {
+
+class OneSidedWait {
+ public:
+  void forRoomAt(int peer) { begin(peer, kInPut); }
+  // `signals` counts all that the peer has ever sent.
+  void forSignals(int peer, std::uint64_t signals) {
+    signals_.store(signals, std::memory_order_relaxed);
+    begin(peer, kInSignal);
+  }
+  void abandon() { peer_.store(kNobody, std::memory_order_relaxed); }
+  void noteMoved() {
+    abandon();
+    moved_.store(true, std::memory_order_relaxed);
+  }
+
+  template <class SignalCounter>
+  StreamPosition position(SignalCounter signalsFrom) {
+    const int peer = peer_;
+    const CallKinds kind = kind_;
+    // The signal may have come, and its sender have left, before the waiting thread wakes.
+    if (peer == kNobody || (kind == kInSignal && signalsFrom(peer) >= signals_)) return {};
+    return {.waitsIn = kind, .moved = moved_.exchange(false), .signaller = peer};
+  }
+
+ private:
+  static constexpr int kNobody = -1;
+
+  void begin(int peer, CallKinds kind) {
+    kind_.store(kind, std::memory_order_relaxed);
+    peer_.store(peer, std::memory_order_release);
+  }
+
+  std::atomic<int> peer_ = kNobody;
+  std::atomic<CallKinds> kind_ = 0;
+  std::atomic<std::uint64_t> signals_ = 0;
+  std::atomic<bool> moved_ = false;
+};
+
+}  // namespace tutti

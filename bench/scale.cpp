@@ -10,7 +10,6 @@ namespace {
 
 constexpr int kFewestRanks = 16;
 constexpr int kRanksPerHost = 8;
-constexpr std::size_t kHardwarePageBytes = 4096;
 constexpr int kRanksPerId = 128;  // As PyTorch gives to ncclCommInitRankScalable.
 // Welcome, Roll and Directory; Enrol, Listings, and at worst an Arrivals for each rank.
 constexpr int kFramesWithEachHost = 5 + kRanksPerHost;
@@ -25,19 +24,20 @@ tutti::Estimate allReduce(std::size_t bytes, int ranks) {
 
 double inMiB(std::size_t bytes) { return static_cast<double>(bytes) / tutti::kMiB; }
 
-// A host writes a page of each remote rank's record as it starts, and a second when it hears that rank's news.
-std::size_t recordBytesInUse(int ranks, std::size_t pagesOfEachMirror) {
-  const std::size_t lists = sizeof(tutti::Place) + sizeof(tutti::net::Listing) + sizeof(tutti::Doorbell);
-  const std::size_t ownRank = sizeof(tutti::RankRecord) + ranks * sizeof(tutti::TransferCounts);
-  return ranks * lists + kRanksPerHost * ownRank + (ranks - kRanksPerHost) * pagesOfEachMirror * kHardwarePageBytes;
+// Every rank has a place and a standing on every host, but a history only on its own.
+std::size_t recordBytesInUse(int ranks) {
+  const std::size_t anyRank =
+      sizeof(tutti::Place) + sizeof(tutti::net::Listing) + sizeof(tutti::Doorbell) + sizeof(tutti::RankRecord);
+  const std::size_t ownRank = sizeof(tutti::RankHistory) + ranks * sizeof(tutti::TransferCounts);
+  return ranks * anyRank + kRanksPerHost * ownRank;
 }
 
 void printControlState() {
   std::puts(
       "\nThe records of every rank's place and standing, in MiB. They are a sparse file that a host's ranks share.");
-  std::puts("ranks  in use  after news of all  mapped");
+  std::puts("ranks  in use  mapped");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
-    std::printf("%5d %7.1f %18.1f %7.1f\n", ranks, inMiB(recordBytesInUse(ranks, 1)), inMiB(recordBytesInUse(ranks, 2)),
+    std::printf("%5d %7.1f %7.1f\n", ranks, inMiB(recordBytesInUse(ranks)),
                 inMiB(tutti::measure<tutti::Records>(ranks)));
   }
 }

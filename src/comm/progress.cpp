@@ -15,7 +15,7 @@ class Driver {
       attempt(submission, [&] {
         // A lone small call is sent at once, and logged while its message is on its way.
         const Commons& commons = submission.connection->commons();
-        submission.calls[0].number = commons.own().collectives.count() + 1;
+        submission.calls[0].number = commons.own().collectives + 1;
         submission.connection->executor().begin(submission.calls);
         commons.enter(submission.calls);
       });

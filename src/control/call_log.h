@@ -27,13 +27,19 @@ struct LoggedCall {
 };
 
 template <std::uint64_t Depth>
+using CallRing = std::array<std::array<std::atomic<std::uint64_t>, sizeof(LoggedCall) / sizeof(std::uint64_t)>, Depth>;
+
+// A view of a count of calls, and of the ring that holds the last of them.
+template <std::uint64_t Depth>
 class CallLog {
  public:
+  CallLog(std::atomic<std::uint64_t>& count, CallRing<Depth>& entries) : count_(count), entries_(entries) {}
+
   std::uint64_t count() const { return count_.load(std::memory_order_acquire); }
   std::uint64_t oldestKept() const { return std::max(count() + 2, Depth + 1) - Depth; }
 
   // Returns the call's number, from 1.
-  std::uint64_t append(const Shape& shape, std::uint64_t ticks) {
+  std::uint64_t append(const Shape& shape, std::uint64_t ticks) const {
     const std::uint64_t number = count_.load(std::memory_order_relaxed) + 1;
     // Word by word: reading a temporary back would wait for the message that has just been sent.
     const auto [first, second] = std::bit_cast<std::array<std::uint64_t, 2>>(shape);
@@ -46,9 +52,7 @@ class CallLog {
     return number;
   }
 
-  void mirrorCount(std::uint64_t count) { count_.store(count, std::memory_order_release); }
-
-  void noteEnd(std::uint64_t number, std::uint64_t ticks) {
+  void noteEnd(std::uint64_t number, std::uint64_t ticks) const {
     entries_[number % Depth].back().store(ticks, std::memory_order_relaxed);
   }
 
@@ -65,8 +69,8 @@ class CallLog {
  private:
   using Words = std::array<std::uint64_t, 4>;
 
-  std::atomic<std::uint64_t> count_;
-  alignas(64) std::array<std::array<std::atomic<std::uint64_t>, 4>, Depth> entries_;
+  std::atomic<std::uint64_t>& count_;
+  CallRing<Depth>& entries_;
 };
 
 }  // namespace tutti

@@ -5,8 +5,8 @@ namespace tutti {
 void Commons::noteEnd(std::span<const Call> calls) const {
   const std::uint64_t ticks = ticksNow();
   for (const Call& call : calls) {
-    if (call.shape.isTransfer()) own().transfers.noteEnd(call.number, ticks);
-    if (call.shape.isCollective()) own().collectives.noteEnd(call.number, ticks);
+    if (call.shape.isTransfer()) transferLog(rank_).noteEnd(call.number, ticks);
+    if (call.shape.isCollective()) collectiveLog(rank_).noteEnd(call.number, ticks);
   }
 }
 
@@ -53,10 +53,10 @@ void Commons::form(const Interruption& interruption) const {
 }
 
 RankSet Commons::agree(int agreement, const RankSet& proposal) const {
-  own().proposals.at(agreement) = proposal;
+  histories[rank_].proposals.at(agreement) = proposal;
   int nobody = 0;
   preamble->winningProposers[agreement].compare_exchange_strong(nobody, rank_ + 1);
-  return ranks[preamble->winningProposers[agreement] - 1].proposals[agreement];
+  return histories[preamble->winningProposers[agreement] - 1].proposals[agreement];
 }
 
 void Commons::report(const Error& error) const {

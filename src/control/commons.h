@@ -32,12 +32,12 @@ class Commons : public Records {
       if (call.shape.isTransfer()) {
         TransferCounts& counts = transfers(rank_, call.shape.peer);
         increment(call.shape.collective == Collective::Send ? counts.sends : counts.receives);
-        call.number = record.transfers.append(call.shape, ticks);
+        call.number = transferLog(rank_).append(call.shape, ticks);
       } else if (call.shape.isCollective()) {
-        call.number = record.collectives.append(call.shape, ticks);
+        call.number = collectiveLog(rank_).append(call.shape, ticks);
       } else if (call.shape.uneven) {
         // The local part of an uneven all-to-all stands for all of it.
-        record.collectives.append({.bytes = 0, .collective = Collective::Local, .uneven = true}, ticks);
+        collectiveLog(rank_).append({.bytes = 0, .collective = Collective::Local, .uneven = true}, ticks);
       }
     }
     record.thread.store(threadId(), std::memory_order_relaxed);

@@ -13,21 +13,21 @@ std::uint64_t blockingCallOf(const Records& records, int rank) {
   const CallKinds kinds = record.inCall;
   const bool blocks = kinds != 0 && (kinds & ~(kInCollective | kInTransfer)) == 0;
   if (!blocks || record.waitingSince.load() == Clock::time_point()) return 0;
-  return record.collectives.count() + record.transfers.count();
+  return record.collectives + record.transfers;
 }
 
 // The call of `rank` that cannot end until `peer` makes another. A send is never one: it may fit in a buffer.
 std::optional<std::string> callStarvedBy(const Records& records, int rank, int peer) {
   const RankRecord& record = records.ranks[rank];
-  if (const std::uint64_t number = record.collectives.count(); number > records.ranks[peer].collectives.count()) {
-    const std::optional<LoggedCall> call = record.collectives.read(number);
+  if (const std::uint64_t number = record.collectives; number > records.ranks[peer].collectives) {
+    const std::optional<LoggedCall> call = records.collectiveLog(rank).read(number);
     if (call && call->shape.bytes != 0 && extentOf(call->shape, rank, records.rankCount()).outputBlocks != 0 &&
         extentOf(call->shape, peer, records.rankCount()).inputBlocks != 0) {
       return describeNumbered(number, call->shape);
     }
   }
   if (records.transfers(rank, peer).receives <= records.transfers(peer, rank).sends) return std::nullopt;
-  for (std::uint64_t number = record.transfers.count(); const auto call = record.transfers.read(number); --number) {
+  for (std::uint64_t number = record.transfers; const auto call = records.transferLog(rank).read(number); --number) {
     if (call->shape.collective != Collective::Recv || call->shape.peer != peer) continue;
     return call->shape.bytes != 0 ? std::optional(describeNumbered(number, call->shape)) : std::nullopt;
   }

@@ -78,9 +78,9 @@ News::Standing News::standingOf(int rank, std::uint32_t version) const {
   standing.thread = record.thread;
   standing.exchanges = record.exchanges;
   standing.exchanged = {record.exchanged[0], record.exchanged[1]};
-  standing.collectives = record.collectives.count();
+  standing.collectives = record.collectives;
   standing.collectivesReached = record.collectivesReached;
-  standing.transfers = record.transfers.count();
+  standing.transfers = record.transfers;
   if (const auto wait = waitTold_ != Clock::time_point() && rank == commons_.rank()
                             ? waitOf(commons_, rank, Clock::now())
                             : std::nullopt) {
@@ -107,9 +107,9 @@ void News::mirror(const Standing& standing) const {
     for (const std::size_t parity : {0, 1}) record.exchanged.at(parity) = standing.exchanged.at(parity);
     record.exchanges = standing.exchanges;
   }
-  record.collectives.mirrorCount(standing.collectives);
+  record.collectives = standing.collectives;
   record.collectivesReached = standing.collectivesReached;
-  record.transfers.mirrorCount(standing.transfers);
+  record.transfers = standing.transfers;
   record.mirroredAt = Clock::now();
   record.mirroredWait.store(standing.wait);
   record.waitingSince = standing.waited == Duration() ? Clock::time_point() : Clock::now() - standing.waited;
@@ -179,7 +179,7 @@ bool News::shouldInquire() const {
 }
 
 void News::compareCalls() {
-  const auto& ours = commons_.own().collectives;
+  const auto ours = commons_.collectiveLog(commons_.rank());
   for (auto& [peer, calls] : uncompared_) {
     for (; !calls.empty() && calls.front().first <= ours.count(); calls.pop_front()) {
       const auto& [number, theirs] = calls.front();
@@ -251,7 +251,7 @@ std::vector<Frame> News::catchUp() {
 }
 
 std::optional<Frame> News::recentCalls() {
-  const auto& log = commons_.own().collectives;
+  const auto log = commons_.collectiveLog(commons_.rank());
   const std::uint64_t last = log.count();
   if (callsTold_ == last) return std::nullopt;
   std::vector<Shape> shapes;

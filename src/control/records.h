@@ -57,11 +57,13 @@ class SharedWaitSummary {
   std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> words_;
 };
 
-// The record of a rank on another host is a mirror, which has the counts of its calls but not the calls.
+// The record of a rank on another host is a mirror.
 struct alignas(kFalseSharingBytes) RankRecord {
   // The calling thread's.
   std::atomic<CallKinds> inCall;
   std::atomic<int> thread;
+  std::atomic<std::uint64_t> collectives;
+  std::atomic<std::uint64_t> transfers;
   std::atomic<std::uint64_t> exchanges;
   std::array<std::atomic<std::uint64_t>, 2> exchanged;  // By parity: a rank may be one exchange ahead of its readers.
 
@@ -86,10 +88,15 @@ struct alignas(kFalseSharingBytes) RankRecord {
   std::atomic<std::uint32_t> mirroredInquiry;
   std::atomic<Clock::time_point> mirroredAt;
   SharedWaitSummary mirroredWait;
+};
 
-  // The calling thread's too. They come last, so that a mirror touches few pages.
-  alignas(kFalseSharingBytes) CallLog<256> transfers;
-  CallLog<2048> collectives;  // Deeper than a GPU rank can run ahead.
+inline constexpr std::uint64_t kTransfersKept = 256;
+inline constexpr std::uint64_t kCollectivesKept = 2048;  // More than a GPU rank can run ahead.
+
+// It has no mirror, so that of a rank on another host is never touched and takes no memory.
+struct alignas(kFalseSharingBytes) RankHistory {
+  CallRing<kTransfersKept> transfers;
+  CallRing<kCollectivesKept> collectives;
   std::array<RankSet, kMostAgreements> proposals;
 };
 
@@ -106,6 +113,7 @@ struct Records {
         directory(carver.take<net::Listing>(rankCount)),
         doorbells(carver.take<Doorbell>(rankCount)),
         ranks(carver.take<RankRecord>(rankCount)),
+        histories(carver.take<RankHistory>(rankCount)),
         transfersStride(roundUp(rankCount, kFalseSharingBytes / sizeof(TransferCounts))),
         transferCounts(carver.take<TransferCounts>(rankCount * transfersStride)),
         rest(carver.takePages(0).data()) {}
@@ -117,12 +125,17 @@ struct Records {
 
   int rankCount() const { return static_cast<int>(ranks.size()); }
   bool isRemote(int rank) const { return places[rank].host != preamble->host; }
+  CallLog<kCollectivesKept> collectiveLog(int rank) const {
+    return {ranks[rank].collectives, histories[rank].collectives};
+  }
+  CallLog<kTransfersKept> transferLog(int rank) const { return {ranks[rank].transfers, histories[rank].transfers}; }
   TransferCounts& transfers(int rank, int peer) const { return transferCounts[rank * transfersStride + peer]; }
 
   // Whether `rank` has made a transfer for which `peer` has not made the other end.
   bool owesTransfer(int peer, int rank) const {
-    return transfers(rank, peer).sends > transfers(peer, rank).receives ||
-           transfers(rank, peer).receives > transfers(peer, rank).sends;
+    const TransferCounts& own = transfers(rank, peer);
+    if (own.sends == 0 && own.receives == 0) return false;  // Even reading the peer's counts would take a page.
+    return own.sends > transfers(peer, rank).receives || own.receives > transfers(peer, rank).sends;
   }
 
   Preamble* preamble;
@@ -131,6 +144,7 @@ struct Records {
   std::span<net::Listing> directory;  // Only with several hosts.
   std::span<Doorbell> doorbells;
   std::span<RankRecord> ranks;
+  std::span<RankHistory> histories;
   std::size_t transfersStride;
   std::span<TransferCounts> transferCounts;
   std::byte* rest;  // Where the executors' memory begins.

@@ -38,8 +38,9 @@ class Reader {
     for (int rank = 0; rank < records_.rankCount(); ++rank) {
       const RankRecord& record = records_.ranks[rank];
       view.ranks.push_back({layout[rank], record.presence, record.thread, isStopped(record, now_), record.inCall != 0,
-                            record.collectives.count(), record.transfers.count(), recent(rank, record.collectives),
-                            recent(rank, record.transfers), waitOf(records_, rank, now_), records_.isRemote(rank)});
+                            record.collectives, record.transfers, recent(rank, records_.collectiveLog(rank)),
+                            recent(rank, records_.transferLog(rank)), waitOf(records_, rank, now_),
+                            records_.isRemote(rank)});
       if (records_.isRemote(rank)) view.ranks.back().place.pid = 0;
     }
     return view;

@@ -26,7 +26,7 @@ struct CallView {
 struct WaitView {
   std::string what;  // Such as "collective 7, AllReduce(count 10, type float32, op sum)".
   Seconds waited;
-  std::vector<int> awaited;  // Never empty.
+  std::vector<int> awaited;     // Never empty.
   bool needsTheirCalls = true;  // A put waits only for room, which a thread of the library makes.
 };
 

@@ -56,7 +56,7 @@ class Inquiry {
   }
 
   std::uint64_t collectivesReached(int rank) const {
-    const std::uint64_t issued = record(rank).collectives.count();
+    const std::uint64_t issued = record(rank).collectives;
     return onStream_ && !isGone(record(rank).presence)
                ? std::min<std::uint64_t>(issued, record(rank).collectivesReached)
                : issued;
@@ -75,7 +75,7 @@ class Inquiry {
     for (int peer = 0; peer < records_.rankCount(); ++peer) {
       if (isUpToDate(peer)) number = std::min(number, collectivesReached(peer) + 1);
     }
-    const std::optional<LoggedCall> call = own_.collectives.read(number);
+    const std::optional<LoggedCall> call = records_.collectiveLog(rank_).read(number);
     return {call ? describeNumbered(number, call->shape) : text("collective {}", number), {}, peersThat([&](int peer) {
               return isUpToDate(peer) && collectivesReached(peer) < number;
             })};
@@ -102,8 +102,8 @@ class Inquiry {
   WaitView inTransfer() const {
     WaitView wait{"a transfer", {}, peersThat([&](int peer) { return records_.owesTransfer(peer, rank_); })};
     // A stream may be far behind the latest call.
-    std::uint64_t number = onStream_ ? own_.streamTransfer.load() : own_.transfers.count();
-    for (; const auto call = own_.transfers.read(number); number += onStream_ ? 1 : -1) {
+    std::uint64_t number = onStream_ ? own_.streamTransfer.load() : own_.transfers.load();
+    for (; const auto call = records_.transferLog(rank_).read(number); number += onStream_ ? 1 : -1) {
       if (!wait.awaited.empty() && call->shape.peer != wait.awaited[0]) continue;
       wait.what = describeNumbered(number, call->shape);
       break;

@@ -101,7 +101,7 @@ void Watched::checkNotNeeded(int peer) const {
   const Presence presence = theirs.presence;
   if (presence == Presence::Joining || presence == Presence::Present) return;
   const bool withdrawn = commons_.own().presence != Presence::Present;
-  const bool isBehind = commons_.own().collectives.count() > theirs.collectives.count();
+  const bool isBehind = commons_.own().collectives > theirs.collectives;
   // What a rank on another host sent before it left may still be on its way, so only the executor can tell.
   const bool awaited = commons_.isRemote(peer) ? isBehind && !theirs.leftUnannounced
                                                : isBehind || commons_.owesTransfer(peer, commons_.rank());
@@ -120,7 +120,7 @@ void Watched::noteProgress(Clock::time_point now) {
   own.streamTransfer = stream.firstTransfer;
   own.signaller = stream.signaller;
   own.streamWaitsIn = stream.waitsIn;
-  const std::uint64_t calls = own.collectives.count() + own.transfers.count() + own.exchanges;
+  const std::uint64_t calls = own.collectives + own.transfers + own.exchanges;
   const bool sameCall = std::exchange(callsAtLastLook_, calls) == calls;
   if (wasStopped || (stream.waitsIn != 0 ? stream.moved : own.inCall == 0 || !sameCall)) {
     own.waitingSince = Clock::time_point();

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
+#include <sys/stat.h>
 
-#include "control/commons.h"
+#include "control/news.h"
+#include "control/waits.h"
 #include "host/executor.h"
 
 namespace tutti {
@@ -14,6 +16,23 @@ TEST(Budget, AHostRankHasAtMost32MiBAtAnyRankCount) {
       EXPECT_GE(host::fabricFor(layout).transferSlotBytes, kKiB) << count << " ranks";
     }
   }
+}
+
+// The file is sparse, and reading a page of it allocates that page too.
+TEST(Budget, ARankOnAnotherHostTakesUnder2KiBOfRecords) {
+  const auto memory = std::make_shared<SharedMemory>(SharedMemory::createFile("records", measure<Records>(kMaxRanks)));
+  const Commons commons(memory, 0, kMaxRanks);
+  commons.preamble->host = commons.places[0].host = 1;
+  for (int rank = 0; rank < kMaxRanks; ++rank) commons.ranks[rank].presence = Presence::Present;
+  News news(commons);
+  for (int rank = 2; rank < kMaxRanks; ++rank) news.pronounce(rank, Presence::Left);
+  Call receive{.shape = {.bytes = 4, .collective = Collective::Recv, .peer = 1}, .input = nullptr, .output = nullptr};
+  commons.enter({&receive, 1});
+  commons.own().waitingSince = Clock::now();
+  EXPECT_EQ(waitOf(commons, 0, Clock::now()).value().awaited, std::vector{1});
+  struct stat file {};
+  ASSERT_EQ(fstat(memory->file().get(), &file), 0);
+  EXPECT_LE(file.st_blocks * S_BLKSIZE / kMaxRanks, 2 * kKiB);
 }
 
 }  // namespace

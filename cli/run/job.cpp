@@ -30,8 +30,7 @@ RankSetup prepareThisProcess(const Program& program) {
   adoptOrphans();
   RankSetup setup{program, {}, {}};
   checkSystem(getrlimit(RLIMIT_NOFILE, &setup.fileLimit), "read the limit on open files");
-  const rlimit raised{setup.fileLimit.rlim_max, setup.fileLimit.rlim_max};
-  setrlimit(RLIMIT_NOFILE, &raised);
+  raiseDescriptorLimit();
   std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, exit statuses would be discarded.
   sigset_t blocked = handledSignals();
   sigaddset(&blocked, SIGPIPE);

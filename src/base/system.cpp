@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -48,6 +49,13 @@ struct flock lockOnByte(int index) {
 
 FileDescriptor::~FileDescriptor() {
   if (number_ >= 0) close(number_);
+}
+
+void raiseDescriptorLimit() {
+  rlimit limit{};
+  checkSystem(getrlimit(RLIMIT_NOFILE, &limit), "read the limit on open files");
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 FileDescriptor SharedMemory::createFile(const char* label, std::size_t bytes) {

@@ -35,6 +35,9 @@ class FileDescriptor {
   int number_ = -1;
 };
 
+// Lifts the soft limit on descriptors to the hard one.
+void raiseDescriptorLimit();
+
 // Zeroed memory with no name in any file system, so that a crash leaves nothing behind.
 class SharedMemory {
  public:

@@ -34,6 +34,7 @@ class Convener::Assembly {
     const auto host = enrolment.take<std::uint64_t>();
     // A host that has heard the outcome is trying again under the same id, which is not this assembly's business.
     const bool isNew = hosts_.insert(host).second;
+    if (isNew && hosts_.size() == 2) raiseDescriptorLimit();  // Each host takes one.
     if (!isNew && (outcome_ || rolled_)) return;
     if (!isNew)
       breakOff({Status::InvalidUsage, "the ranks of one host have different addresses for rank 0; give them the same"});

@@ -179,7 +179,8 @@ bool Socket::hasSentAll() const { return queuedBytes(descriptor_, SIOCOUTQNSD) =
 bool Socket::hasDeliveredAll() const { return queuedBytes(descriptor_, SIOCOUTQ) == 0; }
 
 void Socket::awaitSending(bool awaits) {
-  if (std::exchange(awaitsSending_, awaits) != awaits) setOption(descriptor_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, awaits ? 1 : 0);
+  if (std::exchange(awaitsSending_, awaits) != awaits)
+    setOption(descriptor_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, awaits ? 1 : 0);
 }
 
 void Socket::checkError() {

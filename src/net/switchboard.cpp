@@ -26,6 +26,7 @@ Switchboard::Switchboard(const Settings& settings, const Secret& secret, int ran
                faultTime_ = Clock::now();
              }}) {
   directory[rank].contact = room_.contact();
+  raiseDescriptorLimit();  // An all-to-all takes one for each peer.
 }
 
 void Switchboard::offerFabric(std::string greeting) {

@@ -14,7 +14,6 @@
 namespace faults {
 namespace {
 
-
 struct Claim {
   int rank;
   int ranks;

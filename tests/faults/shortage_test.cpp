@@ -69,11 +69,11 @@ FAULT_TEST(Shortage, OfAnyOneAllocationFailsAllRanksAndLeaksNothing) {
 // A listener takes a shortage of less than a second for a passing one.
 constexpr const char* kTimeToGiveUpOnDescriptors = "3";
 
-void limitDescriptors(const Job& job, rlim_t most) {
-  job.run([most](Rank&) {
+void limitDescriptors(const Job& job, rlim_t most, bool mayRaise = false) {
+  job.run([=](Rank&) {
     rlimit limit{};
     CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
-    limit.rlim_cur = most;
+    limit = {.rlim_cur = most, .rlim_max = mayRaise ? limit.rlim_max : most};
     CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
   });
 }
@@ -151,6 +151,25 @@ FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeIsNamed) {
     CHECK_CONTAINS(spare == 0 ? makers[spare].errors() : texts, "open files");
   }
   makers.killAll();
+}
+
+FAULT_TEST(Shortage, IsNotCausedByMoreHostsThanTheSoftLimitOnDescriptors) {
+  skipUnless(!options().gpu() && !kSanitized, "a driver or a sanitizer needs descriptors of its own");
+  skipUnless(options().processesPerHost == 0, "it makes hosts of its own");
+  constexpr int kHosts = 24;
+  const Job maker(1);
+  const Job job(kHosts);
+  for (int rank = 0; rank < kHosts; ++rank) setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
+  for (const Job* limited : {&maker, &job}) limitDescriptors(*limited, kHosts - 4, true);
+  const ncclUniqueId id = maker.newId();
+  for (int rank = 0; rank < kHosts; ++rank) job.startJoining(rank, id);
+  CHECK_ALL(job.finish(), ncclSuccess);
+  CHECK_ALL(job.run([](Rank& rank) {
+    rank.prepare(kHosts);
+    return rank.finish(ncclAlltoAll(rank.send, rank.recv, 1, ncclInt32, rank.comm, rank.stream));
+  }),
+            ncclSuccess);
+  for (const Job* limited : {&maker, &job}) limited->killAll();
 }
 
 FAULT_TEST(Shortage, IsNotCausedByManyCommunicators) {

@@ -34,7 +34,6 @@ class Convener::Assembly {
     const auto host = enrolment.take<std::uint64_t>();
     // A host that has heard the outcome is trying again under the same id, which is not this assembly's business.
     const bool isNew = hosts_.insert(host).second;
-    if (isNew && hosts_.size() == 2) raiseDescriptorLimit();  // Each host takes one.
     if (!isNew && (outcome_ || rolled_)) return;
     if (!isNew)
       breakOff({Status::InvalidUsage, "the ranks of one host have different addresses for rank 0; give them the same"});
@@ -231,7 +230,10 @@ net::Room::Hooks Convener::hooks() {
   return {[this](net::Line line, Frame enrolment) {
             const std::lock_guard lock(mutex_);
             try {
-              if (!buzzer_) buzzer_.emplace();
+              if (!buzzer_) {
+                raiseDescriptorLimit();  // Each host takes one.
+                buzzer_.emplace();
+              }
               if (!thread_.joinable())
                 thread_ = startThread("tutti-convener", [this](const std::stop_token& stop) { run(stop); });
             } catch (const std::exception&) {

@@ -11,7 +11,8 @@ using net::Frame;
 constexpr Duration kLookInterval = 10ms;
 // Ranks that are all on one host have usually met by then.
 constexpr Duration kTimeAlone = 5ms;
-constexpr Duration kTimeToTellMaker = 100ms;
+// A maker that is not told listens for as long as it lives.
+constexpr Duration kTimeToTellMaker = 1s;
 constexpr Duration kTimeToAnswer = 500ms;
 
 }  // namespace

@@ -5,7 +5,7 @@ target_link_libraries(fault_harness PUBLIC tutti_headers Threads::Threads)
 target_compile_definitions(fault_harness PUBLIC TUTTI_NO_CUDA_HEADERS)
 
 add_library(faults_objects OBJECT main.cpp calls_test.cpp death_test.cpp init_test.cpp lateness_test.cpp
-  shortage_test.cpp hosts.cpp network_test.cpp strangers_test.cpp)
+  recovery_test.cpp shortage_test.cpp hosts.cpp network_test.cpp strangers_test.cpp)
 target_link_libraries(faults_objects PUBLIC fault_harness GTest::gtest)
 add_library(soak_objects OBJECT soak.cpp)
 target_link_libraries(soak_objects PUBLIC fault_harness)
@@ -33,7 +33,7 @@ function(fault_test name label)
   set_tests_properties(faults.${name} PROPERTIES
     LABELS ${label} TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${arg_ENVIRONMENT}")
   # A simulated kernel takes a core for each block, and would miss the library's deadlines beside other tests.
-  if(label STREQUAL "sim" AND NOT TUTTI_SANITIZE)
+  if(label STREQUAL "sim")
     set_tests_properties(faults.${name} PROPERTIES RUN_SERIAL ON)
   endif()
   if(label STREQUAL "gpu")

@@ -31,6 +31,10 @@ constexpr int kSkipStatus = 77;
 // Seconds, on a clock that all processes share.
 double now();
 void sleepFor(double seconds);
+// Long enough for ranks to be well inside a call, and for a death to be noticed.
+constexpr double kMoment = 0.15;
+// For ranks to have met or begun a call, where nothing outside the library shows when they have.
+constexpr double kTimeToMeet = 0.7;
 // After this many seconds, a wait is a hang.
 constexpr double kPatience = kSanitized ? 40 : 15;
 

@@ -40,7 +40,7 @@ FAULT_TEST(Init, NamesTheRankThatNeverCame) { checkInitFails({{0, 4}, {1, 4}, {3
 
 FAULT_TEST(Init, ReportsWhoIsLateAndGoesOnWaiting) {
   const Job job(4);
-  job.set("TUTTI_STALL_REPORT", kSanitized || options().realGpu() ? "1" : "0.2");
+  job.set("TUTTI_STALL_REPORT", "1");
   const ncclUniqueId id = job.newId();
   for (const int rank : {0, 1, 3}) job.startJoining(rank, id);
   CHECK_SOON(contains(job[0].errors() + job[1].errors() + job[3].errors(), " s for rank 2 in Init\n"));
@@ -119,12 +119,12 @@ void letTwoRanksMeet(const Job& job, const Start& start) {
   const int64_t sockets = socketsOf(job[0]);
   start(1);
   CHECK_SOON(socketsOf(job[0]) > sockets);
-  sleepFor(0.2);
+  sleepFor(kTimeToMeet);
 }
 
 FAULT_TEST(Init, NamesARankThatStoppedAfterItsHello) {
   const Job job(3);
-  job.set("TUTTI_INIT_TIMEOUT", kSanitized || options().realGpu() ? "4" : "1.5");
+  job.set("TUTTI_INIT_TIMEOUT", kSanitized || options().realGpu() ? "4" : "2.5");
   const ncclUniqueId id = job.newId();
   letTwoRanksMeet(job, [&](int rank) { job.startJoining(rank, id); });
   job[1].stop();

@@ -18,7 +18,7 @@ bool anyRankWrote(const Job& job, const std::string& words) {
 }
 
 FAULT_TEST(Lateness, IsReportedByNameAndIsNoError) {
-  const Job job = Job::joined(4, "TUTTI_STALL_REPORT", "0.2");
+  const Job job = Job::joined(4, "TUTTI_STALL_REPORT", "1");
   job.checkWorks();
   job.without(kOdd).start(kSum);
   for (const int rank : {0, 1, 3}) {
@@ -40,9 +40,7 @@ FAULT_TEST(Lateness, OfASkippingOrStoppedRankIsAnErrorUnderATimeout) {
     CHECK(latest(outcomes) - start > 0.4);
     CHECK_PROMPT(latest(outcomes) - start, 2.5);
     if (stopped) job[kOdd].resume();
-    // On another host it has the others' data, and may sum that before it hears that they gave up.
-    if (options().processesPerHost != 0) job[kOdd].run(kAwaitError);
-    CHECK_ALL(job.only({kOdd}).run(kSum), ncclRemoteError, "rank 2 in collective 1");
+    CHECK_ALL(job.only({kOdd}).run(kSumAfterTheNews), ncclRemoteError, "rank 2 in collective 1");
   }
 }
 

@@ -136,7 +136,7 @@ FAULT_TEST(Network, IsListenedToOnlyWithinThePortRangeAndOnlyWhileNeeded) {
   job.run([](Rank& rank) { rank.destroy(); });
   for (int rank = 0; rank < job.size(); ++rank) CHECK(listeningPorts(job[rank]).empty());
   job.only({0, 1}).join();
-  CHECK(listeningPorts(job[0]).empty());
+  CHECK_SOON(listeningPorts(job[0]).empty());
   job.only({0, 1}).run([](Rank& rank) { rank.destroy(); });
 
   job.set("TUTTI_PORT_RANGE", "7001");

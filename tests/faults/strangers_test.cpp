@@ -77,8 +77,8 @@ FAULT_TEST(Strangers, WithAnOldIdOrOneWrongBitAreRefusedAndTheRealRankJoins) {
 FAULT_TEST(Strangers, CannotReplayAHandshake) {
   const Job job = jobOnTwoHosts();
   job.set("TUTTI_SECRET", "only for this test");
-  const int port = Probe::listen().port();
   const Probe eavesdropper = Probe::listen();
+  const int port = Probe::listen().port();
   meetAt(job[0], port);
   meetAt(job[1], eavesdropper.port());
   setIn(job[1], "TUTTI_INIT_TIMEOUT", "1");

@@ -36,6 +36,11 @@ inline constexpr int kOdd = 2;
 
 inline constexpr auto kSum = [](Rank& rank) { return rank.sum(); };
 inline constexpr auto kAwaitError = [](Rank& rank) { return rank.awaitError(); };
+// A late rank on another host has the others' data, and may sum that before it hears that they have given up.
+inline constexpr auto kSumAfterTheNews = [](Rank& rank) {
+  if (options().processesPerHost != 0) rank.awaitError();
+  return rank.sum();
+};
 inline constexpr auto kState = [](Rank& rank) { return rank.finish(ncclSuccess); };
 
 }  // namespace faults

@@ -10,3 +10,5 @@ foreach(group Usage Listing Trouble Stragglers Output Churn OtherUser)
     ENVIRONMENT "TUTTI_PROGRAM=$<TARGET_FILE:tutti_cli>;TUTTI_PUPPET=$<TARGET_FILE:status_puppet>")
 endforeach()
 set_tests_properties(Status.OtherUser PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")
+# A rank that waits for a core is a straggler too.
+set_tests_properties(Status.Stragglers PROPERTIES RUN_SERIAL ON)

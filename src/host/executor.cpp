@@ -76,7 +76,12 @@ class HostExecutor final : public Executor {
     if (way_ == Way::LoneBrief) return advanceLone();
     if (way_ == Way::BriefGroup) return advanceBriefGroup();
     bool moved = false;
-    for (Run& run : agenda_.runs()) moved |= takeTurn(run);
+    // A rank that received first would keep its peer waiting, and the two would then take turns.
+    for (const bool receives : {false, true}) {
+      for (Run& run : agenda_.runs()) {
+        if ((run.call->shape.collective == Collective::Recv) == receives) moved |= takeTurn(run);
+      }
+    }
     if (!moved) return Progress::Blocked;
     return agenda_.renew() ? Progress::Moved : Progress::Done;
   }

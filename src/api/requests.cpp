@@ -29,8 +29,8 @@ class BriefLock {
 
 // The started calls of one handle. Like the handle it is never freed.
 struct Desk {
-  bool advance(Duration stalled = {}) {
-    const bool moved = !calls.empty() && calls.advance(**use, stalled);
+  bool advance(Duration stalled = {}, StartedCalls::Scope scope = StartedCalls::Scope::All) {
+    const bool moved = !calls.empty() && calls.advance(**use, stalled, scope);
     releaseIfIdle();
     return moved;
   }
@@ -126,6 +126,8 @@ class Deputy {
 }  // namespace tutti::api
 
 struct tuttiRequest {  // NOLINT(readability-identifier-naming): tutti.h names it.
+  tuttiRequest(const tutti::Call& call, tutti::api::Desk& itsDesk) : started(call), desk(itsDesk) {}
+
   tutti::StartedCall started;
   tutti::api::Desk& desk;
   bool settled = false;  // Its owner has seen it done while holding the desk.
@@ -166,7 +168,7 @@ tuttiRequest_t startRequest(const tuttiCall_t& wanted, ncclComm_t handle) {
     fail(Status::InvalidUsage, "the communicator has calls on a stream: wait for that before starting a request");
   }
   deputy.alert();
-  std::unique_ptr<tuttiRequest> request(new tuttiRequest{{checkedStart(wanted, communicator)}, desk});
+  auto request = std::make_unique<tuttiRequest>(checkedStart(wanted, communicator), desk);
   const log::Topic topic = request->started.call.shape.isTransfer() ? log::Topic::P2p : log::Topic::Coll;
   if (log::enabled(topic)) {
     log::info(topic, text("{} started, comm {} rank {}", describe(request->started.call.shape),
@@ -175,7 +177,7 @@ tuttiRequest_t startRequest(const tuttiCall_t& wanted, ncclComm_t handle) {
   desk.calls.start(communicator, request->started);
   desk.attended = true;
   // A receive can seldom move yet, and looking would take a cache line from its sender.
-  if (request->started.call.shape.collective != Collective::Recv) desk.advance();
+  if (request->started.call.shape.collective != Collective::Recv) desk.advance({}, StartedCalls::Scope::AllButReceives);
   request->settled = isDone(request.get());
   return request.release();
 }

@@ -40,12 +40,13 @@ void StartedCalls::start(Communicator& communicator, StartedCall& started) {
   connection.commons().exit();
 }
 
-bool StartedCalls::advance(Communicator& communicator, Duration stalled) {
+bool StartedCalls::advance(Communicator& communicator, Duration stalled, Scope scope) {
   bool moved = false;
   stalled_ = stalled;
   try {
     Connection& connection = communicator.connection();
     for (Queue& queue : queues_) {
+      if (queue.kind == Queue::kReceives && scope == Scope::AllButReceives) continue;
       if (queue.peer != communicator.rank()) {
         moved |= advanceFirst(connection.executor(), queue);
       } else if (queue.kind == Queue::kReceives) {

@@ -11,8 +11,10 @@
 namespace tutti {
 
 struct StartedCall {
+  explicit StartedCall(const Call& wanted) : call(wanted) {}
+
   Call call;
-  std::optional<Error> failure{};
+  std::optional<Error> failure;
   std::atomic<bool> done = false;  // From then on its owner may destroy it.
   StartedCall* next = nullptr;     // In its queue.
 };
@@ -25,8 +27,9 @@ class StartedCalls {
   CallKinds kinds() const;
 
   void start(Communicator& communicator, StartedCall& started);
+  enum class Scope { All, AllButReceives };
   // Returns whether anything moved.
-  bool advance(Communicator& communicator, Duration stalled = {});
+  bool advance(Communicator& communicator, Duration stalled, Scope scope);
 
  private:
   // Calls that must run in order.

@@ -148,7 +148,7 @@ bool overlapAwkwardly(const Side<const T>& in, const Side<T>& out, tuttiCallKind
 }
 
 template <class H, class T>
-Request startPacked(const H& handle, tuttiCall_t call, const Side<const T>& in, const Side<T>& out,
+Request startPacked(const H& handle, tuttiCall_t& call, const Side<const T>& in, const Side<T>& out,
                     std::unique_ptr<PackedCargo<typename H::execution_space, T>> cargo) {
   const auto& comm = handle.comm();
   const bool staged = comm.stages(handle.space(), call.kind);
@@ -168,7 +168,7 @@ Request startPacked(const H& handle, tuttiCall_t call, const Side<const T>& in, 
 
 // `call.count` comes as the number of units in an element. All ranks of the call must have the same `block`.
 template <class T, class H, class In, class Out>
-Request start(const H& handle, tuttiCall_t call, const Extents& block, const In& in, const Out& out,
+Request start(const H& handle, tuttiCall_t&& call, const Extents& block, const In& in, const Out& out,
               Blocks inBlocks = {}, Blocks outBlocks = {}) {
   using ExecSpace = typename H::execution_space;
   constexpr bool kLeft = std::same_as<typename H::array_layout, Kokkos::LayoutLeft>;
@@ -219,35 +219,35 @@ class OpenExchange {
 template <AnyHandle H, InputView<H> View>
 [[nodiscard]] Request send(const H& handle, const View& view, int destination) {
   using T = typename View::non_const_value_type;
-  const tuttiCall_t call = detail::moving<T>(tuttiCallSend, destination);
-  return detail::start<T>(handle, call, detail::Extents::of(view), view, detail::NoView());
+  return detail::start<T>(handle, detail::moving<T>(tuttiCallSend, destination), detail::Extents::of(view), view,
+                          detail::NoView());
 }
 
 template <AnyHandle H, OutputView<H> View>
 [[nodiscard]] Request recv(const H& handle, const View& view, int source) {
   using T = typename View::value_type;
-  const tuttiCall_t call = detail::moving<T>(tuttiCallRecv, source);
-  return detail::start<T>(handle, call, detail::Extents::of(view), detail::NoView(), view);
+  return detail::start<T>(handle, detail::moving<T>(tuttiCallRecv, source), detail::Extents::of(view), detail::NoView(),
+                          view);
 }
 
 template <AnyHandle H, OutputView<H> View>
 [[nodiscard]] Request broadcast(const H& handle, const View& view, int root) {
   using T = typename View::value_type;
-  const tuttiCall_t call = detail::moving<T>(tuttiCallBroadcast, root);
+  const auto call = [root] { return detail::moving<T>(tuttiCallBroadcast, root); };
   const auto shape = detail::Extents::of(view);
-  return handle.rank() == root ? detail::start<T>(handle, call, shape, view, detail::NoView())
-                               : detail::start<T>(handle, call, shape, detail::NoView(), view);
+  return handle.rank() == root ? detail::start<T>(handle, call(), shape, view, detail::NoView())
+                               : detail::start<T>(handle, call(), shape, detail::NoView(), view);
 }
 
 // Only the root's `out` is looked at.
 template <AnyHandle H, InputView<H> In, OutputViewFor<In, H> Out, Op Kind>
 [[nodiscard]] Request reduce(const H& handle, const In& in, const Out& out, int root, Reduction<Kind> /*op*/) {
   using T = typename Out::value_type;
-  const tuttiCall_t call = detail::reducing<T, Kind>(tuttiCallReduce, root);
+  const auto call = [root] { return detail::reducing<T, Kind>(tuttiCallReduce, root); };
   const auto shape = detail::Extents::of(in);
-  if (handle.rank() != root) return detail::start<T>(handle, call, shape, in, detail::NoView());
+  if (handle.rank() != root) return detail::start<T>(handle, call(), shape, in, detail::NoView());
   detail::requireEqual("reduce", shape, detail::Extents::of(out));
-  return detail::start<T>(handle, call, shape, in, out);
+  return detail::start<T>(handle, call(), shape, in, out);
 }
 
 template <AnyHandle H, InputView<H> In, OutputViewFor<In, H> Out, Op Kind>

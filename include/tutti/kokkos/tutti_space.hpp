@@ -11,9 +11,9 @@ namespace tutti::kokkos {
 namespace detail {
 
 // The C API skips a collective of no elements, so a rank whose View alone is empty would not hear of the mismatch.
-inline tuttiCall_t asBarrierIfEmpty(tuttiCall_t call) {
-  if (call.count == 0 && call.kind != tuttiCallSend && call.kind != tuttiCallRecv) call.kind = tuttiCallBarrier;
-  return call;
+inline const tuttiCall_t& asBarrierIfEmpty(const tuttiCall_t& call) {
+  static constexpr tuttiCall_t kBarrier{tuttiCallBarrier, nullptr, nullptr, 0, ncclInt8, ncclSum, 0, 0};
+  return call.count == 0 && call.kind != tuttiCallSend && call.kind != tuttiCallRecv ? kBarrier : call;
 }
 
 class HostOperation final : public Operation {

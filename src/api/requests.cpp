@@ -175,8 +175,8 @@ tuttiRequest_t startRequest(const tuttiCall_t& wanted, ncclComm_t handle) {
                           static_cast<const void*>(&communicator), communicator.rank()));
   }
   desk.calls.start(communicator, request->started);
-  desk.attended = true;
-  // A receive can seldom move yet, and looking would take a cache line from its sender.
+  // A receive can seldom move yet, and looking would take a cache line from its sender. So this does not count as
+  // attending, or a program that only starts calls would keep the deputy from its receives.
   if (request->started.call.shape.collective != Collective::Recv) desk.advance({}, StartedCalls::Scope::AllButReceives);
   request->settled = isDone(request.get());
   return request.release();

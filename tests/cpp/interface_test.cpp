@@ -1,5 +1,6 @@
 // <tutti/tutti.hpp> and the requests of <tutti.h>, with host ranks as threads.
 #include <array>
+#include <atomic>
 #include <functional>
 #include <latch>
 #include <list>
@@ -280,6 +281,24 @@ void requestsProgressUnattended() {
   });
 }
 
+void aReceiveProgressesBesideCallsThatEndAtOnce() {
+  std::atomic<bool> sent = false;
+  const std::vector<Communicator> pair = Communicator::local(2, true);
+  Ints received(1 << 20);
+  const tuttiRequest_t request = start(pair[0], tuttiCallRecv, received, 1);
+  const std::jthread sender([&] {
+    const Ints data(received.size(), 5);
+    pair[1].send(data, 0);
+    sent = true;
+  });
+  Ints none;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  while (!sent && std::chrono::steady_clock::now() < deadline) finish(start(pair[0], tuttiCallAllReduce, none));
+  CHECK(sent);
+  finish(request);
+  CHECK(received.back() == 5);
+}
+
 void requestsFailWithTheirCommunicator() {
   Ints data(4);
   for (const auto end : {ncclCommAbort, ncclCommDestroy}) {
@@ -325,6 +344,7 @@ int main() {
   oneThreadDrivesAllInGroups();
   nonblockingCommunicatorsAreAwaited();
   requestsProgressUnattended();
+  aReceiveProgressesBesideCallsThatEndAtOnce();
   requestsFailWithTheirCommunicator();
   onlyWaitingTimesOut();
   CHECK_THROWS("nranks is 0", Communicator::local(0));

@@ -70,11 +70,13 @@ std::optional<std::vector<Place>> Delegate::advance() {
   std::optional<Frame> frame;
   try {
     frame = uplink_->advance();
+    if (frame && !uplink_->welcomed()) throw frame->takeError();  // The convener could not start.
   } catch (const Error& error) {
     uplink_.reset();
     callAt_ = Clock::time_point::max();
     trouble_ = error.what();
     if (!mayBeAlone()) throw;
+    return std::nullopt;
   }
   if (!frame || frame->kind<Motion>() == Motion::AllHere) return std::nullopt;
   if (frame->kind<Motion>() != Motion::Roll) {

@@ -153,6 +153,21 @@ FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeIsNamed) {
   makers.killAll();
 }
 
+FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeDoesNotMatterOnItsOwnHost) {
+  skipUnless(!options().gpu() && !kSanitized, "a driver or a sanitizer needs descriptors of its own");
+  skipUnless(options().processesPerHost == 0, "it needs one host");
+  const Job maker(1);
+  const Job job(2);
+  const ncclUniqueId id = maker.newId();
+  limitDescriptors(maker, maker[0].holdings().descriptors.size() + 1);
+  job.startJoining(0, id);
+  sleepFor(kMoment);  // A rank that is kept waiting calls the maker.
+  job.startJoining(1, id);
+  CHECK_ALL(job.finish(), ncclSuccess);
+  job.checkWorks();
+  maker.killAll();
+}
+
 FAULT_TEST(Shortage, IsNotCausedByMoreHostsThanTheSoftLimitOnDescriptors) {
   skipUnless(!options().gpu() && !kSanitized, "a driver or a sanitizer needs descriptors of its own");
   skipUnless(options().processesPerHost == 0, "it makes hosts of its own");

@@ -226,22 +226,24 @@ void Convener::setLastWord(const Error& error) {
   lastWord_ = error;
 }
 
+void Convener::admit(net::Line line, Frame enrolment) {
+  const std::lock_guard lock(mutex_);
+  try {
+    if (!buzzer_) {
+      raiseDescriptorLimit();  // Each host takes one.
+      buzzer_.emplace();
+    }
+    if (!thread_.joinable())
+      thread_ = startThread("tutti-convener", [this](const std::stop_token& stop) { run(stop); });
+  } catch (const std::exception&) {
+    return line.send(Frame(Motion::Failure).putError(asConveners(currentError())));
+  }
+  callers_.emplace_back(std::move(line), std::move(enrolment));
+  buzzer_->press();
+}
+
 net::Room::Hooks Convener::hooks() {
-  return {[this](net::Line line, Frame enrolment) {
-            const std::lock_guard lock(mutex_);
-            try {
-              if (!buzzer_) {
-                raiseDescriptorLimit();  // Each host takes one.
-                buzzer_.emplace();
-              }
-              if (!thread_.joinable())
-                thread_ = startThread("tutti-convener", [this](const std::stop_token& stop) { run(stop); });
-            } catch (const std::exception&) {
-              return line.send(Frame(Motion::Failure).putError(asConveners(currentError())));
-            }
-            callers_.emplace_back(std::move(line), std::move(enrolment));
-            buzzer_->press();
-          },
+  return {[this](net::Line line, Frame enrolment) { admit(std::move(line), std::move(enrolment)); },
           [this](const Error& error) {
             const std::lock_guard lock(mutex_);
             if (thread_.joinable()) fault_ = error;

@@ -30,6 +30,7 @@ class Convener {
  private:
   class Assembly;
 
+  void admit(net::Line line, net::Frame enrolment);
   net::Room::Hooks hooks();
   void run(const std::stop_token& stop);
 

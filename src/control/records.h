@@ -93,7 +93,7 @@ struct alignas(kFalseSharingBytes) RankRecord {
 inline constexpr std::uint64_t kTransfersKept = 256;
 inline constexpr std::uint64_t kCollectivesKept = 2048;  // More than a GPU rank can run ahead.
 
-// It has no mirror, so that of a rank on another host is never touched and takes no memory.
+// Never mirrored: for a rank on another host it stays untouched, and takes no memory.
 struct alignas(kFalseSharingBytes) RankHistory {
   CallRing<kTransfersKept> transfers;
   CallRing<kCollectivesKept> collectives;

@@ -307,11 +307,12 @@ void Job::startJoining(int rank, const ncclUniqueId& id) const {
   members_.at(rank)->start([id, ranks = size(), rank](Rank& own) { return own.join(id, ranks, rank); });
 }
 
-void Job::join() const {
-  const ncclUniqueId id = newId();
+Outcomes Job::tryToJoin(const ncclUniqueId& id) const {
   for (int rank = 0; rank < size(); ++rank) startJoining(rank, id);
-  CHECK_ALL(finish(), ncclSuccess);
+  return finish();
 }
+
+void Job::join() const { CHECK_ALL(tryToJoin(), ncclSuccess); }
 
 void Job::joinAgain() const {
   run([id = newId()](Rank& rank) { MUST(ncclCommInitRank(&rank.second, rank.size, id, rank.index)); });

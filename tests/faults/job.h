@@ -144,6 +144,8 @@ class Job {
   void set(const char* name, const char* value) const;
   ncclUniqueId newId() const;
   void startJoining(int rank, const ncclUniqueId& id) const;
+  Outcomes tryToJoin(const ncclUniqueId& id) const;
+  Outcomes tryToJoin() const { return tryToJoin(newId()); }
   void join() const;
   // Gives each rank a `second` communicator.
   void joinAgain() const;

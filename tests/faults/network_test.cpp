@@ -18,12 +18,6 @@ void joinWithinSeconds(const Job& job) {
   job.checkWorks();
 }
 
-Outcomes tryToJoin(const Job& job) {
-  const ncclUniqueId id = job.newId();
-  for (int rank = 0; rank < job.size(); ++rank) job.startJoining(rank, id);
-  return job.finish();
-}
-
 // Every host has the same address on it, as with Docker's bridge.
 constexpr const char* kAddBridge = "ip link add docker0 up type bridge && ip address add 172.17.0.1/16 dev docker0";
 
@@ -110,7 +104,7 @@ FAULT_TEST(Network, IsNarrowedByTheSettingsAndAFailureListsWhatWasTried) {
   job.set("NCCL_SOCKET_RETRY_CNT", "1");
   for (const char* onlyTheBridge : {"docker", "^eth,lo", "=docker0"}) {
     job.set("NCCL_SOCKET_IFNAME", onlyTheBridge);
-    const Outcomes outcomes = tryToJoin(job);
+    const Outcomes outcomes = job.tryToJoin();
     CHECK_ALL({outcomes[0]}, ncclRemoteError, "rank 1 did not come");
     CHECK_ALL({outcomes[1]}, ncclRemoteError, "tried 172.17.0.1:", "refused");
     CHECK(!contains(outcomes[1].text(), "10.7.0.1"));
@@ -118,7 +112,7 @@ FAULT_TEST(Network, IsNarrowedByTheSettingsAndAFailureListsWhatWasTried) {
   job.set("NCCL_SOCKET_IFNAME", "eth");
   runIn(job[1], "ip address del fd07::2/64 dev eth0");
   job.set("NCCL_SOCKET_FAMILY", "AF_INET6");
-  CHECK_CONTAINS(tryToJoin(job)[1].text(), "tried [fd07::1]:");
+  CHECK_CONTAINS(job.tryToJoin()[1].text(), "tried [fd07::1]:");
   job.set("NCCL_SOCKET_FAMILY", "AF_INET");
   job.set("TUTTI_INIT_TIMEOUT", "30");
   joinWithinSeconds(job);
@@ -140,7 +134,7 @@ FAULT_TEST(Network, IsListenedToOnlyWithinThePortRangeAndOnlyWhileNeeded) {
   job.only({0, 1}).run([](Rank& rank) { rank.destroy(); });
 
   job.set("TUTTI_PORT_RANGE", "7001");
-  for (const Outcome& outcome : tryToJoin(job)) CHECK_CONTAINS(outcome.text(), "cannot listen on port 7001");
+  for (const Outcome& outcome : job.tryToJoin()) CHECK_CONTAINS(outcome.text(), "cannot listen on port 7001");
 }
 
 // One wait serves three jobs: a busy and an idle one that lose a host, and one in which a rank is merely stopped.

@@ -74,13 +74,16 @@ Outcome splitWhole(Rank& rank) {
 
 constexpr auto kSplitWhole = [](Rank& rank) { return splitWhole(rank); };
 constexpr auto kRevoke = [](Rank& rank) { MUST(ncclCommRevoke(rank.comm, NCCL_REVOKE_DEFAULT)); };
-constexpr auto kSplitAndRevoke = [](Rank& rank) {
+
+Outcome revokeDuring(Outcome (*make)(Rank&), Rank& rank) {
   const std::jthread watchdog([&rank] {
     sleepFor(kTimeToMeet);
     kRevoke(rank);
   });
-  return splitWhole(rank);
-};
+  return make(rank);
+}
+
+constexpr auto kSplitAndRevoke = [](Rank& rank) { return revokeDuring(splitWhole, rank); };
 
 FAULT_TEST(Recovery, RevokeAndSplitFollowASplitThatTimedOut) {
   const Job job = Job::joined(2, "TUTTI_TIMEOUT", "0.5");
@@ -149,13 +152,7 @@ FAULT_TEST(Descent, ThatStallsIsReportedByTheParentsNumbersAndEndedByRevoke) {
 
 FAULT_TEST(Descent, ThatIsRevokedFailsTheRanksThatCame) {
   const Job job = Job::joined(2);
-  job[0].start([](Rank& rank) {
-    const std::jthread watchdog([&rank] {
-      sleepFor(kTimeToMeet);
-      kRevoke(rank);
-    });
-    return growByOne(rank);
-  });
+  job[0].start([](Rank& rank) { return revokeDuring(growByOne, rank); });
   CHECK_ALL({job[1].run([](Rank& rank) { return growByOne(rank); })}, ncclRemoteError, "rank 0");
   CHECK_ALL({job[0].finish()}, ncclInvalidUsage, "revoked");
 }

@@ -78,6 +78,16 @@ void limitDescriptors(const Job& job, rlim_t most, bool mayRaise = false) {
   });
 }
 
+// Checks that all failed, and gives what they said.
+std::string errorsOf(const Outcomes& outcomes) {
+  std::string texts;
+  for (const Outcome& outcome : outcomes) {
+    CHECK(outcome.failed());
+    texts += outcome.text() + "\n";
+  }
+  return texts;
+}
+
 double residentKiB(pid_t pid) {
   for (const std::string& line : linesOf("/proc/" + std::to_string(pid) + "/status")) {
     if (line.starts_with("VmRSS:")) return std::stod(line.substr(6));
@@ -113,14 +123,7 @@ FAULT_TEST(Shortage, OfDescriptorsAllowsChurnAndThenIsAClearError) {
   if (!kSanitized) {
     limitDescriptors(job, 16);
     job.set("TUTTI_INIT_TIMEOUT", kTimeToGiveUpOnDescriptors);
-    const ncclUniqueId id = job.newId();
-    for (int rank = 0; rank < job.size(); ++rank) job.startJoining(rank, id);
-    std::string texts;
-    for (const Outcome& outcome : job.finish()) {
-      CHECK(outcome.failed());
-      texts += outcome.text() + "\n";
-    }
-    CHECK_CONTAINS(texts, "open files");
+    CHECK_CONTAINS(errorsOf(job.tryToJoin()), "open files");
   }
   job.killAll();
 }
@@ -142,11 +145,7 @@ FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeIsNamed) {
     for (int rank = 0; rank < kHosts; ++rank) job.startJoining(rank, id);
   }
   for (int spare = 0; spare < makers.size(); ++spare) {
-    std::string texts;
-    for (const Outcome& outcome : jobs[spare].finish()) {
-      CHECK(outcome.failed());
-      texts += outcome.text() + "\n";
-    }
+    const std::string texts = errorsOf(jobs[spare].finish());
     // With none to spare it can tell no rank.
     CHECK_CONTAINS(spare == 0 ? makers[spare].errors() : texts, "open files");
   }
@@ -176,9 +175,7 @@ FAULT_TEST(Shortage, IsNotCausedByMoreHostsThanTheSoftLimitOnDescriptors) {
   const Job job(kHosts);
   for (int rank = 0; rank < kHosts; ++rank) setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
   for (const Job* limited : {&maker, &job}) limitDescriptors(*limited, kHosts - 4, true);
-  const ncclUniqueId id = maker.newId();
-  for (int rank = 0; rank < kHosts; ++rank) job.startJoining(rank, id);
-  CHECK_ALL(job.finish(), ncclSuccess);
+  CHECK_ALL(job.tryToJoin(maker.newId()), ncclSuccess);
   CHECK_ALL(job.run([](Rank& rank) {
     rank.prepare(kHosts);
     return rank.finish(ncclAlltoAll(rank.send, rank.recv, 1, ncclInt32, rank.comm, rank.stream));

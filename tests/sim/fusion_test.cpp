@@ -23,7 +23,7 @@ RANK_TEST(Groups, OfManySmallCallsShareKernels, .ranks = {2, 4}, .needs = kAsync
   if (configuration().paced) return;
   const int64_t inAll = std::accumulate(launches.begin(), launches.end(), int64_t{0});
   CHECK(inAll > 0);
-  CHECK_AT_MOST(configuration().spinning ? launches[rank.index] : inAll, kCalls / 10);
+  CHECK_AT_MOST(configuration().spinning ? launches[rank.index] : inAll, kCalls / 15);
 }
 
 // Waiting for the other thread's stream stands for a cudaFree, which waits for the whole device.

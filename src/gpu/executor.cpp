@@ -94,6 +94,7 @@ class GpuExecutor final : public Executor {
         station_.flush();
         return Progress::Moved;
       }
+      if (pageable_.empty()) return finish(path_->ending());
     }
     if (pageable_.empty()) return finish();
     if (station_.capture != 0) {
@@ -119,7 +120,7 @@ class GpuExecutor final : public Executor {
 
   bool idle() override {
     const DeviceScope scope(station_.device());
-    return driver().finished(station_.site->events(station_.rank).last);
+    return station_.site->idle(station_.rank);
   }
 
   StreamPosition inspect() override {
@@ -206,7 +207,7 @@ class GpuExecutor final : public Executor {
 
   // A copy to pageable memory blocks inside the driver, so it starts only once there is nothing to wait for.
   Progress awaitPageableOutputs() {
-    if (!driver().finished(station_.site->events(station_.rank).last)) return Progress::Blocked;
+    if (!station_.site->idle(station_.rank)) return Progress::Blocked;
     if (phase_ == Phase::CopyingBack) return finish();
     station_.health.check();
     pageable_.copyOutputsBack();
@@ -215,9 +216,9 @@ class GpuExecutor final : public Executor {
     return Progress::Moved;
   }
 
-  Progress finish() {
+  Progress finish(const Event* ending = nullptr) {
     pageable_.release();
-    ordering_.close();
+    ordering_.close(ending);
     launch_.reset();
     return Progress::Done;
   }

@@ -17,17 +17,22 @@ void Ordering::choose(std::span<const Call> calls) {
   }
 }
 
+void Ordering::awaitLast(bool external) const {
+  if (const Event* ending = station_.site->ending(station_.rank)) driver().await(station_.stream, *ending, external);
+  driver().await(station_.stream, last(), external);
+}
+
 void Ordering::open() {
   Stream stream = station_.stream;
   if (station_.capture == 0) {
     const std::uint64_t id = driver().streamId(stream);
-    if (std::exchange(lastStream_, id) != id || lastCapture_ != 0) driver().await(stream, last(), false);
+    if (std::exchange(lastStream_, id) != id || lastCapture_ != 0) awaitLast(false);
   } else if (std::exchange(lastCapture_, station_.capture) == station_.capture) {
     driver().await(stream, lastInGraph_, false);
   } else {
     driver().keepWithGraph(stream, station_.site);
     if (station_.hasSiblings) driver().keepWithGraph(stream, station_.site->replayToken());
-    driver().await(stream, last(), true);
+    awaitLast(true);
   }
   for (Stream other : others_) {
     driver().record(other, junction_, false);
@@ -35,12 +40,18 @@ void Ordering::open() {
   }
 }
 
-void Ordering::close() {
+void Ordering::close(const Event* ending) {
   const bool captures = station_.capture != 0;
-  station_.endGroup();
-  driver().record(station_.stream, last(), captures);
-  if (captures) driver().record(station_.stream, lastInGraph_, false);
-  for (Stream other : others_) driver().await(other, captures ? lastInGraph_ : last(), false);
+  // A graph that has been captured knows only of `last`.
+  if (station_.endGroup() || hasCaptured()) ending = nullptr;
+  if (ending == nullptr) driver().record(station_.stream, last(), captures);
+  if (captures) {
+    driver().record(station_.stream, lastInGraph_, false);
+  } else {
+    station_.site->ending(station_.rank) = ending;
+  }
+  const Event& end = captures ? lastInGraph_ : ending != nullptr ? *ending : last();
+  for (Stream other : others_) driver().await(other, end, false);
 }
 
 }  // namespace tutti::gpu

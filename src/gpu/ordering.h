@@ -13,11 +13,13 @@ class Ordering {
   // Picks the station's stream. Fails, having changed nothing, if the streams do not capture alike.
   void choose(std::span<const Call> calls);
   void open();
-  void close();
+  // `ending` is an event that already follows all of the group's work.
+  void close(const Event* ending = nullptr);
   bool hasCaptured() const { return lastCapture_ != 0; }
 
  private:
   const Event& last() const { return station_.site->events(station_.rank).last; }
+  void awaitLast(bool external) const;
 
   Station& station_;
   Event junction_;

@@ -22,6 +22,8 @@ class Path {
   virtual Progress advance(Duration stalled) = 0;
   // Whether advance() is sure to be blocked. It makes no call to the driver.
   virtual bool waitsForThreads(Duration /*stalled*/) const { return false; }
+  // Once advance() is done: an event that the batch ended by recording or awaiting, if there is one.
+  virtual const Event* ending() const { return nullptr; }
   virtual void abandon() noexcept {}
   virtual void flush() noexcept {}
   virtual MemoryUse memoryUse() const = 0;

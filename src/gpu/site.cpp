@@ -46,7 +46,8 @@ void Site::drop(std::byte* address) {
 }
 
 void Site::createEvents(int rank) {
-  Events events{driver().createEvent(), driver().createEvent(), driver().createEvent(), driver().createEvent()};
+  const auto create = [] { return driver().createEvent(); };
+  Events events{create(), create(), create(), create(), create()};
   const std::lock_guard lock(mutex_);
   events_[rank] = std::move(events);
 }
@@ -65,11 +66,18 @@ void Site::extendChain(int rank, Stream stream, std::uint64_t capture, const voi
   chainEnds_.push_back({rank, capture, thread});
 }
 
+bool Site::idle(int rank) const {
+  const Event* ending = endings_[rank];
+  return (ending == nullptr || driver().finished(*ending)) && driver().finished(events_[rank].last);
+}
+
 bool Site::idle() const {
   const DeviceScope scope(device_);
   const std::lock_guard lock(mutex_);
-  return std::all_of(events_.begin(), events_.end(),
-                     [](const Events& events) { return !events.last || driver().finished(events.last); });
+  for (int rank = 0; rank < std::ssize(events_); ++rank) {
+    if (events_[rank].last && !idle(rank)) return false;
+  }
+  return true;
 }
 
 }  // namespace tutti::gpu

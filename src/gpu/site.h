@@ -1,6 +1,7 @@
 // What the ranks of one communicator in one process share, and whatever their streams may still be using.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -12,17 +13,20 @@ namespace tutti::gpu {
 class Site {
  public:
   struct Events {
-    Event last;     // Follows the rank's latest call, in a graph too.
-    Event ready;    // The rank's stream has reached a collective.
-    Event served;   // The rank has run a collective for all.
-    Event chained;  // Follows its latest captured transfer. Two captures that shared it could crash the driver.
+    const Event& served(bool inGraph) const { return inGraph ? servedInGraph : servedEagerly; }
+
+    Event last;           // Follows the rank's latest call, in a graph too, unless the call ended with an `ending`.
+    Event ready;          // The rank's stream has reached a collective.
+    Event servedEagerly;  // The rank has run a collective for all.
+    Event servedInGraph;  // Apart, since a captured event cannot be queried.
+    Event chained;        // Follows its latest captured transfer. Two captures that shared it could crash the driver.
   };
 
   // The site for this shared memory. The custodian keeps it until it is safe to free.
   static std::shared_ptr<Site> of(const std::shared_ptr<std::byte>& memory, int ranks, int device);
 
   Site(std::shared_ptr<std::byte> memory, int ranks, int device)
-      : memory_(std::move(memory)), events_(ranks), device_(device) {}
+      : memory_(std::move(memory)), events_(ranks), endings_(ranks), device_(device) {}
 
   // Gives the device address of part of the shared memory, and pins it the first time.
   std::byte* pin(std::span<std::byte> pages);
@@ -34,6 +38,10 @@ class Site {
 
   void createEvents(int rank);
   const Events& events(int rank) const { return events_[rank]; }
+  // Some rank's `servedEagerly`, if that follows this rank's latest eager call. It is not recorded again until this
+  // rank has made another, so it saves recording `last`.
+  std::atomic<const Event*>& ending(int rank) { return endings_[rank]; }
+  bool idle(int rank) const;
   bool idle() const;
 
   // For a graph to hold if its replay waits for another rank of this process.
@@ -58,6 +66,7 @@ class Site {
   std::map<std::byte*, Memory> pinned_;
   std::vector<Memory> held_;
   std::vector<Events> events_;
+  std::vector<std::atomic<const Event*>> endings_;
   int device_;
   std::shared_ptr<void> replayToken_ = std::make_shared<char>();
   std::vector<ChainEnd> chainEnds_;  // At most one for each rank, and one for each thread.

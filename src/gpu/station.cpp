@@ -96,15 +96,16 @@ void Station::enrol(ResidentLinks& links, bool isLastKernel) {
   links.stateAfter = note_ | (isLastKernel ? Flag::kPassed : 0);
 }
 
-void Station::endGroup() {
+bool Station::endGroup() {
   if (form_ == Form::Gated) {
     tellPosition(Flag::kReady | Flag::kAtGate);
     addAwait(ownSignals().position, Flag::kDone, Flag::kHealthy | Flag::kAbandoned);
     tellPosition(Flag::kPassed);
   }
   if (form_ == Form::Posted) addAwait(ownSignals().collective, Flag::kDone, Flag::kAbandoned);
-  form_ = Form::Unseen;
+  const bool usedFlags = std::exchange(form_, Form::Unseen) != Form::Unseen;
   flush();
+  return usedFlags;
 }
 
 void Station::flush() {

@@ -44,8 +44,8 @@ class Station : public Membership {
   // Nor does a group of resident kernels, which tell the position and spoil the outputs.
   void awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least);
   void enrol(ResidentLinks& links, bool isLastKernel);
-  // After the last of the calls.
-  void endGroup();
+  // After the last of the calls. Gives whether the group's stream waits for flags or sets them.
+  bool endGroup();
   void flush();
 
   void launch(Kernel kernel, Grid grid, const void* work);

@@ -233,6 +233,28 @@ RANK_TEST(Graphs, ReplayBackToBackAndOutliveTheirCommunicator, .ranks = {2}, .ne
   rank.world.reset();
 }
 
+RANK_TEST(Graphs, FollowAnEagerCallOnAnotherStream, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueuesIfThreads) {
+  const Stream second = rank.newStream();
+  const Ints values = rank.ints(1000, rank.index + 1);
+  std::unique_ptr<Graph> graph;
+  for (const int sum : {3, 2 * 3 * 3}) {
+    rank.barrier();
+    auto hold = rank.backend.hold(rank.stream());
+    MUST(rank.sum(values));
+    if (!graph) {
+      rank.backend.beginCapture(second.get());
+      MUST(ncclAllReduce(values.data, values.data, values.count, ncclInt32, ncclProd, rank.comm(), second.get()));
+      graph = rank.backend.endCapture(second.get());
+    }
+    rank.barrier();
+    graph->launch(second.get());
+    releaseTogether(rank, std::move(hold));
+    rank.synchronize(second.get());
+    CHECK_ALL(rank, values, sum * sum);
+  }
+  rank.barrier();
+}
+
 RANK_TEST(Graphs, MayBeCapturedByAllRanksAtOnce, .ranks = {3}, .needs = kGpu | kQueuesIfThreads) {
   const Ints from = rank.ints(1000, rank.index);
   const Ints to = rank.ints(1000, -1);

@@ -68,6 +68,7 @@ Progress SharedCollectives::post() {
   const std::uint64_t limit = std::min(batchEnd(), servedCount() + kPostDepth);
   if (limit <= number_) return Progress::Blocked;
   round_ = 0;
+  ending_ = nullptr;
   waiting_ = staged_ = 0;
   publishedFactors_ = postedAlone_ = false;
   if (!othersHaveCome()) {
@@ -197,8 +198,13 @@ Progress SharedCollectives::linger(Duration stalled) {
   return finish(servedCount());
 }
 
-void SharedCollectives::joinServer() const {
-  driver().await(station_.stream, station_.site->events(board_.served->server).served, false);
+const Event& SharedCollectives::servedEvent(int server) const {
+  return station_.site->events(server).served(station_.capture != 0);
+}
+
+void SharedCollectives::joinServer() {
+  ending_ = &servedEvent(board_.served->server);
+  driver().await(station_.stream, *ending_, false);
 }
 
 Progress SharedCollectives::follow() {
@@ -230,7 +236,7 @@ void SharedCollectives::copyChunks(bool inward) {
 void SharedCollectives::gatherPosts() {
   checkPosts(number_);
   servingEnd_ = waiting_ != 0 ? postedEnd_ : batchEnd();
-  staged_ = ending_ = 0;  // The server's kernel reaches its own buffers, whatever their kind.
+  staged_ = finishing_ = 0;  // The server's kernel reaches its own buffers, whatever their kind.
   for (int rank = 0; rank < station_.ranks(); ++rank) {
     if (rank == station_.rank) continue;
     Post& post = postOf(rank);
@@ -245,7 +251,7 @@ void SharedCollectives::gatherPosts() {
   // Each call would then need a kernel to spoil a claimed rank's output anyway.
   if (waiting_ != 0 && claimed_ != 0) servingEnd_ = number_ + 1;
   for (std::uint64_t number = number_ + 1; number < servingEnd_; ++number) checkPosts(number);
-  forEachRank(waiting_, [&](int rank) { ending_ |= postOf(rank).end == servingEnd_ ? bitOf(rank) : 0; });
+  forEachRank(waiting_, [&](int rank) { finishing_ |= postOf(rank).end == servingEnd_ ? bitOf(rank) : 0; });
   describeWork(number_);
 }
 
@@ -291,7 +297,10 @@ Progress SharedCollectives::serve() {
   });
   servingEnd_ == number_ + 1 ? launchRound(isLast) : launchSeries();
   if (round_++ == 0) {
-    if (claimed_ != 0) driver().record(station_.stream, station_.site->events(station_.rank).served, false);
+    if (claimed_ != 0) {
+      ending_ = &servedEvent(station_.rank);
+      driver().record(station_.stream, *ending_, false);
+    }
     board_.served->server = station_.rank;
     board_.served->count.store(servingEnd_, std::memory_order_release);
     pass(servingEnd_);
@@ -313,7 +322,7 @@ void SharedCollectives::launchRound(bool isLast) {
     if ((staged_ & bitOf(rank)) == 0) work_.buffers[rank].skip(staging().chunkBytes);
   }
   work_.shape.bytes = bytesThisRound();
-  station_.launchServe(work_, waiting_ != 0, isLast ? ending_ : staged_, publishedFactors_);
+  station_.launchServe(work_, waiting_ != 0, isLast ? finishing_ : staged_, publishedFactors_);
   // Ranks that wait for an event have no gate.
   forEachRank(waiting_ != 0 ? claimed_ : 0, [&](int rank) {
     const Call theirs{call().shape, work_.buffers[rank].input, work_.buffers[rank].output};
@@ -329,7 +338,7 @@ void SharedCollectives::launchSeries() {
     describeWork(number);
     fusion_.add(work_);
   }
-  fusion_.end(ending_);
+  fusion_.end(finishing_);
 }
 
 Progress SharedCollectives::finish(std::uint64_t end) {

@@ -59,6 +59,7 @@ class SharedCollectives {
     return phase_ == Phase::Lingering && gpu_.patience.isSureToWait(expected_, stalled);
   }
   void abandon() noexcept;
+  const Event* ending() const { return ending_; }
 
  private:
   enum class Phase { Posting, Contending, Lingering, Following, Serving };
@@ -95,7 +96,8 @@ class SharedCollectives {
   void expectSiblings();
   Progress linger(Duration stalled);
   bool isServed() const { return servedCount() > number_; }
-  void joinServer() const;
+  const Event& servedEvent(int server) const;
+  void joinServer();
   Progress follow();
   void copyChunks(bool inward);
 
@@ -124,11 +126,12 @@ class SharedCollectives {
   std::uint64_t servingEnd_ = 0;
   Phase phase_ = Phase::Posting;
   std::size_t round_ = 0;
-  std::uint32_t waiting_ = 0;  // The ranks that said Ready, a bit each.
-  std::uint32_t ending_ = 0;   // Those of them whose series end with what is being served.
+  std::uint32_t waiting_ = 0;    // The ranks that said Ready, a bit each.
+  std::uint32_t finishing_ = 0;  // Those of them whose series end with what is being served.
   std::uint32_t staged_ = 0;
   bool postedAlone_ = false;
   std::uint32_t claimed_ = 0;
+  const Event* ending_ = nullptr;
   bool publishedFactors_ = false;
   ServeWork work_{};
   std::vector<Patience::Expectation> expected_;

@@ -60,6 +60,8 @@ class SharedPath final : public Path {
     return !isTransfer_ && collectives_.waitsForThreads(stalled);
   }
 
+  const Event* ending() const override { return isTransfer_ ? nullptr : collectives_.ending(); }
+
   void abandon() noexcept override {
     gpu_.patience.stopWaiting();
     collectives_.abandon();

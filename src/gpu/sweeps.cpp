@@ -7,6 +7,9 @@ namespace {
 constexpr std::size_t kLeastBytesWithTail = 8 * kMiB;
 // HIP counts a row's threads in 32 bits.
 constexpr std::size_t kMostBytes = kVectorBytes << 31;
+constexpr int kLeastDestinations = 3;
+constexpr std::size_t kLeastStretchedBytes = 128 * kMiB;
+constexpr std::size_t kStretchBytes = 4 * kMiB;
 
 std::optional<Kernel> kernelFor(const Shape& shape) {
   if (shape.op == ReduceOp::Copy) return Kernel::CopyingSweep;
@@ -15,6 +18,21 @@ std::optional<Kernel> kernelFor(const Shape& shape) {
 }
 
 bool isAligned(const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address) % kVectorBytes == 0; }
+
+// Memory is quickest when it only writes. So a large copy to several places reads a stretch once, and then writes it
+// from the cache to each in turn.
+void cutIntoStretches(Sweep& sweep) {
+  const Shape& shape = sweep.work.shape;
+  const int destinations = crossingOf(shape, sweep.work.ranks, 0).destinationCount;
+  const std::size_t rowBytes = shape.bytes * destinations;
+  if (destinations < kLeastDestinations || rowBytes * sweep.grid.rows < kLeastStretchedBytes ||
+      rowBytes > kMostBytes / 2)
+    return;
+  const std::size_t stretches = divideUp(shape.bytes, kStretchBytes);
+  const std::size_t blocksEach = divideUp(sweep.grid.blocks, stretches);
+  sweep.work.stretch = static_cast<unsigned>(blocksEach * kSweepThreads);
+  sweep.grid.blocks = static_cast<int>(stretches * blocksEach * destinations);
+}
 
 }  // namespace
 
@@ -26,7 +44,7 @@ std::optional<Sweep> sweepFor(const ServeWork& served) {
 
   const Grid grid{static_cast<int>(divideUp(bytes, kSweepThreads * kVectorBytes)),
                   crossingCount(served.shape, served.ranks)};
-  Sweep sweep{*kernel, grid, {served.shape, served.ranks, served.answer.failed, {}, {}}};
+  Sweep sweep{*kernel, grid, {served.shape, served.ranks, 0, served.answer.failed, {}, {}}};
   sweep.work.shape.bytes = bytes;
   for (int rank = 0; rank < served.ranks; ++rank) {
     const ServeWork::Buffers& buffers = served.buffers[rank];
@@ -36,6 +54,7 @@ std::optional<Sweep> sweepFor(const ServeWork& served) {
     sweep.work.inputs[rank] = buffers.input;
     sweep.work.outputs[rank] = buffers.output;
   }
+  if (*kernel == Kernel::CopyingSweep) cutIntoStretches(sweep);
   return sweep;
 }
 

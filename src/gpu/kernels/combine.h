@@ -11,12 +11,20 @@
 namespace tutti::gpu::device {
 
 struct Operands {
+  static constexpr int kAllAreOwn = -1;
+
   const std::byte* const* sources;
   std::byte* const* destinations;
   const ScalarBits* factors;
   std::size_t bytes;
   int sourceCount;
   int destinationCount;
+  // The one that is the program's, if the others are links' slots. Those are about to be read, and should stay cached.
+  int ownDestination = kAllAreOwn;
+
+  TUTTI_DEVICE Caching cachingOf(int destination) const {
+    return ownDestination == kAllAreOwn || destination == ownDestination ? Caching::Passing : Caching::Usual;
+  }
 };
 
 // The threads that share one piece of work.
@@ -177,7 +185,7 @@ TUTTI_DEVICE Packed<T, Lanes> reduceAt(const Operands& operands, ReduceOp op, st
 template <class Unit>
 TUTTI_DEVICE void storeToAll(const Operands& operands, std::size_t offset, const Unit& value) {
   TUTTI_KEEP_ROLLED for (int to = 0; to < operands.destinationCount; ++to) {
-    storePayload(operands.destinations[to] + offset, value);
+    storePayload(operands.destinations[to] + offset, value, operands.cachingOf(to));
   }
 }
 
@@ -258,7 +266,8 @@ TUTTI_DEVICE void copyBody(const Operands& operands, Body body, Team team) {
       std::byte* destination = operands.destinations[to];
       if (destination == source) continue;
       TUTTI_UNROLL for (int load = 0; load < kLoadsInFlight; ++load) {
-        if (at + load * stride < body.end) storePayload(destination + at + load * stride, loaded.lanes[load]);
+        if (at + load * stride < body.end)
+          storePayload(destination + at + load * stride, loaded.lanes[load], operands.cachingOf(to));
       }
     }
   }

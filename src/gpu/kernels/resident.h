@@ -226,8 +226,9 @@ class CollectiveBlock {
   TUTTI_DEVICE void moveWhole(const Stage& stage, std::size_t pass, const Addresses& table) const {
     const int sources = positionOf(links_.ranks, stage.from, links_.rank);
     const int destinations = positionOf(links_.ranks, stage.to, links_.rank);
-    combine(table.operands(schedule_.step(stage, pass, links_.rank).bytes, sources, destinations), call_.shape.type,
-            stage.reduces ? call_.shape.op : ReduceOp::Copy,
+    Operands operands = table.operands(schedule_.step(stage, pass, links_.rank).bytes, sources, destinations);
+    operands.ownDestination = stage.to.local ? positionOf(links_.rank, stage.to, links_.rank) : destinations;
+    combine(operands, call_.shape.type, stage.reduces ? call_.shape.op : ReduceOp::Copy,
             {static_cast<unsigned>(threadIndex()), static_cast<unsigned>(movers())});
   }
 
@@ -247,7 +248,7 @@ class CollectiveBlock {
       const std::byte* source = sends ? call_.input + step.inputOffset : table.sources[owner];
       std::byte* output = step.to.local ? call_.output + step.outputOffset : nullptr;
       const std::array<std::byte*, 2> destinations = {sends ? table.destinations[owner] : output, output};
-      copyBytes({&source, destinations.data(), nullptr, step.bytes, 1, sends && step.to.local ? 2 : 1},
+      copyBytes({&source, destinations.data(), nullptr, step.bytes, 1, sends && step.to.local ? 2 : 1, sends ? 1 : 0},
                 {static_cast<unsigned>(threadIndex() % teamSize), static_cast<unsigned>(teamSize)});
     }
   }

@@ -8,18 +8,27 @@ namespace tutti::gpu::device {
 
 // Calls `move` with the offsets of this thread's vector, if it has one.
 template <class Move>
-TUTTI_DEVICE void sweep(const SweepWork& work, Move move) {
+TUTTI_DEVICE void sweep(const SweepWork& work, unsigned block, const Crossing& crossing, Move move) {
   const std::size_t bytes = work.shape.bytes;
-  const std::size_t at = (static_cast<std::size_t>(blockIndex()) * threadCount() + threadIndex()) * kVectorBytes;
+  const std::size_t at = (std::size_t{block} * threadCount() + threadIndex()) * kVectorBytes;
   if (at >= bytes || (work.failed != nullptr && *work.failed != 0)) return;
-  const Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
   move({&work.inputs[crossing.firstSource], &work.outputs[crossing.firstDestination], nullptr, bytes,
         crossing.sourceCount, crossing.destinationCount},
        crossing.inputBlock * bytes + at, crossing.outputBlock * bytes + at);
 }
 
 TUTTI_DEVICE void sweepCopying(const SweepWork& work) {
-  sweep(work, [](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
+  Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
+  unsigned block = blockIndex();
+  if (work.stretch != 0) {
+    const unsigned stretchBlocks = work.stretch / threadCount();
+    const unsigned turn = block / stretchBlocks;
+    const unsigned destinations = crossing.destinationCount;
+    block = turn / destinations * stretchBlocks + block % stretchBlocks;
+    crossing.firstDestination += static_cast<int>(turn % destinations);
+    crossing.destinationCount = 1;
+  }
+  sweep(work, block, crossing, [](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
     const std::byte* source = operands.sources[0] + inputOffset;
     const auto value = loadPayload<Vector, Caching::Usual>(source);
     TUTTI_KEEP_ROLLED for (int to = 0; to < operands.destinationCount; ++to) {
@@ -31,7 +40,8 @@ TUTTI_DEVICE void sweepCopying(const SweepWork& work) {
 
 template <bool OfFp8>
 TUTTI_DEVICE void sweepSumming(const SweepWork& work) {
-  sweep(work, [&](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
+  const Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
+  sweep(work, blockIndex(), crossing, [&](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
     const ReduceOp op = work.shape.op == ReduceOp::Avg ? ReduceOp::Avg : ReduceOp::Sum;
     Vector result{};
     withElement(work.shape.type, [&](auto element) {

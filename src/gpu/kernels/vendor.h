@@ -140,10 +140,11 @@ TUTTI_DEVICE T loadPayload(const std::byte* address) {
 }
 
 template <class T>
-TUTTI_DEVICE void storePayload(std::byte* address, const T& value) {
+TUTTI_DEVICE void storePayload(std::byte* address, const T& value, Caching how = Caching::Passing) {
   Word<sizeof(T)> word;
   memcpy(&word, &value, sizeof value);
-  __stcs(reinterpret_cast<Word<sizeof(T)>*>(address), word);
+  auto* destination = reinterpret_cast<Word<sizeof(T)>*>(address);
+  how == Caching::Passing ? __stcs(destination, word) : __stcg(destination, word);
 }
 
 // A NaN loses to a number, and -0 is less than +0.
@@ -213,7 +214,7 @@ TUTTI_DEVICE T loadPayload(const std::byte* address) {
 }
 
 template <class T>
-TUTTI_DEVICE void storePayload(std::byte* address, const T& value) {
+TUTTI_DEVICE void storePayload(std::byte* address, const T& value, Caching /*how*/ = Caching::Passing) {
   __builtin_memcpy(__builtin_assume_aligned(address, sizeof(T)), &value, sizeof value);
 }
 

@@ -23,7 +23,7 @@ void SharedCollectives::begin(std::span<const Call> batch) {
 Progress SharedCollectives::advance(Duration stalled) {
   switch (phase_) {
     case Phase::Posting:
-      return post();
+      return post(stalled);
     case Phase::Contending:
       return contend();
     case Phase::Lingering:
@@ -64,9 +64,10 @@ std::size_t SharedCollectives::bytesThisRound() const {
   return std::min(chunk, call().shape.bytes - round_ * chunk);
 }
 
-Progress SharedCollectives::post() {
+Progress SharedCollectives::post(Duration stalled) {
   const std::uint64_t limit = std::min(batchEnd(), servedCount() + kPostDepth);
-  if (limit <= number_) return Progress::Blocked;
+  if (limit <= number_ || holdsBack(stalled)) return Progress::Blocked;
+  servedThreads_ = false;
   round_ = 0;
   ending_ = nullptr;
   waiting_ = staged_ = 0;
@@ -110,8 +111,10 @@ void SharedCollectives::offer(std::uint64_t limit) {
   Post& post = postOf(station_.rank);
   post.end = postedEnd_ = number_ + 1;
   post.offeredEnd = limit;
+  const bool lends = station_.capture == 0 && !isPerThreadStream(station_.stream);
+  post.lent = lends ? std::optional(station_.stream) : std::nullopt;
   post.offer = Offer::Open;
-  driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
+  if (!lends) driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
 }
 
 void SharedCollectives::commit(std::uint64_t limit) {
@@ -204,7 +207,7 @@ const Event& SharedCollectives::servedEvent(int server) const {
 
 void SharedCollectives::joinServer() {
   ending_ = &servedEvent(board_.served->server);
-  driver().await(station_.stream, *ending_, false);
+  if (!postOf(station_.rank).lent) driver().await(station_.stream, *ending_, false);
 }
 
 Progress SharedCollectives::follow() {
@@ -245,7 +248,7 @@ void SharedCollectives::gatherPosts() {
     Offer offered = Offer::Open;
     const bool claims = post.capture == station_.capture && post.offer.compare_exchange_strong(offered, Offer::Claimed);
     (claims ? claimed_ : waiting_) |= bitOf(rank);
-    if (claims) driver().await(station_.stream, station_.site->events(rank).ready, false);
+    if (claims) awaitOffer(rank);
     servingEnd_ = std::min(servingEnd_, claims ? post.offeredEnd : post.end);
   }
   // Each call would then need a kernel to spoil a claimed rank's output anyway.
@@ -253,6 +256,21 @@ void SharedCollectives::gatherPosts() {
   for (std::uint64_t number = number_ + 1; number < servingEnd_; ++number) checkPosts(number);
   forEachRank(waiting_, [&](int rank) { finishing_ |= postOf(rank).end == servingEnd_ ? bitOf(rank) : 0; });
   describeWork(number_);
+}
+
+void SharedCollectives::awaitOffer(int rank) const {
+  const Event& ready = station_.site->events(rank).ready;
+  if (const std::optional<Stream> lent = postOf(rank).lent) driver().record(*lent, ready, false);
+  driver().await(station_.stream, ready, false);
+}
+
+void SharedCollectives::answerOffers() {
+  ending_ = &servedEvent(station_.rank);
+  driver().record(station_.stream, *ending_, false);
+  forEachRank(claimed_, [&](int rank) {
+    if (const std::optional<Stream> lent = postOf(rank).lent) driver().await(*lent, *ending_, false);
+  });
+  servedThreads_ = true;
 }
 
 void SharedCollectives::checkPosts(std::uint64_t number) const {
@@ -297,10 +315,7 @@ Progress SharedCollectives::serve() {
   });
   servingEnd_ == number_ + 1 ? launchRound(isLast) : launchSeries();
   if (round_++ == 0) {
-    if (claimed_ != 0) {
-      ending_ = &servedEvent(station_.rank);
-      driver().record(station_.stream, *ending_, false);
-    }
+    if (claimed_ != 0) answerOffers();
     board_.served->server = station_.rank;
     board_.served->count.store(servingEnd_, std::memory_order_release);
     pass(servingEnd_);

@@ -1,7 +1,8 @@
 // Collectives among ranks on one GPU. Each rank posts its buffers, and the last to call runs one kernel for all.
 //
-// Threads join their streams to the server's with events, which needs them all to be in the call at once. Processes,
-// and threads that do not wait for that, say Ready on a flag and leave their stream waiting for Done.
+// Threads join their streams to the server's with events, which needs them all to be in the call at once. The driver's
+// calls cost a fraction when one thread makes them all, so the others lend it their streams, and it serves again if it
+// can. Processes, and threads that do not wait, say Ready on a flag and leave their stream waiting for Done.
 //
 // A rank posts a group's collectives as one series, with one Ready and one Done. Ranks may group differently, so a
 // server runs calls only up to where some rank's series ends. It serves on if all have come that far, or else
@@ -14,7 +15,7 @@
 namespace tutti::gpu {
 
 struct CollectiveBoard {
-  // Of the event that a thread recorded, for the server to wait on.
+  // Of a thread's stream, or of an event that it recorded there.
   enum class Offer : std::uint8_t { None, Open, Claimed };
 
   struct alignas(kFalseSharingBytes) Post {
@@ -25,6 +26,7 @@ struct CollectiveBoard {
     std::uint64_t capture;
     std::uint64_t end;         // Of the series that the rank's flag is for.
     std::uint64_t offeredEnd;  // How far a server that claims the offer may go.
+    std::optional<Stream> lent;
     bool staged;
     std::atomic<Offer> offer;
   };
@@ -56,6 +58,7 @@ class SharedCollectives {
   void begin(std::span<const Call> batch);
   Progress advance(Duration stalled);
   bool waitsForThreads(Duration stalled) const {
+    if (phase_ == Phase::Posting) return holdsBack(stalled);
     return phase_ == Phase::Lingering && gpu_.patience.isSureToWait(expected_, stalled);
   }
   void abandon() noexcept;
@@ -83,7 +86,8 @@ class SharedCollectives {
   Staging staging() const;
   std::size_t bytesThisRound() const;
 
-  Progress post();
+  Progress post(Duration stalled);
+  bool holdsBack(Duration stalled) const { return servedThreads_ && stalled == Duration::zero() && !othersHaveCome(); }
   bool othersHaveCome() const;
   bool fillPost(std::uint64_t number);
   void offer(std::uint64_t limit);
@@ -102,6 +106,8 @@ class SharedCollectives {
   void copyChunks(bool inward);
 
   void gatherPosts();
+  void awaitOffer(int rank) const;
+  void answerOffers();
   void checkPosts(std::uint64_t number) const;
   void describeWork(std::uint64_t number);
   ServeWork::Buffers buffersOf(int rank, const Post& post);
@@ -119,6 +125,7 @@ class SharedCollectives {
   std::uint64_t batchStart_ = 0;
   std::uint64_t filledEnd_ = 0;
   bool offers_ = false;
+  bool servedThreads_ = false;  // At the latest collective.
 
   std::uint64_t number_ = 0;
   std::uint64_t postedEnd_ = 0;  // No more than `number_` if the rank has not posted.

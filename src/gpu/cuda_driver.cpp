@@ -78,6 +78,7 @@ class CudaDriver final : public Driver {
     TUTTI_CHECK_CU(cuDeviceGetUuid, &uuid, device);
     std::memcpy(facts.id.data(), uuid.bytes, facts.id.size());
     TUTTI_CHECK(cudaDeviceGetAttribute, &facts.multiprocessors, cudaDevAttrMultiProcessorCount, device);
+    TUTTI_CHECK(cudaDeviceGetAttribute, &facts.cacheBytes, cudaDevAttrL2CacheSize, device);
     return facts;
   }
 

@@ -27,6 +27,7 @@ inline bool isDefaultStream(Stream stream) { return reinterpret_cast<std::uintpt
 struct DeviceFacts {
   GpuId id;
   int multiprocessors;
+  int cacheBytes;
 };
 
 enum class MemoryKind {

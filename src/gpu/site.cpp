@@ -67,7 +67,7 @@ void Site::extendChain(int rank, Stream stream, std::uint64_t capture, const voi
 }
 
 bool Site::idle(int rank) const {
-  const Event* ending = endings_[rank];
+  const Event* ending = endings_[rank].event;
   return (ending == nullptr || driver().finished(*ending)) && driver().finished(events_[rank].last);
 }
 

@@ -40,7 +40,7 @@ class Site {
   const Events& events(int rank) const { return events_[rank]; }
   // Some rank's `servedEagerly`, if that follows this rank's latest eager call. It is not recorded again until this
   // rank has made another, so it saves recording `last`.
-  std::atomic<const Event*>& ending(int rank) { return endings_[rank]; }
+  std::atomic<const Event*>& ending(int rank) { return endings_[rank].event; }
   bool idle(int rank) const;
   bool idle() const;
 
@@ -54,6 +54,10 @@ class Site {
   void extendChain(int rank, Stream stream, std::uint64_t capture, const void* thread);
 
  private:
+  struct alignas(kFalseSharingBytes) Ending {
+    std::atomic<const Event*> event;
+  };
+
   struct ChainEnd {
     int rank;
     std::uint64_t capture;
@@ -66,7 +70,7 @@ class Site {
   std::map<std::byte*, Memory> pinned_;
   std::vector<Memory> held_;
   std::vector<Events> events_;
-  std::vector<std::atomic<const Event*>> endings_;
+  std::vector<Ending> endings_;
   int device_;
   std::shared_ptr<void> replayToken_ = std::make_shared<char>();
   std::vector<ChainEnd> chainEnds_;  // At most one for each rank, and one for each thread.

@@ -172,7 +172,7 @@ void Station::launchAnswer(FailedWord failed, std::uint32_t answered) {
 
 bool Station::launchCrossings(const ServeWork& work, Grid grid) {
   const bool answers = work.answer.failed != nullptr && grid.blocks * grid.rows == 1;
-  const std::optional<Sweep> sweep = answers ? std::nullopt : sweepFor(work);
+  const std::optional<Sweep> sweep = answers ? std::nullopt : sweepFor(work, cacheBytes_);
   if (!sweep) {
     launch(Kernel::Serve, grid, &work);
     return answers;

@@ -92,6 +92,7 @@ class Station : public Membership {
 
   std::byte* signalsOnDevice_;
   Mirror* mirror_;
+  std::size_t cacheBytes_ = driver().facts(device()).cacheBytes;
   std::vector<FlagAction> actions_;
   std::vector<FlagAction> applying_;
   Form form_ = Form::Unseen;

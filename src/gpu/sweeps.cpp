@@ -9,7 +9,8 @@ constexpr std::size_t kLeastBytesWithTail = 8 * kMiB;
 constexpr std::size_t kMostBytes = kVectorBytes << 31;
 constexpr int kLeastDestinations = 3;
 constexpr std::size_t kLeastStretchedBytes = 128 * kMiB;
-constexpr std::size_t kStretchBytes = 4 * kMiB;
+// A stretch must outlast the writes that pass through the cache.
+constexpr std::size_t kStretchesInTheCache = 12;
 
 std::optional<Kernel> kernelFor(const Shape& shape) {
   if (shape.op == ReduceOp::Copy) return Kernel::CopyingSweep;
@@ -21,14 +22,14 @@ bool isAligned(const std::byte* address) { return reinterpret_cast<std::uintptr_
 
 // Memory is quickest when it only writes. So a large copy to several places reads a stretch once, and then writes it
 // from the cache to each in turn.
-void cutIntoStretches(Sweep& sweep) {
+void cutIntoStretches(Sweep& sweep, std::size_t cacheBytes) {
   const Shape& shape = sweep.work.shape;
   const int destinations = crossingOf(shape, sweep.work.ranks, 0).destinationCount;
   const std::size_t rowBytes = shape.bytes * destinations;
   if (destinations < kLeastDestinations || rowBytes * sweep.grid.rows < kLeastStretchedBytes ||
       rowBytes > kMostBytes / 2)
     return;
-  const std::size_t stretches = divideUp(shape.bytes, kStretchBytes);
+  const std::size_t stretches = divideUp(shape.bytes, std::max(cacheBytes / kStretchesInTheCache, 64 * kKiB));
   const std::size_t blocksEach = divideUp(sweep.grid.blocks, stretches);
   sweep.work.stretch = static_cast<unsigned>(blocksEach * kSweepThreads);
   sweep.grid.blocks = static_cast<int>(stretches * blocksEach * destinations);
@@ -36,7 +37,7 @@ void cutIntoStretches(Sweep& sweep) {
 
 }  // namespace
 
-std::optional<Sweep> sweepFor(const ServeWork& served) {
+std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes) {
   const std::optional<Kernel> kernel = kernelFor(served.shape);
   const std::size_t bytes = roundDown(served.shape.bytes, kVectorBytes);
   if (!kernel || bytes == 0 || bytes > kMostBytes) return std::nullopt;
@@ -54,7 +55,7 @@ std::optional<Sweep> sweepFor(const ServeWork& served) {
     sweep.work.inputs[rank] = buffers.input;
     sweep.work.outputs[rank] = buffers.output;
   }
-  if (*kernel == Kernel::CopyingSweep) cutIntoStretches(sweep);
+  if (*kernel == Kernel::CopyingSweep) cutIntoStretches(sweep, cacheBytes);
   return sweep;
 }
 

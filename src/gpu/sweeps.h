@@ -15,6 +15,6 @@ struct Sweep {
 };
 
 // It may leave a last few bytes that make no whole vector.
-std::optional<Sweep> sweepFor(const ServeWork& served);
+std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes);
 
 }  // namespace tutti::gpu

@@ -109,21 +109,20 @@ TUTTI_DEVICE int positionOf(int rank, const Ends& ends, int self) {
          (self != ends.peers.except && isSkippedBefore(self) ? 1 : 0) + (ends.local && self < rank ? 1 : 0);
 }
 
-// A few warps tend the links, and the rest move the data. While they move one step's, the step before is closed and the
-// next is opened.
 class CollectiveBlock {
  public:
+  // A step is opened while the one before is still being closed, so each of the two has counts of its own.
   struct Shared {
-    std::array<Addresses, 2> tables;
+    Addresses table;
     std::array<LinkCounts, kMaxGpuRanks> opened;
     std::array<LinkCounts, kMaxGpuRanks> closed;
-    std::uint64_t stepsMoved;
   };
 
   TUTTI_DEVICE CollectiveBlock(const ScheduledCall& scheduled, const ResidentLinks& links, Shared& shared)
       : call_(scheduled.call),
         schedule_(scheduled.schedule),
         links_(links),
+        table_(shared.table),
         shared_(shared),
         factor_(readFactor(call_.factor, call_.shape.type)) {}
 
@@ -135,119 +134,92 @@ class CollectiveBlock {
     forEachRank(Duty::AwaitRoom, [&](int rank) {
       shared_.closed[rank].sent = shared_.opened[rank].sent = Link::keptCounts(links_, rank).sent;
     });
-    if (threadIndex() == 0) storeRelaxed(&shared_.stepsMoved, 0);
     const std::size_t passes = (schedule_.passes - blockIndex() + blockCount() - 1) / blockCount();
-    Pipeline pipeline(schedule_.stageCount, passes);
-    const Stage* unclosed = nullptr;
-    bool isOpen = false;
-    for (std::uint64_t step = 0; !pipeline.done(); ++step) {
+    for (Pipeline pipeline(schedule_.stageCount, passes); !pipeline.done(); pipeline.next()) {
       const Stage& stage = schedule_.stages[pipeline.stage()];
-      const std::size_t pass = passOf(pipeline);
-      Addresses& table = shared_.tables[step % 2];
+      const std::size_t pass = pipeline.pass() * blockCount() + blockIndex();
       // A failure spoils the whole output, since other blocks may have finished their shares.
-      if (!isOpen && !syncBlockAll(open(pipeline, table, [] { return false; })))
-        return spoil(spoilageOf(call_, links_.rank, links_.ranks), blockTeam());
-      pipeline.next();
-      if (threadIndex() < movers())
-        stage.fan == Fan::None ? moveWhole(stage, pass, table) : moveFanned(stage, pass, table);
-      if (threadIndex() == 0) storeRelaxed(&shared_.stepsMoved, step + 1);
-      if (unclosed != nullptr) close(*unclosed);
-      countOpened(stage);
-      // Peers may need this step before they can send the next, so no wait may outlast it.
-      const auto isMoved = [&] { return loadRelaxed(&shared_.stepsMoved) > step; };
-      isOpen = syncBlockAll(passes > 1 && !pipeline.done() && open(pipeline, shared_.tables[(step + 1) % 2], isMoved));
-      unclosed = isOpen ? &stage : nullptr;
-      if (!isOpen) close(stage);
+      if (!syncBlockAll(open(stage, pass))) return spoil(spoilageOf(call_, links_.rank, links_.ranks), blockTeam());
+      if (stage.fan == Fan::None) {
+        runWhole(stage, pass);
+      } else {
+        runFanned(stage, pass);
+      }
+      syncBlock();
+      close(stage);
     }
   }
 
  private:
-  // Each takes a microsecond or two of loads or of a fence, so each has a warp of its own and they all overlap.
+  // Each takes a microsecond or two of loads or of a fence, so each has warps of its own and they all overlap.
   enum class Duty { AwaitData, AwaitRoom, Publish, Release };
   static constexpr int kDuties = 4;
 
-  TUTTI_DEVICE static int movers() { return std::max(1, threadCount() - kDuties * warpWidth()); }
-  TUTTI_DEVICE static std::size_t passOf(const Pipeline& pipeline) {
-    return pipeline.pass() * blockCount() + blockIndex();
-  }
-
   template <class Visit>
   TUTTI_DEVICE void forEachRank(Duty duty, Visit visit) const {
-    const int lane = threadIndex() - std::max(0, threadCount() - (static_cast<int>(duty) + 1) * warpWidth());
-    if (lane < 0 || lane >= warpWidth()) return;
-    TUTTI_KEEP_ROLLED for (int rank = lane; rank < links_.ranks; rank += warpWidth()) visit(rank);
+    const int firstThread = static_cast<int>(duty) * (threadCount() / kDuties);
+    const int first = threadIndex() - firstThread;
+    TUTTI_KEEP_ROLLED for (int rank = first; rank >= 0 && rank < links_.ranks; rank += threadCount()) visit(rank);
   }
 
-  // Waits for a step's links, and enters their slots in the table. Gives false on failure, or once it is time to stop.
-  template <class Stop>
-  TUTTI_DEVICE bool open(const Pipeline& pipeline, Addresses& table, Stop mustStop) const {
-    const Stage& stage = schedule_.stages[pipeline.stage()];
+  // Waits for the links, and enters their slots in the table. Gives false on failure.
+  TUTTI_DEVICE bool open(const Stage& stage, std::size_t pass) {
     const int self = links_.rank;
     const bool fanned = stage.fan != Fan::None;
-    bool ready = true;
-    const auto waitFor = [&](auto condition) {
-      ready = ready && await(links_, [&] { return (ready = condition()) || mustStop(); }) && ready;
-    };
+    bool healthy = true;
     forEachRank(Duty::AwaitData, [&](int rank) {
       const int source = fanned ? rank : positionOf(rank, stage.from, self);
       if (rank == self && !fanned) {
-        enterBuffers(schedule_.step(stage, passOf(pipeline), self), table, source, positionOf(rank, stage.to, self));
+        enterBuffers(schedule_.step(stage, pass, self), source, positionOf(rank, stage.to, self));
       }
       if (!stage.from.peers.has(rank, self)) return;
       const Link link(links_, rank, shared_.opened[rank]);
-      waitFor([&] { return link.hasArrived(call_.shape, call_.number); });
-      table.sources[source] = link.slotToRead();
-      if (ready) table.factors[source] = link.factor();
+      healthy = healthy && await(links_, [&] { return link.hasArrived(call_.shape, call_.number); });
+      table_.sources[source] = link.slotToRead();
+      if (healthy) table_.factors[source] = link.factor();
+      ++shared_.opened[rank].received;
     });
     forEachRank(Duty::AwaitRoom, [&](int rank) {
       if (!stage.to.peers.has(rank, self)) return;
       const Link link(links_, rank, shared_.opened[rank]);
-      waitFor([&] { return link.hasRoom(); });
-      table.destinations[fanned ? rank : positionOf(rank, stage.to, self)] = link.slotToWrite();
+      healthy = healthy && await(links_, [&] { return link.hasRoom(); });
+      table_.destinations[fanned ? rank : positionOf(rank, stage.to, self)] = link.slotToWrite();
+      ++shared_.opened[rank].sent;
     });
-    return ready;
+    return healthy;
   }
 
-  TUTTI_DEVICE void countOpened(const Stage& stage) const {
-    forEachRank(Duty::AwaitData,
-                [&](int rank) { shared_.opened[rank].received += stage.from.peers.has(rank, links_.rank) ? 1 : 0; });
-    forEachRank(Duty::AwaitRoom,
-                [&](int rank) { shared_.opened[rank].sent += stage.to.peers.has(rank, links_.rank) ? 1 : 0; });
-  }
-
-  TUTTI_DEVICE void enterBuffers(const Step& step, Addresses& table, int source, int destination) const {
+  TUTTI_DEVICE void enterBuffers(const Step& step, int source, int destination) {
     if (step.from.local) {
-      table.sources[source] = call_.input + step.inputOffset;
-      table.factors[source] = factor_;
+      table_.sources[source] = call_.input + step.inputOffset;
+      table_.factors[source] = factor_;
     }
-    if (step.to.local) table.destinations[destination] = call_.output + step.outputOffset;
+    if (step.to.local) table_.destinations[destination] = call_.output + step.outputOffset;
   }
 
-  TUTTI_DEVICE void moveWhole(const Stage& stage, std::size_t pass, const Addresses& table) const {
+  TUTTI_DEVICE void runWhole(const Stage& stage, std::size_t pass) const {
     const int sources = positionOf(links_.ranks, stage.from, links_.rank);
     const int destinations = positionOf(links_.ranks, stage.to, links_.rank);
-    Operands operands = table.operands(schedule_.step(stage, pass, links_.rank).bytes, sources, destinations);
+    Operands operands = table_.operands(schedule_.step(stage, pass, links_.rank).bytes, sources, destinations);
     operands.ownDestination = stage.to.local ? positionOf(links_.rank, stage.to, links_.rank) : destinations;
-    combine(operands, call_.shape.type, stage.reduces ? call_.shape.op : ReduceOp::Copy,
-            {static_cast<unsigned>(threadIndex()), static_cast<unsigned>(movers())});
+    combine(operands, call_.shape.type, stage.reduces ? call_.shape.op : ReduceOp::Copy, blockTeam());
   }
 
-  // The steps are small, so each gets a few threads and they all run at once.
-  TUTTI_DEVICE void moveFanned(const Stage& stage, std::size_t pass, const Addresses& table) const {
+  // The steps are small, so each gets a few warps and they all run at once.
+  TUTTI_DEVICE void runFanned(const Stage& stage, std::size_t pass) const {
     const int peers = links_.ranks - 1;
-    const int threadsOfALine = std::min<int>(movers(), kFalseSharingBytes / kVectorBytes);
-    const int lines = movers() / threadsOfALine;
-    const int teams = std::min(peers, lines);
-    const int teamSize = lines / teams * threadsOfALine;
+    const int warps = threadCount() / warpWidth();
+    const int teams = std::min(peers, warps);
+    const int teamSize = warps / teams * warpWidth();
     const int team = threadIndex() / teamSize;
     for (int index = team; team < teams && index < peers; index += teams) {
       const int owner = (links_.rank + 1 + index) % links_.ranks;
       if (!stage.fanned().has(owner, links_.rank)) continue;
       const Step step = schedule_.step(stage, pass, owner);
       const bool sends = stage.fan == Fan::PerDestination;
-      const std::byte* source = sends ? call_.input + step.inputOffset : table.sources[owner];
+      const std::byte* source = sends ? call_.input + step.inputOffset : table_.sources[owner];
       std::byte* output = step.to.local ? call_.output + step.outputOffset : nullptr;
-      const std::array<std::byte*, 2> destinations = {sends ? table.destinations[owner] : output, output};
+      const std::array<std::byte*, 2> destinations = {sends ? table_.destinations[owner] : output, output};
       copyBytes({&source, destinations.data(), nullptr, step.bytes, 1, sends && step.to.local ? 2 : 1, sends ? 1 : 0},
                 {static_cast<unsigned>(threadIndex() % teamSize), static_cast<unsigned>(teamSize)});
     }
@@ -269,6 +241,7 @@ class CollectiveBlock {
   const Call& call_;
   const Schedule& schedule_;
   const ResidentLinks& links_;
+  Addresses& table_;
   Shared& shared_;
   ScalarBits factor_;
 };

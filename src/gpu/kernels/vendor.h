@@ -118,9 +118,8 @@ TUTTI_DEVICE void storeRelease(std::uint8_t* byte, std::uint8_t value) {
   asm volatile("st.release.sys.u8 [%0], %1;" : : "l"(byte), "h"(static_cast<unsigned short>(value)) : "memory");
 }
 
-template <class Word>
-TUTTI_DEVICE void storeRelaxed(Word* word, std::type_identity_t<Word> value) {
-  *static_cast<volatile Word*>(word) = value;
+TUTTI_DEVICE void storeRelaxed(std::uint32_t* word, std::uint32_t value) {
+  *static_cast<volatile std::uint32_t*>(word) = value;
 }
 
 template <int Bytes>
@@ -198,8 +197,7 @@ TUTTI_DEVICE std::uint64_t loadRelaxed(const std::uint64_t* word) { return __ato
 TUTTI_DEVICE void storeRelease(std::uint8_t* byte, std::uint8_t value) {
   __atomic_store_n(byte, value, __ATOMIC_RELEASE);
 }
-template <class Word>
-TUTTI_DEVICE void storeRelaxed(Word* word, std::type_identity_t<Word> value) {
+TUTTI_DEVICE void storeRelaxed(std::uint32_t* word, std::uint32_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELAXED);
 }
 TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {

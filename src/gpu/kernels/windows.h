@@ -147,8 +147,7 @@ TUTTI_DEVICE void runWindowCollective(const WindowCollectiveWork& work) {
   TUTTI_BLOCK_SHARED WindowBlock::Buffers buffers;
   const ResidentLinks& links = work.overLinks.links;
   tellPosition(links, links.stateInside);
-  if (!WindowBlock(work, shared.tables[0], buffers).run())
-    CollectiveBlock(work.overLinks.scheduled, links, shared).run();
+  if (!WindowBlock(work, shared.table, buffers).run()) CollectiveBlock(work.overLinks.scheduled, links, shared).run();
   tellPosition(links, links.stateAfter);
 }
 

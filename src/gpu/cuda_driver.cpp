@@ -309,11 +309,11 @@ class CudaDriver final : public Driver {
   }
 
   void record(Stream stream, const Event& event, bool external) override {
-    TUTTI_CHECK(cudaEventRecordWithFlags, native(event), native(stream), external ? cudaEventRecordExternal : 0);
+    TUTTI_CHECK_CU(cuEventRecordWithFlags, native(event), native(stream), external ? CU_EVENT_RECORD_EXTERNAL : 0);
   }
 
   void await(Stream stream, const Event& event, bool external) override {
-    TUTTI_CHECK(cudaStreamWaitEvent, native(stream), native(event), external ? cudaEventWaitExternal : 0);
+    TUTTI_CHECK_CU(cuStreamWaitEvent, native(stream), native(event), external ? CU_EVENT_WAIT_EXTERNAL : 0);
   }
 
   bool finished(const Event& event) override { return isReady(cudaEventQuery(native(event)), "cudaEventQuery"); }

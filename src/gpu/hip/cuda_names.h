@@ -59,7 +59,6 @@
 #define cudaStreamNonBlocking hipStreamNonBlocking
 #define cudaStreamQuery hipStreamQuery
 #define cudaStreamSynchronize hipStreamSynchronize
-#define cudaStreamWaitEvent hipStreamWaitEvent
 #define cudaStream_t hipStream_t
 #define cudaSuccess hipSuccess
 
@@ -76,6 +75,7 @@
 #define cuMemRetainAllocationHandle hipMemRetainAllocationHandle
 #define cuMemSetAccess hipMemSetAccess
 #define cuMemUnmap hipMemUnmap
+#define cuStreamWaitEvent hipStreamWaitEvent
 #define cuThreadExchangeStreamCaptureMode hipThreadExchangeStreamCaptureMode
 
 #define CUdeviceptr hipDeviceptr_t
@@ -239,12 +239,12 @@ inline hipError_t cudaStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureS
 }
 
 using cudaUserObject_t = void*;
-inline constexpr unsigned cudaEventRecordExternal = 1;
-inline constexpr unsigned cudaEventWaitExternal = 1;
+inline constexpr unsigned CU_EVENT_RECORD_EXTERNAL = 1;
+inline constexpr unsigned CU_EVENT_WAIT_EXTERNAL = 1;
 inline constexpr unsigned cudaUserObjectNoDestructorSync = 1;
 inline constexpr unsigned cudaGraphUserObjectMove = 1;
 
-inline hipError_t cudaEventRecordWithFlags(hipEvent_t event, hipStream_t stream, unsigned flags) {
+inline hipError_t cuEventRecordWithFlags(hipEvent_t event, hipStream_t stream, unsigned flags) {
   return flags == 0 ? hipEventRecord(event, stream) : hipErrorNotSupported;
 }
 

@@ -11,10 +11,6 @@ constexpr std::size_t kMostBlocks = kMostFusedBytes / FusedWork::kPieceBytes;
 
 std::size_t capacityFor(int ranks) { return std::min(FusedWork::kMostCalls, FusedWork::kMostBuffers / ranks); }
 
-Footprint footprintIn(const ServeWork& work, int rank) {
-  return footprintOf({work.shape, work.buffers[rank].input, work.buffers[rank].output}, rank, work.ranks);
-}
-
 }  // namespace
 
 void Fusion::begin(bool afterWait) {
@@ -28,12 +24,19 @@ void Fusion::add(const ServeWork& work) {
   const std::size_t crossings = crossingCount(work.shape, work.ranks);
   const std::size_t bytes = work.shape.bytes * crossings;
   const bool fuses = bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum);
-  if (!fuses || calls() == capacityFor(work.ranks) || clashes(work)) flush();
-  if (!fuses) return station_.launchUnanswered(work, lookForFailure());
+  if (!fuses) {
+    flush();
+    return station_.launchUnanswered(work, lookForFailure());
+  }
+  added_.clear();
+  for (int rank = 0; rank < work.ranks; ++rank) {
+    added_.push_back(footprintOf({work.shape, work.buffers[rank].input, work.buffers[rank].output}, rank, work.ranks));
+  }
+  if (calls() == capacityFor(work.ranks) || addedClashes()) flush();
   work_.shapes[calls()] = work.shape;
   for (int rank = 0; rank < work.ranks; ++rank) {
     work_.buffers[footprints_.size()] = {work.buffers[rank].input, work.buffers[rank].output};
-    footprints_.push_back(footprintIn(work, rank));
+    footprints_.push_back(added_[rank]);
   }
   mostTasks_ = std::max(mostTasks_, crossings * FusedWork::piecesOf(work.shape));
 }
@@ -44,12 +47,9 @@ void Fusion::end(std::uint32_t answered) {
   if (afterWait_) station_.launchAnswer(work_.failed, answered);
 }
 
-bool Fusion::clashes(const ServeWork& work) const {
-  for (int rank = 0; rank < work.ranks; ++rank) {
-    const Footprint added = footprintIn(work, rank);
-    if (std::ranges::any_of(footprints_, [&](const Footprint& other) { return added.clashesWith(other); })) return true;
-  }
-  return false;
+bool Fusion::addedClashes() const {
+  const auto clash = [](const Footprint& added, const Footprint& other) { return added.clashesWith(other); };
+  return std::ranges::find_first_of(added_, footprints_, clash) != added_.end();
 }
 
 // Each kernel looks afresh: after a failure, a peer waits only so long before it takes its buffers back.

@@ -19,7 +19,7 @@ class Fusion {
 
  private:
   std::size_t calls() const { return footprints_.size() / station_.ranks(); }
-  bool clashes(const ServeWork& work) const;
+  bool addedClashes() const;
   FailedWord lookForFailure();
   void flush();
 
@@ -28,6 +28,7 @@ class Fusion {
   FusedWork work_{};
   std::size_t mostTasks_ = 0;
   std::vector<Footprint> footprints_;  // Of every rank, since threads may pass each other's buffers.
+  std::vector<Footprint> added_;
 };
 
 }  // namespace tutti::gpu

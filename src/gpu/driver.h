@@ -21,7 +21,6 @@ using Event = std::shared_ptr<void>;
 using Memory = std::shared_ptr<std::byte>;
 
 inline bool isLegacyStream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 1; }
-inline bool isPerThreadStream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) == 2; }
 inline bool isDefaultStream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 2; }
 
 struct DeviceFacts {

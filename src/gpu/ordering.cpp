@@ -26,7 +26,9 @@ void Ordering::open() {
   Stream stream = station_.stream;
   if (station_.capture == 0) {
     const std::uint64_t id = driver().streamId(stream);
-    if (std::exchange(lastStream_, id) != id || lastCapture_ != 0) awaitLast(false);
+    const bool isAnother = std::exchange(lastStream_, id) != id;
+    if (isAnother) station_.streamBlocks = isDefaultStream(stream) || driver().isBlocking(stream);
+    if (isAnother || lastCapture_ != 0) awaitLast(false);
   } else if (std::exchange(lastCapture_, station_.capture) == station_.capture) {
     driver().await(stream, lastInGraph_, false);
   } else {

@@ -64,7 +64,7 @@ bool Patience::isSureToWait(const std::vector<Expectation>& expected, Duration s
 // Each timeout in a row shortens the limit, since the program evidently needs its calls to return.
 Duration Patience::limit() const {
   if (queuesAreShared_ || isLegacyStream(station_.stream)) return Duration::max();
-  const Duration first = driver().isBlocking(station_.stream) ? kLimitOnBlockingStream : kLimit;
+  const Duration first = station_.streamBlocks ? kLimitOnBlockingStream : kLimit;
   return std::max(kLeastLimit, first / (1 << 3 * std::min(timeouts_, 5)));
 }
 

@@ -30,6 +30,7 @@ class Station : public Membership {
   // The stream for the calls now being launched, and the graph that it is capturing or 0.
   Stream stream = nullptr;
   std::uint64_t capture = 0;
+  bool streamBlocks = true;  // Outside a capture: whether it and the legacy stream wait for each other.
   std::span<const Call> calls;
 
   // These gather until flush() or a launch, so that the driver gets them in one call. A group that uses the first two

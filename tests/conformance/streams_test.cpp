@@ -181,6 +181,19 @@ RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpin
   }
 }
 
+// The second thread gives in after 10 s, and its stream's wait then holds up whatever else comes to the null stream.
+RANK_TEST(Streams, OfEveryKindMayMeetWhileAThreadIsLate, .ranks = {3},
+          .needs = kGpu | kSiblings | kUniform | kFullRun | kNoSpinning | kAsynchronous | kQueues) {
+  const std::vector<cudaStream_t> builtIn = rank.backend.builtInStreams();
+  cudaStream_t stream = std::array{builtIn.front(), builtIn.back(), rank.stream()}[rank.index];
+  const Ints values = rank.ints(1000, rank.index + 1);
+  rank.barrier();
+  sleepMilliseconds(std::array{0, 100, 10'500}[rank.index]);
+  MUST(rank.sum(values, rank.comm(), stream));
+  rank.synchronize(stream);
+  CHECK_ALL(rank, values, rank.triangle());
+}
+
 RANK_TEST(Streams, TakeCallsFromAThreadThatNeverChoseADevice, .ranks = {2}, .needs = kGpu) {
   const Ints values = rank.ints(1000, rank.index + 1);
   rank.barrier();

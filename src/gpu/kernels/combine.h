@@ -19,7 +19,8 @@ struct Operands {
   std::size_t bytes;
   int sourceCount;
   int destinationCount;
-  // The one that is the program's, if the others are links' slots. Those are about to be read, and should stay cached.
+  // A collective's slots are about to be read, and should stay cached. They are all destinations but this one, which is
+  // past the end if the program has none.
   int ownDestination = kAllAreOwn;
 
   TUTTI_DEVICE Caching cachingOf(int destination) const {

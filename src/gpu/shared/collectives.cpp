@@ -111,7 +111,8 @@ void SharedCollectives::offer(std::uint64_t limit) {
   Post& post = postOf(station_.rank);
   post.end = postedEnd_ = number_ + 1;
   post.offeredEnd = limit;
-  const bool lends = station_.capture == 0 && !isPerThreadStream(station_.stream);
+  // Recorded later on a blocking stream, the event could come behind the wait of a thread that has given in meanwhile.
+  const bool lends = station_.capture == 0 && !station_.streamBlocks;
   post.lent = lends ? std::optional(station_.stream) : std::nullopt;
   post.offer = Offer::Open;
   if (!lends) driver().record(station_.stream, station_.site->events(station_.rank).ready, false);

@@ -19,13 +19,7 @@ Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, s
   if (station.layout.oneProcess()) return;
   own.exported = exportAllocation(own.address, use_.deviceBytes);
   // A peer still writes here as it takes what this rank sent before leaving.
-  const auto isMapped = [importers = importersOf(station.rank), file = station.file, ranks = station.ranks()] {
-    for (int rank = 0; rank < ranks; ++rank) {
-      if ((*importers & importerBit(rank)) != 0 && file->markedByAnother(rank)) return true;
-    }
-    return false;
-  };
-  Custodian::get().keepWhile(std::move(arena), isMapped);
+  Custodian::get().keepWhile(std::move(arena), watchImporters(importersOf(station.rank), station));
 }
 
 Arenas::Arenas(Station& station, std::span<std::byte> pages)

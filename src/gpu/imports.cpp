@@ -81,4 +81,13 @@ Memory listImporter(Memory mapping, std::shared_ptr<Importers> importers, int ra
           }};
 }
 
+std::function<bool()> watchImporters(std::shared_ptr<Importers> importers, const Membership& member) {
+  return [importers = std::move(importers), file = member.file, ranks = member.layout.ranks()] {
+    for (int rank = 0; rank < ranks; ++rank) {
+      if ((*importers & importerBit(rank)) != 0 && file->markedByAnother(rank)) return true;
+    }
+    return false;
+  };
+}
+
 }  // namespace tutti::gpu

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "gpu/driver.h"
+#include "link/executor.h"
 
 namespace tutti::gpu {
 
@@ -29,5 +31,7 @@ constexpr std::uint64_t importerBit(int rank) { return std::uint64_t{1} << rank;
 
 // Lists the rank until the mapping has been closed.
 Memory listImporter(Memory mapping, std::shared_ptr<Importers> importers, int rank);
+// Gives a test of whether a rank is listed whose process lives. It may outlast the communicator.
+std::function<bool()> watchImporters(std::shared_ptr<Importers> importers, const Membership& member);
 
 }  // namespace tutti::gpu

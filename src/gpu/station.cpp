@@ -12,6 +12,8 @@ constexpr std::size_t kWaves = 32;
 // From here on, sweeping a copy repays a launch of its own.
 constexpr std::size_t kLeastSweptCopyBytes = 32 * kMiB;
 
+constinit std::atomic<bool> siblingsSeen = false;
+
 }  // namespace
 
 Station::Station(const Membership& member, const Membership& world, const Signals& allSignals)
@@ -27,7 +29,10 @@ Station::Station(const Membership& member, const Membership& world, const Signal
       mirror_(reinterpret_cast<Mirror*>(site->hold(driver().allocate(sizeof(Mirror), 0)))) {
   site->createEvents(rank);
   ownSignals().position.overrides = Flag::kHealthy;
+  if (hasSiblings) siblingsSeen = true;
 }
+
+bool Station::anyHasHadSiblings() { return siblingsSeen; }
 
 int Station::ranksInContext() const {
   int count = 0;

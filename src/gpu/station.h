@@ -14,6 +14,9 @@ class Station : public Membership {
   // `world` is `member`, unless GPUs do nothing for each other. Then `member` has this rank alone.
   Station(const Membership& member, const Membership& world, const Signals& allSignals);
 
+  // Of all the stations that this process has made.
+  static bool anyHasHadSiblings();
+
   int ranks() const { return layout.ranks(); }
   int device() const { return layout[rank].device; }
   bool sharesContextWith(int peer) const { return layout.sameProcess(peer, rank) && layout[peer].device == device(); }

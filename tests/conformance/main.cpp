@@ -98,6 +98,7 @@ const char* whySkipped(const TestCase& test) {
   if (needs(kSeveralHosts) && config.hostOfRank(1) + config.hostOfRank(2) == 0) return "it needs --hosts";
   if (needs(kProcesses) && !processes) return "it needs --layout=processes";
   if (needs(kSiblings) && processes) return "it needs threads";
+  if (needs(kMixed) && config.layout != Layout::Mixed) return "it needs --layout=mixed";
   if (needs(kOneThread) && !grouped) return "it needs --layout=grouped";
   if (test.rankBody != nullptr && grouped) return "it needs a thread for each rank";
   if (needs(kFullRun) && config.thinning() > 1) return "this run is thinned";

@@ -415,6 +415,20 @@ RANK_TEST(Memory, MayGrowInThePlaceOfFreedMemory, .ranks = {3}, .needs = kGpu) {
   }
 }
 
+// Rank 1 has mapped what rank 2 frees, and comes to serve again only once its sibling's stream is waiting for it.
+RANK_TEST(Memory, MayBeReplacedWhileASiblingWaits, .ranks = {3}, .needs = kGpu | kMixed | kAsynchronous) {
+  for (const int lateMilliseconds : {50, 700}) {
+    const Memory memory = rank.allocate(4 * kMiB);
+    const Ints values{reinterpret_cast<int32_t*>(memory.get()), 1000};
+    rank.fill(values, rank.index + 1);
+    rank.barrier();
+    if (rank.index == 1) sleepMilliseconds(lateMilliseconds);
+    MUST(rank.sum(values));
+    CHECK_ALL(rank, values, rank.triangle());
+    rank.barrier();
+  }
+}
+
 RANK_TEST(Memory, MayBeFreedAndAllocatedAgainAndIsGivenBack, .ranks = {2}, .needs = kGpu) {
   const size_t bytes = configuration().memory == "cuda" ? 256 * kMiB : 4 * kMiB;
   const int rounds = configuration().rounds(40);

@@ -76,6 +76,7 @@ enum Need : unsigned {
   kSeveralGpus = 8192,
   kSeveralHosts = 16384,  // the first three ranks are not all on one
   kSiblings = 32768,      // the first two ranks are threads of one process
+  kMixed = 65536,
 };
 
 struct Job {

@@ -16,6 +16,9 @@ constexpr Duration kLenderInterval = 20ms;
 Exporter::~Exporter() {
   for (const auto& [id, exported] : exports_) table_.entries[exported.entry].retired = true;
   ++table_.retirements;
+  for (const auto& [entry, lent] : lent_) {
+    if (lent->isMapped()) Custodian::get().keepWhile({lent, lent->allocation.base}, lent->isMapped);
+  }
 }
 
 std::optional<Exposure> Exporter::expose(const std::byte* address, std::size_t bytes) {
@@ -36,12 +39,15 @@ std::optional<Exposure> Exporter::expose(const std::byte* address, std::size_t b
 
 std::optional<int> Exporter::add(const Allocation& allocation) {
   sweep();
+  const bool isIpc = allocation.kind == MemoryKind::Ipc;
+  if (isIpc && sparesImporters_ && LentAllocation::someAreFreedButMapped()) return std::nullopt;
   if (freeEntries_.empty() && entriesUsed_ < std::ssize(table_.entries)) freeEntries_.push_back(entriesUsed_++);
   if (freeEntries_.empty() || overdueBytes() > kMostOverdueBytes) return std::nullopt;
   const int index = freeEntries_.back();
   ExportTable::Entry& entry = table_.entries[index];
-  if (allocation.kind == MemoryKind::Ipc) {
+  if (isIpc) {
     entry.ipc = exportAllocation(allocation.base, allocation.bytes);
+    lent_[index] = LentAllocation::record(allocation, watchImporters({station_.memory, &entry.importers}, station_));
   } else {
     FileDescriptor file = driver().exportVirtual(allocation.base);
     const std::lock_guard lock(filesMutex_);
@@ -75,6 +81,7 @@ void Exporter::sweep() {
   std::erase_if(retirees_, [&](const Retiree& retiree) {
     if (table_.entries[retiree.entry].importers != 0) return false;
     freeEntries_.push_back(retiree.entry);
+    lent_.erase(retiree.entry);
     return true;
   });
 }

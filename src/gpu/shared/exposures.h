@@ -1,7 +1,8 @@
 // Lets the rank that serves a call reach the buffers of ranks in other processes.
 //
 // A mapping keeps its memory alive, and nothing says when a program frees a buffer. So the owner checks its exports
-// now and then and retires those that are gone, and the peers then unmap them.
+// now and then and retires those that are gone, and the peers then unmap them. A peer that meets a new buffer first may
+// have to unmap in the call, which waits for its device. That cannot end if a sibling's stream is waiting for the call.
 #pragma once
 
 #include <mutex>
@@ -10,6 +11,7 @@
 
 #include "base/local_socket.h"
 #include "gpu/imports.h"
+#include "gpu/shared/lending.h"
 #include "gpu/station.h"
 
 namespace tutti::gpu {
@@ -30,6 +32,7 @@ struct ExportTable {
   };
 
   std::atomic<std::uint64_t> retirements;
+  bool ownerMayHaveSiblings;
   std::uint64_t lenderName;  // Of the socket that hands out descriptors of virtual allocations.
   std::array<Entry, 4096> entries;
 };
@@ -44,6 +47,8 @@ class Exporter {
   // Nothing if other processes cannot be given the buffer.
   std::optional<Exposure> expose(const std::byte* address, std::size_t bytes);
   void retireFreed();
+  // From now on no peer has to unmap in a call.
+  void spareImporters() { sparesImporters_ = true; }
 
  private:
   struct Export {
@@ -66,6 +71,8 @@ class Exporter {
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, Export> exports_;  // By allocation id.
   std::vector<Retiree> retirees_;
+  std::unordered_map<int, std::shared_ptr<LentAllocation>> lent_;  // By entry.
+  bool sparesImporters_ = false;
   std::vector<int> freeEntries_;
   int entriesUsed_ = 0;
   std::uint64_t exportsMade_ = 0;

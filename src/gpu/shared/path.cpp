@@ -1,4 +1,6 @@
 // For ranks that all share one GPU. No kernel waits, and none needs another to run at the same time.
+#include <algorithm>
+
 #include "gpu/custodian.h"
 #include "gpu/paths.h"
 #include "gpu/shared/collectives.h"
@@ -22,13 +24,14 @@ class SharedPath final : public Path {
     TransferBoard transfers;
   };
 
-  SharedPath(Station& station, const Region& region, const Barrier& /*barrier*/)
+  SharedPath(Station& station, const Region& region, const Barrier& barrier)
       : gpu_{station, Exporter(station, region.exports[station.rank]), Importer(station, region.exports),
              Patience(station)},
         collectives_(gpu_, region.collectives),
         transfers_(gpu_, region.transfers) {
     if (station.layout.oneProcess()) return;
     gpu_.arenas.emplace(station, region.notices, 2 * kStagingBytes, 0);
+    avoidUnmappingInCalls(region.exports, barrier);
     Custodian::get().addChore(this, [this] {
       const DeviceScope scope(gpu_.station.device());
       gpu_.exporter.retireFreed();
@@ -73,6 +76,18 @@ class SharedPath final : public Path {
   }
 
  private:
+  // Only where a process has had several ranks, since the owners then have to stage some buffers.
+  void avoidUnmappingInCalls(std::span<ExportTable> tables, const Barrier& barrier) {
+    const Station& station = gpu_.station;
+    tables[station.rank].ownerMayHaveSiblings = Station::anyHasHadSiblings();
+    barrier();
+    if (std::ranges::none_of(tables, &ExportTable::ownerMayHaveSiblings)) return;
+    gpu_.exporter.spareImporters();
+    for (int rank = 0; tables[station.rank].ownerMayHaveSiblings && rank < station.ranks(); ++rank)
+      gpu_.arenas->of(rank);
+    barrier();
+  }
+
   template <class Enqueue>
   void inChain(Enqueue enqueue) {
     Station& station = gpu_.station;

@@ -246,7 +246,7 @@ RANK_TEST(Graphs, ReplayBackToBackAndOutliveTheirCommunicator, .ranks = {2}, .ne
   rank.world.reset();
 }
 
-RANK_TEST(Graphs, FollowAnEagerCallOnAnotherStream, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueuesIfThreads) {
+RANK_TEST(Graphs, FollowAnEagerCallOnAnotherStream, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues) {
   const Stream second = rank.newStream();
   const Ints values = rank.ints(1000, rank.index + 1);
   std::unique_ptr<Graph> graph;
@@ -257,6 +257,7 @@ RANK_TEST(Graphs, FollowAnEagerCallOnAnotherStream, .ranks = {2}, .needs = kGpu 
     if (!graph) {
       rank.backend.beginCapture(second.get());
       MUST(ncclAllReduce(values.data, values.data, values.count, ncclInt32, ncclProd, rank.comm(), second.get()));
+      noteCall("the end of the capture");
       graph = rank.backend.endCapture(second.get());
     }
     rank.barrier();

@@ -30,6 +30,8 @@ Error asConveners(const Error& fault) {
 
 class Convener::Assembly {
  public:
+  explicit Assembly(const JobId& id) : id_(id) {}
+
   void admit(net::Line line, Frame enrolment) {
     const auto host = enrolment.take<std::uint64_t>();
     // A host that has heard the outcome is trying again under the same id, which is not this assembly's business.
@@ -37,7 +39,7 @@ class Convener::Assembly {
     if (!isNew && (outcome_ || rolled_)) return;
     if (!isNew)
       breakOff({Status::InvalidUsage, "the ranks of one host have different addresses for rank 0; give them the same"});
-    if (auto route = enrolment.takeRest<JobId>(); !route.empty() && !above_)
+    if (auto route = takeIds(enrolment, id_.secret); !route.empty() && !above_)
       above_.emplace(std::move(route), randomWord());
     line.send(Frame(Motion::Welcome));
     if (ownRank_) line.send(*ownRank_);
@@ -199,6 +201,7 @@ class Convener::Assembly {
     for (Member& member : members_) member.line.send(frame);
   }
 
+  const JobId& id_;
   std::list<Member> members_;
   std::set<std::uint64_t> hosts_;
   std::optional<Uplink> above_;
@@ -213,11 +216,14 @@ class Convener::Assembly {
   Clock::time_point latecomersUntil_;
 };
 
-Convener::Convener(const JobId& id, const Settings& settings, std::function<void()> onEnd) : onEnd_(std::move(onEnd)) {
+Convener::Convener(const JobId& id, const Settings& settings, std::function<void()> onEnd)
+    : id_(id), onEnd_(std::move(onEnd)) {
   room_.emplace(settings, id.kind == JobId::Kind::Fixed ? id.contact : net::Contact{}, id.secret, id.name, hooks());
 }
 
-Convener::Convener(const JobId& id, const net::Room& neighbour) { room_.emplace(neighbour, id.name, hooks()); }
+Convener::Convener(const JobId& id, const net::Room& neighbour) : id_(id) {
+  room_.emplace(neighbour, id.name, hooks());
+}
 
 Convener::~Convener() { room_.reset(); }
 
@@ -253,7 +259,7 @@ net::Room::Hooks Convener::hooks() {
 void Convener::run(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { buzzer_->press(); });
   try {
-    Assembly assembly;
+    Assembly assembly(id_);
     net::Poller poller;
     for (auto deadline = Clock::time_point::max(); !assembly.isOver() && Clock::now() < deadline;) {
       // This process's own rank may be through before the other hosts have been told.

@@ -34,6 +34,7 @@ class Convener {
   net::Room::Hooks hooks();
   void run(const std::stop_token& stop);
 
+  JobId id_;
   std::function<void()> onEnd_ = [] {};
   std::mutex mutex_;
   std::vector<std::pair<net::Line, net::Frame>> callers_;

@@ -12,7 +12,23 @@ constexpr Duration kPatienceWithRejection = 2s;
 // Spares the name server, which every host is asking.
 constexpr Duration kPauseAfterUnknownName = 500ms;
 
+JobId masked(JobId id, const net::Secret& key) {
+  id.secret = id.secret.maskedBy(key, id.name);
+  return id;
+}
+
 }  // namespace
+
+net::Frame& putIds(net::Frame& frame, std::span<const JobId> ids, const net::Secret& key) {
+  for (const JobId& id : ids) frame.put(masked(id, key));
+  return frame;
+}
+
+std::vector<JobId> takeIds(net::Frame& frame, const net::Secret& key) {
+  std::vector<JobId> ids = frame.takeRest<JobId>();
+  for (JobId& id : ids) id = masked(id, key);
+  return ids;
+}
 
 Uplink::Uplink(std::vector<JobId> route, std::uint64_t host) : route_(std::move(route)), host_(host) {
   const Settings settings;
@@ -76,7 +92,8 @@ void Uplink::advanceDial() {
   line_ = net::Line(dial_->advance());
   if (line_) {
     dial_.reset();
-    line_.queue(net::Frame(Motion::Enrol).put(route_[0].name).put(host_).putAll(std::span(route_).subspan(1)));
+    net::Frame enrolment(Motion::Enrol);
+    line_.queue(putIds(enrolment.put(route_[0].name).put(host_), std::span(route_).subspan(1), route_[0].secret));
   } else if (const auto failure = dial_->failure()) {
     retryLater(*failure, dial_->account());
   }

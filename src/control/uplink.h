@@ -33,6 +33,10 @@ struct RankListing {
   net::Listing listing;
 };
 
+// Ids hold secrets and lines are not encrypted, so the ids that end a frame are masked by the secret of the line.
+net::Frame& putIds(net::Frame& frame, std::span<const JobId> ids, const net::Secret& key);
+std::vector<JobId> takeIds(net::Frame& frame, const net::Secret& key);
+
 class Uplink {
  public:
   // It calls the first of `route`, each of which reports to the next.

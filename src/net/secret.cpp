@@ -82,6 +82,12 @@ std::uint64_t Secret::label() const {
   return label;
 }
 
+Secret Secret::maskedBy(const Secret& key, std::uint64_t number) const {
+  decltype(words) mask{};
+  std::memcpy(mask.data(), key.sign("mask", {std::as_bytes(std::span(&number, 1))}).data(), sizeof mask);
+  return {{words[0] ^ mask[0], words[1] ^ mask[1]}};
+}
+
 bool matches(const Signature& left, const Signature& right) { return crypto_verify_32(left.data(), right.data()) == 0; }
 
 }  // namespace tutti::net

@@ -3,7 +3,8 @@
 #include <cstdio>
 
 #include "base/arithmetic.h"
-#include "control/rendezvous.h"
+#include "control/records.h"
+#include "control/relays.h"
 #include "plan/cost.h"
 
 namespace {

@@ -5,6 +5,7 @@
 
 #include "comm/descendants.h"
 #include "config.h"
+#include "control/relays.h"
 #include "group.h"
 
 namespace tutti::api {

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "control/relays.h"
+
 namespace tutti {
 namespace {
 

@@ -5,6 +5,7 @@
 
 #include "base/immortal.h"
 #include "base/log.h"
+#include "control/assembly.h"
 
 namespace tutti {
 namespace {
@@ -12,9 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 using net::Frame;
 
-// A convener that reports to another gathers arrivals for this long.
-constexpr Duration kBatchTime = 5ms;
-constexpr Duration kTimeForLatecomers = 1s;
 constexpr Duration kTimeToFlush = 5s;
 
 struct IssuedIds {
@@ -28,197 +26,13 @@ Error asConveners(const Error& fault) {
 
 }  // namespace
 
-class Convener::Assembly {
- public:
-  explicit Assembly(const JobId& id) : id_(id) {}
-
-  void admit(net::Line line, Frame enrolment) {
-    const auto host = enrolment.take<std::uint64_t>();
-    // A host that has heard the outcome is trying again under the same id, which is not this assembly's business.
-    const bool isNew = hosts_.insert(host).second;
-    if (!isNew && (outcome_ || rolled_)) return;
-    if (!isNew)
-      breakOff({Status::InvalidUsage, "the ranks of one host have different addresses for rank 0; give them the same"});
-    if (auto route = takeIds(enrolment, id_.secret); !route.empty() && !above_)
-      above_.emplace(std::move(route), randomWord());
-    line.send(Frame(Motion::Welcome));
-    if (ownRank_) line.send(*ownRank_);
-    if (outcome_) line.send(*outcome_);
-    members_.push_back({std::move(line)});
-  }
-
-  void watch(net::Poller& poller) const {
-    for (const Member& member : members_) member.line.watch(poller);
-    if (above_) above_->watch(poller);
-  }
-
-  void advance(const net::Poller& poller) {
-    try {
-      for (auto member = members_.begin(); member != members_.end();) {
-        const bool stays = !poller.mayBeReady(member->line.socket().descriptor()) || hear(*member);
-        member = stays ? std::next(member) : members_.erase(member);
-      }
-      if (above_) {
-        relay();
-      } else if (!outcome_) {
-        decide();
-      }
-      answerWhoIsLate();
-    } catch (const std::exception&) {
-      breakOff(currentError());
-      if (above_ && above_->welcomed()) above_.reset();
-    }
-  }
-
-  void breakOff(const Error& error) {
-    if (!outcome_) conclude(Frame(Motion::Failure).putError(error), true);
-  }
-
-  Duration longestWait() const { return above_ ? kBatchTime : 100ms; }
-
-  bool isFlushed() const {
-    return std::all_of(members_.begin(), members_.end(),
-                       [](const Member& member) { return member.line.backlog() == 0; });
-  }
-  bool hasRolled() const { return rolled_; }
-  bool canStop() const { return isFlushed() && (outcome_ || !rolled_); }
-  bool isOver() const { return outcome_ && isFlushed() && (rolled_ || Clock::now() > latecomersUntil_); }
-
- private:
-  struct Member {
-    net::Line line;
-    int firstRank = -1;
-    bool asksWhoIsLate = false;
-  };
-
-  bool hear(Member& member) {
-    member.line.flush();
-    while (std::optional<Frame> frame = member.line.receive()) {
-      if (outcome_) continue;
-      switch (frame->kind<Motion>()) {
-        case Motion::Arrivals:
-          noteArrivals(member, *frame);
-          break;
-        case Motion::Listings:
-          for (const RankListing& entry : frame->takeRest<RankListing>()) listings_.emplace(entry.rank, entry);
-          break;
-        case Motion::AllHere:
-          rolled_ = true;
-          conclude(*frame, true);
-          break;
-        case Motion::WhoIsLate:
-          member.asksWhoIsLate = true;
-          if (above_) above_->send(*frame);
-          break;
-        default:
-          throw frame->takeError();
-      }
-    }
-    if (!member.line.ended()) return true;
-    if (outcome_ || member.firstRank < 0) return false;
-    fail(Status::RemoteError, "rank {} {} before all ranks had come", member.firstRank,
-         member.line.socket().isCutOff() ? "became unreachable" : "left");
-  }
-
-  void noteArrivals(Member& member, Frame& frame) {
-    const int ranks = frame.take<int>();
-    for (const Arrival& arrival : frame.takeRest<Arrival>()) {
-      if (places_.empty()) ranks_ = ranks;
-      if (ranks != ranks_) {
-        fail(Status::InvalidUsage, "rank {} counts {} ranks but rank {} counts {}", places_.begin()->first, ranks_,
-             arrival.rank, ranks);
-      }
-      if (ranks > kMaxRanks || arrival.rank < 0 || arrival.rank >= ranks) {
-        fail(Status::InvalidUsage, "a caller claims to be rank {} of {}", arrival.rank, ranks);
-      }
-      if (!places_.emplace(arrival.rank, arrival.place).second) {
-        fail(Status::InvalidUsage, "two callers both claim to be rank {}", arrival.rank);
-      }
-      if (member.firstRank < 0) member.firstRank = arrival.rank;
-      if (!ownRank_ && arrival.place.process == processToken())
-        tellAll(ownRank_.emplace(Motion::Convener).put(arrival.rank));
-      if (above_) unreported_.push_back(arrival);
-    }
-  }
-
-  std::vector<int> absent() const {
-    std::vector<int> ranks;
-    for (int rank = 0; rank < ranks_; ++rank) {
-      if (rolled_ ? !listings_.contains(rank) : !places_.contains(rank)) ranks.push_back(rank);
-    }
-    return ranks;
-  }
-
-  void answerWhoIsLate() {
-    std::optional<std::vector<int>> absentees = above_ ? above_->takeAbsentees() : std::nullopt;
-    for (Member& member : members_) {
-      if (!member.asksWhoIsLate) continue;
-      if (!above_ && !absentees) absentees = absent();
-      if (!absentees) return;
-      member.asksWhoIsLate = false;
-      member.line.send(Frame(Motion::Absentees).putAll(*absentees));
-    }
-  }
-
-  void decide() {
-    if (!rolled_ && std::ssize(places_) == ranks_) {
-      Frame roll(Motion::Roll);
-      for (const auto& [rank, place] : places_) roll.put(place);
-      rolled_ = true;
-      tellAll(roll);
-    }
-    if (!rolled_ || std::ssize(listings_) < ranks_) return;
-    Frame directory(Motion::Directory);
-    for (const auto& [rank, entry] : listings_) directory.put(entry.listing);
-    conclude(directory, false);
-  }
-
-  void relay() {
-    if (!unreported_.empty() && Clock::now() > nextReport_) {
-      above_->send(Frame(Motion::Arrivals).put(ranks_).putAll(std::exchange(unreported_, {})));
-      nextReport_ = Clock::now() + kBatchTime;
-    }
-    if (rolled_ && !listings_.empty() && listings_.size() == places_.size()) {
-      Frame listings(Motion::Listings);
-      for (const auto& [rank, entry] : std::exchange(listings_, {})) listings.put(entry);
-      above_->send(listings);
-    }
-    while (const std::optional<Frame> frame = above_->advance()) {
-      if (outcome_) continue;
-      rolled_ |= frame->kind<Motion>() == Motion::Roll;
-      frame->kind<Motion>() == Motion::Roll ? tellAll(*frame) : conclude(*frame, false);
-    }
-  }
-
-  void conclude(const Frame& outcome, bool isNewsAbove) {
-    outcome_ = outcome;
-    latecomersUntil_ = Clock::now() + kTimeForLatecomers;
-    tellAll(outcome);
-    if (above_ && isNewsAbove) above_->send(outcome);
-  }
-
-  void tellAll(const Frame& frame) {
-    for (Member& member : members_) member.line.send(frame);
-  }
-
-  const JobId& id_;
-  std::list<Member> members_;
-  std::set<std::uint64_t> hosts_;
-  std::optional<Uplink> above_;
-  int ranks_ = -1;
-  std::map<int, Place> places_;
-  std::map<int, RankListing> listings_;
-  std::vector<Arrival> unreported_;
-  Clock::time_point nextReport_;
-  bool rolled_ = false;
-  std::optional<Frame> ownRank_;
-  std::optional<Frame> outcome_;
-  Clock::time_point latecomersUntil_;
-};
-
 Convener::Convener(const JobId& id, const Settings& settings, std::function<void()> onEnd)
     : id_(id), onEnd_(std::move(onEnd)) {
   room_.emplace(settings, id.kind == JobId::Kind::Fixed ? id.contact : net::Contact{}, id.secret, id.name, hooks());
+}
+
+Convener::Convener(const JobId& id, const Settings& settings, int ownRank) : id_(id), ownRank_(ownRank) {
+  room_.emplace(settings, net::Contact{}, id.secret, id.name, hooks());
 }
 
 Convener::Convener(const JobId& id, const net::Room& neighbour) : id_(id) {
@@ -259,7 +73,7 @@ net::Room::Hooks Convener::hooks() {
 void Convener::run(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { buzzer_->press(); });
   try {
-    Assembly assembly(id_);
+    Assembly assembly(id_, ownRank_);
     net::Poller poller;
     for (auto deadline = Clock::time_point::max(); !assembly.isOver() && Clock::now() < deadline;) {
       // This process's own rank may be through before the other hosts have been told.

@@ -2,9 +2,7 @@
 // serve only some hosts and report to another convener, so that none has many to serve.
 #pragma once
 
-#include <list>
 #include <mutex>
-#include <set>
 
 #include "control/uplink.h"
 #include "net/door.h"
@@ -17,6 +15,8 @@ class Convener {
   // `onEnd` runs on its thread, when it has nothing more to tell anyone.
   Convener(
       const JobId& id, const Settings& settings, std::function<void()> onEnd = [] {});
+  // A volunteer, whose own rank reports to another.
+  Convener(const JobId& id, const Settings& settings, int ownRank);
   // At the same door as `neighbour`.
   Convener(const JobId& id, const net::Room& neighbour);
   Convener(const Convener&) = delete;
@@ -28,13 +28,12 @@ class Convener {
   void setLastWord(const Error& error);
 
  private:
-  class Assembly;
-
   void admit(net::Line line, net::Frame enrolment);
   net::Room::Hooks hooks();
   void run(const std::stop_token& stop);
 
   JobId id_;
+  std::optional<int> ownRank_;
   std::function<void()> onEnd_ = [] {};
   std::mutex mutex_;
   std::vector<std::pair<net::Line, net::Frame>> callers_;

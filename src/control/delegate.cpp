@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "control/relays.h"
+
 namespace tutti {
 namespace {
 
@@ -19,6 +21,17 @@ constexpr Duration kTimeToAnswer = 500ms;
 
 bool Delegate::mayBeAlone() const {
   return route_.back().kind == JobId::Kind::Fixed ? hasRankZero_ : route_.back().host == host_;
+}
+
+std::optional<JobId> Delegate::volunteer() {
+  if (static_cast<std::size_t>(ranks_) <= kRelaysUnderEach || mayBeAlone()) return std::nullopt;
+  const JobId id = route_[0].renamed(text("volunteer {}", randomWord()));
+  try {
+    volunteer_ = std::make_unique<Convener>(id, Settings(), rank_);
+  } catch (const Error&) {  // If the job spans hosts, the rank will say why when it needs the port for itself.
+    return std::nullopt;
+  }
+  return id.convenedAt(JobId::Kind::Volunteer, volunteer_->contact());
 }
 
 void Delegate::noteRoute(std::vector<JobId> route, int rank) {
@@ -47,6 +60,7 @@ void Delegate::noteAllHere(bool makerIsHere) noexcept {
 
 void Delegate::noteFailure(const Error& error) noexcept {
   try {
+    if (volunteer_) volunteer_->setLastWord(error);
     if (route_.empty() || !trouble_.empty() || std::exchange(toldOfFailure_, true)) return;
     if (!uplink_) uplink_.emplace(route_, host_);
     uplink_->send(Frame(Motion::Failure).putError(error));
@@ -69,7 +83,7 @@ std::optional<std::vector<Place>> Delegate::advance() {
   if (!unreported_.empty()) uplink_->send(Frame(Motion::Arrivals).put(ranks_).putAll(std::exchange(unreported_, {})));
   std::optional<Frame> frame;
   try {
-    frame = uplink_->advance();
+    frame = uplink_->advance([this] { return volunteer(); });
     if (frame && !uplink_->welcomed()) throw frame->takeError();  // The convener could not start.
   } catch (const Error& error) {
     uplink_.reset();

@@ -3,14 +3,14 @@
 
 #include <memory>
 
+#include "control/convener.h"
 #include "control/invitation.h"
-#include "control/uplink.h"
 
 namespace tutti {
 
 class Delegate {
  public:
-  Delegate(std::uint64_t host, int ranks) : host_(host), ranks_(ranks) {}
+  Delegate(std::uint64_t host, int rank, int ranks) : host_(host), rank_(rank), ranks_(ranks) {}
 
   // `route` is as the rank has it. Not every rank need know of a convener.
   void noteRoute(std::vector<JobId> route, int rank);
@@ -34,13 +34,16 @@ class Delegate {
 
  private:
   bool mayBeAlone() const;
+  std::optional<JobId> volunteer();
 
   std::uint64_t host_;
+  int rank_;
   int ranks_;
   Clock::time_point callAt_ = Clock::time_point::max();
   std::vector<JobId> route_;
   std::vector<Arrival> unreported_;
   bool hasRankZero_ = false;
+  std::unique_ptr<Convener> volunteer_;
   std::optional<Uplink> uplink_;
   std::optional<Clock::time_point> answerDue_;
   bool wasIgnored_ = false;

@@ -14,12 +14,13 @@ namespace tutti {
 struct JobId {
   // Who convenes the hosts of its ranks.
   enum class Kind : std::uint8_t {
-    Local,    // Nobody: they are all on one.
-    Issued,   // The process that made it, from that moment.
-    Fixed,    // Rank 0, at a port that the user chose, once it has come.
-    Derived,  // A rank of the parent communicator, once it has come.
-    Unheard,  // Nobody: the process that made it could not listen.
-    Keyless,  // Nobody: rank 0 was to, but there is no secret for other hosts to prove.
+    Local,      // Nobody: they are all on one.
+    Issued,     // The process that made it, from that moment.
+    Fixed,      // Rank 0, at a port that the user chose, once it has come.
+    Derived,    // A rank of the parent communicator, once it has come.
+    Unheard,    // Nobody: the process that made it could not listen.
+    Keyless,    // Nobody: rank 0 was to, but there is no secret for other hosts to prove.
+    Volunteer,  // A host that came earlier, in place of another convener. It is never in an ncclUniqueId.
   };
 
   // For ranks that are all on this host. It opens nothing.

@@ -7,6 +7,7 @@
 #include "base/local_socket.h"
 #include "base/shared_by_key.h"
 #include "control/convener.h"
+#include "control/relays.h"
 #include "control/survey.h"
 
 namespace tutti {
@@ -79,7 +80,7 @@ class Host {
   Host(const Invitation& invitation, std::uint64_t host, LocalSocket listener)
       : invitation_(invitation),
         host_(host),
-        delegate_(host, invitation.ranks),
+        delegate_(host, invitation.rank, invitation.ranks),
         listener_(std::move(listener)),
         deadline_(invitation.deadlineFromNow()),
         stall_(invitation),

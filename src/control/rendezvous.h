@@ -10,16 +10,6 @@
 
 namespace tutti {
 
-inline constexpr std::size_t kMostRelays = 4;
-inline constexpr std::size_t kRelaysUnderEach = 16;
-
-// Numbered conveners form a tree with 0 at its root. This gives one and those above it, but for the root.
-inline std::vector<std::size_t> relaysAbove(std::size_t index) {
-  std::vector<std::size_t> relays;
-  for (; index > 0; index = (index - 1) / kRelaysUnderEach) relays.push_back(index);
-  return relays;
-}
-
 struct Meeting {
   Commons commons;
   std::optional<Delegate> delegate{};  // For one rank of each host, if there are several.

@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 constexpr Duration kPatienceWithRejection = 2s;
 // Spares the name server, which every host is asking.
 constexpr Duration kPauseAfterUnknownName = 500ms;
+// One that is stopped or out of reach only costs the convener above it a line.
+constexpr Duration kPatienceWithVolunteer = 1s;
 
 JobId masked(JobId id, const net::Secret& key) {
   id.secret = id.secret.maskedBy(key, id.name);
@@ -43,14 +45,23 @@ void Uplink::watch(net::Poller& poller) const {
   if (dial_) dial_->watch(poller);
 }
 
-std::optional<net::Frame> Uplink::advance() {
-  if (!line_) advanceDial();
+std::optional<net::Frame> Uplink::advance(const Offer& offer) {
+  if (!welcomed_ && route_[0].kind == JobId::Kind::Volunteer && Clock::now() > turnedAt_ + kPatienceWithVolunteer)
+    passOverVolunteer();
+  if (!line_) advanceDial(offer);
   if (!line_) return std::nullopt;
   line_.flush();
   std::optional<net::Frame> frame = line_.receive();
   if (frame && frame->kind<Motion>() == Motion::Welcome) {
     welcomed_ = true;
     for (const net::Frame& early : std::exchange(held_, {})) line_.queue(early);
+    return advance();
+  }
+  if (frame && frame->kind<Motion>() == Motion::Referral) {
+    std::vector<JobId> route = takeIds(*frame, route_[0].secret);
+    route.insert(route.end(), route_.begin(), route_.end());
+    wasReferred_ = true;
+    turnTo(std::move(route));
     return advance();
   }
   if (frame && frame->kind<Motion>() == Motion::Convener) {
@@ -85,22 +96,42 @@ void Uplink::startDial() {
   dial_.emplace(route_[0].contact, route_[0].secret);
 }
 
-void Uplink::advanceDial() {
+void Uplink::advanceDial(const Offer& offer) {
   if (Clock::now() < nextTry_) return;
   if (!dial_) startDial();
   if (!dial_) return;
   line_ = net::Line(dial_->advance());
   if (line_) {
     dial_.reset();
-    net::Frame enrolment(Motion::Enrol);
-    line_.queue(putIds(enrolment.put(route_[0].name).put(host_), std::span(route_).subspan(1), route_[0].secret));
+    enrol(offer);
   } else if (const auto failure = dial_->failure()) {
     retryLater(*failure, dial_->account());
   }
 }
 
+// The offer waits until now, since before the convener listens a volunteer on its host could take its port.
+void Uplink::enrol(const Offer& offer) {
+  std::vector<JobId> ids(route_.begin() + 1, route_.end());
+  const std::optional<JobId> volunteer = offer && !wasReferred_ ? offer() : std::nullopt;
+  if (volunteer) ids.push_back(*volunteer);
+  const Approach approach = wasReferred_ ? Approach::Referred : volunteer ? Approach::Volunteering : Approach::Plain;
+  net::Frame enrolment(Motion::Enrol);
+  line_.queue(putIds(enrolment.put(route_[0].name).put(host_).put(approach), ids, route_[0].secret));
+}
+
+void Uplink::turnTo(std::vector<JobId> route) {
+  route_ = std::move(route);
+  dial_.reset();
+  line_ = {};
+  lastTry_.clear();
+  turnedAt_ = Clock::now();
+}
+
+void Uplink::passOverVolunteer() { turnTo({route_.begin() + 1, route_.end()}); }
+
 void Uplink::retryLater(net::Dial::Failure failure, std::string account) {
   using Failure = net::Dial::Failure;
+  if (route_[0].kind == JobId::Kind::Volunteer) return passOverVolunteer();
   dial_.reset();
   lastTry_ = std::move(account);
   const Clock::time_point now = Clock::now();

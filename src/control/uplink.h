@@ -1,6 +1,8 @@
 // A host's line to whoever convenes the hosts of a job, and what is said on it.
 #pragma once
 
+#include <functional>
+
 #include "control/job_id.h"
 #include "net/dial.h"
 #include "net/line.h"
@@ -10,9 +12,10 @@
 namespace tutti {
 
 enum class Motion {
-  Enrol,      // Up: the room, the host, and the ids of the conveners further up.
+  Enrol,      // Up: the room, the host, an Approach, and the ids of the conveners further up.
   Welcome,    // Down.
-  Convener,   // Down: which rank is in the process of the convener, if one is.
+  Referral,   // Down, in place of Welcome: the ids of the volunteers to report through, nearest first.
+  Convener,   // Either way: which rank is in the process of the convener that says it, if one is.
   Arrivals,   // Up: the number of ranks, and some Arrivals.
   AllHere,    // Up: every rank is on one host, which needs no convener.
   Roll,       // Down: every rank's Place, once all have come.
@@ -21,6 +24,12 @@ enum class Motion {
   WhoIsLate,  // Up.
   Absentees,  // Down, to those who asked: the ranks whose Arrivals are missing, or after the Roll their Listings.
   Failure,    // Either way: an Error.
+};
+
+enum class Approach {
+  Plain,
+  Volunteering,  // The last id is that of the host's own convener. Only such a host is referred.
+  Referred,
 };
 
 struct Arrival {
@@ -39,6 +48,9 @@ std::vector<JobId> takeIds(net::Frame& frame, const net::Secret& key);
 
 class Uplink {
  public:
+  // Opens a convener for later hosts, if it can.
+  using Offer = std::function<std::optional<JobId>()>;
+
   // It calls the first of `route`, each of which reports to the next.
   Uplink(std::vector<JobId> route, std::uint64_t host);
 
@@ -48,7 +60,7 @@ class Uplink {
   void send(const net::Frame& frame);
   void watch(net::Poller& poller) const;
   // Gives the next frame from above, if there is one. Fails when the convener is gone or cannot be reached.
-  std::optional<net::Frame> advance();
+  std::optional<net::Frame> advance(const Offer& offer = {});
   // The answer to WhoIsLate, once.
   std::optional<std::vector<int>> takeAbsentees() { return std::exchange(absentees_, std::nullopt); }
   std::string nameOfConvener() const;
@@ -57,7 +69,10 @@ class Uplink {
 
  private:
   void startDial();
-  void advanceDial();
+  void advanceDial(const Offer& offer);
+  void enrol(const Offer& offer);
+  void turnTo(std::vector<JobId> route);
+  void passOverVolunteer();
   void retryLater(net::Dial::Failure failure, std::string account);
 
   std::vector<JobId> route_;
@@ -66,6 +81,8 @@ class Uplink {
   Duration pause_;
   Clock::time_point nextTry_ = Clock::now();
   Clock::time_point rejectedSince_ = Clock::time_point::max();
+  Clock::time_point turnedAt_ = Clock::now();
+  bool wasReferred_ = false;
   std::optional<net::Dial> dial_;
   net::Line line_;
   bool welcomed_ = false;

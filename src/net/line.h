@@ -1,10 +1,23 @@
 // Frames over a socket whose ends have proved themselves. Nothing here blocks.
 #pragma once
 
+#include <memory>
+
 #include "net/frames.h"
 #include "net/socket.h"
 
 namespace tutti::net {
+
+// A frame that is held once, however many lines it goes out on.
+class Circular {
+ public:
+  explicit Circular(const Frame& frame);
+
+ private:
+  friend class Line;
+
+  std::shared_ptr<const std::string> bytes_;
+};
 
 class Line {
  public:
@@ -23,8 +36,9 @@ class Line {
     queue(frame);
     flush();
   }
-  std::size_t backlog() const { return unsent_.size(); }
-  void watch(Poller& poller) const { poller.add(socket_.descriptor(), !unsent_.empty()); }
+  void send(const Circular& circular);
+  std::size_t backlog() const;
+  void watch(Poller& poller) const { poller.add(socket_.descriptor(), backlog() != 0); }
 
   std::optional<Frame> receive();
   // Reads nothing beyond the frame, so that the socket can go on to another use.
@@ -35,6 +49,8 @@ class Line {
 
   Socket socket_;
   FrameParser parser_;
+  std::vector<std::shared_ptr<const std::string>> ahead_;  // Circulars and what came before them. They go first.
+  std::size_t sentOfFirstAhead_ = 0;
   std::string unsent_;
   bool drained_ = false;
 };

@@ -48,6 +48,11 @@ void setIn(Process& process, const char* name, const std::string& value) {
   process.run([name, words = wordsOf(value)](Rank& rank) { rank.set(name, words.data()); });
 }
 
+int64_t socketsOf(const Process& process) {
+  return std::ranges::count_if(process.holdings().descriptors,
+                               [](const std::string& target) { return target.starts_with("socket:"); });
+}
+
 std::set<int> listeningPorts(const Process& process) {
   const std::vector<std::string> held = process.holdings().descriptors;
   std::set<int> ports;

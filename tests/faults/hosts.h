@@ -11,6 +11,7 @@ namespace faults {
 void runIn(Process& process, const std::string& command);
 // Sets a variable until the process's next job.
 void setIn(Process& process, const char* name, const std::string& value);
+int64_t socketsOf(const Process& process);
 std::set<int> listeningPorts(const Process& process);
 
 // Hosts on one switch. Host h has the addresses 10.7.0.h+1 and fd07::h+1 on eth0, in the families asked for.

@@ -105,11 +105,6 @@ std::set<std::string> listenersOf(const Process& process) {
   return names;
 }
 
-int64_t socketsOf(const Process& process) {
-  return std::ranges::count_if(process.holdings().descriptors,
-                               [](const std::string& target) { return target.starts_with("socket:"); });
-}
-
 // Has rank 0 open the rendezvous and rank 1 say hello there. `start` begins a rank's init.
 template <class Start>
 void letTwoRanksMeet(const Job& job, const Start& start) {

@@ -3,7 +3,8 @@
 
 #include <future>
 
-#include "control/convener.h"
+#include "control/delegate.h"
+#include "control/relays.h"
 
 namespace tutti {
 namespace {
@@ -36,6 +37,71 @@ TEST(Meeting, PutsNoSecretOnTheWire) {
   const Frame frame = heard.get();
   EXPECT_FALSE(showsSecret(frame, nearest.secret));
   EXPECT_FALSE(showsSecret(frame, another.secret));
+}
+
+TEST(Meeting, GivesNoConvenerMoreThanSixteenOfTheMostHosts) {
+  Volunteers volunteers;
+  std::vector<std::size_t> hostsUnder(kMaxRanks + 1);
+  std::vector<std::uint64_t> parents(kMaxRanks + 1);
+  for (std::uint64_t host = 1; host <= kMaxRanks; ++host) {
+    JobId id{};
+    id.name = host;
+    const std::vector<JobId> route = volunteers.enlist(id);
+    parents[host] = route.empty() ? 0 : route[0].name;
+    ASSERT_LE(++hostsUnder[parents[host]], 16U);
+    ASSERT_LE(route.size(), 3U);
+    std::uint64_t above = parents[host];
+    for (const JobId& relay : route) ASSERT_EQ(relay.name, std::exchange(above, parents[above]));
+    ASSERT_EQ(above, 0U);
+  }
+}
+
+TEST(Meeting, CallsTheRollThroughTwoLevelsOfVolunteers) {
+  constexpr int kHosts = 16 + 16 * 16 + 20;
+  raiseDescriptorLimit();
+  const JobId id = JobId::random();
+  const Convener root(id, Settings());
+  std::vector<Delegate> hosts;
+  for (int rank = 0; rank < kHosts; ++rank) {
+    Delegate& host = hosts.emplace_back(rank + 1, rank, kHosts);
+    host.noteRoute({id.convenedAt(JobId::Kind::Issued, root.contact())}, rank);
+    Arrival arrival{rank, {}};
+    arrival.place.host = rank + 1;
+    host.noteArrival(arrival);
+  }
+  const auto deadline = Clock::now() + kPatience;
+  for (int rolled = 0; rolled < kHosts; std::this_thread::sleep_for(1ms)) {
+    ASSERT_LT(Clock::now(), deadline);
+    for (Delegate& host : hosts) {
+      const std::optional<std::vector<Place>> roll = host.advance();
+      for (int rank = 0; roll && rank < kHosts; ++rank) ASSERT_EQ((*roll)[rank].host, rank + 1U);
+      rolled += roll ? 1 : 0;
+    }
+  }
+}
+
+TEST(Meeting, KeepsLargeCircularsInOrderAmongFrames) {
+  const net::Socket listener = net::Socket::listen({false, {127, 0, 0, 1}}, 0);
+  net::Line sender(net::Socket::connect({false, {127, 0, 0, 1}}, listener.port()));
+  std::vector<std::string> sent;
+  for (const std::size_t bytes : {3 * kMiB, 10UL, 0UL, 7 * kMiB, 5 * kMiB, 1UL}) {
+    const Frame frame = Frame(sent.size()).putAll(std::string(bytes, static_cast<char>('a' + sent.size())));
+    sent.size() % 3 == 0 ? sender.send(net::Circular(frame)) : sender.send(frame);
+    frame.appendTo(sent.emplace_back());
+  }
+  EXPECT_GT(sender.backlog(), 0U);
+  net::Line receiver;
+  std::vector<std::string> received;
+  for (const auto deadline = Clock::now() + kPatience; received.size() < sent.size(); sender.flush()) {
+    ASSERT_LT(Clock::now(), deadline);
+    if (!receiver) {
+      receiver = net::Line(listener.accept());
+    } else if (const std::optional<Frame> frame = receiver.receive()) {
+      frame->appendTo(received.emplace_back());
+    }
+  }
+  EXPECT_TRUE(received == sent);
+  EXPECT_EQ(sender.backlog(), 0U);
 }
 
 }  // namespace

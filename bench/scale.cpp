@@ -1,4 +1,5 @@
 // What a float32 all-reduce asks of a rank in a large job, from its real schedule and the cost model. Nothing is timed.
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 
@@ -12,8 +13,6 @@ namespace {
 constexpr int kFewestRanks = 16;
 constexpr int kRanksPerHost = 8;
 constexpr int kRanksPerId = 128;  // As PyTorch gives to ncclCommInitRankScalable.
-// Welcome, Roll and Directory; Enrol, Listings, and at worst an Arrivals for each rank.
-constexpr int kFramesWithEachHost = 5 + kRanksPerHost;
 
 constexpr tutti::Medium kWithin{0.5, 8e3};
 constexpr tutti::Medium kBetween{10, 12.5e3};
@@ -33,6 +32,35 @@ std::size_t recordBytesInUse(int ranks) {
   return ranks * anyRank + kRanksPerHost * ownRank;
 }
 
+// A convener has a line to each host under it, and to each of their conveners that has hosts in turn.
+int mostLinesWithOneId(int hosts) {
+  tutti::Volunteers volunteers;
+  std::vector<int> lines(hosts + 1);
+  for (int host = 1; host <= hosts; ++host) {
+    tutti::JobId volunteer{};
+    volunteer.name = host;
+    const std::vector<tutti::JobId> route = volunteers.enlist(volunteer);
+    const auto convener = [&](std::size_t hop) { return hop < route.size() ? route[hop].name : 0; };
+    if (++lines[convener(0)] == 1 && !route.empty()) ++lines[convener(1)];
+  }
+  return std::ranges::max(lines);
+}
+
+void printMeeting() {
+  std::puts(
+      "\nThe meeting, at the busiest process. A call is a handshake and an enrolment; a line is a call that stays.");
+  std::puts("               one id   an id in 128 ranks");
+  std::puts("ranks   calls   lines       calls   lines");
+  for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
+    const int hosts = ranks / kRanksPerHost;
+    const int lines = mostLinesWithOneId(hosts);
+    const int referred = std::max<int>(0, hosts - static_cast<int>(tutti::kRelaysUnderEach));
+    const int ids = std::max(1, ranks / kRanksPerId);
+    const int withManyIds = hosts / ids + std::min<int>(ids - 1, tutti::kRelaysUnderEach);
+    std::printf("%5d %7d %7d %11d %7d\n", ranks, lines + referred, lines, withManyIds, withManyIds);
+  }
+}
+
 void printControlState() {
   std::puts(
       "\nThe records of every rank's place and standing, in MiB. They are a sparse file that a host's ranks share.");
@@ -47,17 +75,15 @@ void printControlState() {
 
 int main() {
   std::puts("8 ranks a host; 10 us and 100 Gbit/s between hosts. Counts are for the busiest rank.");
-  std::puts("                 8 B                      256 MiB               control   meeting: lines at a convener");
-  std::puts("ranks  steps peers  model us   steps peers scratch MiB model ms   lines     one id  an id in 128 ranks");
+  std::puts("                 8 B                      256 MiB               control");
+  std::puts("ranks  steps peers  model us   steps peers scratch MiB model ms   lines");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
     const tutti::Estimate small = allReduce(8, ranks);
     const tutti::Estimate large = allReduce(256 * tutti::kMiB, ranks);
-    const int ids = std::max(1, ranks / kRanksPerId);
-    std::printf("%5d %6d %5d %9.0f %7d %5d %11.1f %8.0f %7d %10d %19d\n", ranks, small.steps, small.connections,
+    std::printf("%5d %6d %5d %9.0f %7d %5d %11.1f %8.0f %7d\n", ranks, small.steps, small.connections,
                 small.microseconds, large.steps, large.connections, inMiB(large.scratchBytes), large.microseconds / 1e3,
-                2 * std::bit_width(ranks / 2U), ranks / kRanksPerHost,
-                ranks / kRanksPerHost / ids + std::min<int>(ids - 1, tutti::kRelaysUnderEach));
+                2 * std::bit_width(ranks / 2U));
   }
-  std::printf("A host's line to a convener carries at most %d frames.\n", kFramesWithEachHost);
+  printMeeting();
   printControlState();
 }

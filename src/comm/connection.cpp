@@ -95,7 +95,7 @@ cluster::Liaison Connection::liaison() {
 // A rank that left before its lines were made would look dead. The communicator already stands on some hosts, so a
 // death or a disagreement now is its first failure, and not a failure to make it.
 void Connection::awaitNeighbours(const Invitation& invitation) {
-  courier_->start();
+  courier_->start(invitation.policy);
   commons_.setPublisher([this] { courier_->switchboard().wake(); });
   const Clock::time_point deadline = invitation.deadlineFromNow();
   StallReport stall(invitation);

@@ -24,8 +24,8 @@ Courier::Courier(const Commons& commons, const net::Secret& secret)
 
 Courier::~Courier() { announce(); }
 
-void Courier::start() {
-  news_.emplace(commons_);
+void Courier::start(StallPolicy policy) {
+  news_.emplace(commons_, policy);
   const int ranks = commons_.rankCount();
   for (int distance = 1; distance <= ranks / 2; distance *= 2) {
     const int ahead = (commons_.rank() + distance) % ranks;

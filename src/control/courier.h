@@ -22,7 +22,7 @@ class Courier {
   net::Switchboard& switchboard() { return switchboard_; }
 
   // Call it once the directory is complete.
-  void start();
+  void start(StallPolicy policy);
   // Those to whom a line is still to be made.
   std::vector<int> missingNeighbours() const;
   bool hasAllNeighbours() const { return missingCount_ == 0; }

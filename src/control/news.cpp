@@ -14,12 +14,23 @@ enum class Item { Standing, Failure, Inquiry, Calls };
 constexpr std::uint32_t kGoneVersion = UINT32_MAX - 1;
 constexpr std::uint32_t kMissedVersion = UINT32_MAX;
 
-constexpr Duration kWaitBeforeInquiry = 100ms;
-constexpr int kRanksForEachInquiryInterval = 256;
+constexpr Duration kShortestInquiryInterval = 100ms;
 constexpr std::size_t kMostUncompared = 4096;
 
 std::uint32_t finalVersionOf(const RankRecord& record) {
   return !isGone(record.presence) ? 0 : record.missed ? kMissedVersion : kGoneVersion;
+}
+
+// Everyone answers to everyone. In a large job that takes long enough to cause the wait that starts the next inquiry.
+Duration affordableInterval(int ranks) { return std::clamp<Duration>(ranks * 10ms, kShortestInquiryInterval, 10s); }
+
+// A report or a timeout needs the answers.
+Duration inquiryInterval(int ranks, StallPolicy policy) {
+  Duration interval = affordableInterval(ranks);
+  for (const Duration limit : {policy.report, policy.timeout}) {
+    if (limit != Duration::zero()) interval = std::clamp(limit / 2, kShortestInquiryInterval, interval);
+  }
+  return interval;
 }
 
 // The ranks of a host all write its mirrors. One that dies or is stopped while it writes must not hold up the rest.
@@ -58,8 +69,11 @@ struct News::Standing {
   WaitSummary wait;
 };
 
-News::News(const Commons& commons)
-    : commons_(commons), passedOn_(commons.rankCount()), told_(Presence::Present, commons.own().exchanges, 0) {
+News::News(const Commons& commons, StallPolicy policy)
+    : commons_(commons),
+      inquiryInterval_(inquiryInterval(commons.rankCount(), policy)),
+      passedOn_(commons.rankCount()),
+      told_(Presence::Present, commons.own().exchanges, 0) {
   for (int rank = 0; rank < commons.rankCount(); ++rank) {
     if (!commons.isRemote(rank)) hostMates_.push_back(rank);
   }
@@ -99,6 +113,7 @@ void News::mirror(const Standing& standing) const {
   record.mirroredInquiry = standing.inquiry;
   if (standing.version == kMissedVersion) record.missed = true;
   if (isGone(record.presence)) return;
+  const bool mayEndAWait = standing.presence != record.presence || standing.exchanges > record.exchanges;
   record.leftUnannounced = standing.unannounced;
   record.inCall = standing.inCall;
   record.streamWaitsIn = standing.streamWaitsIn;
@@ -114,6 +129,7 @@ void News::mirror(const Standing& standing) const {
   record.mirroredWait.store(standing.wait);
   record.waitingSince = standing.waited == Duration() ? Clock::time_point() : Clock::now() - standing.waited;
   record.presence = standing.presence;
+  if (!mayEndAWait) return;
   for (const int mate : hostMates_) commons_.doorbells[mate].ring();
 }
 
@@ -155,27 +171,27 @@ bool News::hear(int from, Frame frame) {
   }
 }
 
-// A mirror's heartbeat is when its rank was asked and has not answered since, which is how a stopped one shows.
+// A mirror's heartbeat is when an answer that has not come was due, which is how a stopped rank shows.
 void News::noteInquiry(std::uint32_t inquiry) {
   inquiry_ = inquiry;
   inquiredAt_ = Clock::now();
+  const Clock::time_point due = inquiredAt_ + affordableInterval(commons_.rankCount()) / 4;
   for (int rank = 0; rank < commons_.rankCount(); ++rank) {
     RankRecord& record = commons_.ranks[rank];
     Clock::time_point unasked;
     if (commons_.isRemote(rank) && record.mirroredInquiry < inquiry) {
-      record.heartbeat.compare_exchange_strong(unasked, inquiredAt_);
+      record.heartbeat.compare_exchange_strong(unasked, due);
     }
   }
 }
 
-// Everyone answers to everyone, so inquiries grow rarer as a wait goes on, and with the number of ranks.
+// Inquiries grow rarer as a wait goes on.
 bool News::shouldInquire() const {
   const Clock::time_point since = commons_.own().waitingSince;
   if (since == Clock::time_point() || commons_.health->failed()) return false;
   const Clock::time_point now = Clock::now();
-  const int scale = 1 + commons_.rankCount() / kRanksForEachInquiryInterval;
-  return now - since > scale * kWaitBeforeInquiry &&
-         now - inquiredAt_ > scale * std::clamp<Duration>((now - since) / 2, kWaitBeforeInquiry, 2s);
+  return now - since > inquiryInterval_ &&
+         now - inquiredAt_ > std::max(inquiryInterval_, std::min<Duration>((now - since) / 2, 2s));
 }
 
 void News::compareCalls() {
@@ -233,7 +249,7 @@ std::vector<Frame> News::gather() {
   const Clock::time_point waitingSince = commons_.own().waitingSince;
   const bool waitIsOver = waitTold_ != Clock::time_point() && waitTold_ != waitingSince;
   if (!isGone(std::get<0>(state)) && (std::exchange(told_, state) != state || waitIsOver)) {
-    waitTold_ = Clock::now() - waitingSince > kWaitBeforeInquiry / 2 ? waitingSince : Clock::time_point();
+    waitTold_ = Clock::now() - waitingSince > kShortestInquiryInterval / 2 ? waitingSince : Clock::time_point();
     tell(commons_.rank(), passedOn_[commons_.rank()] + 1);
   }
   return frames;

@@ -6,14 +6,14 @@
 #include <deque>
 #include <map>
 
-#include "control/commons.h"
+#include "control/invitation.h"
 #include "net/frames.h"
 
 namespace tutti {
 
 class News {
  public:
-  explicit News(const Commons& commons);
+  News(const Commons& commons, StallPolicy policy);
 
   // Returns whether the frame should be passed on.
   bool hear(int from, net::Frame frame);
@@ -37,6 +37,7 @@ class News {
   void compareCalls();
 
   const Commons& commons_;
+  Duration inquiryInterval_;
   std::vector<int> hostMates_;
   std::vector<std::uint32_t> passedOn_;  // The version of each rank's standing.
   std::vector<int> pronounced_;

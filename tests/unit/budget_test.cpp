@@ -24,7 +24,7 @@ TEST(Budget, ARankOnAnotherHostTakesUnder2KiBOfRecords) {
   const Commons commons(memory, 0, kMaxRanks);
   commons.preamble->host = commons.places[0].host = 1;
   for (int rank = 0; rank < kMaxRanks; ++rank) commons.ranks[rank].presence = Presence::Present;
-  News news(commons);
+  News news(commons, {});
   for (int rank = 2; rank < kMaxRanks; ++rank) news.pronounce(rank, Presence::Left);
   Call receive{.shape = {.bytes = 4, .collective = Collective::Recv, .peer = 1}, .input = nullptr, .output = nullptr};
   commons.enter({&receive, 1});

@@ -11,6 +11,8 @@ using net::Frame;
 // A convener that reports to another gathers what it hears for this long.
 constexpr Duration kBatchTime = 5ms;
 constexpr Duration kTimeForLatecomers = 1s;
+constexpr Duration kPulseInterval = 200ms;
+constexpr Duration kLongestWithoutPulse = 1s;
 
 }  // namespace
 
@@ -28,10 +30,7 @@ void Assembly::admit(net::Line line, Frame enrolment) {
   if (!isNew && (outcome_ || rolled_)) return;
   if (!isNew)
     breakOff({Status::InvalidUsage, "the ranks of one host have different addresses for rank 0; give them the same"});
-  if (!route.empty() && !above_) {
-    above_.emplace(std::move(route), randomWord());
-    if (ownRank_) above_->send(introduction());
-  }
+  if (!route.empty() && !above_) above_.emplace(std::move(route), randomWord());
   if (volunteer && refer(line, *volunteer)) return;
   line.send(Frame(Motion::Welcome));
   if (ownRank_) line.send(introduction());
@@ -88,14 +87,14 @@ bool Assembly::hear(Member& member) {
   while (std::optional<Frame> frame = member.line.receive()) {
     if (outcome_) continue;
     switch (frame->kind<Motion>()) {
-      case Motion::Convener:
-        member.speaker = frame->take<int>();
+      case Motion::Pulse:
+        notePulse(member, *frame);
         break;
       case Motion::Arrivals:
         noteArrivals(member, *frame);
         break;
       case Motion::Listings:
-        noteListings(*frame);
+        noteListings(member, *frame);
         break;
       case Motion::AllHere:
         rolled_ = true;
@@ -132,17 +131,27 @@ void Assembly::noteArrivals(Member& member, Frame& frame) {
     if (!ownRank_ && arrival.place.process == processToken()) {
       ownRank_ = arrival.rank;
       tellAll(net::Circular(introduction()));
-      if (above_) above_->send(introduction());
+      nextPulse_ = {};
     }
     if (above_) unreportedArrivals_.push_back(arrival);
   }
 }
 
-void Assembly::noteListings(Frame& frame) {
+void Assembly::noteListings(Member& member, Frame& frame) {
+  member.pulseDue = Clock::time_point::max();  // They may be its last.
+  member.silentBelow.clear();
   for (const RankListing& entry : frame.takeRest<RankListing>()) {
     listings_.emplace(entry.rank, entry.listing);
     if (above_) unreportedListings_.push_back(entry);
   }
+}
+
+void Assembly::notePulse(Member& member, Frame& frame) {
+  if (const int rank = frame.take<int>(); rank >= 0) {
+    member.speaker = rank;
+    member.pulseDue = Clock::now() + kLongestWithoutPulse;
+  }
+  member.silentBelow = frame.takeRest<int>();
 }
 
 // One answer from above serves all who are waiting for one.
@@ -151,8 +160,19 @@ void Assembly::noteQuestion(Member& member, const Frame& question) {
   member.asksWhoIsLate = true;
 }
 
+std::vector<int> Assembly::silentConveners() const {
+  std::set<int> ranks;
+  for (const Member& member : members_) {
+    if (Clock::now() > member.pulseDue) ranks.insert(member.speaker);
+    ranks.insert(member.silentBelow.begin(), member.silentBelow.end());
+  }
+  return {ranks.begin(), ranks.end()};
+}
+
+// A convener that is stopped holds up the meeting, and the ranks that seem to be missing may have come to it.
 std::vector<int> Assembly::absent() const {
-  std::vector<int> ranks;
+  std::vector<int> ranks = silentConveners();
+  if (!ranks.empty()) return ranks;
   for (int rank = 0; rank < ranks_; ++rank) {
     if (rolled_ ? !listings_.contains(rank) : !places_.contains(rank)) ranks.push_back(rank);
   }
@@ -193,11 +213,19 @@ void Assembly::relay() {
       above_->send(Frame(Motion::Listings).putAll(std::exchange(unreportedListings_, {})));
     nextReport_ = Clock::now() + kBatchTime;
   }
+  pulse();
   while (const std::optional<Frame> frame = above_->advance()) {
     if (outcome_) continue;
     rolled_ |= frame->kind<Motion>() == Motion::Roll;
     frame->kind<Motion>() == Motion::Roll ? tellAll(net::Circular(*frame)) : conclude(*frame, false);
   }
+}
+
+// None may follow the last listing: to a convener that has finished, it would reset the line and lose the directory.
+void Assembly::pulse() {
+  if (outcome_ || !above_->welcomed() || listings_.size() == places_.size() || Clock::now() < nextPulse_) return;
+  above_->send(Frame(Motion::Pulse).put(ownRank_.value_or(-1)).putAll(silentConveners()));
+  nextPulse_ = Clock::now() + kPulseInterval;
 }
 
 void Assembly::conclude(const Frame& outcome, bool isNewsAbove) {

@@ -30,6 +30,8 @@ class Assembly {
     net::Line line;
     int speaker = -1;  // The rank to name if the line ends.
     bool asksWhoIsLate = false;
+    Clock::time_point pulseDue = Clock::time_point::max();
+    std::vector<int> silentBelow{};
   };
 
   bool refer(net::Line& line, const JobId& volunteer);
@@ -37,12 +39,15 @@ class Assembly {
   bool isFlushed() const;
   bool hear(Member& member);
   void noteArrivals(Member& member, net::Frame& frame);
-  void noteListings(net::Frame& frame);
+  void noteListings(Member& member, net::Frame& frame);
+  static void notePulse(Member& member, net::Frame& frame);
   void noteQuestion(Member& member, const net::Frame& question);
+  std::vector<int> silentConveners() const;
   std::vector<int> absent() const;
   void answerWhoIsLate();
   void decide();
   void relay();
+  void pulse();
   void conclude(const net::Frame& outcome, bool isNewsAbove);
   void tellAll(const net::Circular& circular);
 
@@ -58,6 +63,7 @@ class Assembly {
   std::vector<Arrival> unreportedArrivals_;
   std::vector<RankListing> unreportedListings_;
   Clock::time_point nextReport_;
+  Clock::time_point nextPulse_;
   bool rolled_ = false;
   std::optional<net::Circular> outcome_;
   Clock::time_point latecomersUntil_;

@@ -15,7 +15,8 @@ enum class Motion {
   Enrol,      // Up: the room, the host, an Approach, and the ids of the conveners further up.
   Welcome,    // Down.
   Referral,   // Down, in place of Welcome: the ids of the volunteers to report through, nearest first.
-  Convener,   // Either way: which rank is in the process of the convener that says it, if one is.
+  Convener,   // Down: which rank is in the process of the convener, if one is.
+  Pulse,      // Up, often, from a convener: its rank or -1, and those of any below it that have fallen silent.
   Arrivals,   // Up: the number of ranks, and some Arrivals.
   AllHere,    // Up: every rank is on one host, which needs no convener.
   Roll,       // Down: every rank's Place, once all have come.

@@ -104,6 +104,19 @@ FAULT_TEST(Network, OfManyHostsBlamesOnlyTheOneThatStoppedAfterItCame) {
   CHECK_ALL({job[kReferred].finish()}, ncclRemoteError);
 }
 
+FAULT_TEST(Network, OfManyHostsBlamesAStoppedVolunteerAndNotTheHostsBehindIt) {
+  const Meeting meeting;
+  const Job& job = meeting.job;
+  meeting.bringAllButTheLast();
+  job[kVolunteer].stop();
+  job.only({kLast}).set("TUTTI_STALL_REPORT", "2.5");
+  job.startJoining(kLast, meeting.id);
+  CHECK_SOON(contains(job[kLast].errors(), " s for " + rankName(kVolunteer) + " in Init\n"));
+  job[kVolunteer].resume();
+  CHECK_ALL(job.finish(), ncclSuccess);
+  job.checkWorks();
+}
+
 FAULT_TEST(Network, OfManyHostsLeavesRankZeroItsPort) {
   const Job job = jobOfHosts(kHosts);
   const int port = Probe::listen().port();

@@ -31,12 +31,7 @@ Status create(ncclComm_t& result, const Seat& seat, const Device& device, const 
   return Group::submit(choreOn(handle, config, connect, undo));
 }
 
-JobId readId(const ncclUniqueId& uniqueId) {
-  JobId id{};
-  std::memcpy(&id, &uniqueId, sizeof id);
-  id.check();
-  return id;
-}
+JobId readId(const ncclUniqueId& uniqueId) { return std::bit_cast<JobId>(uniqueId).fromProgram(); }
 
 // The makers of the ids convene the hosts as a tree, with the first at its root.
 void addRelays(Seat& seat, std::span<const ncclUniqueId> ids) {
@@ -88,7 +83,8 @@ RankSet checkedExclusions(const Communicator& parent, const int* list, int count
 
 void writeId(const JobId& id, ncclUniqueId* uniqueId) {
   required(uniqueId, "uniqueId") = {};
-  std::memcpy(uniqueId, &id, sizeof id);
+  const JobId given = id.forProgram();
+  std::memcpy(uniqueId, &given, sizeof given);
 }
 
 }  // namespace

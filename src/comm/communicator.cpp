@@ -54,6 +54,7 @@ void Communicator::connect(const Seat& seat, Occasion occasion) {
   const std::unique_ptr<Convener> convener = conveneAtFixedPort(invitation, settings);
   auto connection = std::make_shared<Connection>(
       invitation, [&] { return applyTopology(device_.locate(settings, config_.mostBlocks), settings, rank()); });
+  seat_.id = connection->id();
   memoryUse_ = connection->executor().memoryUse();
   {
     const std::lock_guard lock(mutex_);

@@ -26,7 +26,8 @@ std::size_t executorBytes(const Layout& layout, int rank) {
 Connection::Connection(const Invitation& invitation, const std::function<Place()>& locate)
     : Connection(meet(invitation, locate, executorBytes), invitation) {}
 
-Connection::Connection(Meeting meeting, const Invitation& invitation) : commons_(std::move(meeting.commons)) {
+Connection::Connection(Meeting meeting, const Invitation& invitation)
+    : commons_(std::move(meeting.commons)), id_(invitation.id.afterMeeting(commons_.places[0].process)) {
   try {
     join(invitation, meeting.delegate);
   } catch (...) {
@@ -61,7 +62,7 @@ void Connection::join(const Invitation& invitation, std::optional<Delegate>& del
     if (!late.empty()) throw invitation.absenceOf(late);
   };
   const Barrier barrier = [&] { commons_.exchange(0, interruption); };
-  if (layout_->hosts() > 1) courier_.emplace(commons_, invitation.id.secret);
+  if (layout_->hosts() > 1) courier_.emplace(commons_, id_.secret);
   executor_ = makeExecutor(barrier);
   hasExecutor_ = true;
   if (executor_->memoryUse().stagesThroughHost) commons_.preamble->stagesThroughHost = true;

@@ -28,6 +28,7 @@ class Connection {
   ~Connection();
 
   std::uint64_t name() const { return commons_.preamble->name; }  // The same on every rank.
+  const JobId& id() const { return id_; }
   const Layout& layout() const { return *layout_; }
   bool onGpu() const { return onGpu_; }
   const Commons& commons() const { return commons_; }
@@ -72,6 +73,7 @@ class Connection {
   bool provablyIdle();
 
   Commons commons_;
+  JobId id_;
   std::optional<Layout> layout_;
   bool onGpu_ = false;
   std::optional<Liveness> liveness_;

@@ -101,7 +101,7 @@ bool Assembly::hear(Member& member) {
         conclude(*frame, true);
         break;
       case Motion::WhoIsLate:
-        noteQuestion(member, *frame);
+        noteQuestion(member);
         break;
       default:
         throw frame->takeError();
@@ -155,9 +155,10 @@ void Assembly::notePulse(Member& member, Frame& frame) {
 }
 
 // One answer from above serves all who are waiting for one.
-void Assembly::noteQuestion(Member& member, const Frame& question) {
-  if (above_ && std::ranges::none_of(members_, &Member::asksWhoIsLate)) above_->send(question);
+void Assembly::noteQuestion(Member& member) {
+  if (above_ && std::ranges::none_of(members_, &Member::asksWhoIsLate)) above_->askWhoIsLate();
   member.asksWhoIsLate = true;
+  member.toldOfAsked.clear();
 }
 
 std::vector<int> Assembly::silentConveners() const {
@@ -169,24 +170,26 @@ std::vector<int> Assembly::silentConveners() const {
   return {ranks.begin(), ranks.end()};
 }
 
-// A convener that is stopped holds up the meeting, and the ranks that seem to be missing may have come to it.
-std::vector<int> Assembly::absent() const {
-  std::vector<int> ranks = silentConveners();
-  if (!ranks.empty()) return ranks;
+Absentees Assembly::absent() const {
+  std::vector<int> ranks;
   for (int rank = 0; rank < ranks_; ++rank) {
     if (rolled_ ? !listings_.contains(rank) : !places_.contains(rank)) ranks.push_back(rank);
   }
-  return ranks;
+  return {std::move(ranks), silentConveners()};
 }
 
 void Assembly::answerWhoIsLate() {
-  std::optional<std::vector<int>> absentees = above_ ? above_->takeAbsentees() : std::nullopt;
+  std::optional<Absentees> absentees = above_ ? above_->takeAbsentees() : std::nullopt;
   for (Member& member : members_) {
     if (!member.asksWhoIsLate) continue;
     if (!above_ && !absentees) absentees = absent();
-    if (!absentees) return;
-    member.asksWhoIsLate = false;
-    member.line.send(Frame(Motion::Absentees).putAll(*absentees));
+    if (absentees) {
+      member.asksWhoIsLate = false;
+      member.line.send(absentees->asFrame());
+    } else if (member.toldOfAsked != above_->nameOfAsked()) {
+      member.toldOfAsked = above_->nameOfAsked();
+      member.line.send(Frame(Motion::PassedOn).putAll(member.toldOfAsked));
+    }
   }
 }
 
@@ -221,7 +224,8 @@ void Assembly::relay() {
   }
 }
 
-// None may follow the last listing: to a convener that has finished, it would reset the line and lose the directory.
+// The convener above may close the line once it has the last listing. A pulse would then reset it, and lose the part of
+// the directory that is still on its way.
 void Assembly::pulse() {
   if (outcome_ || !above_->welcomed() || listings_.size() == places_.size() || Clock::now() < nextPulse_) return;
   above_->send(Frame(Motion::Pulse).put(ownRank_.value_or(-1)).putAll(silentConveners()));

@@ -30,6 +30,7 @@ class Assembly {
     net::Line line;
     int speaker = -1;  // The rank to name if the line ends.
     bool asksWhoIsLate = false;
+    std::string toldOfAsked{};
     Clock::time_point pulseDue = Clock::time_point::max();
     std::vector<int> silentBelow{};
   };
@@ -41,9 +42,9 @@ class Assembly {
   void noteArrivals(Member& member, net::Frame& frame);
   void noteListings(Member& member, net::Frame& frame);
   static void notePulse(Member& member, net::Frame& frame);
-  void noteQuestion(Member& member, const net::Frame& question);
+  void noteQuestion(Member& member);
   std::vector<int> silentConveners() const;
-  std::vector<int> absent() const;
+  Absentees absent() const;
   void answerWhoIsLate();
   void decide();
   void relay();

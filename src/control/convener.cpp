@@ -85,7 +85,8 @@ void Convener::run(const std::stop_token& stop) {
       std::unique_lock lock(mutex_);
       auto callers = std::exchange(callers_, {});
       if (fault_) assembly.breakOff(asConveners(*fault_));
-      if (lastWord_ && !assembly.hasRolled()) assembly.breakOff(*lastWord_);
+      // After the roll, only a volunteer need not wait for the outcome: its own rank tells a convener above.
+      if (lastWord_ && (ownRank_ || !assembly.hasRolled())) assembly.breakOff(*lastWord_);
       lock.unlock();
       for (auto& [line, enrolment] : callers) assembly.admit(std::move(line), std::move(enrolment));
       assembly.advance(poller);

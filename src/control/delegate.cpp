@@ -17,6 +17,11 @@ constexpr Duration kTimeAlone = 5ms;
 constexpr Duration kTimeToTellMaker = 1s;
 constexpr Duration kTimeToAnswer = 500ms;
 
+std::string doubtAbout(const Absentees& absentees) {
+  if (absentees.silentConveners.empty()) return "";
+  return text("some may be held up behind a convener that has fallen silent: {}", nameRanks(absentees.silentConveners));
+}
+
 }  // namespace
 
 bool Delegate::mayBeAlone() const {
@@ -86,10 +91,11 @@ std::optional<std::vector<Place>> Delegate::advance() {
     frame = uplink_->advance([this] { return volunteer(); });
     if (frame && !uplink_->welcomed()) throw frame->takeError();  // The convener could not start.
   } catch (const Error& error) {
+    const bool hasCompany = uplink_->wasReferred() || !mayBeAlone();
     uplink_.reset();
     callAt_ = Clock::time_point::max();
     trouble_ = error.what();
-    if (!mayBeAlone()) throw;
+    if (hasCompany) throw;
     return std::nullopt;
   }
   if (!frame || frame->kind<Motion>() == Motion::AllHere) return std::nullopt;
@@ -105,15 +111,15 @@ std::optional<std::vector<Place>> Delegate::advance() {
 std::optional<std::vector<int>> Delegate::whoIsLate(const std::function<bool(int)>& isSeenHere) {
   if (uplink_ && uplink_->welcomed()) {
     if (!answerDue_) {
-      uplink_->takeAbsentees();  // Too late for an earlier question.
-      uplink_->send(Frame(Motion::WhoIsLate));
+      uplink_->askWhoIsLate();
       answerDue_ = Clock::now() + kTimeToAnswer;
     }
-    std::optional<std::vector<int>> answer = uplink_->takeAbsentees();
+    const std::optional<Absentees> answer = uplink_->takeAbsentees();
     if (!answer && Clock::now() < *answerDue_) return std::nullopt;
     answerDue_.reset();
-    wasIgnored_ = !answer;
-    if (answer && !answer->empty()) return answer;
+    doubt_ =
+        answer ? doubtAbout(*answer) : uplink_->nameOfAsked() + " does not say which ranks of other hosts have come";
+    if (answer && !answer->ranks.empty()) return answer->ranks;
   }
   std::vector<int> unseen;
   for (int rank = 0; rank < ranks_; ++rank) {
@@ -124,8 +130,7 @@ std::optional<std::vector<int>> Delegate::whoIsLate(const std::function<bool(int
 
 std::string Delegate::trouble() const {
   if (!uplink_) return trouble_;
-  if (!uplink_->welcomed()) return uplink_->account();
-  return wasIgnored_ ? uplink_->nameOfConvener() + " does not say which ranks of other hosts have come" : "";
+  return uplink_->welcomed() ? doubt_ : uplink_->account();
 }
 
 void Delegate::exchangeListings(const Commons& commons, const Invitation& invitation,

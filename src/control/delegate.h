@@ -46,7 +46,7 @@ class Delegate {
   std::unique_ptr<Convener> volunteer_;
   std::optional<Uplink> uplink_;
   std::optional<Clock::time_point> answerDue_;
-  bool wasIgnored_ = false;
+  std::string doubt_;  // About the last list of who is late.
   bool toldOfFailure_ = false;
   std::string trouble_;
 };

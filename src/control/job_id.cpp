@@ -100,12 +100,31 @@ void JobId::findAddresses() {
   contact = {net::HostAndPort("NCCL_COMM_ID", address).resolve(settings).addresses(), contact.port()};
 }
 
-void JobId::check() const {
+JobId JobId::forProgram() const {
+  JobId id = *this;
+  if (kind == Kind::Fixed) id.secret = {};
+  return id;
+}
+
+JobId JobId::fromProgram() const {
   if (magic != kMagic) fail(Status::InvalidArgument, "the unique id did not come from Tutti's ncclGetUniqueId");
   if (protocol != net::kProtocol) {
     fail(Status::InvalidUsage, "the unique id is from another version of Tutti (wire version {}, not {})", protocol,
          net::kProtocol);
   }
+  JobId id = *this;
+  try {
+    if (kind == Kind::Fixed) id.secret = net::Secret::shared(Settings());
+  } catch (const Error& error) {
+    throw noSecretError(error.what());
+  }
+  return id;
+}
+
+JobId JobId::afterMeeting(std::uint64_t salt) const {
+  JobId id = *this;
+  if (kind == Kind::Fixed) id.secret = secret.derive("job", salt);
+  return id;
 }
 
 JobId JobId::renamed(std::string_view occasion) const {

@@ -29,8 +29,11 @@ struct JobId {
   // it is good only on this host, or fails if that is known not to be enough.
   static JobId fromAddress(std::string_view address, bool spansHosts = false);
 
-  // Fails unless a compatible Tutti made it.
-  void check() const;
+  // The secret of a fixed id is the user's, and outlives the job. So a program, which may pass an id in the clear, gets
+  // it without, and once the ranks have met they go on under a secret of the job's own.
+  JobId forProgram() const;
+  JobId fromProgram() const;  // Fails unless a compatible Tutti made it.
+  JobId afterMeeting(std::uint64_t salt) const;
   JobId renamed(std::string_view occasion) const;
   // The id of a communicator that descends from this one, for ranks on one host.
   JobId child(std::string_view occasion) const;

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 constexpr Duration kPatienceWithRejection = 2s;
 // Spares the name server, which every host is asking.
 constexpr Duration kPauseAfterUnknownName = 500ms;
-// One that is stopped or out of reach only costs the convener above it a line.
+// It can be short: passing over a volunteer only gives the convener above it one more line.
 constexpr Duration kPatienceWithVolunteer = 1s;
 
 JobId masked(JobId id, const net::Secret& key) {
@@ -20,6 +20,17 @@ JobId masked(JobId id, const net::Secret& key) {
 }
 
 }  // namespace
+
+Absentees Absentees::from(net::Frame& frame) {
+  Absentees absentees;
+  for (auto count = frame.take<std::size_t>(); count > 0; --count) absentees.ranks.push_back(frame.take<int>());
+  absentees.silentConveners = frame.takeRest<int>();
+  return absentees;
+}
+
+net::Frame Absentees::asFrame() const {
+  return net::Frame(Motion::Absentees).put(ranks.size()).putAll(ranks).putAll(silentConveners);
+}
 
 net::Frame& putIds(net::Frame& frame, std::span<const JobId> ids, const net::Secret& key) {
   for (const JobId& id : ids) frame.put(masked(id, key));
@@ -45,33 +56,54 @@ void Uplink::watch(net::Poller& poller) const {
   if (dial_) dial_->watch(poller);
 }
 
+void Uplink::askWhoIsLate() {
+  absentees_.reset();  // Too late for an earlier question.
+  passedOnTo_.clear();
+  send(net::Frame(Motion::WhoIsLate));
+}
+
+// Returns whether the frame is only for the uplink itself.
+bool Uplink::digest(net::Frame& frame) {
+  switch (frame.kind<Motion>()) {
+    case Motion::Welcome:
+      welcomed_ = true;
+      for (const net::Frame& early : std::exchange(held_, {})) line_.queue(early);
+      return true;
+    case Motion::Referral: {
+      std::vector<JobId> route = takeIds(frame, route_[0].secret);
+      route.insert(route.end(), route_.begin(), route_.end());
+      wasReferred_ = true;
+      turnTo(std::move(route));
+      return true;
+    }
+    case Motion::Convener:
+      convenersRank_ = frame.take<int>();
+      return true;
+    case Motion::PassedOn:
+      passedOnTo_ = frame.takeText();
+      return true;
+    case Motion::Absentees:
+      absentees_ = Absentees::from(frame);
+      return true;
+    default:
+      return false;
+  }
+}
+
+// A host that has failed does not stay long enough to wait.
+bool Uplink::isDoneWaitingForVolunteer() const {
+  const auto isFailure = [](const net::Frame& frame) { return frame.kind<Motion>() == Motion::Failure; };
+  return !welcomed_ && route_[0].kind == JobId::Kind::Volunteer &&
+         (Clock::now() > turnedAt_ + kPatienceWithVolunteer || std::ranges::any_of(held_, isFailure));
+}
+
 std::optional<net::Frame> Uplink::advance(const Offer& offer) {
-  if (!welcomed_ && route_[0].kind == JobId::Kind::Volunteer && Clock::now() > turnedAt_ + kPatienceWithVolunteer)
-    passOverVolunteer();
+  while (isDoneWaitingForVolunteer()) passOverVolunteer();
   if (!line_) advanceDial(offer);
   if (!line_) return std::nullopt;
   line_.flush();
   std::optional<net::Frame> frame = line_.receive();
-  if (frame && frame->kind<Motion>() == Motion::Welcome) {
-    welcomed_ = true;
-    for (const net::Frame& early : std::exchange(held_, {})) line_.queue(early);
-    return advance();
-  }
-  if (frame && frame->kind<Motion>() == Motion::Referral) {
-    std::vector<JobId> route = takeIds(*frame, route_[0].secret);
-    route.insert(route.end(), route_.begin(), route_.end());
-    wasReferred_ = true;
-    turnTo(std::move(route));
-    return advance();
-  }
-  if (frame && frame->kind<Motion>() == Motion::Convener) {
-    convenersRank_ = frame->take<int>();
-    return advance();
-  }
-  if (frame && frame->kind<Motion>() == Motion::Absentees) {
-    absentees_ = frame->takeRest<int>();
-    return advance();
-  }
+  if (frame && digest(*frame)) return advance();
   line_.socket().checkSilence();
   if (frame || !line_.ended()) return frame;
   if (welcomed_) {

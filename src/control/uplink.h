@@ -23,7 +23,8 @@ enum class Motion {
   Listings,   // Up: some RankListings, once those ranks are ready for calls.
   Directory,  // Down: every rank's Listing. The communicator now stands.
   WhoIsLate,  // Up.
-  Absentees,  // Down, to those who asked: the ranks whose Arrivals are missing, or after the Roll their Listings.
+  PassedOn,   // Down, to those who asked: the name of the farthest convener that the question has been sent to.
+  Absentees,  // Down, to those who asked: Absentees.
   Failure,    // Either way: an Error.
 };
 
@@ -43,6 +44,14 @@ struct RankListing {
   net::Listing listing;
 };
 
+struct Absentees {
+  static Absentees from(net::Frame& frame);
+  net::Frame asFrame() const;
+
+  std::vector<int> ranks;            // Whose Arrivals are missing, or after the Roll their Listings.
+  std::vector<int> silentConveners;  // Some of those may have come to one of these.
+};
+
 // Ids hold secrets and lines are not encrypted, so the ids that end a frame are masked by the secret of the line.
 net::Frame& putIds(net::Frame& frame, std::span<const JobId> ids, const net::Secret& key);
 std::vector<JobId> takeIds(net::Frame& frame, const net::Secret& key);
@@ -56,19 +65,25 @@ class Uplink {
   Uplink(std::vector<JobId> route, std::uint64_t host);
 
   bool welcomed() const { return welcomed_; }
+  bool wasReferred() const { return wasReferred_; }
   bool wasTurnedAway() const { return tries_ > 0; }
   // It keeps the frame until it has been welcomed.
   void send(const net::Frame& frame);
   void watch(net::Poller& poller) const;
   // Gives the next frame from above, if there is one. Fails when the convener is gone or cannot be reached.
   std::optional<net::Frame> advance(const Offer& offer = {});
-  // The answer to WhoIsLate, once.
-  std::optional<std::vector<int>> takeAbsentees() { return std::exchange(absentees_, std::nullopt); }
-  std::string nameOfConvener() const;
+  void askWhoIsLate();
+  // The answer, once.
+  std::optional<Absentees> takeAbsentees() { return std::exchange(absentees_, std::nullopt); }
+  // The convener that is holding it up.
+  std::string nameOfAsked() const { return passedOnTo_.empty() ? nameOfConvener() : passedOnTo_; }
   // Why it has not been welcomed.
   std::string account() const;
 
  private:
+  std::string nameOfConvener() const;
+  bool digest(net::Frame& frame);
+  bool isDoneWaitingForVolunteer() const;
   void startDial();
   void advanceDial(const Offer& offer);
   void enrol(const Offer& offer);
@@ -89,7 +104,8 @@ class Uplink {
   bool welcomed_ = false;
   std::vector<net::Frame> held_;
   std::optional<int> convenersRank_;
-  std::optional<std::vector<int>> absentees_;
+  std::string passedOnTo_;
+  std::optional<Absentees> absentees_;
   std::string lastTry_;
   int tries_ = 0;
 };

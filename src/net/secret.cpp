@@ -53,6 +53,12 @@ std::string readKeyFile() {
 
 const unsigned char* raw(const void* bytes) { return static_cast<const unsigned char*>(bytes); }
 
+Secret secretFrom(const Signature& digest) {
+  Secret secret{};
+  std::memcpy(secret.words.data(), digest.data(), sizeof secret.words);
+  return secret;
+}
+
 }  // namespace
 
 Secret Secret::random() { return {{randomWord(), randomWord()}}; }
@@ -60,10 +66,7 @@ Secret Secret::random() { return {{randomWord(), randomWord()}}; }
 Secret Secret::shared(const Settings& settings) {
   const std::string given = settings.value("TUTTI_SECRET");
   const std::string key = given.empty() ? readKeyFile() : given;
-  const Signature digest = Secret{}.sign("key", {std::as_bytes(std::span(trim(key)))});
-  Secret secret{};
-  std::memcpy(secret.words.data(), digest.data(), sizeof secret.words);
-  return secret;
+  return secretFrom(Secret{}.sign("key", {std::as_bytes(std::span(trim(key)))}));
 }
 
 Signature Secret::sign(std::string_view purpose, std::initializer_list<std::span<const std::byte>> parts) const {
@@ -82,10 +85,13 @@ std::uint64_t Secret::label() const {
   return label;
 }
 
+Secret Secret::derive(std::string_view purpose, std::uint64_t number) const {
+  return secretFrom(sign(purpose, {std::as_bytes(std::span(&number, 1))}));
+}
+
 Secret Secret::maskedBy(const Secret& key, std::uint64_t number) const {
-  decltype(words) mask{};
-  std::memcpy(mask.data(), key.sign("mask", {std::as_bytes(std::span(&number, 1))}).data(), sizeof mask);
-  return {{words[0] ^ mask[0], words[1] ^ mask[1]}};
+  const Secret mask = key.derive("mask", number);
+  return {{words[0] ^ mask.words[0], words[1] ^ mask.words[1]}};
 }
 
 bool matches(const Signature& left, const Signature& right) { return crypto_verify_32(left.data(), right.data()) == 0; }

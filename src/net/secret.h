@@ -22,6 +22,8 @@ struct Secret {
   Signature sign(std::string_view purpose, std::initializer_list<std::span<const std::byte>> parts = {}) const;
   // Tells secrets apart, and gives none away.
   std::uint64_t label() const;
+  // Another secret, which gives this one away to nobody.
+  Secret derive(std::string_view purpose, std::uint64_t number) const;
   // What to send in its place to someone who knows `key`. Masking that again gives it back. No two secrets may be
   // masked with the same key and number.
   Secret maskedBy(const Secret& key, std::uint64_t number) const;

@@ -318,13 +318,17 @@ void Job::joinAgain() const {
   run([id = newId()](Rank& rank) { MUST(ncclCommInitRank(&rank.second, rank.size, id, rank.index)); });
 }
 
-void Job::grow(const Job& newcomers) {
+ncclUniqueId Job::growthId() const {
   const auto invite = [](Rank& rank) {
     Outcome made;
     MUST(ncclCommGetUniqueId(rank.comm, &made.id));
     return made;
   };
-  const ncclUniqueId id = members_.front()->run(invite).id;
+  return members_.front()->run(invite).id;
+}
+
+void Job::grow(const Job& newcomers) {
+  const ncclUniqueId id = growthId();
   const int residents = size();
   append(newcomers);
   for (int number = 0; number < size(); ++number) {

@@ -149,6 +149,7 @@ class Job {
   void join() const;
   // Gives each rank a `second` communicator.
   void joinAgain() const;
+  ncclUniqueId growthId() const;
   // Adds the newcomers, who have no communicator, as the last ranks.
   void grow(const Job& newcomers);
   // Checks that the members are exactly the ranks of their communicator, in order, and that it sums.

@@ -1,4 +1,9 @@
 // Meetings of so many hosts that later ones report through earlier ones. Each process is a host, and all use loopback.
+#include <sys/mman.h>
+
+#include <cstdio>
+#include <numeric>
+
 #include "hosts.h"
 
 namespace faults {
@@ -22,7 +27,11 @@ struct Meeting {
   explicit Meeting(int hosts = kHosts) : job(jobOfHosts(hosts)) {}
 
   void bringDirectHosts() const {
-    job.startJoining(kVolunteer, id);
+    job[kVolunteer].start([id = id, ranks = job.size(), blocking = !volunteerMayAbort](Rank& rank) {
+      if (blocking) return rank.join(id, ranks, kVolunteer);
+      rank.startJoining(id, ranks, kVolunteer);
+      return Outcome{};
+    });
     CHECK_SOON(!listeningPorts(job[kVolunteer]).empty());
     sleepFor(kMoment);
     bring(kVolunteer + 1, kDirect);
@@ -37,17 +46,19 @@ struct Meeting {
 
   void bringAllButTheLast() const {
     bringDirectHosts();
+    const int64_t sockets = socketsOf(job[kVolunteer]);
     bring(kDirect, job.size() - 1);
+    CHECK_SOON(socketsOf(job[kVolunteer]) > sockets);
     sleepFor(kTimeToMeet);
   }
 
   Job maker{1};
   ncclUniqueId id = maker.newId();
   Job job;
+  bool volunteerMayAbort = false;
 };
 
 FAULT_TEST(Network, OfManyHostsLeavesTheIdsMakerFewLines) {
-  skipUnless(!kSanitized, "a sanitizer makes so many processes too slow");
   const Meeting meeting(3 * kDirect);
   const Job& job = meeting.job;
   const int64_t listeners = socketsOf(meeting.maker[0]);
@@ -97,23 +108,80 @@ FAULT_TEST(Network, OfManyHostsBlamesOnlyTheOneThatStoppedAfterItCame) {
   const Job& job = meeting.job;
   meeting.bringAllButTheLast();
   job[kReferred].stop();
-  job.only({kLast}).set("TUTTI_INIT_TIMEOUT", kSanitized ? "6" : "2");
+  job.only({kLast}).set("TUTTI_INIT_TIMEOUT", "2");
   job.startJoining(kLast, meeting.id);
   CHECK_ALL(job.without(kReferred).finish(), ncclRemoteError, rankName(kReferred) + " did not come");
   job[kReferred].resume();
   CHECK_ALL({job[kReferred].finish()}, ncclRemoteError);
 }
 
-FAULT_TEST(Network, OfManyHostsBlamesAStoppedVolunteerAndNotTheHostsBehindIt) {
+FAULT_TEST(Network, OfManyHostsNamesWhicheverConvenerIsStopped) {
+  for (const bool stopsMaker : {false, true}) {
+    const Meeting meeting;
+    const Job& job = meeting.job;
+    // It must hear the root's answer, or be behind the volunteer.
+    const Job witness = job.only({stopsMaker ? kReferred : kVolunteer + 1});
+    witness.set("TUTTI_STALL_REPORT", "4");
+    meeting.bringAllButTheLast();
+    Process& stopped = stopsMaker ? meeting.maker[0] : job[kVolunteer];
+    stopped.stop();
+    CHECK_SOON(contains(witness[0].errors(), " in Init"));
+    CHECK_CONTAINS(witness[0].errors(),
+                   stopsMaker
+                       ? "; the process that made the unique id does not say"
+                       : "for rank 19 in Init; some may be held up behind a convener that has fallen silent: rank 0");
+    stopped.resume();
+    job.startJoining(kLast, meeting.id);
+    CHECK_ALL(job.finish(), ncclSuccess);
+    job.checkWorks();
+  }
+}
+
+FAULT_TEST(Network, OfManyHostsHearsAFailurePastAStoppedVolunteer) {
   const Meeting meeting;
   const Job& job = meeting.job;
-  meeting.bringAllButTheLast();
+  meeting.bringDirectHosts();
   job[kVolunteer].stop();
-  job.only({kLast}).set("TUTTI_STALL_REPORT", "2.5");
+  job[kDirect].run([](Rank& rank) {
+    const int file = memfd_create("a machine with no CPU", 0);
+    CHECK(dprintf(file, "<system version='1'/>") > 0);
+    rank.set("NCCL_TOPO_FILE", ("/proc/self/fd/" + std::to_string(file)).c_str());
+  });
+  job.startJoining(kDirect, meeting.id);
+  for (const Outcome& outcome : job.only({kDirect, 1}).finish()) CHECK_CONTAINS(outcome.text(), "has no <cpu>");
+  job.killAll();
+}
+
+FAULT_TEST(Network, OfManyHostsLetsAVolunteerAbortThoughTheMakerIsStopped) {
+  Meeting meeting;
+  const Job& job = meeting.job;
+  meeting.volunteerMayAbort = true;
+  meeting.bringAllButTheLast();
+  job[kVolunteer].finish();
+  job[1].stop();  // So that the roll is called, but the meeting does not end.
   job.startJoining(kLast, meeting.id);
-  CHECK_SOON(contains(job[kLast].errors(), " s for " + rankName(kVolunteer) + " in Init\n"));
-  job[kVolunteer].resume();
-  CHECK_ALL(job.finish(), ncclSuccess);
+  sleepFor(kTimeToMeet);
+  meeting.maker[0].stop();
+  job[kVolunteer].run([](Rank& rank) { rank.abort(); });
+  CHECK_ALL({job[kReferred].finish()}, ncclRemoteError, "rank 0 aborted");
+  job.killAll();
+  meeting.maker.killAll();
+}
+
+FAULT_TEST(Network, OfManyHostsSplitsAndGrows) {
+  const Job hosts = jobOfHosts(2 * kHosts);
+  std::vector<int> ranks(kHosts);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  Job job = hosts.only(ranks);
+  job.join();
+  std::iota(ranks.begin(), ranks.end(), kHosts);
+  job.grow(hosts.only(ranks));
+  CHECK_ALL(job.run([](Rank& rank) {
+    ncclComm_t made = nullptr;
+    const ncclResult_t result = ncclCommSplit(rank.comm, 0, rank.index, &made, nullptr);
+    return rank.adopt(result, made);
+  }),
+            ncclSuccess);
   job.checkWorks();
 }
 

@@ -12,6 +12,7 @@ constexpr size_t kChallengeBytes = 24;
 constexpr size_t kResponseBytes = 56;
 constexpr size_t kConfirmationBytes = 32;
 constexpr size_t kSecretOffsetInId = 24;
+constexpr size_t kSecretBytes = 16;
 
 Job jobOnTwoHosts() {
   Job job(2);
@@ -118,6 +119,29 @@ FAULT_TEST(Strangers, OfAnotherWireVersionAreNamedAsSuch) {
     if (listener.hasCaller()) listener.accept().send(std::string("tutt\x63\0\0\0", 8) + std::string(16, 'n'));
   }
   CHECK_ALL({job[1].finish()}, ncclInvalidUsage, "another version of Tutti", "99");
+}
+
+std::string secretIn(const ncclUniqueId& id) { return {&id.internal[kSecretOffsetInId], kSecretBytes}; }
+
+FAULT_TEST(Strangers, FindTheUsersSecretInNoId) {
+  std::set<std::string> fixed;
+  std::set<std::string> forGrowth;
+  for (const auto& [secret, first] : {std::pair("one test", 0), std::pair("one test", 1), std::pair("another", 0)}) {
+    const Job job = jobOnTwoHosts();
+    const int port = Probe::listen().port();
+    job.set("TUTTI_SECRET", secret);
+    for (const int rank : {0, 1}) meetAt(job[rank], port);
+    fixed.insert(secretIn(job.newId()));
+    Job members = job.only({first, 1 - first});
+    members.join();
+    forGrowth.insert(secretIn(members.growthId()));
+    const Job newcomer(1);
+    newcomer.set("NCCL_SOCKET_IFNAME", "lo");
+    members.grow(newcomer);
+    members.checkWorks();
+  }
+  CHECK_EQUAL(fixed.size(), 1U);
+  CHECK_EQUAL(forGrowth.size(), 3U);
 }
 
 class Home {

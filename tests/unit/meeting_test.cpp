@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <future>
+#include <list>
 
 #include "control/delegate.h"
 #include "control/relays.h"
@@ -37,6 +38,29 @@ TEST(Meeting, PutsNoSecretOnTheWire) {
   const Frame frame = heard.get();
   EXPECT_FALSE(showsSecret(frame, nearest.secret));
   EXPECT_FALSE(showsSecret(frame, another.secret));
+}
+
+TEST(Meeting, RefersTheSeventeenthHostToTheFirstWithNoSecretOnTheWire) {
+  const JobId id = JobId::random();
+  const Convener root(id, Settings());
+  std::vector<net::Line> lines;
+  std::vector<Frame> answers;
+  const auto deadline = Clock::now() + kPatience;
+  for (std::uint64_t host = 0; host < 17; ++host) {
+    net::Line& line = lines.emplace_back();
+    for (net::Dial dial(root.contact(), id.secret); !line; line = net::Line(dial.advance()))
+      ASSERT_LT(Clock::now(), deadline);
+    const std::array volunteer = {id.renamed(std::to_string(host))};
+    Frame enrolment(Motion::Enrol);
+    line.send(putIds(enrolment.put(id.name).put(host).put(Approach::Volunteering), volunteer, id.secret));
+    std::optional<Frame> answer;
+    while (!(answer = line.receive())) ASSERT_LT(Clock::now(), deadline);
+    answers.push_back(*answer);
+  }
+  EXPECT_EQ(answers[15].kind<Motion>(), Motion::Welcome);
+  ASSERT_EQ(answers[16].kind<Motion>(), Motion::Referral);
+  EXPECT_FALSE(showsSecret(answers[16], id.secret));
+  EXPECT_TRUE(takeIds(answers[16], id.secret).at(0).isSameJob(id.renamed("0")));
 }
 
 TEST(Meeting, GivesNoConvenerMoreThanSixteenOfTheMostHosts) {
@@ -78,6 +102,30 @@ TEST(Meeting, CallsTheRollThroughTwoLevelsOfVolunteers) {
       rolled += roll ? 1 : 0;
     }
   }
+}
+
+// Rank 0 may come to its host only after that has been referred.
+TEST(Meeting, FailsOnRankZerosHostWhenItsVolunteerGoes) {
+  constexpr int kRanks = 20;
+  JobId id = JobId::random();
+  const Convener root(id, Settings());
+  id = id.convenedAt(JobId::Kind::Fixed, root.contact());
+  std::list<Delegate> hosts;
+  const auto advanceFor = [&](Duration time) {
+    for (const auto end = Clock::now() + time; Clock::now() < end; std::this_thread::sleep_for(1ms)) {
+      for (Delegate& host : hosts) host.advance();
+    }
+  };
+  for (int rank = 1; rank <= 17; ++rank) {
+    Delegate& host = hosts.emplace_back(rank, rank, kRanks);
+    host.noteRoute({id}, rank);
+    host.noteArrival({rank, {}});
+    do advanceFor(2ms);
+    while (!host.trouble().empty());
+  }
+  hosts.back().noteRoute({id}, 0);
+  hosts.erase(hosts.begin(), std::prev(hosts.end()));
+  EXPECT_THROW(advanceFor(5s), Error);
 }
 
 TEST(Meeting, KeepsLargeCircularsInOrderAmongFrames) {

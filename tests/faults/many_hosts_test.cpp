@@ -13,6 +13,7 @@ constexpr int kDirect = 16;  // The hosts that report to the id's maker.
 constexpr int kHosts = kDirect + 4;
 constexpr int kVolunteer = 0;
 constexpr int kReferred = kDirect + 1;
+constexpr int kWitness = kHosts - 2;
 constexpr int kLast = kHosts - 1;
 
 Job jobOfHosts(int hosts) {
@@ -44,13 +45,15 @@ struct Meeting {
     sleepFor(kMoment);
   }
 
-  void bringAllButTheLast() const {
+  void bringUpTo(int end) const {
     bringDirectHosts();
     const int64_t sockets = socketsOf(job[kVolunteer]);
-    bring(kDirect, job.size() - 1);
+    bring(kDirect, end);
     CHECK_SOON(socketsOf(job[kVolunteer]) > sockets);
     sleepFor(kTimeToMeet);
   }
+
+  void bringAllButTheLast() const { bringUpTo(job.size() - 1); }
 
   Job maker{1};
   ncclUniqueId id = maker.newId();
@@ -89,52 +92,49 @@ FAULT_TEST(Network, OfManyHostsNamesARankThatIsTakenTwice) {
   CHECK_ALL(meeting.job.finish(), ncclInvalidUsage, "two callers both claim to be rank 1");
 }
 
-FAULT_TEST(Network, OfManyHostsPassesOverAStoppedVolunteer) {
-  const Meeting meeting;
-  const Job& job = meeting.job;
-  meeting.bringDirectHosts();
-  job[kVolunteer].stop();
-  job.only({kReferred}).set("TUTTI_STALL_REPORT", "2.5");
-  meeting.bring(kDirect, kLast);
-  CHECK_SOON(contains(job[kReferred].errors(), " s for " + rankName(kLast) + " in Init\n"));
-  job[kVolunteer].resume();
-  job.startJoining(kLast, meeting.id);
-  CHECK_ALL(job.finish(), ncclSuccess);
-  job.checkWorks();
-}
-
 FAULT_TEST(Network, OfManyHostsBlamesOnlyTheOneThatStoppedAfterItCame) {
   const Meeting meeting;
   const Job& job = meeting.job;
   meeting.bringAllButTheLast();
   job[kReferred].stop();
-  job.only({kLast}).set("TUTTI_INIT_TIMEOUT", "2");
+  job.only({kLast}).set("TUTTI_INIT_TIMEOUT", "3");
   job.startJoining(kLast, meeting.id);
   CHECK_ALL(job.without(kReferred).finish(), ncclRemoteError, rankName(kReferred) + " did not come");
   job[kReferred].resume();
   CHECK_ALL({job[kReferred].finish()}, ncclRemoteError);
 }
 
-FAULT_TEST(Network, OfManyHostsNamesWhicheverConvenerIsStopped) {
-  for (const bool stopsMaker : {false, true}) {
-    const Meeting meeting;
-    const Job& job = meeting.job;
-    // It must hear the root's answer, or be behind the volunteer.
-    const Job witness = job.only({stopsMaker ? kReferred : kVolunteer + 1});
-    witness.set("TUTTI_STALL_REPORT", "4");
-    meeting.bringAllButTheLast();
-    Process& stopped = stopsMaker ? meeting.maker[0] : job[kVolunteer];
-    stopped.stop();
-    CHECK_SOON(contains(witness[0].errors(), " in Init"));
-    CHECK_CONTAINS(witness[0].errors(),
-                   stopsMaker
-                       ? "; the process that made the unique id does not say"
-                       : "for rank 19 in Init; some may be held up behind a convener that has fallen silent: rank 0");
-    stopped.resume();
-    job.startJoining(kLast, meeting.id);
-    CHECK_ALL(job.finish(), ncclSuccess);
-    job.checkWorks();
-  }
+// Gives the witness's stall report, and then lets the meeting end.
+std::string reportAndResume(const Meeting& meeting, const Process& stopped) {
+  const Job& job = meeting.job;
+  CHECK_SOON(contains(job[kWitness].errors(), " in Init"));
+  stopped.resume();
+  job.startJoining(kLast, meeting.id);
+  CHECK_ALL(job.finish(), ncclSuccess);
+  job.checkWorks();
+  return job[kWitness].errors();
+}
+
+FAULT_TEST(Network, OfManyHostsPassesOverAStoppedVolunteerAndNamesIt) {
+  const Meeting meeting;
+  const Job& job = meeting.job;
+  meeting.bringUpTo(kWitness);
+  job[kVolunteer].stop();
+  job.only({kWitness}).set("TUTTI_STALL_REPORT", "3");
+  job.startJoining(kWitness, meeting.id);
+  CHECK_CONTAINS(reportAndResume(meeting, job[kVolunteer]),
+                 "for rank 19 in Init; some may be held up behind a convener that has fallen silent: rank 0");
+}
+
+FAULT_TEST(Network, OfManyHostsNamesAStoppedMakerAndNotTheVolunteer) {
+  const Meeting meeting;
+  meeting.bringUpTo(kWitness);
+  meeting.job.only({kWitness}).set("TUTTI_STALL_REPORT", "3");
+  const int64_t sockets = socketsOf(meeting.job[kVolunteer]);
+  meeting.bring(kWitness, kLast);
+  CHECK_SOON(socketsOf(meeting.job[kVolunteer]) > sockets);
+  meeting.maker[0].stop();
+  CHECK_CONTAINS(reportAndResume(meeting, meeting.maker[0]), "; the process that made the unique id does not say");
 }
 
 FAULT_TEST(Network, OfManyHostsHearsAFailurePastAStoppedVolunteer) {

@@ -15,7 +15,7 @@ constexpr const char* kUsage = R"(Usage: soak [OPTION...]
   --seed N                decides the faults and the calls, though not the scheduler's part (1)
   --memory host|sim|cuda  where the ranks run (host)
   --per-host N            spreads the ranks over pretend hosts, which talk over TCP
-  --ranks N               from 3 to 16 (4))";
+  --ranks N               from 3 to 32 (4))";
 
 enum Kind { kKill, kStop, kAbort, kMismatch };
 enum Phase { kInit, kTraffic, kTeardown };
@@ -305,7 +305,7 @@ Request parse(const std::vector<std::string>& arguments) {
       options().seed = number;
     } else if (name == "--per-host" && number > 0) {
       options().processesPerHost = number;
-    } else if (name == "--ranks" && number >= 3 && number <= 16) {
+    } else if (name == "--ranks" && number >= 3 && number <= 32) {
       request.ranks = number;
     } else {
       fail(kUsage);

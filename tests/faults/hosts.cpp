@@ -48,6 +48,10 @@ void setIn(Process& process, const char* name, const std::string& value) {
   process.run([name, words = wordsOf(value)](Rank& rank) { rank.set(name, words.data()); });
 }
 
+void giveEachAPretendHost(const Job& job) {
+  for (int rank = 0; rank < job.size(); ++rank) setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
+}
+
 int64_t socketsOf(const Process& process) {
   return std::ranges::count_if(process.holdings().descriptors,
                                [](const std::string& target) { return target.starts_with("socket:"); });

@@ -53,10 +53,8 @@ Job jobAtUnknownAddress() {
   skipUnless(options().processesPerHost == 0, "it makes hosts of its own");
   Job job(2);
   const int port = Probe::listen().port();
-  for (const int rank : {0, 1}) {
-    setIn(job[rank], "NCCL_COMM_ID", "127.0.0.1:" + std::to_string(port));
-    setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
-  }
+  for (const int rank : {0, 1}) setIn(job[rank], "NCCL_COMM_ID", "127.0.0.1:" + std::to_string(port));
+  giveEachAPretendHost(job);
   job.set("NCCL_SOCKET_IFNAME", "lo");
   job.set("NCCL_SOCKET_FAMILY", "AF_INET6");
   return job;

@@ -19,7 +19,7 @@ constexpr int kLast = kHosts - 1;
 Job jobOfHosts(int hosts) {
   Job job(hosts);
   job.set("NCCL_SOCKET_IFNAME", "lo");
-  for (int rank = 0; rank < hosts; ++rank) setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
+  giveEachAPretendHost(job);
   return job;
 }
 
@@ -176,12 +176,7 @@ FAULT_TEST(Network, OfManyHostsSplitsAndGrows) {
   job.join();
   std::iota(ranks.begin(), ranks.end(), kHosts);
   job.grow(hosts.only(ranks));
-  CHECK_ALL(job.run([](Rank& rank) {
-    ncclComm_t made = nullptr;
-    const ncclResult_t result = ncclCommSplit(rank.comm, 0, rank.index, &made, nullptr);
-    return rank.adopt(result, made);
-  }),
-            ncclSuccess);
+  CHECK_ALL(job.run(kSplitWhole), ncclSuccess);
   job.checkWorks();
 }
 

@@ -34,7 +34,7 @@ FAULT_TEST(Network, IsFoundThoughTheFirstAddressesLeadNowhere) {
 
 FAULT_TEST(Network, MayBeLoopbackAlone) {
   Cluster cluster(1, 3, Cluster::kUnplugged);
-  for (const int rank : {0, 1, 2}) setIn(cluster.job[rank], "NCCL_HOSTID", std::to_string(rank));
+  giveEachAPretendHost(cluster.job);
   joinWithinSeconds(cluster.job);
 }
 
@@ -227,7 +227,7 @@ FAULT_TEST(Network, MeetsThroughATreeOfIds) {
   constexpr int kRanks = kSanitized ? 4 : 20;
   Cluster cluster(1, kRanks, Cluster::kUnplugged);
   const Job& job = cluster.job;
-  for (int rank = 0; rank < kRanks; ++rank) setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
+  giveEachAPretendHost(job);
   static std::vector<ncclUniqueId> ids;
   for (int maker = 0; maker < kRanks; ++maker) job.run([id = job.only({maker}).newId()](Rank&) { ids.push_back(id); });
   for (int number = 0; number < kRanks; ++number) {
@@ -239,12 +239,7 @@ FAULT_TEST(Network, MeetsThroughATreeOfIds) {
   }
   CHECK_ALL(job.finish(), ncclSuccess);
   job.checkWorks();
-  CHECK_ALL(job.run([](Rank& rank) {
-    ncclComm_t made = nullptr;
-    const ncclResult_t result = ncclCommSplit(rank.comm, 0, rank.index, &made, nullptr);
-    return rank.adopt(result, made);
-  }),
-            ncclSuccess);
+  CHECK_ALL(job.run(kSplitWhole), ncclSuccess);
   job.checkWorks();
 }
 

@@ -66,13 +66,6 @@ FAULT_TEST(Recovery, RevokeEndsAStuckCallAndLeavesShrinkPossible) {
   rest.checkWorks();
 }
 
-Outcome splitWhole(Rank& rank) {
-  ncclComm_t made = nullptr;
-  const ncclResult_t result = ncclCommSplit(rank.comm, 0, rank.index, &made, nullptr);
-  return rank.adopt(result, made);
-}
-
-constexpr auto kSplitWhole = [](Rank& rank) { return splitWhole(rank); };
 constexpr auto kRevoke = [](Rank& rank) { MUST(ncclCommRevoke(rank.comm, NCCL_REVOKE_DEFAULT)); };
 
 Outcome revokeDuring(Outcome (*make)(Rank&), Rank& rank) {

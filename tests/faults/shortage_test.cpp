@@ -141,7 +141,7 @@ FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeIsNamed) {
     limitDescriptors(maker, maker[0].holdings().descriptors.size() + spare);
     const Job& job = jobs.emplace_back(kHosts);
     job.set("TUTTI_INIT_TIMEOUT", kTimeToGiveUpOnDescriptors);
-    for (int rank = 0; rank < kHosts; ++rank) setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
+    giveEachAPretendHost(job);
     for (int rank = 0; rank < kHosts; ++rank) job.startJoining(rank, id);
   }
   for (int spare = 0; spare < makers.size(); ++spare) {
@@ -173,7 +173,7 @@ FAULT_TEST(Shortage, IsNotCausedByMoreHostsThanTheSoftLimitOnDescriptors) {
   constexpr int kHosts = 24;
   const Job maker(1);
   const Job job(kHosts);
-  for (int rank = 0; rank < kHosts; ++rank) setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
+  giveEachAPretendHost(job);
   for (const Job* limited : {&maker, &job}) limitDescriptors(*limited, kHosts - 4, true);
   CHECK_ALL(job.tryToJoin(maker.newId()), ncclSuccess);
   CHECK_ALL(job.run([](Rank& rank) {

@@ -18,7 +18,7 @@ Job jobOnTwoHosts() {
   Job job(2);
   job.set("NCCL_SOCKET_IFNAME", "lo");
   job.set("NCCL_SOCKET_FAMILY", "AF_INET");
-  for (const int rank : {0, 1}) setIn(job[rank], "NCCL_HOSTID", std::to_string(rank));
+  giveEachAPretendHost(job);
   return job;
 }
 

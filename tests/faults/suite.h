@@ -31,6 +31,12 @@ inline ncclResult_t broadcast(Rank& rank, size_t count, int root, ncclDataType_t
   return ncclBroadcast(rank.send, rank.recv, count, type, root, rank.comm, rank.stream);
 }
 
+inline Outcome splitWhole(Rank& rank) {
+  ncclComm_t made = nullptr;
+  const ncclResult_t result = ncclCommSplit(rank.comm, 0, rank.index, &made, nullptr);
+  return rank.adopt(result, made);
+}
+
 // The rank that a test makes differ from the others.
 inline constexpr int kOdd = 2;
 
@@ -41,6 +47,7 @@ inline constexpr auto kSumAfterTheNews = [](Rank& rank) {
   if (options().processesPerHost != 0) rank.awaitError();
   return rank.sum();
 };
+inline constexpr auto kSplitWhole = [](Rank& rank) { return splitWhole(rank); };
 inline constexpr auto kState = [](Rank& rank) { return rank.finish(ncclSuccess); };
 
 }  // namespace faults

@@ -38,7 +38,7 @@ Findings checkUcx() {
   const bool forced = cluster::fabricIsForced(settings);
   Doorbell bell{};
   if (cluster::fabricIsForbidden(settings)) {
-    cluster::chooseFabricWire(settings, bell);  // Fails if the settings contradict each other.
+    cluster::chooseFabricWire(settings, false, bell);  // Fails if the settings contradict each other.
     return {{Verdict::Note, "turned off by NCCL_IB_DISABLE or NCCL_NET; jobs use TCP"}};
   }
   const std::vector<std::string> ports = allowedRdmaPorts(settings);
@@ -48,7 +48,7 @@ Findings checkUcx() {
   }
   try {
     keepUcxLocal(settings);
-    cluster::openUcx(cluster::devicesForUcx(ports, settings), bell);
+    cluster::openUcx({cluster::devicesForUcx(ports, settings)}, bell);
   } catch (const Error& error) {
     const char* fix = "Install UCX (Debian: libucx0), and check the UCX_ variables. NCCL_NET=Socket does without it.";
     if (forced) return {{Verdict::Failure, text("NCCL_NET asks for it, but {}", error.what()), fix}};

@@ -34,6 +34,8 @@ constexpr std::array kSettings = {
            "Where a new communicator's buffers live. `auto` takes the GPU if there is one. `host` never loads CUDA."),
     choice("TUTTI_GPU_PATH", "auto,peer,staged,paced", "auto",
            "Forces one of the [paths for several GPUs](architecture.md#gpu-paths), even on one card."),
+    integer("TUTTI_GPU_DIRECT", 0, 1, "0",
+            "1 passes the GPU memory of large sends and receives [straight to UCX](cluster.md#gpu-memory)."),
     seconds("TUTTI_INIT_TIMEOUT", "600",
             "How long creating a communicator waits for the other ranks. 0 waits for ever."),
     seconds("TUTTI_STALL_REPORT", "30", "After how long a waiting rank says whom it waits for. 0 is never."),

@@ -3,7 +3,15 @@
 #include <algorithm>
 #include <set>
 
+#include "base/log.h"
+
 namespace tutti::cluster {
+namespace {
+
+// UCX copies smaller messages itself, and for that it calls the GPU's driver.
+constexpr std::size_t kLeastDirectBytes = 256 * kKiB;
+
+}  // namespace
 
 Rings carveRings(Carver& carver, const Layout& layout, int rank) {
   const std::span<const int> hosts = layout.hostOfRank();
@@ -27,15 +35,31 @@ std::size_t Engine::windowBytes(std::span<const Call> calls) const {
   return roundDown(windows_.size() / chains.size(), kFalseSharingBytes);
 }
 
-std::size_t Engine::countStagings(std::span<const Call> calls) const {
+// Only transfers qualify, since the CPU folds or hands on what a collective carries.
+Engine::Enrolments Engine::enrolBuffers(std::span<const Call> calls) const {
+  Enrolments enrolments(calls.size());
+  for (std::size_t index = 0; index < calls.size(); ++index) {
+    const Shape& shape = calls[index].shape;
+    if (!shape.isTransfer() || shape.bytes < kLeastDirectBytes) continue;
+    const std::byte* buffer = shape.collective == Collective::Send ? calls[index].input : calls[index].output;
+    enrolments[index] = depot_.routes.enrolGpuBuffer({buffer, shape.bytes}, shape.peer);
+    if (enrolments[index] && log::enabled(log::Topic::P2p))
+      log::info(log::Topic::P2p, text("rank {} passes {} bytes straight to UCX", depot_.rank, shape.bytes));
+  }
+  return enrolments;
+}
+
+std::size_t Engine::countStagings(std::span<const Call> calls, const Enrolments& enrolments) const {
   const std::size_t share = windowBytes(calls);
   std::size_t count = 0;
-  for (const Call& call : calls) count += Passes(call.shape, depot_, share).stagingCount();
+  for (std::size_t index = 0; index < calls.size(); ++index)
+    count += enrolments[index] ? 0 : Passes(calls[index].shape, depot_, share).stagingCount();
   return count;
 }
 
-void Engine::load(std::span<const Call> calls) {
+void Engine::load(std::span<const Call> calls, std::span<const std::shared_ptr<void>> enrolments) {
   calls_ = calls;
+  enrolments_ = enrolments;
   order_.link(calls);
   const std::size_t share = windowBytes(calls);
   if (chains_.size() < order_.heads().size()) chains_.resize(order_.heads().size());
@@ -49,7 +73,9 @@ void Engine::load(std::span<const Call> calls) {
 
 void Engine::start(Chain& chain, const Call& call) {
   chain.call = &call;
-  if (!call.shape.isOneSided()) chain.journey.start(call, depot_, chain.windows);
+  if (call.shape.isOneSided()) return;
+  void* const enrolment = enrolments_.empty() ? nullptr : enrolments_[&call - calls_.data()].get();
+  chain.journey.start(call, depot_, enrolment != nullptr ? std::span<std::byte>() : chain.windows, enrolment);
 }
 
 Progress Engine::advance(Chain& chain) {

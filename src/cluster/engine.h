@@ -14,17 +14,22 @@ Rings carveRings(Carver& carver, const Layout& layout, int rank);
 
 class Engine {
  public:
+  // For each of a GPU rank's calls: null if it is staged, or else what lets the wire use its buffer.
+  using Enrolments = std::vector<std::shared_ptr<void>>;
+
   Engine(const Membership& member, const Rings& rings, Liaison liaison);
 
   // For a GPU rank, whose buffers the CPU cannot reach. It loads one collective at a time, or only transfers.
   std::size_t stagingBytes() const;
   void stageThrough(std::span<std::byte> memory);
-  std::size_t countStagings(std::span<const Call> calls) const;
+  // It may call the GPU's driver.
+  Enrolments enrolBuffers(std::span<const Call> calls) const;
+  std::size_t countStagings(std::span<const Call> calls, const Enrolments& enrolments) const;
 
   // For a CPU rank. Such calls take their turn among the collectives.
   void runOneSidedBy(OneSided& oneSided) { oneSided_ = &oneSided; }
 
-  void load(std::span<const Call> calls);
+  void load(std::span<const Call> calls, std::span<const std::shared_ptr<void>> enrolments = {});
   // Returns whether anything moved.
   bool advance();
   bool done() const { return underWay_.empty(); }
@@ -62,6 +67,7 @@ class Engine {
   std::span<std::byte> windows_;
   std::shared_ptr<void> windowsEnrolment_;
   std::span<const Call> calls_;
+  std::span<const std::shared_ptr<void>> enrolments_;
   std::vector<Chain*> underWay_;
   OneSided* oneSided_ = nullptr;
   Journey* staging_ = nullptr;

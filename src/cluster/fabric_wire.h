@@ -22,6 +22,9 @@ class FabricWire {
   virtual std::unique_ptr<Way> wayTo(std::string_view greeting, net::Socket lifeline, bool forTransfers) = 0;
   // Registers memory with the adapters for as long as the result lives.
   virtual std::shared_ptr<void> enrol(std::span<std::byte> memory) = 0;
+  // The same for a GPU rank's buffer, whose parcels must then carry the result. Null if it has to be staged. It may
+  // call the GPU's driver.
+  virtual std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer) = 0;
   // From any thread: gives what has been sent a little time to arrive.
   virtual void flush() noexcept = 0;
   // Ends whatever destroying the ways could not. It is of no use afterwards.
@@ -29,7 +32,7 @@ class FabricWire {
 };
 
 // Null if the settings and the hardware call for TCP. `bell` rings when something has come.
-std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Doorbell& bell);
+std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, bool onGpu, Doorbell& bell);
 bool fabricIsForced(const Settings& settings);
 bool fabricIsForbidden(const Settings& settings);
 // Such as "mlx5_0:1". The filter is as NCCL_IB_HCA.
@@ -37,6 +40,12 @@ std::vector<std::string> activeRdmaPorts(std::string_view filter);
 
 // A comma list of these ports and of network interfaces, or empty to leave the choice to UCX.
 std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& settings);
-std::unique_ptr<FabricWire> openUcx(const std::string& devices, Doorbell& bell);
+
+struct UcxChoice {
+  std::string devices;
+  bool takesGpuMemory = false;
+};
+
+std::unique_ptr<FabricWire> openUcx(const UcxChoice& choice, Doorbell& bell);
 
 }  // namespace tutti::cluster

@@ -30,7 +30,7 @@ Routes::Routes(const Membership& member, const Rings& rings, Liaison liaison)
   if (liaison_.switchboard == nullptr) return;
   const Settings settings;
   fabricIsForced_ = fabricIsForced(settings);
-  fabric_ = chooseFabricWire(settings, doorbells_[rank_]);
+  fabric_ = chooseFabricWire(settings, layout_[rank_].onGpu, doorbells_[rank_]);
   if (fabric_) liaison_.switchboard->offerFabric(fabric_->greeting());
   log::info(log::Topic::Init, text("Using network {}", fabric_ ? "UCX" : "Socket"));
 }
@@ -45,6 +45,10 @@ bool Routes::usesFabric(int peer) const {
 
 std::shared_ptr<void> Routes::enrol(std::span<std::byte> memory) const {
   return fabric_ ? fabric_->enrol(memory) : nullptr;
+}
+
+std::shared_ptr<void> Routes::enrolGpuBuffer(std::span<const std::byte> buffer, int peer) const {
+  return usesFabric(peer) ? fabric_->enrolGpuBuffer(buffer) : nullptr;
 }
 
 bool Routes::dials(const Route& route) const {

@@ -20,7 +20,9 @@ class Routes {
   const Liaison& liaison() const { return liaison_; }
   int indexOnHost(int rank) const;
 
+  // As those of a FabricWire.
   std::shared_ptr<void> enrol(std::span<std::byte> memory) const;
+  std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer, int peer) const;
 
   Parcels& outTo(int peer, const Shape& shape) { return busyRoute(peer, shape).out; }
   Parcels& inFrom(int peer, const Shape& shape) { return busyRoute(peer, shape).in; }

@@ -12,7 +12,9 @@ namespace tutti::cluster {
   X(modifyConfig, ucp_config_modify)            \
   X(releaseConfig, ucp_config_release)          \
   X(init, ucp_init_version)                     \
+  X(queryContext, ucp_context_query)            \
   X(mapMemory, ucp_mem_map)                     \
+  X(queryMemory, ucp_mem_query)                 \
   X(unmapMemory, ucp_mem_unmap)                 \
   X(createWorker, ucp_worker_create)            \
   X(address, ucp_worker_get_address)            \

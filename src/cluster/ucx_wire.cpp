@@ -5,6 +5,7 @@
 #include <list>
 #include <mutex>
 
+#include "base/log.h"
 #include "cluster/fabric_wire.h"
 #include "cluster/ucx_worker.h"
 
@@ -31,7 +32,13 @@ struct Flight {
 
 class UcxWire final : public FabricWire {
  public:
-  UcxWire(const std::string& devices, Doorbell& bell) : bell_(bell), worker_(UcxWorker::borrow(devices)) {
+  UcxWire(const UcxChoice& choice, Doorbell& bell)
+      : bell_(bell), takesGpuMemory_(choice.takesGpuMemory), worker_(UcxWorker::borrow(choice)) {
+    if (takesGpuMemory_ && !worker_.knowsGpus()) {
+      static std::once_flag once;
+      std::call_once(once, log::alert,
+                     "TUTTI_GPU_DIRECT is set, but UCX has no transport for GPUs, so their memory is staged");
+    }
     greeting_ = std::string(reinterpret_cast<const char*>(&tag_), sizeof tag_) + worker_.address();
     thread_ = startThread("tutti-ucx", [this, events = worker_.eventDescriptor()](const std::stop_token& stop) {
       keepProgressing(stop, events);
@@ -42,6 +49,9 @@ class UcxWire final : public FabricWire {
   std::string greeting() const override { return greeting_; }
   std::unique_ptr<Way> wayTo(std::string_view greeting, net::Socket lifeline, bool forTransfers) override;
   std::shared_ptr<void> enrol(std::span<std::byte> memory) override { return worker_.enrol(memory); }
+  std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer) override {
+    return takesGpuMemory_ ? worker_.enrolAnyKind(buffer) : nullptr;
+  }
   void halt() noexcept override { shutDown(); }
 
   void flush() noexcept override {
@@ -97,6 +107,7 @@ class UcxWire final : public FabricWire {
   }
 
   Doorbell& bell_;
+  const bool takesGpuMemory_;
   std::uint64_t tag_ = randomWord();
   std::string greeting_;
   std::mutex mutex_;
@@ -107,6 +118,15 @@ class UcxWire final : public FabricWire {
   net::Buzzer buzzer_;
   std::jthread thread_;
 };
+
+// Told neither the kind of memory nor its registration, UCX would ask the GPU's driver about each address.
+ucp_request_param_t parametersFor(void* enrolment) {
+  ucp_request_param_t parameters{};
+  parameters.op_attr_mask = enrolment != nullptr ? UCP_OP_ATTR_FIELD_MEMH : UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  parameters.memory_type = UCS_MEMORY_TYPE_HOST;
+  parameters.memh = static_cast<ucp_mem_h>(enrolment);
+  return parameters;
+}
 
 class UcxWay final : public Way {
  public:
@@ -121,9 +141,6 @@ class UcxWay final : public Way {
     outTag_ = tagFor(wire.tag_, peersTag);
     inTag_ = tagFor(peersTag, wire.tag_);
     address_ = greeting.substr(sizeof peersTag);
-    // Otherwise UCX asks the GPU's driver about each address.
-    plain_.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-    plain_.memory_type = UCS_MEMORY_TYPE_HOST;
   }
 
   ~UcxWay() override {
@@ -136,17 +153,17 @@ class UcxWay final : public Way {
   }
 
   bool push(Parcels& parcels) override {
-    return move(parcels, out_, [&](void* data, std::size_t bytes, ucp_tag_t part) {
+    return move(parcels, out_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
       if (endpoint().failed) return UCS_STATUS_PTR(UCS_ERR_UNREACHABLE);
       endpoint().hasUnflushed = true;
-      return ucx().send(endpoint().handle, data, bytes, outTag_ | part, &plain_);
+      return ucx().send(endpoint().handle, data, bytes, outTag_ | part, &how);
     });
   }
 
   bool pull(Parcels& parcels) override {
-    return move(parcels, in_, [&](void* data, std::size_t bytes, ucp_tag_t part) {
+    return move(parcels, in_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
       if (bytes >= kLargeMessageBytes) endpoint();  // Only closing it can end a receive that has begun.
-      return ucx().receive(wire_.worker_.handle(), data, bytes, inTag_ | part, ~ucp_tag_t{0}, &plain_);
+      return ucx().receive(wire_.worker_.handle(), data, bytes, inTag_ | part, ~ucp_tag_t{0}, &how);
     });
   }
 
@@ -170,8 +187,9 @@ class UcxWay final : public Way {
     while (flights.size() < std::min(kMostInFlight, parcels.pending().size())) {
       const Parcel& parcel = parcels.pending()[flights.size()];
       Flight& flight = flights.emplace_back(Flight{parcel.envelope});
-      flight.envelopeRequest = UcxRequest(start(&flight.envelope, sizeof flight.envelope, 0));
-      if (parcel.bytes != 0) flight.dataRequest = UcxRequest(start(parcel.data, parcel.bytes, 1));
+      flight.envelopeRequest = UcxRequest(start(&flight.envelope, sizeof flight.envelope, 0, parametersFor(nullptr)));
+      if (parcel.bytes != 0)
+        flight.dataRequest = UcxRequest(start(parcel.data, parcel.bytes, 1, parametersFor(parcel.enrolment)));
     }
     bool moved = ucx().progress(wire_.worker_.handle()) != 0;
     for (; !flights.empty() && succeeded(flights.front().envelopeRequest); flights.pop_front()) {
@@ -195,7 +213,6 @@ class UcxWay final : public Way {
 
   ucp_tag_t outTag_;
   ucp_tag_t inTag_;
-  ucp_request_param_t plain_{};
   std::string address_;
   UcxEndpoint* endpoint_ = nullptr;
   std::deque<Flight> out_;
@@ -210,8 +227,8 @@ std::unique_ptr<Way> UcxWire::wayTo(std::string_view greeting, net::Socket lifel
 
 }  // namespace
 
-std::unique_ptr<FabricWire> openUcx(const std::string& devices, Doorbell& bell) {
-  return std::make_unique<UcxWire>(devices, bell);
+std::unique_ptr<FabricWire> openUcx(const UcxChoice& choice, Doorbell& bell) {
+  return std::make_unique<UcxWire>(choice, bell);
 }
 
 }  // namespace tutti::cluster

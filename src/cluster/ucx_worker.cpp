@@ -19,25 +19,31 @@ struct WorkerPool {
 };
 
 // What UCX_TLS allows, less the transports for GPUs. With those UCX calls the driver, even for host memory, and that
-// can wait for ever behind the stream that waits for the transfer.
-std::string hostTransports() {
+// can wait for ever behind the stream that waits for the transfer. Those that map a peer's GPU memory are never wanted,
+// since unmapping waits for the whole device.
+std::string transportsFor(const UcxChoice& choice) {
+  const std::string_view unwanted = choice.takesGpuMemory ? "cuda_ipc,rocm_ipc" : "cuda,rocm,gdr_copy";
   const char* given = std::getenv("UCX_TLS");
   const std::string_view allowed = given != nullptr ? given : "";
-  if (allowed.starts_with('^')) return text("{},cuda,rocm", allowed);
+  if (allowed.starts_with('^')) return text("{},{}", allowed, unwanted);
   std::string kept;
   for (const std::string_view name : split(allowed, ',')) {
-    if (!net::passesFilter(name, "all,cuda,rocm,gdr")) kept += text("{}{}", kept.empty() ? "" : ",", name);
+    if (!net::passesFilter(name, text("all,{}", unwanted))) kept += text("{}{}", kept.empty() ? "" : ",", name);
   }
-  return kept.empty() ? "^cuda,rocm" : kept;
+  return kept.empty() ? text("^{}", unwanted) : kept;
 }
 
-ucp_context_h makeContext(const std::string& devices) {
+ucp_context_h makeContext(const UcxChoice& choice) {
+  const std::string& devices = choice.devices;
   ucp_config_t* read = nullptr;
   ucx().check(ucx().readConfig(nullptr, nullptr, &read), "read its settings");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucx().releaseConfig);
   if (!devices.empty()) ucx().check(ucx().modifyConfig(read, "NET_DEVICES", devices.c_str()), "use " + devices);
-  const std::string transports = hostTransports();
-  ucx().check(ucx().modifyConfig(read, "TLS", transports.c_str()), "leave out its GPU transports");
+  const std::string transports = transportsFor(choice);
+  ucx().check(ucx().modifyConfig(read, "TLS", transports.c_str()), "choose its transports");
+  // Otherwise its first connection tries allocating GPU memory and frees it, which waits for the whole device too.
+  if (choice.takesGpuMemory)
+    ucx().check(ucx().modifyConfig(read, "RNDV_FRAG_MEM_TYPE", "host"), "keep its buffers on the host");
   // Otherwise UCX names those of Tutti's transports and devices that it lacks, on the program's standard output.
   if (transports.starts_with('^') || !devices.empty()) {
     ucx().check(ucx().modifyConfig(read, "WARN_INVALID_CONFIG", "n"), "be quiet");
@@ -72,15 +78,15 @@ bool UcxRequest::endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
   return status() != UCS_INPROGRESS;
 }
 
-UcxWorker& UcxWorker::borrow(const std::string& devices) {
-  const std::uint64_t kind = processToken() + hashText(devices);
+UcxWorker& UcxWorker::borrow(const UcxChoice& choice) {
+  const std::uint64_t kind = processToken() + hashText(text("{} {}", choice.devices, choice.takesGpuMemory));
   auto& pool = immortal<WorkerPool>();
   const std::lock_guard lock(pool.mutex);
   for (UcxWorker& worker : pool.workers) {
     if (worker.kind_ == kind && !std::exchange(worker.borrowed_, true)) return worker;
   }
   ucp_context_h& context = pool.contexts[kind];
-  if (context == nullptr) context = makeContext(devices);
+  if (context == nullptr) context = makeContext(choice);
   return pool.workers.emplace_back(context, kind);
 }
 
@@ -114,16 +120,43 @@ std::string UcxWorker::address() const {
   return {reinterpret_cast<const char*>(packed), bytes};
 }
 
-std::shared_ptr<void> UcxWorker::enrol(std::span<std::byte> memory) const {
+bool UcxWorker::knowsGpus() const {
+  ucp_context_attr_t attributes{};
+  attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
+  ucx().check(ucx().queryContext(context_, &attributes), "say what memory it knows");
+  return (attributes.memory_types & (UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_ROCM))) != 0;
+}
+
+ucs_status_t UcxWorker::map(std::span<const std::byte> memory, bool isOfHost, Mapping& mapping) const {
   ucp_mem_map_params_t parameters{};
-  parameters.field_mask =
-      UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+  parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+  // Told nothing, UCX finds out. Its value for an unknown kind differs between releases.
+  if (isOfHost) parameters.field_mask |= UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
   parameters.memory_type = UCS_MEMORY_TYPE_HOST;
-  parameters.address = memory.data();
+  parameters.address = const_cast<std::byte*>(memory.data());
   parameters.length = memory.size();
-  ucp_mem_h mapping = nullptr;
-  ucx().check(ucx().mapMemory(context_, &parameters, &mapping), "register memory");
-  return {mapping, [context = context_](ucp_mem_h mapped) { ucx().unmapMemory(context, mapped); }};
+  ucp_mem_h handle = nullptr;
+  const ucs_status_t status = ucx().mapMemory(context_, &parameters, &handle);
+  if (status == UCS_OK)
+    mapping = {handle, [context = context_](ucp_mem_h mapped) { ucx().unmapMemory(context, mapped); }};
+  return status;
+}
+
+std::shared_ptr<void> UcxWorker::enrol(std::span<std::byte> memory) const {
+  Mapping mapping;
+  ucx().check(map(memory, true, mapping), "register memory");
+  return mapping;
+}
+
+// UCX takes whatever it does not recognise for host memory, and would crash on copying it.
+std::shared_ptr<void> UcxWorker::enrolAnyKind(std::span<const std::byte> memory) const {
+  const bool hostReaches = isReadable(memory.data());
+  Mapping mapping;
+  if ((!hostReaches && !knowsGpus()) || map(memory, false, mapping) != UCS_OK) return nullptr;
+  ucp_mem_attr_t attributes{};
+  attributes.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE;
+  ucx().check(ucx().queryMemory(mapping.get(), &attributes), "say what kind of memory it has");
+  return hostReaches || attributes.mem_type != UCS_MEMORY_TYPE_HOST ? mapping : nullptr;
 }
 
 UcxEndpoint& UcxWorker::endpointFor(const std::string& address) {

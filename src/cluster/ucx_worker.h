@@ -10,7 +10,7 @@
 #include <string>
 
 #include "base/waiting.h"
-
+#include "cluster/fabric_wire.h"
 #include "cluster/ucx_library.h"
 
 namespace tutti::cluster {
@@ -42,15 +42,17 @@ struct UcxEndpoint {
 
 class UcxWorker {
  public:
-  // `devices` is as for openUcx.
-  static UcxWorker& borrow(const std::string& devices);
+  static UcxWorker& borrow(const UcxChoice& choice);
   void giveBack() noexcept;
 
   ucp_worker_h handle() const { return handle_; }
   int eventDescriptor() const;
   std::string address() const;
 
+  bool knowsGpus() const;
   std::shared_ptr<void> enrol(std::span<std::byte> memory) const;
+  // Null unless UCX can reach it.
+  std::shared_ptr<void> enrolAnyKind(std::span<const std::byte> memory) const;
 
   // Its handle is null if the peer cannot be reached.
   UcxEndpoint& endpointFor(const std::string& address);
@@ -61,6 +63,10 @@ class UcxWorker {
   UcxWorker(ucp_context_h context, std::uint64_t kind);
 
  private:
+  using Mapping = std::shared_ptr<ucp_mem>;
+
+  ucs_status_t map(std::span<const std::byte> memory, bool isOfHost, Mapping& mapping) const;
+
   ucp_context_h context_;
   std::uint64_t kind_;
   ucp_worker_h handle_ = nullptr;

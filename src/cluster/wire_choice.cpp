@@ -48,7 +48,7 @@ bool fabricIsForbidden(const Settings& settings) {
   return settings.number("NCCL_IB_DISABLE") != 0 || equalIgnoringCase(settings.value("NCCL_NET"), "Socket");
 }
 
-std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Doorbell& bell) {
+std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, bool onGpu, Doorbell& bell) {
   const bool forced = fabricIsForced(settings);
   const bool forbidden = fabricIsForbidden(settings);
   if (forced && forbidden) {
@@ -56,9 +56,11 @@ std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Doorbell&
   }
   if (forbidden) return nullptr;
   const std::vector<std::string> ports = activeRdmaPorts(settings.value("NCCL_IB_HCA"));
-  if (forced) return openUcx(devicesForUcx(ports, settings), bell);
+  const bool takesGpuMemory = onGpu && settings.number("TUTTI_GPU_DIRECT") != 0;
+  const auto open = [&] { return openUcx({devicesForUcx(ports, settings), takesGpuMemory}, bell); };
+  if (forced) return open();
   try {
-    return ports.empty() ? nullptr : openUcx(devicesForUcx(ports, settings), bell);
+    return ports.empty() ? nullptr : open();
   } catch (const Error& error) {
     log::alert(text("{} is active, but the traffic goes over TCP: {}", ports[0], error.what()));
     return nullptr;

@@ -1,5 +1,6 @@
 // For a communicator that spans hosts, or has CPU ranks too. Paced kernels copy each pass between the buffers and
-// pinned memory, and the pacing thread takes it through the same itinerary as a CPU rank does.
+// pinned memory, and the pacing thread takes it through the same itinerary as a CPU rank does. A transfer whose
+// buffer the wire can reach needs no kernel, only the gate.
 #include <algorithm>
 
 #include "cluster/engine.h"
@@ -28,12 +29,15 @@ class ClusterPath final : public Path {
   }
 
   void begin(std::span<const Call> batch) override {
-    Script script{{batch.begin(), batch.end()}, engine_.countStagings(batch)};
+    cluster::Engine::Enrolments enrolments = engine_.enrolBuffers(batch);
+    Script script{{batch.begin(), batch.end()}, engine_.countStagings(batch, enrolments)};
     // A few blocks fill the bus, and one alone needs no kernel before it.
     constexpr std::size_t kBytesThatFillTheBus = 256 * kKiB;
     for (const Call& call : batch) script.largestBytes = std::max<std::size_t>(script.largestBytes, call.shape.bytes);
     script.largestBytes = std::min(script.largestBytes, kBytesThatFillTheBus);
-    script.start = [this](std::span<const Call> calls) { return std::make_unique<Stagehand>(*this, calls); };
+    script.start = [this, enrolments = std::move(enrolments)](std::span<const Call> calls) {
+      return std::make_unique<Stagehand>(*this, calls, enrolments);
+    };
     byHand() ? gatekeeper_.beginByHand(std::move(script)) : gatekeeper_.begin(std::move(script));
   }
 
@@ -49,11 +53,16 @@ class ClusterPath final : public Path {
  private:
   class Stagehand final : public Act {
    public:
-    Stagehand(ClusterPath& path, std::span<const Call> calls) : path_(path), engine_(path.engine_) {
-      engine_.load(calls);
+    Stagehand(ClusterPath& path, std::span<const Call> calls, const cluster::Engine::Enrolments& enrolments)
+        : path_(path), engine_(path.engine_) {
+      engine_.load(calls, enrolments);
+      path_.station_.ownSignals().wireHasBuffers =
+          std::ranges::any_of(enrolments, [](const auto& one) { return one != nullptr; });
     }
     ~Stagehand() override {
-      if (!wasDone_) engine_.abandon();
+      if (wasDone_) return;
+      engine_.abandon();
+      takeBuffersBack();
     }
 
     bool takeWhatIsReady() override {
@@ -76,15 +85,21 @@ class ClusterPath final : public Path {
 
     bool advanceOnHost(Duration stalled) override {
       const bool moved = engine_.advance();
+      if (!wasDone_ && engine_.done()) takeBuffersBack();
       wasDone_ = engine_.done();
       if (!moved && stalled != Duration::zero()) engine_.whileBlocked();
       return moved;
     }
 
    private:
+    void takeBuffersBack() {
+      RankSignals& signals = path_.station_.ownSignals();
+      signals.wireHasBuffers = false;
+      signals.releaseGateIfFailed();
+    }
+
     ClusterPath& path_;
     cluster::Engine& engine_;
-
     bool wasDone_ = false;
   };
 

@@ -175,7 +175,7 @@ class GpuExecutor final : public Executor {
     std::atomic_ref(*station_.signals.failed).store(1);
     RankSignals& own = station_.ownSignals();
     own.sawFailure = true;
-    own.gate.release();
+    own.releaseGateIfFailed();
     for (int rank = 0; rank < station_.ranks(); ++rank) {
       RankSignals& theirs = station_.signals.ranks[rank];
       theirs.collective.release();

@@ -17,8 +17,10 @@ void PageableBuffers::substitute(Byte*& buffer, std::size_t bytes) {
 void PageableBuffers::substitute(std::span<Call> calls) {
   for (Call& call : calls) {
     const Extent extent = extentOf(call.shape, station_.worldRank, station_.worldRanks);
-    substitute(call.input, extent.inputBlocks * call.shape.bytes);
-    substitute(call.output, extent.outputBlocks * call.shape.bytes);
+    const std::size_t inputBytes = extent.inputBlocks * call.shape.bytes;
+    substitute(call.input, inputBytes);
+    // In place, an input that needed no stand-in answers for the output too, and saves a call to the driver.
+    if (inputBytes == 0 || call.output != call.input) substitute(call.output, extent.outputBlocks * call.shape.bytes);
     if (call.factor.address != nullptr) substitute(call.factor.address, elementBytes(call.shape.type));
   }
 }

@@ -64,6 +64,10 @@ struct Inbox {
 
 struct alignas(kFalseSharingBytes) RankSignals {
   std::array<Flag*, 2> positions() { return {&position, &collective}; }
+  // The stream must not go on to spoil or reuse a buffer that a network adapter may still write to.
+  void releaseGateIfFailed() {
+    if (sawFailure && !wireHasBuffers) gate.release();
+  }
 
   // For the transfers that this rank posted, by the peer that serves them and by whether this rank sends.
   std::array<std::array<Flag, 2>, kMaxRanksOnOneGpu> transfers;
@@ -72,6 +76,7 @@ struct alignas(kFalseSharingBytes) RankSignals {
   Flag position;
   std::array<Flag, kSpareStreams> probes;
   std::atomic<bool> sawFailure;
+  std::atomic<bool> wireHasBuffers;
   std::atomic<bool> hasCaptured;                   // So that its arrivals may fall behind its kernels.
   std::atomic<const void*> thread;                 // That last made a call.
   std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.

@@ -37,6 +37,7 @@ void Spoiler::finish(bool destroying) noexcept {
 
 void Spoiler::giveUp() noexcept {
   gaveUp_ = true;
+  station_.ownSignals().gate.release();
   for (Flag* position : station_.ownSignals().positions()) position->overrides |= Flag::kAbandoned;
 }
 

@@ -200,13 +200,15 @@ void Station::launchOrdered(int blocks) {
 
 void Station::launchCopies(std::span<const Copy> copies) {
   CopyWork work{};
+  FailedWord mirrored = nullptr;
   while (!copies.empty()) {
     int rows = 0;
     std::size_t largest = 0;
     for (; !copies.empty() && rows < std::ssize(work.copies); copies = copies.subspan(1)) {
       const Copy& copy = copies[0];
       if (copy.bytes >= kLeastSweptCopyBytes) {
-        launchUnanswered({{copy.bytes, Collective::Local}, 1, {}, {{{copy.from, copy.to, 0, {}}}}}, mirrorFailedWord());
+        if (mirrored == nullptr) mirrored = mirrorFailedWord();
+        launchUnanswered({{copy.bytes, Collective::Local}, 1, {}, {{{copy.from, copy.to, 0, {}}}}}, mirrored);
       } else if (copy.bytes != 0) {
         work.copies[rows++] = copy;
         largest = std::max(largest, copy.bytes);

@@ -20,11 +20,23 @@ std::optional<Kernel> kernelFor(const Shape& shape) {
 
 bool isAligned(const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address) % kVectorBytes == 0; }
 
+bool isInPlace(const Sweep& sweep) {
+  const SweepWork& work = sweep.work;
+  for (int row = 0; row < sweep.grid.rows; ++row) {
+    const Crossing crossing = crossingOf(work.shape, work.ranks, row);
+    const std::byte* ownOutput = work.outputs[crossing.firstSource] + crossing.outputBlock * work.shape.bytes;
+    if (work.inputs[crossing.firstSource] != ownOutput) return false;
+  }
+  return true;
+}
+
 // Memory is quickest when it only writes. So a large copy to several places reads a stretch once, and then writes it
 // from the cache to each in turn.
 void cutIntoStretches(Sweep& sweep, std::size_t cacheBytes) {
   const Shape& shape = sweep.work.shape;
-  const int destinations = crossingOf(shape, sweep.work.ranks, 0).destinationCount;
+  const int reached = crossingOf(shape, sweep.work.ranks, 0).destinationCount;
+  sweep.work.skipsSource = reached > 1 && isInPlace(sweep);
+  const int destinations = reached - (sweep.work.skipsSource ? 1 : 0);
   const std::size_t rowBytes = shape.bytes * destinations;
   if (destinations < kLeastDestinations || rowBytes * sweep.grid.rows < kLeastStretchedBytes ||
       rowBytes > kMostBytes / 2)
@@ -45,7 +57,7 @@ std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes) {
 
   const Grid grid{static_cast<int>(divideUp(bytes, kSweepThreads * kVectorBytes)),
                   crossingCount(served.shape, served.ranks)};
-  Sweep sweep{*kernel, grid, {served.shape, served.ranks, 0, served.answer.failed, {}, {}}};
+  Sweep sweep{*kernel, grid, {served.shape, served.ranks, 0, false, served.answer.failed, {}, {}}};
   sweep.work.shape.bytes = bytes;
   for (int rank = 0; rank < served.ranks; ++rank) {
     const ServeWork::Buffers& buffers = served.buffers[rank];

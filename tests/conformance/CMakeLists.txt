@@ -90,6 +90,11 @@ foreach(layout threads processes)
     LABELS gpu TIMEOUT 600 SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
 endforeach()
 
+add_test(NAME conformance.cuda.gpu_direct COMMAND ${with_cuda_in_ucx}
+  $<TARGET_FILE:conformance> --memory=cuda --layout=processes --hosts=011 --gtest_filter=${gpu_direct_cases})
+set_tests_properties(conformance.cuda.gpu_direct PROPERTIES
+  LABELS gpu TIMEOUT 600 SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu ENVIRONMENT "${gpu_direct}")
+
 function(packaging_test name)
   add_test(NAME packaging.${name} COMMAND ${ARGN})
   set_tests_properties(packaging.${name} PROPERTIES LABELS host TIMEOUT 120 ENVIRONMENT TUTTI_DEVICE=host)

@@ -214,8 +214,9 @@ TEAM_TEST(Scale, CollectivesRunOnTheMostRanks, .ranks = {32, 64}, .arenaBytes = 
 // A shared GPU cuts these into stretches, of which the last is short.
 TEAM_TEST(Scale, LargeCopiesReachEveryRank, .ranks = {5}, .needs = kGpu, .arenaBytes = 64 * kMiB) {
   runEach(team, seeded({{.kind = Kind::Broadcast, .count = 7'000'003},
+                        {.kind = Kind::Broadcast, .count = 8'400'000, .root = 2, .inPlace = true},
                         {.kind = Kind::AllGather, .count = 1'400'004},
-                        {.kind = Kind::AllGather, .count = 1'400'004, .inPlace = true}},
+                        {.kind = Kind::AllGather, .count = 1'700'004, .inPlace = true}},
                        team.size()));
 }
 

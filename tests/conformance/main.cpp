@@ -96,6 +96,7 @@ const char* whySkipped(const TestCase& test) {
   if (needs(kGpu) && !config.gpu()) return "it is for GPU ranks";
   if (needs(kUniform) && !config.uniform()) return "it is for one host and one kind of device";
   if (needs(kSeveralHosts) && config.hostOfRank(1) + config.hostOfRank(2) == 0) return "it needs --hosts";
+  if (needs(kGpuDirect) && variable("TUTTI_GPU_DIRECT") != "1") return "it needs TUTTI_GPU_DIRECT";
   if (needs(kProcesses) && !processes) return "it needs --layout=processes";
   if (needs(kSiblings) && processes) return "it needs threads";
   if (needs(kMixed) && config.layout != Layout::Mixed) return "it needs --layout=mixed";

@@ -131,6 +131,27 @@ SETTINGS_TEST(Logging, GoesToAFileNamedAfterHostAndProcess) {
   CHECK_CONTAINS(log.text(), "4711");
 }
 
+RANK_TEST(GpuDirect, PassesOnlyLargeTransfersToUcx, .needs = kGpu | kGpuDirect | kProcesses, .joined = false,
+          .fresh = true) {
+  const ScratchFile log;
+  set("NCCL_DEBUG", "INFO");
+  set("NCCL_DEBUG_SUBSYS", "P2P");
+  set("NCCL_DEBUG_FILE", log.path());
+  const Comm comm = rank.join();
+  for (const size_t count : {65'535, 65'536, 300'001}) {
+    const Ints from = rank.ints(count, rank.index + 1);
+    const Ints to = rank.ints(count, 0);
+    rank.barrier();
+    MUST(ncclGroupStart());
+    MUST(ncclSend(from.data, count, ncclInt32, rank.next(), comm.get(), rank.stream()));
+    MUST(ncclRecv(to.data, count, ncclInt32, rank.previous(), comm.get(), rank.stream()));
+    MUST(ncclGroupEnd());
+    CHECK_ALL(rank, to, rank.previous() + 1);
+    const std::string line = "passes " + std::to_string(4 * count) + " bytes straight to UCX";
+    CHECK_EQUAL(has(log.text(), line.c_str()), 4 * count >= 256 * kKiB);
+  }
+}
+
 SETTINGS_TEST(Settings, WithBadValuesAreNamed) {
   for (const char* name : {"NCCL_COMM_BLOCKING", "NCCL_MAX_CTAS", "NCCL_BUFFSIZE", "NCCL_SOCKET_RETRY_CNT"}) {
     set(name, "banana");

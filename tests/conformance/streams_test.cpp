@@ -246,6 +246,7 @@ RANK_TEST(Graphs, ReplayBackToBackAndOutliveTheirCommunicator, .ranks = {2}, .ne
   rank.world.reset();
 }
 
+// Ending the capture waits for an upload on the second stream, which one queue would put behind the hold.
 RANK_TEST(Graphs, FollowAnEagerCallOnAnotherStream, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues) {
   const Stream second = rank.newStream();
   const Ints values = rank.ints(1000, rank.index + 1);

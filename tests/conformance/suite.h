@@ -77,6 +77,7 @@ enum Need : unsigned {
   kSeveralHosts = 16384,  // the first three ranks are not all on one
   kSiblings = 32768,      // the first two ranks are threads of one process
   kMixed = 65536,
+  kGpuDirect = 131072,
 };
 
 struct Job {

@@ -43,6 +43,7 @@ endfunction()
 
 # Where the path between GPUs matters.
 set(path_tests "--gtest_filter=Disagreement.*:Poison.*:*OneSided*:*AddUp*:Death.InALarge*:Abort.*:Recovery.*")
+set(gpu_direct_faults --per-host=1 --gtest_filter=Poison.Covers*)
 if(TUTTI_SANITIZE)
   set(soak_faults 20)
   set(many_hosts_tests *ManyHosts*Dies*:*ManyHosts*Abort*)
@@ -55,6 +56,7 @@ else()
   set(hosts_tests ${sim_tests})
   fault_test(hosts.ucx host COMMAND faults --per-host=1 ${path_tests} ENVIRONMENT ${ucx_over_tcp})
   fault_test(sim.hosts sim COMMAND faults_sim --memory=sim --per-host=2 ${path_tests})
+  fault_test(sim.gpu_direct sim COMMAND faults_sim --memory=sim ${gpu_direct_faults} ENVIRONMENT ${gpu_direct})
   fault_test(sim.peer sim COMMAND faults_sim --memory=sim ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=peer)
   fault_test(sim.paced sim COMMAND faults_sim --memory=sim ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=paced)
   fault_test(sim.one_queue sim COMMAND faults_sim --memory=sim --gtest_filter=Poison.*:Abort.*
@@ -75,6 +77,8 @@ fault_test(sim.soak sim COMMAND soak_sim --memory sim --faults 15 --ranks 3)
 
 fault_test(cuda gpu COMMAND faults --memory=cuda --gtest_filter=-Network.*:Strangers.*)
 fault_test(cuda.hosts gpu COMMAND faults --memory=cuda --per-host=2 ${path_tests})
+fault_test(cuda.gpu_direct gpu
+  COMMAND ${with_cuda_in_ucx} $<TARGET_FILE:faults> --memory=cuda ${gpu_direct_faults} ENVIRONMENT ${gpu_direct})
 fault_test(cuda.staged gpu COMMAND faults --memory=cuda ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=staged)
 fault_test(cuda.peer gpu COMMAND faults --memory=cuda ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=peer)
 fault_test(cuda.paced gpu COMMAND faults --memory=cuda ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=paced)

@@ -23,9 +23,10 @@ TUTTI_DEVICE void sweepCopying(const SweepWork& work) {
   if (work.stretch != 0) {
     const unsigned stretchBlocks = work.stretch / threadCount();
     const unsigned turn = block / stretchBlocks;
-    const unsigned destinations = crossing.destinationCount;
+    const unsigned destinations = crossing.destinationCount - (work.skipsSource ? 1 : 0);
     block = turn / destinations * stretchBlocks + block % stretchBlocks;
     crossing.firstDestination += static_cast<int>(turn % destinations);
+    if (work.skipsSource && crossing.firstDestination >= crossing.firstSource) ++crossing.firstDestination;
     crossing.destinationCount = 1;
   }
   sweep(work, block, crossing, [](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {

@@ -8,7 +8,7 @@
 namespace tutti::cluster {
 namespace {
 
-// UCX copies smaller messages itself, and for that it calls the GPU's driver.
+// Below this, enrolling a buffer is not worth it.
 constexpr std::size_t kLeastDirectBytes = 256 * kKiB;
 
 }  // namespace
@@ -36,15 +36,19 @@ std::size_t Engine::windowBytes(std::span<const Call> calls) const {
 }
 
 // Only transfers qualify, since the CPU folds or hands on what a collective carries.
-Engine::Enrolments Engine::enrolBuffers(std::span<const Call> calls) const {
+Engine::Enrolments Engine::enrolBuffers(std::span<const Call> calls, bool ofReceivesToo) const {
   Enrolments enrolments(calls.size());
   for (std::size_t index = 0; index < calls.size(); ++index) {
     const Shape& shape = calls[index].shape;
     if (!shape.isTransfer() || shape.bytes < kLeastDirectBytes) continue;
-    const std::byte* buffer = shape.collective == Collective::Send ? calls[index].input : calls[index].output;
-    enrolments[index] = depot_.routes.enrolGpuBuffer({buffer, shape.bytes}, shape.peer);
-    if (enrolments[index] && log::enabled(log::Topic::P2p))
-      log::info(log::Topic::P2p, text("rank {} passes {} bytes straight to UCX", depot_.rank, shape.bytes));
+    const bool sends = shape.collective == Collective::Send;
+    const std::size_t lastMessageBytes = (shape.bytes - 1) % depot_.cuts.transferMessageBytes + 1;
+    if ((!sends && !ofReceivesToo) || lastMessageBytes < kLeastUncopiedBytes) continue;
+    const std::span buffer(sends ? calls[index].input : calls[index].output, shape.bytes);
+    enrolments[index] = depot_.routes.enrolGpuBuffer(buffer, shape.peer);
+    if (!enrolments[index] || !log::enabled(log::Topic::P2p)) continue;
+    log::info(log::Topic::P2p,
+              text("rank {} {} {} bytes with no staging", depot_.rank, sends ? "sends" : "receives", shape.bytes));
   }
   return enrolments;
 }
@@ -74,8 +78,8 @@ void Engine::load(std::span<const Call> calls, std::span<const std::shared_ptr<v
 void Engine::start(Chain& chain, const Call& call) {
   chain.call = &call;
   if (call.shape.isOneSided()) return;
-  void* const enrolment = enrolments_.empty() ? nullptr : enrolments_[&call - calls_.data()].get();
-  chain.journey.start(call, depot_, enrolment != nullptr ? std::span<std::byte>() : chain.windows, enrolment);
+  const bool isEnrolled = !enrolments_.empty() && enrolments_[&call - calls_.data()];
+  chain.journey.start(call, depot_, isEnrolled ? std::span<std::byte>() : chain.windows);
 }
 
 Progress Engine::advance(Chain& chain) {

@@ -23,7 +23,7 @@ class Engine {
   std::size_t stagingBytes() const;
   void stageThrough(std::span<std::byte> memory);
   // It may call the GPU's driver.
-  Enrolments enrolBuffers(std::span<const Call> calls) const;
+  Enrolments enrolBuffers(std::span<const Call> calls, bool ofReceivesToo) const;
   std::size_t countStagings(std::span<const Call> calls, const Enrolments& enrolments) const;
 
   // For a CPU rank. Such calls take their turn among the collectives.

@@ -8,6 +8,9 @@
 
 namespace tutti::cluster {
 
+// Between wires that take GPU memory, messages of this size and more go with no copy. A copy would need the driver.
+inline constexpr std::size_t kLeastUncopiedBytes = 16 * kKiB;
+
 class FabricWire {
  public:
   FabricWire() = default;
@@ -17,14 +20,15 @@ class FabricWire {
 
   // What a peer needs to reach this rank.
   virtual std::string greeting() const = 0;
+  // Both ends must, for a message to come from or go to a GPU's own memory.
+  virtual bool knowsGpus() const = 0;
 
   // `lifeline` carries no data, and ends when the peer's process does.
   virtual std::unique_ptr<Way> wayTo(std::string_view greeting, net::Socket lifeline, bool forTransfers) = 0;
   // Registers memory with the adapters for as long as the result lives.
   virtual std::shared_ptr<void> enrol(std::span<std::byte> memory) = 0;
-  // The same for a GPU rank's buffer, whose parcels must then carry the result. Null if it has to be staged. It may
-  // call the GPU's driver.
-  virtual std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer) = 0;
+  // The same for a GPU rank's buffer. Null if it has to be staged. It may call the GPU's driver.
+  virtual std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer, bool peerKnowsGpus) = 0;
   // From any thread: gives what has been sent a little time to arrive.
   virtual void flush() noexcept = 0;
   // Ends whatever destroying the ways could not. It is of no use afterwards.

@@ -57,7 +57,7 @@ std::size_t Passes::stagingCount() const {
          (divideUp(staged.inputBlocks, Staging::kMostBlocks) + divideUp(staged.outputBlocks, Staging::kMostBlocks));
 }
 
-void Journey::start(const Call& call, Depot& depot, std::span<std::byte> windows, void* enrolment) {
+void Journey::start(const Call& call, Depot& depot, std::span<std::byte> windows) {
   call_ = &call;
   depot_ = &depot;
   const Passes& passes = passes_.emplace(call.shape, depot, windows.size());
@@ -69,7 +69,7 @@ void Journey::start(const Call& call, Depot& depot, std::span<std::byte> windows
   scratchStride_ = std::max(whole_->scratchBytes, last_->scratchBytes);
   scratch_ = scratchStride_ == 0 ? nullptr : depot.scratch(depth_ * scratchStride_);
   windows_ = windows.data();
-  enrolment_ = enrolment;
+  mayBeOnGpu_ = windows.empty() && depot.layout[depot.rank].onGpu;
   posting_ = completing_ = Pipeline(legs, passes.count);
   loaded_ = passes.staged.inputBlocks == 0 ? passes.count : 0;
   completed_ = retired_ = legsUnderWay_ = 0;
@@ -123,13 +123,13 @@ void Journey::post() {
   const Envelope envelope = Envelope::of(*call_);
   for (const Hop& hop : leg.sends) {
     depot_->routes.outTo(hop.peer, call_->shape)
-        .add({call_, envelope, locate(hop.spot, pass).address, hop.bytes, enrolment_, &slot.outstanding,
+        .add({call_, envelope, locate(hop.spot, pass).address, hop.bytes, mayBeOnGpu_, &slot.outstanding,
               pass + 2 >= passes_->count});
   }
   for (const Hop& hop : leg.receives) {
     ScalarBits* factor = hop.factor < 0 ? nullptr : &slot.factors[hop.factor];
     depot_->routes.inFrom(hop.peer, call_->shape)
-        .add({call_, {}, locate(hop.spot, pass).address, hop.bytes, enrolment_, &slot.outstanding, false, factor});
+        .add({call_, {}, locate(hop.spot, pass).address, hop.bytes, mayBeOnGpu_, &slot.outstanding, false, factor});
   }
   posting_.next();
   ++legsUnderWay_;

@@ -75,8 +75,8 @@ struct Passes {
 
 class Journey {
  public:
-  // It keeps its memory from one call to the next. A GPU's call has either windows or its buffer's enrolment.
-  void start(const Call& call, Depot& depot, std::span<std::byte> windows, void* enrolment = nullptr);
+  // It keeps its memory from one call to the next.
+  void start(const Call& call, Depot& depot, std::span<std::byte> windows);
   const Call& call() const { return *call_; }
   bool done() const { return retired_ == passes_->count; }
 
@@ -111,7 +111,7 @@ class Journey {
   std::byte* scratch_ = nullptr;
   std::size_t scratchStride_ = 0;
   std::byte* windows_ = nullptr;
-  void* enrolment_ = nullptr;
+  bool mayBeOnGpu_ = false;
   Pipeline posting_;
   Pipeline completing_;
   std::size_t legsUnderWay_ = 0;

@@ -31,7 +31,7 @@ Routes::Routes(const Membership& member, const Rings& rings, Liaison liaison)
   const Settings settings;
   fabricIsForced_ = fabricIsForced(settings);
   fabric_ = chooseFabricWire(settings, layout_[rank_].onGpu, doorbells_[rank_]);
-  if (fabric_) liaison_.switchboard->offerFabric(fabric_->greeting());
+  if (fabric_) liaison_.switchboard->offerFabric(fabric_->greeting(), fabric_->knowsGpus());
   log::info(log::Topic::Init, text("Using network {}", fabric_ ? "UCX" : "Socket"));
 }
 
@@ -48,7 +48,8 @@ std::shared_ptr<void> Routes::enrol(std::span<std::byte> memory) const {
 }
 
 std::shared_ptr<void> Routes::enrolGpuBuffer(std::span<const std::byte> buffer, int peer) const {
-  return usesFabric(peer) ? fabric_->enrolGpuBuffer(buffer) : nullptr;
+  if (!usesFabric(peer)) return nullptr;
+  return fabric_->enrolGpuBuffer(buffer, liaison_.switchboard->listingOf(peer).fabricKnowsGpus);
 }
 
 bool Routes::dials(const Route& route) const {

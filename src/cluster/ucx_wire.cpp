@@ -47,10 +47,11 @@ class UcxWire final : public FabricWire {
   ~UcxWire() override { shutDown(); }
 
   std::string greeting() const override { return greeting_; }
+  bool knowsGpus() const override { return takesGpuMemory_ && worker_.knowsGpus(); }
   std::unique_ptr<Way> wayTo(std::string_view greeting, net::Socket lifeline, bool forTransfers) override;
   std::shared_ptr<void> enrol(std::span<std::byte> memory) override { return worker_.enrol(memory); }
-  std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer) override {
-    return takesGpuMemory_ ? worker_.enrolAnyKind(buffer) : nullptr;
+  std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer, bool peerKnowsGpus) override {
+    return takesGpuMemory_ ? worker_.enrolIfReachable(buffer, peerKnowsGpus && knowsGpus()) : nullptr;
   }
   void halt() noexcept override { shutDown(); }
 
@@ -119,12 +120,11 @@ class UcxWire final : public FabricWire {
   std::jthread thread_;
 };
 
-// Told neither the kind of memory nor its registration, UCX would ask the GPU's driver about each address.
-ucp_request_param_t parametersFor(void* enrolment) {
+// Unless told that it is the host's, UCX looks memory up, and asks the GPU's driver about any that was not enrolled.
+ucp_request_param_t parametersFor(bool mayBeOnGpu) {
   ucp_request_param_t parameters{};
-  parameters.op_attr_mask = enrolment != nullptr ? UCP_OP_ATTR_FIELD_MEMH : UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  if (!mayBeOnGpu) parameters.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   parameters.memory_type = UCS_MEMORY_TYPE_HOST;
-  parameters.memh = static_cast<ucp_mem_h>(enrolment);
   return parameters;
 }
 
@@ -162,7 +162,8 @@ class UcxWay final : public Way {
 
   bool pull(Parcels& parcels) override {
     return move(parcels, in_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
-      if (bytes >= kLargeMessageBytes) endpoint();  // Only closing it can end a receive that has begun.
+      // Only closing it can end a receive that has begun.
+      if (bytes >= (wire_.takesGpuMemory_ ? kLeastUncopiedBytes : kLargeMessageBytes)) endpoint();
       return ucx().receive(wire_.worker_.handle(), data, bytes, inTag_ | part, ~ucp_tag_t{0}, &how);
     });
   }
@@ -187,9 +188,9 @@ class UcxWay final : public Way {
     while (flights.size() < std::min(kMostInFlight, parcels.pending().size())) {
       const Parcel& parcel = parcels.pending()[flights.size()];
       Flight& flight = flights.emplace_back(Flight{parcel.envelope});
-      flight.envelopeRequest = UcxRequest(start(&flight.envelope, sizeof flight.envelope, 0, parametersFor(nullptr)));
+      flight.envelopeRequest = UcxRequest(start(&flight.envelope, sizeof flight.envelope, 0, parametersFor(false)));
       if (parcel.bytes != 0)
-        flight.dataRequest = UcxRequest(start(parcel.data, parcel.bytes, 1, parametersFor(parcel.enrolment)));
+        flight.dataRequest = UcxRequest(start(parcel.data, parcel.bytes, 1, parametersFor(parcel.mayBeOnGpu)));
     }
     bool moved = ucx().progress(wire_.worker_.handle()) != 0;
     for (; !flights.empty() && succeeded(flights.front().envelopeRequest); flights.pop_front()) {

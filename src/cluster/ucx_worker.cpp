@@ -11,6 +11,8 @@
 namespace tutti::cluster {
 namespace {
 
+constexpr std::uint64_t kGpuMemoryTypes = UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_ROCM);
+
 // The ranks of a process share a context, and with it what has been registered.
 struct WorkerPool {
   std::mutex mutex;
@@ -28,7 +30,9 @@ std::string transportsFor(const UcxChoice& choice) {
   if (allowed.starts_with('^')) return text("{},{}", allowed, unwanted);
   std::string kept;
   for (const std::string_view name : split(allowed, ',')) {
-    if (!net::passesFilter(name, text("all,{}", unwanted))) kept += text("{}{}", kept.empty() ? "" : ",", name);
+    if (net::passesFilter(name, text("all,{}", unwanted))) continue;
+    const bool namesAFamily = name == "cuda" || name == "rocm";
+    kept += text("{}{}{}", kept.empty() ? "" : ",", name, namesAFamily ? "_copy" : "");
   }
   return kept.empty() ? text("^{}", unwanted) : kept;
 }
@@ -41,9 +45,11 @@ ucp_context_h makeContext(const UcxChoice& choice) {
   if (!devices.empty()) ucx().check(ucx().modifyConfig(read, "NET_DEVICES", devices.c_str()), "use " + devices);
   const std::string transports = transportsFor(choice);
   ucx().check(ucx().modifyConfig(read, "TLS", transports.c_str()), "choose its transports");
-  // Otherwise its first connection tries allocating GPU memory and frees it, which waits for the whole device too.
-  if (choice.takesGpuMemory)
+  if (choice.takesGpuMemory) {
+    // Otherwise its first connection tries allocating GPU memory and frees it, which waits for the whole device too.
     ucx().check(ucx().modifyConfig(read, "RNDV_FRAG_MEM_TYPE", "host"), "keep its buffers on the host");
+    ucx().check(ucx().modifyConfig(read, "RNDV_THRESH", text("{}", kLeastUncopiedBytes).c_str()), "avoid copies");
+  }
   // Otherwise UCX names those of Tutti's transports and devices that it lacks, on the program's standard output.
   if (transports.starts_with('^') || !devices.empty()) {
     ucx().check(ucx().modifyConfig(read, "WARN_INVALID_CONFIG", "n"), "be quiet");
@@ -124,7 +130,7 @@ bool UcxWorker::knowsGpus() const {
   ucp_context_attr_t attributes{};
   attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
   ucx().check(ucx().queryContext(context_, &attributes), "say what memory it knows");
-  return (attributes.memory_types & (UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_ROCM))) != 0;
+  return (attributes.memory_types & kGpuMemoryTypes) != 0;
 }
 
 ucs_status_t UcxWorker::map(std::span<const std::byte> memory, bool isOfHost, Mapping& mapping) const {
@@ -148,15 +154,17 @@ std::shared_ptr<void> UcxWorker::enrol(std::span<std::byte> memory) const {
   return mapping;
 }
 
-// UCX takes whatever it does not recognise for host memory, and would crash on copying it.
-std::shared_ptr<void> UcxWorker::enrolAnyKind(std::span<const std::byte> memory) const {
+// UCX takes whatever it does not recognise for host memory, and would crash on copying it. What it takes for managed
+// memory, as it does a pool's, it copies through the driver.
+std::shared_ptr<void> UcxWorker::enrolIfReachable(std::span<const std::byte> memory, bool orOfGpu) const {
   const bool hostReaches = isReadable(memory.data());
   Mapping mapping;
-  if ((!hostReaches && !knowsGpus()) || map(memory, false, mapping) != UCS_OK) return nullptr;
+  if ((!hostReaches && !orOfGpu) || map(memory, false, mapping) != UCS_OK) return nullptr;
   ucp_mem_attr_t attributes{};
   attributes.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE;
   ucx().check(ucx().queryMemory(mapping.get(), &attributes), "say what kind of memory it has");
-  return hostReaches || attributes.mem_type != UCS_MEMORY_TYPE_HOST ? mapping : nullptr;
+  if (attributes.mem_type == UCS_MEMORY_TYPE_HOST) return hostReaches ? mapping : nullptr;
+  return orOfGpu && (UCS_BIT(attributes.mem_type) & kGpuMemoryTypes) != 0 ? mapping : nullptr;
 }
 
 UcxEndpoint& UcxWorker::endpointFor(const std::string& address) {

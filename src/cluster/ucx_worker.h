@@ -51,8 +51,8 @@ class UcxWorker {
 
   bool knowsGpus() const;
   std::shared_ptr<void> enrol(std::span<std::byte> memory) const;
-  // Null unless UCX can reach it.
-  std::shared_ptr<void> enrolAnyKind(std::span<const std::byte> memory) const;
+  // Null unless it is host memory, or with `orOfGpu` a GPU's own.
+  std::shared_ptr<void> enrolIfReachable(std::span<const std::byte> memory, bool orOfGpu) const;
 
   // Its handle is null if the peer cannot be reached.
   UcxEndpoint& endpointFor(const std::string& address);

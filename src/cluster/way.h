@@ -33,7 +33,7 @@ struct Parcel {
   Envelope envelope;  // To send, or as it came.
   std::byte* data;
   std::size_t bytes;
-  void* enrolment;  // Null unless the data is in a GPU's buffer.
+  bool mayBeOnGpu;
   int* outstanding;
   bool endsCall = false;         // It may be the last that its call sends to this peer.
   ScalarBits* factor = nullptr;  // Where the sender's is wanted.

@@ -29,7 +29,7 @@ class ClusterPath final : public Path {
   }
 
   void begin(std::span<const Call> batch) override {
-    cluster::Engine::Enrolments enrolments = engine_.enrolBuffers(batch);
+    cluster::Engine::Enrolments enrolments = engine_.enrolBuffers(batch, seesAdaptersWrites_);
     Script script{{batch.begin(), batch.end()}, engine_.countStagings(batch, enrolments)};
     // A few blocks fill the bus, and one alone needs no kernel before it.
     constexpr std::size_t kBytesThatFillTheBus = 256 * kKiB;
@@ -46,7 +46,7 @@ class ClusterPath final : public Path {
     return gatekeeper_.enqueueSome() ? Progress::Done : Progress::Moved;
   }
 
-  void abandon() noexcept override { gatekeeper_.abandonByHand(); }
+  void abandon() noexcept override { gatekeeper_.endByHand(); }
   void flush() noexcept override { engine_.flush(); }
   MemoryUse memoryUse() const override { return {.hostBytes = engine_.hostBytes() + engine_.stagingBytes()}; }
 
@@ -117,6 +117,7 @@ class ClusterPath final : public Path {
   Memory windows_;
   std::byte* windowsOnDevice_;
   bool sharesContext_ = false;
+  bool seesAdaptersWrites_ = driver().facts(station_.device()).seesAdaptersWrites;
   Gatekeeper gatekeeper_;
 };
 

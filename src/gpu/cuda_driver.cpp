@@ -79,6 +79,12 @@ class CudaDriver final : public Driver {
     std::memcpy(facts.id.data(), uuid.bytes, facts.id.size());
     TUTTI_CHECK(cudaDeviceGetAttribute, &facts.multiprocessors, cudaDevAttrMultiProcessorCount, device);
     TUTTI_CHECK(cudaDeviceGetAttribute, &facts.cacheBytes, cudaDevAttrL2CacheSize, device);
+    int generation = 0;
+    int bypassesTheBus = 0;
+    TUTTI_CHECK(cudaDeviceGetAttribute, &generation, cudaDevAttrComputeCapabilityMajor, device);
+    TUTTI_CHECK(cudaDeviceGetAttribute, &bypassesTheBus, cudaDevAttrPageableMemoryAccessUsesHostPageTables, device);
+    // On a coherent link to the host, a flag can overtake data that comes over PCIe.
+    facts.seesAdaptersWrites = generation >= kFirstOrderedGeneration && bypassesTheBus == 0;
     return facts;
   }
 

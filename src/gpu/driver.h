@@ -27,6 +27,7 @@ struct DeviceFacts {
   GpuId id;
   int multiprocessors;
   int cacheBytes;
+  bool seesAdaptersWrites;  // Once the host has seen them end, and with no flush.
 };
 
 enum class MemoryKind {

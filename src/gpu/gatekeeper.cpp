@@ -98,13 +98,22 @@ Progress Gatekeeper::advanceByHand(Duration stalled) {
   }
   const bool completes = std::exchange(kernelRuns_, false);
   if (completes) act_->completeTaken();
-  if (act_->finished()) return Progress::Done;
+  if (act_->finished()) {
+    endByHand();
+    return Progress::Done;
+  }
   station_.ownSignals().order.counts = {};
   kernelRuns_ = act_->takeWhatIsReady();
   if (!kernelRuns_) return completes ? Progress::Moved : waiting;
   station_.launchOrdered(blocks_);
   driver().record(station_.stream, reached, false);
   return Progress::Moved;
+}
+
+// A script may keep the program's buffers registered.
+void Gatekeeper::endByHand() noexcept {
+  act_.reset();
+  byHand_ = {};
 }
 
 void Gatekeeper::holdAtGate() {

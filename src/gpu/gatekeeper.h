@@ -53,7 +53,7 @@ class Gatekeeper {
   // when the work is. It is for ranks whose streams may share a hardware queue, where one's gate would stop another.
   void beginByHand(Script script);
   Progress advanceByHand(Duration stalled);
-  void abandonByHand() noexcept { act_.reset(); }
+  void endByHand() noexcept;
 
  private:
   struct Ticket {

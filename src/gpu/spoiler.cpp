@@ -37,13 +37,14 @@ void Spoiler::finish(bool destroying) noexcept {
 
 void Spoiler::giveUp() noexcept {
   gaveUp_ = true;
-  station_.ownSignals().gate.release();
+  if (station_.ownSignals().sawFailure) station_.ownSignals().gate.release();
   for (Flag* position : station_.ownSignals().positions()) position->overrides |= Flag::kAbandoned;
 }
 
 void Spoiler::run(const std::stop_token& stop) {
   Doorbell unused{};
   try {
+    awaitWire();
     awaitPeersKernels();
     for (Waiter waiter(unused, true); !stop.stop_requested() && !gaveUp_; waiter.pause(1ms)) {
       for (Flag* position : station_.ownSignals().positions()) {
@@ -64,6 +65,13 @@ void Spoiler::run(const std::stop_token& stop) {
     reason_ = currentError().what();
     deadline_ = Clock::time_point::min();
   }
+}
+
+// The wire may be stuck in the driver, and the stream has to be freed all the same.
+void Spoiler::awaitWire() {
+  deadline_ = Clock::now() + kPatience;
+  waitUntil([&] { return !station_.ownSignals().wireHasBuffers; });
+  deadline_ = Clock::time_point::max();
 }
 
 // A peer's kernel that began before the failure may still be writing to this rank's outputs. A dead peer never says

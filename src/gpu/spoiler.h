@@ -23,6 +23,7 @@ class Spoiler {
 
  private:
   void run(const std::stop_token& stop);
+  void awaitWire();
   void awaitPeersKernels() const;
   void chooseStream();
   void fillByEngine(std::span<std::byte> output);

@@ -12,6 +12,8 @@ namespace tutti::gpu {
 inline constexpr const char* kVendor = "CUDA";
 inline constexpr const char* kQueuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
 inline constexpr int kDefaultQueues = 8;
+// From Hopper on, a kernel sees what an adapter has written with no flush.
+inline constexpr int kFirstOrderedGeneration = 9;
 
 }  // namespace tutti::gpu
 #endif

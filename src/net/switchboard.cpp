@@ -29,8 +29,9 @@ Switchboard::Switchboard(const Settings& settings, const Secret& secret, int ran
   raiseDescriptorLimit();  // An all-to-all takes one for each peer.
 }
 
-void Switchboard::offerFabric(std::string greeting) {
+void Switchboard::offerFabric(std::string greeting, bool knowsGpus) {
   directory_[rank_].offersFabric = true;
+  directory_[rank_].fabricKnowsGpus = knowsGpus;
   const std::lock_guard lock(mutex_);
   greeting_ = std::move(greeting);
 }

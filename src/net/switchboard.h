@@ -13,6 +13,7 @@ namespace tutti::net {
 struct Listing {
   Contact contact;
   bool offersFabric;
+  bool fabricKnowsGpus;
   std::uint64_t room;
 };
 
@@ -36,7 +37,7 @@ class Switchboard {
   const Room& room() const { return room_; }
   const Listing& listingOf(int rank) const { return directory_[rank]; }
   // Every peer gets the greeting on connecting. Call it before the listing is given out.
-  void offerFabric(std::string greeting);
+  void offerFabric(std::string greeting, bool knowsGpus);
 
   void call(int peer, Use use);
   // Fails if this rank can take no calls.

@@ -131,25 +131,34 @@ SETTINGS_TEST(Logging, GoesToAFileNamedAfterHostAndProcess) {
   CHECK_CONTAINS(log.text(), "4711");
 }
 
-RANK_TEST(GpuDirect, PassesOnlyLargeTransfersToUcx, .needs = kGpu | kGpuDirect | kProcesses, .joined = false,
-          .fresh = true) {
+// Exchanges so many elements with the other rank, and gives whether this rank's send went with no staging.
+bool exchangeGoesStraight(Rank& rank, ncclComm_t comm, size_t count, const ScratchFile& log) {
+  const Ints from = rank.ints(count, rank.index + 1);
+  const Ints to = rank.ints(count, 0);
+  rank.barrier();
+  MUST(ncclGroupStart());
+  MUST(ncclSend(from.data, count, ncclInt32, rank.next(), comm, rank.stream()));
+  MUST(ncclRecv(to.data, count, ncclInt32, rank.previous(), comm, rank.stream()));
+  MUST(ncclGroupEnd());
+  CHECK_ALL(rank, to, rank.previous() + 1);
+  return has(log.text(), ("sends " + std::to_string(4 * count) + " bytes with no staging").c_str());
+}
+
+RANK_TEST(GpuDirect, IsForTransfersOfLargeMessagesOnly, .needs = kGpu | kGpuDirect | kProcesses, .joined = false,
+          .fresh = true, .arenaBytes = 8 * kMiB) {
   const ScratchFile log;
   set("NCCL_DEBUG", "INFO");
   set("NCCL_DEBUG_SUBSYS", "P2P");
   set("NCCL_DEBUG_FILE", log.path());
   const Comm comm = rank.join();
-  for (const size_t count : {65'535, 65'536, 300'001}) {
-    const Ints from = rank.ints(count, rank.index + 1);
-    const Ints to = rank.ints(count, 0);
-    rank.barrier();
-    MUST(ncclGroupStart());
-    MUST(ncclSend(from.data, count, ncclInt32, rank.next(), comm.get(), rank.stream()));
-    MUST(ncclRecv(to.data, count, ncclInt32, rank.previous(), comm.get(), rank.stream()));
-    MUST(ncclGroupEnd());
-    CHECK_ALL(rank, to, rank.previous() + 1);
-    const std::string line = "passes " + std::to_string(4 * count) + " bytes straight to UCX";
-    CHECK_EQUAL(has(log.text(), line.c_str()), 4 * count >= 256 * kKiB);
-  }
+  for (const size_t count : {65'536, 300'001}) CHECK(exchangeGoesStraight(rank, comm.get(), count, log));
+  for (const size_t count : {65'535, 65'537}) CHECK(!exchangeGoesStraight(rank, comm.get(), count, log));
+
+  // The simulator's memory is the host's, which any peer can take.
+  set("TUTTI_GPU_DIRECT", std::to_string(rank.index));
+  const Comm uneven = rank.join();
+  CHECK_EQUAL(exchangeGoesStraight(rank, uneven.get(), 100'000, log),
+              rank.index == 1 && configuration().memory == "sim");
 }
 
 SETTINGS_TEST(Settings, WithBadValuesAreNamed) {

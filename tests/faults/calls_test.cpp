@@ -317,30 +317,29 @@ FAULT_TEST(Poison, CoversEveryQueuedCallButNoSource) {
   });
 }
 
-FAULT_TEST(Poison, CoversALargeReceiveThatIsCutShort) {
+FAULT_TEST(Poison, CoversALargeReceiveFromARankThatDies) {
   skipUnless(options().gpu() && !oneQueue(), "it needs a GPU that can fill a large output in time");
   constexpr size_t kCount = 1'000'000;
-  const Job job = Job::joined(2);
-  const auto transfer = [](Rank& rank) {
+  constexpr auto kTransfer = [](Rank& rank) {
     return rank.finish(rank.index == 0 ? ncclRecv(rank.recv, kCount, ncclInt32, 1, rank.comm, rank.stream)
                                        : ncclSend(rank.send, kCount, ncclInt32, 0, rank.comm, rank.stream));
   };
-  job.run([](Rank& rank) { rank.prepare(kCount); });
-  CHECK_ALL(job.run(transfer), ncclSuccess);
-  job[0].run([](Rank& rank) { CHECK(rank.holdsPattern(rank.recv, kCount, 2)); });
-  job.start([transfer](Rank& rank) {
-    Outcome outcome;
-    while (!outcome.failed()) outcome = transfer(rank);
-    return outcome;
-  });
-  sleepFor(randomUpTo(0.1));
-  job[1].kill();
-  CHECK_ALL(job.without(1).finish(), ncclRemoteError, "rank 1");
-  job[0].run([](Rank& rank) {
-    sleepFor(0.1);
-    // The death may also have fallen between two receives.
-    CHECK(rank.holdsOnly(rank.recv, kCount, kPoison) || rank.holdsPattern(rank.recv, kCount, 2));
-  });
+  for (const bool startsSending : {false, true}) {
+    const Job job = Job::joined(2);
+    job.run([](Rank& rank) { rank.prepare(kCount); });
+    CHECK_ALL(job.run(kTransfer), ncclSuccess);
+    job.run([](Rank& rank) { rank.prepare(kCount, 1); });
+    job[0].run([](Rank& rank) { MUST(ncclRecv(rank.recv, kCount, ncclInt32, 1, rank.comm, rank.stream)); });
+    if (startsSending) job[1].start(kTransfer);
+    sleepFor(randomUpTo(0.005));
+    job[1].kill();
+    CHECK_ALL(job.without(1).run(kAwaitError), ncclRemoteError, "rank 1");
+    job[0].run([startsSending](Rank& rank) {
+      rank.backend.synchronize(rank.stream);
+      sleepFor(0.1);  // For any bytes that are still on their way.
+      if (!startsSending || !rank.holdsPattern(rank.recv, kCount, 2, 1)) CHECK_POISONED(rank, rank.recv, kCount);
+    });
+  }
 }
 
 // The group would take the simulated GPU many seconds.

@@ -67,7 +67,10 @@ class SimulatedDriver final : public Driver {
   int deviceCount() override { return sim::Device::count(); }
   int currentDevice() override { return sim::Device::current().number(); }
   DeviceFacts facts(int device) override {
-    return {.id = {static_cast<std::uint8_t>(device + 1)}, .multiprocessors = 8, .cacheBytes = 50 << 20};
+    return {.id = {static_cast<std::uint8_t>(device + 1)},
+            .multiprocessors = 8,
+            .cacheBytes = 50 << 20,
+            .seesAdaptersWrites = true};
   }
   int hardwareQueues() override { return sim::hardwareQueuesAskedFor() != 0 ? sim::hardwareQueuesAskedFor() : 8; }
   ThreadState enter(int device) override {

@@ -5,6 +5,7 @@
 #include <hip/hip_runtime_api.h>
 
 #include <atomic>
+#include <climits>
 #include <cstdint>
 #include <memory>
 
@@ -12,8 +13,10 @@
 
 // NOLINTBEGIN(readability-identifier-naming): these are CUDA's names.
 
+#define cudaDevAttrComputeCapabilityMajor hipDeviceAttributeComputeCapabilityMajor
 #define cudaDevAttrL2CacheSize hipDeviceAttributeL2CacheSize
 #define cudaDevAttrMultiProcessorCount hipDeviceAttributeMultiprocessorCount
+#define cudaDevAttrPageableMemoryAccessUsesHostPageTables hipDeviceAttributePageableMemoryAccessUsesHostPageTables
 #define cudaDeviceCanAccessPeer hipDeviceCanAccessPeer
 #define cudaDeviceEnablePeerAccess hipDeviceEnablePeerAccess
 #define cudaDeviceGetAttribute hipDeviceGetAttribute
@@ -101,6 +104,7 @@ namespace tutti::gpu {
 inline constexpr const char* kVendor = "HIP";
 inline constexpr const char* kQueuesVariable = "GPU_MAX_HW_QUEUES";
 inline constexpr int kDefaultQueues = 4;
+inline constexpr int kFirstOrderedGeneration = INT_MAX;
 
 // Kernels poll words that other GPUs write, and only fine-grained memory is coherent while a kernel runs.
 inline hipError_t cudaMalloc(void** address, std::size_t bytes) {

@@ -52,6 +52,8 @@ class GpuExecutor final : public Executor {
         spoiler_(station_) {
     driver().loadKernels();
     if (station_.worldRanks > 1) path_ = makePath(station_);
+    // Freeing waits for the whole device, which a program expects here and not between its later calls.
+    Custodian::get().collect();
   }
 
   void spanHosts(const Membership& world, const cluster::Liaison& liaison) { far_.emplace(station_, world, liaison); }
@@ -251,8 +253,12 @@ std::size_t sharedBytes(const Layout& layout) {
 std::unique_ptr<Executor> makeExecutor(const Membership& member, const Barrier& barrier) {
   const DeviceScope scope(member.layout[member.rank].device);
   Carver carver(member.memory.get());
-  return std::make_unique<GpuExecutor>(
+  auto executor = std::make_unique<GpuExecutor>(
       member, member, carver, [&](Station& station) { return makerFor(member.layout).make(carver, station, barrier); });
+  // Memory can be freed only after the peers that mapped it have collected too.
+  barrier();
+  Custodian::get().collect();
+  return executor;
 }
 
 std::unique_ptr<Executor> makeClusterExecutor(const Membership& world, const cluster::Liaison& liaison) {

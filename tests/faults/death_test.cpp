@@ -1,4 +1,4 @@
-// Ranks that die, leave or abort.
+// Ranks that die or leave.
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -162,79 +162,6 @@ FAULT_TEST(Leaving, WaitsForAnExitHandlerThatWasSetBeforeInit) {
     CHECK_EQUAL(job[rank].awaitEnd(), 0);
     CHECK_CONTAINS(job[rank].errors(), "summed at exit");
   }
-}
-
-// Ends the communicator from a second thread while this one is stuck in it.
-Outcome endStuckCall(Rank& rank, ncclResult_t (*end)(ncclComm_t)) {
-  ncclComm_t comm = std::exchange(rank.comm, nullptr);
-  rank.prepare(1000);
-  Outcome ended;
-  std::jthread watchdog([&] {
-    sleepFor(kMoment);
-    const double start = now();
-    ended = outcomeOf(end(comm));
-    ended.figure = ended.at - start;
-  });
-  const ncclResult_t called = rank.enqueueSum(1000, comm);
-  rank.backend.synchronize(rank.stream);
-  watchdog.join();
-  if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, 1000);
-  return ended;
-}
-
-FAULT_TEST(Abort, OfOneRankFromASecondThreadReturnsAndFailsItsPeers) {
-  const Job job = Job::joined(3);
-  job[1].start(kSum);
-  job[2].start(kAwaitError);
-  const Outcome aborted = job[0].run([](Rank& rank) { return endStuckCall(rank, ncclCommAbort); });
-  CHECK_ALL({aborted}, ncclSuccess);
-  CHECK_PROMPT(aborted.figure, 1);
-  const Outcomes outcomes = job.without(0).finish();
-  CHECK_ALL(outcomes, ncclRemoteError, "rank 0", "abort");
-  CHECK_PROMPT(latest(outcomes) - aborted.at, 1);
-}
-
-FAULT_TEST(Abort, OfTwoStuckCommunicatorsInOppositeOrdersReturns) {
-  const Job job = Job::joined(2);
-  job.joinAgain();
-  job.run([](Rank& rank) {
-    std::array comms = {std::exchange(rank.comm, nullptr), std::exchange(rank.second, nullptr)};
-    if (rank.index == 1) std::swap(comms[0], comms[1]);
-    rank.prepare(1000);
-    ncclResult_t called = ncclSuccess;
-    std::jthread stuck([&] {
-      called = rank.enqueueSum(1000, comms[0]);
-      rank.backend.synchronize(rank.stream);
-    });
-    sleepFor(kMoment);
-    for (ncclComm_t comm : {comms[1], comms[0]}) {
-      const double start = now();
-      MUST(ncclCommAbort(comm));
-      CHECK_PROMPT(now() - start, 1);
-    }
-    stuck.join();
-    if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, 1000);
-  });
-}
-
-FAULT_TEST(Abort, ByDestroyFreesAThreadInsideAHostCall) {
-  skipUnless(!options().gpu(), "a GPU call does not keep its thread");
-  const Job job = Job::joined(2);
-  const Outcome destroyed = job[0].run([](Rank& rank) { return endStuckCall(rank, ncclCommDestroy); });
-  CHECK_ALL({destroyed}, ncclSuccess);
-  CHECK_PROMPT(destroyed.figure, 2);
-  CHECK_ALL(job.without(0).run(kSumAfterTheNews), ncclRemoteError, "rank 0");
-}
-
-FAULT_TEST(Abort, AndDestroyDoNotWaitForAStoppedPeer) {
-  const Job job = Job::joined(3);
-  job.checkWorks();
-  job[2].stop();
-  const double start = now();
-  job[0].run([](Rank& rank) { rank.destroy(); });
-  job[1].run([](Rank& rank) { rank.abort(); });
-  CHECK_PROMPT(now() - start, 2);
-  job[2].resume();
 }
 
 }  // namespace

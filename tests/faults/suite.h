@@ -22,6 +22,14 @@ int occurrences(const std::string& text, const std::string& part);
 // Makes the nth allocation from now fail in this process. 0 calls that off. Gives what was left of the last countdown.
 int failAllocation(int nth);
 
+inline void checkPrintedOnce(const Job& job, const std::string& words) {
+  for (int rank = 0; rank < job.size(); ++rank) {
+    CHECK_SOON(contains(job[rank].errors(), words));
+    CHECK_CONTAINS(job[rank].errors(), "tutti: " + rankName(rank) + " of " + std::to_string(job.size()) + ": ");
+    CHECK_EQUAL(occurrences(job[rank].errors(), words), 1);
+  }
+}
+
 inline bool oneQueue() {
   const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
   return queues != nullptr && std::string(queues) == "1";

@@ -1,5 +1,6 @@
 // What registering a buffer gains: the same calls among processes, on the program's own buffers, on the same registered
-// with ncclCommRegister, and on windows from ncclMemAlloc. The program's own are from malloc, or from cuMemCreate.
+// with ncclCommRegister, and on windows from ncclMemAlloc. The program's own are from cuMemCreate, or on the host from
+// malloc, where registering changes nothing and is left out.
 #include <list>
 
 #include "base/arithmetic.h"
@@ -61,19 +62,21 @@ void compareMemory(const Library& library, Member& member, const Plan& plan, Mem
     return onGpu ? Areas{allocateVirtual(bytes), allocateVirtual(bytes)} : ordinaryAreas(*device, bytes);
   };
   const Areas plain = ownAreas();
-  const Areas registered = ownAreas();
+  const Areas registered = onGpu ? ownAreas() : Areas{};
   const Areas windows = libraryAreas(library, bytes);
   std::list<RegisteredBuffer> registrations;
   for (Buffer Areas::*area : {&Areas::send, &Areas::receive}) {
-    registrations.emplace_back(library, communicator.handle(), Registration::Local, (registered.*area).get(), bytes);
+    if (onGpu) {
+      registrations.emplace_back(library, communicator.handle(), Registration::Local, (registered.*area).get(), bytes);
+    }
     registrations.emplace_back(library, communicator.handle(), Registration::Window, (windows.*area).get(), bytes);
   }
 
   std::vector<Contest> contests;
   for (const Call& call : plan.calls()) {
-    const std::vector<Entrant> entrants{{"plain", call, plain.operands(), oneByOne(communicator)},
-                                        {"registered", call, registered.operands(), oneByOne(communicator)},
-                                        {"window", call, windows.operands(), oneByOne(communicator)}};
+    std::vector<Entrant> entrants{{"plain", call, plain.operands(), oneByOne(communicator)}};
+    if (onGpu) entrants.push_back({"registered", call, registered.operands(), oneByOne(communicator)});
+    entrants.push_back({"window", call, windows.operands(), oneByOne(communicator)});
     contests.emplace_back(member, *device, entrants, onGpu ? Batching::onGpu() : Batching::onHost(call));
   }
   playAll(member, contests, plan);

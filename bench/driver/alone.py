@@ -106,6 +106,8 @@ def growth(session: Session) -> Block:
 
 
 def registered(session: Session, device: str, ranks: Sequence[int], sizes: Sequence[int]) -> Block:
+    kinds = {"registered": "Registered (us)"} if device == "gpu" else {}
+    kinds["window"] = "A window (us)"
     rows = []
     for count in ranks:
         work = Work(count, sizes, 4, session.collectives(("all_reduce",)))
@@ -116,15 +118,15 @@ def registered(session: Session, device: str, ranks: Sequence[int], sizes: Seque
                 str(count),
                 microseconds(contest.time("plain")),
             ]
-            for kind in ("registered", "window"):
+            for kind in kinds:
                 cells += (microseconds(contest.time(kind)), speed_up(contest.ratio("plain", kind)))
             rows.append(cells)
-    heading = ("Call", "Processes", "Plain (us)", "Registered (us)", "Gain", "A window (us)", "Gain")
+    heading = ("Call", "Processes", "Plain (us)", *(cell for title in kinds.values() for cell in (title, "Gain")))
     return Block(f"{samples.facts.get('device', samples.facts['host'])}.", tables=[table(heading, rows)])
 
 
 def memory(session: Session) -> Block:
-    """what registered buffers and windows gain on the host"""
+    """what windows from ncclMemAlloc gain on the host"""
     return registered(session, "host", session.ranks(2), session.sizes(64 * KIB, 64 * MIB, 4))
 
 

@@ -65,10 +65,10 @@ constexpr rlim_t kLeastProcesses = 512;
 
 constexpr std::array kWantedLimits{
     WantedLimit{RLIMIT_NOFILE, 'n', "nofile", "open files", 1024,
-                "each communicator, registered buffer and peer on another host takes a descriptor"},
+                "each communicator and each peer on another host takes a descriptor"},
     WantedLimit{RLIMIT_NPROC, 'u', "nproc", "processes", kLeastProcesses, "each rank's threads count as processes"},
     WantedLimit{RLIMIT_FSIZE, 'f', "fsize", "file size", RLIM_INFINITY,
-                "shared memory counts as a file, and a rank that needs more is killed by SIGXFSZ"},
+                "shared memory counts as files, so a communicator or an ncclMemAlloc can have at most 64 times that"},
     WantedLimit{RLIMIT_AS, 'v', "as", "address space", RLIM_INFINITY,
                 "Tutti and CUDA reserve far more addresses than they use"},
     WantedLimit{RLIMIT_MEMLOCK, 'l', "memlock", "locked memory", RLIM_INFINITY,
@@ -119,7 +119,7 @@ Findings checkCpu() {
 
 // The steps by which ranks meet.
 Findings checkSharedMemory() {
-  const SharedMemory memory(SharedMemory::createFile("tutti-doctor", kMiB));
+  const SharedMemory memory(SharedMemory::createFile("tutti-doctor", kPageBytes));
   const std::uint64_t name = randomWord();
   const LocalSocket listener = LocalSocket::listen(name);
   const LocalSocket caller = LocalSocket::connect(name);

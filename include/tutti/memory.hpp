@@ -7,7 +7,7 @@
 namespace tutti {
 inline namespace v1 {
 
-// Uninitialised elements from ncclMemAlloc: on the host for a host rank, and otherwise on the current GPU, where the
+// Zeroed elements from ncclMemAlloc: on the host for a host rank, and otherwise on the current GPU, where the
 // host may not read them.
 template <class T>
 class Buffer {

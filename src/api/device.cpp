@@ -70,6 +70,7 @@ std::size_t lsaBarrierBytes(int barriers, int ranks) {
 void checkSupported(const ncclDevCommRequirements& needs, const Communicator& communicator, int teams) {
   if (!communicator.connection().layout().onGpu())
     fail(Status::InvalidUsage, "the device API needs a GPU on every rank");
+  if (!windowsAllowed(communicator)) fail(Status::InvalidUsage, "NCCL_WIN_ENABLE=0 turns the device API off");
   bool multimem = needs.lsaMultimem;
   for (const auto* team = needs.teamRequirementsList; team != nullptr; team = team->next) multimem |= team->multimem;
   if (multimem) fail(Status::InvalidUsage, "not supported: Tutti lacks multimem");
@@ -192,8 +193,8 @@ TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props)
     all.nvmlDev = use->device().realNumber();
     if (!use->suspended()) {
       all.nLsaTeams = use->ranks() / neighbourhoodOf(*use).size;
-      all.deviceApiSupport = use->anyConnection().layout().onGpu();
-      all.hostRmaSupport = all.nLsaTeams == 1 || use->anyConnection().layout().hosts() > 1;
+      all.deviceApiSupport = windowsAllowed(*use) && use->anyConnection().layout().onGpu();
+      all.hostRmaSupport = windowsAllowed(*use) && (all.nLsaTeams == 1 || use->anyConnection().layout().hosts() > 1);
     }
     const bool hasGin = all.deviceApiSupport && all.nLsaTeams == 1 && isOurs(all.version);
     all.ginType = all.railedGinType = hasGin ? NCCL_GIN_TYPE_PROXY : NCCL_GIN_TYPE_NONE;

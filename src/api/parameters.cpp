@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/settings.h"
+#include "base/system.h"
 #include "boundary.h"
 
 namespace tutti::api {
@@ -103,6 +104,7 @@ TUTTI_API(ncclParamGetAllParameterKeys, const char*** table, int* tableLen) {
 TUTTI_API_AS(void, ncclParamDumpAll, void) {
   guarded(__func__, [] {
     const Settings settings;
+    const FileSizeSignalBlocked blocked;
     for (const Setting& setting : allSettings())
       std::puts(text("{}={}", setting.name, settings.shown(setting.name)).c_str());
     std::fflush(stdout);

@@ -3,11 +3,18 @@
 
 #include <nccl_device.h>
 
+#include <algorithm>
+
 #include "arguments.h"
 #include "base/log.h"
+#include "base/settings.h"
 #include "group.h"
 
 namespace tutti::api {
+
+bool windowsAllowed(const Communicator& communicator) {
+  return std::ranges::all_of(communicator.anyConnection().commons().places, &Place::windowsAllowed);
+}
 
 window::Party partyOf(Communicator& communicator) {
   Connection& connection = communicator.anyConnection();
@@ -47,9 +54,21 @@ std::span<std::byte> checkedBuffer(void* buff, std::size_t size) {
   return {static_cast<std::byte*>(buff), checkedBytes(size, 1)};
 }
 
+// Where NCCL has no symmetric memory it gives a null window and succeeds, whatever the buffer. That can be so with
+// several LSA teams, and is so without its cuMem allocator. There Tutti makes the window if it can.
 ncclWindow_t registerWindow(Communicator& communicator, std::span<std::byte> buffer) {
+  if (!windowsAllowed(communicator)) return nullptr;
   window::Registry& registry = communicator.registry();
-  const auto window = registry.addWindow(partyOf(communicator), buffer);
+  window::Party party = partyOf(communicator);
+  party.mayDecline =
+      party.place().onGpu && (party.near.size < communicator.ranks() || Settings().number("NCCL_CUMEM_ENABLE") == 0);
+  std::shared_ptr<window::Window> window;
+  try {
+    window = registry.addWindow(party, buffer);
+  } catch (const window::Declined& cause) {
+    log::warn(text("ncclCommWindowRegister gives a null window: {}", cause.what()));
+    return nullptr;
+  }
   if (window->near().size == communicator.ranks()) {
     communicator.anyConnection().executor().useWindows([&registry](auto part) { return registry.placeOf(part); });
   }
@@ -141,7 +160,8 @@ TUTTI_API(ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t win) {
 TUTTI_API(ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t win, void** outUserPtr) {
   return guarded(__func__, [&] {
     void*& result = required(outUserPtr, "outUserPtr") = nullptr;
-    result = Use(comm)->registry().window(win)->own().data();
+    const Use use(comm);
+    if (win != nullptr) result = use->registry().window(win)->own().data();
   });
 }
 

@@ -11,6 +11,8 @@ inline window::Neighbourhood neighbourhoodOf(const Communicator& communicator) {
                                  !connection.executor().memoryUse().stagesThroughHost);
 }
 
+// False if any rank has NCCL_WIN_ENABLE=0.
+bool windowsAllowed(const Communicator& communicator);
 // For a chore, which may run while the communicator is unsettled.
 window::Party partyOf(Communicator& communicator);
 void deregister(Communicator& communicator, const void* handle);

@@ -17,6 +17,7 @@ namespace {
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 FileDescriptor openSocket() {
+  reserveStandardDescriptors();
   return FileDescriptor(checkSystem(socket(AF_UNIX, SOCK_SEQPACKET | kSocketFlags, 0), "open a local socket"));
 }
 
@@ -35,7 +36,7 @@ ucred otherEndOf(const FileDescriptor& socket) {
   return peer;
 }
 
-// A one-byte message with room for a descriptor.
+// A one-byte message with room for descriptors.
 struct Envelope {
   Envelope() {
     header.msg_iov = &part;
@@ -46,7 +47,7 @@ struct Envelope {
 
   char byte = 0;
   iovec part{&byte, 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(SharedMemory::kMostFiles * sizeof(int))> control{};
   msghdr header{};
 };
 
@@ -71,6 +72,7 @@ LocalSocket LocalSocket::connect(std::uint64_t name) {
 }
 
 LocalSocket LocalSocket::accept() const {
+  reserveStandardDescriptors();
   const int accepted = accept4(socket_.get(), nullptr, nullptr, kSocketFlags);
   if (accepted < 0 && (errno == EAGAIN || errno == ECONNABORTED)) return {};
   LocalSocket connection(FileDescriptor(checkSystem(accepted, "accept a local connection")));
@@ -82,6 +84,7 @@ bool LocalSocket::isOwnUser() const { return otherEndOf(socket_).uid == geteuid(
 bool LocalSocket::otherEndHasDied() const {
   const pid_t pid = otherEndOf(socket_).pid;
   if (pid == 0) return false;  // It is in another namespace.
+  reserveStandardDescriptors();
   const FileDescriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
   if (!process) return errno == ESRCH;
   pollfd ended{.fd = process.get(), .events = POLLIN, .revents = 0};
@@ -101,27 +104,47 @@ bool LocalSocket::receiveBytes(void* bytes, std::size_t size) const {
   return recv(socket_.get(), bytes, size, MSG_TRUNC) == static_cast<ssize_t>(size);
 }
 
-bool LocalSocket::sendFile(const FileDescriptor& file) const {
+bool LocalSocket::sendFiles(std::span<const FileDescriptor> files) const {
   Envelope envelope;
+  envelope.header.msg_controllen = CMSG_SPACE(files.size() * sizeof(int));
   cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
-  rights->cmsg_len = CMSG_LEN(sizeof(int));
-  const int number = file.get();
-  std::memcpy(CMSG_DATA(rights), &number, sizeof number);
-  return sendmsg(socket_.get(), &envelope.header, MSG_NOSIGNAL) == 1;
+  rights->cmsg_len = CMSG_LEN(files.size() * sizeof(int));
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    const int number = files[index].get();
+    std::memcpy(CMSG_DATA(rights) + index * sizeof number, &number, sizeof number);
+  }
+  const ssize_t sent = sendmsg(socket_.get(), &envelope.header, MSG_NOSIGNAL);
+  if (sent < 0 && errno == ETOOMANYREFS) {
+    fail(Status::SystemError,
+         "cannot send descriptors: more are on their way than the limit on open files (ulimit -n)");
+  }
+  return sent == 1;
 }
 
-FileDescriptor LocalSocket::receiveFile() const {
+std::vector<FileDescriptor> LocalSocket::receiveFiles() const {
+  // Allocating after the descriptors have come could fail, and leak them.
+  std::vector<FileDescriptor> files;
+  files.reserve(SharedMemory::kMostFiles);
+  reserveStandardDescriptors();
   Envelope envelope;
   if (recvmsg(socket_.get(), &envelope.header, MSG_CMSG_CLOEXEC) != 1) return {};
+  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  for (std::size_t at = 0; rights != nullptr && CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
+    int number = -1;
+    std::memcpy(&number, CMSG_DATA(rights) + at, sizeof number);
+    files.emplace_back(number);
+  }
   if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
     fail(Status::SystemError, "cannot receive a descriptor: too many open files");
   }
-  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
-  int number = -1;
-  if (rights != nullptr) std::memcpy(&number, CMSG_DATA(rights), sizeof number);
-  return FileDescriptor(number);
+  return files;
+}
+
+FileDescriptor LocalSocket::receiveFile() const {
+  std::vector<FileDescriptor> files = receiveFiles();
+  return files.empty() ? FileDescriptor() : std::move(files.front());
 }
 
 }  // namespace tutti

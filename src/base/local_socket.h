@@ -41,7 +41,10 @@ class LocalSocket {
     static_assert(std::is_trivially_copyable_v<Message>);
     return receiveBytes(&message, sizeof message);
   }
-  bool sendFile(const FileDescriptor& file) const;
+  // At most SharedMemory::kMostFiles.
+  bool sendFiles(std::span<const FileDescriptor> files) const;
+  std::vector<FileDescriptor> receiveFiles() const;
+  bool sendFile(const FileDescriptor& file) const { return sendFiles({&file, 1}); }
   FileDescriptor receiveFile() const;
 
  private:

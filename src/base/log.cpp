@@ -89,7 +89,8 @@ class Writer {
   void line(Level level, std::string_view body) {
     if (state.level < level) return;
     const std::string whole = text("{}:{}:{} [{}] {}\n", hostName(), getpid(), gettid(), threadDevice, body);
-    if (!state.file || write(state.file.get(), whole.data(), whole.size()) < 0) {
+    const FileSizeSignalBlocked blocked;
+    if (!state.file || write(state.file.get(), whole.data(), whole.size()) != std::ssize(whole)) {
       std::fputs(whole.c_str(), stdout);
       std::fflush(stdout);
     }
@@ -123,6 +124,7 @@ void warn(std::string_view message, std::string_view path, int line) {
 void alert(std::string_view message) {
   Writer writer;
   writer.state.lastError = message;
+  const FileSizeSignalBlocked blocked;
   std::fputs(text("tutti: {}\n", message).c_str(), stderr);
   if (writer.state.file) warn(message);
 }

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/immortal.h"
 #include "base/log.h"
+#include "base/system.h"
 
 namespace tutti {
 namespace {
@@ -86,6 +87,8 @@ const Setting* findSetting(std::string_view name) {
 }
 
 Settings::Settings() {
+  // Whatever starts a driver, a network or a communicator reads the settings first, so this serves those too.
+  reserveStandardDescriptors();
   const std::string chosen(environment("NCCL_CONF_FILE"));
   if (!chosen.empty() && !std::ifstream(chosen)) complainOnce(text("NCCL_CONF_FILE: cannot read {}", chosen));
   readFile(chosen.empty() ? text("{}/.nccl.conf", environment("HOME")) : chosen);

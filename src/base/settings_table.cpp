@@ -72,6 +72,9 @@ constexpr std::array kSettings = {
     integer("NCCL_P2P_DISABLE", 0, 1, "0", "1 stages traffic between GPUs through host memory."),
     choice("NCCL_P2P_LEVEL", "LOC,NVL,PIX,PXB,PHB,SYS,0,1,2,3,4,5", "",
            "`LOC` or `0` acts as `NCCL_P2P_DISABLE=1`. Other levels apply only with `NCCL_TOPO_FILE`."),
+    integer("NCCL_WIN_ENABLE", 0, 1, "1", "0 on any rank makes every [window](memory.md#null-windows) null."),
+    integer("NCCL_CUMEM_ENABLE", -2, 2, "",
+            "0 makes a window over `cudaMalloc` memory [null](memory.md#null-windows) instead of an error."),
     words("NCCL_TOPO_FILE", "", "A [topology file](topology.md#in-the-library), which decides where P2P applies."),
     words("NCCL_TOPO_DUMP_FILE", "", "Where rank 0 writes the topology."),
     integer("NCCL_MAX_CTAS", 1, 1024, "", "The most thread blocks that a call between GPUs uses."),
@@ -84,7 +87,6 @@ constexpr std::array kSettings = {
     anyInteger("NCCL_CHECK_POINTERS"),
     anyInteger("NCCL_COLLNET_ENABLE"),
     anyInteger("NCCL_CROSS_NIC"),
-    anyInteger("NCCL_CUMEM_ENABLE"),
     anyInteger("NCCL_CUMEM_HOST_ENABLE"),
     anyInteger("NCCL_GIN_ENABLE"),
     anyInteger("NCCL_GRAPH_MIXING_SUPPORT"),
@@ -118,7 +120,6 @@ constexpr std::array kSettings = {
     anyInteger("NCCL_SHM_DISABLE"),
     anyInteger("NCCL_SOCKET_NTHREADS"),
     words("NCCL_TUNER_PLUGIN"),
-    anyInteger("NCCL_WIN_ENABLE"),
 };
 
 }  // namespace

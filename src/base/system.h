@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -35,6 +36,24 @@ class FileDescriptor {
   int number_ = -1;
 };
 
+// A new descriptor takes the lowest free number, so if the program has closed 0, 1 or 2, what it prints would go into
+// ours. This fills those numbers with placeholders that act as closed descriptors do: reads and writes fail with EBADF,
+// and exec closes them. Call it before opening or receiving a descriptor, or calling a library that does.
+void reserveStandardDescriptors();
+
+// While one lives, a write by this thread beyond `ulimit -f` fails with EFBIG instead of killing the process.
+class FileSizeSignalBlocked {
+ public:
+  FileSizeSignalBlocked();
+  FileSizeSignalBlocked(const FileSizeSignalBlocked&) = delete;
+  FileSizeSignalBlocked& operator=(const FileSizeSignalBlocked&) = delete;
+  ~FileSizeSignalBlocked();
+
+ private:
+  sigset_t signal_{};
+  sigset_t previous_{};
+};
+
 // Lifts the soft limit on descriptors to the hard one.
 void raiseDescriptorLimit();
 
@@ -43,16 +62,32 @@ class SharedMemory {
  public:
   enum Access { kReadWrite, kReadOnly };
 
-  static FileDescriptor createFile(const char* label, std::size_t bytes);
+  static constexpr std::size_t kMostFiles = 64;
 
+  static FileDescriptor createFile(const char* label, std::size_t bytes);
+  // The kernel holds shared memory to `ulimit -f`, so more than that takes several files. Only the first has the label.
+  static std::vector<FileDescriptor> createFiles(const char* label, std::size_t bytes);
+  // The most that createFiles can give.
+  static std::size_t mostBytes();
+
+  explicit SharedMemory(std::vector<FileDescriptor> files, Access access = kReadWrite);
   explicit SharedMemory(FileDescriptor file, Access access = kReadWrite);
   SharedMemory(const SharedMemory&) = delete;
   SharedMemory& operator=(const SharedMemory&) = delete;
-  ~SharedMemory();
+  ~SharedMemory() = default;
 
-  std::byte* data() const { return bytes_.data(); }
-  std::size_t size() const { return bytes_.size(); }
-  const FileDescriptor& file() const { return file_; }
+  // Maps the files one after another. The result needs none of them to stay open.
+  struct Mapping {
+    std::shared_ptr<std::byte> start;
+    std::size_t bytes;
+  };
+  static Mapping map(std::span<const FileDescriptor> files, Access access = kReadWrite);
+
+  std::byte* data() const { return mapping_.start.get(); }
+  std::size_t size() const { return mapping_.bytes; }
+  std::span<const FileDescriptor> files() const { return files_; }
+  // The first, which bears the marks.
+  const FileDescriptor& file() const { return files_.front(); }
 
   // Marks that other processes see for as long as this one lives. A forked child does not inherit them. They are
   // record locks, which all vanish if the process closes any descriptor of the file.
@@ -60,8 +95,8 @@ class SharedMemory {
   bool markedByAnother(int index) const;
 
  private:
-  FileDescriptor file_;
-  std::span<std::byte> bytes_;
+  std::vector<FileDescriptor> files_;
+  Mapping mapping_;
 };
 
 // Zeroed and page-aligned. A fork does not move them, as it would pages that are copied on writing.
@@ -83,7 +118,8 @@ std::uint64_t processToken();
 std::uint64_t machineToken();
 // Equal for processes that can reach each other's local sockets.
 std::uint64_t networkToken();
-// Equal for processes that are to share memory.
+// Equal for processes that are to share memory. They pass it over local sockets, so an equal NCCL_HOSTID cannot join
+// processes that those do not reach.
 std::uint64_t hostToken(const Settings& settings);
 std::string hostName();
 // Equal for processes that know each other by the same process ids.

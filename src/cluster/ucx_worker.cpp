@@ -178,6 +178,7 @@ UcxEndpoint& UcxWorker::endpointFor(const std::string& address) {
   parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   parameters.err_handler = {[](void* own, ucp_ep_h, ucs_status_t) { static_cast<UcxEndpoint*>(own)->failed = true; },
                             &endpoint};
+  reserveStandardDescriptors();
   if (ucx().createEndpoint(handle_, &parameters, &endpoint.handle) != UCS_OK) endpoint = {.failed = true};
   return endpoint;
 }

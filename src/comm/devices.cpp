@@ -94,6 +94,7 @@ Place Device::locate(const Settings& settings, int mostBlocks) const {
               .onGpu = isGpu_,
               .cores = allowedCores()};
   place.forcedPath = static_cast<GpuPath>(settings.number("TUTTI_GPU_PATH"));
+  place.windowsAllowed = settings.number("NCCL_WIN_ENABLE") != 0;
   if (!isGpu_) return place;
 
   const std::string level = settings.value("NCCL_P2P_LEVEL");

@@ -9,6 +9,7 @@
 #include "comm/devices.h"
 #include "gpu/driver.h"
 #include "share/heap.h"
+#include "window/flat_space.h"
 
 namespace tutti {
 namespace {
@@ -20,7 +21,11 @@ struct Allocations {
 
 std::shared_ptr<std::byte> allocateOnGpu(int device, std::size_t bytes) {
   const gpu::DeviceScope scope(device);
-  return gpu::driver().allocateVirtual(bytes);
+  gpu::Memory memory = gpu::driver().allocateVirtual(bytes);
+  // The driver has rounded the size up. Unlike a small copy, one of all that needs no hardware queue, where it could
+  // stand behind a call that waits for a peer.
+  window::zero({memory.get(), gpu::driver().inspect(memory.get()).bytes});
+  return memory;
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace tutti {
 
-// On the current device, which is the host if new ranks would run there.
+// Zeroed, on the current device, which is the host if new ranks would run there.
 void* allocateForUser(std::size_t bytes);
 void freeForUser(void* address);
 

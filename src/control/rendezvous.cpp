@@ -213,7 +213,7 @@ class Host {
         measure<Records>(invitation_.ranks) + executorBytes(Layout(std::span(places_)), invitation_.rank);
     const Verdict verdict{.outcome = {}, .memoryKey = randomWord()};
     const auto create = [&] {
-      return std::make_shared<SharedMemory>(SharedMemory::createFile(kRecordsFileName, bytes));
+      return std::make_shared<SharedMemory>(SharedMemory::createFiles(kRecordsFileName, bytes));
     };
     Commons commons = takeSeat(sharedByKey<SharedMemory>(verdict.memoryKey, create), invitation_);
     std::copy(places_.begin(), places_.end(), commons.places.begin());
@@ -228,7 +228,7 @@ class Host {
     commons.preamble->protocol = net::kProtocol;
     for (const Guest& guest : guests_) {
       guest.socket.send(verdict);
-      guest.socket.sendFile(commons.memory().file());
+      guest.socket.sendFiles(commons.memory().files());
     }
     // From here on the guests listen to the shared memory alone.
     try {
@@ -305,9 +305,9 @@ class Visitor {
       awaitHost();
       // Only one thread of a process takes the descriptor: closing a second would drop the process's marks.
       const auto receive = [&] {
-        FileDescriptor file = host_.receiveFile();
-        if (!file) throw Error(hostLeft);
-        return std::make_shared<SharedMemory>(std::move(file));
+        std::vector<FileDescriptor> files = host_.receiveFiles();
+        if (files.empty()) throw Error(hostLeft);
+        return std::make_shared<SharedMemory>(std::move(files));
       };
       Commons commons = takeSeat(sharedByKey<SharedMemory>(verdict.memoryKey, receive), invitation_);
       host_.send(Acknowledgement{});

@@ -44,18 +44,13 @@ std::optional<Progress> DirectCollectives::advance(const Call& call) {
     if (!allFinished()) return Progress::Moved;
   }
   if (!allFinished()) return Progress::Blocked;
-  end();
+  phase_ = Phase::Over;
   return Progress::Done;
 }
 
 void DirectCollectives::abandon() {
   if (phase_ != Phase::Over) reader_.withdraw();
-  end();
-}
-
-void DirectCollectives::end() {
   phase_ = Phase::Over;
-  input_ = output_ = {};
 }
 
 void DirectCollectives::announce(Stage stage) {
@@ -81,15 +76,12 @@ void DirectCollectives::offer(const Call& call) {
   if (!input || !output || (shape.collective == Collective::AllToAll && call.input == call.output)) {
     return announce(kDeclined);
   }
-  input_ = *input;
-  output_ = *output;
-  input_.refresh(inputBytes);
   Notice& notice = notices_[rank_];
   notice.reducedBytes.store(0, std::memory_order_relaxed);
   notice.shape = shape;
   notice.factor = call.factor.bits;
-  notice.input = inputBytes.empty() ? share::Exposure{} : input_.exposure;
-  notice.output = outputBytes.empty() ? share::Exposure{} : output_.exposure;
+  notice.input = inputBytes.empty() ? share::Exposure{} : *input;
+  notice.output = outputBytes.empty() ? share::Exposure{} : *output;
   phase_ = Phase::Gathering;
   announce(kOffered);
 }
@@ -100,7 +92,7 @@ bool DirectCollectives::gather(const Call& call) {
     const std::uint64_t state = notices_[seen_].state.load(std::memory_order_acquire);
     if (state < stateFor(kDeclined)) return false;
     if (state == stateFor(kDeclined) || state > stateFor(kFinished)) {
-      end();
+      phase_ = Phase::Over;
       return true;
     }
   }
@@ -172,7 +164,6 @@ Progress DirectCollectives::readParts(const Call& call) {
     const std::size_t at = start + done;
     if (owner == rank_) {
       if (!reduce(call, at, at, bytes, ranks_ == 2 && total >= kLeastStreamedPairBytes)) return Progress::Blocked;
-      output_.refresh({call.output + at, bytes});
       reduced.store(done + bytes, std::memory_order_release);
       ringAll();
     } else if (bytes != 0 &&

@@ -44,7 +44,6 @@ class DirectCollectives {
   Progress readBlocks(const Call& call);
   Progress readParts(const Call& call);
   bool allFinished();
-  void end();
 
   Reader& reader_;
   std::span<Notice> notices_;
@@ -54,8 +53,6 @@ class DirectCollectives {
   std::uint64_t number_ = 0;
   Phase phase_ = Phase::Over;
   int seen_ = 0;  // The ranks before this one have reached the stage that is awaited.
-  share::Exposed input_;
-  share::Exposed output_;
   std::vector<const std::byte*> inputs_;
   std::vector<const std::byte*> outputs_;
   std::vector<const std::byte*> sources_;

@@ -20,9 +20,8 @@ std::optional<Progress> DirectTransfers::sendLarge(const Call& call) {
     const std::span input(call.input, call.shape.bytes);
     peer.sent = reader_.reach.expose(input, !layout.sameProcess(rank_, receiver));
     if (!peer.sent) return std::nullopt;
-    peer.sent->refresh(input);
     offer.shape = call.shape.signature();
-    offer.input = peer.sent->exposure;
+    offer.input = *peer.sent;
     offer.open.store(true, std::memory_order_release);
     reader_.member.doorbells[receiver].ring();
     if (log::enabled(log::Topic::P2p)) {

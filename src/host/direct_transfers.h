@@ -32,7 +32,7 @@ class DirectTransfers {
  private:
   struct Peer {
     std::uint64_t sendNumber = 0;
-    std::optional<share::Exposed> sent;
+    std::optional<share::Exposure> sent;
     std::size_t receivedBytes = 0;
   };
 

@@ -68,7 +68,6 @@ class HostExecutor final : public Executor {
       if (!tryBeginExchange(calls)) brief_.load(calls);
     } else {
       agenda_.load(calls);
-      reader_.reach.prune(reader_.ranks());
     }
   }
 
@@ -92,7 +91,6 @@ class HostExecutor final : public Executor {
         return brief_.trySend(transfer) && brief_.tryReceive(transfer) ? Progress::Done : Progress::Blocked;
       };
     }
-    if (agenda_.runs().empty()) reader_.reach.prune(reader_.ranks());
     if (apart_.empty()) apart_.resize(Chains::countFor(reader_.ranks()));
     std::optional<Run>& place = apart_[Chains::chainOf(transfer.shape)];
     return [this, &run = place.emplace(agenda_.runOf(transfer))] {

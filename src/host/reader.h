@@ -27,7 +27,7 @@ class Reader {
 
   Reader(const Membership& itsMember, const Board& board)
       : member(itsMember),
-        reach([&health = itsMember.health] { health.check(); }, share::kLeastAdoptedBytes),
+        reach([&health = itsMember.health] { health.check(); }),
         board_(board),
         streamedBytes_(std::max(32 * kMiB / ranks(), itsMember.layout.crowded() ? kMiB : 4 * kMiB)),
         hasSiblings_(itsMember.layout.ranksInProcessOf(itsMember.rank) > 1) {}

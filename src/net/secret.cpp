@@ -26,6 +26,7 @@ void makeKeyFile(const std::string& folder, const std::string& path) {
   const std::string key = text("{:016x}{:016x}\n", randomWord(), randomWord());
   std::string draft = path + ".XXXXXX";
   const FileDescriptor file(checkSystem(mkostemp(draft.data(), O_CLOEXEC), "create " + path));
+  const FileSizeSignalBlocked blocked;
   const bool placed = write(file.get(), key.data(), key.size()) == std::ssize(key) && fsync(file.get()) == 0 &&
                       (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
   const int error = errno;

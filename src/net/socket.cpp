@@ -85,6 +85,7 @@ Socket Socket::open(Open action) {
   Socket socket;
   const std::lock_guard lock(sockets.mutex);
   socket.forks_ = sockets.forks;
+  reserveStandardDescriptors();
   socket.descriptor_ = action();
   if (socket) {
     sockets.descriptors.insert(socket.descriptor_);

@@ -37,6 +37,7 @@ struct Place {
   std::int32_t device = 0;  // As that process numbers it.
   bool onGpu = false;
   bool peerAccessAllowed = true;
+  bool windowsAllowed = true;
   GpuPath forcedPath = GpuPath::Shared;
   std::int32_t multiprocessors = 0;
   std::int32_t mostBlocks = 0;

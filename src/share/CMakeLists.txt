@@ -1,1 +1,1 @@
-tutti_layer(share SOURCES adoption.cpp heap.cpp lending.cpp reach.cpp USES base)
+tutti_layer(share SOURCES heap.cpp lending.cpp reach.cpp USES base)

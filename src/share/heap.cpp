@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 
 #include <array>
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <set>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "share/per_process.h"
 
@@ -62,8 +64,13 @@ class Heap {
   // The heap grows by half at least. A segment's last page is never used, so that gaps do not join across segments.
   void grow(std::size_t bytes) {
     checkAffordable(bytes);
-    bytes = std::max(bytes, roundUp(totalBytes_ / 2 + 1, kLeastSegmentBytes));
-    auto& segment = segments_.at(segmentCount_) = std::make_unique<Segment>(bytes + kPageBytes);
+    if (segmentCount_ == segments_.size()) {
+      fail(Status::SystemError, "cannot allocate more than {} bytes under the limit on file size (ulimit -f)",
+           totalBytes_);
+    }
+    const std::size_t mostBytes = std::max(SharedMemory::mostBytes(), kPageBytes) - kPageBytes;
+    bytes = std::max(bytes, std::min(mostBytes, roundUp(totalBytes_ / 2 + 1, kLeastSegmentBytes)));
+    auto& segment = segments_[segmentCount_] = std::make_unique<Segment>(bytes + kPageBytes);
     ++segmentCount_;
     totalBytes_ += bytes;
     addGap(segment->memory.data(), bytes);
@@ -94,7 +101,10 @@ class Heap {
 std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   bytes = roundUp(bytes, systemPageBytes());
   Heap& heap = perProcess<Heap>();
-  return {heap.take(bytes), [&heap, bytes](std::byte* start) {
+  std::byte* const block = heap.take(bytes);
+  // A peer or a forked child may have written here since the block was freed. And the kernel removes no locked pages.
+  if (madvise(block, bytes, MADV_REMOVE) != 0) std::memset(block, 0, bytes);
+  return {block, [&heap, bytes](std::byte* start) {
             // In a forked child the pages are still the parent's.
             if (&heap == &perProcess<Heap>()) heap.giveBack(start, bytes);
           }};

@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 struct Loans {
   std::mutex mutex;
-  std::unordered_map<std::uint64_t, const FileDescriptor*> files;
+  std::unordered_map<std::uint64_t, std::span<const FileDescriptor>> files;
 };
 
 void answer(const LocalSocket& borrower) {
@@ -21,15 +21,15 @@ void answer(const LocalSocket& borrower) {
   if (!borrower || !borrower.readableWithin(1s) || !borrower.receive(id)) return;
   auto& loans = perProcess<Loans>();
   const std::lock_guard lock(loans.mutex);
-  if (const auto found = loans.files.find(id); found != loans.files.end()) borrower.sendFile(*found->second);
+  if (const auto found = loans.files.find(id); found != loans.files.end()) borrower.sendFiles(found->second);
 }
 
 }  // namespace
 
-Loan::Loan(const FileDescriptor& file) {
+Loan::Loan(std::span<const FileDescriptor> files) {
   auto& loans = perProcess<Loans>();
   const std::lock_guard lock(loans.mutex);
-  loans.files[id_] = &file;
+  loans.files[id_] = files;
 }
 
 Loan::~Loan() {
@@ -64,7 +64,7 @@ void Lender::serve(const std::stop_token& stop) const {
   }
 }
 
-FileDescriptor borrow(const Ticket& ticket, const std::function<void()>& interruption) {
+std::vector<FileDescriptor> borrow(const Ticket& ticket, const std::function<void()>& interruption) {
   // A lender's queue may be full, and it hangs up on a borrower that is slow to ask.
   constexpr int kAttempts = 4;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
@@ -72,7 +72,7 @@ FileDescriptor borrow(const Ticket& ticket, const std::function<void()>& interru
     const LocalSocket lender = LocalSocket::connect(ticket.lender);
     if (!lender || !lender.send(ticket.loan)) continue;
     while (!lender.readableWithin(10ms)) interruption();
-    if (FileDescriptor file = lender.receiveFile()) return file;
+    if (std::vector<FileDescriptor> files = lender.receiveFiles(); !files.empty()) return files;
   }
   return {};
 }

@@ -11,10 +11,10 @@ struct Ticket {
   std::uint64_t loan;
 };
 
-// Keeps a descriptor on offer. The descriptor must outlive it.
+// Keeps descriptors on offer. They must outlive it.
 class Loan {
  public:
-  explicit Loan(const FileDescriptor& file);
+  explicit Loan(std::span<const FileDescriptor> files);
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan();
@@ -44,6 +44,6 @@ class Lender {
 };
 
 // Empty if the loan or its process has ended. `interruption` is called while waiting, and may throw.
-FileDescriptor borrow(const Ticket& ticket, const std::function<void()>& interruption);
+std::vector<FileDescriptor> borrow(const Ticket& ticket, const std::function<void()>& interruption);
 
 }  // namespace tutti::share

@@ -8,8 +8,8 @@ namespace tutti::share {
 inline std::size_t systemPageBytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
 struct Segment {
-  explicit Segment(std::size_t bytes, const char* label = "tutti-buffers")
-      : memory(SharedMemory::createFile(label, bytes)), loan(memory.file()) {}
+  explicit Segment(std::size_t bytes)
+      : memory(SharedMemory::createFiles("tutti-buffers", bytes)), loan(memory.files()) {}
 
   SharedMemory memory;
   Loan loan;

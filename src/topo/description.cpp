@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace tutti::topo {
 
@@ -52,6 +53,7 @@ std::string Description::xml() const {
 }
 
 void Description::write(const std::string& path) const {
+  const FileSizeSignalBlocked blocked;
   std::ofstream file(path);
   if (!(file << xml() << std::flush)) checkSystem(-1, "write " + path);
 }

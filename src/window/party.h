@@ -35,6 +35,12 @@ inline Neighbourhood neighbourhoodOf(const Layout& layout, int rank, bool gpusRe
   return {rank / size * size, size};
 }
 
+// Thrown on all ranks if one could not do its part for a window, and may do without. See Party::mayDecline.
+class Declined : public Error {
+ public:
+  explicit Declined(const Error& cause) : Error(cause) {}
+};
+
 struct Party {
   // Every rank's value, once all have called.
   template <class Value>
@@ -51,23 +57,32 @@ struct Party {
     return values;
   }
 
-  // Runs `step` on every rank, and fails on all if it does on any.
-  void together(const char* purpose, const std::function<void()>& step) const {
+  // Runs `step` on every rank, and fails on all if it does on any. `advice` goes with a peer's InvalidArgument.
+  void together(const char* purpose, const std::function<void()>& step, const char* advice = "") const {
     // Tells these words from those of a rank that is splitting the communicator, say.
     const std::uint64_t tag = hashText(purpose) << 8;
+    constexpr std::uint64_t kDeclined = 0xff;
     std::optional<Error> failure;
     try {
       step();
     } catch (...) {
       failure = currentError();
     }
-    const auto outcomes = exchange(tag + static_cast<std::uint64_t>(failure ? failure->status() : Status::Success));
-    if (failure) throw Error(*failure);
+    const Status status = failure ? failure->status() : Status::Success;
+    const bool declines = mayDecline && (status == Status::InvalidArgument || status == Status::DeviceError);
+    const auto outcomes = exchange(tag + (declines ? kDeclined : static_cast<std::uint64_t>(status)));
+    if (failure && !declines) throw Error(*failure);
     for (int peer = 0; peer < layout.ranks(); ++peer) {
-      if (outcomes[peer] - tag > 0xff)
-        fail(Status::InvalidUsage, "rank {} made another call than to {}", peer, purpose);
-      if (outcomes[peer] != tag) fail(static_cast<Status>(outcomes[peer] - tag), "rank {} could not {}", peer, purpose);
+      const std::uint64_t outcome = outcomes[peer] - tag;
+      if (outcome > kDeclined) fail(Status::InvalidUsage, "rank {} made another call than to {}", peer, purpose);
+      if (outcome == 0) continue;
+      const auto theirs = static_cast<Status>(outcome);
+      if (outcome != kDeclined) {
+        fail(theirs, "rank {} could not {}{}", peer, purpose, theirs == Status::InvalidArgument ? advice : "");
+      }
+      if (!failure) failure.emplace(Status::InvalidArgument, text("rank {} could not {}", peer, purpose));
     }
+    if (failure) throw Declined(*failure);
   }
 
   const Place& place() const { return layout[rank]; }
@@ -78,6 +93,8 @@ struct Party {
   std::function<std::vector<std::uint64_t>(std::uint64_t)> exchange;
   std::function<void()> interruption;  // Ends a wait by throwing.
   std::function<std::shared_ptr<void>(std::span<std::byte>)> openToPuts;
+  // Whether memory that this rank cannot share or map means no window, instead of an error.
+  bool mayDecline = false;
 };
 
 }  // namespace tutti::window

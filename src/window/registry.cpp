@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "gpu/custodian.h"
 #include "share/heap.h"
-#include "share/reach.h"
 
 namespace tutti::window {
 namespace {
@@ -23,6 +22,11 @@ void unlist(const void* handle) {
 }
 
 [[noreturn]] void failUnknown(const void* handle) {
+  if (handle == nullptr) {
+    fail(Status::InvalidArgument,
+         "NULL is not a window. Registering gives that under NCCL_WIN_ENABLE=0, and for GPU memory that peers cannot "
+         "map, such as cudaMalloc's (use ncclMemAlloc) or any without peer access (set NCCL_P2P_DISABLE=1)");
+  }
   fail(Status::InvalidArgument, "{} is not a window of this communicator, or was deregistered", handle);
 }
 
@@ -58,8 +62,7 @@ void* Registry::addBuffer(const Layout& layout, int rank, std::span<std::byte> b
     reachable =
         allocation.kind != gpu::MemoryKind::Private && share::contains({allocation.base, allocation.bytes}, buffer);
   } else {
-    const bool worthAdopting = buffer.size() >= share::kLeastAdoptedBytes && share::Adoption::hasDescriptorsToSpare();
-    reachable = share::findInHeap(buffer) || (worthAdopting && (entry.adoption = share::Adoption::of(buffer)));
+    reachable = share::findInHeap(buffer).has_value();
   }
   if (log::enabled(log::Topic::Alloc)) {
     log::info(log::Topic::Alloc, text("rank {} registered {} bytes at {}, which its peers {} reach", rank,
@@ -113,8 +116,7 @@ std::shared_ptr<void> Registry::remove(const void* handle, const std::function<b
     const auto own = std::find_if(first, last, [&](const auto& other) { return other.second->number == entry.number; });
     if (own != last) windowsByStart_.erase(own);
   }
-  // A call on the host holds an adoption for as long as it needs it.
-  if (!found.mapped().window && !(found.mapped().adoption && gpu_)) return nullptr;
+  if (!found.mapped().window && !found.mapped().adoption) return nullptr;
   std::shared_ptr<void> opening = found.mapped().window ? found.mapped().window->takeOpening() : nullptr;
   std::vector<Entry> doomed = std::exchange(retired_, {});
   doomed.push_back(std::move(found.mapped()));
@@ -135,7 +137,7 @@ std::shared_ptr<Window> Registry::window(const void* handle) const {
 WindowPlace Registry::placeOf(std::span<const std::byte> buffer) {
   const std::lock_guard lock(mutex_);
   auto nearest = windowsByStart_.lower_bound(buffer.data());
-  while (nearest != windowsByStart_.end() && nearest->second->window->isStale())
+  while (nearest != windowsByStart_.end() && !nearest->second->window->isIntact())
     nearest = windowsByStart_.erase(nearest);
   if (nearest == windowsByStart_.end() || !share::contains(nearest->second->window->own(), buffer)) return {};
   const Head& head = nearest->second->window->head();

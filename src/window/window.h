@@ -22,8 +22,9 @@ class Window {
   // Where this rank's puts to any rank go: with several hosts, to an address in that rank's own process.
   std::span<std::byte> targetOf(int rank) const { return atOwners_.empty() ? of(rank) : atOwners_[rank]; }
 
-  // A program may free a window's GPU memory without deregistering it, and get other memory at that address.
-  bool isStale() const { return gpu::driver().inspect(own_.data()).id != allocationId_; }
+  // A program may free a window's GPU memory without deregistering it, and get other memory at that address. A call
+  // has time to ask about one allocation only, so a window of several does not count as intact either.
+  bool isIntact() const { return segments_.size() == 1 && gpu::driver().inspect(own_.data()).id == segments_[0].id; }
 
   // Puts from other hosts land for as long as the result lives.
   std::shared_ptr<void> takeOpening() { return std::move(opening_); }
@@ -33,22 +34,30 @@ class Window {
 
  private:
   struct Offer {
-    share::Exposure exposure;
+    share::Exposure exposure;  // On a GPU its offset is into the first segment.
     std::uint64_t bytes;
-    std::uint64_t allocationBytes;
+    std::uint64_t segments;
+    std::uint64_t segmentsBytes;
   };
 
-  std::vector<Offer> exchange(const Party& party, const Offer& own);
-  void joinOnHost(const Party& party);
-  void joinOnGpu(const Party& party, FlatSpace& space);
-  void mapOnGpu(const Party& party, std::span<const Offer> offers, FlatSpace& space);
+  struct SegmentOffer {
+    share::Ticket ticket;
+    std::int64_t start;  // From the window's, so the first one's can be negative.
+    std::uint64_t bytes;
+  };
+
+  Offer offerOnHost(const Party& party, share::Reach& reach) const;
+  Offer offerOnGpu(const Party& party);
+  void mapOnHost(const Party& party, std::span<const Offer> offers, share::Reach& reach);
+  void reserveOnGpu(const Party& party, std::span<const Offer> offers, FlatSpace& space);
+  void mapSegment(const Party& party, std::size_t index);
 
   std::span<std::byte> own_;
   int ranks_;
   Neighbourhood near_;
   std::vector<std::span<std::byte>> parts_;
   std::vector<std::span<std::byte>> atOwners_;
-  std::uint64_t allocationId_ = 0;
+  std::vector<gpu::Allocation> segments_;  // That hold this rank's buffer, on a GPU.
   Head description_{};
   std::shared_ptr<void> head_;
   gpu::Memory addresses_;  // Outlives what is mapped there.

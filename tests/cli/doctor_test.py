@@ -106,8 +106,8 @@ class Faults(DoctorCase):
         self.found("limits", "warning", "address space", "ulimit -S -v unlimited")
         self.doctor(ulimit="-f 4", status=1)
         self.found("limits", "warning", "file size 4 KiB", "hard limit `fsize`")
-        self.found("shared memory", "failure", "File too large")
-        self.found("host processes", "failure", "File too large")
+        self.found("shared memory", "failure", "ulimit -f")
+        self.found("host processes", "failure", "ulimit -f")
         self.doctor(ulimit="-n 10", status=1)
         self.found("host tcp", "failure", "(?i)too many open files")
 

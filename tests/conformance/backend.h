@@ -11,13 +11,16 @@
 namespace conformance {
 
 enum class MemoryKind {
-  Device,    // cudaMalloc, or malloc on the host
-  Pooled,    // cudaMallocAsync
-  Virtual,   // cuMemCreate and cuMemMap
-  Pinned,    // cudaMallocHost
-  Managed,   // cudaMallocManaged
-  Pageable,  // malloc, given to a GPU rank
+  Device,     // cudaMalloc, or malloc on the host
+  Pooled,     // cudaMallocAsync
+  Virtual,    // cuMemCreate and cuMemMap
+  Pinned,     // cudaMallocHost
+  Managed,    // cudaMallocManaged
+  Pageable,   // malloc, given to a GPU rank
+  Segmented,  // Virtual allocations of kSegmentBytes, side by side. A GPU has it, though memoryKinds() leaves it out
 };
+
+constexpr size_t kSegmentBytes = 2 << 20;
 
 // Keeps a stream from running anything enqueued after it, until it is destroyed.
 class Hold {

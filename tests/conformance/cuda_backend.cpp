@@ -48,17 +48,26 @@ size_t roundToGranules(size_t bytes) {
   return (bytes + granule - 1) / granule * granule;
 }
 
-void* allocateVirtual(size_t bytes) {
+void* allocateVirtual(size_t bytes, size_t segmentBytes) {
   const CUmemAllocationProp properties = virtualMemoryProperties();
   const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  CUmemGenericAllocationHandle handle{};
   CUdeviceptr address{};
-  DRIVER_MUST(cuMemCreate, &handle, bytes, &properties, 0);
   DRIVER_MUST(cuMemAddressReserve, &address, bytes, 0, 0, 0);
-  DRIVER_MUST(cuMemMap, address, bytes, 0, handle, 0);
+  for (size_t offset = 0; offset < bytes; offset += segmentBytes) {
+    CUmemGenericAllocationHandle handle{};
+    DRIVER_MUST(cuMemCreate, &handle, segmentBytes, &properties, 0);
+    DRIVER_MUST(cuMemMap, address + offset, segmentBytes, 0, handle, 0);
+    DRIVER_MUST(cuMemRelease, handle);  // The mapping keeps the memory.
+  }
   DRIVER_MUST(cuMemSetAccess, address, bytes, &access, 1);
-  DRIVER_MUST(cuMemRelease, handle);  // The mapping keeps the memory.
   return reinterpret_cast<void*>(address);
+}
+
+void releaseVirtual(void* memory, size_t bytes, size_t segmentBytes) {
+  const auto address = reinterpret_cast<CUdeviceptr>(memory);
+  for (size_t offset = 0; offset < bytes; offset += segmentBytes)
+    DRIVER_MUST(cuMemUnmap, address + offset, segmentBytes);
+  DRIVER_MUST(cuMemAddressFree, address, bytes);
 }
 
 // A stream wait on a flag in host memory: it needs no kernel, and a plain store ends it.
@@ -123,7 +132,10 @@ class CudaBackend final : public Backend {
         synchronize(cudaStreamPerThread);
         break;
       case MemoryKind::Virtual:
-        memory = allocateVirtual(roundToGranules(bytes));
+        memory = allocateVirtual(roundToGranules(bytes), roundToGranules(bytes));
+        break;
+      case MemoryKind::Segmented:
+        memory = allocateVirtual(bytes, kSegmentBytes);
         break;
       case MemoryKind::Pinned:
         CUDA_MUST(cudaMallocHost(&memory, bytes));
@@ -150,8 +162,10 @@ class CudaBackend final : public Backend {
         synchronize(cudaStreamPerThread);
         break;
       case MemoryKind::Virtual:
-        DRIVER_MUST(cuMemUnmap, reinterpret_cast<CUdeviceptr>(memory), roundToGranules(bytes));
-        DRIVER_MUST(cuMemAddressFree, reinterpret_cast<CUdeviceptr>(memory), roundToGranules(bytes));
+        releaseVirtual(memory, roundToGranules(bytes), roundToGranules(bytes));
+        break;
+      case MemoryKind::Segmented:
+        releaseVirtual(memory, bytes, kSegmentBytes);
         break;
       case MemoryKind::Pinned:
         CUDA_MUST(cudaFreeHost(memory));

@@ -1,6 +1,5 @@
 // Reads the configuration, and presents the suite to GoogleTest.
 #include <gtest/gtest.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -90,8 +89,6 @@ const char* whySkipped(const TestCase& test) {
 #ifdef __SANITIZE_THREAD__
   if (needs(kRaces)) return "its buffers race on purpose";
 #endif
-  // With no parameters the call fails either way, but for another reason where it is allowed.
-  if (needs(kIoUring) && syscall(SYS_io_uring_setup, 1, nullptr) < 0 && errno != EFAULT) return "io_uring is forbidden";
   if (needs(kHost) && config.gpu()) return "it is for host ranks";
   if (needs(kGpu) && !config.gpu()) return "it is for GPU ranks";
   if (needs(kUniform) && !config.uniform()) return "it is for one host and one kind of device";

@@ -68,10 +68,9 @@ enum Need : unsigned {
   kNoSpinning = 32,  // not a path on which kernels wait for each other
   kQueues = 64,      // more than one hardware queue, since streams must overtake each other
   kQueuesIfThreads = 128,
-  kAsynchronous = 256,  // calls return before their streams reach them
-  kRaces = 512,         // the program's own buffers overlap, which ThreadSanitizer rightly reports
-  kUniform = 1024,      // one host, and one kind of device
-  kIoUring = 2048,
+  kAsynchronous = 256,         // calls return before their streams reach them
+  kRaces = 512,                // the program's own buffers overlap, which ThreadSanitizer rightly reports
+  kUniform = 1024,             // one host, and one kind of device
   kNoSpinningOnOneGpu = 4096,  // like kNoSpinning, unless each rank has a GPU
   kSeveralGpus = 8192,
   kSeveralHosts = 16384,  // the first three ranks are not all on one

@@ -5,7 +5,8 @@ target_link_libraries(fault_harness PUBLIC tutti_headers Threads::Threads)
 target_compile_definitions(fault_harness PUBLIC TUTTI_NO_CUDA_HEADERS)
 
 add_library(faults_objects OBJECT main.cpp calls_test.cpp death_test.cpp init_test.cpp lateness_test.cpp
-  poison_test.cpp recovery_test.cpp shortage_test.cpp hosts.cpp many_hosts_test.cpp network_test.cpp strangers_test.cpp)
+  poison_test.cpp recovery_test.cpp shortage_test.cpp hosts.cpp many_hosts_test.cpp network_test.cpp strangers_test.cpp
+  process_state_test.cpp)
 target_link_libraries(faults_objects PUBLIC fault_harness GTest::gtest)
 add_library(soak_objects OBJECT soak.cpp)
 target_link_libraries(soak_objects PUBLIC fault_harness)
@@ -55,6 +56,8 @@ else()
   set(sim_tests --gtest_filter=-Network.*:Strangers.*)
   set(hosts_tests ${sim_tests})
   fault_test(hosts.ucx host COMMAND faults --per-host=1 ${path_tests} ENVIRONMENT ${ucx_over_tcp})
+  fault_test(hosts.ucx.descriptors host
+    COMMAND faults --per-host=1 --gtest_filter=StandardDescriptors.* ENVIRONMENT ${ucx_over_tcp})
   fault_test(sim.hosts sim COMMAND faults_sim --memory=sim --per-host=2 ${path_tests})
   fault_test(sim.gpu_direct sim COMMAND faults_sim --memory=sim ${gpu_direct_faults} ENVIRONMENT ${gpu_direct})
   fault_test(sim.peer sim COMMAND faults_sim --memory=sim ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=peer)

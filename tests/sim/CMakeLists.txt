@@ -33,7 +33,7 @@ conformance_tests(sim.processes.paced ${sim} LAYOUT processes ENVIRONMENT TUTTI_
 # With no path forced: eight GPUs give each rank its own, and more than two ranks share two.
 function(several_gpus_test name layout gpus)
   string(JOIN : slice SeveralGpus.* Init.Gives* OneThread.* Split.* Groups.Hold* Groups.MayBeCut* Messages.BetweenAll* Streams.*
-    Graphs.ReplayBack* Memory.Kinds* Windows.* OneSided.* Cost.Stays*)
+    Graphs.ReplayBack* Memory.Kinds* *Windows.* OneSided.* Cost.Stays*)
   add_test(NAME conformance.sim.gpus.${name}
     COMMAND conformance_sim --memory=sim --layout=${layout} --quick --gtest_filter=${slice})
   set_tests_properties(conformance.sim.gpus.${name} PROPERTIES
@@ -46,3 +46,7 @@ several_gpus_test(grouped.peer grouped 8)
 several_gpus_test(grouped.no_peer_access grouped 8 SIMULATE_NO_PEER_ACCESS=1)
 several_gpus_test(threads.paced threads 2)
 several_gpus_test(mixed.paced mixed 2)
+add_test(NAME conformance.sim.gpus.hosts.no_peer_access COMMAND conformance_sim --memory=sim --layout=processes --quick
+  --hosts=0011 --gtest_filter=NullWindows.*)
+set_tests_properties(conformance.sim.gpus.hosts.no_peer_access PROPERTIES
+  LABELS sim TIMEOUT 600 ENVIRONMENT "SIMULATE_GPUS=8;SIMULATE_NO_PEER_ACCESS=1")

@@ -45,6 +45,8 @@ class SimulatedBackend final : public Backend {
     if (kind == MemoryKind::Pageable) {
       const auto block = std::make_shared<std::vector<std::byte>>(bytes);
       memory = {block, block->data()};
+    } else if (kind == MemoryKind::Segmented) {
+      memory = sim::allocateSegments(bytes, kSegmentBytes);
     } else {
       memory = sim::allocate(kind == MemoryKind::Device    ? Kind::Ipc
                              : kind == MemoryKind::Virtual ? Kind::Virtual

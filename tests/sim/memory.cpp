@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <map>
 
 #include "base/arithmetic.h"
@@ -22,6 +23,7 @@ using tutti::gpu::Memory;
 struct Header {
   std::atomic<int> mappings;
   std::size_t countedBytes;
+  int device;
 };
 
 // The devices that can reach a mapping, besides the one that made it.
@@ -78,6 +80,10 @@ Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDev
   const std::size_t fileBytes = kPageBytes + bytes + tutti::gpu::kAllocationUnit;
   const auto file = std::make_shared<SharedMemory>(SharedMemory::createFile("simulated-gpu", fileBytes));
   *kBytesInUse += headerOf(*file).countedBytes = countsAsDeviceMemory ? bytes : 0;
+  headerOf(*file).device = Device::current().number();
+  // CUDA does not promise that new memory is zeroed.
+  if (kind == tutti::gpu::MemoryKind::Virtual)
+    file->data()[kPageBytes] = file->data()[kPageBytes + bytes - 1] = std::byte{0xa5};
   // Enabling peer access does not open pools, and the driver opens virtual memory to all as it makes it.
   using enum tutti::gpu::MemoryKind;
   Memory memory = addMapping(file, kind == Ipc ? Visitors::Peers : kind == Virtual ? Visitors::All : Visitors::None);
@@ -85,6 +91,24 @@ Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDev
   const std::lock_guard lock(allocations.mutex);
   allocations.byBase[memory.get()] = {{kind, ++allocations.made, memory.get(), bytes}, file->file().get()};
   return memory;
+}
+
+Memory allocateSegments(std::size_t bytes, std::size_t segmentBytes) {
+  struct Parts {
+    Memory addresses;  // Outlives what is mapped there.
+    std::vector<Memory> kept;
+  };
+  const auto parts = std::make_shared<Parts>(Parts{reserve(bytes), {}});
+  for (std::size_t offset = 0; offset < bytes; offset += segmentBytes) {
+    std::byte* const base = parts->addresses.get() + offset;
+    const int file =
+        descriptorOf(parts->kept.emplace_back(allocate(tutti::gpu::MemoryKind::Virtual, segmentBytes)).get());
+    parts->kept.push_back(mapAt(base, tutti::FileDescriptor(dup(file)), segmentBytes));
+    auto& allocations = tutti::immortal<Allocations>();
+    const std::lock_guard lock(allocations.mutex);
+    allocations.byBase[base] = {{tutti::gpu::MemoryKind::Virtual, ++allocations.made, base, segmentBytes}, file};
+  }
+  return {parts, parts->addresses.get()};
 }
 
 Memory import(const tutti::FileDescriptor& file) {
@@ -101,6 +125,11 @@ Memory reserve(std::size_t bytes) {
 
 // As on a GPU, unmapping waits for nothing.
 Memory mapAt(std::byte* address, const tutti::FileDescriptor& file, std::size_t bytes) {
+  int home = -1;
+  tutti::checkSystem(pread(file.get(), &home, sizeof home, offsetof(Header, device)), "read the memory's device");
+  if (home != Device::current().number() && std::getenv("SIMULATE_NO_PEER_ACCESS") != nullptr) {
+    tutti::fail(tutti::Status::DeviceError, "no peer access");
+  }
   void* mapped = mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), kPageBytes);
   tutti::checkSystem(mapped == MAP_FAILED ? -1 : 0, "map");
   noteMapped(address, bytes, Visitors::None);

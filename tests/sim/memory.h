@@ -7,6 +7,8 @@ namespace sim {
 
 // Memory and mappings belong to the current device. Freeing waits for all of this process's streams.
 tutti::gpu::Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDeviceMemory = true);
+// Virtual allocations side by side.
+tutti::gpu::Memory allocateSegments(std::size_t bytes, std::size_t segmentBytes);
 tutti::gpu::Memory import(const tutti::FileDescriptor& file);
 tutti::gpu::Memory reserve(std::size_t bytes);
 tutti::gpu::Memory mapAt(std::byte* address, const tutti::FileDescriptor& file, std::size_t bytes);

@@ -1,9 +1,5 @@
 // Shareable and registered memory, windows, and the one-sided calls.
-#include <linux/io_uring.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,7 +8,6 @@
 #include <fstream>
 #include <functional>
 #include <random>
-#include <thread>
 #include <utility>
 
 #include "batch.h"
@@ -74,11 +69,12 @@ TEAM_TEST(Memory, FromTheLibraryGivesRightSumsPastTheCache, .needs = kHost | kUn
 
 TEAM_TEST(ZeroCopy, GivesTheSameBits, .ranks = {2, 3}, .needs = kHost | kProcesses, .arenaBytes = 8 * kMiB) {
   checkEveryCallOn(team, [](int) { return Source::FromTheLibrary; });
-  checkEveryCallOn(team, [](int rank) { return rank == 0 ? Source::FromTheLibrary : Source::Registered; });
 }
 
 TEAM_TEST(ZeroCopy, LetsRanksDiffer, .ranks = {3}, .needs = kProcesses | kNoSpinning, .arenaBytes = 8 * kMiB) {
-  checkEveryCallOn(team, [](int rank) { return std::array{Source::Registered, Source::Ordinary}[rank % 2]; });
+  checkEveryCallOn(team, [](int rank) {
+    return std::array{Source::Registered, Source::Ordinary, Source::FromTheLibrary}[rank % 3];
+  });
 }
 
 RANK_TEST(ZeroCopy, IsTakenIfEveryRankCan, .needs = kHost | kProcesses, .joined = false, .fresh = true,
@@ -92,7 +88,6 @@ RANK_TEST(ZeroCopy, IsTakenIfEveryRankCan, .needs = kHost | kProcesses, .joined 
   std::ifstream log(path);
   const auto zeroCopyCalls = [&](Source source) {
     const auto handles = useMemory(rank, source);
-    // From the first byte to the last, so that the pages at both ends count.
     const Ints values{reinterpret_cast<int32_t*>(rank.outputs->base()), rank.outputs->capacity() / sizeof(int32_t)};
     const Ints received{reinterpret_cast<int32_t*>(rank.inputs->base()), values.count};
     rank.fill(values, rank.index + 1);
@@ -112,8 +107,8 @@ RANK_TEST(ZeroCopy, IsTakenIfEveryRankCan, .needs = kHost | kProcesses, .joined 
   if (propertiesOf(rank.comm()).nLsaTeams == 1) {
     CHECK_EQUAL(zeroCopyCalls(Source::Ordinary), 0);
     CHECK_EQUAL(zeroCopyCalls(Source::FromTheLibrary), 2);
-    CHECK_EQUAL(zeroCopyCalls(Source::Registered), 2);
-    CHECK_EQUAL(zeroCopyCalls(rank.index == 0 ? Source::Registered : Source::Ordinary), rank.index == 0 ? 1 : 0);
+    CHECK_EQUAL(zeroCopyCalls(Source::Registered), 0);
+    CHECK_EQUAL(zeroCopyCalls(rank.index == 0 ? Source::FromTheLibrary : Source::Ordinary), rank.index == 0 ? 1 : 0);
   }
   std::remove(path.c_str());
 }
@@ -147,105 +142,93 @@ void inForkedChild(const std::function<void()>& body) {
   CHECK_EQUAL(status, 0);
 }
 
-Ints mapInts(void* address, size_t bytes, int sharing = MAP_PRIVATE) {
-  const int flags = sharing | MAP_ANONYMOUS | (address != nullptr ? MAP_FIXED : 0);
-  return {static_cast<int32_t*>(mmap(address, bytes, PROT_READ | PROT_WRITE, flags, -1, 0)), bytes / sizeof(int32_t)};
+Ints mapInts(size_t bytes) {
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return {static_cast<int32_t*>(pages), bytes / sizeof(int32_t)};
 }
 
-RANK_TEST(Registering, SurvivesMemoryBeingReplaced, .needs = kHost | kProcesses) {
-  const Ints values = mapInts(nullptr, kMiB);
-  for (const size_t replacedBytes : {size_t{0}, kMiB / 2, kMiB}) {
-    rank.fill(values, 1);
-    void* handle = nullptr;
-    MUST(ncclCommRegister(rank.comm(), values.data, kMiB, &handle));
-    MUST(rank.sum(values));
-    CHECK_ALL(rank, values, 2);
-    if (replacedBytes != 0) mapInts(values.data, replacedBytes, replacedBytes == kMiB ? MAP_SHARED : MAP_PRIVATE);
-    rank.fill(values, 5);
-    MUST(rank.sum(values));
-    MUST(ncclCommDeregister(rank.comm(), handle));
-    CHECK_FAILS(ncclCommDeregister(rank.comm(), handle), ncclInvalidArgument, "not registered");
-    if (replacedBytes != kMiB) inForkedChild([&] { std::memset(values.data, 0, kMiB); });
-    CHECK_ALL(rank, values, 10);
-  }
-  munmap(values.data, kMiB);
-}
-
-RANK_TEST(Registering, LosesNoWriteToTheRestOfTheBuffer, .needs = kHost | kProcesses) {
-  const Ints whole = mapInts(nullptr, 8 * kMiB);
-  const Ints summed{whole.data + 7, kMiB / 2};
-  const Ints counted{summed.data + summed.count, whole.count - summed.count - 7};
-  constexpr size_t kStride = 1024;
-  int passes = 0;
-  {
-    const std::jthread counter([&](const std::stop_token& stop) {
-      for (; !stop.stop_requested(); ++passes) {
-        for (size_t index = 0; index < counted.count; index += kStride) ++counted.data[index];
-      }
+RANK_TEST(Registering, LeavesPrivateMemoryPrivate, .needs = kHost | kProcesses) {
+  constexpr size_t kBytes = 2 * kMiB;
+  const Ints values = mapInts(kBytes);
+  const auto checkChildsWritesStayThere = [&] {
+    inForkedChild([&] {
+      if (mprotect(values.data, kBytes, PROT_READ | PROT_WRITE) != 0) _exit(1);
+      std::memset(values.data, 0, kBytes);
     });
-    for (int round = 1; round <= 10; ++round) {
-      void* handle = nullptr;
-      rank.fill(summed, round);
-      MUST(ncclCommRegister(rank.comm(), whole.data, 8 * kMiB, &handle));
-      MUST(rank.sum(summed));
-      MUST(ncclCommDeregister(rank.comm(), handle));
-      CHECK_ALL(rank, summed, 2 * round);
-    }
-  }
-  CHECK_EQUAL(std::count(counted.data, counted.data + counted.count, passes), (counted.count - 1) / kStride + 1);
-  munmap(whole.data, 8 * kMiB);
-}
-
-RANK_TEST(Registering, MovesNoPinnedPage, .needs = kHost | kProcesses | kUniform | kIoUring, .fresh = true) {
-  const auto movedMappings = [&](const Ints& values) {
-    rank.fill(values, 1);
-    MUST(rank.sum(values));
     CHECK_ALL(rank, values, 2);
-    std::ifstream maps("/proc/self/maps");
-    int found = 0;
-    for (std::string line; std::getline(maps, line);) {
-      const bool isHere = std::stoull(line, nullptr, 16) == reinterpret_cast<uintptr_t>(values.data);
-      found += isHere && line.find("tutti-buffer") != std::string::npos ? 1 : 0;
-    }
-    return found;
   };
-  const Ints loose = mapInts(nullptr, kMiB);
-  const Ints pinned = mapInts(nullptr, kMiB);
-  void* handle = nullptr;
-  for (const Ints& values : {loose, pinned}) MUST(ncclCommRegister(rank.comm(), values.data, kMiB, &handle));
-  CHECK_EQUAL(movedMappings(loose), 1);
-  io_uring_params parameters{};
-  const iovec page{pinned.data, 4 * kKiB};
-  const long ring = syscall(SYS_io_uring_setup, 1, &parameters);
-  CHECK_EQUAL(syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, &page, 1), 0);
-  CHECK_EQUAL(movedMappings(pinned), 0);
-}
-
-RANK_TEST(Registering, LeavesMemoryOrdinary, .needs = kHost | kProcesses) {
-  const Ints values = mapInts(nullptr, kMiB);
   rank.fill(values, 1);
   void* handle = nullptr;
-  MUST(ncclCommRegister(rank.comm(), values.data, kMiB, &handle));
-  inForkedChild([&] {
-    if (std::count(values.data, values.data + values.count, 1) != static_cast<ptrdiff_t>(values.count)) _exit(1);
-    std::memset(values.data, 0, kMiB);
-  });
+  MUST(ncclCommRegister(rank.comm(), values.data, kBytes, &handle));
   MUST(rank.sum(values));
+  checkChildsWritesStayThere();
+  CHECK_EQUAL(mprotect(values.data, kBytes, PROT_READ), 0);
+  checkChildsWritesStayThere();
   MUST(ncclCommDeregister(rank.comm(), handle));
-  auto* grown = static_cast<int32_t*>(mremap(values.data, kMiB, 2 * kMiB, MREMAP_MAYMOVE));
-  CHECK_ALL(rank, (Ints{grown, values.count}), 2);
-  CHECK_ALL(rank, (Ints{grown + values.count, values.count}), 0);
-  munmap(grown, 2 * kMiB);
+  CHECK_FAILS(ncclCommDeregister(rank.comm(), handle), ncclInvalidArgument, "not registered");
+  checkChildsWritesStayThere();
+  // Only private anonymous pages come back from this as zeros.
+  CHECK_EQUAL(madvise(values.data, kBytes, MADV_DONTNEED), 0);
+  CHECK_ALL(rank, values, 0);
+  munmap(values.data, kBytes);
 }
 
-RANK_TEST(Registering, LeavesTheProgramDescriptors, .needs = kHost | kProcesses, .fresh = true) {
-  constexpr rlimit kLimit{128, 128};
-  CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &kLimit), 0);
-  for (rlim_t count = 0; count < kLimit.rlim_cur; ++count) {
+int64_t sharedMappings() {
+  std::ifstream maps("/proc/self/maps");
+  int64_t found = 0;
+  for (std::string line; std::getline(maps, line);) found += line.find("memfd:tutti") != std::string::npos ? 1 : 0;
+  return found;
+}
+
+RANK_TEST(Registering, AndFreeingLeaveNoMappingInAPeer, .needs = kHost | kProcesses | kUniform, .fresh = true) {
+  const auto cycle = [&](size_t bytes) {
+    const Ints own = mapInts(bytes);
     void* handle = nullptr;
-    MUST(ncclCommRegister(rank.comm(), mapInts(nullptr, kMiB).data, kMiB, &handle));
+    MUST(ncclCommRegister(rank.comm(), own.data, bytes, &handle));
+    MUST(rank.sum(own));
+    MUST(ncclCommDeregister(rank.comm(), handle));
+    munmap(own.data, bytes);
+    Window window(rank, own.count, 1);
+    MUST(window.join(rank.comm()));
+    MUST(rank.sum(window.all));
+    CHECK_ALL(rank, window.all, 2);
+  };
+  cycle(kMiB);
+  const int64_t before = sharedMappings();
+  CHECK(before > 0);
+  for (size_t round = 1; round <= 20; ++round) cycle(kMiB + round * 4 * kKiB);
+  CHECK_EQUAL(sharedMappings(), before);
+}
+
+Ints allocateInts(size_t count) {
+  Ints ints{nullptr, count};
+  MUST(ncclMemAlloc(reinterpret_cast<void**>(&ints.data), count * sizeof(int32_t)));
+  return ints;
+}
+
+RANK_TEST(Memory, FromTheLibraryIsZeroed, .ranks = {1}) {
+  for (const size_t count : {1, 1, 300'001, 300'001, 4'500'000, 4'500'000}) {
+    const Ints ints = allocateInts(count);
+    CHECK_ALL(rank, ints, 0);
+    rank.fill(ints, 7);
+    MUST(ncclMemFree(ints.data));
   }
-  CHECK(std::ifstream("/dev/null").is_open());
+}
+
+RANK_TEST(Memory, FromTheLibraryIsZeroedWhateverBecameOfIt, .ranks = {1}, .needs = kHost | kProcesses, .fresh = true) {
+  const Ints first = allocateInts(1024);
+  const auto checkReused = [&] {
+    CHECK(allocateInts(first.count).data == first.data);
+    CHECK_ALL(rank, first, 0);
+  };
+  MUST(ncclMemFree(first.data));
+  inForkedChild([&] { std::fill_n(first.data, first.count, 7); });
+  checkReused();
+  CHECK_EQUAL(mlock(first.data, first.count * sizeof(int32_t)), 0);
+  rank.fill(first, 7);
+  MUST(ncclMemFree(first.data));
+  checkReused();
+  MUST(ncclMemFree(first.data));
 }
 
 RANK_TEST(Memory, FromTheLibraryNeverOverlaps, .ranks = {1}, .needs = kHost | kProcesses) {
@@ -357,26 +340,41 @@ RANK_TEST(Windows, MayBeFreedWithoutDeregistering, .needs = kGpu) {
   }
 }
 
-RANK_TEST(Windows, MayBeAFewPagesOfPrivateMemory, .needs = kHost | kProcesses | kUniform) {
-  const Ints values = mapInts(nullptr, 64 * kKiB);
+// Each rank has another number of segments, and starts part of the way into its first.
+RANK_TEST(Windows, MaySpanSeveralSegments, .ranks = {3}, .needs = kGpu) {
+  const auto countOf = [](int owner) { return (owner * kSegmentBytes + 64 * kKiB) / sizeof(int32_t); };
+  const Memory memory = rank.allocate((rank.index + 1) * kSegmentBytes, MemoryKind::Segmented);
+  const Ints values{reinterpret_cast<int32_t*>(memory.get() + NCCL_WIN_REQUIRED_ALIGNMENT), countOf(rank.index)};
   rank.fill(values, rank.index + 1);
+  rank.barrier();
   ncclWindow_t window = nullptr;
-  MUST(ncclCommWindowRegister(rank.comm(), values.data, 64 * kKiB, &window, NCCL_WIN_DEFAULT));
-  void* theirs = nullptr;
-  MUST(ncclGetPeerDevicePointer(window, 0, rank.next(), &theirs));
-  CHECK_ALL(rank, (Ints{static_cast<int32_t*>(theirs), values.count}), rank.next() + 1);
+  MUST(ncclCommWindowRegister(rank.comm(), values.data, values.count * sizeof(int32_t), &window, 0));
+  for (int peer = 0; peer < rank.size; ++peer) {
+    void* theirs = nullptr;
+    MUST(ncclGetPeerDevicePointer(window, 0, peer, &theirs));
+    CHECK_EQUAL(theirs != nullptr, ncclTeamRankIsMember(ncclTeamLsa(rank.comm()), ncclTeamWorld(rank.comm()), peer));
+    if (theirs != nullptr) CHECK_ALL(rank, (Ints{static_cast<int32_t*>(theirs), countOf(peer)}), peer + 1);
+  }
+  rank.barrier();
+  // These lie across the end of a segment, except on rank 0.
+  const Ints last{values.data + values.count - countOf(0), countOf(0)};
+  MUST(rank.sum(last));
+  CHECK_ALL(rank, last, rank.triangle());
   rank.barrier();
   MUST(ncclCommWindowDeregister(rank.comm(), window));
-  munmap(values.data, 64 * kKiB);
+  rank.barrier();
 }
 
 RANK_TEST(Windows, FailOnAllRanksIfOneHasTheWrongMemory, .needs = kProcesses) {
-  Window good(rank, 1000, 0);
+  Window good(rank, 16 * kKiB, 0);
   ncclWindow_t window = nullptr;
-  void* buffer = rank.index == 0 ? static_cast<void*>(good.all.data) : rank.outputs->base() + 4;
-  if (propertiesOf(rank.comm()).deviceApiSupport || propertiesOf(rank.comm()).nLsaTeams == 1) {
-    CHECK_FAILS(ncclCommWindowRegister(rank.comm(), buffer, 4000, &window, 0), ncclInvalidArgument,
-                rank.index == 0 ? "rank 1 could not register" : "ncclMemAlloc");
+  const Ints wholePages = mapInts(64 * kKiB);
+  void* wrong = configuration().gpu() ? static_cast<void*>(rank.outputs->base()) : wholePages.data;
+  void* buffer = rank.index == 0 ? good.all.data : wrong;
+  if (propertiesOf(rank.comm()).nLsaTeams == 1) {
+    CHECK_FAILS(ncclCommWindowRegister(rank.comm(), buffer, 64 * kKiB, &window, 0), ncclInvalidArgument,
+                "ncclMemAlloc");
+    if (rank.index == 0) CHECK_CONTAINS(ncclGetLastError(nullptr), "rank 1 could not register");
     CHECK(window == nullptr);
   }
   CHECK_FAILS(ncclCommWindowRegister(rank.comm(), nullptr, 4000, &window, 0), ncclInvalidArgument, "buff");
@@ -384,6 +382,7 @@ RANK_TEST(Windows, FailOnAllRanksIfOneHasTheWrongMemory, .needs = kProcesses) {
   CHECK_FAILS(ncclCommWindowDeregister(rank.comm(), static_cast<ncclWindow_t>(buffer)), ncclInvalidArgument, "not reg");
   MUST(good.join(rank.comm()));
   rank.checkWorks(rank.comm());
+  munmap(wholePages.data, 64 * kKiB);
 }
 
 ncclResult_t putInts(const Rank& rank, const Ints& from, int peer, const Window& to, size_t part) {

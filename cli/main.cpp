@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "common/escape.h"
+#include "common/process.h"
 #include "common/spelling.h"
 #include "common/usage.h"
 #include "completion/candidates.h"
@@ -101,8 +102,12 @@ int dispatch(std::span<char*> words) {
 }  // namespace tutti::cli
 
 int main(int argc, char** argv) {
+  tutti::reserveStandardDescriptors();
+  tutti::cli::surviveFileSizeLimit();
   const int status = tutti::cli::dispatch(std::span(argv + 1, argv + argc));
-  if (status != 0 || (std::fflush(stdout) == 0 && std::ferror(stdout) == 0)) return status;
-  std::fputs("tutti: cannot write the output\n", stderr);
-  return tutti::cli::kFailureExit;
+  if (status != 0) return status;
+  return tutti::cli::exitStatusOf("tutti", [] {
+    tutti::cli::flushOutput();
+    return 0;
+  });
 }

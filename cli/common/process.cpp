@@ -1,5 +1,6 @@
 #include "common/process.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 
@@ -9,6 +10,11 @@
 #include "common/escape.h"
 
 namespace tutti::cli {
+
+// Unlike ignoring or blocking the signal, a handler does not outlast an exec.
+void surviveFileSizeLimit() {
+  if (std::signal(SIGXFSZ, [](int) {}) == SIG_IGN) std::signal(SIGXFSZ, SIG_IGN);
+}
 
 pid_t forkChild() {
   std::fflush(nullptr);
@@ -46,8 +52,18 @@ bool writeAll(int descriptor, std::string_view bytes) {
   return true;
 }
 
+bool writesWereKept(int descriptor) {
+  const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  return copy < 0 || close(copy) == 0;
+}
+
+void flushOutput() {
+  checkSystem(std::fflush(stdout) == 0 && writesWereKept(STDOUT_FILENO) ? 0 : -1, "write the output");
+  if (std::ferror(stdout) != 0) fail(Status::SystemError, "cannot write the output");
+}
+
 void writeFile(const FileDescriptor& file, std::string_view path, std::string_view bytes) {
-  if (file && writeAll(file.get(), bytes)) return;
+  if (file && writeAll(file.get(), bytes) && writesWereKept(file.get())) return;
   const int reason = errno;
   fail(Status::SystemError, "cannot write {}: {}", printable(path), std::generic_category().message(reason));
 }

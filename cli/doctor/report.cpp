@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/json_writer.h"
+#include "common/process.h"
 #include "common/terminal.h"
 #include "common/wording.h"
 
@@ -29,7 +30,7 @@ std::string paintedIfWanted(Ink ink, const std::string& words) {
 void Report::print(const std::string& lines) const {
   if (json_) return;
   std::fputs(lines.c_str(), stdout);
-  std::fflush(stdout);
+  flushOutput();
 }
 
 void Report::startSection(const char* title) {

@@ -61,7 +61,7 @@ thread_local std::string threadName = "a library thread";
       threadName = nameRanks(member.firstRank(), shape.ranksPerThread);
       const int code = body(member);
       // A launcher may kill the job once any process fails, so none ends before all have written their output.
-      std::fflush(stdout);
+      flushOutput();
       state.exitCode = member.maximum(code);
     });
   }

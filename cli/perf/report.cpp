@@ -153,7 +153,7 @@ Report::Report(const Options& options, std::vector<const Library*> libraries, st
     : options_(options), libraries_(std::move(libraries)), ranks_(std::move(ranks)) {
   printSettings();
   printColumnNames();
-  std::fflush(stdout);
+  flushOutput();
 }
 
 void Report::printSettings() const {
@@ -222,7 +222,7 @@ void Report::add(const Row& row) {
     if (ratio) ratios_.push_back(*ratio);
   }
   fmt::print("{}\n", line);
-  std::fflush(stdout);
+  flushOutput();
   if (!options_.jsonPath.empty() || !options_.plotPath.empty()) rows_.push_back(row);
 }
 

@@ -21,7 +21,8 @@ constexpr const char* kFooter = R"(Examples:
   tutti run --gpus 4 -- ./all_reduce_perf -g 4
 
 The exit status is the command's, or that of the first rank to fail. It is 2 for bad usage,
-125 if the job cannot be set up, 126 if the command cannot run and 127 if it is not found.)";
+125 if the job cannot be set up or its output was lost, 126 if the command cannot run and
+127 if it is not found.)";
 
 class Usage : public CLI::Formatter {
  public:

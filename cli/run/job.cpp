@@ -18,15 +18,7 @@ namespace {
 // After a request to end, output that nobody is reading holds us up no longer than this.
 constexpr std::chrono::seconds kLastOutputWait{2};
 
-// Otherwise a pipe could take the number of a standard descriptor that the caller left closed.
-void fillStandardDescriptors() {
-  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(standard, F_GETFD) < 0) checkSystem(open("/dev/null", O_RDWR), "open /dev/null");
-  }
-}
-
 RankSetup prepareThisProcess(const Program& program) {
-  fillStandardDescriptors();
   adoptOrphans();
   RankSetup setup{program, {}, {}};
   checkSystem(getrlimit(RLIMIT_NOFILE, &setup.fileLimit), "read the limit on open files");
@@ -94,7 +86,7 @@ int runJob(const Program& program, int ranks, bool keepGoing) {
   pipes.clear();
 
   // On a thread of its own, so that a slow reader cannot delay a signal.
-  std::future<void> relay = std::async(std::launch::async, relayLines, std::move(feeds));
+  std::future<bool> relay = std::async(std::launch::async, relayLines, std::move(feeds));
   const Ending ending = forwardSignals(keeper);
   killDescendants();
   const bool keeperKilled = WIFSIGNALED(ending.keeperOutcome);
@@ -103,10 +95,11 @@ int runJob(const Program& program, int ranks, bool keepGoing) {
   const sigset_t handled = handledSignals();
   pthread_sigmask(SIG_UNBLOCK, &handled, nullptr);
   if (ending.requested && relay.wait_for(kLastOutputWait) == std::future_status::timeout) _exit(status);
-  relay.get();
+  const bool passedOnAll = relay.get();
+  if (!passedOnAll) say("some of the ranks' output was lost");
   const std::string verdict = keeperKilled ? "the ranks' parent was killed; stopped the ranks" : readVerdict(toKeeper);
   if (!verdict.empty()) say(verdict);
-  return status;
+  return status == 0 && !passedOnAll ? kCannotSetUp : status;
 }
 
 }  // namespace tutti::cli::run

@@ -34,17 +34,21 @@ class Relay {
  public:
   explicit Relay(std::vector<Feed> feeds) : feeds_(std::move(feeds)), unsent_(feeds_.size()) {}
 
-  void run() {
+  bool run() {
     std::vector<pollfd> watched(feeds_.size());
     while (std::ranges::any_of(feeds_, [](const Feed& feed) { return feed.source.get() >= 0; })) {
       for (size_t feed = 0; feed < feeds_.size(); ++feed) watched[feed] = {feeds_[feed].source.get(), POLLIN, 0};
-      if (poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) return;
+      if (poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) return false;
       for (size_t feed = 0; feed < feeds_.size(); ++feed) {
         if (watched[feed].revents != 0) pump(feed);
       }
     }
     // The launcher's verdict follows, and needs a line of its own.
     if (unfinishedLine(STDERR_FILENO)) writeAll(STDERR_FILENO, "\n");
+    for (const int destination : {STDOUT_FILENO, STDERR_FILENO}) {
+      if (!writesWereKept(destination)) noteLoss(destination, errno);
+    }
+    return !hasLost_;
   }
 
  private:
@@ -56,17 +60,29 @@ class Relay {
     if (!ended) unsent.append(chunk_.data(), count);
     size_t length = lengthOfWholeLines(unsent);
     if (ended || unsent.size() - length > kLongestLine) length = unsent.size();
-    const bool delivered = length == 0 || deliver(feed, std::string_view(unsent).substr(0, length));
+    const bool isRead = length == 0 || deliver(feed, std::string_view(unsent).substr(0, length));
     unsent.erase(0, length);
-    if (ended || !delivered) feeds_[feed].source = {};
+    if (ended || !isRead) feeds_[feed].source = {};
   }
 
+  // False if the reader has gone.
   bool deliver(size_t feed, std::string_view text) {
     const int destination = feeds_[feed].destination;
     std::optional<size_t>& unfinished = unfinishedLine(destination);
     if (unfinished && *unfinished != feed) writeAll(destination, "\n");
     unfinished = text.ends_with('\n') ? std::nullopt : std::optional(feed);
-    return writeAll(destination, text);
+    if (writeAll(destination, text)) return true;
+    if (errno == EPIPE || errno == ECONNRESET) return false;
+    // A caller who has closed a descriptor does not want that output.
+    if (errno != EBADF) noteLoss(destination, errno);
+    return true;
+  }
+
+  void noteLoss(int destination, int error) {
+    if (std::exchange(hasLost_, true)) return;
+    if (std::exchange(unfinishedLine(STDERR_FILENO), std::nullopt)) writeAll(STDERR_FILENO, "\n");
+    say(text("cannot write the ranks' standard {}: {}. The job goes on",
+             destination == STDOUT_FILENO ? "output" : "error", std::generic_category().message(error)));
   }
 
   // The feed, if any, that has left a line open there.
@@ -78,11 +94,12 @@ class Relay {
   std::vector<std::string> unsent_;
   std::vector<char> chunk_ = std::vector<char>(kReadSize);
   std::array<std::optional<size_t>, 2> unfinished_;
+  bool hasLost_ = false;
   bool sharedFile_ = outputAndErrorsShareAFile();
 };
 
 }  // namespace
 
-void relayLines(std::vector<Feed> feeds) { Relay(std::move(feeds)).run(); }
+bool relayLines(std::vector<Feed> feeds) { return Relay(std::move(feeds)).run(); }
 
 }  // namespace tutti::cli::run

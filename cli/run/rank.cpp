@@ -21,7 +21,10 @@ void setAll(std::initializer_list<const char*> variables, int value) {
   if (getppid() != parent) _exit(kCannotSetUp);
   checkSystem(dup2(pipes.output.get(), STDOUT_FILENO), "redirect output");
   checkSystem(dup2(pipes.errors.get(), STDERR_FILENO), "redirect errors");
-  if (rank != 0) checkSystem(dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO), "redirect input");
+  const bool inputIsClosed = fcntl(STDIN_FILENO, F_GETFD) != 0;  // Its placeholder would close at the exec.
+  if (rank != 0 || inputIsClosed) {
+    checkSystem(dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO), "redirect input");
+  }
   setAll({"RANK", "LOCAL_RANK", "ROLE_RANK"}, rank);
   setrlimit(RLIMIT_NOFILE, &setup.fileLimit);
   pthread_sigmask(SIG_SETMASK, &setup.signalMask, nullptr);

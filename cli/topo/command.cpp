@@ -91,6 +91,7 @@ void deliver(const Request& request, const std::function<void(const Sink&)>& pro
   std::ostream& out = request.output.empty() ? std::cout : file;
   checkSystem(out ? 0 : -1, action);
   produce([&](std::string_view bytes) { checkSystem(out << bytes ? 0 : -1, action); });
+  if (file.is_open()) file.close();
   checkSystem(out.flush() ? 0 : -1, action);
 }
 

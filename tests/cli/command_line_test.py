@@ -39,9 +39,20 @@ class Conventions(Case):
         self.assertIn("Did you mean 'doctor'?", run(TUTTI, "docter").stderr)
 
     def test_output_that_is_lost_is_a_failure(self) -> None:
-        for words in ("--version", "--help", "completion bash"):
-            result = run("sh", "-c", f"tutti {words} >/dev/full")
-            self.assertEqual((result.returncode, result.stderr), (1, "tutti: cannot write the output\n"))
+        perf = "perf all_reduce --device host --ranks 2 -b 8 -e 8"
+        for words in ("--version", "--help", "completion bash", "status", "doctor", perf, f"topo log {LOG}"):
+            for output in (">/dev/full", ">&-"):
+                with self.subTest(words, output=output):
+                    result = run("sh", "-c", f"tutti {words} {output}")
+                    self.assertNotEqual(result.returncode, 0)
+                    self.assertIn("cannot write the output", result.stderr)
+
+    def test_the_limit_on_file_size_is_an_error_and_no_signal(self) -> None:
+        for words, status in {"--help >file": 1, f"topo log {LOG} -o file.json": 2}.items():
+            with self.subTest(words):
+                result = run("sh", "-c", f"cd {self.folder}; ulimit -f 0; tutti {words}")
+                self.assertEqual(result.returncode, status)
+                self.assertIn("File too large", result.stderr)
 
     def test_only_a_terminal_sees_a_slow_log_being_read(self) -> None:
         command, pipe = [TUTTI, "topo", "log"], subprocess.PIPE

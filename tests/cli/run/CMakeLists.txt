@@ -13,7 +13,7 @@ if(TUTTI_SANITIZE)
   set_target_properties(run_plain_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   set(plain_library TUTTI_PLAIN_LIBRARY=$<TARGET_FILE:run_plain_library>)
 endif()
-foreach(group Usage Preloading Ranks Signals)
+foreach(group Usage Preloading Ranks LostOutput Signals)
   tutti_run_test(run_test.py ${group} ${plain_library})
 endforeach()
 

@@ -191,6 +191,39 @@ class Ranks(Case):
         self.assertEqual(state(ranks[0]), "Z")
 
 
+class LostOutput(Case):
+    def shell(self, line: str) -> subprocess.CompletedProcess[str]:
+        command = ["sh", "-c", line, self.tutti]
+        return subprocess.run(
+            command, env=environment(), cwd=self.folder, capture_output=True, text=True, timeout=TIMEOUT, check=False
+        )
+
+    def test_a_full_disk_is_named_and_the_job_goes_on(self) -> None:
+        result = self.shell('"$0" run -n 2 -- sh -c "seq 100000 && echo finished >&2" >/dev/full')
+        self.assertEqual((result.returncode, result.stderr.count("finished\n")), (125, 2))
+        self.assertEqual(result.stderr.count("standard output: No space left on device"), 1)
+        self.assertTrue(result.stderr.endswith("output was lost\n"), result.stderr)
+
+    def test_lost_errors_are_a_failure_too(self) -> None:
+        result = self.shell('"$0" run -n 1 -- sh -c "seq 100000 >&2 && echo finished" 2>/dev/full')
+        self.assertEqual((result.returncode, result.stdout), (125, "finished\n"))
+
+    def test_a_failed_rank_keeps_its_status(self) -> None:
+        self.assertEqual(self.shell('"$0" run -n 1 -- sh -c "echo result; exit 7" >/dev/full').returncode, 7)
+
+    def test_the_limit_on_file_size(self) -> None:
+        result = self.shell('ulimit -f 1; "$0" run -n 2 -- seq 100000 >file')
+        self.assertEqual(result.returncode, 125)
+        self.assertIn("File too large", result.stderr)
+        # The command's own writes meet the limit as they would without us.
+        result = self.shell('ulimit -c 0; ulimit -f 1; "$0" run -- seq 100000 >file')
+        self.assertEqual(result.returncode, 128 + signal.SIGXFSZ)
+
+    def test_closed_descriptors_discard(self) -> None:
+        result = self.shell('"$0" run -n 2 -- sh -c "cat && seq 100000 && seq 100000 >&2" <&- >&- 2>&-')
+        self.assertEqual(result.returncode, 0)
+
+
 class Signals(Case):
     # Each rank leaves a child, and a grandchild in a session of its own whose parent has gone.
     FAMILY = "(setsid sleep 60 & echo $!); sleep 60 & echo $! $$ $PPID; "

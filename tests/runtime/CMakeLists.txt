@@ -17,7 +17,9 @@ runtime_test(delay host hostrt_test delayed)
 add_executable(conformance_hostrt backend.cpp)
 target_link_libraries(conformance_hostrt PRIVATE conformance_suite tutti_hostrt)
 # The suite takes a back end with streams for a GPU. These tests ask for more of one.
-set(need_a_gpu "*Graphs*:Features.*:Windows.FailOnAllRanksIfOneHasTheWrongMemory")
+set(need_a_gpu "*Graphs*:Features.*:Windows.FailOnAllRanksIfOneHasTheWrongMemory"
+  "Windows.MaySpanSeveralSegments:NullWindows.*")
+list(JOIN need_a_gpu : need_a_gpu)
 function(hostrt_conformance layout filter)
   runtime_test(conformance.${layout} host
     conformance_hostrt --memory=hostrt --layout=${layout} --quick --gtest_filter=${filter}-${need_a_gpu})

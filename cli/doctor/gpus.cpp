@@ -1,13 +1,13 @@
 #include "doctor/gpus.h"
 
-#include <dlfcn.h>
-
 #include <array>
 
 #include "base/error.h"
+#include "base/gpu_vendors.h"
 #include "base/settings.h"
 #include "common/terminal.h"
 #include "common/wording.h"
+#include "run/preload.h"
 #include "runtime/variables.h"
 #include "topo/discovery.h"
 #include "topo/machine.h"
@@ -18,38 +18,20 @@ namespace {
 constexpr int kOldestGeneration = 75;  // Turing.
 constexpr std::string_view kExclusiveMode = "exclusive-process compute mode";
 
-// The few calls of libcuda that are used here, declared so that a build without CUDA can still tell of a GPU.
-class CudaDriver {
+constexpr GpuBackEnd kBackEnd{TUTTI_CUDA_MAJOR > 0 ? GpuBackEnd::Cuda : GpuBackEnd::None, TUTTI_CUDA_MAJOR};
+
+class CudaDriver : CudaLibrary {
  public:
-  static constexpr int kNoDevice = 100;
   static constexpr int kComputeModeAttribute = 20;
   static constexpr int kMajorAttribute = 75;
   static constexpr int kMinorAttribute = 76;
   static constexpr int kProhibited = 2;
   static constexpr int kExclusiveProcess = 3;
 
-  explicit operator bool() const { return library_ != nullptr; }
-
-  template <class... Args>
-  int call(const char* name, Args... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Args...)>(dlsym(library_, name));
-    if (function == nullptr) fail(Status::DeviceError, "libcuda.so.1 has no {}", name);
-    return function(arguments...);
-  }
-
   template <class... Args>
   void require(const char* name, Args... arguments) const {
     if (const int result = call(name, arguments...)) fail(Status::DeviceError, "{}: {}", name, describe(result));
   }
-
-  std::string describe(int result) const {
-    const char* words = nullptr;
-    call("cuGetErrorString", result, &words);
-    return text("{} (error {})", words != nullptr ? words : "unknown", result);
-  }
-
- private:
-  void* library_ = dlopen("libcuda.so.1", RTLD_LAZY);  // Never closed, as it starts threads.
 };
 
 Finding describeCard(const CudaDriver& driver, int number, const std::string& driverName) {
@@ -76,46 +58,55 @@ Finding describeCard(const CudaDriver& driver, int number, const std::string& dr
   return {Verdict::Ok, text("{}{}; {}", card, limit, driverName)};
 }
 
-// What the buses and NVIDIA's management library show, which needs no working CUDA.
-Finding explainAbsence(const std::string& reason) {
+// The buses and NVIDIA's management library may show cards that no program can use.
+Finding explainAbsence(const VendorGpus& nvidia, const VendorGpus& amd) {
+  if (std::getenv(runtime::kVisibleDevicesVariable) != nullptr && CudaLibrary()) {
+    return {Verdict::Note, text("none that CUDA_VISIBLE_DEVICES='{}' allows", variable("CUDA_VISIBLE_DEVICES"))};
+  }
   std::vector<std::string> notes;
   const tutti::topo::Machine machine(tutti::topo::describeThisMachine(notes), {.describesOnly = true});
   const std::string cards = counted(machine.gpus(), machine.amdGpus() ? "AMD GPU" : "GPU");
-  if (machine.gpus() == 0) return {Verdict::Note, text("none ({})", reason)};
-  if (machine.amdGpus()) return {Verdict::Note, text("{}, which only librccl.so.1 uses; it is not tried", cards)};
-  return {Verdict::Warning, text("this machine has {}, but {}", cards, reason),
+  if (machine.gpus() == 0) return {Verdict::Note, text("none ({})", nvidia.whyNone)};
+  if (machine.amdGpus()) return {Verdict::Note, text("this machine has {}, but {}", cards, amd.whyNone)};
+  return {Verdict::Warning, text("this machine has {}, but {}", cards, nvidia.whyNone),
           "Install NVIDIA's driver and check it with nvidia-smi. A container needs `--gpus all`."};
 }
 
-Findings askDriver() {
-  const CudaDriver driver;
-  if (!driver) return {explainAbsence("libcuda.so.1 cannot be loaded")};
-  const int started = driver.call("cuInit", 0U);
-  if (started == CudaDriver::kNoDevice && std::getenv(runtime::kVisibleDevicesVariable) != nullptr) {
-    return {{Verdict::Note, text("none that CUDA_VISIBLE_DEVICES='{}' allows", variable("CUDA_VISIBLE_DEVICES"))}};
+Finding refusal(const std::string& problem, const std::string& fix) {
+  return {Verdict::Failure, problem, fix + " To run on host memory instead, set TUTTI_DEVICE=host."};
+}
+
+// The doctor's own all-reduces go through libtutti.so, which cannot use these cards.
+Finding describeAmdGpus(int count) {
+  const std::string cards = counted(count, "AMD GPU");
+  if (const std::optional<GpuObstacle> obstacle = run::obstacleToRccl()) {
+    return refusal(text("{}, but {}", cards, obstacle->problem), obstacle->fix);
   }
-  if (started == CudaDriver::kNoDevice) return {explainAbsence("the driver finds no GPU")};
-  if (started != 0) {
-    return {{Verdict::Warning, "the driver does not start: " + driver.describe(started),
-             "Check it with nvidia-smi. Reboot after an upgrade, and keep CUDA's stubs out of LD_LIBRARY_PATH."}};
+  return {
+      Verdict::Note,
+      text("{}, not tried: `tutti run` gives programs librccl.so.1 for them, and libtutti.so needs TUTTI_DEVICE=host",
+           cards)};
+}
+
+// It asks what the library asks, in the same order.
+Findings askDrivers(bool gpuDemanded) {
+  const VendorGpus nvidia = findNvidiaGpus();
+  if (const auto obstacle = obstacleToNvidiaGpus(nvidia, kBackEnd)) return {refusal(obstacle->problem, obstacle->fix)};
+  if (nvidia.count > 0) {
+    const CudaDriver driver;
+    Findings findings;
+    for (int number = 0; number < nvidia.count; ++number) {
+      findings.push_back(describeCard(driver, number, nameCudaDriver(nvidia.driverVersion)));
+    }
+    return findings;
   }
-  int version = 0;
-  int count = 0;
-  driver.require("cuDriverGetVersion", &version);
-  driver.require("cuDeviceGetCount", &count);
-  const std::string cards = counted(count, "GPU");
-  const std::string driverName = text("driver for CUDA {}.{}", version / 1000, version % 1000 / 10);
-  if (TUTTI_CUDA_MAJOR == 0) {
-    return {{Verdict::Warning, text("{} and a {}, but this Tutti was built without CUDA", cards, driverName),
-             "Build it again with nvcc on the PATH."}};
-  }
-  if (version / 1000 < TUTTI_CUDA_MAJOR) {
-    return {{Verdict::Warning, text("{}, but a {}, and Tutti was built for {}", cards, driverName, TUTTI_CUDA_MAJOR),
-             "Upgrade the driver, or build Tutti with an older toolkit."}};
-  }
-  Findings findings;
-  for (int number = 0; number < count; ++number) findings.push_back(describeCard(driver, number, driverName));
-  return findings;
+  const VendorGpus amd = findAmdGpus();
+  if (amd.failure) return {refusal(amd.failure->problem, amd.failure->fix)};
+  if (amd.count > 0) return {describeAmdGpus(amd.count)};
+  const Finding none = explainAbsence(nvidia, amd);
+  if (!gpuDemanded) return {{none.verdict, none.detail + "; ranks run on the host", none.fix}};
+  return {{Verdict::Failure, none.detail + "; TUTTI_DEVICE=gpu demands one",
+           none.fix.empty() ? "Unset TUTTI_DEVICE to run on the host." : none.fix}};
 }
 
 std::string wantedDevice() {
@@ -131,16 +122,7 @@ std::string wantedDevice() {
 Findings checkGpus() {
   const std::string wanted = wantedDevice();
   if (equalIgnoringCase(wanted, "host")) return {{Verdict::Note, "not looked for, because TUTTI_DEVICE=host"}};
-  Findings findings = askDriver();
-  for (Finding& finding : findings) {
-    if (finding.verdict == Verdict::Ok || finding.verdict == Verdict::Failure) continue;
-    if (equalIgnoringCase(wanted, "gpu")) {
-      finding = {Verdict::Failure, finding.detail + "; TUTTI_DEVICE=gpu demands one",
-                 finding.fix.empty() ? "Unset TUTTI_DEVICE to run on the host." : finding.fix};
-    } else {
-      finding.detail += "; ranks run on the host";
-    }
-  }
+  Findings findings = askDrivers(equalIgnoringCase(wanted, "gpu"));
   if (const auto exclusive = std::ranges::count(gpusIn(findings), true, &Gpu::exclusive)) {
     findings.push_back({Verdict::Warning,
                         text("{} in {}: a process fails on a card that another has, in its own job or not",

@@ -55,7 +55,7 @@ std::vector<Dependency> dependenciesOf(const fs::path& file, Seconds limit, cons
 
 bool isNccl(const Dependency& library) {
   // Python's wheels add a hash to the names of the libraries that they bundle.
-  for (const char* start : {"libnccl.", "librccl.", "librccl-", "libtutti.", "libtutti_nccl."}) {
+  for (const char* start : {"libnccl.", "librccl.", "librccl-", "libtutti.", "libtutti_nccl.", "libtutti_rccl."}) {
     if (library.name.starts_with(start)) return true;
   }
   return library.name.starts_with("libnccl-") && !library.file.empty() &&
@@ -95,7 +95,7 @@ Finding checkUnderTuttiRun(const fs::path& file, const std::string& name, Second
   }
   const std::vector<Dependency> all = dependenciesOf(file, limit, run::preloadDropIn);
   const std::optional<Dependency> chosen = firstNccl(all);
-  if (!chosen || chosen->file.empty()) fail(Status::SystemError, "the loader does not take Tutti's libnccl.so.2");
+  if (!chosen || chosen->file.empty()) fail(Status::SystemError, "the loader does not take Tutti's drop-in");
   if (!isTutti(chosen->file)) {
     return {Verdict::Failure, text("under `tutti run` it would still load {}", describeLibrary(chosen->file)),
             "Take that library out of LD_PRELOAD and /etc/ld.so.preload."};
@@ -124,7 +124,9 @@ Findings checkLinkedNccl(const fs::path& file, const std::string& name, Seconds 
   }
   const Finding alone{Verdict::Note, found ? text("by itself {} loads {}", name, describeLibrary(own->file))
                                            : text("by itself {} cannot start: {} is not found", name, own->name)};
-  if (own->name.starts_with("libnccl")) return {alone, checkUnderTuttiRun(file, name, limit)};
+  if (own->name.starts_with("libnccl") || (own->name.starts_with("librccl") && run::preloadsRccl())) {
+    return {alone, checkUnderTuttiRun(file, name, limit)};
+  }
   return {
       {found ? Verdict::Note : Verdict::Failure, alone.detail,
        text("For Tutti's, add {} to LD_LIBRARY_PATH.",

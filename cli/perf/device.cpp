@@ -7,6 +7,8 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "base/gpu_vendors.h"
+#include "common/child.h"
 #include "common/process.h"
 
 #ifdef TUTTI_PERF_CUDA
@@ -150,7 +152,10 @@ std::unique_ptr<Device> openGpu(int rank, bool nullStream) { return std::make_un
 
 bool cudaSeesGpu() {
   int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  if (result == cudaSuccess && count > 0) return true;
+  requireNoGpu({GpuBackEnd::Cuda, CUDART_VERSION / 1000}, text("CUDA finds no GPU: {}", cudaGetErrorString(result)));
+  return false;
 }
 
 #else
@@ -159,7 +164,10 @@ std::unique_ptr<Device> openGpu(int /*rank*/, bool /*nullStream*/) {
   throw std::runtime_error("no GPU can be used: this program was built without CUDA");
 }
 
-bool cudaSeesGpu() { return false; }
+bool cudaSeesGpu() {
+  requireNoGpu({}, "this program was built without CUDA");
+  return false;
+}
 
 #endif
 
@@ -171,9 +179,11 @@ std::unique_ptr<Device> openDevice(Memory memory, int rank, bool nullStream) {
 }
 
 bool gpuAvailable() {
-  const pid_t child = forkChild();
-  if (child == 0) _exit(cudaSeesGpu() ? 0 : 1);
-  return waitForChild(child) == 0;
+  const ChildOutcome outcome =
+      runChild(std::chrono::minutes(10), [] { return writeAll(STDOUT_FILENO, cudaSeesGpu() ? "gpu" : "") ? 0 : 1; });
+  if (outcome.trouble.empty()) return outcome.output.ends_with("gpu");
+  throw std::runtime_error(outcome.errors.empty() ? "the search for a GPU " + outcome.trouble
+                                                  : std::string(trim(outcome.errors)));
 }
 
 void announceMemory(Memory memory) {

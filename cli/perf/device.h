@@ -43,7 +43,8 @@ class Device {
 // On GPUs, `rank` modulo their number picks one.
 std::unique_ptr<Device> openDevice(Memory memory, int rank, bool nullStream = false);
 
-// Asks in a child process, because CUDA cannot be used across a fork once it has started.
+// Asks in a child process, because CUDA cannot be used across a fork once it has started. Throws, as the
+// library does, if there are GPUs that cannot be used.
 bool gpuAvailable();
 
 // Tells Tutti which memory the ranks use, and lets NVIDIA's library put several ranks on a GPU.

@@ -5,6 +5,10 @@
 #include <cstdlib>
 #include <vector>
 
+#include "base/error.h"
+#include "base/gpu_vendors.h"
+#include "base/settings.h"
+#include "common/child.h"
 #include "runtime/variables.h"
 #include "system.h"
 
@@ -13,13 +17,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kDropIn = "libnccl.so.2";
-// A link to the drop-in, under a name that no program's own search path can supply first.
-constexpr const char* kDropInAlias = "libtutti_nccl.so";
+struct DropIn {
+  const char* name;
+  const char* alias;  // A link to it, under a name that no program's own search path can supply first.
+};
+
+constexpr DropIn kNccl{"libnccl.so.2", "libtutti_nccl.so"};
+constexpr DropIn kRccl{"librccl.so.1", "libtutti_rccl.so"};
 constexpr const char* kVirtualGpus = "libtutti_virtual_gpus.so";
 
 // LD_PRELOAD is split at spaces and colons, LD_LIBRARY_PATH at colons and semicolons, and neither has an escape.
-void preload(const fs::path& folder, std::vector<std::string> names) {
+void preload(const fs::path& folder, const DropIn& dropIn, std::vector<std::string> names = {}) {
+  names.insert(names.begin(), dropIn.name);
   if (folder.native().find_first_of(" :") == std::string::npos) {
     for (const std::string& name : names) appendTo("LD_PRELOAD", folder / name);
     return;
@@ -28,13 +37,40 @@ void preload(const fs::path& folder, std::vector<std::string> names) {
     throw Failure(kCannotSetUp, "the dynamic loader cannot preload from '" + folder.string() +
                                     "' because of the ':' or ';' in that path; move Tutti to another folder");
   }
-  if (fs::exists(folder / kDropInAlias)) names.front() = kDropInAlias;
+  if (fs::exists(folder / dropIn.alias)) names.front() = dropIn.alias;
   appendTo("LD_LIBRARY_PATH", folder);
   for (const std::string& name : names) appendTo("LD_PRELOAD", name);
 }
 
+// In a process of its own, because this one goes on to fork, and the question may start a GPU's driver.
+ChildOutcome ask(const std::function<int()>& question) { return runChild(std::chrono::minutes(1), question); }
+
+bool wantsHost() {
+  try {
+    return equalIgnoringCase(Settings().value("TUTTI_DEVICE"), "host");
+  } catch (const Error&) {  // The library reports a bad setting.
+    return false;
+  }
+}
+
+bool hasOnlyAmdGpus() {
+  if (!mayHaveAmdGpus()) return false;
+  const auto look = [] { return !wantsHost() && findAmdGpus().count > 0 && findNvidiaGpus().count == 0 ? 0 : 1; };
+  return ask(look).trouble.empty();
+}
+
+// Without RCCL's drop-in NCCL's is still of use: ranks that ask for the host work, and the others get an error.
+const DropIn& chooseDropIn() {
+  if (!hasOnlyAmdGpus()) return kNccl;
+  const std::optional<GpuObstacle> obstacle = obstacleToRccl();
+  if (!obstacle) return kRccl;
+  say(text("this machine has AMD GPUs, but {}. {}", obstacle->problem, obstacle->fix));
+  return kNccl;
+}
+
 // Null if there is none.
-const char* obstacleToVirtualGpus(const fs::path& folder, const Program& program) {
+const char* obstacleToVirtualGpus(const fs::path& folder, const DropIn& dropIn, const Program& program) {
+  if (&dropIn == &kRccl) return "this machine's GPUs are AMD's";
   if (!fs::exists(folder / kVirtualGpus)) return "this Tutti was built without CUDA";
   if (program.isStatic()) return "the program is linked statically";
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return "there is no GPU driver (libcuda.so.1)";
@@ -58,27 +94,46 @@ void appendTo(const char* variable, const std::string& entry) {
 
 fs::path libraryFolder() {
   fs::path folder = installedTree() / "lib" / "tutti";
-  if (!fs::exists(folder / kDropIn)) {
-    throw Failure(kCannotSetUp, (folder / kDropIn).string() + " is missing: bin/ and lib/ must stay side by side");
+  if (!fs::exists(folder / kNccl.name)) {
+    throw Failure(kCannotSetUp, (folder / kNccl.name).string() + " is missing: bin/ and lib/ must stay side by side");
   }
   return folder;
 }
 
-void preloadDropIn() { preload(libraryFolder(), {kDropIn}); }
+std::optional<GpuObstacle> obstacleToRccl() {
+  const fs::path file = libraryFolder() / kRccl.name;
+  if (!fs::exists(file)) {
+    return GpuObstacle{"this Tutti was built without HIP", "Build it again with hipcc on the PATH, or with ROCM_PATH."};
+  }
+  // No program at all could start with a preloaded library whose own libraries are missing.
+  const ChildOutcome outcome = ask([&] {
+    if (dlopen(file.c_str(), RTLD_LAZY) == nullptr) fail(Status::SystemError, "{}", dlerror());
+    return 0;
+  });
+  if (outcome.trouble.empty()) return std::nullopt;
+  return GpuObstacle{
+      text("{} cannot be loaded: {}", kRccl.name, outcome.errors.empty() ? outcome.trouble : trim(outcome.errors)),
+      "Add the lib folder of the ROCm that it was built with to LD_LIBRARY_PATH."};
+}
+
+bool preloadsRccl() { return hasOnlyAmdGpus() && !obstacleToRccl(); }
+
+void preloadDropIn() { preload(libraryFolder(), preloadsRccl() ? kRccl : kNccl); }
 
 void preloadLibraries(const Program& program, int gpus) {
   const fs::path folder = libraryFolder();
-  std::vector<std::string> names{kDropIn};
+  const DropIn& dropIn = chooseDropIn();
+  std::vector<std::string> names;
   if (program.isStatic()) say("'" + program.name() + "' is linked statically, so Tutti cannot replace an NCCL in it");
   if (gpus > 0) {
-    if (const char* obstacle = obstacleToVirtualGpus(folder, program)) {
+    if (const char* obstacle = obstacleToVirtualGpus(folder, dropIn, program)) {
       say(std::string("--gpus does not apply: ") + obstacle);
     } else {
       names.emplace_back(kVirtualGpus);
       announceVirtualGpus(gpus);
     }
   }
-  preload(folder, std::move(names));
+  preload(folder, dropIn, std::move(names));
 }
 
 }  // namespace tutti::cli::run

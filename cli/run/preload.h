@@ -1,11 +1,17 @@
 #pragma once
 
+#include "base/gpu_vendors.h"
 #include "program.h"
 
 namespace tutti::cli::run {
 
 // Where the drop-in is. Throws if it is not there.
 std::filesystem::path libraryFolder();
+
+// Why the drop-in for RCCL cannot be preloaded.
+std::optional<GpuObstacle> obstacleToRccl();
+// Whether it is the one that would be, as it is where all GPUs are AMD's.
+bool preloadsRccl();
 
 // Adds to a list of paths. The user's entries keep their precedence: a sanitizer's runtime, for one, must come first.
 void appendTo(const char* variable, const std::string& entry);

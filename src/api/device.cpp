@@ -1,61 +1,18 @@
-// The host's side of the device API. It also serves programs built with the device headers of NCCL 2.28 to 2.30, whose
-// kernels have their own code for pointers and LSA barriers and need only find the same fields.
+// The host's side of the device API.
 #include <nccl_device.h>
 
 #include <algorithm>
 #include <cstring>
 
+#include "device_layouts.h"
 #include "group.h"
 #include "windows.h"
 
 namespace tutti::api {
 namespace {
 
-static_assert(sizeof(ncclDevComm) == 240 && offsetof(ncclDevComm, lsaBarrier) == 128 &&
-              offsetof(ncclDevComm, abortFlag) == 208 && sizeof(ncclDevCommRequirements) == 96);
-static_assert(offsetof(ncclWindow_vidmem, stride4G) == offsetof(window::Head, rowsApart));
-
-constexpr std::size_t kPreambleBytes = offsetof(ncclDevCommRequirements, resourceRequirementsList);
 constexpr std::size_t kMostResourceBytes = std::size_t{1} << 38;
 constexpr int kMostOfAKind = 1 << 24;
-
-bool isOurs(unsigned version) { return (version & TUTTI_DEVICE_API_MARK) != 0; }
-
-// NCCL 2.28 has the same fields as far as ginCounterCount, with nothing before them.
-ncclDevCommRequirements readRequirements(const ncclDevCommRequirements* given) {
-  ncclDevCommRequirements read = NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER;
-  if (required(given, "reqs").magic == NCCL_API_MAGIC) {
-    std::memcpy(&read, given, std::min(sizeof read, given->size));
-  } else {
-    std::memcpy(reinterpret_cast<std::byte*>(&read) + kPreambleBytes, given,
-                offsetof(ncclDevCommRequirements, ginConnectionType) - kPreambleBytes);
-    read.version = NCCL_VERSION(2, 28, 0);
-  }
-  if (const unsigned version = read.version & ~TUTTI_DEVICE_API_MARK; version >= NCCL_VERSION(2, 31, 0)) {
-    fail(Status::InvalidUsage, "the program was built with the device header of NCCL {}, but this library is {}",
-         version, NCCL_VERSION_CODE);
-  }
-  return read;
-}
-
-// Before 2.30 the structure lacks its first two fields, and differs after lsaBarrier.
-void writeDevComm(const ncclDevComm& comm, void* to) {
-  if (comm.version >= NCCL_VERSION(2, 30, 0)) return static_cast<void>(std::memcpy(to, &comm, sizeof comm));
-  constexpr std::size_t kOldAbortFlagOffset = 216;
-  std::array<std::byte, 224> old{};
-  std::memcpy(old.data(), reinterpret_cast<const std::byte*>(&comm) + offsetof(ncclDevComm, rank),
-              offsetof(ncclDevComm, railGinBarrier) - offsetof(ncclDevComm, rank));
-  std::memcpy(&old[kOldAbortFlagOffset], &comm.abortFlag, sizeof(void*));
-  std::memcpy(to, old.data(), comm.version >= NCCL_VERSION(2, 29, 5) ? old.size() : 200);
-}
-
-ncclWindow_t resourceWindowOf(const ncclDevComm* comm) {
-  const bool old = required(comm, "devComm").magic != NCCL_API_MAGIC;
-  ncclWindow_t window = nullptr;
-  const std::size_t offset = offsetof(ncclDevComm, resourceWindow) - (old ? offsetof(ncclDevComm, rank) : 0);
-  std::memcpy(&window, reinterpret_cast<const std::byte*>(comm) + offset, sizeof(void*));
-  return window;
-}
 
 int checkedCount(std::int64_t count, const char* what) {
   if (count < 0 || count > kMostOfAKind) fail(Status::InvalidArgument, "{} cannot be {}", what, count);
@@ -65,6 +22,13 @@ int checkedCount(std::int64_t count, const char* what) {
 // As much as NCCL's own kernels use.
 std::size_t lsaBarrierBytes(int barriers, int ranks) {
   return sizeof(std::uint32_t) * checkedCount(barriers, "a count of barriers") * (3 + ranks);
+}
+
+// GIN's signals are atomic additions in a peer's memory. Over PCIe these are not atomic, and signals would be lost.
+bool hasPeerAtomics(const Communicator& communicator) {
+  const Connection& connection = communicator.anyConnection();
+  return connection.layout().mostRanksOnOneGpu() == communicator.ranks() ||
+         connection.executor().memoryUse().hasPeerAtomics;
 }
 
 void checkSupported(const ncclDevCommRequirements& needs, const Communicator& communicator, int teams) {
@@ -84,6 +48,11 @@ void checkSupported(const ncclDevCommRequirements& needs, const Communicator& co
   }
   if (gin && !isOurs(needs.version)) {
     fail(Status::InvalidUsage, "not supported: kernels that use GIN must be built with Tutti's nccl_device.h");
+  }
+  if (gin && !hasPeerAtomics(communicator)) {
+    fail(Status::InvalidUsage,
+         "not supported: GIN needs native atomics between all the ranks' GPUs, as NVLink has, and each process must "
+         "see all of them");
   }
 }
 
@@ -180,13 +149,7 @@ TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props)
   return guarded(__func__, [&] {
     const Use use(comm);
     use->requireSettled();
-    if (required(props, "props").magic != NCCL_API_MAGIC ||
-        props->size < offsetof(ncclCommProperties, deviceApiSupport)) {
-      fail(Status::InvalidUsage, "props was not set up with NCCL_COMM_PROPERTIES_INITIALIZER");
-    }
-    ncclCommProperties all;
-    std::memset(&all, 0, sizeof all);  // An earlier release has a field where this one has padding.
-    std::memcpy(&all, props, kPreambleBytes);
+    ncclCommProperties all = blankProperties(props);
     all.rank = use->rank();
     all.nRanks = use->ranks();
     all.cudaDev = use->device().number();
@@ -196,11 +159,9 @@ TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props)
       all.deviceApiSupport = windowsAllowed(*use) && use->anyConnection().layout().onGpu();
       all.hostRmaSupport = windowsAllowed(*use) && (all.nLsaTeams == 1 || use->anyConnection().layout().hosts() > 1);
     }
-    const bool hasGin = all.deviceApiSupport && all.nLsaTeams == 1 && isOurs(all.version);
+    const bool hasGin = all.deviceApiSupport && all.nLsaTeams == 1 && isOurs(all.version) && hasPeerAtomics(*use);
     all.ginType = all.railedGinType = hasGin ? NCCL_GIN_TYPE_PROXY : NCCL_GIN_TYPE_NONE;
-    // In the fields of later releases, zero means "not supported".
-    std::memset(props, 0, all.size);
-    std::memcpy(props, &all, std::min(all.size, sizeof all));
+    writeProperties(all, use->id().name, props);
   });
 }
 
@@ -222,9 +183,9 @@ TUTTI_API(ncclDevCommCreate, ncclComm_t comm, const ncclDevCommRequirements_t* r
     made.lsaSize = near.size;
     made.lsaSize_rcp32 = reciprocalOf(near.size);
     const Allotment allotment(needs, made);
-    return Group::submit(choreOn(comm, use->config(), [=, &communicator = *use]() mutable {
+    return Group::submit(choreOn(comm, use->config(), [=, version = needs.version, &communicator = *use]() mutable {
       completeDevComm(communicator, made, allotment);
-      writeDevComm(made, outDevComm);
+      writeDevComm(made, version, outDevComm);
     }));
   });
 }

@@ -45,6 +45,7 @@ int Device::gpuCount(const Settings& settings) {
   if (equalIgnoringCase(wanted, "host")) return 0;
   const gpu::Availability found = gpu::findDriver();
   if (found.driver == nullptr) {
+    requireNoGpu(found.backEnd, found.whyNot);
     if (equalIgnoringCase(wanted, "gpu")) fail(Status::DeviceError, "TUTTI_DEVICE=gpu, but {}", found.whyNot);
     return 0;
   }

@@ -14,7 +14,8 @@ class Device {
  public:
   // The device with the program's number `number`, or else the calling thread's current one.
   static Device choose(const Settings& settings, std::optional<int> number = {});
-  // How many GPUs the program can name; 0 if new ranks run on the host, with no runtime.
+  // How many GPUs the program can name; 0 if new ranks run on the host, with no runtime. Fails if there are GPUs
+  // that this library cannot use.
   static int gpuCount(const Settings& settings);
 
   // Keeps this thread's new ranks and allocations on the host, whatever TUTTI_DEVICE says.

@@ -8,18 +8,22 @@
 namespace tutti::gpu {
 
 // An arena takes whole blocks. If it shared one with the program's memory, a peer's late write could land there.
-Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, std::size_t zeroedBytes)
+Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes)
     : station_(&station),
       notices_(notices),
       addresses_(station.ranks()),
-      use_{.deviceBytes = roundUp(bytes, kAllocationUnit)} {
-  Notice& own = notices[station.rank];
-  Memory arena = driver().allocate(use_.deviceBytes, zeroedBytes);
-  addresses_[station.rank] = own.address = station.site->hold(arena);
-  if (station.layout.oneProcess()) return;
-  own.exported = exportAllocation(own.address, use_.deviceBytes);
-  // A peer still writes here as it takes what this rank sent before leaving.
-  Custodian::get().keepWhile(std::move(arena), watchImporters(importersOf(station.rank), station));
+      use_{.deviceBytes = roundUp(bytes, kAllocationUnit)} {}
+
+Arenas::Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, std::size_t zeroedBytes)
+    : Arenas(station, notices, bytes) {
+  Memory arena = allocateOwn(zeroedBytes);
+  try {
+    exportOwn(std::move(arena));
+  } catch (const Error& error) {
+    fail(error.status(),
+         "processes that share a GPU map each other's memory, but {}. TUTTI_GPU_PATH=paced goes through host memory",
+         error.what());
+  }
 }
 
 Arenas::Arenas(Station& station, std::span<std::byte> pages)
@@ -31,21 +35,35 @@ Arenas::Arenas(Station& station, std::span<std::byte> pages)
 std::optional<Arenas> Arenas::tryOnDevices(Station& station, std::span<Notice> notices, std::size_t bytes,
                                            std::size_t zeroedBytes, const Barrier& barrier) {
   if (!station.layout.peerAccessAllowed()) return std::nullopt;
-  Arenas arenas(station, notices, bytes, zeroedBytes);
-  barrier();
-  try {
-    for (int rank = 0; rank < station.ranks(); ++rank) arenas.of(rank);
-  } catch (const Error& error) {
-    log::info(log::Topic::Init, text("staging through host memory: {}", error.what()));
-    notices[station.rank].cannotReachAll = true;
-  }
+  Arenas arenas(station, notices, bytes);
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      log::info(log::Topic::Init, text("staging through host memory: {}", error.what()));
+      notices[station.rank].cannotReachAll = true;
+    }
+  };
   const auto allReach = [&] {
     barrier();
     return std::none_of(notices.begin(), notices.end(),
                         [](const Notice& notice) { return notice.cannotReachAll.load(); });
   };
+  Memory own = arenas.allocateOwn(zeroedBytes);
+  attempt([&] {
+    arenas.checkPeers();
+    arenas.exportOwn(std::move(own));
+  });
+  own.reset();
+  // A rank that sees a quicker one's failure to map only skips its own attempt, and meets the same barriers.
+  if (allReach()) {
+    attempt([&] {
+      for (int rank = 0; rank < station.ranks(); ++rank) arenas.of(rank);
+    });
+  }
   if (allReach()) {
     arenas.tryWrites(bytes, barrier);
+    arenas.use_.hasPeerAtomics = std::ranges::none_of(notices, &Notice::lacksAtomics);
     if (allReach()) return arenas;
   }
   for (int rank = 0; rank < station.ranks(); ++rank) {
@@ -53,6 +71,29 @@ std::optional<Arenas> Arenas::tryOnDevices(Station& station, std::span<Notice> n
     if (held) station.site->drop(arenas.addresses_[rank]);
   }
   return std::nullopt;
+}
+
+Memory Arenas::allocateOwn(std::size_t zeroedBytes) {
+  Memory arena = driver().allocate(use_.deviceBytes, zeroedBytes);
+  addresses_[station_->rank] = notices_[station_->rank].address = station_->site->hold(arena);
+  return arena;
+}
+
+void Arenas::exportOwn(Memory arena) {
+  if (station_->layout.oneProcess()) return;
+  notices_[station_->rank].exported = exportAllocation(arena.get(), use_.deviceBytes);
+  // A peer still writes here as it takes what this rank sent before leaving.
+  Custodian::get().keepWhile(std::move(arena), watchImporters(importersOf(station_->rank), *station_));
+}
+
+// tryWrites() reads in a later kernel, so it cannot find memory that is coherent only between kernels.
+void Arenas::checkPeers() {
+  for (int rank = 0; rank < station_->ranks(); ++rank) {
+    const PeerFacts peer = driver().peerFacts(station_->layout[rank].gpu);
+    if (!peer.coherent)
+      fail(Status::DeviceError, "kernels on the GPU of rank {} would not see this rank's writes", rank);
+    notices_[station_->rank].lacksAtomics |= !peer.nativeAtomics;
+  }
 }
 
 // Some machines offer peer access and then lose the writes. Each rank writes a token at the end of every arena, where

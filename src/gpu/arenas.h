@@ -16,6 +16,7 @@ class Arenas {
     Importers importers;
     std::uint64_t token;
     std::atomic<bool> cannotReachAll;
+    bool lacksAtomics;  // On some peer's memory.
   };
 
   // Peers can map this rank's arena after the next barrier.
@@ -32,6 +33,11 @@ class Arenas {
   MemoryUse memoryUse() const { return use_; }
 
  private:
+  Arenas(Station& station, std::span<Notice> notices, std::size_t bytes);
+
+  Memory allocateOwn(std::size_t zeroedBytes);
+  void exportOwn(Memory arena);
+  void checkPeers();
   std::shared_ptr<Importers> importersOf(int rank) const { return {station_->memory, &notices_[rank].importers}; }
   void tryWrites(std::size_t arenaBytes, const Barrier& barrier);
 

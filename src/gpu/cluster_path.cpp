@@ -18,10 +18,9 @@ class ClusterPath final : public Path {
       : station_(station),
         worldMemory_(world.memory),
         engine_(world, rings, std::move(liaison)),
-        windows_(makePrivatePages(engine_.stagingBytes())),
-        windowsOnDevice_(station.site->pinAndHold(windows_, engine_.stagingBytes())),
+        windows_(station.site->allocatePinned(engine_.stagingBytes())),
         gatekeeper_(station) {
-    engine_.stageThrough({windows_.get(), engine_.stagingBytes()});
+    engine_.stageThrough({windows_.onHost, engine_.stagingBytes()});
     for (int peer = 0; peer < world.layout.ranks(); ++peer) {
       sharesContext_ |= peer != world.rank && world.layout.sameProcess(peer, world.rank) && world.layout[peer].onGpu &&
                         world.layout[peer].device == station.device();
@@ -107,15 +106,14 @@ class ClusterPath final : public Path {
 
   std::byte* onDevice(const std::byte* address) const {
     const std::uintptr_t offset =
-        reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(windows_.get());
-    return offset < engine_.stagingBytes() ? windowsOnDevice_ + offset : const_cast<std::byte*>(address);
+        reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(windows_.onHost);
+    return offset < engine_.stagingBytes() ? windows_.onDevice + offset : const_cast<std::byte*>(address);
   }
 
   Station& station_;
   std::shared_ptr<std::byte> worldMemory_;
   cluster::Engine engine_;
-  Memory windows_;
-  std::byte* windowsOnDevice_;
+  Site::Pinned windows_;
   bool sharesContext_ = false;
   bool seesAdaptersWrites_ = driver().facts(station_.device()).seesAdaptersWrites;
   Gatekeeper gatekeeper_;

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -58,6 +59,44 @@ cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
 cudaEvent_t native(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
 CUdeviceptr deviceAddress(const void* address) { return std::bit_cast<CUdeviceptr>(address); }
 
+GpuId idOf(int device) {
+  CUuuid uuid{};
+  TUTTI_CHECK_CU(cuDeviceGetUuid, &uuid, device);
+  return std::bit_cast<GpuId>(uuid);
+}
+
+#ifndef __HIP_PLATFORM_AMD__
+// ---- HIP's versions of these are in hip/cuda_names.h ----
+
+constexpr PeerFacts kHiddenPeerFacts{.coherent = true, .nativeAtomics = false};
+
+PeerFacts factsBetween(int device, int peer) {
+  int atomics = 0;
+  TUTTI_CHECK(cudaDeviceGetP2PAttribute, &atomics, cudaDevP2PAttrNativeAtomicSupported, device, peer);
+  return {.coherent = true, .nativeAtomics = atomics != 0};
+}
+
+// What to try before `plain`, best first. Other libraries may register ncclMemAlloc's memory with a network adapter,
+// or export it over an NVLink fabric. A card that supports fabric handles refuses them without an IMEX channel.
+std::vector<CUmemAllocationProp> moreCapable(CUmemAllocationProp plain) {
+  const auto supports = [&](CUdevice_attribute attribute) {
+    int value = 0;  // An older driver does not know the attribute.
+    return TUTTI_CU(cuDeviceGetAttribute)(&value, attribute, plain.location.id) == CUDA_SUCCESS && value != 0;
+  };
+  std::vector<CUmemAllocationProp> better;
+  if (supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) {
+    plain.allocFlags.gpuDirectRDMACapable = 1;
+    better.push_back(plain);
+  }
+  if (supports(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)) {
+    plain.requestedHandleTypes =
+        static_cast<CUmemAllocationHandleType>(plain.requestedHandleTypes | CU_MEM_HANDLE_TYPE_FABRIC);
+    better.insert(better.begin(), plain);
+  }
+  return better;
+}
+#endif
+
 class CudaDriver final : public Driver {
  public:
   int deviceCount() override {
@@ -74,9 +113,7 @@ class CudaDriver final : public Driver {
 
   DeviceFacts facts(int device) override {
     DeviceFacts facts{};
-    CUuuid uuid{};
-    TUTTI_CHECK_CU(cuDeviceGetUuid, &uuid, device);
-    std::memcpy(facts.id.data(), uuid.bytes, facts.id.size());
+    facts.id = idOf(device);
     TUTTI_CHECK(cudaDeviceGetAttribute, &facts.multiprocessors, cudaDevAttrMultiProcessorCount, device);
     TUTTI_CHECK(cudaDeviceGetAttribute, &facts.cacheBytes, cudaDevAttrL2CacheSize, device);
     int generation = 0;
@@ -86,6 +123,15 @@ class CudaDriver final : public Driver {
     // On a coherent link to the host, a flag can overtake data that comes over PCIe.
     facts.seesAdaptersWrites = generation >= kFirstOrderedGeneration && bypassesTheBus == 0;
     return facts;
+  }
+
+  PeerFacts peerFacts(const GpuId& peer) override {
+    const int own = currentDevice();
+    if (idOf(own) == peer) return {.coherent = true, .nativeAtomics = true};
+    for (int device = 0; device < deviceCount(); ++device) {
+      if (idOf(device) == peer) return factsBetween(own, device);
+    }
+    return kHiddenPeerFacts;
   }
 
   int hardwareQueues() override {
@@ -131,11 +177,19 @@ class CudaDriver final : public Driver {
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, currentDevice()};
-    std::size_t granularity = 0;
-    TUTTI_CHECK_CU(cuMemGetAllocationGranularity, &granularity, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
-    bytes = roundUp(bytes, granularity);
     CUmemGenericAllocationHandle handle = 0;
-    TUTTI_CHECK_CU(cuMemCreate, &handle, bytes, &properties, 0);
+    const auto create = [&, asked = bytes](const CUmemAllocationProp& tried) {
+      std::size_t granularity = 0;
+      const CUresult result =
+          TUTTI_CU(cuMemGetAllocationGranularity)(&granularity, &tried, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+      if (result != CUDA_SUCCESS) return result;
+      bytes = roundUp(asked, granularity);
+      return TUTTI_CU(cuMemCreate)(&handle, bytes, &tried, 0);
+    };
+    const std::vector<CUmemAllocationProp> better = moreCapable(properties);
+    if (std::ranges::none_of(better, [&](const auto& tried) { return create(tried) == CUDA_SUCCESS; })) {
+      check(create(properties), "cuMemCreate");
+    }
     Memory mapped = mapVirtual(handle, bytes);
     openToPeers(mapped.get(), bytes);
     std::byte* base = mapped.get();
@@ -151,11 +205,24 @@ class CudaDriver final : public Driver {
   }
 
   Memory pin(std::span<std::byte> host) override {
-    TUTTI_CHECK(cudaHostRegister, host.data(), host.size(), cudaHostRegisterMapped | cudaHostRegisterPortable);
+    const cudaError_t result =
+        cudaHostRegister(host.data(), host.size(), cudaHostRegisterMapped | cudaHostRegisterPortable);
+    if (result == cudaErrorNotSupported) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    check(result, "cudaHostRegister");
     const Memory registration = own(host.data(), [host] { cudaHostUnregister(host.data()); });
     void* address = nullptr;
     TUTTI_CHECK(cudaHostGetDevicePointer, &address, host.data(), 0);
     return {registration, static_cast<std::byte*>(address)};
+  }
+
+  Memory allocatePinned(std::size_t bytes) override {
+    void* address = nullptr;
+    TUTTI_CHECK(cudaHostAlloc, &address, bytes, cudaHostAllocMapped | cudaHostAllocPortable);
+    std::memset(address, 0, bytes);
+    return own(address, [address] { cudaFreeHost(address); });
   }
 
   Memory importIpc(const IpcHandle& handle) override {
@@ -462,8 +529,8 @@ class CudaDriver final : public Driver {
 Availability findDriver() {
   int count = 0;
   const cudaError_t result = cudaGetDeviceCount(&count);
-  if (result == cudaSuccess && count > 0) return {&immortal<CudaDriver>(), {}};
-  return {nullptr, text("{} finds no GPU: {}", kVendor, cudaGetErrorString(result))};
+  if (result == cudaSuccess && count > 0) return {&immortal<CudaDriver>(), {}, kBackEnd};
+  return {nullptr, text("{} finds no GPU: {}", kVendor, cudaGetErrorString(result)), kBackEnd};
 }
 
 }  // namespace tutti::gpu

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/arithmetic.h"
+#include "base/gpu_vendors.h"
 #include "base/system.h"
 #include "gpu/kernels/kernels.h"
 #include "plan/layout.h"
@@ -28,6 +29,12 @@ struct DeviceFacts {
   int multiprocessors;
   int cacheBytes;
   bool seesAdaptersWrites;  // Once the host has seen them end, and with no flush.
+};
+
+// What holds for a kernel's accesses to another GPU's memory, if it has access at all.
+struct PeerFacts {
+  bool coherent;  // A kernel that is running there sees the writes.
+  bool nativeAtomics;
 };
 
 enum class MemoryKind {
@@ -76,6 +83,8 @@ class Driver {
   virtual int deviceCount() = 0;
   virtual int currentDevice() = 0;
   virtual DeviceFacts facts(int device) = 0;
+  // The peer may be the current device itself, or hidden from this process.
+  virtual PeerFacts peerFacts(const GpuId& peer) = 0;
   // How many streams can be blocked before they hold up others.
   virtual int hardwareQueues() = 0;
 
@@ -91,8 +100,11 @@ class Driver {
   // Freeing any of these may wait for the whole device.
   virtual Memory allocate(std::size_t bytes, std::size_t zeroedBytes) = 0;
   virtual Memory allocateVirtual(std::size_t bytes) = 0;
-  // Gives the address at which kernels on any device find the host memory.
+  // Gives the address at which kernels on any device find the host memory. Null if the driver registers no host
+  // memory at all, as in confidential computing.
   virtual Memory pin(std::span<std::byte> host) = 0;
+  // Zeroed host memory that kernels on any device find at the same address. No other process can map it.
+  virtual Memory allocatePinned(std::size_t bytes) = 0;
   // Null if a mapping of freed memory is in the way.
   virtual Memory importIpc(const IpcHandle& handle) = 0;
   virtual Memory importVirtual(const FileDescriptor& file, std::size_t bytes) = 0;
@@ -145,6 +157,7 @@ class Driver {
 struct Availability {
   Driver* driver = nullptr;
   std::string whyNot;
+  GpuBackEnd backEnd{};
 };
 
 // Each build links one definition: CUDA's, the simulator's, or one that finds nothing.

@@ -241,6 +241,19 @@ class GpuExecutor final : public Executor {
   Phase phase_ = Phase::BetweenBatches;
 };
 
+// Ranks of one process need no memory that others can map, so they can do without registering the shared memory.
+struct ExecutorMemory {
+  explicit ExecutorMemory(const Membership& member)
+      : site(Site::of(member.memory, member.layout.ranks(), member.layout[member.rank].device)),
+        carver(member.memory.get()) {
+    if (!member.layout.oneProcess()) return;
+    carver = Carver(site->pinOrReplace(Signals(carver, member.layout.ranks()).pages, sharedBytes(member.layout)));
+  }
+
+  std::shared_ptr<Site> site;  // Held until the station has it, or the custodian could free it.
+  Carver carver;
+};
+
 }  // namespace
 
 std::size_t sharedBytes(const Layout& layout) {
@@ -252,7 +265,8 @@ std::size_t sharedBytes(const Layout& layout) {
 
 std::unique_ptr<Executor> makeExecutor(const Membership& member, const Barrier& barrier) {
   const DeviceScope scope(member.layout[member.rank].device);
-  Carver carver(member.memory.get());
+  ExecutorMemory memory(member);
+  Carver& carver = memory.carver;
   auto executor = std::make_unique<GpuExecutor>(
       member, member, carver, [&](Station& station) { return makerFor(member.layout).make(carver, station, barrier); });
   // Memory can be freed only after the peers that mapped it have collected too.
@@ -266,9 +280,9 @@ std::unique_ptr<Executor> makeClusterExecutor(const Membership& world, const clu
   auto layout = std::make_unique<Layout>(std::vector{world.layout[world.rank]});
   const Membership alone{0, *layout, world.health, world.doorbells.subspan(world.rank, 1),
                          makePrivatePages(sharedBytes(*layout))};
-  Carver carver(alone.memory.get());
+  ExecutorMemory memory(alone);
   const auto makePath = [&](Station& station) { return makeClusterPath(station, world, liaison); };
-  auto executor = std::make_unique<GpuExecutor>(alone, world, carver, makePath, std::move(layout));
+  auto executor = std::make_unique<GpuExecutor>(alone, world, memory.carver, makePath, std::move(layout));
   if (liaison.switchboard != nullptr) executor->spanHosts(world, liaison);
   return executor;
 }

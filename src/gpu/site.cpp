@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/shared_by_key.h"
 #include "gpu/custodian.h"
 
@@ -15,18 +16,34 @@ std::shared_ptr<Site> Site::of(const std::shared_ptr<std::byte>& memory, int ran
   });
 }
 
-std::byte* Site::pin(std::span<std::byte> pages) {
-  const std::lock_guard lock(mutex_);
+std::byte* Site::tryPin(std::span<std::byte> pages) {
   Memory& pinned = pinned_[pages.data()];
   if (!pinned) pinned = driver().pin(pages);
   return pinned.get();
 }
 
-std::byte* Site::pinAndHold(std::shared_ptr<std::byte> pages, std::size_t bytes) {
-  std::unique_lock lock(mutex_);
-  std::byte* const start = ownPages_.emplace_back(std::move(pages)).get();
-  lock.unlock();
-  return pin({start, bytes});
+std::byte* Site::pin(std::span<std::byte> pages) {
+  const std::lock_guard lock(mutex_);
+  if (replacement_) return pages.data();
+  if (std::byte* onDevice = tryPin(pages)) return onDevice;
+  fail(Status::DeviceError,
+       "the driver does not register host memory, as in confidential computing, so the GPUs of several processes "
+       "cannot share any. Put this host's ranks in one process, or give each process an NCCL_HOSTID of its own");
+}
+
+std::byte* Site::pinOrReplace(std::span<std::byte> pages, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (!replacement_ && tryPin(pages) == nullptr) replacement_ = driver().allocatePinned(bytes);
+  return replacement_ ? replacement_.get() : memory_.get();
+}
+
+// Registering comes first because the driver can then let go of the memory, in cudaDeviceReset, without unmapping it.
+Site::Pinned Site::allocatePinned(std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  std::byte* const pages = ownPages_.emplace_back(makePrivatePages(bytes)).get();
+  if (std::byte* onDevice = tryPin({pages, bytes})) return {pages, onDevice};
+  ownPages_.back() = driver().allocatePinned(bytes);
+  return {ownPages_.back().get(), ownPages_.back().get()};
 }
 
 std::byte* Site::hold(Memory memory) {

@@ -22,6 +22,11 @@ class Site {
     Event chained;        // Follows its latest captured transfer. Two captures that shared it could crash the driver.
   };
 
+  struct Pinned {
+    std::byte* onHost;
+    std::byte* onDevice;
+  };
+
   // The site for this shared memory. The custodian keeps it until it is safe to free.
   static std::shared_ptr<Site> of(const std::shared_ptr<std::byte>& memory, int ranks, int device);
 
@@ -30,8 +35,11 @@ class Site {
 
   // Gives the device address of part of the shared memory, and pins it the first time.
   std::byte* pin(std::span<std::byte> pages);
-  // The same for memory of a rank's own, which the site then keeps.
-  std::byte* pinAndHold(std::shared_ptr<std::byte> pages, std::size_t bytes);
+  // For a site that has all the ranks that use the shared memory, whose size is `bytes`. Gives the memory to use:
+  // the shared memory, with `pages` of it pinned, or the driver's own if the driver will not register host memory.
+  std::byte* pinOrReplace(std::span<std::byte> pages, std::size_t bytes);
+  // Zeroed memory for a rank's own use, which the site keeps.
+  Pinned allocatePinned(std::size_t bytes);
   std::byte* hold(Memory memory);
   // Lets go of held memory that no stream has used.
   void drop(std::byte* address);
@@ -58,6 +66,9 @@ class Site {
     std::atomic<const Event*> event;
   };
 
+  // Null if the driver refuses. The caller holds the mutex.
+  std::byte* tryPin(std::span<std::byte> pages);
+
   struct ChainEnd {
     int rank;
     std::uint64_t capture;
@@ -68,6 +79,7 @@ class Site {
   std::vector<std::shared_ptr<std::byte>> ownPages_;
   mutable std::mutex mutex_;
   std::map<std::byte*, Memory> pinned_;
+  Memory replacement_;  // For the shared memory.
   std::vector<Memory> held_;
   std::vector<Events> events_;
   std::vector<Ending> endings_;

@@ -7,9 +7,12 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include "base/gpu_vendors.h"
+
 namespace tutti::gpu {
 
 inline constexpr const char* kVendor = "CUDA";
+inline constexpr GpuBackEnd kBackEnd{GpuBackEnd::Cuda, CUDART_VERSION / 1000};
 inline constexpr const char* kQueuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
 inline constexpr int kDefaultQueues = 8;
 // From Hopper on, a kernel sees what an adapter has written with no flush.

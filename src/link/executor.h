@@ -32,6 +32,7 @@ struct MemoryUse {
   std::size_t deviceBytes = 0;
   std::size_t hostBytes = 0;
   bool stagesThroughHost = false;
+  bool hasPeerAtomics = false;  // Found between all the GPUs whose memory the path maps.
   bool heldByGraphs = false;
 };
 

@@ -281,10 +281,10 @@ class MockGpus(DoctorCase):
                     self.found(path, *(("note", "not tried") if path in untried else ("failure", "no GPU can be used")))
 
     def test_drivers_and_cards_that_will_not_do(self) -> None:
-        self.with_cards(1, MOCK_DRIVER=11080)
-        self.found("gpu", "warning", "driver for CUDA 11.8, and Tutti was built for", "Upgrade")
-        self.with_cards(1, MOCK_INIT_ERROR=803)
-        self.found("gpu", "warning", r"does not start: mock error \(error 803\)", "nvidia-smi")
+        self.with_cards(1, status=1, MOCK_DRIVER=11080)
+        self.found("gpu", "failure", "driver for CUDA 11.8, but Tutti was built for", "Upgrade")
+        self.with_cards(1, status=1, MOCK_INIT_ERROR=803)
+        self.found("gpu", "failure", r"does not start: mock error \(error 803\)", "nvidia-smi")
         self.with_cards(1, MOCK_INIT_ERROR=100)
         self.found("gpu", "warning", "this machine has 1 GPU, but the driver finds no GPU")
         self.with_cards(3, status=1)

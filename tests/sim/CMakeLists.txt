@@ -1,7 +1,7 @@
 # The conformance suite on a simulated GPU, so that every GPU path and kernel runs where there is no card.
 add_executable(conformance_sim backend.cpp device.cpp driver.cpp kernels.cpp memory.cpp streams.cpp)
 # Apart, because the fault suite takes the program's own objects.
-add_library(simulator_tests OBJECT freeing_test.cpp fusion_test.cpp several_gpus_test.cpp)
+add_library(simulator_tests OBJECT freeing_test.cpp fusion_test.cpp lacks_test.cpp several_gpus_test.cpp)
 target_compile_definitions(simulator_tests PRIVATE TUTTI_NO_CUDA_HEADERS)
 target_compile_options(simulator_tests PRIVATE -O0)
 target_link_libraries(simulator_tests PRIVATE conformance_suite)
@@ -32,7 +32,7 @@ conformance_tests(sim.processes.paced ${sim} LAYOUT processes ENVIRONMENT TUTTI_
 
 # With no path forced: eight GPUs give each rank its own, and more than two ranks share two.
 function(several_gpus_test name layout gpus)
-  string(JOIN : slice SeveralGpus.* Init.Gives* OneThread.* Split.* Groups.Hold* Groups.MayBeCut* Messages.BetweenAll* Streams.*
+  string(JOIN : slice SeveralGpus.* Lacks.* Init.Gives* OneThread.* Split.* Groups.Hold* Groups.MayBeCut* Messages.BetweenAll* Streams.*
     Graphs.ReplayBack* Memory.Kinds* *Windows.* OneSided.* Cost.Stays*)
   add_test(NAME conformance.sim.gpus.${name}
     COMMAND conformance_sim --memory=sim --layout=${layout} --quick --gtest_filter=${slice})
@@ -44,6 +44,7 @@ several_gpus_test(processes.peer processes 8)
 several_gpus_test(mixed.peer mixed 8)
 several_gpus_test(grouped.peer grouped 8)
 several_gpus_test(grouped.no_peer_access grouped 8 SIMULATE_NO_PEER_ACCESS=1)
+several_gpus_test(threads.no_host_register threads 8 SIMULATE_NO_HOST_REGISTER=1)
 several_gpus_test(threads.paced threads 2)
 several_gpus_test(mixed.paced mixed 2)
 add_test(NAME conformance.sim.gpus.hosts.no_peer_access COMMAND conformance_sim --memory=sim --layout=processes --quick

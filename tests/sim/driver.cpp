@@ -72,6 +72,10 @@ class SimulatedDriver final : public Driver {
             .cacheBytes = 50 << 20,
             .seesAdaptersWrites = true};
   }
+  PeerFacts peerFacts(const GpuId& peer) override {
+    const bool same = peer == facts(currentDevice()).id;
+    return {.coherent = same || !sim::lacks.coherence, .nativeAtomics = same || !sim::lacks.peerAtomics};
+  }
   int hardwareQueues() override { return sim::hardwareQueuesAskedFor() != 0 ? sim::hardwareQueuesAskedFor() : 8; }
   ThreadState enter(int device) override {
     sim::Device* previous = std::exchange(sim::Device::chosen, &sim::Device::numbered(device));
@@ -88,7 +92,12 @@ class SimulatedDriver final : public Driver {
   }
   Memory allocateVirtual(std::size_t bytes) override { return sim::allocate(MemoryKind::Virtual, bytes); }
   Memory pin(std::span<std::byte> host) override {
+    if (sim::lacks.hostRegister) return nullptr;
     return {host.data(), [](std::byte*) { sim::Stream::synchronizeAll(); }};
+  }
+  Memory allocatePinned(std::size_t bytes) override {
+    const Memory pages = makePrivatePages(bytes);
+    return {pages.get(), [pages](std::byte*) { sim::Stream::synchronizeAll(); }};
   }
 
   Memory importIpc(const IpcHandle& bytes) override {
@@ -119,6 +128,7 @@ class SimulatedDriver final : public Driver {
   Allocation inspect(const void* address) override { return sim::inspect(address); }
 
   IpcHandle exportIpc(std::byte* base) override {
+    if (sim::lacks.ipcExport) fail(Status::DeviceError, "this driver exports no IPC handles");
     const Handle handle{getpid(), sim::descriptorOf(base), base, sim::inspect(base).id};
     IpcHandle bytes{};
     std::memcpy(bytes.data(), &handle, sizeof handle);

@@ -158,7 +158,7 @@ RANK_TEST(DeviceApi, RefusesWhatItLacks, .needs = kGpu | kProcesses) {
   CHECK_FAILS(create([](auto& needs) { needs.lsaMultimem = true; }), ncclInvalidUsage, "multimem");
   CHECK_FAILS(create([](auto& needs) { needs.lsaBarrierCount = -1; }), ncclInvalidArgument, "barriers");
   CHECK_FAILS(create([&](auto& needs) { needs.lsaBarrierCount = rank.index; }), ncclInvalidUsage, "ranks 0 and 1");
-  CHECK_FAILS(create([](auto& needs) { needs.version = NCCL_VERSION(2, 32, 3); }), ncclInvalidUsage, "23203");
+  CHECK_FAILS(create([](auto& needs) { needs.version = NCCL_VERSION(2, 33, 1); }), ncclInvalidUsage, "23301");
   const auto ginOfNvidiasHeader = [](auto& needs) {
     needs.version = NCCL_VERSION_CODE;
     needs.ginSignalCount = 1;
@@ -189,6 +189,78 @@ RANK_TEST(DeviceApi, ServesProgramsBuiltWithAnOlderHeader, .needs = kGpu) {
   CHECK_EQUAL(head[2], rank.index * ((int64_t{1} << 32) + 1));
   CHECK_ALL(rank, (Ints{reinterpret_cast<int32_t*>(head[1] + rank.next() * (head[3] << 32)), 10}), rank.next());
   rank.barrier();
+}
+
+// A structure of NVIDIA's header, by the offsets of its fields. What follows its end must stay as it was.
+struct Foreign {
+  Foreign(size_t size, unsigned version) {
+    std::fill(bytes.begin() + size, bytes.end(), 0xff);
+    at<size_t>(0) = size;
+    at<unsigned>(8) = NCCL_API_MAGIC;
+    at<unsigned>(12) = version;
+  }
+  template <class T>
+  T& at(size_t offset) {
+    return *reinterpret_cast<T*>(&bytes[offset]);
+  }
+  bool endsAt(size_t size) const { return std::count(bytes.begin() + size, bytes.end(), 0xff) + size == bytes.size(); }
+
+  alignas(8) std::array<uint8_t, 320> bytes{};
+};
+
+// The offsets are those of the headers of NCCL 2.31.2 and 2.32.3.
+RANK_TEST(DeviceApi, ServesProgramsBuiltWithANewerHeader, .needs = kGpu) {
+  if (propertiesOf(rank.comm()).nLsaTeams > 1) return;
+  for (const unsigned version : {NCCL_VERSION(2, 31, 2), NCCL_VERSION(2, 32, 3)}) {
+    const size_t propertiesBytes = version < NCCL_VERSION(2, 32, 0) ? 144 : 152;
+    Foreign properties(propertiesBytes, version);
+    MUST(ncclCommQueryProperties(rank.comm(), &properties.at<ncclCommProperties>(0)));
+    CHECK(properties.endsAt(propertiesBytes));
+    CHECK(properties.at<ncclCommProperties>(0).deviceApiSupport);
+    CHECK_EQUAL(properties.at<ncclCommProperties>(0).ginType, NCCL_GIN_TYPE_NONE);
+    CHECK(properties.at<int64_t>(56) != 0);  // commHash
+    CHECK_EQUAL(properties.at<int64_t>(56), rank.gatherNumbers(properties.at<int64_t>(56))[0]);
+
+    Foreign needs(120, version);
+    needs.at<int>(36) = 2;  // barrierCount
+    needs.at<int>(40) = 5;  // lsaBarrierCount
+    Foreign device(248, 0);
+    const auto create = [&] {
+      return ncclDevCommCreate(rank.comm(), &needs.at<ncclDevCommRequirements>(0), &device.at<ncclDevComm>(0));
+    };
+    MUST(create());
+    CHECK(device.endsAt(248));
+    CHECK_EQUAL(device.at<unsigned>(4), version);
+    CHECK_EQUAL(device.at<int>(20), rank.index);  // lsaRank
+    CHECK_EQUAL(device.at<int>(24), rank.size);   // lsaSize
+    CHECK_EQUAL(device.at<int>(84), 5);           // lsaBarrier.nBarriers
+    CHECK_EQUAL(device.at<int>(180), 2);          // hybridLsaBarrier.nBarriers
+    CHECK(device.at<uint32_t>(176) != device.at<uint32_t>(80));
+    CHECK_EQUAL(device.at<int>(160), 1);                      // ginContextStride
+    CHECK_EQUAL(device.at<int>(208), 1);                      // cftSize
+    CHECK_ALL(rank, (Ints{device.at<int32_t*>(168), 1}), 0);  // abortFlag
+
+    // A rank's barrier words, found as NVIDIA's kernels find them.
+    const auto wordsOf = [&](uint64_t peer) {
+      const uint64_t start = device.at<uint64_t>(48) + (peer * device.at<uint32_t>(56) << 32);
+      return Ints{reinterpret_cast<int32_t*>(start + 128 * device.at<uint32_t>(80)), 5};
+    };
+    rank.fill(wordsOf(rank.index), rank.index + 1);
+    rank.barrier();
+    CHECK_ALL(rank, wordsOf(rank.next()), rank.next() + 1);
+    rank.barrier();
+    MUST(ncclDevCommDestroy(rank.comm(), &device.at<ncclDevComm>(0)));
+
+    needs.at<bool>(104) = true;  // useRuntimeVersion
+    device = Foreign(properties.at<size_t>(136), 0);
+    MUST(create());
+    CHECK(device.endsAt(properties.at<size_t>(136)));
+    CHECK_EQUAL(device.at<unsigned>(4), NCCL_VERSION_CODE);
+    MUST(ncclDevCommDestroy(rank.comm(), &device.at<ncclDevComm>(0)));
+
+    needs.at<int>(108) = 1;  // cftCaps
+    CHECK_FAILS(create(), ncclInvalidUsage, "CFT");
+  }
 }
 
 }  // namespace

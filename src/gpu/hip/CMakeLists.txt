@@ -59,5 +59,10 @@ target_link_options(tutti_rccl PRIVATE LINKER:--no-undefined)
 set_target_properties(tutti_rccl PROPERTIES
   OUTPUT_NAME rccl SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tutti HIPCC "${hipcc}" GPU_TARGETS "${targets}")
 install(TARGETS tutti_rccl LIBRARY DESTINATION lib/tutti)
+# As libtutti_nccl.so does for NCCL, this lets `tutti run` preload it by a name that is Tutti's alone.
+set(alias ${PROJECT_BINARY_DIR}/lib/tutti/libtutti_rccl.so)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tutti)
+file(CREATE_LINK librccl.so.1 ${alias} SYMBOLIC)
+install(FILES ${alias} DESTINATION lib/tutti)
 tutti_package_file(${PROJECT_SOURCE_DIR}/cmake/package/tutti-rccl.cmake)
 tutti_package_file(${PROJECT_SOURCE_DIR}/cmake/package/tutti-rccl.pc)

@@ -4,12 +4,18 @@
 
 #include <hip/hip_runtime_api.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <climits>
 #include <cstdint>
+#include <cstring>
 #include <memory>
+#include <vector>
 
 #include "base/error.h"
+#include "gpu/driver.h"
 
 // NOLINTBEGIN(readability-identifier-naming): these are CUDA's names.
 
@@ -23,6 +29,7 @@
 #define cudaDeviceSynchronize hipDeviceSynchronize
 #define cudaErrorAlreadyMapped hipErrorAlreadyMapped
 #define cudaErrorNotReady hipErrorNotReady
+#define cudaErrorNotSupported hipErrorNotSupported
 #define cudaErrorPeerAccessAlreadyEnabled hipErrorPeerAccessAlreadyEnabled
 #define cudaError_t hipError_t
 #define cudaEventCreateWithFlags hipEventCreateWithFlags
@@ -32,6 +39,7 @@
 #define cudaEvent_t hipEvent_t
 #define cudaFree hipFree
 #define cudaFreeAsync hipFreeAsync
+#define cudaFreeHost hipHostFree
 #define cudaFuncAttributes hipFuncAttributes
 #define cudaFuncGetAttributes hipFuncGetAttributes
 #define cudaGetDevice hipGetDevice
@@ -39,6 +47,9 @@
 #define cudaGetErrorString hipGetErrorString
 #define cudaGetLastError hipGetLastError
 #define cudaGraph_t hipGraph_t
+#define cudaHostAlloc hipHostMalloc
+#define cudaHostAllocMapped (hipHostMallocMapped | hipHostMallocCoherent)
+#define cudaHostAllocPortable hipHostMallocPortable
 #define cudaHostGetDevicePointer hipHostGetDevicePointer
 #define cudaHostRegister hipHostRegister
 #define cudaHostRegisterMapped hipHostRegisterMapped
@@ -65,14 +76,12 @@
 #define cudaStream_t hipStream_t
 #define cudaSuccess hipSuccess
 
-#define cuDeviceGetUuid hipDeviceGetUuid
 #define cuMemAddressFree hipMemAddressFree
 #define cuMemCreate hipMemCreate
 #define cuMemExportToShareableHandle hipMemExportToShareableHandle
 #define cuMemGetAddressRange hipMemGetAddressRange
 #define cuMemGetAllocationPropertiesFromHandle hipMemGetAllocationPropertiesFromHandle
 #define cuMemGetAllocationGranularity hipMemGetAllocationGranularity
-#define cuMemImportFromShareableHandle hipMemImportFromShareableHandle
 #define cuMemMap hipMemMap
 #define cuMemRelease hipMemRelease
 #define cuMemRetainAllocationHandle hipMemRetainAllocationHandle
@@ -102,13 +111,72 @@
 namespace tutti::gpu {
 
 inline constexpr const char* kVendor = "HIP";
+inline constexpr GpuBackEnd kBackEnd{GpuBackEnd::Hip};
 inline constexpr const char* kQueuesVariable = "GPU_MAX_HW_QUEUES";
 inline constexpr int kDefaultQueues = 4;
 inline constexpr int kFirstOrderedGeneration = INT_MAX;
 
-// Kernels poll words that other GPUs write, and only fine-grained memory is coherent while a kernel runs.
+// ---- Devices ----
+
+// Cards with no serial number all have the same UUID, and the partitions of a card may share both that and their bus
+// id. So the id is made of the two, and of the number of earlier devices that have the same.
+inline hipError_t cuDeviceGetUuid(hipUUID* id, int device) {
+  std::vector<std::uint64_t> names;
+  for (int each = 0; each <= device; ++each) {
+    hipUUID uuid{};
+    std::array<char, 32> bus{};
+    hipError_t result = hipDeviceGetUuid(&uuid, each);
+    if (result == hipSuccess) result = hipDeviceGetPCIBusId(bus.data(), bus.size() - 1, each);
+    if (result != hipSuccess) return result;
+    names.push_back(hashText(std::string(uuid.bytes, strnlen(uuid.bytes, sizeof uuid.bytes)) + '@' + bus.data()));
+  }
+  *id = std::bit_cast<hipUUID>(
+      std::array{names.back(), static_cast<std::uint64_t>(std::ranges::count(names, names.back()))});
+  return hipSuccess;
+}
+
+// Most PCIe cards have no fine-grained memory. Asked for it, ROCm then fails or silently gives coarse-grained memory.
+inline bool hasFineGrainedMemory(int device) {
+  int supported = 0;
+  return hipDeviceGetAttribute(&supported, hipDeviceAttributeFineGrainSupport, device) == hipSuccess && supported != 0;
+}
+
+inline constexpr PeerFacts kHiddenPeerFacts{.coherent = false, .nativeAtomics = false};
+
+// Only fine-grained memory is coherent while a kernel runs. Even then, a write that comes over PCIe can stay in the
+// card's HDP cache until somebody flushes that, which Tutti's kernels do not.
+inline PeerFacts factsBetween(int device, int peer) {
+  constexpr std::uint32_t kXgmi = 4;  // HSA_AMD_LINK_INFO_TYPE_XGMI.
+  std::uint32_t link = 0;
+  std::uint32_t hops = 0;
+  const bool coherent = hasFineGrainedMemory(peer) &&
+                        hipExtGetLinkTypeAndHopCount(device, peer, &link, &hops) == hipSuccess && link == kXgmi;
+  static_cast<void>(hipGetLastError());
+  return {.coherent = coherent, .nativeAtomics = coherent};
+}
+
+// ---- Memory ----
+
+// Where it is not fine-grained, factsBetween() keeps other GPUs from writing to it.
 inline hipError_t cudaMalloc(void** address, std::size_t bytes) {
-  return hipExtMallocWithFlags(address, bytes, hipDeviceMallocFinegrained);
+  int device = 0;
+  if (const hipError_t result = hipGetDevice(&device); result != hipSuccess) return result;
+  return hipExtMallocWithFlags(address, bytes,
+                               hasFineGrainedMemory(device) ? hipDeviceMallocFinegrained : hipDeviceMallocDefault);
+}
+
+// HIP has no fabric handles, and its memory needs no flag for RDMA.
+inline std::vector<hipMemAllocationProp> moreCapable(const hipMemAllocationProp& /*plain*/) { return {}; }
+
+// CUDA takes the descriptor itself in place of the pointer, and so does ROCm from 7.1. Before that it follows the
+// pointer. 7.0 and 7.1 have the same soname, so the version that counts is the one that runs.
+inline hipError_t cuMemImportFromShareableHandle(hipMemGenericAllocationHandle_t* handle, void* descriptor,
+                                                 hipMemAllocationHandleType type) {
+  constexpr int kFirstByValue = 70'100'000;
+  int version = 0;
+  if (const hipError_t result = hipRuntimeGetVersion(&version); result != hipSuccess) return result;
+  auto number = static_cast<int>(reinterpret_cast<std::intptr_t>(descriptor));
+  return hipMemImportFromShareableHandle(handle, version >= kFirstByValue ? descriptor : &number, type);
 }
 
 // ---- A context is just its device, counted from 1 ----

@@ -1,6 +1,8 @@
 #include "window/flat_space.h"
 
 #include <algorithm>
+#include <climits>
+#include <cstring>
 
 namespace tutti::window {
 
@@ -14,13 +16,22 @@ FlatSpace::Plot FlatSpace::take(std::size_t bytes, int rows) {
   return {{rows_, rows_.get() + std::exchange(usedBytes_, usedBytes_ + bytes)}, rowBytes_};
 }
 
-gpu::Memory FlatSpace::publish(const Head& head) {
-  if (!heads_ || (headsUsed_ + 1) * sizeof head > gpu::kAllocationUnit) {
-    heads_ = gpu::driver().allocateVirtual(gpu::kAllocationUnit);
-    headsUsed_ = 0;
+gpu::Memory FlatSpace::publish(const Head& description, int ranks, int nearRanks) {
+  Head head = description;
+  std::vector<int> rows(ranks, INT_MIN);
+  for (int near = 0; near < nearRanks; ++near) {
+    rows[head.rank - head.nearRank + near] = near * static_cast<int>(head.rowsApart);
   }
-  gpu::Memory copy(heads_, heads_.get() + headsUsed_++ * sizeof head);
-  upload(copy.get(), std::as_bytes(std::span(&head, 1)));
+  std::vector<std::byte> bytes(roundUp(sizeof head + std::span(rows).size_bytes(), alignof(Head)));
+  if (!heads_ || headBytesUsed_ + bytes.size() > gpu::kAllocationUnit) {
+    heads_ = gpu::driver().allocateVirtual(gpu::kAllocationUnit);
+    headBytesUsed_ = 0;
+  }
+  gpu::Memory copy(heads_, heads_.get() + std::exchange(headBytesUsed_, headBytesUsed_ + bytes.size()));
+  head.rowsOfRanks = copy.get() + sizeof head;
+  std::memcpy(bytes.data(), &head, sizeof head);
+  std::memcpy(&bytes[sizeof head], rows.data(), std::span(rows).size_bytes());
+  upload(copy.get(), bytes);
   return copy;
 }
 

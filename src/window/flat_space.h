@@ -2,6 +2,7 @@
 // side into rows of that length, a row for each rank.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "gpu/driver.h"
@@ -15,6 +16,10 @@ struct alignas(128) Head {
   int nearRank;
   int rank;
   std::uint32_t rowsApart;  // In units of kRowBytes.
+  std::array<std::uint32_t, 17> multimemAndGin{};
+  // Kernels built with NCCL 2.32.7 find a peer through this table. For each rank of the communicator it has the rows
+  // from the first rank's start, or INT_MIN if the rank is no neighbour.
+  const std::byte* rowsOfRanks = nullptr;
 };
 
 class FlatSpace {
@@ -27,15 +32,16 @@ class FlatSpace {
   };
 
   Plot take(std::size_t bytes, int rows);
-  // Puts a copy in device memory. Unlike an allocation of its own, dropping it never waits for the device.
-  gpu::Memory publish(const Head& head);
+  // Puts a copy in device memory, with its table. Unlike an allocation of its own, dropping it never waits for the
+  // device.
+  gpu::Memory publish(const Head& description, int ranks, int nearRanks);
 
  private:
   gpu::Memory rows_;
   std::size_t rowBytes_ = 0;
   std::size_t usedBytes_ = 0;
   gpu::Memory heads_;
-  std::size_t headsUsed_ = 0;
+  std::size_t headBytesUsed_ = 0;
 };
 
 // Both have finished on return, and wait for none of the program's streams.

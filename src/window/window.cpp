@@ -100,7 +100,7 @@ void Window::reserveOnGpu(const Party& party, std::span<const Offer> offers, Fla
   }
   description_ = {nullptr, parts_[0].data(), party.rank - near_.first, party.rank,
                   static_cast<std::uint32_t>(plot.rowBytes / FlatSpace::kRowBytes)};
-  head_ = space.publish(description_);
+  head_ = space.publish(description_, ranks_, near_.size);
 }
 
 // Segments go one at a time because each takes a descriptor, and a window can have thousands.

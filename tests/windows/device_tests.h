@@ -208,7 +208,7 @@ struct Foreign {
   alignas(8) std::array<uint8_t, 320> bytes{};
 };
 
-// The offsets are those of the headers of NCCL 2.31.2 and 2.32.3.
+// The offsets are those of the headers of NCCL 2.31.2, 2.32.3 and 2.32.7.
 RANK_TEST(DeviceApi, ServesProgramsBuiltWithANewerHeader, .needs = kGpu) {
   if (propertiesOf(rank.comm()).nLsaTeams > 1) return;
   for (const unsigned version : {NCCL_VERSION(2, 31, 2), NCCL_VERSION(2, 32, 3)}) {
@@ -261,6 +261,25 @@ RANK_TEST(DeviceApi, ServesProgramsBuiltWithANewerHeader, .needs = kGpu) {
     needs.at<int>(108) = 1;  // cftCaps
     CHECK_FAILS(create(), ncclInvalidUsage, "CFT");
   }
+}
+
+// From 2.32.7, NVIDIA's kernels find a peer through a table that the window's 13th word points to.
+RANK_TEST(DeviceApi, ListsTheRowsOfAWindowsPeers, .ranks = {3}, .needs = kGpu) {
+  Window window(rank, 10, rank.index);
+  MUST(window.join(rank.comm()));
+  std::array<uint64_t, 13> head{};
+  std::vector<int32_t> rows(rank.size);
+  rank.backend.download(head.data(), window.handle, sizeof head, rank.stream());
+  rank.backend.download(rows.data(), reinterpret_cast<void*>(head[12]), rows.size() * sizeof(int32_t), rank.stream());
+  rank.barrier();
+  for (int peer = 0; peer < rank.size; ++peer) {
+    if (ncclTeamRankIsMember(ncclTeamLsa(rank.comm()), ncclTeamWorld(rank.comm()), peer)) {
+      CHECK_ALL(rank, (Ints{reinterpret_cast<int32_t*>(head[1] + (int64_t{rows[peer]} << 32)), 10}), peer);
+    } else {
+      CHECK_EQUAL(rows[peer], INT32_MIN);
+    }
+  }
+  rank.barrier();
 }
 
 }  // namespace

@@ -98,6 +98,11 @@ ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int* count);
  * them calls this, and all get the same members, even if more ranks die meanwhile. comm must still be destroyed. */
 ncclResult_t tuttiCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* newcomm, ncclConfig_t* config);
 
+/* After a network partition, only the side with a majority of the ranks may shrink comm. While allow is not 0, this
+ * rank may shrink it on any side. Use it if you know by other means that the ranks which are out of reach have ended.
+ */
+ncclResult_t tuttiCommAllowMinority(ncclComm_t comm, int allow);
+
 /* Sets *isGpu to 1 if this rank runs on a GPU, and to 0 if it runs on the host. */
 ncclResult_t tuttiCommIsGpu(ncclComm_t comm, int* isGpu);
 

@@ -45,14 +45,15 @@ Condition conditionOf(const Communicator& communicator) {
   return communicator.straggler ? Condition::Straggling : Condition::Running;
 }
 
-using StuckThreads = std::map<int, const CommunicatorView*>;
+// By process and thread, since thread ids repeat across pid namespaces.
+using StuckThreads = std::map<std::pair<std::uint64_t, int>, const CommunicatorView*>;
 
 StuckThreads findStuckThreads(const Survey& survey) {
   StuckThreads threads;
   for (const CommunicatorView& communicator : survey.communicators) {
     for (const RankView& rank : communicator.ranks) {
       const bool stuck = stateOf(rank, communicator, survey.taken) == RankState::Stuck;
-      if (stuck && rank.inCall && !rank.isRemote) threads[rank.thread] = &communicator;
+      if (stuck && rank.inCall && !rank.isRemote) threads[{rank.place.process, rank.thread}] = &communicator;
     }
   }
   return threads;
@@ -62,7 +63,7 @@ Communicator examine(const CommunicatorView& view, const StuckThreads& stuckThre
   Communicator communicator{&view, Condition::Idle, {}, Arrivals(view).straggler()};
   for (const RankView& rank : view.ranks) {
     const RankState state = stateOf(rank, view, now);
-    const auto stuck = stuckThreads.find(rank.thread);
+    const auto stuck = stuckThreads.find({rank.place.process, rank.thread});
     const bool elsewhere = state == RankState::Idle && stuck != stuckThreads.end() && stuck->second != &view;
     const int number = static_cast<int>(communicator.ranks.size());
     communicator.ranks.push_back({number, &rank, state, elsewhere ? stuck->second : nullptr});
@@ -118,7 +119,7 @@ std::vector<std::size_t> labelByJob(const Survey& survey) {
   std::map<std::uint64_t, std::size_t> firstOfProcess;
   for (std::size_t index = 0; index < labels.size(); ++index) {
     for (const RankView& rank : survey.communicators[index].ranks) {
-      if (rank.place.pid == 0) continue;
+      if (rank.isRemote) continue;
       const std::size_t theirs = labels[firstOfProcess.emplace(rank.place.process, index).first->second];
       const std::size_t ours = labels[index];
       if (ours != theirs) std::ranges::replace(labels, ours, theirs);

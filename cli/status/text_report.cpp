@@ -157,6 +157,11 @@ class Report {
     addOmitted(4, itemsIn(rest(groups, kMostLines)), "communicator");
   }
 
+  // A rank that is itself waiting for another only passes the delay on.
+  static bool holdsOthersUp(const Rank& rank, const std::set<int>& awaited) {
+    return (rank.state != RankState::Stuck || rank.view->stuck) && awaited.contains(rank.number);
+  }
+
   void addRanks(const std::vector<Rank>& ranks) {
     std::set<int> awaited;
     for (const Rank& rank : ranks) awaited.merge(awaitedBy(rank));
@@ -164,7 +169,7 @@ class Report {
     // What holds the others up comes first, so that it is never among what is left out.
     const auto urgency = [&](const Group<Rank>& group) {
       const Rank& rank = *group.front();
-      return std::pair(rank.state != RankState::Stuck && awaited.contains(rank.number), rank.state);
+      return std::pair(holdsOthersUp(rank, awaited), rank.state);
     };
     if (!style_.everything) std::ranges::stable_sort(groups, std::ranges::greater(), urgency);
     for (const Group<Rank>& group : first(groups, kMostRankGroups)) addRankGroup(group, urgency(group).first);
@@ -174,8 +179,7 @@ class Report {
   // Running ranks are all alike: they are seen at different instants, so their calls differ by chance.
   std::string likeness(const Rank& rank, const std::set<int>& awaited) const {
     if (style_.everything) return std::to_string(rank.number);
-    const bool holdsUp = rank.state != RankState::Stuck && awaited.contains(rank.number);
-    std::string key = text("{} {} {}", nameOf(rank.state), holdsUp, detail(rank));
+    std::string key = text("{} {} {}", nameOf(rank.state), holdsOthersUp(rank, awaited), detail(rank));
     if (rank.state == RankState::Running) return key;
     key += std::to_string(rank.view->collectives);
     for (const CallView& call : lastCalls(*rank.view, style_.calls)) {
@@ -188,6 +192,7 @@ class Report {
   // What follows the name of the state, apart from times.
   std::string detail(const Rank& rank) const {
     if (rank.stuckElsewhere != nullptr) return " here, stuck in " + idOf(*rank.stuckElsewhere);
+    if (rank.state == RankState::Stuck && rank.view->stuck) return " in its own thread";
     return rank.state == RankState::Stuck ? " on " + numbered("rank", awaitedBy(rank), limit(kMostListItems)) : "";
   }
 

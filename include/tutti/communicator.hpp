@@ -247,6 +247,9 @@ class Communicator {
     return derive([&](ncclComm_t* child) { return tuttiCommShrinkToSurvivors(get(), child, nullptr); });
   }
 
+  // Lets shrinking go ahead on the smaller side of a network partition.
+  void allowMinority(bool allow = true) const { detail::check(tuttiCommAllowMinority(get(), allow ? 1 : 0), get()); }
+
   // From any thread: makes the calls under way fail, and refuses new ones.
   void revoke() const { detail::check(ncclCommRevoke(get(), NCCL_REVOKE_DEFAULT), get()); }
 

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "base/library_scope.h"
 
 // Starts the definition of pNAME, and makes NAME a weak alias of it that a profiler can replace.
 #define TUTTI_API_AS(Result, name, ...)                                                                 \
@@ -19,9 +20,10 @@ namespace tutti::api {
 // Logs the exception being handled and gives its code.
 ncclResult_t reportCurrentError(const char* function) noexcept;
 
-// `body` may return a Status other than Success.
+// `body` may return a Status other than Success. Only the unwinding of a cancelled thread gets through.
 template <class Body>
-ncclResult_t guarded(const char* function, Body&& body) noexcept {
+ncclResult_t guarded(const char* function, Body&& body) {
+  const LibraryScope scope;
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();
@@ -30,6 +32,7 @@ ncclResult_t guarded(const char* function, Body&& body) noexcept {
       return static_cast<ncclResult_t>(body());
     }
   } catch (...) {
+    if (!std::current_exception()) throw;  // pthread_cancel's is no C++ exception, and must not be stopped.
     return reportCurrentError(function);
   }
 }

@@ -7,6 +7,7 @@
 #include "config.h"
 #include "control/relays.h"
 #include "group.h"
+#include "launch/launcher.h"
 
 namespace tutti::api {
 namespace {
@@ -19,14 +20,26 @@ void checkRankCount(int ranks) {
   }
 }
 
-Status create(ncclComm_t& result, const Seat& seat, const Device& device, const Config& config) {
+// Frameworks make their subgroups with ncclCommInitRank, so only the launcher's variables show that one is a subgroup.
+void noteLauncher(Seat& seat) {
+  try {
+    const std::optional<launch::Launcher> launcher = launch::Launcher::detect();
+    if (!launcher) return;
+    seat.launcherRank = launcher->rank;
+    seat.inSubgroup = launcher->rank != seat.rank || launcher->ranks != seat.ranks;
+  } catch (const Error&) {  // The program has passed a rank itself, so bad variables only cost messages some detail.
+  }
+}
+
+Status create(ncclComm_t& result, Seat seat, const Device& device, const Config& config) {
+  noteLauncher(seat);
   auto made = std::make_unique<Communicator>(device, config);
   Communicator& communicator = *made;
   ncclComm_t handle = result = openHandle(std::move(made));
   const auto connect = [&communicator, seat] { communicator.connect(seat); };
   const auto undo = [handle, &result] {
     closeHandle(handle, Presence::Aborted);
-    result = nullptr;
+    std::atomic_ref(result).store(nullptr);  // A cancelled thread undoes the other threads' chores too.
   };
   return Group::submit(choreOn(handle, config, connect, undo));
 }
@@ -168,6 +181,10 @@ ncclResult_t tuttiCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* newcomm, nc
       return shrinkToSurvivors(parent, chosen);
     });
   });
+}
+
+ncclResult_t tuttiCommAllowMinority(ncclComm_t comm, int allow) {
+  return guarded(__func__, [&] { Use(comm)->allowMinority(allow != 0); });
 }
 
 TUTTI_API(ncclCommGetUniqueId, ncclComm_t comm, ncclUniqueId* uniqueId) {

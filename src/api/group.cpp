@@ -77,8 +77,15 @@ Status runChores(std::vector<Chore> chores) {
       };
       if (threads.size() + 1 < awaited.size()) {
         threads.push_back(startThread("tutti-group", run));
-      } else {
+        continue;
+      }
+      try {
         run({});
+      } catch (...) {  // This thread has been cancelled, and the others must end before it can.
+        for (const auto& [subject, sequence] : awaited) {
+          for (const Chore& chore : sequence) chore.undo();
+        }
+        throw;
       }
     }
   }

@@ -74,7 +74,7 @@ class Group {
 
 // For calls that a group can hold: an error is also the group's.
 template <class Body>
-ncclResult_t guardedInGroup(const char* function, Body&& body) noexcept {
+ncclResult_t guardedInGroup(const char* function, Body&& body) {
   const ncclResult_t result = guarded(function, body);
   if (result != ncclSuccess && result != ncclInProgress) Group::spoil(result);
   return result;
@@ -82,7 +82,7 @@ ncclResult_t guardedInGroup(const char* function, Body&& body) noexcept {
 
 // Runs `body` as if it stood between ncclGroupStart and ncclGroupEnd.
 template <class Body>
-ncclResult_t asGroup(const char* function, Body&& body) noexcept {
+ncclResult_t asGroup(const char* function, Body&& body) {
   Group::start();
   const ncclResult_t result = guardedInGroup(function, body);
   if (result == ncclSuccess) return guarded(function, Group::end);

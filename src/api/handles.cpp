@@ -1,12 +1,11 @@
 #include "handles.h"
 
-#include <unistd.h>
-
 #include <cstdlib>
 #include <future>
 #include <map>
 
 #include "base/immortal.h"
+#include "base/library_scope.h"
 
 struct alignas(64) ncclComm {
   static constexpr std::uint32_t kOpen = 1U << 31;
@@ -26,7 +25,7 @@ constinit int exitStatus = 0;
 struct Owners {
   struct Entry {
     std::unique_ptr<Communicator> communicator;
-    pid_t process;
+    std::uint64_t process;
   };
 
   std::mutex mutex;
@@ -48,32 +47,42 @@ void leaveAll(bool onGpu) {
   const std::unique_lock lock(owners.mutex, std::try_to_lock);  // A forked child may have inherited it locked.
   if (!lock) return;
   for (const auto& [handle, entry] : owners.entries) {
-    if (entry.process != getpid() || entry.communicator->device().isGpu() != onGpu) continue;
+    if (entry.process != processToken() || entry.communicator->device().isGpu() != onGpu) continue;
     try {
-      entry.communicator->sayGoodbye((handle->state & ncclComm::kCallers) != 0);
+      entry.communicator->sayGoodbye(hasCallers(handle));
     } catch (...) {  // Then the peers see a death.
     }
   }
 }
 
-// The driver may be locked by a thread that waits for another communicator's stream, which the program will abort next.
-void destroyWithoutBlocking(std::unique_ptr<Communicator> communicator) {
-  std::packaged_task<void()> destroy([doomed = std::move(communicator)]() mutable { doomed.reset(); });
-  const std::future<void> destroyed = destroy.get_future();
-  std::jthread thread(std::move(destroy));
-  if (destroyed.wait_for(std::chrono::milliseconds(650)) != std::future_status::ready) thread.detach();
+// exit() in a signal handler comes here with the interrupted call's locks still held.
+void leaveAllAtExit(bool onGpu) {
+  if (!LibraryScope::isOpen()) return leaveAll(onGpu);
+  try {
+    runWithoutBlocking(std::packaged_task<void()>([onGpu] { leaveAll(onGpu); }));
+  } catch (...) {  // Then the peers see a death.
+  }
 }
 
 // GPU ranks must leave before the GPU runtime shuts down.
 void atExit(int status, void* /*unused*/) {
   exitStatus = status;
-  leaveAll(true);
+  leaveAllAtExit(true);
 }
 
 // Host ranks stay for the program's own exit handlers and static destructors, which may still make calls.
-[[gnu::destructor]] void atUnload() { leaveAll(false); }
+[[gnu::destructor]] void atUnload() { leaveAllAtExit(false); }
 
 }  // namespace
+
+void runWithoutBlocking(std::packaged_task<void()> task) {
+  const std::future<void> done = task.get_future();
+  const auto shared = std::make_shared<std::packaged_task<void()>>(std::move(task));
+  std::jthread thread = startThread("tutti-teardown", [shared](const std::stop_token&) { (*shared)(); });
+  if (done.wait_for(std::chrono::milliseconds(650)) != std::future_status::ready) thread.detach();
+}
+
+bool hasCallers(ncclComm_t handle) { return (handle->state & ncclComm::kCallers) != 0; }
 
 ncclComm_t openHandle(std::unique_ptr<Communicator> communicator) {
   auto& owners = immortal<Owners>();
@@ -88,29 +97,37 @@ ncclComm_t openHandle(std::unique_ptr<Communicator> communicator) {
     handle = &table[owners.opened++ % table.size()];
   } while (owners.entries.contains(handle));
   handle->communicator = communicator.get();
-  owners.entries.emplace(handle, Owners::Entry{std::move(communicator), getpid()});
+  owners.entries.emplace(handle, Owners::Entry{std::move(communicator), processToken()});
   handle->state |= ncclComm::kOpen;
   return handle;
+}
+
+bool belongsToThisProcess(ncclComm_t handle) {
+  auto& owners = immortal<Owners>();
+  const std::lock_guard lock(owners.mutex);
+  return owners.entries.at(handle).process == processToken();
 }
 
 bool closeHandle(ncclComm_t handle, Presence how) {
   checkInTable(handle);
   const std::uint32_t state = handle->state.fetch_and(~ncclComm::kOpen);
   if ((state & ncclComm::kOpen) == 0) return false;
-  auto& owners = immortal<Owners>();
-  std::unique_lock lock(owners.mutex);
   // A forked child has none of its parent's threads, and must not speak for its rank.
-  if (owners.entries.at(handle).process != getpid()) return true;
-  lock.unlock();
+  if (!belongsToThisProcess(handle)) return true;
 
   handle->communicator->interrupt(how, (state & ncclComm::kCallers) != 0);
   Doorbell unused{};
   for (Waiter waiter(unused, true); handle->state != 0;) waiter.pause(std::chrono::milliseconds(1));
   handle->communicator->awaitBackground();
-  lock.lock();
+  auto& owners = immortal<Owners>();
+  std::unique_lock lock(owners.mutex);
   std::unique_ptr<Communicator> communicator = std::move(owners.entries.extract(handle).mapped().communicator);
   lock.unlock();
-  if (how == Presence::Aborted && communicator->device().isGpu()) destroyWithoutBlocking(std::move(communicator));
+  // The driver may be locked by a thread that waits for another communicator's stream, which the program will abort
+  // next.
+  if (how == Presence::Aborted && communicator->device().isGpu()) {
+    runWithoutBlocking(std::packaged_task<void()>([doomed = std::move(communicator)]() mutable { doomed.reset(); }));
+  }
   return true;
 }
 

@@ -3,6 +3,8 @@
 
 #include <nccl.h>
 
+#include <future>
+
 #include "comm/communicator.h"
 
 namespace tutti::api {
@@ -11,6 +13,13 @@ ncclComm_t openHandle(std::unique_ptr<Communicator> communicator);
 // Interrupts whoever is using the communicator, waits for them to go, and destroys it. Returns false if the handle
 // was already closed.
 bool closeHandle(ncclComm_t handle, Presence how);
+// Whether a thread is inside a data call on it, or it has unfinished requests.
+bool hasCallers(ncclComm_t handle);
+// Whether it was opened by this process, and not by a parent from which this one forked.
+bool belongsToThisProcess(ncclComm_t handle);
+
+// Runs teardown that may block on another thread, and waits for it only briefly.
+void runWithoutBlocking(std::packaged_task<void()> task);
 
 // Keeps a communicator alive. Takes no lock.
 class Use {

@@ -5,22 +5,24 @@ namespace tutti::api {
 namespace {
 
 void close(ncclComm_t handle, Presence how) {
+  std::optional<Error> unreported;
   if (how == Presence::Left) {
     const Use use(handle);
-    // A failure has been reported already, and does not keep a communicator from being destroyed.
-    try {
-      use->drain();
-    } catch (const Error&) {
-    }
+    if (belongsToThisProcess(handle)) unreported = use->prepareToDestroy(hasCallers(handle));
   }
   closeHandle(handle, how);
+  if (unreported) throw Error(*unreported);
 }
 
 ncclResult_t tearDown(const char* function, ncclComm_t handle, Presence how) {
+  const bool inSignalHandler = LibraryScope::isOpen();
   return guardedInGroup(function, [&] {
     if (handle == nullptr) return Status::Success;
     static_cast<void>(Use(handle));
-    return Group::submit({handle, Chore::Mode::Teardown, [=] { close(handle, how); }});
+    if (!inSignalHandler) return Group::submit({handle, Chore::Mode::Teardown, [=] { close(handle, how); }});
+    // Closing waits for the communicator's calls to return, and the one that the signal interrupted cannot yet.
+    runWithoutBlocking(std::packaged_task<void()>([=] { close(handle, how); }));
+    return Status::Success;
   });
 }
 
@@ -53,6 +55,8 @@ TUTTI_API(ncclCommFinalize, ncclComm_t comm) {
     if (comm == nullptr) return Status::Success;
     const Use use(comm);
     use->checkCanFinalize();
+    if (!belongsToThisProcess(comm)) return Status::Success;  // A forked child must not speak for its parent's rank.
+    if (hasCallers(comm)) fail(Status::InvalidUsage, "the communicator has a call under way, or unfinished requests");
     return submitStep(comm, *use, &Communicator::finalize);
   });
 }

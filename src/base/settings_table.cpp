@@ -40,6 +40,8 @@ constexpr std::array kSettings = {
             "How long creating a communicator waits for the other ranks. 0 waits for ever."),
     seconds("TUTTI_STALL_REPORT", "30", "After how long a waiting rank says whom it waits for. 0 is never."),
     seconds("TUTTI_TIMEOUT", "0", "After how long a wait becomes an error on every rank. 0 is never."),
+    integer("TUTTI_ALLOW_MINORITY", 0, 1, "0",
+            "1 lets the smaller side of a [network partition](failures.md#network-partitions) shrink and carry on."),
     integer("TUTTI_HOSTRT_DEVICES", 1, 1024, "8", "How many devices the [host runtime](host-runtime.md) has."),
     seconds("TUTTI_HOSTRT_DELAY", "0.001",
             "How long the host runtime holds back work that nobody waits for, so that a forgotten wait shows."),

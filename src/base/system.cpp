@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <climits>
 #include <csignal>
 #include <filesystem>
@@ -163,9 +164,10 @@ void SharedMemory::holdMark(int index) const {
   checkSystem(fcntl(file().get(), F_SETLK, &lock), "lock shared memory");
 }
 
-bool SharedMemory::markedByAnother(int index) const {
+std::optional<int> SharedMemory::holderOfMark(int index) const {
   struct flock lock = lockOnByte(index);
-  return fcntl(file().get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+  const bool isHeld = fcntl(file().get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+  return isHeld ? std::optional(std::max(lock.l_pid, 0)) : std::nullopt;
 }
 
 std::shared_ptr<std::byte> makePrivatePages(std::size_t bytes) {
@@ -215,9 +217,17 @@ std::uint64_t hashText(std::string_view value) {
   return hash;
 }
 
+// A pid is not enough, since children in different pid namespaces can have the same one. So the token also has a random
+// part, in a page that the kernel zeroes in every child, even one that a raw clone() made.
 std::uint64_t processToken() {
-  static const std::uint64_t kSalt = randomWord();
-  return kSalt + static_cast<std::uint64_t>(getpid());
+  static std::atomic<std::uint64_t>& salt = *[] {
+    void* page = mmap(nullptr, sizeof salt, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    checkSystem(page == MAP_FAILED ? -1 : 0, "map memory");
+    madvise(page, sizeof salt, MADV_WIPEONFORK);
+    return static_cast<std::atomic<std::uint64_t>*>(page);
+  }();
+  if (std::uint64_t unset = 0; salt == unset) salt.compare_exchange_strong(unset, randomWord() | 1);
+  return salt + static_cast<std::uint64_t>(getpid());
 }
 
 std::uint64_t machineToken() {

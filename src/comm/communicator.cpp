@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/library_scope.h"
 #include "base/log.h"
 #include "comm/link_log.h"
 #include "comm/topology.h"
@@ -12,6 +13,16 @@ namespace {
 // Between the built-in reductions and the bitwise ones.
 constexpr int kFirstOperatorId = 16;
 constexpr int kOperatorIds = 0x7f000000;
+
+// How long a rank waits for peers to confirm its last calls. Either is far longer than news takes between hosts. Ranks
+// may destroy their communicators in different orders and then wait in vain for each, so Destroy waits less.
+constexpr Duration kFinalizePatience = std::chrono::seconds(1);
+constexpr Duration kDestroyPatience = std::chrono::milliseconds(200);
+
+// A GPU rank that is in no call may still have work on its streams.
+Connection::Activity activityOf(bool inCall) {
+  return inCall ? Connection::Activity::InCall : Connection::Activity::Unknown;
+}
 
 // Jobs on one host work without the port, so lacking it is only a handicap.
 std::unique_ptr<Convener> conveneAtFixedPort(Invitation& invitation, const Settings& settings) {
@@ -37,12 +48,20 @@ Communicator::~Communicator() {
   if (lineage_.growthId) retire(*lineage_.growthId);
 }
 
+void Communicator::connect(const Seat& seat) {
+  connect(seat, {[this] {
+            LibraryScope::actOnCancellation();
+            checkNotCancelled();
+          }});
+}
+
 void Communicator::connect(const Seat& seat, Occasion occasion) {
   const std::unique_ptr<const Seat, void (*)(const Seat*)> retireAfterwards(&seat, retireIds);
   seat_ = seat;
   log::setDevice(device_.number());
   log::announceVersion();
   const Settings settings;
+  if (settings.number("TUTTI_ALLOW_MINORITY") != 0) allowsMinority_ = true;
   Invitation invitation{.id = seat.id,
                         .relays = seat.relays,
                         .rank = seat.rank,
@@ -50,7 +69,9 @@ void Communicator::connect(const Seat& seat, Occasion occasion) {
                         .initTimeout = settings.duration("TUTTI_INIT_TIMEOUT"),
                         .policy = {settings.duration("TUTTI_STALL_REPORT"), settings.duration("TUTTI_TIMEOUT")},
                         .occasion = std::move(occasion),
-                        .handicap = seat.id.handicap()};
+                        .handicap = seat.id.handicap(),
+                        .launcherRank = seat.launcherRank,
+                        .inSubgroup = seat.inSubgroup};
   const std::unique_ptr<Convener> convener = conveneAtFixedPort(invitation, settings);
   auto connection = std::make_shared<Connection>(
       invitation, [&] { return applyTopology(device_.locate(settings, config_.mostBlocks), settings, rank()); });
@@ -84,6 +105,7 @@ Connection& Communicator::anyConnection() const {
 std::vector<int> Communicator::failedRanks() const {
   const std::shared_ptr<Connection> connection = sharedConnection();
   if (!connection) failClosed();
+  connection->noteFailureIsKnown();
   const RankSet gone = connection->goneRanks();
   std::vector<int> failed;
   for (int rank = 0; rank < ranks(); ++rank) {
@@ -94,6 +116,7 @@ std::vector<int> Communicator::failedRanks() const {
 }
 
 std::unique_ptr<Communicator> Communicator::makeChild(const std::function<std::unique_ptr<Communicator>()>& make) {
+  anyConnection().noteFailureIsKnown();
   descent_ = Descent::UnderWay;
   const std::unique_ptr<Communicator, void (*)(Communicator*)> endAfterwards(
       this, [](Communicator* self) { self->descent_ = Descent::None; });
@@ -122,7 +145,7 @@ void Communicator::revoke(Revoker revoker) {
   open_ = false;
   const std::lock_guard lock(revoking_);
   const auto& inCall = connection.commons().own().inCall;
-  connection.withdraw(Presence::Revoked, inCall != 0 || backlog_.pending() || registry_.hasKernelWindows());
+  connection.withdraw(Presence::Revoked, activityOf(inCall != 0 || backlog_.pending() || registry_.hasKernelWindows()));
   while ((inCall & ~kInExchange) != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
   if (connection.health().failed()) connection.executor().finishFailing(false);
 }
@@ -139,6 +162,22 @@ void Communicator::finalize() {
   open_ = false;
   finalized_ = true;
   drain();
+  const auto connection = sharedConnection();
+  if (!connection || cancelled_) return;
+  connection->finish(kFinalizePatience, cancelled_);
+  connection->checkHealth();
+}
+
+std::optional<Error> Communicator::prepareToDestroy(bool inCall) {
+  const auto connection = sharedConnection();
+  if (!connection) return std::nullopt;
+  const bool isNews = !connection->failureIsKnown() && !revoked_ && !inCall;
+  try {
+    drain();
+    if (!inCall && !cancelled_) connection->finish(kDestroyPatience, cancelled_);
+  } catch (const Error&) {  // A failure does not keep a communicator from being destroyed.
+  }
+  return isNews && connection->failedByMismatch() ? std::optional(connection->failure()) : std::nullopt;
 }
 
 // Graphs and device communicators hold the addresses of the communicator's memory, and signals wait in it. If any rank
@@ -154,7 +193,7 @@ void Communicator::suspend() {
   suspended_ = true;
   // Hosts could not find each other again without their connections.
   if (std::count(pinned.begin(), pinned.end(), 1) != 0 || connection_->layout().hosts() > 1) return;
-  connection_->withdraw(Presence::Left, false);
+  connection_->withdraw(Presence::Left, Connection::Activity::Idle);
   std::shared_ptr<Connection> destroyedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   destroyedOutsideTheLock = std::move(connection_);
@@ -162,7 +201,11 @@ void Communicator::suspend() {
 
 void Communicator::resume() {
   if (!connection_) {
-    connect({seat_.id.child(text("resume {}", lineage_.resumptions++)), rank(), ranks()},
+    connect({.id = seat_.id.child(text("resume {}", lineage_.resumptions++)),
+             .rank = rank(),
+             .ranks = ranks(),
+             .launcherRank = seat_.launcherRank,
+             .inSubgroup = seat_.inSubgroup},
             {.checkNotCancelled = [this] { checkNotCancelled(); }, .callOnParent = "Resume"});
   }
   suspended_ = false;
@@ -191,13 +234,14 @@ std::shared_ptr<Connection> Communicator::sharedConnection() const {
 }
 
 void Communicator::sayGoodbye(bool inCall) const {
-  if (const auto connection = sharedConnection()) connection->withdraw(Presence::Left, inCall || backlog_.pending());
+  if (const auto connection = sharedConnection())
+    connection->withdraw(Presence::Left, activityOf(inCall || backlog_.pending()));
 }
 
 void Communicator::interrupt(Presence how, bool inCall) {
   cancelled_ = true;
   inCall |= how == Presence::Aborted && registry_.hasKernelWindows();  // Only a failure ends a kernel's wait.
-  if (const auto connection = sharedConnection()) connection->withdraw(how, inCall || backlog_.pending());
+  if (const auto connection = sharedConnection()) connection->withdraw(how, activityOf(inCall || backlog_.pending()));
   backlog_.endsWithin(std::chrono::milliseconds(600));  // So that the outputs are filled.
 }
 
@@ -215,12 +259,14 @@ void Communicator::drain() const {
 Status Communicator::status() const {
   if (const Status steps = state(); steps != Status::Success) return steps;
   const std::lock_guard lock(mutex_);
-  return connection_ && !revoked_ ? connection_->health().status() : Status::Success;
+  if (!connection_ || revoked_ || !connection_->health().failed()) return Status::Success;
+  connection_->noteFailureIsKnown();
+  return connection_->health().status();
 }
 
 std::optional<Error> Communicator::failure() const {
   const std::lock_guard lock(mutex_);
-  if (connection_ && connection_->health().failed()) return connection_->health().failure();
+  if (connection_ && connection_->health().failed()) return connection_->failure();
   return stepFailure_;
 }
 

@@ -22,6 +22,8 @@ struct Seat {
   int ranks;
   std::vector<JobId> relays{};    // As in an Invitation.
   std::vector<JobId> otherIds{};  // That were made for this communicator.
+  int launcherRank = -1;          // These two are as in a Place.
+  bool inSubgroup = false;
 };
 
 struct PreMulSum {
@@ -56,11 +58,12 @@ class Communicator {
   window::Registry& registry() { return registry_; }
 
   // These wait for other ranks, or for the device. `interrupt` ends the wait.
-  void connect(const Seat& seat) {
-    connect(seat, {[this] { checkNotCancelled(); }});
-  }
+  void connect(const Seat& seat);
   void connect(const Seat& seat, Occasion occasion);
   void finalize();
+  // Drains the streams and compares the ranks' last calls. Gives the failure if the calls did not match and the program
+  // has not been told, since Destroy is the last call that can tell it.
+  std::optional<Error> prepareToDestroy(bool inCall);
   void suspend();
   void resume();
   // Runs `make`, which the program can end by revoking this communicator, even if it has been revoked before.
@@ -81,8 +84,6 @@ class Communicator {
   void revoke(Revoker revoker);
   bool revoked() const { return revoked_; }
   void awaitBackground();
-  // Waits for the streams, unless interrupted.
-  void drain() const;
 
   Status status() const;
   std::optional<Error> failure() const;
@@ -106,6 +107,10 @@ class Communicator {
   void checkCanFinalize() const;
   void checkCanRevoke() const;
 
+  // Whether a shrink may go ahead on the smaller side of a network partition.
+  bool allowsMinority() const { return allowsMinority_; }
+  void allowMinority(bool allow) { allowsMinority_ = allow; }
+
   int addOperator(const PreMulSum& definition);
   const PreMulSum& findOperator(int id) const;
   void removeOperator(int id);
@@ -117,6 +122,8 @@ class Communicator {
     return connected_.load(std::memory_order_acquire) || state_ != Status::Success ? state_.load() : Status::InProgress;
   }
   std::shared_ptr<Connection> sharedConnection() const;
+  // Waits for the streams, unless interrupted.
+  void drain() const;
   [[noreturn]] void failUnsettled() const;
   [[noreturn]] void failClosed() const;
   void logConnected() const;
@@ -135,6 +142,7 @@ class Communicator {
   std::atomic<Descent> descent_ = Descent::None;
   std::atomic<bool> suspended_ = false;
   std::mutex revoking_;  // The program and a shrink may do it at once.
+  std::atomic<bool> allowsMinority_ = false;
   bool hasSignalled_ = false;
   MemoryUse memoryUse_;
   std::unordered_map<int, PreMulSum> operators_;

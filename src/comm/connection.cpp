@@ -5,6 +5,8 @@
 #include "base/log.h"
 #include "cluster/executor.h"
 #include "control/disagreement.h"
+#include "control/final_calls.h"
+#include "control/rank_locations.h"
 #include "gpu/executor.h"
 #include "host/executor.h"
 
@@ -27,13 +29,13 @@ Connection::Connection(const Invitation& invitation, const std::function<Place()
     : Connection(meet(invitation, locate, executorBytes), invitation) {}
 
 Connection::Connection(Meeting meeting, const Invitation& invitation)
-    : commons_(std::move(meeting.commons)), id_(invitation.id.afterMeeting(commons_.places[0].process)) {
+    : commons_(std::move(meeting.commons)), id_(invitation.id.afterMeeting(commons_.places[0].nonce)) {
   try {
     join(invitation, meeting.delegate);
   } catch (...) {
     watched_.reset();
     // Reporting may itself fail for lack of memory, and the peers must see this rank go even then.
-    const auto abort = [](RankRecord* record) { record->presence = Presence::Aborted; };
+    const auto abort = [](RankRecord* record) { record->setPresence(Presence::Aborted); };
     const std::unique_ptr<RankRecord, decltype(abort)> abortAfterwards(&commons_.own(), abort);
     const Error error = currentError();
     const bool namesRank = error.status() == Status::RemoteError || std::string_view(error.what()).starts_with("rank ");
@@ -110,7 +112,7 @@ void Connection::awaitNeighbours(const Invitation& invitation) {
 }
 
 Connection::~Connection() {
-  if (!isGone(commons_.own().presence)) commons_.own().presence = Presence::Left;
+  commons_.own().setPresence(Presence::Left);
   if (health().failed()) executor_->finishFailing(true);
 }
 
@@ -120,18 +122,33 @@ void Connection::onFailure() {
     // The message comes first: once a stream moves on, the program may end.
     const std::lock_guard lock(announcing_);
     if (!announced_ && commons_.own().presence == Presence::Present) {
-      log::alert(text("rank {} of {}: {}", commons_.rank(), commons_.rankCount(), health().failure().what()));
+      log::alert(
+          withRankLocations(text("rank {} of {}: {}", commons_.rank(), commons_.rankCount(), health().failure().what()),
+                            commons_.places));
     }
     announced_ = true;
   }
   executor_->release();
 }
 
-Error Connection::breakDown(const Error& error) {
+Error Connection::failure() const { return withRankLocations(health().failure(), commons_.places); }
+
+void Connection::report(const Error& error) {
   commons_.report(error);
   if (courier_) courier_->switchboard().wake();
   onFailure();
-  return health().failure();
+}
+
+Error Connection::breakDown(const Error& error) {
+  report(error);
+  noteFailureIsKnown();
+  return failure();
+}
+
+bool Connection::failedByMismatch() const {
+  const auto wasMissed = [](const RankRecord& record) { return record.missed.load(); };
+  return health().status() == Status::InvalidUsage ||
+         (health().failed() && std::ranges::any_of(commons_.ranks, wasMissed));
 }
 
 Error Connection::failCall(const Error& error) {
@@ -159,39 +176,73 @@ void Connection::drain(const std::atomic<bool>& cancelled) {
 
 // The driver may be locked by a thread that waits for our stuck stream, so the question is put from another thread.
 // That one gets its answer once the stream has been released.
-bool Connection::provablyIdle() {
-  if (!onGpu_) return true;
+Connection::Activity Connection::askDriver() {
+  if (!onGpu_) return Activity::Idle;
   std::packaged_task<bool()> question([this] { return executor_->idle(); });
   std::future<bool> answer = question.get_future();
   asker_ = std::jthread(std::move(question));
-  if (answer.wait_for(std::chrono::milliseconds(300)) != std::future_status::ready) return false;
+  if (answer.wait_for(std::chrono::milliseconds(300)) != std::future_status::ready) return Activity::Unknown;
   asker_.join();
   try {
-    return answer.get();
+    return answer.get() ? Activity::Idle : Activity::InCall;
   } catch (const Error&) {
-    return false;
+    return Activity::InCall;
   }
 }
 
-void Connection::withdraw(Presence how, bool inCall) {
+// The program may end before the control thread looks again.
+void Connection::compareCalls() {
+  if (health().failed()) return;
+  std::optional<Error> found = findRecentDisagreement(commons_, kCallsComparedOnLeaving);
+  if (!found && commons_.own().finished) found = findUnmatchedCall(commons_);
+  if (found) report(traceBack(commons_, *found));
+}
+
+void Connection::finish(Duration patience, const std::atomic<bool>& cancelled) {
+  if (commons_.own().presence != Presence::Present || commons_.own().inCall != 0 || health().failed()) return;
+  commons_.own().capturedGraphs = executor_->memoryUse().heldByGraphs;
+  commons_.own().finished = true;
+  if (courier_) courier_->switchboard().wake();
+  const Clock::time_point deadline = Clock::now() + patience;
+  Waiter waiter(commons_.doorbells[commons_.rank()], true);
+  for (int peer = 0; peer < commons_.rankCount(); ++peer) {
+    while (isUnconfirmedBy(commons_, peer) && !cancelled && !health().failed() && Clock::now() < deadline) {
+      waiter.pause(std::chrono::milliseconds(1));
+    }
+  }
+  compareCalls();
+  // After a failure the rank stays, since the program may want to shrink the communicator.
+  if (!health().failed()) withdraw(Presence::Left, Activity::Idle);
+}
+
+void Connection::withdraw(Presence how, Activity activity) {
   const std::lock_guard lock(withdrawing_);
-  const Presence before = commons_.own().presence;
+  RankRecord& own = commons_.own();
+  const Presence before = own.presence;
   if (isGone(before)) return;
-  // The program may end before the control thread looks again.
-  if (const std::optional<Error> found = findRecentDisagreement(commons_, kCallsComparedOnLeaving))
-    commons_.report(*found);
+  const bool wasWorking = before == Presence::Present && !health().failed();
+  if (wasWorking && activity == Activity::Unknown) activity = askDriver();
+  // The driver can also be slow to answer because other processes are starting or ending. So if no stream is seen
+  // waiting, a rank that leaves in good order fails nobody: its peers fail only if they turn out to wait for it.
+  if (activity == Activity::Unknown && how == Presence::Left && own.streamWaitsIn == 0) {
+    own.leftUnannounced = wasWorking;
+    activity = Activity::Idle;
+  }
+  own.capturedGraphs = executor_->memoryUse().heldByGraphs;
+  if (wasWorking && activity == Activity::Idle && how == Presence::Left) own.finished = true;
+  compareCalls();
   if (health().failed()) {
     onFailure();
-  } else if (before == Presence::Present && (inCall || !provablyIdle())) {
+  } else if (wasWorking && activity != Activity::Idle) {
     if (how != Presence::Left) {
       const std::lock_guard announcement(announcing_);
       announced_ = true;  // The program knows.
     }
-    commons_.own().missed = how == Presence::Left;
-    breakDown({Status::RemoteError, text("rank {} {} with a call under way", commons_.rank(), nameOf(how))});
+    own.missed = how == Presence::Left;
+    report({Status::RemoteError, text("rank {} {} with a call under way", commons_.rank(), nameOf(how))});
   }
   if (!health().failed()) executor_->flush();
-  commons_.own().presence = how;
+  own.setPresence(how);
   if (courier_) courier_->announce();
 }
 

@@ -52,8 +52,22 @@ class Connection {
   }
   // Waits for this rank's streams. Fails if the communicator has.
   void drain(const std::atomic<bool>& cancelled);
+  // For a rank whose streams have drained: compares its calls with its peers', and leaves if that finds no fault. It
+  // waits at most `patience` for peers that have not confirmed its last calls.
+  void finish(Duration patience, const std::atomic<bool>& cancelled);
   // Tells the peers that no more calls will come. With work under way, that is a failure.
-  void withdraw(Presence how, bool inCall);
+  enum class Activity { Idle, InCall, Unknown };
+  void withdraw(Presence how, Activity activity);
+
+  // The first failure, for the program to read.
+  Error failure() const;
+  // Whether that failure is that the ranks' calls did not match.
+  bool failedByMismatch() const;
+  // Whether a call has told the program of it.
+  bool failureIsKnown() const { return failureIsKnown_; }
+  void noteFailureIsKnown() {
+    if (health().failed()) failureIsKnown_ = true;
+  }
 
   // Looks afresh.
   RankSet goneRanks() const;
@@ -70,7 +84,9 @@ class Connection {
   cluster::Liaison liaison();
   void awaitNeighbours(const Invitation& invitation);
   void onFailure();
-  bool provablyIdle();
+  void report(const Error& error);
+  void compareCalls();
+  Activity askDriver();
 
   Commons commons_;
   JobId id_;
@@ -82,6 +98,7 @@ class Connection {
   std::uint16_t zeroCounts_ = 0;
   std::atomic<bool> hasExecutor_ = false;
   std::atomic<bool> formed_ = false;
+  std::atomic<bool> failureIsKnown_ = false;
   std::mutex announcing_;
   bool announced_ = false;
   std::mutex withdrawing_;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "control/quorum.h"
 #include "control/relays.h"
 
 namespace tutti {
@@ -30,7 +31,9 @@ std::unique_ptr<Communicator> connectChild(
     id = convenedBy(members[0], parent, id);
   }
   const auto rank = static_cast<int>(std::find(members.begin(), members.end(), parent.rank()) - members.begin());
-  Seat seat{id, rank, ranks};
+  const Place& place = commons.places[parent.rank()];
+  Seat seat{.id = id, .rank = rank, .ranks = ranks, .launcherRank = place.launcherRank};
+  seat.inSubgroup = place.inSubgroup || rank != parent.rank() || ranks < parent.ranks();
   std::unique_ptr<Convener> convener;
   if (id.kind == JobId::Kind::Derived) {
     const auto relay = [&](std::size_t index) {
@@ -50,7 +53,7 @@ std::unique_ptr<Communicator> connectChild(
   };
   try {
     child->connect(seat,
-                   {[&] { parent.checkNotCancelled(); }, checkStillPossible, std::move(call), members, parent.ranks()});
+                   {[&] { parent.checkNotCancelled(); }, checkStillPossible, std::move(call), members, commons.places});
   } catch (const Error& error) {
     if (convener) convener->setLastWord(error);
     throw;
@@ -103,6 +106,7 @@ std::unique_ptr<Communicator> findSurvivorsAcrossHosts(Communicator& parent, con
       fail(Status::RemoteError, "rank {} went on without rank {}, which was cut off as they met", rank, parent.rank());
     }
     try {
+      if (!parent.allowsMinority()) checkQuorum(connection.commons(), gone);
       return connectWithout(parent, gone, kShrinkToSurvivors, turn, config);
     } catch (const Error& error) {
       parent.checkNotCancelled();
@@ -143,6 +147,7 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key, co
 }
 
 std::unique_ptr<Communicator> shrink(Communicator& parent, const RankSet& excluded, const Config& config) {
+  if (!parent.allowsMinority()) checkQuorum(parent.anyConnection().commons(), excluded);
   return connectWithout(parent, excluded, "Shrink", parent.lineage().shrinks[excluded]++, config);
 }
 

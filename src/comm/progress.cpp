@@ -52,6 +52,7 @@ class Driver {
       if (submission.done) continue;
       attempt(submission, [&] {
         const Progress progress = submission.connection->executor().advance(moved ? Duration::zero() : stalled);
+        submission.connection->commons().notePoll(progress != Progress::Blocked);
         if (progress == Progress::Done) return finish(submission);
         submission.connection->health().check();
         moved |= progress == Progress::Moved;

@@ -53,6 +53,7 @@ bool StartedCalls::advance(Communicator& communicator, Duration stalled, Scope s
         moved |= copyToSelf(queue);
       }
     }
+    connection.commons().notePoll(moved);
     if (moved) std::erase_if(queues_, [](const Queue& queue) { return queue.first == nullptr; });
     if (!empty()) connection.health().check();
   } catch (...) {

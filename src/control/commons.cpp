@@ -65,7 +65,8 @@ void Commons::report(const Error& error) const {
 }
 
 Error Commons::absenceOf(int rank) const {
-  const Presence presence = ranks[rank].presence;
+  const Presence told = ranks[rank].presence;
+  const Presence presence = told == Presence::Present && ranks[rank].finished ? Presence::Left : told;
   if (presence == Presence::Left) ranks[rank].missed = true;
   const char* circumstance = presence >= Presence::Died ? "" : " while the others still needed it";
   const bool oneHost =

@@ -34,14 +34,20 @@ class Commons : public Records {
         increment(call.shape.collective == Collective::Send ? counts.sends : counts.receives);
         call.number = transferLog(rank_).append(call.shape, ticks);
       } else if (call.shape.isCollective()) {
-        call.number = collectiveLog(rank_).append(call.shape, ticks);
+        call.number = logCollective(call.shape, ticks);
       } else if (call.shape.uneven) {
         // The local part of an uneven all-to-all stands for all of it.
-        collectiveLog(rank_).append({.bytes = 0, .collective = Collective::Local, .uneven = true}, ticks);
+        logCollective({.bytes = 0, .collective = Collective::Local, .uneven = true}, ticks);
       }
     }
     record.thread.store(threadId(), std::memory_order_relaxed);
     record.inCall.store(kinds, std::memory_order_relaxed);
+  }
+
+  // Call it after each try at advancing a call. The control thread tells a stall from slow progress by these counts.
+  void notePoll(bool moved) const {
+    increment(own().polls);
+    if (moved) increment(own().moves);
   }
 
   void exit() const { own().inCall.store(0, std::memory_order_release); }
@@ -61,10 +67,20 @@ class Commons : public Records {
 
   // Makes this the communicator's failure unless it has one, and wakes every rank.
   void report(const Error& error) const;
-  // That a rank is gone.
+  // That a rank is gone, or has finished and is about to go.
   Error absenceOf(int rank) const;
 
  private:
+  std::uint64_t logCollective(const Shape& shape, std::uint64_t ticks) const {
+    constexpr std::uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
+    std::uint64_t digest = own().digest.load(std::memory_order_relaxed);
+    for (const std::uint64_t word : std::bit_cast<std::array<std::uint64_t, 2>>(shape)) {
+      digest = std::rotl((digest ^ word) * kOddMultiplier, 32);
+    }
+    own().digest.store(digest, std::memory_order_relaxed);
+    return collectiveLog(rank_).append(shape, ticks);
+  }
+
   static constexpr std::uint64_t kFirstAfterRevoke = std::uint64_t{1} << 48;
 
   std::shared_ptr<SharedMemory> memory_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "control/rank_locations.h"
 #include "control/survey.h"
 
 namespace tutti {
@@ -41,8 +42,8 @@ std::string Invitation::nameAsKnown(std::vector<int> newRanks) const {
 Error Invitation::overdue(std::string_view what, std::string_view remark) const {
   const std::string where = occasion.callOnParent.empty() ? "" : " to " + occasion.callOnParent;
   const auto [time, setting] = limit();
-  return {Status::RemoteError,
-          withRemark(text("{}{} within {} s ({})", what, where, Seconds(time).count(), setting), remark)};
+  const std::string message = text("{}{} within {} s ({})", what, where, Seconds(time).count(), setting);
+  return {Status::RemoteError, withRemark(withRankLocations(message, occasion.parentPlaces), remark)};
 }
 
 Error Invitation::absenceOf(const std::vector<int>& absent, std::string_view remark) const {
@@ -55,10 +56,10 @@ StallReport::StallReport(const Invitation& invitation, Duration margin)
 void StallReport::print(std::string_view awaited, std::string_view remark) {
   callOff();
   const Occasion& occasion = invitation_.occasion;
-  log::alert(withRemark(
-      describeWait(invitation_.knownAs(invitation_.rank), std::max(invitation_.ranks, occasion.parentSize),
-                   Clock::now() - start_, awaited, occasion.callOnParent.empty() ? "Init" : occasion.callOnParent),
-      remark));
+  const int ranks = std::max<int>(invitation_.ranks, std::ssize(occasion.parentPlaces));
+  const std::string message = describeWait(invitation_.knownAs(invitation_.rank), ranks, Clock::now() - start_, awaited,
+                                           occasion.callOnParent.empty() ? "Init" : occasion.callOnParent);
+  log::alert(withRemark(withRankLocations(message, occasion.parentPlaces), remark));
 }
 
 }  // namespace tutti

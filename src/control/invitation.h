@@ -19,7 +19,7 @@ struct Occasion {
   Interruption checkStillPossible = [] {};  // Throws if a rank is known never to come.
   std::string callOnParent{};               // Empty if there is no parent.
   std::vector<int> parentRanks{};           // Of the ranks that it provides. Programs know them by these numbers.
-  int parentSize = 0;
+  std::span<const Place> parentPlaces{};
 };
 
 struct Invitation {
@@ -44,6 +44,8 @@ struct Invitation {
   StallPolicy policy;
   Occasion occasion;
   std::optional<Error> handicap;  // Why ranks on other hosts cannot come.
+  int launcherRank = -1;          // These two are as in a Place.
+  bool inSubgroup = false;
 };
 
 // The stall report of one wait, for as long as there is no control thread to make it.

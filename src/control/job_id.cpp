@@ -121,9 +121,9 @@ JobId JobId::fromProgram() const {
   return id;
 }
 
-JobId JobId::afterMeeting(std::uint64_t salt) const {
-  JobId id = *this;
-  if (kind == Kind::Fixed) id.secret = secret.derive("job", salt);
+JobId JobId::afterMeeting(std::uint64_t nonce) const {
+  JobId id = renamed(text("communicator {}", nonce));
+  if (kind == Kind::Fixed) id.secret = secret.derive("job", nonce);
   return id;
 }
 

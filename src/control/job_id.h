@@ -30,10 +30,13 @@ struct JobId {
   static JobId fromAddress(std::string_view address, bool spansHosts = false);
 
   // The secret of a fixed id is the user's, and outlives the job. So a program, which may pass an id in the clear, gets
-  // it without, and once the ranks have met they go on under a secret of the job's own.
+  // it without.
   JobId forProgram() const;
   JobId fromProgram() const;  // Fails unless a compatible Tutti made it.
-  JobId afterMeeting(std::uint64_t salt) const;
+  // The id under which ranks go on once they have met. Two jobs can meet under the same id one after the other, and so
+  // can two communicators of one job. Since the ids of splits are derived from this one, it takes in a random number
+  // that only these ranks share. A fixed id also exchanges the user's secret for one of the job's own.
+  JobId afterMeeting(std::uint64_t nonce) const;
   JobId renamed(std::string_view occasion) const;
   // The id of a communicator that descends from this one, for ranks on one host.
   JobId child(std::string_view occasion) const;

@@ -49,14 +49,44 @@ class MirrorLock {
   std::atomic<bool>& held_;
 };
 
+// The counts of a finished rank's transfers with each peer from `firstPeer` up to the next run's. An all-to-all gives
+// all peers the same counts, so even a rank that has had transfers with thousands needs few of these.
+struct TransferRun {
+  std::int64_t firstPeer;
+  std::uint64_t sends;
+  std::uint64_t receives;
+};
+
+std::vector<TransferRun> transferRunsOf(const Records& records, int rank) {
+  std::vector<TransferRun> runs;
+  TransferRun last{};
+  for (int peer = 0; peer < records.rankCount() && records.ranks[rank].transfers != 0; ++peer) {
+    const TransferCounts& counts = records.transfers(rank, peer);
+    if (counts.sends == last.sends && counts.receives == last.receives) continue;
+    last = runs.emplace_back(TransferRun{peer, counts.sends, counts.receives});
+  }
+  return runs;
+}
+
+// A writer that was stopped may come back with a smaller value than another has stored meanwhile.
+template <class T>
+void raiseTo(std::atomic<T>& shared, T value) {
+  for (T now = shared; now < value && !shared.compare_exchange_weak(now, value);) {
+  }
+}
+
 }  // namespace
 
+// In a frame, the TransferRuns of a finished rank follow it.
 struct News::Standing {
   int rank;
   std::uint32_t version;
   std::uint32_t inquiry;  // The last that it has answered.
   Presence presence;
   bool unannounced;
+  bool finished;
+  bool capturedGraphs;
+  bool stuck;
   CallKinds inCall;
   CallKinds streamWaitsIn;
   int thread;
@@ -65,6 +95,8 @@ struct News::Standing {
   std::uint64_t collectives;
   std::uint64_t collectivesReached;
   std::uint64_t transfers;
+  std::uint64_t digest;
+  Shape lastCollective;
   Duration waited;
   WaitSummary wait;
 };
@@ -73,7 +105,7 @@ News::News(const Commons& commons, StallPolicy policy)
     : commons_(commons),
       inquiryInterval_(inquiryInterval(commons.rankCount(), policy)),
       passedOn_(commons.rankCount()),
-      told_(Presence::Present, commons.own().exchanges, 0) {
+      told_(Presence::Present, commons.own().exchanges, 0, false) {
   for (int rank = 0; rank < commons.rankCount(); ++rank) {
     if (!commons.isRemote(rank)) hostMates_.push_back(rank);
   }
@@ -85,6 +117,10 @@ News::Standing News::standingOf(int rank, std::uint32_t version) const {
   standing.rank = rank;
   standing.presence = record.presence;  // First, so that the counts of a rank that has gone are its last.
   standing.version = std::max(version, isGone(standing.presence) ? finalVersionOf(record) : 0);
+  // This host has only a part of the final counts of a rank on another.
+  standing.finished = !commons_.isRemote(rank) && commons_.hasFinalCounts(rank);
+  standing.capturedGraphs = record.capturedGraphs;
+  standing.stuck = record.stuck;
   standing.inquiry = inquiry_;
   standing.unannounced = record.leftUnannounced;
   standing.inCall = record.inCall;
@@ -95,13 +131,42 @@ News::Standing News::standingOf(int rank, std::uint32_t version) const {
   standing.collectives = record.collectives;
   standing.collectivesReached = record.collectivesReached;
   standing.transfers = record.transfers;
-  if (const auto wait = waitTold_ != Clock::time_point() && rank == commons_.rank()
-                            ? waitOf(commons_, rank, Clock::now())
-                            : std::nullopt) {
-    standing.waited = std::chrono::duration_cast<Duration>(wait->waited);
-    standing.wait = summarize(*wait);
+  standing.digest = record.digest;
+  if (standing.finished) standing.lastCollective = commons_.lastCollectiveOf(rank);
+  if (waitTold_ != Clock::time_point() && rank == commons_.rank()) {
+    const Clock::time_point now = Clock::now();
+    standing.waited = now - waitTold_;
+    if (const std::optional<WaitView> wait = waitOf(commons_, rank, now)) standing.wait = summarize(*wait);
   }
   return standing;
+}
+
+Frame News::frameOf(const Standing& standing) const {
+  Frame frame(Item::Standing);
+  frame.put(standing);
+  return standing.finished ? frame.putAll(transferRunsOf(commons_, standing.rank)) : frame;
+}
+
+// Every report of a rank's final counts is the same, so it does not matter in what order the ranks of a host store
+// them.
+void News::mirrorFinalCounts(const Standing& standing, Frame& frame) const {
+  RankRecord& record = commons_.ranks[standing.rank];
+  if (!standing.finished || record.finished) return;
+  const std::vector<TransferRun> runs = frame.takeRest<TransferRun>();
+  for (const int mate : hostMates_) {
+    const auto after = std::ranges::upper_bound(runs, mate, {}, &TransferRun::firstPeer);
+    if (after == runs.begin()) continue;
+    TransferCounts& counts = commons_.finalTransfers(standing.rank, mate);
+    counts.sends = std::prev(after)->sends;
+    counts.receives = std::prev(after)->receives;
+  }
+  raiseTo(record.collectives, standing.collectives);
+  raiseTo(record.transfers, standing.transfers);
+  record.digest = standing.digest;
+  record.mirroredLastCollective.store(standing.lastCollective);
+  record.capturedGraphs = standing.capturedGraphs;
+  record.finished = true;
+  for (const int mate : hostMates_) commons_.doorbells[mate].ring();
 }
 
 void News::mirror(const Standing& standing) const {
@@ -109,7 +174,7 @@ void News::mirror(const Standing& standing) const {
   const MirrorLock lock(record.mirroring);
   if (standing.inquiry >= inquiry_) record.heartbeat = Clock::time_point();
   if (standing.version <= record.mirroredVersion) return;
-  record.mirroredVersion = standing.version;
+  raiseTo(record.mirroredVersion, standing.version);
   record.mirroredInquiry = standing.inquiry;
   if (standing.version == kMissedVersion) record.missed = true;
   if (isGone(record.presence)) return;
@@ -117,18 +182,19 @@ void News::mirror(const Standing& standing) const {
   record.leftUnannounced = standing.unannounced;
   record.inCall = standing.inCall;
   record.streamWaitsIn = standing.streamWaitsIn;
+  record.stuck = standing.stuck;
   record.thread = standing.thread;
   if (standing.exchanges > record.exchanges) {
     for (const std::size_t parity : {0, 1}) record.exchanged.at(parity) = standing.exchanged.at(parity);
-    record.exchanges = standing.exchanges;
+    raiseTo(record.exchanges, standing.exchanges);
   }
-  record.collectives = standing.collectives;
+  raiseTo(record.collectives, standing.collectives);
   record.collectivesReached = standing.collectivesReached;
-  record.transfers = standing.transfers;
+  raiseTo(record.transfers, standing.transfers);
   record.mirroredAt = Clock::now();
   record.mirroredWait.store(standing.wait);
   record.waitingSince = standing.waited == Duration() ? Clock::time_point() : Clock::now() - standing.waited;
-  record.presence = standing.presence;
+  record.setPresence(standing.presence);
   if (!mayEndAWait) return;
   for (const int mate : hostMates_) commons_.doorbells[mate].ring();
 }
@@ -141,6 +207,7 @@ bool News::hear(int from, Frame frame) {
       if (standing.rank == commons_.rank() && standing.presence >= Presence::Died) commons_.own().givenUp = true;
       if (standing.version <= passedOn_.at(standing.rank) || standing.rank == commons_.rank()) return false;
       if (commons_.isRemote(standing.rank)) {
+        mirrorFinalCounts(standing, frame);  // First, since a rank stops waiting for these once their owner is gone.
         mirror(standing);
       } else if (isGone(standing.presence) && !isGone(commons_.ranks[standing.rank].presence)) {
         return false;  // This host knows better.
@@ -220,7 +287,7 @@ std::vector<Frame> News::gather() {
   compareCalls();
   const auto tell = [&](int rank, std::uint32_t version) {
     const Standing standing = standingOf(rank, version);
-    frames.push_back(Frame(Item::Standing).put(standing));
+    frames.push_back(frameOf(standing));
     passedOn_[rank] = standing.version;
   };
   const auto tellIfGone = [&](int rank) {
@@ -245,7 +312,7 @@ std::vector<Frame> News::gather() {
     noteInquiry(inquiry_ + 1);
     frames.push_back(Frame(Item::Inquiry).put(inquiry_));
   }
-  const decltype(told_) state(commons_.own().presence, commons_.own().exchanges, inquiry_);
+  const decltype(told_) state(commons_.own().presence, commons_.own().exchanges, inquiry_, commons_.own().finished);
   const Clock::time_point waitingSince = commons_.own().waitingSince;
   const bool waitIsOver = waitTold_ != Clock::time_point() && waitTold_ != waitingSince;
   if (!isGone(std::get<0>(state)) && (std::exchange(told_, state) != state || waitIsOver)) {
@@ -259,7 +326,7 @@ std::vector<Frame> News::catchUp() {
   std::vector<Frame> frames;
   for (int rank = 0; rank < commons_.rankCount(); ++rank) {
     if (passedOn_[rank] >= kGoneVersion || (rank == commons_.rank() && passedOn_[rank] != 0)) {
-      frames.push_back(Frame(Item::Standing).put(standingOf(rank, passedOn_[rank])));
+      frames.push_back(frameOf(standingOf(rank, passedOn_[rank])));
     }
   }
   if (failureTold_) frames.push_back(Frame(Item::Failure).putError(commons_.health->failure()));

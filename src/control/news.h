@@ -31,7 +31,9 @@ class News {
   struct Standing;
 
   Standing standingOf(int rank, std::uint32_t version) const;
+  net::Frame frameOf(const Standing& standing) const;
   void mirror(const Standing& standing) const;
+  void mirrorFinalCounts(const Standing& standing, net::Frame& frame) const;
   void noteInquiry(std::uint32_t inquiry);
   bool shouldInquire() const;
   void compareCalls();
@@ -43,7 +45,7 @@ class News {
   std::vector<int> pronounced_;
   std::uint32_t inquiry_ = 0;
   Clock::time_point inquiredAt_;
-  std::tuple<Presence, std::uint64_t, std::uint32_t> told_;
+  std::tuple<Presence, std::uint64_t, std::uint32_t, bool> told_;
   Clock::time_point waitTold_;  // When the wait that this rank last spoke of began.
   bool failureTold_ = false;
   std::uint64_t callsTold_ = 0;

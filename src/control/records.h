@@ -40,36 +40,49 @@ struct WaitSummary {
   std::uint8_t needsTheirCalls;
 };
 
-class SharedWaitSummary {
+// A plain value in shared memory, kept as atomic words. A load that races with a store may mix the two values.
+template <class T>
+class SharedValue {
  public:
-  void store(const WaitSummary& summary) {
-    const auto words = std::bit_cast<Words>(summary);
+  void store(const T& value) {
+    const auto words = std::bit_cast<Words>(value);
     std::copy(words.begin(), words.end(), words_.begin());
   }
-  WaitSummary load() const {
+  T load() const {
     Words words{};
     std::copy(words_.begin(), words_.end(), words.begin());
-    return std::bit_cast<WaitSummary>(words);
+    return std::bit_cast<T>(words);
   }
 
  private:
-  using Words = std::array<std::uint64_t, sizeof(WaitSummary) / sizeof(std::uint64_t)>;
+  using Words = std::array<std::uint64_t, sizeof(T) / sizeof(std::uint64_t)>;
   std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> words_;
 };
 
 // The record of a rank on another host is a mirror.
 struct alignas(kFalseSharingBytes) RankRecord {
+  // A writer can be stopped at any point, and then store news that is long out of date. So a rank that is gone stays
+  // so.
+  void setPresence(Presence next) {
+    for (Presence now = presence; !isGone(now) && !presence.compare_exchange_weak(now, next);) {
+    }
+  }
+
   // The calling thread's.
   std::atomic<CallKinds> inCall;
   std::atomic<int> thread;
   std::atomic<std::uint64_t> collectives;
   std::atomic<std::uint64_t> transfers;
+  std::atomic<std::uint64_t> digest;  // Of the shapes of all its collectives, in order.
+  std::atomic<std::uint64_t> polls;   // How often the thread has tried to advance a call.
+  std::atomic<std::uint64_t> moves;   // How often that moved data.
   std::atomic<std::uint64_t> exchanges;
   std::array<std::atomic<std::uint64_t>, 2> exchanged;  // By parity: a rank may be one exchange ahead of its readers.
 
   // The control thread's.
   alignas(kFalseSharingBytes) std::atomic<Clock::time_point> heartbeat;
   std::atomic<Clock::time_point> waitingSince;  // The epoch if it is not waiting.
+  std::atomic<bool> stuck;                      // Its thread is inside a call, but has stopped polling.
   std::atomic<CallKinds> streamWaitsIn;
   std::atomic<int> signaller;                     // Whose signal it waits for, or -1.
   std::atomic<std::uint64_t> streamPeers;         // A bit for each rank in those calls.
@@ -78,6 +91,8 @@ struct alignas(kFalseSharingBytes) RankRecord {
 
   // Anyone's.
   std::atomic<Presence> presence;
+  std::atomic<bool> finished;         // It will make no more calls, so its counts are final.
+  std::atomic<bool> capturedGraphs;   // So its counts of transfers say nothing of how many ran. Set before `finished`.
   std::atomic<bool> leftUnannounced;  // So that nobody knows whether its stream had finished.
   std::atomic<bool> missed;           // It left while others needed it.
   std::atomic<bool> givenUp;          // It lives, but some other host takes it for gone.
@@ -87,7 +102,8 @@ struct alignas(kFalseSharingBytes) RankRecord {
   std::atomic<std::uint32_t> mirroredVersion;
   std::atomic<std::uint32_t> mirroredInquiry;
   std::atomic<Clock::time_point> mirroredAt;
-  SharedWaitSummary mirroredWait;
+  SharedValue<WaitSummary> mirroredWait;
+  SharedValue<Shape> mirroredLastCollective;  // Once it has finished.
 };
 
 inline constexpr std::uint64_t kTransfersKept = 256;
@@ -116,6 +132,7 @@ struct Records {
         histories(carver.take<RankHistory>(rankCount)),
         transfersStride(roundUp(rankCount, kFalseSharingBytes / sizeof(TransferCounts))),
         transferCounts(carver.take<TransferCounts>(rankCount * transfersStride)),
+        finalCounts(carver.take<TransferCounts>(rankCount * transfersStride)),
         rest(carver.takePages(0).data()) {}
 
   static Records at(std::byte* memory, int rankCount) {
@@ -130,6 +147,19 @@ struct Records {
   }
   CallLog<kTransfersKept> transferLog(int rank) const { return {ranks[rank].transfers, histories[rank].transfers}; }
   TransferCounts& transfers(int rank, int peer) const { return transferCounts[rank * transfersStride + peer]; }
+  // The same for a rank that has finished, which may be on another host. `peer` is on this one.
+  TransferCounts& finalTransfers(int rank, int peer) const {
+    return isRemote(rank) ? finalCounts[peer * transfersStride + rank] : transfers(rank, peer);
+  }
+  // The counts of a rank on this host are also final if it went without saying so.
+  bool hasFinalCounts(int rank) const {
+    return ranks[rank].finished || (!isRemote(rank) && ranks[rank].presence > Presence::Present);
+  }
+  // Of a rank on this host, or one that has finished. It has no bytes and no root if there was none.
+  Shape lastCollectiveOf(int rank) const {
+    if (isRemote(rank)) return ranks[rank].mirroredLastCollective.load();
+    return collectiveLog(rank).read(ranks[rank].collectives).value_or(LoggedCall{}).shape;
+  }
 
   // Whether `rank` has made a transfer for which `peer` has not made the other end.
   bool owesTransfer(int peer, int rank) const {
@@ -147,7 +177,8 @@ struct Records {
   std::span<RankHistory> histories;
   std::size_t transfersStride;
   std::span<TransferCounts> transferCounts;
-  std::byte* rest;  // Where the executors' memory begins.
+  std::span<TransferCounts> finalCounts;  // What ranks on other hosts said as they finished.
+  std::byte* rest;                        // Where the executors' memory begins.
 };
 
 }  // namespace tutti

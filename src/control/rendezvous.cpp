@@ -218,7 +218,7 @@ class Host {
     Commons commons = takeSeat(sharedByKey<SharedMemory>(verdict.memoryKey, create), invitation_);
     std::copy(places_.begin(), places_.end(), commons.places.begin());
     commons.preamble->ranks = invitation_.ranks;
-    commons.preamble->name = invitation_.id.name;
+    commons.preamble->name = invitation_.id.afterMeeting(places_[0].nonce).name;
     commons.preamble->host = host_;
     for (int rank = 0; rank < invitation_.ranks; ++rank) {
       if (commons.isRemote(rank)) commons.ranks[rank].presence = Presence::Present;
@@ -365,6 +365,9 @@ Meeting meet(const Invitation& invitation, const std::function<Place()>& locate,
   }
   hello.place.host = host;
   hello.place.machine = machineToken();
+  hello.place.nonce = randomWord();
+  hello.place.launcherRank = invitation.launcherRank;
+  hello.place.inSubgroup = invitation.inSubgroup;
   const std::string hostId = settings.value("NCCL_HOSTID");
   (hostId.empty() ? hostName() : hostId).copy(hello.place.hostName.data(), hello.place.hostName.size());
   if (invitation.ranks == 1) return Host(invitation, host, {}).run(hello, executorBytes);

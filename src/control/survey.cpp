@@ -11,6 +11,7 @@
 
 #include "base/shared_by_key.h"
 #include "base/system.h"
+#include "control/rank_locations.h"
 #include "control/waits.h"
 
 namespace tutti {
@@ -34,13 +35,13 @@ class Reader {
                                                                  : offers == layout.ranks() ? "UCX"
                                                                                             : "UCX or TCP");
     }
-    if (records_.health->failed()) view.failure = records_.health->failure();
+    if (records_.health->failed()) view.failure = withRankLocations(records_.health->failure(), records_.places);
     for (int rank = 0; rank < records_.rankCount(); ++rank) {
       const RankRecord& record = records_.ranks[rank];
-      view.ranks.push_back({layout[rank], record.presence, record.thread, isStopped(record, now_), record.inCall != 0,
-                            record.collectives, record.transfers, recent(rank, records_.collectiveLog(rank)),
-                            recent(rank, records_.transferLog(rank)), waitOf(records_, rank, now_),
-                            records_.isRemote(rank)});
+      view.ranks.push_back({layout[rank], record.presence, record.thread, isStopped(record, now_), isStuck(record),
+                            record.inCall != 0, record.collectives, record.transfers,
+                            recent(rank, records_.collectiveLog(rank)), recent(rank, records_.transferLog(rank)),
+                            waitOf(records_, rank, now_), records_.isRemote(rank)});
       if (records_.isRemote(rank)) view.ranks.back().place.pid = 0;
     }
     return view;
@@ -123,9 +124,12 @@ class Surveyor {
       return;
     }
     CommunicatorView view = Reader(Records::at(memory.data(), preamble.ranks), recentCalls_).read();
-    // A forked child can keep the memory after every rank that would have noted a death is gone.
     for (int rank = 0; rank < preamble.ranks; ++rank) {
       RankView& seen = view.ranks[rank];
+      // A rank in a container knows only its pid there. The kernel translates that of a lock's holder.
+      if (!seen.isRemote && seen.place.pidNamespace != pidNamespace_)
+        seen.place.pid = memory.holderOfMark(rank).value_or(0);
+      // A forked child can keep the memory after every rank that would have noted a death is gone.
       if (seen.stopped && !seen.isRemote && seen.place.process != processToken() && !memory.markedByAnother(rank)) {
         seen.presence = Presence::Died;
         seen.stopped = false;
@@ -136,6 +140,7 @@ class Surveyor {
   }
 
   std::size_t recentCalls_;
+  std::uint64_t pidNamespace_ = pidNamespace();
   std::set<ino_t> seen_;
   Survey survey_;
 };
@@ -188,7 +193,8 @@ std::string describeWait(int rank, int ranks, Seconds waited, std::string_view a
 }
 
 std::string describeWait(int rank, int ranks, const WaitView& wait) {
-  return describeWait(rank, ranks, wait.waited, nameRanks(wait.awaited), wait.what);
+  const bool forItself = wait.awaited == std::vector{rank} && !wait.needsTheirCalls;
+  return describeWait(rank, ranks, wait.waited, forItself ? "its own thread" : nameRanks(wait.awaited), wait.what);
 }
 
 std::string describeWait(const Survey& survey, RankIndex waiter) {

@@ -26,15 +26,16 @@ struct CallView {
 struct WaitView {
   std::string what;  // Such as "collective 7, AllReduce(count 10, type float32, op sum)".
   Seconds waited;
-  std::vector<int> awaited;     // Never empty.
-  bool needsTheirCalls = true;  // A put waits only for room, which a thread of the library makes.
+  std::vector<int> awaited;     // Never empty. Only the rank itself if its own thread is stuck inside the call.
+  bool needsTheirCalls = true;  // False if it waits only for data to move, as a put does.
 };
 
 struct RankView {
-  Place place;
+  Place place;  // Its pid is the one in the surveyor's pid namespace, or 0 if that is not known.
   Presence presence;
   int thread;    // That made its latest call.
   bool stopped;  // Its process lives but has not run for a while.
+  bool stuck;    // Its process runs, but its thread has stopped inside a call.
   bool inCall;
   std::uint64_t collectives;
   std::uint64_t transfers;

@@ -1,5 +1,7 @@
 #include "control/waits.h"
 
+#include <set>
+
 namespace tutti {
 namespace {
 
@@ -11,7 +13,9 @@ class Inquiry {
         own_(records.ranks[rank]),
         now_(now),
         onStream_(own_.streamWaitsIn != 0),
-        kinds_(onStream_ ? own_.streamWaitsIn : own_.inCall) {}
+        kinds_(onStream_ ? own_.streamWaitsIn : own_.inCall),
+        transferPeers_(onStream_ || (kinds_ & ~kInRequests) != kInTransfer ? std::set<int>() : peersOfHostTransfers()) {
+  }
 
   // Peers that have not got as far come first. Failing those, any that is not taking part.
   WaitView run() const {
@@ -24,9 +28,13 @@ class Inquiry {
     }
     if (wait.awaited.empty() && (kinds_ & (kInCollective | kInGraph)) == kInCollective) wait = inCollective();
     if (wait.awaited.empty() && (kinds_ & (kInTransfer | kInGraph)) == kInTransfer) wait = inTransfer();
+    // A GPU rank's thread may well be inside the driver for long, behind the program's own kernels.
+    const bool onCpu = !onStream_ && !records_.places[rank_].onGpu;
+    if (onCpu && own_.stuck) return {wait.what.empty() ? "a call" : wait.what, {}, {rank_}, false};
     if (!wait.awaited.empty() || kinds_ == 0) return wait;
     if ((kinds_ & kInGraph) != 0) wait.what = "a replayed graph";
-    wait.awaited = peersThat([&](int peer) { return isStopped(record(peer), now_); });
+    wait.awaited = peersThat([&](int peer) { return isStopped(record(peer), now_) || isStuck(record(peer)); });
+    if (wait.awaited.empty() && onCpu) return {wait.what, {}, peersWithWhomNothingMoves(), false};
     if (!onStream_) return wait;
     // A rank that has left may well have done its part, so the others come first.
     if (wait.awaited.empty())
@@ -45,10 +53,42 @@ class Inquiry {
   std::vector<int> peersThat(Condition condition) const {
     std::vector<int> peers;
     for (int peer = 0; peer < records_.rankCount(); ++peer) {
-      const bool involved = !onStream_ || (own_.streamPeers >> peer % 64 & 1) != 0;
+      const bool involved = onStream_ ? (own_.streamPeers >> peer % 64 & 1) != 0
+                                      : transferPeers_.empty() || transferPeers_.contains(peer);
       if (peer != rank_ && involved && condition(peer)) peers.push_back(peer);
     }
     return peers;
+  }
+
+  // The calls of a group are logged with one time stamp. Requests each have their own, so any of them may be
+  // unfinished.
+  std::set<int> peersOfHostTransfers() const {
+    std::set<int> peers;
+    if ((kinds_ & kInRequests) != 0) return peers;
+    const auto log = records_.transferLog(rank_);
+    std::uint64_t number = log.count();
+    for (const auto last = log.read(number); const auto call = log.read(number); --number) {
+      if (!last || call->startTicks != last->startTicks) return peers;
+      peers.insert(call->shape.peer);
+    }
+    return number == 0 ? peers : std::set<int>();  // Or else the group is longer than the log.
+  }
+
+  // Every peer has made the call and is running, and still no data moves here: a network may be dropping it.
+  std::vector<int> peersWithWhomNothingMoves() const {
+    if ((kinds_ & (kInCollective | kInTransfer)) == 0) return {};
+    const auto isInCall = [&](int peer) {
+      const CallKinds theirs = record(peer).inCall;
+      return (theirs & kinds_) != 0 && ((kinds_ & kInTransfer) != 0 || record(peer).collectives <= own_.collectives);
+    };
+    // In a collective a rank may simply not have its turn, while the others move data.
+    const auto mayBeMoving = [&](int peer) {
+      return !isUpToDate(peer) || (isInCall(peer) && record(peer).waitingSince.load() == Clock::time_point());
+    };
+    if ((kinds_ & kInCollective) != 0 && !peersThat(mayBeMoving).empty()) return {};
+    const auto isHere = [&](int peer) { return !isGone(record(peer).presence); };
+    const std::vector<int> inCall = peersThat([&](int peer) { return isHere(peer) && isInCall(peer); });
+    return inCall.empty() ? peersThat(isHere) : inCall;
   }
 
   bool mayHaveLeftTooSoon(int peer) const {
@@ -117,6 +157,7 @@ class Inquiry {
   Clock::time_point now_;
   bool onStream_;
   CallKinds kinds_;
+  std::set<int> transferPeers_;  // Of a host call that has only transfers. Empty if any peer may be involved.
 };
 
 WaitView viewOf(WaitSummary summary, int ranks) {

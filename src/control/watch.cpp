@@ -8,6 +8,7 @@
 #include "base/shared_by_key.h"
 #include "control/deadlock.h"
 #include "control/disagreement.h"
+#include "control/rank_locations.h"
 #include "control/waits.h"
 
 namespace tutti {
@@ -15,6 +16,12 @@ namespace tutti {
 // For a stream to take what a peer gave it just before leaving.
 constexpr Duration kTimeToNotice = std::chrono::milliseconds(300);
 constexpr Duration kWaitBeforeDeadlockCheck = std::chrono::milliseconds(100);
+// A thread that waits in a call polls at least once in each nap, so one that has not for several naps is stuck.
+constexpr Duration kLongestWithoutPoll = 8 * Waiter::kLongestNap;
+// Checking on the peers takes system calls, and a job can have hundreds of communicators that it is not using. So once
+// a rank has made no call for a while, its peers are checked more rarely.
+constexpr Duration kIdleAfter = std::chrono::seconds(1);
+constexpr Duration kIdleCheckInterval = std::chrono::milliseconds(200);
 
 class Watch {
  public:
@@ -36,7 +43,8 @@ class Watch {
   void run(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     while (!wake_.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
-      for (Watched* rank : ranks_) rank->look();
+      const Clock::time_point now = Clock::now();
+      for (Watched* rank : ranks_) rank->look(now);
     }
   }
 
@@ -59,16 +67,19 @@ Watched::Watched(const Commons& commons, const Liveness& liveness, StallPolicy p
 
 Watched::~Watched() { watch_->remove(*this); }
 
-void Watched::look() noexcept {
+void Watched::look(Clock::time_point now) noexcept {
   try {
-    const Clock::time_point now = Clock::now();
+    const bool checksPeers = now - activeAt_ < kIdleAfter || now - peersCheckedAt_ >= kIdleCheckInterval;
     // Each rank minds its successor, and one more in turn in case that rank's own minder is stopped.
-    const int successor = nextAlive(commons_.rank());
-    roaming_ = nextAlive(roaming_);
-    liveness_.check(successor);
-    liveness_.check(roaming_);
+    const int successor = checksPeers ? nextAlive(commons_.rank()) : commons_.rank();
+    if (checksPeers) {
+      peersCheckedAt_ = now;
+      roaming_ = nextAlive(roaming_);
+      liveness_.check(successor);
+      liveness_.check(roaming_);
+    }
     noteProgress(now);
-    if (!commons_.health->failed()) {
+    if (checksPeers && !commons_.health->failed()) {
       for (int peer = 0; peer < commons_.rankCount(); ++peer) {
         if (peer != successor && commons_.ranks[peer].presence == Presence::Present) continue;
         if (const auto found = findDisagreement(commons_, peer, compared_[peer])) throw Error(*found);
@@ -120,9 +131,15 @@ void Watched::noteProgress(Clock::time_point now) {
   own.streamTransfer = stream.firstTransfer;
   own.signaller = stream.signaller;
   own.streamWaitsIn = stream.waitsIn;
-  const std::uint64_t calls = own.collectives + own.transfers + own.exchanges;
-  const bool sameCall = std::exchange(callsAtLastLook_, calls) == calls;
-  if (wasStopped || (stream.waitsIn != 0 ? stream.moved : own.inCall == 0 || !sameCall)) {
+  const CallKinds inCall = own.inCall;
+  const std::uint64_t progress = own.collectives + own.transfers + own.exchanges + own.moves;
+  const bool moved = std::exchange(progressAtLastLook_, progress) != progress;
+  if (moved || inCall != 0 || stream.waitsIn != 0) activeAt_ = now;
+  const std::uint64_t polls = own.polls;
+  const bool shouldPoll = (inCall & ~kInExchange) != 0 && stream.waitsIn == 0 && !wasStopped && !moved;
+  if (std::exchange(pollsAtLastLook_, polls) != polls || !shouldPoll) polledAt_ = now;
+  own.stuck.store(now - polledAt_ > kLongestWithoutPoll, std::memory_order_relaxed);
+  if (wasStopped || (stream.waitsIn != 0 ? stream.moved : inCall == 0 || moved)) {
     own.waitingSince = Clock::time_point();
     waitedAtDeadlockCheck_ = {};
     stallReported_ = false;
@@ -153,14 +170,18 @@ void Watched::checkStall(Clock::time_point now) {
     throw Error(Status::RemoteError, describeStall(*wait, now) + " (TUTTI_TIMEOUT)");
   }
   if (policy_.report != Duration::zero() && wait->waited >= policy_.report && !std::exchange(stallReported_, true)) {
-    log::alert(describeStall(*wait, now));
+    log::alert(withRankLocations(describeStall(*wait, now), commons_.places));
   }
 }
 
 std::string Watched::describeStall(const WaitView& wait, Clock::time_point now) const {
   std::string account = describeWait(commons_.rank(), commons_.rankCount(), wait);
   for (const int peer : wait.awaited) {
-    if (isStopped(commons_.ranks[peer], now)) account += text("; the process of rank {} is stopped", peer);
+    if (isStopped(commons_.ranks[peer], now)) {
+      account += text("; the process of rank {} is stopped{}", peer, commons_.isRemote(peer) ? " or out of reach" : "");
+    } else if (isStuck(commons_.ranks[peer])) {
+      account += text("; the thread of rank {} is stuck inside its call", peer);
+    }
   }
   const Survey survey = takeSurvey(0);
   for (std::size_t index = 0; index < survey.communicators.size(); ++index) {
@@ -168,8 +189,10 @@ std::string Watched::describeStall(const WaitView& wait, Clock::time_point now) 
     if (survey.communicators[index].ranks.size() != commons_.ranks.size()) continue;
     const char* lead = "; these waits form a circle:";
     for (const RankIndex waiter : findCircle(survey, {index, commons_.rank()})) {
-      account += text("{} in communicator {:#x}, {}", std::exchange(lead, ";"),
-                      survey.communicators[waiter.communicator].name, describeWait(survey, waiter));
+      const CommunicatorView& its = survey.communicators[waiter.communicator];
+      const Place& place = its.ranks[waiter.rank].place;
+      account += text("{} in communicator {:#x}, {}", std::exchange(lead, ";"), its.name, describeWait(survey, waiter));
+      if (place.inSubgroup && place.pid != 0) account += text(" (process {} on {})", place.pid, place.hostLabel());
     }
   }
   return account;

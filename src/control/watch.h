@@ -27,7 +27,7 @@ class Watched {
  private:
   friend class Watch;
 
-  void look() noexcept;
+  void look(Clock::time_point now) noexcept;
   int nextAlive(int after) const;
   void checkNotNeeded(int peer) const;
   void noteProgress(Clock::time_point now);
@@ -42,7 +42,11 @@ class Watched {
   std::vector<std::uint64_t> compared_;  // With each peer.
   std::shared_ptr<Watch> watch_;
   int roaming_ = 0;
-  std::uint64_t callsAtLastLook_ = 0;
+  std::uint64_t progressAtLastLook_ = 0;
+  std::uint64_t pollsAtLastLook_ = 0;
+  Clock::time_point polledAt_ = Clock::now();
+  Clock::time_point activeAt_ = Clock::now();
+  Clock::time_point peersCheckedAt_;
   Clock::time_point goneSince_ = Clock::time_point::max();  // Since when a rank that it waits for has been gone.
   Seconds waitedAtDeadlockCheck_{};
   bool stallReported_ = false;

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/immortal.h"
 #include "base/log.h"
+#include "base/system.h"
 
 namespace tutti::launch {
 namespace {
@@ -51,13 +52,13 @@ class Pmix {
     } else if (const int status = call("PMIx_Init", &self_, nullptr, std::size_t{0})) {
       log::info(log::Topic::Init, text("not using PMIx: PMIx_Init gave {}", meaningOf(status)));
     } else {
-      owner_ = getpid();
+      owner_ = processToken();
       // A launcher takes an exit without this for a failure. Sooner would spoil a later MPI_Init.
       on_exit([](int exitStatus, void* self) { static_cast<Pmix*>(self)->finalize(exitStatus); }, this);
     }
   }
 
-  bool connected() const { return owner_ == getpid(); }
+  bool connected() const { return owner_ == processToken(); }
 
   void broadcast(const std::string& key, std::span<char> bytes, const Settings& settings) const {
     if (self_.rank == 0) {
@@ -128,7 +129,7 @@ class Pmix {
 
   void* library_;  // Never closed: it has a thread.
   PmixProcess self_{};
-  pid_t owner_ = 0;
+  std::uint64_t owner_ = 0;
 };
 
 }  // namespace

@@ -33,8 +33,11 @@ struct Place {
   std::array<char, 64> hostName{};
   std::uint64_t process = 0;
   std::uint64_t pidNamespace = 0;
+  std::uint64_t nonce = 0;  // Random. Rank 0's gives the communicator an identity that no other has.
   std::int32_t pid = 0;
-  std::int32_t device = 0;  // As that process numbers it.
+  std::int32_t launcherRank = -1;  // What a launcher such as torchrun calls its process, if one started it.
+  bool inSubgroup = false;         // The communicator is not the job's whole world, or numbers it differently.
+  std::int32_t device = 0;         // As that process numbers it.
   bool onGpu = false;
   bool peerAccessAllowed = true;
   bool windowsAllowed = true;

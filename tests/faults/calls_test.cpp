@@ -169,7 +169,9 @@ FAULT_TEST(Disagreement, OnARootOutlivesTheRankThatThenDestroys) {
     const Job job = Job::joined(3);
     job[0].start([call](Rank& rank) {
       call(rank);
-      rank.destroy();
+      // It hears of the mistake only if the others come while it is still there.
+      const ncclResult_t result = ncclCommDestroy(std::exchange(rank.comm, nullptr));
+      CHECK(result == ncclSuccess || result == ncclInvalidUsage);
     });
     // It is gone before the others call, unless its path makes it wait for them.
     job[0].answersWithin(0.2);

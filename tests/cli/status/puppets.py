@@ -23,10 +23,9 @@ def status(*words: object, program: str = TUTTI, **options: object) -> subproces
 
 
 class Puppet(subprocess.Popen):
-    def __init__(self, *arguments: bytes, **settings: str) -> None:
-        super().__init__(
-            [PUPPET, *arguments], env=ENVIRONMENT | settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
+    def __init__(self, *arguments: bytes, wrapper: Sequence[str] = (), **settings: str) -> None:
+        command = [*wrapper, PUPPET, *arguments]
+        super().__init__(command, env=ENVIRONMENT | settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def tell(self, *lines: str) -> None:
         self.stdin.write("".join(line + "\n" for line in lines))

@@ -298,6 +298,19 @@ class Churn(Case):
         self.assertEqual([puppet.wait(TIMEOUT) for puppet in puppets], [0, 0, 0])
 
 
+class Containers(Case):
+    def test_ranks_that_are_all_pid_1_are_shown_by_their_pids_outside(self) -> None:
+        wrapper = ("unshare", "--pid", "--fork", "--mount-proc", "--kill-child")
+        if subprocess.run([*wrapper, "true"], capture_output=True, check=False).returncode != 0:
+            self.skipTest("it may not make pid namespaces")
+        puppets = [self.own(Puppet(wrapper=wrapper)) for _ in range(3)]
+        self.join(puppets)
+        pids = [int(Path(f"/proc/{one.pid}/task/{one.pid}/children").read_text()) for one in puppets]
+        (job,) = json.loads(status("--pid", pids[0], "--json").stdout)["jobs"]
+        self.assertEqual([rank["pid"] for rank in ranks(job)], pids)
+        self.assertEqual([process["command"] for process in job["processes"]], [[PUPPET]] * 3)
+
+
 class OtherUser(Case):
     @unittest.skipUnless(os.geteuid() == 0, "only root can run a program as another user")
     def test_sees_nothing(self) -> None:

@@ -4,10 +4,10 @@
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
-#include <filesystem>
 #include <fstream>
 #include <optional>
 
+#include "base/cpu_limits.h"
 #include "base/error.h"
 #include "base/local_socket.h"
 #include "cluster/fabric_wire.h"
@@ -28,17 +28,21 @@ std::string restOfLine(const char* path, std::string_view start) {
   return "";
 }
 
-// The tightest of this process's control group and those above it. A file holds a number, a ratio or "max".
-std::optional<double> groupLimit(const char* name) {
+// The tightest of this process's control group and those above it. A file holds a number or "max".
+std::optional<double> taskLimit() {
   std::optional<double> least;
-  for (std::filesystem::path group = restOfLine("/proc/self/cgroup", "0::");; group = group.parent_path()) {
-    std::ifstream file("/sys/fs/cgroup" / group.relative_path() / name);
-    if (double limit = 0; file >> limit) {
-      if (double period = 0; file >> period) limit /= period;
-      least = std::min(least.value_or(limit), limit);
-    }
-    if (!group.has_relative_path()) return least;
+  for (const std::string& folder : controlGroupFolders("pids")) {
+    if (double limit = 0; std::ifstream(folder + "/pids.max") >> limit) least = std::min(least.value_or(limit), limit);
   }
+  return least;
+}
+
+std::optional<double> quotaInCores() {
+  std::optional<double> tightest;
+  for (const CpuQuota& quota : readCpuQuotas()) {
+    if (quota.millicores != 0) tightest = quota.millicores / 1000.0;
+  }
+  return tightest;
 }
 
 rlimit limitOf(decltype(RLIMIT_NOFILE) resource) {
@@ -109,10 +113,11 @@ Findings checkCpu() {
     findings.push_back({Verdict::Warning, "this process is bound to one core, which all of its ranks would share",
                         "Widen the binding: see taskset, `mpirun --bind-to none` or `srun --cpus-per-task`."});
   }
-  if (const auto quota = groupLimit("cpu.max"); quota && *quota < static_cast<double>(cores)) {
-    findings.push_back({Verdict::Warning,
-                        text("the control group allows the time of {:g} cores, and waiting ranks spin it away", *quota),
-                        "Run no more ranks than that, or limit the container by a CPU set instead of a quota."});
+  if (const auto quota = quotaInCores(); quota && *quota < static_cast<double>(cores)) {
+    findings.push_back(
+        {Verdict::Warning,
+         text("the control group allows the time of {:g} cores, so more ranks than that are slowed", *quota),
+         "Run no more ranks than that, or limit the container by a CPU set instead of a quota."});
   }
   return findings;
 }
@@ -145,7 +150,7 @@ Findings checkLimits() {
       findings.push_back({Verdict::Warning, text("{}: {}", shown, wanted.reason), howToRaise(wanted, limit.rlim_max)});
     }
   }
-  if (const auto tasks = groupLimit("pids.max"); tasks && *tasks < kLeastProcesses) {
+  if (const auto tasks = taskLimit(); tasks && *tasks < kLeastProcesses) {
     findings.push_back({Verdict::Warning, text("the control group allows only {:g} processes and threads", *tasks),
                         "Raise Docker's --pids-limit, or systemd's TasksMax."});
   }

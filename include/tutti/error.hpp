@@ -3,6 +3,7 @@
 
 #include <tutti.h>
 
+#include <chrono>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -46,7 +47,8 @@ inline std::vector<int> failedRanksOf(ncclComm_t comm) {
 }
 
 inline ncclResult_t settledState(ncclComm_t comm) {
-  for (ncclResult_t state = ncclSuccess;; std::this_thread::yield()) {
+  // Only making or ending a communicator takes this long. On a busy machine a yield would cost a whole time slice.
+  for (ncclResult_t state = ncclSuccess;; std::this_thread::sleep_for(std::chrono::microseconds(20))) {
     if (const ncclResult_t asked = ncclCommGetAsyncError(comm, &state)) return asked;
     if (state != ncclInProgress) return state;
   }

@@ -19,7 +19,7 @@ class BriefLock {
  public:
   bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }  // NOLINT(readability-identifier-naming)
   void lock() {
-    while (!try_lock()) std::this_thread::yield();
+    while (!try_lock()) yieldOrNap();
   }
   void unlock() { held_.store(false, std::memory_order_release); }
 
@@ -95,7 +95,7 @@ class Deputy {
       Round round = makeRound(true);
       for (Clock::time_point end; round.moved || Clock::now() < end; round = makeRound(false)) {
         if (round.moved) end = Clock::now() + kPatience;
-        if (!round.moved) std::this_thread::yield();
+        if (!round.moved) yieldOrNap();
       }
       if (round.needed) continue;
       state_ = State::Asleep;
@@ -213,7 +213,8 @@ class Vigil {
   void keepUntilOneIsDone() const {
     if (desks_.empty()) return;
     const Connection& first = (*desks_[0]->use)->anyConnection();
-    Waiter waiter(first.commons().doorbells[first.commons().rank()], first.layout().crowded());
+    const int rank = first.commons().rank();
+    Waiter waiter(first.commons().doorbells, rank, first.layout().crowdingOf(rank));
     // Only the first rank's doorbell wakes this thread.
     const Duration longestNap = std::chrono::microseconds(desks_.size() == 1 ? 2000 : 200);
     while (std::none_of(requests_.begin(), requests_.end(), isDone)) {
@@ -253,7 +254,8 @@ void press(tuttiRequest& request) {
   const std::lock_guard lock(desk.mutex);
   desk.attended = true;
   if (!isDone(&request)) {
-    const int mostPolls = (*desk.use)->anyConnection().layout().crowded() ? 2 : 128;
+    const Connection& connection = (*desk.use)->anyConnection();
+    const int mostPolls = connection.layout().crowdingOf(connection.commons().rank()) == Crowding::None ? 128 : 2;
     for (int polls = 0; polls < mostPolls && !isDone(&request);) polls = desk.advance() ? 0 : polls + 1;
   }
   request.settled = isDone(&request);

@@ -6,14 +6,43 @@
 #include <unistd.h>
 
 #include <climits>
+#include <thread>
+#include <utility>
+
+#include "base/yield_policy.h"
 
 namespace tutti {
 namespace {
 
+using namespace std::chrono_literals;
+
 constexpr std::uint64_t kYieldsAlone = 2000;
 constexpr std::uint64_t kYieldsCrowded = 200;
-// Long enough for a store made just before the bell was armed to become visible.
-constexpr std::uint64_t kYieldsOnceArmed = 8;
+// Under a quota every microsecond of waiting is taken from the work. A sleep and a wake-up use about this much of it,
+// so a longer wait is cheaper asleep, and a shorter one awake.
+constexpr Duration kYieldingOverQuota = 20us;
+// A ring can miss the arming of the bell only while the ringer's own stores are on their way to the owner's core. So
+// the owner polls for a little longer than that takes.
+constexpr Duration kPollingOnceArmed = 1us;
+// Should they take longer still, the owner finds them after this. A timer that is due before the kernel's next tick
+// would have to be programmed, which makes a sleep a quarter dearer.
+constexpr Duration kFirstNap = 5ms;
+
+YieldRecord& threadsRecord() {
+  static constinit thread_local YieldRecord record{};
+  return record;
+}
+
+// Gives the time at which the thread had its core again.
+Clock::time_point timedYield(const YieldPolicy& policy, Clock::time_point now, Clock::time_point previousWait) {
+  const YieldPolicy::Moment start{now, sched_getcpu()};
+  policy.noteLeaving(start);
+  sched_yield();
+  const YieldPolicy::Moment end{Clock::now(), sched_getcpu()};
+  policy.noteReturn(end);
+  policy.judgeYield(start, end, previousWait);
+  return end.time;
+}
 
 }  // namespace
 
@@ -21,23 +50,47 @@ void Doorbell::wake() {
   if (armed_.exchange(0) != 0) syscall(SYS_futex, &armed_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
+bool Waiter::hasYieldsLeft(Clock::time_point now) const {
+  if (isOverQuota_) return now - since_ < kYieldingOverQuota;
+  return pauses_ <= spins_ + (spins_ == 0 ? kYieldsCrowded : kYieldsAlone);
+}
+
 void Waiter::giveWay(Duration longestNap) {
-  if (pauses_ == spins_ + 1) since_ = Clock::now();
-  if (pauses_ <= spins_ + (spins_ == 0 ? kYieldsCrowded : kYieldsAlone)) {
-    sched_yield();
-    sleepAt_ = 0;
+  const YieldPolicy policy(doorbells_.empty() ? threadsRecord() : bell_.yieldRecord(), doorbells_);
+  const Clock::time_point now = Clock::now();
+  const Clock::time_point polledAt = std::exchange(resumedAt_, now);
+  if (pauses_ == spins_ + 1) {
+    since_ = now;
+    previousWait_ = policy.lastOnCore();
+    armedAt_.reset();
+  }
+  if (!armedAt_ && hasYieldsLeft(now) && policy.mayYield(now)) {
+    resumedAt_ = timedYield(policy, now, previousWait_);
     return;
   }
-  if (sleepAt_ == 0 || bell_.armed_.load() == 0) {
+  // The caller polls at least once between the arming and the sleep.
+  if (!armedAt_ || !bell_.isArmed()) {
     bell_.armed_.store(1);
-    sleepAt_ = pauses_ + kYieldsOnceArmed;
-  }
-  if (pauses_ < sleepAt_) {
-    sched_yield();
+    armedAt_ = now;
     return;
   }
-  const timespec timeout{.tv_sec = 0, .tv_nsec = std::chrono::nanoseconds(longestNap).count()};
+  const Duration armedFor = polledAt - *armedAt_;
+  if (armedFor < kPollingOnceArmed) return relax();
+  const Duration nap = armedFor < kFirstNap ? std::min(longestNap, kFirstNap) : longestNap;
+  const timespec timeout{.tv_sec = 0, .tv_nsec = std::chrono::nanoseconds(nap).count()};
+  policy.noteLeaving({now, sched_getcpu()});
   syscall(SYS_futex, &bell_.armed_, FUTEX_WAIT, 1, &timeout, nullptr, 0);
+  resumedAt_ = Clock::now();
+  policy.noteReturn({resumedAt_, sched_getcpu()});
+}
+
+void yieldOrNap() {
+  const YieldPolicy policy(threadsRecord(), {});
+  if (const Clock::time_point now = Clock::now(); policy.mayYield(now)) {
+    timedYield(policy, now, now);
+  } else {
+    std::this_thread::sleep_for(10us);
+  }
 }
 
 }  // namespace tutti

@@ -1,11 +1,15 @@
 // Waiting for another thread or process: spin, then yield, then sleep.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <optional>
+#include <span>
 
 #include "base/arithmetic.h"
+#include "base/cpu_limits.h"
 
 namespace tutti {
 
@@ -22,11 +26,21 @@ inline void relax() {
 #endif
 }
 
+// The state of a rank's YieldPolicy, which the other ranks of its host read and write too. It starts as zero bytes.
+struct YieldRecord {
+  std::atomic<int> corePlusOne;
+  std::atomic<bool> isOffCore;               // In a yield or asleep.
+  std::atomic<Clock::time_point> changedAt;  // When `isOffCore` last changed.
+  std::atomic<Clock::time_point> noYieldsUntil;
+  std::atomic<Duration> nextBackoff;
+  std::atomic<int> harmlessYields;  // Since one last went to other work.
+};
+
 // Wakes its owner. It works in shared memory, and zero bytes are its initial state.
 class alignas(kFalseSharingBytes) Doorbell {
  public:
-  // Call after publishing what the owner may be waiting for. It takes no fence: the owner arms the bell well before
-  // it sleeps, and never sleeps for long.
+  // Call after publishing what the owner may be waiting for. It takes no fence, so it can miss an owner that arms the
+  // bell at the same moment. Waiter allows for that.
   void ring() {
     if (armed_.load(std::memory_order_relaxed) != 0) wake();
   }
@@ -34,11 +48,15 @@ class alignas(kFalseSharingBytes) Doorbell {
   // Whether its owner is about to sleep.
   bool isArmed() const { return armed_.load(std::memory_order_relaxed) != 0; }
 
+  YieldRecord& yieldRecord() { return yieldRecord_; }
+
  private:
   friend class Waiter;
   void wake();
 
   std::atomic<std::uint32_t> armed_;
+  // Every yield writes this, so it must not share the cache line that every ring reads.
+  alignas(kFalseSharingBytes / 2) YieldRecord yieldRecord_;
 };
 
 // Use as: while (!condition()) waiter.pause();
@@ -46,7 +64,13 @@ class Waiter {
  public:
   static constexpr Duration kLongestNap = std::chrono::milliseconds(50);
 
-  // Where ranks outnumber cores, spinning only delays the rank that is awaited.
+  // For a rank's calls. Where ranks are crowded, spinning only delays the rank that is awaited.
+  Waiter(std::span<Doorbell> doorbells, int rank, Crowding crowding)
+      : bell_(doorbells[rank]),
+        doorbells_(doorbells),
+        spins_(crowding == Crowding::None ? kSpins : 0),
+        isOverQuota_(crowding == Crowding::OverQuota) {}
+  // For other waits, in which every other thread counts as other work.
   Waiter(Doorbell& bell, bool crowded) : bell_(bell), spins_(crowded ? 0 : kSpins) {}
 
   void pause(Duration longestNap = kLongestNap) {
@@ -60,19 +84,27 @@ class Waiter {
   // Call on progress, since more is then likely to follow soon.
   void reset() { pauses_ = 0; }
 
-  // Time since the spinning ended.
-  Duration waited() const { return pauses_ > spins_ ? Clock::now() - since_ : Duration::zero(); }
+  // From the end of the spinning to the end of the latest pause. It is zero only while spinning.
+  Duration waited() const { return pauses_ > spins_ ? std::max(resumedAt_ - since_, Duration(1)) : Duration::zero(); }
 
  private:
   static constexpr std::uint64_t kSpins = 256;
 
   void giveWay(Duration longestNap);
+  bool hasYieldsLeft(Clock::time_point now) const;
 
   Doorbell& bell_;
+  std::span<Doorbell> doorbells_;
   std::uint64_t spins_;
+  bool isOverQuota_ = false;
   std::uint64_t pauses_ = 0;
-  std::uint64_t sleepAt_ = 0;
   Clock::time_point since_;
+  Clock::time_point resumedAt_;
+  Clock::time_point previousWait_;
+  std::optional<Clock::time_point> armedAt_;
 };
+
+// For a short wait that no doorbell ends. It yields, or sleeps for a moment where a yield would cost a time slice.
+void yieldOrNap();
 
 }  // namespace tutti

@@ -94,16 +94,18 @@ class UcxWire final : public FabricWire {
     const std::stop_callback wake(stop, [this] { buzzer_.press(); });
     std::array watched = {pollfd{buzzer_.descriptor(), POLLIN, 0}, pollfd{events, POLLIN, 0}};
     while (!stop.stop_requested()) {
+      ignoresEvents_ = true;
       if (polled_.exchange(false) && !bell_.isArmed()) {
-        poll(watched.data(), 1, 1);
+        if (poll(watched.data(), 1, 1) > 0) buzzer_.clear();
         continue;
       }
+      ignoresEvents_ = false;
       std::unique_lock lock(mutex_);
       const bool moved = ucx().progress(worker_.handle()) != 0;
       const bool quiet = !moved && ucx().arm(worker_.handle()) == UCS_OK;
       lock.unlock();
       if (moved) bell_.ring();
-      if (quiet) poll(watched.data(), watched.size(), 100);
+      if (quiet && poll(watched.data(), watched.size(), 100) > 0 && watched[0].revents != 0) buzzer_.clear();
     }
   }
 
@@ -116,6 +118,7 @@ class UcxWire final : public FabricWire {
   std::list<Stranded> stranded_;
   bool halted_ = false;
   std::atomic<bool> polled_ = false;
+  std::atomic<bool> ignoresEvents_ = false;  // The thread does while the rank polls, and must hear when that ends.
   net::Buzzer buzzer_;
   std::jthread thread_;
 };
@@ -185,6 +188,7 @@ class UcxWay final : public Way {
   bool move(Parcels& parcels, std::deque<Flight>& flights, Start start) {
     const std::lock_guard lock(wire_.mutex_);
     wire_.polled_.store(true, std::memory_order_relaxed);
+    if (wire_.bell_.isArmed() && wire_.ignoresEvents_.exchange(false)) wire_.buzzer_.press();
     while (flights.size() < std::min(kMostInFlight, parcels.pending().size())) {
       const Parcel& parcel = parcels.pending()[flights.size()];
       Flight& flight = flights.emplace_back(Flight{parcel.envelope});

@@ -79,7 +79,7 @@ void UcxRequest::cancel(ucp_worker_h worker) const {
 
 bool UcxRequest::endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
   while (status() == UCS_INPROGRESS && Clock::now() < deadline) {
-    if (ucx().progress(worker) == 0) std::this_thread::yield();
+    if (ucx().progress(worker) == 0) yieldOrNap();
   }
   return status() != UCS_INPROGRESS;
 }

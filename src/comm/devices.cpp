@@ -88,12 +88,14 @@ void* Device::hostRuntimeStream(void* stream) const {
 
 Place Device::locate(const Settings& settings, int mostBlocks) const {
   settings.review();
+  static const CpuQuotas kCpuQuotas = readCpuQuotas();  // Reading them takes as long as a whole split.
   Place place{.process = processToken(),
               .pidNamespace = pidNamespace(),
               .pid = getpid(),
               .device = realNumber(),
               .onGpu = isGpu_,
-              .cores = allowedCores()};
+              .cores = allowedCores(),
+              .cpuQuotas = kCpuQuotas};
   place.forcedPath = static_cast<GpuPath>(settings.number("TUTTI_GPU_PATH"));
   place.windowsAllowed = settings.number("NCCL_WIN_ENABLE") != 0;
   if (!isGpu_) return place;

@@ -34,7 +34,7 @@ class Driver {
     const Commons& commons = first.connection->commons();
     const bool bellSuffices = pending_ == 1 && !first.connection->onGpu();
     const Duration longestNap = bellSuffices ? Waiter::kLongestNap : std::chrono::milliseconds(2);
-    Waiter waiter(commons.doorbells[commons.rank()], first.connection->layout().crowded());
+    Waiter waiter(commons.doorbells, commons.rank(), first.connection->layout().crowdingOf(commons.rank()));
     while (!first.done) {
       const Duration stalled = waiter.waited();
       if (advanceAll(stalled)) {

@@ -38,7 +38,7 @@ class MirrorLock {
  public:
   explicit MirrorLock(std::atomic<bool>& held) : held_(held) {
     for (const auto deadline = Clock::now() + 200ms; held.exchange(true) && Clock::now() < deadline;) {
-      std::this_thread::yield();
+      yieldOrNap();
     }
   }
   MirrorLock(const MirrorLock&) = delete;

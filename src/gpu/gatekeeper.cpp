@@ -151,7 +151,7 @@ void Gatekeeper::perform(const Script& script, const std::stop_token& stop) {
   const std::vector<Call> calls = callsNow(script);
   const std::unique_ptr<Act> act = script.start(calls);
   const auto waitUntil = [&](auto condition) {
-    for (Waiter waiter(station_.doorbells[station_.rank], station_.crowded);;) {
+    for (Waiter waiter(station_.doorbells, station_.rank, station_.crowding);;) {
       if (stop.stop_requested() || station_.health.failed()) return false;
       if (condition()) return true;
       act->advanceOnHost(waiter.waited()) ? waiter.reset() : waiter.pause(pollingNap(waiter));
@@ -169,7 +169,7 @@ void Gatekeeper::perform(const Script& script, const std::stop_token& stop) {
 
 void Gatekeeper::serveGate(const std::stop_token& stop) {
   const Flag& gate = station_.ownSignals().gate;
-  Waiter waiter(station_.doorbells[station_.rank], station_.crowded);
+  Waiter waiter(station_.doorbells, station_.rank, station_.crowding);
   try {
     while (!stop.stop_requested() && !station_.health.failed()) {
       if (gate.isReady()) {

@@ -20,7 +20,7 @@ Station::Station(const Membership& member, const Membership& world, const Signal
     : Membership(member),
       worldRank(world.rank),
       worldRanks(world.layout.ranks()),
-      crowded(world.layout.crowded()),
+      crowding(world.layout.crowdingOf(world.rank)),
       hasSiblings(world.layout.ranksInProcessOf(world.rank) > 1),
       signals(allSignals),
       journal(ownSignals(), worldRank, worldRanks),

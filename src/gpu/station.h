@@ -74,7 +74,7 @@ class Station : public Membership {
 
   const int worldRank;
   const int worldRanks;
-  const bool crowded;
+  const Crowding crowding;
   const bool hasSiblings;  // Other ranks in this process.
   Signals signals;
   Journal journal;

@@ -48,7 +48,7 @@ class HostExecutor final : public Executor {
         brief_(member, fabric, links_, writers_, directTransfers_),
         oneSided_(member, region.signals),
         hostBytes_(measure<Region>(fabric) / fabric.ranks),
-        quickPolls_(member.layout.crowded() ? 1 : kQuickPolls) {
+        quickPolls_(member.layout.crowdingOf(member.rank) == Crowding::None ? kQuickPolls : 1) {
     for (int rank = 0; rank < fabric.ranks; ++rank) links_.attach(rank, &region.arenas[rank * region.arenaBytes]);
   }
 

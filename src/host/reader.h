@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/carver.h"
+#include "base/waiting.h"
 #include "link/executor.h"
 #include "share/reach.h"
 #include "simd/combine.h"
@@ -62,7 +63,7 @@ class Reader {
   void withdraw() const {
     board_.withdrawn->raised = true;
     for (int peer = 0; peer < ranks(); ++peer) {
-      while (member.layout.sameProcess(peer, member.rank) && board_.reading[peer].raised) std::this_thread::yield();
+      while (member.layout.sameProcess(peer, member.rank) && board_.reading[peer].raised) yieldOrNap();
     }
   }
 

@@ -14,17 +14,38 @@ Layout::Layout(std::vector<Place> places) : ownPlaces_(std::move(places)), place
 
 Layout::Layout(std::span<const Place> places) : places_(places) { survey(); }
 
-void Layout::survey() {
+void Layout::findCrowding() {
   struct Machine {
     decltype(Place::cores) cores;
     std::size_t ranks = 0;
+    std::map<std::uint32_t, std::size_t> ranksInGroup;
   };
   std::map<std::uint64_t, Machine> machines;
+  for (const Place& place : places_) {
+    Machine& machine = machines[place.machine];
+    machine.cores |= place.cores;
+    ++machine.ranks;
+    for (const CpuQuota& quota : place.cpuQuotas) {
+      if (quota.millicores != 0) ++machine.ranksInGroup[quota.group];
+    }
+  }
+  for (const Place& place : places_) {
+    const Machine& machine = machines[place.machine];
+    const std::size_t cores = machine.cores.count();
+    // Ranks cannot use more time than their cores have, so a quota of that much never stops them.
+    const bool isOverQuota = std::any_of(place.cpuQuotas.begin(), place.cpuQuotas.end(), [&](const CpuQuota& quota) {
+      return quota.millicores != 0 && 1000 * std::min(machine.ranksInGroup.at(quota.group), cores) > quota.millicores;
+    });
+    const Crowding byCores = machine.ranks > cores ? Crowding::SharedCores : Crowding::None;
+    crowding_.push_back(isOverQuota ? Crowding::OverQuota : byCores);
+    crowded_ |= crowding_.back() != Crowding::None;
+  }
+}
+
+void Layout::survey() {
   std::map<std::uint64_t, int> hostNumbers;
   std::vector<int> ranksOnHost(ranks());
   for (const Place& place : places_) {
-    machines[place.machine].cores |= place.cores;
-    ++machines[place.machine].ranks;
     gpuRanks_ += place.onGpu ? 1 : 0;
     hostOfRank_.push_back(hostNumbers.emplace(place.host, hostNumbers.size()).first->second);
     if (++ranksOnHost[hostOfRank_.back()] > kMaxRanksOnOneHost) {
@@ -32,7 +53,7 @@ void Layout::survey() {
     }
   }
   hosts_ = static_cast<int>(hostNumbers.size());
-  for (const auto& [token, machine] : machines) crowded_ |= machine.ranks > machine.cores.count();
+  findCrowding();
   oneProcess_ = ranksInProcessOf(0) == ranks();
   if (!onGpu() || hosts_ > 1) return;
   if (ranks() > kMaxGpuRanks) {

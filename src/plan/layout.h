@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "base/cpu_limits.h"
+
 namespace tutti {
 
 inline constexpr int kMaxRanks = 16384;
@@ -46,6 +48,7 @@ struct Place {
   std::int32_t mostBlocks = 0;
   GpuId gpu{};
   std::bitset<1024> cores;
+  CpuQuotas cpuQuotas{};
   std::int32_t gpuInFile = -1;  // As NCCL_TOPO_FILE orders them.
   std::bitset<128> farGpus{};   // Those of that file to which P2P does not apply.
 };
@@ -71,7 +74,10 @@ class Layout {
   bool isUniform() const { return hosts_ == 1 && (onGpu() || !anyOnGpu()); }
 
   bool onGpu() const { return gpuRanks_ == ranks(); }
-  bool crowded() const { return crowded_; }  // More ranks than cores.
+  // Whether any rank is crowded. Algorithms may depend on this, since it is the same for all ranks.
+  bool crowded() const { return crowded_; }
+  // This differs between ranks, so it may only decide how one waits.
+  Crowding crowdingOf(int rank) const { return crowding_[rank]; }
   bool sameProcess(int rank, int other) const { return places_[rank].process == places_[other].process; }
   bool oneProcess() const { return oneProcess_; }
   int ranksInProcessOf(int rank) const;
@@ -84,10 +90,12 @@ class Layout {
 
  private:
   void survey();
+  void findCrowding();
 
   std::vector<Place> ownPlaces_;
   std::span<const Place> places_;
   std::vector<int> hostOfRank_;
+  std::vector<Crowding> crowding_;
   int hosts_ = 0;
   int gpuRanks_ = 0;
   bool crowded_ = false;

@@ -4,6 +4,8 @@
 #include <climits>
 #include <cstring>
 
+#include "base/waiting.h"
+
 namespace tutti::window {
 
 FlatSpace::Plot FlatSpace::take(std::size_t bytes, int rows) {
@@ -38,7 +40,7 @@ gpu::Memory FlatSpace::publish(const Head& description, int ranks, int nearRanks
 void upload(std::byte* to, std::span<const std::byte> from) {
   const gpu::OwnedStream stream = gpu::driver().createStream();
   gpu::driver().copy(stream.get(), to, from.data(), from.size());
-  while (!gpu::driver().idle(stream.get())) std::this_thread::yield();
+  while (!gpu::driver().idle(stream.get())) yieldOrNap();
 }
 
 // A copy engine does this even while other ranks' kernels fill the device.

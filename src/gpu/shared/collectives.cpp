@@ -43,7 +43,7 @@ void SharedCollectives::abandon() noexcept {
   std::atomic<Offer>& offer = postOf(station_.rank).offer;
   Offer offered = Offer::Open;
   offer.compare_exchange_strong(offered, Offer::None);
-  while (offer == Offer::Claimed && !isServed()) std::this_thread::yield();
+  while (offer == Offer::Claimed && !isServed()) yieldOrNap();
   try {
     const DeviceScope scope(station_.device());
     if (offer == Offer::Claimed) joinServer();

@@ -1,8 +1,7 @@
 // The calls about streams, events and host functions.
-#include <sched.h>
-
 #include <algorithm>
 
+#include "base/waiting.h"
 #include "scheduler.h"
 
 namespace tutti::hostrt {
@@ -14,7 +13,7 @@ constexpr int kGreatestPriority = -1;
 // Programs spin on a query, and what they wait for may need this core.
 cudaError_t query(const std::vector<Ticket>& backlog) {
   if (scheduler().finishWithin(backlog, Duration::zero())) return cudaSuccess;
-  sched_yield();
+  yieldOrNap();
   return cudaErrorNotReady;
 }
 

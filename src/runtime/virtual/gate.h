@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 namespace tutti::runtime {
@@ -15,7 +16,7 @@ class Gate {
     Pass() {
       int seen = holders().load();
       while (seen == kClosed || !holders().compare_exchange_weak(seen, seen + 1)) {
-        std::this_thread::yield();
+        if (seen == kClosed) std::this_thread::sleep_for(std::chrono::microseconds(20));
         seen = holders().load();
       }
     }

@@ -69,6 +69,7 @@ struct Entrant {
   Run run;  // Makes a call on each of the operands, and returns when all are done.
   std::function<void()> settle = [] {};
   bool hasResult = true;
+  std::function<void()> beforeTurn = [] {};
 };
 
 inline Entrant::Run oneByOne(const Communicator& communicator) {
@@ -96,7 +97,8 @@ struct Batching {
   std::size_t firstCalls;
   std::size_t mostCalls;
   double enoughSeconds;
-  bool ownOperands;  // Each call has its own part of the areas.
+  bool ownOperands;          // Each call has its own part of the areas.
+  bool growsAtOnce = false;  // In the first round, and never again.
 
   // The areas must hold kHostBytes.
   static Batching onHost(const Call& call) {
@@ -104,6 +106,8 @@ struct Batching {
   }
   // Calls queue up, as a program's do.
   static Batching onGpu() { return {2, 1000, 15e-3, false}; }
+  // Beside other work, a turn has to span many of the kernel's time slices.
+  static Batching lasting(double seconds) { return {1, 1 << 22, seconds, false, true}; }
   static Batching ofGroup() { return {kGroupCalls, kGroupCalls, 0, true}; }
 };
 
@@ -154,10 +158,10 @@ class Contest {
     Interval whole{};
     for (std::size_t turn = 0; turn < lanes_.size(); ++turn) {
       Lane& lane = lanes_[sideForTurn(round_, turn, lanes_.size())];
-      const Interval taken = playTurn(lane);
+      const Interval taken = batching_.growsAtOnce && round_ == 0 ? growBatch(lane) : playTurn(lane);
       whole = {turn == 0 ? taken.start : whole.start, taken.end};
       lane.samples.push_back(taken.seconds() / static_cast<double>(lane.calls));
-      if (lane.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds) continue;
+      if (batching_.growsAtOnce || isEnough(lane, taken)) continue;
       lane.calls = std::min(4 * lane.calls, batching_.mostCalls);
       warming = true;
     }
@@ -168,8 +172,22 @@ class Contest {
     return whole;
   }
 
+  bool isEnough(const Lane& lane, const Interval& taken) const {
+    return lane.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds;
+  }
+
+  Interval growBatch(Lane& lane) {
+    for (;;) {
+      const Interval taken = playTurn(lane);
+      if (isEnough(lane, taken)) return taken;
+      const double growth = std::min(64.0, 1.3 * batching_.enoughSeconds / taken.seconds());
+      lane.calls = std::min(static_cast<std::size_t>(growth * lane.calls) + 1, batching_.mostCalls);
+    }
+  }
+
   Interval playTurn(const Lane& lane) {
     const Entrant& entrant = lane.entrant;
+    entrant.beforeTurn();
     const Call& call = entrant.call;
     const int rank = member_.firstRank();
     // MPI broadcasts only in place, which saves the root a copy; all are given the same job.

@@ -1,6 +1,7 @@
 // Tutti beside a peer on host memory, in the same processes and on the same buffers.
 #pragma once
 
+#include "busy_loops.h"
 #include "host_rank.h"
 
 namespace tutti::cli::bench {
@@ -11,14 +12,16 @@ class Duel {
   using Peer = std::function<std::vector<Entrant>(const Call&, Operands areas)>;
 
   // --wire tcp puts each of Tutti's ranks on a pretend host. --buffers both adds turns on ncclMemAlloc buffers.
+  // --machine busy keeps a busy loop on each core.
   static Flags readFlags(std::span<char*> arguments) {
-    return {arguments, {{"--wire", "memory"}, {"--buffers", "malloc"}}};
+    return {arguments, {{"--wire", "memory"}, {"--buffers", "malloc"}, {"--machine", "quiet"}}};
   }
 
   explicit Duel(const Flags& flags)
       : plan_(flags),
         overTcp_(parseChoice("--wire", flags.text("--wire"), kWires).value),
-        shareableToo_(parseChoice("--buffers", flags.text("--buffers"), kBuffers).value) {
+        shareableToo_(parseChoice("--buffers", flags.text("--buffers"), kBuffers).value),
+        isBusy_(parseChoice("--machine", flags.text("--machine"), kMachines).value) {
     if (plan_.mostBytes() > std::size_t{1} << 32) throw UsageError("a size is above 4G, and MPI counts in an int");
     announceMemory(Memory::Host);
   }
@@ -31,6 +34,8 @@ class Duel {
       setenv("NCCL_NET", "Socket", 1);
       setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     }
+    std::optional<BusyLoops> loops;
+    if (isBusy_) loops.emplace(member).start();
     HostRank rank(library_, member, plan_, plan_.mostBytes());
     const Areas shareable = shareableToo_ ? libraryAreas(library_, rank.areaBytes()) : Areas();
     for (const Call& call : plan_.calls()) {
@@ -38,7 +43,7 @@ class Duel {
       if (entrants.empty()) continue;
       entrants.push_back(rank.tutti("Tutti", call));
       if (shareableToo_) entrants.emplace_back(rank.tutti("ncclMemAlloc", call)).areas = shareable.operands();
-      rank.add(entrants);
+      rank.add(entrants, isBusy_ ? Batching::lasting(0.1) : Batching::onHost(call));
     }
     rank.play();
   }
@@ -46,10 +51,12 @@ class Duel {
  private:
   static constexpr std::array<Named<bool>, 2> kWires{{{"memory", false}, {"tcp", true}}};
   static constexpr std::array<Named<bool>, 2> kBuffers{{{"malloc", false}, {"both", true}}};
+  static constexpr std::array<Named<bool>, 2> kMachines{{{"quiet", false}, {"busy", true}}};
 
   Plan plan_;
   bool overTcp_;
   bool shareableToo_;
+  bool isBusy_;
   Library library_{Library::tuttiPath()};
 };
 

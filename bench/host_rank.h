@@ -9,10 +9,15 @@
 
 namespace tutti::cli::bench {
 
-// Ranks are dealt over the cores in turn. Threads that a library has already started stay free to move.
-inline void pinThisThread(int rank) {
+inline cpu_set_t allowedCores() {
   cpu_set_t cores;
   checkSystem(sched_getaffinity(0, sizeof cores, &cores), "read the allowed cores");
+  return cores;
+}
+
+// Ranks are dealt over the cores in turn. Threads that a library has already started stay free to move.
+inline void pinThisThread(int rank) {
+  cpu_set_t cores = allowedCores();
   int toSkip = rank % CPU_COUNT(&cores);
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &cores) && toSkip-- != 0) CPU_CLR(core, &cores);

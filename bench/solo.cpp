@@ -1,6 +1,7 @@
 // Tutti on host memory, compared only with itself.
 #include <cstring>
 
+#include "busy_loops.h"
 #include "host_rank.h"
 #include "perf/job.h"
 
@@ -32,6 +33,18 @@ void compareGrouping(const Library& library, Member& member, const Plan& plan) {
   for (const Call& call : plan.calls()) {
     rank.add({rank.tutti("one by one", call), {"group", call, rank.areas(), inOneGroup(rank.communicator())}},
              Batching::ofGroup());
+  }
+  rank.play();
+}
+
+void compareWithBusyMachine(const Library& library, Member& member, const Plan& plan) {
+  BusyLoops loops(member);
+  HostRank rank(library, member, plan, plan.mostBytes());
+  for (const Call& call : plan.calls()) {
+    std::vector<Entrant> entrants{rank.tutti("quiet", call), rank.tutti("busy", call)};
+    entrants[0].beforeTurn = [&] { loops.pause(); };
+    entrants[1].beforeTurn = [&] { loops.start(); };
+    rank.add(entrants, Batching::lasting(0.2));
   }
   rank.play();
 }
@@ -69,8 +82,11 @@ void measureStart(const Library& library, Member& member, const Plan& plan) {
 }
 
 using Subject = void (*)(const Library&, Member&, const Plan&);
-constexpr std::array<Named<Subject>, 4> kSubjects{
-    {{"sizes", timeSizes}, {"types", compareTypes}, {"group", compareGrouping}, {"start", measureStart}}};
+constexpr std::array<Named<Subject>, 5> kSubjects{{{"sizes", timeSizes},
+                                                   {"types", compareTypes},
+                                                   {"group", compareGrouping},
+                                                   {"busy", compareWithBusyMachine},
+                                                   {"start", measureStart}}};
 
 int run(std::span<char*> arguments) {
   const Flags flags(arguments, {{"--subject", "sizes"}});

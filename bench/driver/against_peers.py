@@ -143,3 +143,26 @@ def tcp(session: Session) -> Block:
     block.caption = standings.describe()
     block.plot = Plot("All-reduce over loopback TCP, by size", block.caption, 2, panels)
     return block
+
+
+def busy(session: Session) -> Block:
+    """all-reduce beside a busy loop on each core, against a quiet machine and each peer"""
+    usual = not (session.quick or session.least_bytes or session.most_bytes)
+    sizes = [8, 128 * KIB, 16 * MIB] if usual else session.sizes(8, 16 * MIB, 128)
+    block = Block("")
+    rows = []
+    for ranks in session.ranks(2, 4):
+        standings = face_peers(session, Work(ranks, sizes, seconds=0), busy=True)
+        samples = session.measure(f"{ranks} ranks, Tutti", "solo", Work(ranks, sizes, 16), ["--subject", "busy"])
+        for contest in samples.contests:
+            slowdown = contest.ratio("busy", "quiet")
+            if wanted := {(4, 128 * KIB): 8, (4, 16 * MIB): 4}.get((ranks, contest.size)):
+                what = f"Slowdown, {ranks} ranks, {size_text(contest.size)}"
+                block.targets.append(Target(what, wanted, slowdown, at_most=True))
+            times = (microseconds(contest.time(machine)) for machine in ("quiet", "busy"))
+            leads = (speed_up(standings.speed_ups("all_reduce", peer)[contest.size]) for peer in standings.versions)
+            rows.append((ranks, size_text(contest.size), *times, number(slowdown), *leads))
+    peers = (f"Busy, over {peer.name}" for peer in standings.versions)
+    block.tables.append(table(("Ranks", "Size", "Quiet (us)", "Busy (us)", "Slowdown", *peers), rows))
+    block.caption = standings.describe()
+    return block

@@ -80,10 +80,13 @@ class Peer:
     name: str
     program: str
     setups: Callable[[int, bool], list[Setup]]
+    also_when_busy: Sequence[Setup] = field(default=(), compare=False)
 
 
 OPEN_MPI = Peer("Open MPI", "open_mpi", open_mpi_setups)
-PEERS = (OPEN_MPI, Peer("MPICH", "mpich", mpich_setups), Peer("Gloo", "gloo", gloo_setups))
+# A batch job that wakes does not preempt a busy loop, so beside one Gloo may do better as an ordinary job.
+GLOO = Peer("Gloo", "gloo", gloo_setups, also_when_busy=(Setup("not as a batch job"),))
+PEERS = (OPEN_MPI, Peer("MPICH", "mpich", mpich_setups), GLOO)
 
 
 @dataclass(frozen=True)
@@ -128,11 +131,15 @@ class Standings:
         return f"{self.host}, against {listed(list(self.versions.values()))}.{lacking}"
 
 
-def face_peers(session: Session, work: Work, tcp: bool = False, shareable: bool = False) -> Standings:
+def face_peers(
+    session: Session, work: Work, tcp: bool = False, shareable: bool = False, busy: bool = False
+) -> Standings:
     standings = Standings(work.ranks)
     flags = ["--wire", "tcp" if tcp else "memory", "--buffers", "both" if shareable else "malloc"]
+    flags += ["--machine", "busy"] if busy else []
     for peer in PEERS:
-        for setup in peer.setups(work.ranks, tcp) if session.program(peer.program).exists() else ():
+        setups = [*peer.setups(work.ranks, tcp), *(peer.also_when_busy if busy else ())]
+        for setup in setups if session.program(peer.program).exists() else ():
             label = ", ".join(filter(None, (f"{work.ranks} ranks", peer.name, setup.name)))
             variables = KEEP_HEAP | MPI_SECONDS | setup.variables
             allowed = replace(work, seconds=round(work.seconds * setup.share))

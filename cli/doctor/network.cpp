@@ -15,8 +15,9 @@ std::vector<std::string> allowedRdmaPorts(const Settings& settings) {
 }  // namespace
 
 bool jobsWantUcx(const Settings& settings) {
-  return cluster::fabricIsForced(settings) ||
-         (!cluster::fabricIsForbidden(settings) && !allowedRdmaPorts(settings).empty());
+  const Network asked = askedNetwork(settings);
+  return cluster::fabricIsForced(asked) ||
+         (!cluster::fabricIsForbidden(settings, asked) && !allowedRdmaPorts(settings).empty());
 }
 
 void keepUcxLocal(const Settings& settings) {
@@ -35,10 +36,10 @@ Findings checkInterfaces() {
 
 Findings checkUcx() {
   const Settings settings;
-  const bool forced = cluster::fabricIsForced(settings);
+  const Network asked = askedNetwork(settings);
+  const bool forced = cluster::fabricIsForced(asked);
   Doorbell bell{};
-  if (cluster::fabricIsForbidden(settings)) {
-    cluster::chooseFabricWire(settings, false, bell);  // Fails if the settings contradict each other.
+  if (cluster::fabricIsForbidden(settings, asked)) {
     return {{Verdict::Note, "turned off by NCCL_IB_DISABLE or NCCL_NET; jobs use TCP"}};
   }
   const std::vector<std::string> ports = allowedRdmaPorts(settings);
@@ -48,7 +49,7 @@ Findings checkUcx() {
   }
   try {
     keepUcxLocal(settings);
-    cluster::openUcx({cluster::devicesForUcx(ports, settings)}, bell);
+    cluster::openFabricWire(settings, asked, false, bell);
   } catch (const Error& error) {
     const char* fix = "Install UCX (Debian: libucx0), and check the UCX_ variables. NCCL_NET=Socket does without it.";
     if (forced) return {{Verdict::Failure, text("NCCL_NET asks for it, but {}", error.what()), fix}};

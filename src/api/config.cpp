@@ -43,12 +43,14 @@ constexpr std::array kFields = {
 
 Config checkedConfig(const ncclConfig_t* config, const Settings& settings) {
   Config checked;
+  const char* netName = nullptr;
   if (config != nullptr) {
     ncclConfig_t given = overDefaults(*config, ncclConfig_t(NCCL_CONFIG_INITIALIZER), "NCCL_CONFIG_INITIALIZER");
     for (const Field& field : kFields) {
       if (given.version < field.since) given.*field.member = NCCL_CONFIG_UNDEF_INT;
       checkField(field.name, given.*field.member, field.least, field.most);
     }
+    if (given.version >= NCCL_VERSION(2, 17, 0)) netName = given.netName;
     if (given.blocking != NCCL_CONFIG_UNDEF_INT) checked.blocking = given.blocking != 0;
     if (given.maxCTAs != NCCL_CONFIG_UNDEF_INT) {
       checkField("minCTAs", given.minCTAs, 1, given.maxCTAs);
@@ -57,6 +59,7 @@ Config checkedConfig(const ncclConfig_t* config, const Settings& settings) {
   }
   if (const auto forced = settings.number("NCCL_COMM_BLOCKING"); forced != Settings::kUnset)
     checked.blocking = forced != 0;
+  checked.network = askedNetwork(settings, netName);
   return checked;
 }
 

@@ -1,7 +1,7 @@
 find_package(fmt REQUIRED)
 
 tutti_layer(base SOURCES
-  cpu_limits.cpp gpu_vendors.cpp health.cpp local_socket.cpp log.cpp settings.cpp settings_table.cpp system.cpp text.cpp
+  cpu_limits.cpp gpu_vendors.cpp health.cpp local_socket.cpp log.cpp network.cpp settings.cpp settings_table.cpp system.cpp text.cpp
   waiting.cpp yield_policy.cpp)
 # Only text.cpp compiles fmt itself, so nothing links libfmt and other files stay quick to build.
 get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)

@@ -42,6 +42,8 @@ constexpr std::array kSettings = {
     seconds("TUTTI_TIMEOUT", "0", "After how long a wait becomes an error on every rank. 0 is never."),
     integer("TUTTI_ALLOW_MINORITY", 0, 1, "0",
             "1 lets the smaller side of a [network partition](failures.md#network-partitions) shrink and carry on."),
+    integer("TUTTI_LINK_TIMEOUT", 2, 600, "60",
+            "After how many seconds a [silent link](cluster.md#outages) to another host is given up."),
     integer("TUTTI_HOSTRT_DEVICES", 1, 1024, "8", "How many devices the [host runtime](host-runtime.md) has."),
     seconds("TUTTI_HOSTRT_DELAY", "0.001",
             "How long the host runtime holds back work that nobody waits for, so that a forgotten wait shows."),
@@ -66,7 +68,8 @@ constexpr std::array kSettings = {
             "How often to call again if the process that made the id refuses."),
     integer("NCCL_SOCKET_RETRY_SLEEP_MSEC", 1, 1000000, "100", "The longest pause between those calls."),
     words("NCCL_NET", "",
-          "`Socket` forces TCP. `UCX` or `IB` forces [UCX](cluster.md#wires). Other names change nothing."),
+          "`Socket` forces TCP, `UCX` forces [UCX](cluster.md#wires), and `IB` forces UCX with an RDMA port. Any other "
+          "name is an error. It overrides `ncclConfig_t::netName`."),
     integer("NCCL_IB_DISABLE", 0, 1, "0", "1 keeps UCX from being chosen."),
     words("NCCL_IB_HCA", "",
           "A comma list of prefixes of the adapters for UCX, each perhaps with `:port`. `^` and `=` are as above."),

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "base/settings.h"
+#include "base/network.h"
 #include "cluster/way.h"
 
 namespace tutti::cluster {
@@ -36,18 +36,18 @@ class FabricWire {
 };
 
 // Null if the settings and the hardware call for TCP. `bell` rings when something has come.
-std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, bool onGpu, Doorbell& bell);
-bool fabricIsForced(const Settings& settings);
-bool fabricIsForbidden(const Settings& settings);
+std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell);
+// The same, but it also tries UCX where TCP would do, and fails where that would fall back.
+std::unique_ptr<FabricWire> openFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell);
+inline bool fabricIsForced(Network asked) { return asked == Network::Ucx || asked == Network::Ib; }
+bool fabricIsForbidden(const Settings& settings, Network asked);
 // Such as "mlx5_0:1". The filter is as NCCL_IB_HCA.
 std::vector<std::string> activeRdmaPorts(std::string_view filter);
 
-// A comma list of these ports and of network interfaces, or empty to leave the choice to UCX.
-std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& settings);
-
 struct UcxChoice {
-  std::string devices;
-  bool takesGpuMemory = false;
+  std::string devices;  // A comma list of RDMA ports and network interfaces, or empty to leave the choice to UCX.
+  bool takesGpuMemory;
+  net::LinkTimeout timeout;
 };
 
 std::unique_ptr<FabricWire> openUcx(const UcxChoice& choice, Doorbell& bell);

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "base/error.h"
+#include "base/network.h"
 #include "plan/call.h"
 
 namespace tutti::net {
@@ -14,6 +15,7 @@ namespace tutti::cluster {
 // What the control plane lends the data path.
 struct Liaison {
   net::Switchboard* switchboard;  // Null on one host.
+  Network network;
   std::function<bool(int)> hasWithdrawn;
   std::function<bool(int)> isGone;
   std::function<bool(int)> hasDied;

@@ -29,8 +29,8 @@ Routes::Routes(const Membership& member, const Rings& rings, Liaison liaison)
   }
   if (liaison_.switchboard == nullptr) return;
   const Settings settings;
-  fabricIsForced_ = fabricIsForced(settings);
-  fabric_ = chooseFabricWire(settings, layout_[rank_].onGpu, doorbells_[rank_]);
+  fabricIsForced_ = fabricIsForced(liaison_.network);
+  fabric_ = chooseFabricWire(settings, liaison_.network, layout_[rank_].onGpu, doorbells_[rank_]);
   if (fabric_) liaison_.switchboard->offerFabric(fabric_->greeting(), fabric_->knowsGpus());
   log::info(log::Topic::Init, text("Using network {}", fabric_ ? "UCX" : "Socket"));
 }

@@ -10,7 +10,7 @@ constexpr Duration kGraceForNews = std::chrono::seconds(2);
 
 bool wasRefused(const net::Connected& call, const Layout& layout) {
   if (!call.failure) return false;
-  if (call.failure == net::Dial::Failure::Refused || call.failure == net::Dial::Failure::Rejected) return true;
+  if (net::Dial::isRefusal(*call.failure)) return true;
   fail(Status::RemoteError, "cannot reach rank {} on {}: {}", call.peer, layout[call.peer].hostLabel(), call.account);
 }
 

@@ -8,6 +8,7 @@
 namespace tutti::cluster {
 
 #define TUTTI_UCX_FUNCTIONS(X)                  \
+  X(version, ucp_get_version)                   \
   X(readConfig, ucp_config_read)                \
   X(modifyConfig, ucp_config_modify)            \
   X(releaseConfig, ucp_config_release)          \

@@ -4,10 +4,12 @@
 #include <deque>
 #include <list>
 #include <mutex>
+#include <set>
 
 #include "base/log.h"
 #include "cluster/fabric_wire.h"
 #include "cluster/ucx_worker.h"
+#include "net/reactor.h"
 
 namespace tutti::cluster {
 namespace {
@@ -16,9 +18,18 @@ using namespace std::chrono_literals;
 
 constexpr Duration kTimeToFlush = 500ms;
 constexpr Duration kTimeToEnd = 100ms;
+constexpr Duration kPauseWhilePolled = 1ms;
+constexpr Duration kPauseOnceArmed = 100ms;
 constexpr std::size_t kMostInFlight = 64;
 // From here on the sender is sure to wait for the receiver.
 constexpr std::size_t kLargeMessageBytes = 64 * kKiB;
+
+bool hasEnded(net::Socket& lifeline) {
+  char ignored = 0;
+  lifeline.read(&ignored, 1);
+  lifeline.checkSilence();
+  return lifeline.ended();
+}
 
 struct Flight {
   bool endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
@@ -30,19 +41,22 @@ struct Flight {
   UcxRequest dataRequest{};
 };
 
-class UcxWire final : public FabricWire {
+class UcxWire final : public FabricWire, private net::Task {
  public:
   UcxWire(const UcxChoice& choice, Doorbell& bell)
-      : bell_(bell), takesGpuMemory_(choice.takesGpuMemory), worker_(UcxWorker::borrow(choice)) {
+      : bell_(bell),
+        takesGpuMemory_(choice.takesGpuMemory),
+        timeout_(choice.timeout),
+        worker_(UcxWorker::borrow(choice)),
+        events_(worker_.eventDescriptor()) {
     if (takesGpuMemory_ && !worker_.knowsGpus()) {
       static std::once_flag once;
       std::call_once(once, log::alert,
                      "TUTTI_GPU_DIRECT is set, but UCX has no transport for GPUs, so their memory is staged");
     }
     greeting_ = std::string(reinterpret_cast<const char*>(&tag_), sizeof tag_) + worker_.address();
-    thread_ = startThread("tutti-ucx", [this, events = worker_.eventDescriptor()](const std::stop_token& stop) {
-      keepProgressing(stop, events);
-    });
+    // UCX can block, as it does to connect, so it must not have the thread that carries the news.
+    registration_.emplace("tutti-ucx", static_cast<net::Task&>(*this));
   }
   ~UcxWire() override { shutDown(); }
 
@@ -55,9 +69,23 @@ class UcxWire final : public FabricWire {
   }
   void halt() noexcept override { shutDown(); }
 
-  void flush() noexcept override {
+  void flush() noexcept override try {
     const std::lock_guard lock(mutex_);
-    if (!halted_) worker_.flush(Clock::now() + kTimeToFlush);
+    if (halted_) return;
+    const Clock::time_point start = Clock::now();
+    if (worker_.flush([&] { return Clock::now() < start + kTimeToFlush; })) return;
+    // A peer that is stopped or has left never confirms, and is not waited for. One behind an outage must be, since the
+    // goodbye could overtake the data. The difference is whether its kernel answers.
+    for (net::Socket* lifeline : lifelines_) lifeline->write("?", 1);
+    if (worker_.flush([&] { return Clock::now() < start + kTimeToFlush + kTimeToEnd; })) return;
+    std::set<net::Socket*> silent = lifelines_;
+    std::erase_if(silent, [](const net::Socket* socket) { return socket->hasDeliveredAll(); });
+    worker_.flush([&] {
+      std::erase_if(silent, [](net::Socket* socket) { return hasEnded(*socket); });
+      if (!silent.empty()) std::this_thread::sleep_for(1ms);
+      return !silent.empty() && Clock::now() < start + timeout_.longestRecovery();
+    });
+  } catch (const std::exception&) {  // Out of memory. The data may arrive all the same.
   }
 
  private:
@@ -72,7 +100,7 @@ class UcxWire final : public FabricWire {
 
   // A send cannot be called off. The worker is then never used again, and so never reads that buffer.
   void shutDown() noexcept {
-    thread_ = {};
+    registration_.reset();
     const std::lock_guard lock(mutex_);
     if (std::exchange(halted_, true)) return;
     const Clock::time_point deadline = Clock::now() + kTimeToEnd;
@@ -90,37 +118,43 @@ class UcxWire final : public FabricWire {
   }
 
   // A peer may need this rank to answer while its program is busy with other things.
-  void keepProgressing(const std::stop_token& stop, int events) {
-    const std::stop_callback wake(stop, [this] { buzzer_.press(); });
-    std::array watched = {pollfd{buzzer_.descriptor(), POLLIN, 0}, pollfd{events, POLLIN, 0}};
-    while (!stop.stop_requested()) {
-      ignoresEvents_ = true;
-      if (polled_.exchange(false) && !bell_.isArmed()) {
-        if (poll(watched.data(), 1, 1) > 0) buzzer_.clear();
-        continue;
-      }
-      ignoresEvents_ = false;
-      std::unique_lock lock(mutex_);
-      const bool moved = ucx().progress(worker_.handle()) != 0;
-      const bool quiet = !moved && ucx().arm(worker_.handle()) == UCS_OK;
-      lock.unlock();
-      if (moved) bell_.ring();
-      if (quiet && poll(watched.data(), watched.size(), 100) > 0 && watched[0].revents != 0) buzzer_.clear();
-    }
+  void advance(const net::Poller& poller) override {
+    if (poller.mayBeReady(buzzer_.descriptor())) buzzer_.clear();
+    pause_ = kPauseWhilePolled;
+    ignoresEvents_ = true;
+    if (polled_.exchange(false) && !bell_.isArmed()) return;
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return;
+    ignoresEvents_ = false;
+    const bool moved = ucx().progress(worker_.handle()) != 0;
+    pause_ = !moved && ucx().arm(worker_.handle()) == UCS_OK ? kPauseOnceArmed : Duration();
+    if (moved) bell_.ring();
   }
+
+  Duration watch(net::Poller& poller) override {
+    poller.add(buzzer_.descriptor());
+    if (pause_ == kPauseOnceArmed) poller.add(events_);
+    return pause_;
+  }
+
+  bool isBusy(Clock::time_point /*now*/) override { return pause_ != kPauseOnceArmed || polled_; }
 
   Doorbell& bell_;
   const bool takesGpuMemory_;
+  const net::LinkTimeout timeout_;
   std::uint64_t tag_ = randomWord();
   std::string greeting_;
   std::mutex mutex_;
   UcxWorker& worker_;
+  const int events_;
+  std::set<net::Socket*> lifelines_;
   std::list<Stranded> stranded_;
   bool halted_ = false;
   std::atomic<bool> polled_ = false;
   std::atomic<bool> ignoresEvents_ = false;  // The thread does while the rank polls, and must hear when that ends.
   net::Buzzer buzzer_;
-  std::jthread thread_;
+  Duration pause_{};
+  std::optional<net::Registration> registration_;
 };
 
 // Unless told that it is the host's, UCX looks memory up, and asks the GPU's driver about any that was not enrolled.
@@ -144,10 +178,13 @@ class UcxWay final : public Way {
     outTag_ = tagFor(wire.tag_, peersTag);
     inTag_ = tagFor(peersTag, wire.tag_);
     address_ = greeting.substr(sizeof peersTag);
+    const std::lock_guard lock(wire_.mutex_);
+    wire_.lifelines_.insert(&lifeline_);
   }
 
   ~UcxWay() override {
     const std::lock_guard lock(wire_.mutex_);
+    wire_.lifelines_.erase(&lifeline_);
     for (const Flight& flight : in_) {
       flight.envelopeRequest.cancel(wire_.worker_.handle());
       flight.dataRequest.cancel(wire_.worker_.handle());
@@ -172,9 +209,8 @@ class UcxWay final : public Way {
   }
 
   const net::Socket* endedSocket() override {
-    char nothing = 0;
-    lifeline_.read(&nothing, 1);
-    if (fault_ != UCS_OK && !lifeline_.ended() && Clock::now() > faultTime_ + 1s) ucx().check(fault_, "reach a peer");
+    const std::lock_guard lock(wire_.mutex_);
+    if (!hasEnded(lifeline_) && fault_ != UCS_OK && Clock::now() > faultTime_ + 1s) ucx().check(fault_, "reach a peer");
     return lifeline_.ended() ? &lifeline_ : nullptr;
   }
 

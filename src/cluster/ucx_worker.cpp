@@ -1,5 +1,8 @@
 #include "cluster/ucx_worker.h"
 
+#include <net/if.h>
+
+#include <algorithm>
 #include <list>
 #include <mutex>
 
@@ -13,18 +16,25 @@ namespace {
 
 constexpr std::uint64_t kGpuMemoryTypes = UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_ROCM);
 
+constexpr Duration kTimeToProbe = std::chrono::seconds(10);
+
+struct Context {
+  ucp_context_h handle = nullptr;
+  std::optional<ucs_status_t> probe{};
+};
+
 // The ranks of a process share a context, and with it what has been registered.
 struct WorkerPool {
   std::mutex mutex;
-  std::map<std::uint64_t, ucp_context_h> contexts;
+  std::map<std::uint64_t, Context> contexts;
   std::list<UcxWorker> workers;
 };
 
 // What UCX_TLS allows, less the transports for GPUs. With those UCX calls the driver, even for host memory, and that
 // can wait for ever behind the stream that waits for the transfer. Those that map a peer's GPU memory are never wanted,
-// since unmapping waits for the whole device.
+// since unmapping waits for the whole device. Nor is `self`, with which a worker would reach itself with no network.
 std::string transportsFor(const UcxChoice& choice) {
-  const std::string_view unwanted = choice.takesGpuMemory ? "cuda_ipc,rocm_ipc" : "cuda,rocm,gdr_copy";
+  const std::string_view unwanted = choice.takesGpuMemory ? "self,cuda_ipc,rocm_ipc" : "self,cuda,rocm,gdr_copy";
   const char* given = std::getenv("UCX_TLS");
   const std::string_view allowed = given != nullptr ? given : "";
   if (allowed.starts_with('^')) return text("{},{}", allowed, unwanted);
@@ -35,6 +45,29 @@ std::string transportsFor(const UcxChoice& choice) {
     kept += text("{}{}{}", kept.empty() ? "" : ",", name, namesAFamily ? "_copy" : "");
   }
   return kept.empty() ? text("^{}", unwanted) : kept;
+}
+
+bool usesTcp(const UcxChoice& choice, std::string_view transports) {
+  const char* given = std::getenv("UCX_NET_DEVICES");
+  const auto isInterface = [](std::string_view name) {
+    return name == "all" || if_nametoindex(std::string(name).c_str()) != 0;
+  };
+  return net::passesFilter("tcp", transports) &&
+         std::ranges::any_of(split(given != nullptr ? given : choice.devices.c_str(), ','), isInterface);
+}
+
+// UCX's keep-alive would end an idle TCP connection after 28 s: 10 s, and then 9 probes that are 2 s apart. A
+// transport's settings can be changed from release 1.12, and have their prefix from 1.17.
+void outlastOutages(ucp_config_t* config, net::LinkTimeout timeout) {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  ucx().version(&major, &minor, &release);
+  const std::pair version(major, minor);
+  if (version < std::pair(1U, 12U) || std::getenv("UCX_TCP_KEEPINTVL") != nullptr) return;
+  const char* name = version < std::pair(1U, 17U) ? "KEEPINTVL" : "TCP_KEEPINTVL";
+  ucx().check(ucx().modifyConfig(config, name, text("{}s", timeout.longestBackoff().count()).c_str()),
+              "outlast an outage");
 }
 
 ucp_context_h makeContext(const UcxChoice& choice) {
@@ -50,6 +83,8 @@ ucp_context_h makeContext(const UcxChoice& choice) {
     ucx().check(ucx().modifyConfig(read, "RNDV_FRAG_MEM_TYPE", "host"), "keep its buffers on the host");
     ucx().check(ucx().modifyConfig(read, "RNDV_THRESH", text("{}", kLeastUncopiedBytes).c_str()), "avoid copies");
   }
+  if (usesTcp(choice, transports))
+    outlastOutages(read, choice.timeout);  // UCX complains of a setting that it does not use.
   // Otherwise UCX names those of Tutti's transports and devices that it lacks, on the program's standard output.
   if (transports.starts_with('^') || !devices.empty()) {
     ucx().check(ucx().modifyConfig(read, "WARN_INVALID_CONFIG", "n"), "be quiet");
@@ -85,15 +120,34 @@ bool UcxRequest::endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
 }
 
 UcxWorker& UcxWorker::borrow(const UcxChoice& choice) {
-  const std::uint64_t kind = processToken() + hashText(text("{} {}", choice.devices, choice.takesGpuMemory));
+  const std::uint64_t kind =
+      processToken() + hashText(text("{} {} {}", choice.devices, choice.takesGpuMemory, choice.timeout.limit.count()));
   auto& pool = immortal<WorkerPool>();
   const std::lock_guard lock(pool.mutex);
   for (UcxWorker& worker : pool.workers) {
     if (worker.kind_ == kind && !std::exchange(worker.borrowed_, true)) return worker;
   }
-  ucp_context_h& context = pool.contexts[kind];
-  if (context == nullptr) context = makeContext(choice);
-  return pool.workers.emplace_back(context, kind);
+  Context& context = pool.contexts[kind];
+  if (context.handle == nullptr) context.handle = makeContext(choice);
+  if (context.probe.value_or(UCS_OK) == UCS_OK) pool.workers.emplace_back(context.handle, kind);
+  if (!context.probe) context.probe = pool.workers.back().sendToSelf();
+  ucx().check(*context.probe,
+              "send a message through " + (choice.devices.empty() ? "UCX_NET_DEVICES" : choice.devices));
+  return pool.workers.back();
+}
+
+// UCX starts even if it can use none of its devices, or none with events, as on EFA. Only an endpoint shows that.
+ucs_status_t UcxWorker::sendToSelf() {
+  const UcxEndpoint& endpoint = endpointFor(address());
+  if (endpoint.failed) return UCS_ERR_UNREACHABLE;
+  const ucp_request_param_t plain{};
+  const ucp_tag_t tag = randomWord();
+  const UcxRequest receive(ucx().receive(handle_, nullptr, 0, tag, ~ucp_tag_t{0}, &plain));
+  const UcxRequest send(ucx().send(endpoint.handle, nullptr, 0, tag, &plain));
+  const Clock::time_point deadline = Clock::now() + kTimeToProbe;
+  if (!send.endsBy(deadline, handle_)) return UCS_ERR_TIMED_OUT;
+  if (send.status() != UCS_OK) return send.status();
+  return receive.endsBy(deadline, handle_) ? receive.status() : UCS_ERR_TIMED_OUT;
 }
 
 UcxWorker::UcxWorker(ucp_context_h context, std::uint64_t kind) : context_(context), kind_(kind) {
@@ -192,12 +246,19 @@ void UcxWorker::close(const std::string& address, Clock::time_point deadline) {
   UcxRequest(ucx().closeEndpoint(entry.mapped().handle, &closing)).endsBy(deadline, handle_);
 }
 
-void UcxWorker::flush(Clock::time_point deadline) {
+bool UcxWorker::flush(const std::function<bool()>& keepWaiting) {
   const ucp_request_param_t plain{};
+  bool flushedAll = true;
   for (auto& [address, endpoint] : endpoints_) {
-    if (endpoint.failed || !std::exchange(endpoint.hasUnflushed, false)) continue;
-    UcxRequest(ucx().flush(endpoint.handle, &plain)).endsBy(deadline, handle_);
+    if (endpoint.failed || !endpoint.hasUnflushed) continue;
+    const UcxRequest request(ucx().flush(endpoint.handle, &plain));
+    while (request.status() == UCS_INPROGRESS && keepWaiting()) {
+      if (ucx().progress(handle_) == 0) yieldOrNap();
+    }
+    endpoint.hasUnflushed = request.status() == UCS_INPROGRESS;
+    flushedAll &= !endpoint.hasUnflushed;
   }
+  return flushedAll;
 }
 
 }  // namespace tutti::cluster

@@ -4,6 +4,7 @@
 // workers are never destroyed: one that a communicator leaves in good order serves the next.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -42,6 +43,7 @@ struct UcxEndpoint {
 
 class UcxWorker {
  public:
+  // Fails unless UCX can carry a message with this choice.
   static UcxWorker& borrow(const UcxChoice& choice);
   void giveBack() noexcept;
 
@@ -58,13 +60,15 @@ class UcxWorker {
   UcxEndpoint& endpointFor(const std::string& address);
   // Ends whatever is under way with that peer.
   void close(const std::string& address, Clock::time_point deadline);
-  void flush(Clock::time_point deadline);
+  // Returns whether all that was sent has arrived, or never will.
+  bool flush(const std::function<bool()>& keepWaiting);
 
   UcxWorker(ucp_context_h context, std::uint64_t kind);
 
  private:
   using Mapping = std::shared_ptr<ucp_mem>;
 
+  ucs_status_t sendToSelf();
   ucs_status_t map(std::span<const std::byte> memory, bool isOfHost, Mapping& mapping) const;
 
   ucp_context_h context_;

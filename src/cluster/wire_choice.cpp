@@ -1,11 +1,16 @@
+#include <fcntl.h>
+
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 
 #include "base/log.h"
 #include "base/system.h"
 #include "cluster/fabric_wire.h"
 
 namespace tutti::cluster {
+namespace {
 
 // Left to itself, UCX listens on every interface for as long as the process lives, and sends by any of them.
 std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& settings) {
@@ -20,6 +25,18 @@ std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& se
   for (const std::string& name : names) devices += text("{}{}", devices.empty() ? "" : ",", name);
   return devices;
 }
+
+// Most containers see the host's adapters in /sys, but have none of the device files that open them.
+bool canOpen(std::string_view port) {
+  return std::ranges::any_of(entriesOf("/sys/class/infiniband_verbs"), [&](const std::filesystem::path& entry) {
+    std::string adapter;
+    std::getline(std::ifstream(entry / "ibdev"), adapter);
+    return port.starts_with(adapter + ":") &&
+           FileDescriptor(open(("/dev/infiniband" / entry.filename()).c_str(), O_RDWR | O_CLOEXEC));
+  });
+}
+
+}  // namespace
 
 std::vector<std::string> activeRdmaPorts(std::string_view filter) {
   namespace fs = std::filesystem;
@@ -39,30 +56,40 @@ std::vector<std::string> activeRdmaPorts(std::string_view filter) {
   return names;
 }
 
-bool fabricIsForced(const Settings& settings) {
-  const std::string wire = settings.value("NCCL_NET");
-  return equalIgnoringCase(wire, "UCX") || equalIgnoringCase(wire, "IB");
-}
-
-bool fabricIsForbidden(const Settings& settings) {
-  return settings.number("NCCL_IB_DISABLE") != 0 || equalIgnoringCase(settings.value("NCCL_NET"), "Socket");
-}
-
-std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, bool onGpu, Doorbell& bell) {
-  const bool forced = fabricIsForced(settings);
-  const bool forbidden = fabricIsForbidden(settings);
-  if (forced && forbidden) {
-    fail(Status::InvalidUsage, "NCCL_NET={} asks for what NCCL_IB_DISABLE=1 forbids", settings.value("NCCL_NET"));
+bool fabricIsForbidden(const Settings& settings, Network asked) {
+  const bool isDisabled = settings.number("NCCL_IB_DISABLE") != 0;
+  if (isDisabled && fabricIsForced(asked)) {
+    fail(Status::InvalidUsage, "the network {} is asked for, which NCCL_IB_DISABLE=1 forbids",
+         asked == Network::Ib ? "IB" : "UCX");
   }
-  if (forbidden) return nullptr;
+  return isDisabled || asked == Network::Socket;
+}
+
+std::unique_ptr<FabricWire> openFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell) {
   const std::vector<std::string> ports = activeRdmaPorts(settings.value("NCCL_IB_HCA"));
+  if (asked == Network::Ib && ports.empty()) {
+    fail(Status::InvalidUsage, "the network IB is asked for (NCCL_NET or config.netName), but no RDMA port is active{}",
+         settings.value("NCCL_IB_HCA").empty() ? "" : " that NCCL_IB_HCA allows");
+  }
+  // With UCX by name, its own variables may have chosen other devices.
+  if (asked != Network::Ucx && !ports.empty() && std::ranges::none_of(ports, canOpen)) {
+    fail(Status::SystemError, "the RDMA port {} cannot be opened; a container needs the devices in /dev/infiniband",
+         ports[0]);
+  }
   const bool takesGpuMemory = onGpu && settings.number("TUTTI_GPU_DIRECT") != 0;
-  const auto open = [&] { return openUcx({devicesForUcx(ports, settings), takesGpuMemory}, bell); };
-  if (forced) return open();
+  return openUcx({devicesForUcx(ports, settings), takesGpuMemory, net::LinkTimeout::from(settings)}, bell);
+}
+
+// A rank that falls back offers no fabric in its listing, so its peers use TCP with it too.
+std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell) {
+  if (fabricIsForbidden(settings, asked)) return nullptr;
+  if (fabricIsForced(asked)) return openFabricWire(settings, asked, onGpu, bell);
+  const std::vector<std::string> ports = activeRdmaPorts(settings.value("NCCL_IB_HCA"));
   try {
-    return ports.empty() ? nullptr : open();
+    return ports.empty() ? nullptr : openFabricWire(settings, asked, onGpu, bell);
   } catch (const Error& error) {
-    log::alert(text("{} is active, but the traffic goes over TCP: {}", ports[0], error.what()));
+    static std::once_flag once;
+    std::call_once(once, log::alert, text("{} is active, but the traffic goes over TCP: {}", ports[0], error.what()));
     return nullptr;
   }
 }

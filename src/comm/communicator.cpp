@@ -71,7 +71,8 @@ void Communicator::connect(const Seat& seat, Occasion occasion) {
                         .occasion = std::move(occasion),
                         .handicap = seat.id.handicap(),
                         .launcherRank = seat.launcherRank,
-                        .inSubgroup = seat.inSubgroup};
+                        .inSubgroup = seat.inSubgroup,
+                        .network = config_.network};
   const std::unique_ptr<Convener> convener = conveneAtFixedPort(invitation, settings);
   auto connection = std::make_shared<Connection>(
       invitation, [&] { return applyTopology(device_.locate(settings, config_.mostBlocks), settings, rank()); });

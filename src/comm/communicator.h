@@ -14,6 +14,7 @@ namespace tutti {
 struct Config {
   bool blocking = true;
   int mostBlocks = 1024;
+  Network network = Network::Any;
 };
 
 struct Seat {

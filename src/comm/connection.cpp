@@ -65,7 +65,7 @@ void Connection::join(const Invitation& invitation, std::optional<Delegate>& del
   };
   const Barrier barrier = [&] { commons_.exchange(0, interruption); };
   if (layout_->hosts() > 1) courier_.emplace(commons_, id_.secret);
-  executor_ = makeExecutor(barrier);
+  executor_ = makeExecutor(barrier, invitation.network);
   hasExecutor_ = true;
   if (executor_->memoryUse().stagesThroughHost) commons_.preamble->stagesThroughHost = true;
   if (courier_) barrier();
@@ -75,15 +75,16 @@ void Connection::join(const Invitation& invitation, std::optional<Delegate>& del
   formed_ = true;
 }
 
-std::unique_ptr<Executor> Connection::makeExecutor(const Barrier& barrier) {
+std::unique_ptr<Executor> Connection::makeExecutor(const Barrier& barrier, Network network) {
   const Membership member{commons_.rank(),           *layout_,          health(), commons_.doorbells,
                           commons_.executorMemory(), &commons_.memory()};
   if (layout_->isUniform()) return onGpu_ ? gpu::makeExecutor(member, barrier) : host::makeExecutor(member);
-  return onGpu_ ? gpu::makeClusterExecutor(member, liaison()) : cluster::makeExecutor(member, liaison());
+  return onGpu_ ? gpu::makeClusterExecutor(member, liaison(network)) : cluster::makeExecutor(member, liaison(network));
 }
 
-cluster::Liaison Connection::liaison() {
+cluster::Liaison Connection::liaison(Network network) {
   return {.switchboard = courier_ ? &courier_->switchboard() : nullptr,
+          .network = network,
           .hasWithdrawn = [this](int rank) { return commons_.ranks[rank].presence > Presence::Present; },
           .isGone = [this](int rank) { return isGone(commons_.ranks[rank].presence); },
           .hasDied = [this](int rank) { return commons_.ranks[rank].presence >= Presence::Died; },

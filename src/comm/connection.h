@@ -80,8 +80,8 @@ class Connection {
  private:
   Connection(Meeting meeting, const Invitation& invitation);
   void join(const Invitation& invitation, std::optional<Delegate>& delegate);
-  std::unique_ptr<Executor> makeExecutor(const Barrier& barrier);
-  cluster::Liaison liaison();
+  std::unique_ptr<Executor> makeExecutor(const Barrier& barrier, Network network);
+  cluster::Liaison liaison(Network network);
   void awaitNeighbours(const Invitation& invitation);
   void onFailure();
   void report(const Error& error);

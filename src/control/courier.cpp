@@ -9,8 +9,12 @@ using namespace std::chrono_literals;
 
 constexpr Duration kRoundInterval = 20ms;
 constexpr Duration kChoreInterval = 50ms;
-// The ranks on a process's own host can tell a quiet exit from a death, so they get time to.
+constexpr Duration kLinkCheckInterval = 1s;
+// The ranks on a process's own host can tell a quiet exit from a death, so they get time to. They look more rarely
+// once the communicator has been idle for a second.
 constexpr Duration kGraceForHostMates = 100ms;
+constexpr Duration kGraceForIdleHostMates = 500ms;
+constexpr Duration kIdleAfterCollective = 500ms;
 constexpr Duration kGraceForNews = 500ms;
 
 constexpr Duration kTimeToAnnounce = 500ms;
@@ -20,7 +24,8 @@ constexpr std::size_t kMostBacklogBytes = kMiB;
 
 Courier::Courier(const Commons& commons, const net::Secret& secret)
     : commons_(commons),
-      switchboard_(Settings(), secret, commons.rank(), commons.directory, commons.doorbells[commons.rank()]) {}
+      switchboard_(Settings(), secret, commons.rank(), commons.directory, commons.doorbells[commons.rank()],
+                   [&commons](int rank) { return commons.places[rank].hostLabel(); }) {}
 
 Courier::~Courier() { announce(); }
 
@@ -34,7 +39,10 @@ void Courier::start(StallPolicy policy) {
     switchboard_.call(ahead, net::Use::Control);
   }
   missingCount_ = missing_.size();
-  thread_ = startThread("tutti-courier", [this](const std::stop_token& stop) { run(stop); });
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (!commons_.isRemote(rank)) hostMates_.push_back(rank);
+  }
+  registration_.emplace("tutti-courier", static_cast<net::Task&>(*this));
 }
 
 std::vector<int> Courier::missingNeighbours() const {
@@ -46,7 +54,7 @@ std::vector<int> Courier::missingNeighbours() const {
 }
 
 void Courier::announce() noexcept {
-  if (!thread_.joinable()) return;
+  if (!registration_) return;
   std::unique_lock lock(mutex_);
   const Presence presence = commons_.own().presence;
   if (isGone(presence) && std::exchange(saidGoodbye_, true)) return;
@@ -54,42 +62,67 @@ void Courier::announce() noexcept {
   const bool mustArrive = presence == Presence::Left && !commons_.health->failed();
   const std::uint64_t ticket = ++announcementsAsked_;
   switchboard_.wake();
-  announced_.wait_for(lock, mustArrive ? net::kLongestSilence : kTimeToAnnounce,
+  announced_.wait_for(lock, mustArrive ? switchboard_.timeout().longestRecovery() : kTimeToAnnounce,
                       [&] { return announcementsMade_ >= ticket; });
 }
 
-void Courier::run(const std::stop_token& stop) {
-  const std::stop_callback wake(stop, [this] { switchboard_.wake(); });
-  net::Poller poller;
-  for (bool gone = false; !gone && !stop.stop_requested();) {
-    try {
-      makeRound(poller);
-      std::unique_lock lock(mutex_);
-      const std::uint64_t asked = announcementsAsked_;
-      lock.unlock();
-      const bool goes = isGone(commons_.own().presence);
-      if (goes) tellCalls();
-      for (const net::Frame& frame : news_->gather()) tellAll(frame);
-      for (Neighbour& neighbour : neighbours_) neighbour.line.flush();
-      if (goes) hangUp(stop);
-      gone = goes;
-      lock.lock();
-      announcementsMade_ = gone ? UINT64_MAX : asked;
-      announced_.notify_all();
-      if (gone) announced_.wait(lock, stop, [] { return false; });
-    } catch (const std::exception&) {
-      // A call or some news may have been dropped, so even a passing shortage is a failure.
-      const Error error = currentError();
-      commons_.report({error.status(), text("rank {}: {}", commons_.rank(), error.what())});
-      std::this_thread::sleep_for(kRoundInterval);
+Duration Courier::watch(net::Poller& poller) {
+  if (stage_ == Stage::Gone || isPaused_) return kRoundInterval;
+  if (stage_ == Stage::Running) switchboard_.watch(poller);
+  for (const Neighbour& neighbour : neighbours_) neighbour.line.watch(poller);
+  return kRoundInterval;
+}
+
+void Courier::advance(const net::Poller& poller) {
+  isPaused_ = false;
+  try {
+    if (stage_ == Stage::Running) {
+      listen(poller);
+      speak();
     }
+    if (stage_ == Stage::Leaving) hangUp();
+  } catch (const std::exception&) {
+    isPaused_ = true;
+    // A call or some news may have been dropped, so even a passing shortage is a failure.
+    const Error error = currentError();
+    commons_.report({error.status(), text("rank {}: {}", commons_.rank(), error.what())});
   }
 }
 
-void Courier::makeRound(net::Poller& poller) {
-  switchboard_.watch(poller);
-  for (const Neighbour& neighbour : neighbours_) neighbour.line.watch(poller);
-  poller.wait(kRoundInterval);
+bool Courier::isBusy(Clock::time_point now) {
+  if (stage_ != Stage::Running) return stage_ == Stage::Leaving;
+  const bool hasLostLink = checkLinks(now);
+  const std::uint64_t before = std::exchange(lastActivity_, activity());
+  return hasLostLink || before != lastActivity_ || commons_.own().waitingSince.load() != Clock::time_point() ||
+         switchboard_.isDialing() || !suspicions_.empty() || !isRingSettled_ || isPaused_;
+}
+
+// It grows with every change in this host's memory that other hosts may have to hear of.
+std::uint64_t Courier::activity() const {
+  const RankRecord& own = commons_.own();
+  std::uint64_t sum = own.collectives + own.transfers + own.exchanges + (commons_.health->failed() ? 1 : 0);
+  for (const int mate : hostMates_) {
+    const RankRecord& record = commons_.ranks[mate];
+    sum += static_cast<std::uint64_t>(record.presence.load()) + (record.missed ? 1 : 0);
+  }
+  return sum;
+}
+
+// Returns whether one has been given up.
+bool Courier::checkLinks(Clock::time_point now) {
+  if (now < nextLinkCheck_) return false;
+  nextLinkCheck_ = now + std::min(kLinkCheckInterval, switchboard_.timeout().reportAfter() / 10);
+  bool anyEnded = false;
+  for (Neighbour& neighbour : neighbours_) {
+    neighbour.line.socket().checkSilence();
+    anyEnded |= neighbour.line.socket().ended();
+  }
+  return anyEnded;
+}
+
+void Courier::listen(const net::Poller& poller) {
+  const std::uint64_t collectives = commons_.own().collectives;
+  if (std::exchange(lastCollectives_, collectives) != collectives) collectiveSeenAt_ = Clock::now();
   for (net::Connected& connected : switchboard_.advance(poller)) welcome(std::move(connected));
   neighbours_.remove_if([&](Neighbour& neighbour) {
     const net::Socket& socket = neighbour.line.socket();
@@ -100,7 +133,23 @@ void Courier::makeRound(net::Poller& poller) {
   nextChores_ = Clock::now() + kChoreInterval;
   tellCalls();
   mendRing();
-  for (Neighbour& neighbour : neighbours_) neighbour.line.socket().checkSilence();
+}
+
+void Courier::speak() {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t asked = announcementsAsked_;
+  lock.unlock();
+  const bool goes = isGone(commons_.own().presence);
+  if (goes) tellCalls();
+  for (const net::Frame& frame : news_->gather()) tellAll(frame);
+  for (Neighbour& neighbour : neighbours_) neighbour.line.flush();
+  if (goes) {
+    stage_ = Stage::Leaving;
+    return;
+  }
+  lock.lock();
+  announcementsMade_ = asked;
+  announced_.notify_all();
 }
 
 void Courier::welcome(net::Connected connected) {
@@ -117,7 +166,7 @@ void Courier::welcome(net::Connected connected) {
     for (const net::Frame& frame : news_->catchUp()) neighbour.line.queue(frame);
     return;
   }
-  const bool closed = connected.failure == Failure::Refused || connected.failure == Failure::Rejected;
+  const bool closed = net::Dial::isRefusal(*connected.failure);
   if (!isFirstCall && connected.failure != Failure::NoResources) {
     return suspect(peer, closed ? Presence::Left : Presence::Lost, kGraceForNews);
   }
@@ -141,7 +190,8 @@ bool Courier::hear(Neighbour& neighbour) {
   const auto isHostMate = [&](const Place& place) { return place.host == commons_.places[neighbour.rank].host; };
   const bool isAlone = isGone(commons_.ranks[neighbour.rank].presence) ||
                        std::count_if(commons_.places.begin(), commons_.places.end(), isHostMate) == 1;
-  suspect(neighbour.rank, Presence::Died, isAlone ? Duration() : kGraceForHostMates);
+  const bool isIdle = Clock::now() - collectiveSeenAt_ > kIdleAfterCollective;
+  suspect(neighbour.rank, Presence::Died, isAlone ? Duration() : isIdle ? kGraceForIdleHostMates : kGraceForHostMates);
   return false;
 }
 
@@ -171,8 +221,8 @@ void Courier::mendRing() {
   do {
     successor = (successor + 1) % commons_.rankCount();
   } while (successor != commons_.rank() && isGone(commons_.ranks[successor].presence));
-  const bool settled = std::exchange(lastSuccessor_, successor) == successor;
-  if (settled && successor != commons_.rank() && called_.insert(successor).second) {
+  isRingSettled_ = std::exchange(lastSuccessor_, successor) == successor;
+  if (isRingSettled_ && successor != commons_.rank() && called_.insert(successor).second) {
     switchboard_.call(successor, net::Use::Control);
   }
 }
@@ -196,22 +246,22 @@ void Courier::tellCalls() {
 }
 
 // A socket that is closed with unread data, or gets more, throws away what it has not delivered.
-void Courier::hangUp(const std::stop_token& stop) {
-  net::Poller poller;
-  while (!neighbours_.empty() && !stop.stop_requested()) {
-    neighbours_.remove_if([&](Neighbour& neighbour) {
-      net::Line& line = neighbour.line;
-      line.flush();
-      while (line.receive()) {
-      }
-      const bool delivered = line.backlog() == 0 && line.socket().hasDeliveredAll();
-      if (line.backlog() == 0) line.socket().endWriting();
-      if (!delivered && !line.ended()) line.watch(poller);
-      return delivered || line.ended();
-    });
-    if (!neighbours_.empty()) poller.wait(kRoundInterval);
-  }
-  neighbours_.clear();
+void Courier::hangUp() {
+  checkLinks(Clock::now());
+  neighbours_.remove_if([&](Neighbour& neighbour) {
+    net::Line& line = neighbour.line;
+    line.flush();
+    while (line.receive()) {
+    }
+    const bool delivered = line.backlog() == 0 && line.socket().hasDeliveredAll();
+    if (line.backlog() == 0) line.socket().endWriting();
+    return delivered || line.ended();
+  });
+  if (!neighbours_.empty()) return;
+  stage_ = Stage::Gone;
+  const std::lock_guard lock(mutex_);
+  announcementsMade_ = UINT64_MAX;
+  announced_.notify_all();
 }
 
 }  // namespace tutti

@@ -1,6 +1,6 @@
-// A rank's thread for the network. It keeps lines to the ranks 1, 2, 4, ... away on either side and carries the news
-// over them, so news gets round in a logarithmic number of hops, past ranks that are stopped or gone. The end of a line
-// is how a death or a cut link shows.
+// A rank's share of the process's network thread. It keeps lines to the ranks 1, 2, 4, ... away on either side and
+// carries the news over them, so news gets round in a logarithmic number of hops, past ranks that are stopped or gone.
+// The end of a line is how a death or a cut link shows.
 #pragma once
 
 #include <condition_variable>
@@ -8,16 +8,15 @@
 #include <set>
 
 #include "control/news.h"
+#include "net/reactor.h"
 #include "net/switchboard.h"
 
 namespace tutti {
 
-class Courier {
+class Courier final : private net::Task {
  public:
   Courier(const Commons& commons, const net::Secret& secret);
-  Courier(const Courier&) = delete;
-  Courier& operator=(const Courier&) = delete;
-  ~Courier();
+  ~Courier() override;
 
   net::Switchboard& switchboard() { return switchboard_; }
 
@@ -39,8 +38,15 @@ class Courier {
     Presence verdict;
   };
 
-  void run(const std::stop_token& stop);
-  void makeRound(net::Poller& poller);
+  enum class Stage { Running, Leaving, Gone };
+
+  Duration watch(net::Poller& poller) override;
+  void advance(const net::Poller& poller) override;
+  bool isBusy(Clock::time_point now) override;
+  std::uint64_t activity() const;
+  bool checkLinks(Clock::time_point now);
+  void listen(const net::Poller& poller);
+  void speak();
   void welcome(net::Connected connected);
   bool hear(Neighbour& neighbour);
   void suspect(int rank, Presence verdict, Duration grace);
@@ -48,7 +54,7 @@ class Courier {
   void mendRing();
   void tellAll(const net::Frame& frame, const Neighbour* except = nullptr);
   void tellCalls();
-  void hangUp(const std::stop_token& stop);
+  void hangUp();
 
   const Commons& commons_;
   net::Switchboard switchboard_;
@@ -57,16 +63,24 @@ class Courier {
   std::set<int> called_;
   std::map<int, Suspicion> suspicions_;
   Clock::time_point nextChores_;
+  Clock::time_point nextLinkCheck_;
+  bool isPaused_ = false;  // For a round after an error, which a descriptor that stays ready might repeat.
   int lastSuccessor_ = -1;
+  bool isRingSettled_ = false;
+  Stage stage_ = Stage::Running;
+  std::vector<int> hostMates_;  // This rank too.
+  std::uint64_t lastActivity_ = 0;
+  std::uint64_t lastCollectives_ = 0;
+  Clock::time_point collectiveSeenAt_;
 
   mutable std::mutex mutex_;
   std::set<std::pair<int, bool>> missing_;  // Each rank, and whether this one calls it.
   std::atomic<std::size_t> missingCount_ = 0;
-  std::condition_variable_any announced_;
+  std::condition_variable announced_;
   std::uint64_t announcementsAsked_ = 0;
   std::uint64_t announcementsMade_ = 0;
   bool saidGoodbye_ = false;
-  std::jthread thread_;
+  std::optional<net::Registration> registration_;
 };
 
 }  // namespace tutti

@@ -109,7 +109,10 @@ std::optional<std::vector<Place>> Delegate::advance() {
 }
 
 std::optional<std::vector<int>> Delegate::whoIsLate(const std::function<bool(int)>& isSeenHere) {
-  if (uplink_ && uplink_->welcomed()) {
+  // The convener may have sent its last word and closed. A question that reached it first would reset the connection.
+  if (uplink_ && uplink_->isSilent()) {
+    doubt_ = uplink_->nameOfAsked() + " is out of reach";
+  } else if (uplink_ && uplink_->welcomed()) {
     if (!answerDue_) {
       uplink_->askWhoIsLate();
       answerDue_ = Clock::now() + kTimeToAnswer;

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/network.h"
 #include "control/commons.h"
 #include "control/job_id.h"
 
@@ -46,6 +47,7 @@ struct Invitation {
   std::optional<Error> handicap;  // Why ranks on other hosts cannot come.
   int launcherRank = -1;          // These two are as in a Place.
   bool inSubgroup = false;
+  Network network = Network::Any;
 };
 
 // The stall report of one wait, for as long as there is no control thread to make it.

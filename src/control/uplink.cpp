@@ -45,6 +45,7 @@ std::vector<JobId> takeIds(net::Frame& frame, const net::Secret& key) {
 
 Uplink::Uplink(std::vector<JobId> route, std::uint64_t host) : route_(std::move(route)), host_(host) {
   const Settings settings;
+  timeout_ = net::LinkTimeout::from(settings);
   retriesLeft_ = settings.number("NCCL_SOCKET_RETRY_CNT");
   pause_ = settings.duration("NCCL_SOCKET_RETRY_SLEEP_MSEC");
 }
@@ -111,9 +112,7 @@ std::optional<net::Frame> Uplink::advance(const Offer& offer) {
          line_.socket().isCutOff() ? "became unreachable" : "left");
   }
   line_ = {};
-  // The process is there, and a rank that is to convene may take as long to come as any other.
-  if (route_[0].kind == JobId::Kind::Derived) ++retriesLeft_;
-  retryLater(net::Dial::Failure::Refused, "it is not expecting this job's ranks");
+  retryLater(net::Dial::Failure::NoRoom, "it is not expecting this job's ranks");
   return std::nullopt;
 }
 
@@ -125,7 +124,7 @@ void Uplink::startDial() {
     nextTry_ = Clock::now() + kPauseAfterUnknownName;
     return;
   }
-  dial_.emplace(route_[0].contact, route_[0].secret);
+  dial_.emplace(route_[0].contact, route_[0].secret, route_[0].name, timeout_);
 }
 
 void Uplink::advanceDial(const Offer& offer) {
@@ -135,6 +134,7 @@ void Uplink::advanceDial(const Offer& offer) {
   line_ = net::Line(dial_->advance());
   if (line_) {
     dial_.reset();
+    line_.socket().describeSilenceAs("this host has had no answer from " + nameOfConvener());
     enrol(offer);
   } else if (const auto failure = dial_->failure()) {
     retryLater(*failure, dial_->account());
@@ -148,7 +148,7 @@ void Uplink::enrol(const Offer& offer) {
   if (volunteer) ids.push_back(*volunteer);
   const Approach approach = wasReferred_ ? Approach::Referred : volunteer ? Approach::Volunteering : Approach::Plain;
   net::Frame enrolment(Motion::Enrol);
-  line_.queue(putIds(enrolment.put(route_[0].name).put(host_).put(approach), ids, route_[0].secret));
+  line_.queue(putIds(enrolment.put(host_).put(approach), ids, route_[0].secret));
 }
 
 void Uplink::turnTo(std::vector<JobId> route) {
@@ -168,9 +168,12 @@ void Uplink::retryLater(net::Dial::Failure failure, std::string account) {
   lastTry_ = std::move(account);
   const Clock::time_point now = Clock::now();
   rejectedSince_ = failure == Failure::Rejected ? std::min(rejectedSince_, now) : Clock::time_point::max();
+  // The process is there, and a rank that is to convene may take as long to come as any other.
+  if (failure == Failure::NoRoom && route_[0].kind == JobId::Kind::Derived) ++retriesLeft_;
+  const bool mayYetListen = failure == Failure::Refused || failure == Failure::NoRoom;
   const bool hopeless = route_[0].kind == JobId::Kind::Fixed
                             ? failure == Failure::NoResources || now - kPatienceWithRejection > rejectedSince_
-                            : failure != Failure::Refused || retriesLeft_-- <= 0;
+                            : !mayYetListen || retriesLeft_-- <= 0;
   const bool misconfigured = failure == Failure::Rejected && route_[0].kind == JobId::Kind::Fixed;
   if (hopeless)
     throw Error(misconfigured                     ? Status::InvalidUsage

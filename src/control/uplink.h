@@ -12,7 +12,7 @@
 namespace tutti {
 
 enum class Motion {
-  Enrol,      // Up: the room, the host, an Approach, and the ids of the conveners further up.
+  Enrol,      // Up: the host, an Approach, and the ids of the conveners further up.
   Welcome,    // Down.
   Referral,   // Down, in place of Welcome: the ids of the volunteers to report through, nearest first.
   Convener,   // Down: which rank is in the process of the convener, if one is.
@@ -67,6 +67,7 @@ class Uplink {
   bool welcomed() const { return welcomed_; }
   bool wasReferred() const { return wasReferred_; }
   bool wasTurnedAway() const { return tries_ > 0; }
+  bool isSilent() const { return line_ && line_.socket().isSilent(); }
   // It keeps the frame until it has been welcomed.
   void send(const net::Frame& frame);
   void watch(net::Poller& poller) const;
@@ -93,6 +94,7 @@ class Uplink {
 
   std::vector<JobId> route_;
   std::uint64_t host_;
+  net::LinkTimeout timeout_;
   std::int64_t retriesLeft_;
   Duration pause_;
   Clock::time_point nextTry_ = Clock::now();

@@ -63,16 +63,22 @@ struct Candidate {
   std::string interface;
 };
 
-// The likeliest to work come first.
-std::vector<Candidate> ownCandidates(const Settings& settings) {
+using Interfaces = std::unique_ptr<ifaddrs, void (*)(ifaddrs*)>;
+
+Interfaces listInterfaces() {
   ifaddrs* first = nullptr;
   checkSystem(getifaddrs(&first), "list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  return {first, freeifaddrs};
+}
+
+// The likeliest to work come first.
+std::vector<Candidate> ownCandidates(const Settings& settings) {
+  const Interfaces list = listInterfaces();
   const std::string filter = settings.value("NCCL_SOCKET_IFNAME");
   const int family = wantedFamily(settings);
   std::vector<Candidate> found;
   std::string seen;
-  for (const ifaddrs* interface = first; interface != nullptr; interface = interface->ifa_next) {
+  for (const ifaddrs* interface = list.get(); interface != nullptr; interface = interface->ifa_next) {
     const std::optional<Address> any = addressIn(interface->ifa_addr, AF_UNSPEC);
     if (!any || (interface->ifa_flags & IFF_UP) == 0) continue;
     const std::string label = interface->ifa_name;  // An alias's is such as eth0:1.
@@ -170,8 +176,20 @@ std::vector<Address> ownAddresses(const Settings& settings) {
   return distinct(ownCandidates(settings), &Candidate::address);
 }
 
+bool isOwn(const Address& address) {
+  const Interfaces list = listInterfaces();
+  for (const ifaddrs* interface = list.get(); interface != nullptr; interface = interface->ifa_next) {
+    if (addressIn(interface->ifa_addr, AF_UNSPEC) == address) return true;
+  }
+  return false;
+}
+
 std::vector<std::string> ownInterfaces(const Settings& settings) {
-  return distinct(ownCandidates(settings), &Candidate::interface);
+  std::vector<Candidate> candidates = ownCandidates(settings);
+  if (candidates[0].promise < Promise::Bridge) {
+    std::erase_if(candidates, [](const Candidate& candidate) { return candidate.promise == Promise::Bridge; });
+  }
+  return distinct(candidates, &Candidate::interface);
 }
 
 Contact ownContact(const Settings& settings, std::uint16_t port) {

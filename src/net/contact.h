@@ -43,7 +43,9 @@ class Contact {
 bool passesFilter(std::string_view name, std::string_view filter);
 // This host's, with the likeliest to work first, within NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY.
 std::vector<Address> ownAddresses(const Settings& settings);
-// The names of the interfaces that have those.
+// Whether any interface of this host has the address.
+bool isOwn(const Address& address);
+// The names of the interfaces that have ownAddresses(). Container bridges count only if there is nothing better.
 std::vector<std::string> ownInterfaces(const Settings& settings);
 // Where they do not all fit, no kind of interface, family or interface crowds out the others.
 Contact ownContact(const Settings& settings, std::uint16_t port);

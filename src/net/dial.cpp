@@ -15,6 +15,10 @@ using namespace std::chrono_literals;
 constexpr Duration kHeadStart = 100ms;
 constexpr Duration kPauseAfterHangUp = 10ms;
 constexpr int kMostHangUps = 20;
+// The kernel would repeat its SYN ever more rarely, and miss the end of an outage. A new socket starts afresh.
+constexpr Duration kTimeToConnect = 2500ms;
+constexpr Duration kShortestPauseAfterFailure = 10ms;
+constexpr Duration kLongestPauseAfterFailure = 500ms;
 
 bool isConnected(const Socket& socket) {
   sockaddr_in6 peer{};
@@ -24,84 +28,113 @@ bool isConnected(const Socket& socket) {
 
 }  // namespace
 
-Dial::Dial(const Contact& contact, const Secret& secret)
-    : port_(contact.port()), leftOut_(contact.leftOut()), secret_(secret) {
-  const Clock::time_point now = Clock::now();
+Dial::Dial(const Contact& contact, const Secret& secret, std::uint64_t room, LinkTimeout timeout)
+    : port_(contact.port()), leftOut_(contact.leftOut()), secret_(secret), room_(room), timeout_(timeout) {
   for (const Address& address : contact.addresses()) {
-    attempts_.push_back({address, now + std::ssize(attempts_) * kHeadStart});
+    attempts_.push_back({address, began_ + std::ssize(attempts_) * kHeadStart});
   }
 }
 
 void Dial::watch(Poller& poller) const {
   for (const Attempt& attempt : attempts_) {
-    if (attempt.socket) poller.add(attempt.socket.descriptor());
+    if (attempt.handshake.socket) poller.add(attempt.handshake.socket.descriptor());
   }
 }
 
+// An address that has refused is tried again too while another keeps the dial going, since its listener may yet come.
 Socket Dial::advance() {
   const Clock::time_point now = Clock::now();
   bool allBeforeFailed = true;
   for (Attempt& attempt : attempts_) {
-    if (allBeforeFailed && attempt.hangUps == 0) attempt.start = std::min(attempt.start, now);
-    if (!attempt.failure && now >= attempt.start && advance(attempt, now)) return std::move(attempt.socket);
+    if (allBeforeFailed && attempt.hangUps == 0 && !attempt.failure) attempt.start = std::min(attempt.start, now);
+    if (!failure_ && now >= attempt.start && advance(attempt, now)) return std::move(attempt.handshake.socket);
     allBeforeFailed &= attempt.failure.has_value();
   }
+  if (allBeforeFailed && std::exchange(hasNewFailure_, false)) failure_ = conclude();
   return {};
 }
 
 bool Dial::advance(Attempt& attempt, Clock::time_point now) {
-  Socket& socket = attempt.socket;
-  if (!socket) socket = Socket::connect(attempt.address, port_);
-  const Challenge* challenge = socket.ended() ? nullptr : attempt.challenge.readFrom(socket);
-  if (challenge != nullptr && challenge->magic != Challenge::kMagic) {
-    giveUp(attempt, Failure::Refused, "what listens there is not Tutti");
-  } else if (challenge != nullptr && challenge->protocol != kProtocol) {
-    giveUp(attempt, Failure::Rejected,
-           text("it has another version of Tutti, with wire version {} and not {}", challenge->protocol, kProtocol));
-  } else if (challenge != nullptr && !attempt.expected) {
-    const Response response = Response::to(*challenge, secret_);
-    attempt.expected = response.confirmation(*challenge, secret_);
-    socket.write(&response, sizeof response);
-  } else if (const Signature* confirmation = attempt.expected ? attempt.confirmation.readFrom(socket) : nullptr) {
-    if (matches(*confirmation, *attempt.expected)) return true;
-    giveUp(attempt, Failure::Rejected, "it has another secret");
-  } else if (now - attempt.start > kLongestSilence && !socket.ended() && !isConnected(socket)) {
-    giveUp(attempt, Failure::Unreachable, "no answer");
+  Handshake& handshake = attempt.handshake;
+  Socket& socket = handshake.socket;
+  if (!socket) {
+    socket = Socket::connect(attempt.address, port_, timeout_);
+    attempt.start = now;
   }
+  const Challenge* challenge = socket.ended() ? nullptr : handshake.challenge.readFrom(socket);
+  if (challenge == nullptr) {
+    if (now - attempt.start > kTimeToConnect && !socket.ended() && !isConnected(socket)) {
+      noteFailure(attempt, Failure::Unreachable, "no answer");
+    }
+  } else if (challenge->magic != Challenge::kMagic) {
+    noteFailure(attempt, Failure::Refused, "what listens there is not Tutti");
+  } else if (challenge->protocol != kProtocol) {
+    noteFailure(
+        attempt, Failure::Rejected,
+        text("it has another version of Tutti, with wire version {} and not {}", challenge->protocol, kProtocol));
+  } else if (!handshake.response) {
+    handshake.response = Response::to(*challenge, secret_, room_);
+    socket.write(&*handshake.response, sizeof(Response));
+  } else if (const Signature* answer = handshake.confirmation.readFrom(socket)) {
+    if (matches(*answer, handshake.response->confirmation(*challenge, secret_, true))) return true;
+    const bool knowsSecret = matches(*answer, handshake.response->confirmation(*challenge, secret_, false));
+    noteFailure(attempt, knowsSecret ? Failure::NoRoom : Failure::Rejected,
+                knowsSecret ? "the process there is not expecting this call" : "it has another secret");
+  }
+  if (socket && now - attempt.start > kTimeToConnect) socket.checkSilence();
   if (socket.ended()) noteEnd(attempt, now);
   return false;
 }
 
 void Dial::noteEnd(Attempt& attempt, Clock::time_point now) {
-  const int error = attempt.socket.error();
-  // A listener that is crowded, or that this process kept waiting, drops callers that have yet to prove themselves.
+  const int error = attempt.handshake.socket.error();
+  // A listener that is crowded, or that this process or an outage kept waiting, drops callers that have yet to prove
+  // themselves.
   if (error == 0 || error == ECONNRESET || error == EPIPE) {
-    if (attempt.hangUps == kMostHangUps) return giveUp(attempt, Failure::Refused, "it keeps hanging up");
+    if (attempt.hangUps == kMostHangUps) return noteFailure(attempt, Failure::Refused, "it keeps hanging up");
     attempt = {
         .address = attempt.address, .start = now + attempt.hangUps * kPauseAfterHangUp, .hangUps = attempt.hangUps + 1};
     return;
   }
-  const bool exhausted = error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
-  // An address that this host has no route to at all says nothing about the other host.
-  const bool silent = attempt.socket.isCutOff() && (error != ENETUNREACH || attempts_.size() == 1);
-  giveUp(attempt,
-         exhausted ? Failure::NoResources
-         : silent  ? Failure::Unreachable
-                   : Failure::Refused,
-         std::generic_category().message(error));
+  if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS) {
+    return noteFailure(attempt, Failure::NoResources, std::generic_category().message(error));
+  }
+  noteFailure(attempt, attempt.handshake.socket.isCutOff() ? Failure::Unreachable : Failure::Refused,
+              std::generic_category().message(error));
+  attempt.hasNoRoute = error == ENETUNREACH;
 }
 
-void Dial::giveUp(Attempt& attempt, Failure failure, std::string reason) {
-  attempt.failure = failure;
-  attempt.reason = std::move(reason);
-  attempt.socket = {};
+void Dial::noteFailure(Attempt& attempt, Failure failure, std::string reason) {
+  const Clock::time_point now = Clock::now();
+  const bool wasSilentThroughout = attempt.handshake.socket.error() == ETIMEDOUT;
+  attempt = {.address = attempt.address,
+             .start = now + std::clamp((now - began_) / 4, kShortestPauseAfterFailure, kLongestPauseAfterFailure),
+             .hangUps = attempt.hangUps,
+             .failure = failure,
+             .reason = std::move(reason),
+             .failedAfterTimeout = (wasSilentThroughout ? now : attempt.start) > began_ + timeout_.limit};
+  hasNewFailure_ = true;
 }
 
-std::optional<Dial::Failure> Dial::failure() const {
-  Failure worst = Failure::Refused;
+// Call it once every address has failed. It gives nothing while an outage could be the cause.
+std::optional<Dial::Failure> Dial::conclude() const {
+  std::vector<const Attempt*> telling;
   for (const Attempt& attempt : attempts_) {
-    if (!attempt.failure) return std::nullopt;
-    worst = std::max(worst, *attempt.failure);
+    if (attempt.failure == Failure::NoResources) return attempt.failure;
+    telling.push_back(&attempt);
+  }
+  const auto keepIfAny = [&](auto wanted) {
+    const auto rest = std::partition(telling.begin(), telling.end(), wanted);
+    if (rest != telling.begin()) telling.erase(rest, telling.end());
+  };
+  // A call to an address that both hosts have never leaves this one, and so says nothing about the other.
+  if (telling.size() > 1) keepIfAny([](const Attempt* attempt) { return !isOwn(attempt->address); });
+  // Nor does a lack of a route, unless there is none at all, as when this host's interface is down.
+  keepIfAny([](const Attempt* attempt) { return !attempt->hasNoRoute; });
+  Failure worst = Failure::Refused;
+  for (const Attempt* attempt : telling) {
+    if (attempt->failure == Failure::Unreachable && !attempt->failedAfterTimeout) return std::nullopt;
+    worst = std::max(worst, attempt->failure.value_or(worst));
   }
   return worst;
 }
@@ -109,8 +142,10 @@ std::optional<Dial::Failure> Dial::failure() const {
 std::string Dial::account() const {
   std::string tried;
   for (const Attempt& attempt : attempts_) {
-    tried += text("{}{}:{} ({})", tried.empty() ? "" : ", ", attempt.address.text(), port_,
-                  attempt.socket && isConnected(attempt.socket) ? "connected, but it says nothing" : attempt.reason);
+    const Socket& socket = attempt.handshake.socket;
+    tried +=
+        text("{}{}:{} ({})", tried.empty() ? "" : ", ", attempt.address.text(), port_,
+             !attempt.failure && socket && isConnected(socket) ? "connected, but it says nothing" : attempt.reason);
   }
   if (tried.empty()) return "it has no address to try";
   if (leftOut_ == 0) return "tried " + tried;

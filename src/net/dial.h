@@ -1,5 +1,6 @@
-// One try at reaching a listener. Each of its addresses gets a short head start on the next, and the first at which
-// the other end proves the secret wins.
+// Reaches a room at a listener. Each of its addresses gets a short head start on the next, and the first at which the
+// other end proves the secret and has the room wins. While an address is out of reach, which may be an outage, the dial
+// goes on until the link timeout.
 #pragma once
 
 #include "net/handshake.h"
@@ -8,40 +9,53 @@ namespace tutti::net {
 
 class Dial {
  public:
-  // Later values say more about what is wrong.
-  enum class Failure { Refused, Unreachable, Rejected, NoResources };
+  // Later values say more about what is wrong. With NoRoom, the listener knows the secret.
+  enum class Failure { Refused, Unreachable, Rejected, NoRoom, NoResources };
 
-  Dial(const Contact& contact, const Secret& secret);
+  Dial(const Contact& contact, const Secret& secret, std::uint64_t room, LinkTimeout timeout);
 
   void watch(Poller& poller) const;
   // Call it at least every few tens of milliseconds. It gives the socket once.
   Socket advance();
 
-  std::optional<Failure> failure() const;
+  std::optional<Failure> failure() const { return failure_; }
+  // Whether a process or its host said no, as they do once a rank has gone.
+  static bool isRefusal(Failure failure) { return failure != Failure::Unreachable && failure != Failure::NoResources; }
   // What became of each address.
   std::string account() const;
 
  private:
-  struct Attempt {
-    Address address;
-    Clock::time_point start;
+  struct Handshake {
     Socket socket{};
     Gatherer<Challenge> challenge{};
-    std::optional<Signature> expected{};
+    std::optional<Response> response{};
     Gatherer<Signature> confirmation{};
+  };
+  struct Attempt {
+    Address address;
+    Clock::time_point start;  // Of the present try, or the next.
+    Handshake handshake{};
     int hangUps = 0;
-    std::optional<Failure> failure{};
+    std::optional<Failure> failure{};  // Of the last try that ended.
     std::string reason = "no answer";
+    bool hasNoRoute = false;
+    bool failedAfterTimeout = false;
   };
 
   bool advance(Attempt& attempt, Clock::time_point now);
   void noteEnd(Attempt& attempt, Clock::time_point now);
-  void giveUp(Attempt& attempt, Failure failure, std::string reason);
+  void noteFailure(Attempt& attempt, Failure failure, std::string reason);
+  std::optional<Failure> conclude() const;
 
   std::uint16_t port_;
   int leftOut_;
   Secret secret_;
+  std::uint64_t room_;
+  LinkTimeout timeout_;
+  Clock::time_point began_ = Clock::now();
   std::vector<Attempt> attempts_;
+  bool hasNewFailure_ = true;
+  std::optional<Failure> failure_;
 };
 
 }  // namespace tutti::net

@@ -41,11 +41,12 @@ PortRange allowedPorts(const Settings& settings) {
 }
 
 // On the same port at every address, or else gives the reason in the last socket.
-std::vector<Socket> listenAt(const std::vector<Address>& addresses, std::uint16_t port) {
+std::vector<Socket> listenAt(const std::vector<Address>& addresses, std::uint16_t port, LinkTimeout timeout) {
   std::vector<Socket> listeners;
   for (const Address& address : addresses) {
-    Socket& listener = listeners.emplace_back(Socket::listen(address, port));
-    if (listener.error() == EAFNOSUPPORT && address.bytes == Address{}.bytes) listener = Socket::listen({}, port);
+    Socket& listener = listeners.emplace_back(Socket::listen(address, port, timeout));
+    if (listener.error() == EAFNOSUPPORT && address.bytes == Address{}.bytes)
+      listener = Socket::listen({}, port, timeout);
     if (!listener.ended()) {
       port = listener.port();
     } else if (listener.error() == EADDRNOTAVAIL && listeners.size() > 1) {
@@ -57,12 +58,13 @@ std::vector<Socket> listenAt(const std::vector<Address>& addresses, std::uint16_
   return listeners;
 }
 
-std::vector<Socket> listenWithin(const std::vector<Address>& addresses, PortRange range) {
+std::vector<Socket> listenWithin(const std::vector<Address>& addresses, PortRange range, LinkTimeout timeout) {
   constexpr unsigned kTriesAtAnyPort = 8;
   const unsigned ports = range.last - range.first + 1U;
   int error = EADDRINUSE;
   for (unsigned tried = 0; error == EADDRINUSE && tried < (range.first == 0 ? kTriesAtAnyPort : ports); ++tried) {
-    std::vector<Socket> listeners = listenAt(addresses, static_cast<std::uint16_t>(range.first + tried % ports));
+    std::vector<Socket> listeners =
+        listenAt(addresses, static_cast<std::uint16_t>(range.first + tried % ports), timeout);
     if (!listeners.back().ended()) return listeners;
     error = listeners.back().error();
   }
@@ -86,7 +88,8 @@ class Room::Door {
     const bool confined = !settings.value("NCCL_SOCKET_IFNAME").empty();
     const Address any{.isV6 = settings.number("NCCL_SOCKET_FAMILY") != 0, .bytes = {}};
     listeners_ = listenWithin(confined ? allowed : std::vector{any},
-                              fixedPort != 0 ? PortRange{fixedPort, fixedPort} : allowedPorts(settings));
+                              fixedPort != 0 ? PortRange{fixedPort, fixedPort} : allowedPorts(settings),
+                              LinkTimeout::from(settings));
     contact_ = ownContact(settings, listeners_[0].port());
   }
 
@@ -114,7 +117,7 @@ class Room::Door {
     Challenge challenge = Challenge::fresh();
     Clock::time_point deadline = Clock::now() + kTimeToProve;
     Gatherer<Response> response{};
-    std::optional<std::uint64_t> provedLabel{};
+    std::optional<Response> proof{};
   };
 
   void run(const std::stop_token& stop) {
@@ -129,7 +132,7 @@ class Room::Door {
         poller.wait(callers_.empty() ? 1h : 1s);
         callers_.remove_if([&](Caller& caller) {
           return (poller.mayBeReady(caller.line.socket().descriptor()) && hear(caller)) ||
-                 (!caller.provedLabel && Clock::now() > caller.deadline);
+                 (!caller.proof && Clock::now() > caller.deadline);
         });
         for (const Socket& listener : listeners_) {
           if (poller.mayBeReady(listener.descriptor())) takeCaller(listener);
@@ -147,7 +150,7 @@ class Room::Door {
 
   // One at a time, so that those already here are heard before a crowd pushes them out.
   void takeCaller(const Socket& listener) {
-    const auto isUnproven = [](const Caller& caller) { return !caller.provedLabel; };
+    const auto isUnproven = [](const Caller& caller) { return !caller.proof; };
     const auto oldest = std::find_if(callers_.begin(), callers_.end(), isUnproven);
     Socket socket = listener.accept();
     const bool exhausted = socket.error() == EMFILE || socket.error() == ENFILE;
@@ -163,18 +166,15 @@ class Room::Door {
 
   // Returns true when it is through with the caller.
   bool hear(Caller& caller) {
-    if (!caller.provedLabel) {
+    if (!caller.proof) {
       const Response* response = caller.response.readFrom(caller.line.socket());
       return response != nullptr ? !check(caller, *response) : caller.line.socket().ended();
     }
     try {
       std::optional<Frame> frame = caller.line.receiveExactly();
       if (!frame) return caller.line.ended();
-      const auto number = frame->take<std::uint64_t>();
       const std::lock_guard lock(mutex_);
-      const auto [first, end] = rooms_.equal_range(*caller.provedLabel);
-      const auto found = std::find_if(first, end, [&](const auto& entry) { return entry.second->number_ == number; });
-      if (found != end) found->second->hooks_.admit(std::move(caller.line), *std::move(frame));
+      if (const Room* room = roomFor(*caller.proof)) room->hooks_.admit(std::move(caller.line), *std::move(frame));
     } catch (const std::exception&) {  // Hanging up tells the caller.
     }
     return true;
@@ -185,11 +185,18 @@ class Room::Door {
     const auto found = rooms_.find(response.secretLabel);
     Signature confirmation{};
     if (found != rooms_.end() && response.proves(caller.challenge, found->second->secret_)) {
-      confirmation = response.confirmation(caller.challenge, found->second->secret_);
-      caller.provedLabel = response.secretLabel;
+      if (roomFor(response) != nullptr) caller.proof = response;
+      confirmation = response.confirmation(caller.challenge, found->second->secret_, caller.proof.has_value());
     }
     caller.line.socket().write(&confirmation, sizeof confirmation);
-    return caller.provedLabel.has_value();
+    return caller.proof.has_value();
+  }
+
+  const Room* roomFor(const Response& response) const {
+    const auto [first, end] = rooms_.equal_range(response.secretLabel);
+    const auto found =
+        std::find_if(first, end, [&](const auto& entry) { return entry.second->number_ == response.room; });
+    return found != end ? found->second : nullptr;
   }
 
   void reportFault(const Error& error) {
@@ -214,9 +221,9 @@ class Room::Door {
 
 Room::Room(const Settings& settings, const Contact& fixed, const Secret& secret, std::uint64_t number, Hooks hooks)
     : secret_(secret), secretLabel_(secret.label()), number_(number), hooks_(std::move(hooks)) {
-  const std::string kind =
-      text("{} {} {} {} {} {}", processToken(), networkToken(), fixed.port(), settings.value("TUTTI_PORT_RANGE"),
-           settings.value("NCCL_SOCKET_IFNAME"), settings.value("NCCL_SOCKET_FAMILY"));
+  const std::string kind = text("{} {} {} {} {} {} {}", processToken(), networkToken(), fixed.port(),
+                                settings.value("TUTTI_PORT_RANGE"), settings.value("NCCL_SOCKET_IFNAME"),
+                                settings.value("NCCL_SOCKET_FAMILY"), settings.value("TUTTI_LINK_TIMEOUT"));
   door_ = sharedByKey<Door>(hashText(kind), [&] { return std::make_shared<Door>(settings, fixed); });
   door_->add(*this);
 }

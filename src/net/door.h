@@ -10,10 +10,9 @@
 
 namespace tutti::net {
 
-// A caller's first frame begins with the number of its room.
 class Room {
  public:
-  // They run on the door's thread and must not block. `admit` gets the first frame, less the number. `onFault` runs
+  // They run on the door's thread and must not block. `admit` gets the caller's first frame. `onFault` runs
   // again and again once callers have been kept out for a while.
   struct Hooks {
     std::function<void(Line, Frame)> admit;

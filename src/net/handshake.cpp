@@ -3,25 +3,28 @@
 namespace tutti::net {
 namespace {
 
-Signature signExchange(std::string_view side, const Challenge& challenge, const Nonce& nonce, const Secret& secret) {
-  return secret.sign(side, {std::as_bytes(std::span(&challenge, 1)), std::as_bytes(std::span(nonce))});
+Signature signExchange(std::string_view side, const Challenge& challenge, const Response& response,
+                       const Secret& secret) {
+  return secret.sign(side, {std::as_bytes(std::span(&challenge, 1)), std::as_bytes(std::span(&response.room, 1)),
+                            std::as_bytes(std::span(response.nonce))});
 }
 
 }  // namespace
 
 Challenge Challenge::fresh() { return {kMagic, kProtocol, {randomWord(), randomWord()}}; }
 
-Response Response::to(const Challenge& challenge, const Secret& secret) {
-  const Nonce own = {randomWord(), randomWord()};
-  return {secret.label(), own, signExchange("caller", challenge, own, secret)};
+Response Response::to(const Challenge& challenge, const Secret& secret, std::uint64_t room) {
+  Response response{secret.label(), room, {randomWord(), randomWord()}, {}};
+  response.signature = signExchange("caller", challenge, response, secret);
+  return response;
 }
 
 bool Response::proves(const Challenge& challenge, const Secret& secret) const {
-  return matches(signature, signExchange("caller", challenge, nonce, secret));
+  return matches(signature, signExchange("caller", challenge, *this, secret));
 }
 
-Signature Response::confirmation(const Challenge& challenge, const Secret& secret) const {
-  return signExchange("listener", challenge, nonce, secret);
+Signature Response::confirmation(const Challenge& challenge, const Secret& secret, bool hasRoom) const {
+  return signExchange(hasRoom ? "listener" : "no such room", challenge, *this, secret);
 }
 
 }  // namespace tutti::net

@@ -1,5 +1,6 @@
 // How the two ends of a new connection prove that they know a secret. Every message has a fixed size, and the listener
-// signs nothing until the caller has proved itself.
+// signs nothing until the caller has proved itself. Hosts can share an address, as they do docker0's, so a caller may
+// reach the wrong process of its own job. It therefore also names the room that it wants, which only one process has.
 #pragma once
 
 #include <optional>
@@ -25,12 +26,13 @@ struct Challenge {
 };
 
 struct Response {
-  static Response to(const Challenge& challenge, const Secret& secret);
+  static Response to(const Challenge& challenge, const Secret& secret, std::uint64_t room);
   bool proves(const Challenge& challenge, const Secret& secret) const;
   // What the listener sends back. It sends zeros to refuse.
-  Signature confirmation(const Challenge& challenge, const Secret& secret) const;
+  Signature confirmation(const Challenge& challenge, const Secret& secret, bool hasRoom) const;
 
   std::uint64_t secretLabel;
+  std::uint64_t room;
   Nonce nonce;
   Signature signature;
 };

@@ -8,41 +8,80 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <cstdlib>
 #include <cstring>
+#include <map>
 #include <mutex>
-#include <set>
 
 #include "base/error.h"
 #include "base/immortal.h"
+#include "base/log.h"
 
 namespace tutti::net {
 namespace {
 
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
-constexpr int kSecondsBeforeProbing = 5;
-constexpr int kSecondsBetweenProbes = 2;
+constexpr std::chrono::seconds kLongestIdleBeforeProbing{5};
+// TCP_RTO_MAX_MS, from Linux 6.15. Earlier kernels refuse it, and back off for up to two minutes.
+constexpr int kLongestBackoffOption = 44;
+
+void setOption(int descriptor, int level, int name, int value) {
+  setsockopt(descriptor, level, name, &value, sizeof value);
+}
+
+int millisecondsIn(Duration time) { return static_cast<int>(time / std::chrono::milliseconds(1)); }
+
+// The kernel soon stops retransmitting for a socket that nobody holds, unless it has this option. An open socket cannot
+// have it, since it also ends a connection to a receiver that is merely late.
+void keepSendingOnceClosed(int descriptor, LinkTimeout timeout) {
+  setOption(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, millisecondsIn(timeout.longestRecovery()));
+}
 
 struct OpenSockets {
   OpenSockets() {
     pthread_atfork([] { immortal<OpenSockets>().mutex.lock(); }, [] { immortal<OpenSockets>().mutex.unlock(); },
                    [] { immortal<OpenSockets>().dropInChild(); });
+    std::atexit([] { immortal<OpenSockets>().prepareForExit(); });
   }
 
   void dropInChild() {
-    for (const int descriptor : descriptors) close(descriptor);
+    for (const auto& [descriptor, timeout] : descriptors) close(descriptor);
     descriptors.clear();
     ++forks;
     mutex.unlock();
   }
 
+  // A signal handler may call exit() on a thread that holds the lock.
+  void prepareForExit() {
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock) return;
+    for (const auto& [descriptor, timeout] : descriptors) keepSendingOnceClosed(descriptor, timeout);
+  }
+
   std::mutex mutex;
-  std::set<int> descriptors;
+  std::map<int, LinkTimeout> descriptors;
+  std::map<std::string, Clock::time_point> silenceReportedAt;  // By the peer's address.
   unsigned forks = 0;
 };
 
-void setOption(int descriptor, int level, int name, int value) {
-  setsockopt(descriptor, level, name, &value, sizeof value);
+tcp_info infoOn(int descriptor) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
 }
+
+// A listener for both families sees an IPv4 caller at a mapped address, so that form serves for all.
+std::string peerAddressOf(int descriptor) {
+  sockaddr_in6 peer{};
+  socklen_t size = sizeof peer;
+  getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size);
+  if (peer.sin6_family == AF_INET6) return {reinterpret_cast<const char*>(&peer.sin6_addr), sizeof(in6_addr)};
+  const auto v4 = reinterpret_cast<const char*>(&peer) + offsetof(sockaddr_in, sin_addr);
+  return std::string(10, '\0') + "\xff\xff" + std::string(v4, sizeof(in_addr));
+}
+
+int unansweredIn(const tcp_info& info) { return info.tcpi_retransmits + info.tcpi_probes; }
 
 int queuedBytes(int descriptor, unsigned long which) {
   int bytes = 0;
@@ -50,13 +89,15 @@ int queuedBytes(int descriptor, unsigned long which) {
   return bytes;
 }
 
-void tune(int descriptor) {
+// checkSilence() gives up before the kernel does. The kernel's limit is for sockets that nobody checks.
+void tune(int descriptor, LinkTimeout timeout) {
+  const std::chrono::seconds interval = timeout.keepaliveInterval();
   setOption(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
   setOption(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
-  setOption(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, kSecondsBeforeProbing);
-  setOption(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, kSecondsBetweenProbes);
-  setOption(descriptor, IPPROTO_TCP, TCP_KEEPCNT,
-            (kLongestSilence / std::chrono::seconds(1) - kSecondsBeforeProbing) / kSecondsBetweenProbes);
+  setOption(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, std::min(interval, kLongestIdleBeforeProbing).count());
+  setOption(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, interval.count());
+  setOption(descriptor, IPPROTO_TCP, TCP_KEEPCNT, timeout.limit / interval + 3);
+  setOption(descriptor, IPPROTO_TCP, kLongestBackoffOption, millisecondsIn(timeout.longestBackoff()));
 }
 
 // Calls bind or connect.
@@ -80,15 +121,16 @@ int newSocket(const Address& address) {
 }  // namespace
 
 template <class Open>
-Socket Socket::open(Open action) {
+Socket Socket::open(LinkTimeout timeout, Open action) {
   auto& sockets = immortal<OpenSockets>();
   Socket socket;
   const std::lock_guard lock(sockets.mutex);
   socket.forks_ = sockets.forks;
+  socket.timeout_ = timeout;
   reserveStandardDescriptors();
   socket.descriptor_ = action();
   if (socket) {
-    sockets.descriptors.insert(socket.descriptor_);
+    sockets.descriptors.emplace(socket.descriptor_, timeout);
   } else {
     socket.end(errno);
   }
@@ -101,6 +143,9 @@ Socket& Socket::operator=(Socket&& other) noexcept {
   std::swap(ended_, other.ended_);
   std::swap(awaitsSending_, other.awaitsSending_);
   std::swap(forks_, other.forks_);
+  std::swap(timeout_, other.timeout_);
+  std::swap(silence_, other.silence_);
+  std::swap(silenceWords_, other.silenceWords_);
   return *this;
 }
 
@@ -110,31 +155,32 @@ Socket::~Socket() {
   const std::lock_guard lock(sockets.mutex);
   if (forks_ != sockets.forks) return;
   sockets.descriptors.erase(descriptor_);
+  keepSendingOnceClosed(descriptor_, timeout_);
   close(descriptor_);
 }
 
-Socket Socket::listen(const Address& address, std::uint16_t port) {
-  Socket socket = open([&] { return newSocket(address); });
+Socket Socket::listen(const Address& address, std::uint16_t port, LinkTimeout timeout) {
+  Socket socket = open(timeout, [&] { return newSocket(address); });
   if (!socket) return socket;
   setOption(socket.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);
   if (address.isV6) setOption(socket.descriptor_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  tune(socket.descriptor_);  // Its connections inherit that.
+  tune(socket.descriptor_, timeout);  // Its connections inherit that.
   if (withEndpoint(::bind, socket.descriptor_, address, port) < 0 || ::listen(socket.descriptor_, SOMAXCONN) < 0) {
     socket.end(errno);
   }
   return socket;
 }
 
-Socket Socket::connect(const Address& address, std::uint16_t port) {
-  Socket socket = open([&] { return newSocket(address); });
+Socket Socket::connect(const Address& address, std::uint16_t port, LinkTimeout timeout) {
+  Socket socket = open(timeout, [&] { return newSocket(address); });
   if (!socket) return socket;
-  tune(socket.descriptor_);
+  tune(socket.descriptor_, timeout);
   if (withEndpoint(::connect, socket.descriptor_, address, port) < 0 && errno != EINPROGRESS) socket.end(errno);
   return socket;
 }
 
 Socket Socket::accept() const {
-  return open([&] { return accept4(descriptor_, nullptr, nullptr, kSocketFlags); });
+  return open(timeout_, [&] { return accept4(descriptor_, nullptr, nullptr, kSocketFlags); });
 }
 
 std::uint16_t Socket::port() const {
@@ -187,22 +233,35 @@ void Socket::awaitSending(bool awaits) {
 void Socket::checkError() {
   int error = 0;
   socklen_t size = sizeof error;
-  tcp_info info{};
-  socklen_t infoSize = sizeof info;
-  if (getsockopt(descriptor_, IPPROTO_TCP, TCP_INFO, &info, &infoSize) < 0 || info.tcpi_state != TCP_CLOSE) return;
+  if (infoOn(descriptor_).tcpi_state != TCP_CLOSE) return;
   getsockopt(descriptor_, SOL_SOCKET, SO_ERROR, &error, &size);
   end(error);
 }
 
-// Keep-alive covers an idle connection. TCP_USER_TIMEOUT would cover a busy one, but also ends one to a stopped
-// process.
 void Socket::checkSilence() {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  if (ended_ || getsockopt(descriptor_, IPPROTO_TCP, TCP_INFO, &info, &size) < 0) return;
-  const bool unanswered = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2;
-  if (unanswered && std::chrono::milliseconds(info.tcpi_last_ack_recv) > kLongestSilence) end(ETIMEDOUT);
+  if (ended_) return;
+  const tcp_info info = infoOn(descriptor_);
+  const Clock::time_point now = Clock::now();
+  const Clock::time_point lastHeard = now - std::chrono::milliseconds(info.tcpi_last_ack_recv);
+  const SilenceTimer::Verdict verdict = silence_.observe(now, lastHeard, unansweredIn(info), timeout_);
+  if (verdict == SilenceTimer::Verdict::Report) reportSilence(lastHeard);
+  if (verdict == SilenceTimer::Verdict::GiveUp) end(ETIMEDOUT);
 }
+
+// A process has many connections to a host, and one report of each outage is enough.
+void Socket::reportSilence(Clock::time_point lastHeard) const {
+  if (silenceWords_.empty()) return;
+  auto& sockets = immortal<OpenSockets>();
+  std::unique_lock lock(sockets.mutex);
+  Clock::time_point& reportedAt = sockets.silenceReportedAt[peerAddressOf(descriptor_)];
+  if (reportedAt > lastHeard) return;
+  reportedAt = Clock::now();
+  lock.unlock();
+  log::alert(text("{} for {:g} s; the link is given up after {} s (TUTTI_LINK_TIMEOUT)", silenceWords_,
+                  Seconds(timeout_.reportAfter()).count(), timeout_.limit.count()));
+}
+
+bool Socket::isSilent() const { return unansweredIn(infoOn(descriptor_)) > 1; }
 
 bool Socket::isCutOff() const {
   return error_ == ETIMEDOUT || error_ == EHOSTUNREACH || error_ == ENETUNREACH || error_ == ENETDOWN ||

@@ -10,11 +10,9 @@
 #include "base/system.h"
 #include "base/waiting.h"
 #include "net/contact.h"
+#include "net/link_timeout.h"
 
 namespace tutti::net {
-
-// A peer whose kernel has answered nothing for this long is lost. A stopped process's kernel does answer.
-inline constexpr Duration kLongestSilence = std::chrono::seconds(15);
 
 // A forked child gets none of these: it would hide its parent's death.
 class Socket {
@@ -25,8 +23,8 @@ class Socket {
   ~Socket();
 
   // These leave the reason for a failure in error(). Port 0 is any.
-  static Socket listen(const Address& address, std::uint16_t port);
-  static Socket connect(const Address& address, std::uint16_t port);
+  static Socket listen(const Address& address, std::uint16_t port, LinkTimeout timeout);
+  static Socket connect(const Address& address, std::uint16_t port, LinkTimeout timeout);
   Socket accept() const;
 
   explicit operator bool() const { return descriptor_ >= 0; }
@@ -47,8 +45,12 @@ class Socket {
 
   // Ends it if the connection has failed, which otherwise only a read or a write shows.
   void checkError();
-  // Ends it if the other host has gone silent.
+  // Call it now and then. It reports a link that has gone silent, and ends the socket once the link is lost.
   void checkSilence();
+  // For that report, as in "rank 0 has had no answer from rank 1 on two". A socket with no words for it makes none.
+  void describeSilenceAs(std::string words) { silenceWords_ = std::move(words); }
+  // Whether the other host owes an answer to several packets.
+  bool isSilent() const;
   bool ended() const { return ended_; }
   int error() const { return error_; }  // 0 if the other end closed it.
   // Whether the other host, rather than only its process, is out of reach.
@@ -56,7 +58,8 @@ class Socket {
 
  private:
   template <class Open>
-  static Socket open(Open action);
+  static Socket open(LinkTimeout timeout, Open action);
+  void reportSilence(Clock::time_point lastHeard) const;
   void end(int error);
   std::size_t moved(ssize_t result);
 
@@ -65,6 +68,9 @@ class Socket {
   bool ended_ = false;
   bool awaitsSending_ = false;
   unsigned forks_ = 0;
+  LinkTimeout timeout_;
+  SilenceTimer silence_;
+  std::string silenceWords_;
 };
 
 // One round of waiting for descriptors.
@@ -75,6 +81,8 @@ class Poller {
   bool wait(Duration longest);
   // Also true of one that was not in the round.
   bool mayBeReady(int descriptor) const;
+  // Those that have been added for the next round.
+  std::span<const pollfd> watched() const { return watched_; }
 
  private:
   std::vector<pollfd> watched_;

@@ -12,11 +12,13 @@ enum class Opening { Call, Answer };
 }  // namespace
 
 Switchboard::Switchboard(const Settings& settings, const Secret& secret, int rank, std::span<Listing> directory,
-                         Doorbell& bell)
+                         Doorbell& bell, std::function<std::string(int)> hostOf)
     : secret_(secret),
       rank_(rank),
       directory_(directory),
       bell_(bell),
+      hostOf_(std::move(hostOf)),
+      timeout_(LinkTimeout::from(settings)),
       awaited_(checkSystem(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
       room_(settings, {}, secret, directory[rank].room = randomWord(),
             {[this](Line line, Frame first) { admit(std::move(line), std::move(first)); },
@@ -49,6 +51,8 @@ void Switchboard::admit(Line line, Frame first) {
 }
 
 void Switchboard::deliver(Connected connected) {
+  connected.socket.describeSilenceAs(
+      text("rank {} has had no answer from rank {} on {}", rank_, connected.peer, hostOf_(connected.peer)));
   const std::lock_guard lock(mutex_);
   if (connected.use == Use::Control) {
     control_.push_back(std::move(connected));
@@ -65,7 +69,7 @@ void Switchboard::deliver(Connected connected) {
 
 void Switchboard::call(int peer, Use use) {
   const std::lock_guard lock(mutex_);
-  requested_.push_back({{peer, use, true}, Dial(directory_[peer].contact, secret_)});
+  requested_.push_back({{peer, use, true}, Dial(directory_[peer].contact, secret_, directory_[peer].room, timeout_)});
   wake();
 }
 
@@ -128,8 +132,7 @@ bool Switchboard::advance(Outgoing& call) {
       return result.failure.has_value();
     }
     const std::lock_guard lock(mutex_);
-    call.line.queue(
-        Frame(Opening::Call).put(directory_[result.peer].room).put(rank_).put(result.use).putAll(greeting_));
+    call.line.queue(Frame(Opening::Call).put(rank_).put(result.use).putAll(greeting_));
   }
   call.line.flush();
   if (std::optional<Frame> answer = call.line.receiveExactly()) {

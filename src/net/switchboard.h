@@ -31,9 +31,12 @@ struct Connected {
 
 class Switchboard {
  public:
-  // It lists this rank in the directory. `bell` rings whenever there is something to pick up.
-  Switchboard(const Settings& settings, const Secret& secret, int rank, std::span<Listing> directory, Doorbell& bell);
+  // It lists this rank in the directory. `bell` rings whenever there is something to pick up. `hostOf` names a rank's
+  // host for messages.
+  Switchboard(const Settings& settings, const Secret& secret, int rank, std::span<Listing> directory, Doorbell& bell,
+              std::function<std::string(int)> hostOf);
 
+  LinkTimeout timeout() const { return timeout_; }
   const Room& room() const { return room_; }
   const Listing& listingOf(int rank) const { return directory_[rank]; }
   // Every peer gets the greeting on connecting. Call it before the listing is given out.
@@ -51,6 +54,7 @@ class Switchboard {
   // For the driving thread.
   void wake() const { buzzer_.press(); }
   void watch(Poller& poller) const;
+  bool isDialing() const { return !outgoing_.empty(); }
   // Gives the new control connections, and the calls for them that failed.
   std::vector<Connected> advance(const Poller& poller);
 
@@ -69,6 +73,8 @@ class Switchboard {
   int rank_;
   std::span<Listing> directory_;
   Doorbell& bell_;
+  std::function<std::string(int)> hostOf_;
+  LinkTimeout timeout_;
   Buzzer buzzer_;
   FileDescriptor awaited_;
   std::list<Outgoing> outgoing_;

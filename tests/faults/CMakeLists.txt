@@ -7,7 +7,7 @@ target_compile_definitions(fault_harness PUBLIC TUTTI_NO_CUDA_HEADERS)
 add_library(faults_objects OBJECT main.cpp calls_test.cpp death_test.cpp init_test.cpp lateness_test.cpp
   identity_test.cpp interruption_test.cpp last_calls_test.cpp partition_test.cpp
   poison_test.cpp recovery_test.cpp shortage_test.cpp hosts.cpp many_hosts_test.cpp network_test.cpp strangers_test.cpp
-  process_state_test.cpp)
+  outage_test.cpp process_state_test.cpp transport_test.cpp)
 target_link_libraries(faults_objects PUBLIC fault_harness GTest::gtest)
 add_library(soak_objects OBJECT soak.cpp)
 target_link_libraries(soak_objects PUBLIC fault_harness)

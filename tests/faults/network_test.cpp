@@ -75,7 +75,7 @@ FAULT_TEST(Network, IsNotCrowdedOutByOtherAddressesAndAFailureSaysThatSomeWereLe
   job.run([](Rank& rank) { rank.destroy(); });
 
   job.set("NCCL_SOCKET_IFNAME", "ib");
-  job.set("NCCL_SOCKET_RETRY_CNT", "0");
+  job.set("TUTTI_LINK_TIMEOUT", "2");
   const ncclUniqueId id = job.newId();
   job.startJoining(2, id);
   CHECK_ALL({job[2].finish()}, ncclRemoteError, "no room for 1 of its addresses", "tried [fd11::1]:");
@@ -140,6 +140,7 @@ FAULT_TEST(Network, IsListenedToOnlyWithinThePortRangeAndOnlyWhileNeeded) {
 // One wait serves three jobs: a busy and an idle one that lose a host, and one in which a rank is merely stopped.
 FAULT_TEST(Network, ThatIsCutIsAnErrorButAStoppedProcessIsNot) {
   Cluster cluster(3, 3);
+  cluster.job.set("TUTTI_LINK_TIMEOUT", "4");
   const Job busy = cluster.job.only({0, 3, 6});
   const Job idle = cluster.job.only({1, 7, 8});
   const Job patient = cluster.job.only({2, 5});
@@ -176,6 +177,7 @@ FAULT_TEST(Network, ThatIsCutIsAnErrorButAStoppedProcessIsNot) {
   const Outcomes idlers = idle.run(kAwaitError);
   CHECK_ALL(idlers, ncclRemoteError, "unreachable");
   CHECK_AT_MOST(std::max(latest(outcomes), latest(idlers)) - cut, 30);
+  for (const Outcome& outcome : outcomes) CHECK(outcome.at - cut > 3.5);
   std::printf("From the cut to the last error: %.1f s in traffic, %.1f s idle\n", latest(outcomes) - cut,
               latest(idlers) - cut);
   idle[0].run([](Rank& rank) { CHECK(rank.failedRanks() == (std::vector{1, 2})); });

@@ -9,7 +9,7 @@ namespace faults {
 namespace {
 
 constexpr size_t kChallengeBytes = 24;
-constexpr size_t kResponseBytes = 56;
+constexpr size_t kResponseBytes = 64;
 constexpr size_t kConfirmationBytes = 32;
 constexpr size_t kSecretOffsetInId = 24;
 constexpr size_t kSecretBytes = 16;

@@ -48,11 +48,12 @@ TEST(Meeting, RefersTheSeventeenthHostToTheFirstWithNoSecretOnTheWire) {
   const auto deadline = Clock::now() + kPatience;
   for (std::uint64_t host = 0; host < 17; ++host) {
     net::Line& line = lines.emplace_back();
-    for (net::Dial dial(root.contact(), id.secret); !line; line = net::Line(dial.advance()))
+    for (net::Dial dial(root.contact(), id.secret, id.name, net::LinkTimeout::from(Settings())); !line;
+         line = net::Line(dial.advance()))
       ASSERT_LT(Clock::now(), deadline);
     const std::array volunteer = {id.renamed(std::to_string(host))};
     Frame enrolment(Motion::Enrol);
-    line.send(putIds(enrolment.put(id.name).put(host).put(Approach::Volunteering), volunteer, id.secret));
+    line.send(putIds(enrolment.put(host).put(Approach::Volunteering), volunteer, id.secret));
     std::optional<Frame> answer;
     while (!(answer = line.receive())) ASSERT_LT(Clock::now(), deadline);
     answers.push_back(*answer);
@@ -129,8 +130,9 @@ TEST(Meeting, FailsOnRankZerosHostWhenItsVolunteerGoes) {
 }
 
 TEST(Meeting, KeepsLargeCircularsInOrderAmongFrames) {
-  const net::Socket listener = net::Socket::listen({false, {127, 0, 0, 1}}, 0);
-  net::Line sender(net::Socket::connect({false, {127, 0, 0, 1}}, listener.port()));
+  const auto timeout = net::LinkTimeout::from(Settings());
+  const net::Socket listener = net::Socket::listen({false, {127, 0, 0, 1}}, 0, timeout);
+  net::Line sender(net::Socket::connect({false, {127, 0, 0, 1}}, listener.port(), timeout));
   std::vector<std::string> sent;
   for (const std::size_t bytes : {3 * kMiB, 10UL, 0UL, 7 * kMiB, 5 * kMiB, 1UL}) {
     const Frame frame = Frame(sent.size()).putAll(std::string(bytes, static_cast<char>('a' + sent.size())));

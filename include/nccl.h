@@ -299,8 +299,8 @@ TUTTI_DECLARE(ncclRedOpCreatePreMulSum, ncclRedOp_t* op, void* scalar, ncclDataT
 TUTTI_DECLARE(ncclRedOpDestroy, ncclRedOp_t op, ncclComm_t comm);
 
 /* Collectives. Counts are in elements. Where one side holds a block for every rank, the count is that of one block,
- * and the call is in place when the other side points at the caller's own block. Elsewhere it is in place when the
- * two pointers are equal. */
+ * and the call is in place when the other side points at the caller's own block. Elsewhere, and in an all-to-all, it is
+ * in place when the two pointers are equal. */
 TUTTI_DECLARE(ncclAllReduce, const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream);
 TUTTI_DECLARE(ncclReduce, const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,

@@ -31,7 +31,8 @@ ncclResult_t tuttiSetHostOnly(int hostOnly, int* previous);
 /* Collectives with a count for each rank. Counts and displacements are host arrays with one entry a rank, measured in
  * elements and read before the call returns. NULL displacements mean that the blocks are packed in rank order. */
 
-/* Rank r gets the sendcounts[r] elements at senddispls[r]. What it sends here lands at recvdispls[r]. */
+/* Rank r gets the sendcounts[r] elements at senddispls[r]. What it sends here lands at recvdispls[r]. No received
+ * block may overlap a sent one, except that the caller's own two may be the same. */
 ncclResult_t tuttiAlltoAllv(const void* sendbuff, const size_t* sendcounts, const size_t* senddispls, void* recvbuff,
                             const size_t* recvcounts, const size_t* recvdispls, ncclDataType_t datatype,
                             ncclComm_t comm, cudaStream_t stream);

@@ -177,7 +177,6 @@ class Communicator {
                      std::to_string(ranks) + " ranks");
     }
     detail::requireSize("allToAll", "the output", count(out), count(in));
-    if (ranks > 1 && count(in) != 0 && data(in) == data(out)) detail::refuse("allToAll has no in-place form");
     run(ncclAlltoAll(data(in), data(out), bytes(in) / ranks, ncclUint8, get(), stream));
   }
 

@@ -1,6 +1,8 @@
 // The calls that move data.
 #include <tutti.h>
 
+#include <algorithm>
+
 #include "arguments.h"
 #include "base/log.h"
 #include "config.h"
@@ -106,6 +108,32 @@ class Blocks {
   int rank_ = 0;
 };
 
+// The transfers of an all-to-all with uneven counts run at once, so none may write what another reads.
+void checkBlocksAreApart(const Call& own, std::span<const Call> transfers) {
+  struct Block {
+    const std::byte* start;
+    std::size_t bytes;
+    bool isWritten;
+  };
+  std::vector<Block> blocks = {{own.input, own.shape.bytes, false}};
+  if (own.input != own.output) blocks.push_back({own.output, own.shape.bytes, true});
+  for (const Call& call : transfers) {
+    const bool sends = call.shape.collective == Collective::Send;
+    blocks.push_back({sends ? call.input : call.output, call.shape.bytes, !sends});
+  }
+  std::erase_if(blocks, [](const Block& block) { return block.bytes == 0; });
+  std::ranges::sort(blocks, {}, &Block::start);
+  const std::byte* sentEnd = nullptr;
+  const std::byte* receivedEnd = nullptr;
+  for (const Block& block : blocks) {
+    if (block.start < (block.isWritten ? sentEnd : receivedEnd)) {
+      fail(Status::InvalidArgument, "a block of recvbuff overlaps a block of sendbuff, which AlltoAllv does not allow");
+    }
+    const std::byte*& end = block.isWritten ? receivedEnd : sentEnd;
+    end = std::max(end, block.start + block.bytes);
+  }
+}
+
 int ranksOf(ncclComm_t handle) {
   const Use use(handle);
   return use->connection().layout().ranks();
@@ -201,6 +229,7 @@ ncclResult_t tuttiAlltoAllv(const void* sendbuff, const size_t* sendcounts, cons
              received.count(peer));
       }
     }
+    checkBlocksAreApart(own, transfers);
     submit(comm, *use, own);
     for (Call& transfer : transfers) {
       transfer.shape.uneven = true;

@@ -1,7 +1,6 @@
 #include "host_streams.h"
 
 #include <algorithm>
-#include <cstring>
 #include <list>
 #include <map>
 #include <mutex>
@@ -137,36 +136,24 @@ class Launch {
   }
 
   void runWave(std::size_t wave) {
-    std::vector<std::pair<const Part*, Use>> started;
+    std::vector<Use> uses;
     std::vector<Submission> submissions;
     for (Part& part : parts_) {
       if (wave >= part.calls.waves.size()) continue;
       try {
-        Use use(part.calls.handle);
+        const Use& use = uses.emplace_back(part.calls.handle);
         // The program may be finalizing the communicator by now, which waits for these calls.
         submissions.push_back(prepare(use->anyConnection(), part.calls.waves[wave]));
-        started.emplace_back(&part, std::move(use));
       } catch (...) {
-        spoil(part, wave);
+        // Nobody gets a result code from a stream, so a queued call is poisoned even if it could not begin.
+        if (!failure_) failure_ = currentError();
+        spoilOutputs(part.calls.waves[wave], part.rank, part.ranks);
       }
     }
     try {
       drive(submissions);
     } catch (...) {
-      for (const auto& [part, use] : started) {
-        if (use->anyConnection().health().failed()) spoil(*part, wave);
-      }
-    }
-  }
-
-  // Nobody gets a result code from a stream, so a failed call must not leave anything that looks like a result.
-  void spoil(const Part& part, std::size_t wave) {
-    if (!failure_) failure_ = currentError();
-    for (const Call& call : part.calls.waves[wave]) {
-      const Spoilage spoilage = spoilageOf(call, part.rank, part.ranks);
-      for (int side = 0; side < 2; ++side) {
-        if (spoilage.bytes[side] != 0) std::memset(spoilage.starts[side], 0xff, spoilage.bytes[side]);
-      }
+      if (!failure_) failure_ = currentError();
     }
   }
 

@@ -44,6 +44,9 @@ constexpr std::array kSettings = {
             "1 lets the smaller side of a [network partition](failures.md#network-partitions) shrink and carry on."),
     integer("TUTTI_LINK_TIMEOUT", 2, 600, "60",
             "After how many seconds a [silent link](cluster.md#outages) to another host is given up."),
+    seconds("TUTTI_POISON_TIMEOUT", "10",
+            "After how long the process ends if the driver cannot [poison](failures.md#what-a-failed-call-leaves) a "
+            "failed call's output. 0 holds the stream for ever instead."),
     integer("TUTTI_HOSTRT_DEVICES", 1, 1024, "8", "How many devices the [host runtime](host-runtime.md) has."),
     seconds("TUTTI_HOSTRT_DELAY", "0.001",
             "How long the host runtime holds back work that nobody waits for, so that a forgotten wait shows."),

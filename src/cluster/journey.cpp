@@ -67,6 +67,10 @@ void Journey::start(const Call& call, Depot& depot, std::span<std::byte> windows
   depth_ = std::min<std::size_t>(passes.count, legs + 1);
   if (slots_.size() < depth_) slots_.resize(depth_);
   scratchStride_ = std::max(whole_->scratchBytes, last_->scratchBytes);
+  // In an all-to-all in place, a peer's block can arrive before the one that lay there has left.
+  copiesInput_ = call.shape.collective == Collective::AllToAll && call.input == call.output && windows.empty() &&
+                 call.shape.bytes != 0;
+  if (copiesInput_) scratchStride_ = depot.layout.ranks() * passes.bytesOf(0);
   scratch_ = scratchStride_ == 0 ? nullptr : depot.scratch(depth_ * scratchStride_);
   windows_ = windows.data();
   mayBeOnGpu_ = windows.empty() && depot.layout[depot.rank].onGpu;
@@ -89,6 +93,9 @@ std::byte* Journey::window(std::size_t pass, Spot::Area area) const {
 
 Operand Journey::locate(const Spot& spot, std::size_t pass) const {
   if (spot.area == Spot::Scratch) return {scratch_ + pass % depth_ * scratchStride_ + spot.offset, spot.wide};
+  if (spot.area == Spot::Input && copiesInput_) {
+    return {scratch_ + pass % depth_ * scratchStride_ + spot.block * passes_->bytesOf(0) + spot.offset, false};
+  }
   if (windows_ != nullptr) return {window(pass, spot.area) + spot.block * passes_->chunkBytes + spot.offset, false};
   std::byte* buffer = spot.area == Spot::Input ? const_cast<std::byte*>(call_->input) : call_->output;
   return {buffer + spot.block * passes_->totalBytes + pass * passes_->chunkBytes + spot.offset, false};
@@ -117,6 +124,10 @@ void Journey::post() {
   Slot& slot = slotOf(pass);
   if (posting_.stage() == 0) {
     slot.legsDone = 0;
+    for (int block = 0; copiesInput_ && block < depot_->layout.ranks(); ++block) {
+      std::copy_n(locate({.area = Spot::Output, .block = block}, pass).address, passes_->bytesOf(pass),
+                  locate({.area = Spot::Input, .block = block}, pass).address);
+    }
     if (call_->shape.op == ReduceOp::PreMulSum) slot.factors.assign(depot_->tree.mostChildren(0), call_->factor.bits);
   }
   const Leg& leg = legAt(posting_);

@@ -112,6 +112,7 @@ class Journey {
   std::size_t scratchStride_ = 0;
   std::byte* windows_ = nullptr;
   bool mayBeOnGpu_ = false;
+  bool copiesInput_ = false;  // Into the scratch memory, a pass at a time.
   Pipeline posting_;
   Pipeline completing_;
   std::size_t legsUnderWay_ = 0;

@@ -110,7 +110,8 @@ class UcxWire final : public FabricWire, private net::Task {
     };
     bool inOrder = true;
     for (const Stranded& stranded : stranded_) {
-      if (!allEnd(stranded.in)) worker_.close(stranded.address, deadline + kTimeToEnd);
+      // A peer's adapter could otherwise read on from a buffer that is about to be poisoned.
+      if (!allEnd(stranded.in) || !allEnd(stranded.out)) worker_.close(stranded.address, deadline + kTimeToEnd);
       inOrder = inOrder && allEnd(stranded.in) && allEnd(stranded.out);
     }
     stranded_.clear();

@@ -148,7 +148,7 @@ void Communicator::revoke(Revoker revoker) {
   const auto& inCall = connection.commons().own().inCall;
   connection.withdraw(Presence::Revoked, activityOf(inCall != 0 || backlog_.pending() || registry_.hasKernelWindows()));
   while ((inCall & ~kInExchange) != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  if (connection.health().failed()) connection.executor().finishFailing(false);
+  if (connection.health().failed()) connection.executor().finishFailing();
 }
 
 void Communicator::checkCanFinalize() const {

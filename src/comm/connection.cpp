@@ -114,7 +114,7 @@ void Connection::awaitNeighbours(const Invitation& invitation) {
 
 Connection::~Connection() {
   commons_.own().setPresence(Presence::Left);
-  if (health().failed()) executor_->finishFailing(true);
+  if (health().failed()) executor_->finishFailing();
 }
 
 void Connection::onFailure() {

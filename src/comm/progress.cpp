@@ -76,6 +76,8 @@ class Driver {
     // The peers are counting on this call, so they must hear that it failed.
     const Error error = submission.connection->failCall(currentError());
     if (!failure_) failure_ = error;
+    const Commons& commons = submission.connection->commons();
+    if (!submission.connection->onGpu()) spoilOutputs(submission.calls, commons.rank(), commons.rankCount());
     finish(submission);
   }
 

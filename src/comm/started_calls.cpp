@@ -98,7 +98,10 @@ void StartedCalls::failAll(Connection& connection) {
   connection.executor().abandon();
   const Error error = connection.failCall(currentError());
   for (Queue& queue : queues_) {
-    for (; queue.first != nullptr; finishFirst(queue)) queue.first->failure = error;
+    for (; queue.first != nullptr; finishFirst(queue)) {
+      queue.first->failure = error;
+      spoilOutputs({&queue.first->call, 1}, connection.commons().rank(), connection.commons().rankCount());
+    }
   }
   queues_.clear();
 }

@@ -1,5 +1,5 @@
 tutti_layer(gpu
-  SOURCES arenas.cpp custodian.cpp executor.cpp imports.cpp journal.cpp lateness.cpp ordering.cpp paced_path.cpp pacer.cpp pageable.cpp patience.cpp resident_path.cpp
+  SOURCES arenas.cpp custodian.cpp executor.cpp filler.cpp imports.cpp journal.cpp lateness.cpp ordering.cpp paced_path.cpp pacer.cpp pageable.cpp patience.cpp resident_path.cpp
           site.cpp spoiler.cpp station.cpp sweeps.cpp shared/collectives.cpp shared/exposures.cpp shared/fusion.cpp
           shared/lending.cpp shared/path.cpp shared/transfers.cpp cluster_path.cpp gatekeeper.cpp one_sided.cpp far_one_sided.cpp
   USES cluster link)

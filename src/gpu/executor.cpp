@@ -69,6 +69,7 @@ class GpuExecutor final : public Executor {
     station_.ownSignals().thread.store(Patience::thisThread(), std::memory_order_relaxed);
     if (path_) path_->prepare();
     launch_.emplace();
+    station_.calls = {};
     ordering_.open();
     pageable_.substitute(calls);
     remaining_ = station_.calls = calls;
@@ -100,6 +101,7 @@ class GpuExecutor final : public Executor {
     }
     if (pageable_.empty()) return finish();
     if (station_.capture != 0) {
+      station_.endGroup();  // So that poison is copied back too.
       pageable_.copyOutputsBack();
       return finish();
     }
@@ -112,10 +114,12 @@ class GpuExecutor final : public Executor {
     if (!launch_) return;
     if (path_) path_->abandon();
     if (far_) far_->wire().abandon();
+    pageable_.spoilOutputs();
     try {
       const DeviceScope scope(station_.device());
+      station_.failGroup();
       finish();
-    } catch (const Error&) {  // The first error is the one to report.
+    } catch (const std::exception&) {  // The first error is the one to report.
     }
     launch_.reset();
   }
@@ -132,7 +136,7 @@ class GpuExecutor final : public Executor {
       throw mismatch(complaint.number, station_.rank, complaint.ours, peer, complaint.theirs);
     }
     station_.helperFault.check();
-    StreamPosition position = station_.journal.position();
+    StreamPosition position = station_.journal->position();
     oneSided_.amend(position);
     // A one-sided call across hosts waits for a peer only once the stream is idle.
     const StreamPosition far = far_ ? far_->wire().position() : StreamPosition{};
@@ -149,16 +153,13 @@ class GpuExecutor final : public Executor {
 
   KernelWords kernelWords() const override { return oneSided_.kernelWords(); }
 
-  void release() override {
-    if (!released_.exchange(true)) releaseWaits();
-    spoiler_.keepGoing();
-  }
+  void release() override { spoiler_.start(); }
 
   void flush() noexcept override {
     if (path_) path_->flush();
   }
 
-  void finishFailing(bool destroying) noexcept override { spoiler_.finish(destroying); }
+  void finishFailing() noexcept override { spoiler_.awaitStreams(); }
 
   MemoryUse memoryUse() const override {
     MemoryUse use = path_ ? path_->memoryUse() : MemoryUse{};
@@ -170,24 +171,6 @@ class GpuExecutor final : public Executor {
 
  private:
   enum class Phase { BetweenBatches, InBatch, Computing, CopyingBack };
-
-  // Freeing this rank's waits can free its peers' too, so first every rank's gates close.
-  void releaseWaits() const {
-    for (RankSignals& theirs : station_.signals.ranks) theirs.position.overrides &= ~Flag::kHealthy;
-    std::atomic_ref(*station_.signals.failed).store(1);
-    RankSignals& own = station_.ownSignals();
-    own.sawFailure = true;
-    own.releaseGateIfFailed();
-    for (int rank = 0; rank < station_.ranks(); ++rank) {
-      RankSignals& theirs = station_.signals.ranks[rank];
-      theirs.collective.release();
-      theirs.arrivals.lift();
-      own.inbox.pending[rank] |= Arrivals::kLifted;
-      if (station_.ranks() > kMaxRanksOnOneGpu) continue;
-      for (Flag& flag : theirs.transfers[station_.rank]) flag.release();
-      for (Flag& flag : own.transfers[rank]) flag.release();
-    }
-  }
 
   Progress advanceOneSided(const Call& call, Duration stalled) {
     if (far_) return far_->advance(call);
@@ -234,7 +217,6 @@ class GpuExecutor final : public Executor {
   OneSided oneSided_;
   std::optional<FarOneSided> far_;  // Takes its place where there are several hosts.
   Spoiler spoiler_;
-  std::atomic<bool> released_ = false;
 
   std::optional<Custodian::Launch> launch_;
   std::span<const Call> remaining_;

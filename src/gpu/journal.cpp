@@ -1,5 +1,7 @@
 #include "gpu/journal.h"
 
+#include <algorithm>
+
 #include "base/expired.h"
 
 namespace tutti::gpu {
@@ -49,10 +51,9 @@ void Journal::describe(Group& group, std::uint32_t note, std::span<const Call> c
       if (group.firstCollective == 0) group.firstCollective = call.number;
       group.lastCollective = call.number;
     }
-    const Spoilage spoilage = spoilageOf(call, rank_, ranks_);
-    for (const int side : {0, 1}) {
-      if (withOutputs && spoilage.bytes[side] != 0)
-        group.outputs.emplace_back(spoilage.starts[side], spoilage.bytes[side]);
+    if (!withOutputs) continue;
+    for (const Spoilage::Part& part : spoilageOf(call, rank_, ranks_).parts) {
+      if (part.bytes != 0) group.outputs.emplace_back(part.start, part.bytes);
     }
   }
 }
@@ -105,6 +106,23 @@ std::vector<std::span<std::byte>> Journal::outputsAt(std::uint32_t state) {
   std::shared_ptr<const Group> held;
   const Group* group = find(state, held);
   return group != nullptr ? group->outputs : std::vector<std::span<std::byte>>();
+}
+
+bool Journal::hasQueuedOutputs() {
+  const std::lock_guard lock(mutex_);
+  forgetPassed();
+  const auto hasOutputs = [](const Group& group) { return !group.outputs.empty(); };
+  return std::ranges::any_of(eager_, hasOutputs) || std::ranges::any_of(signals_.positions(), [&](const Flag* flag) {
+           std::shared_ptr<const Group> held;
+           const Group* group = find(flag->state, held);
+           return group != nullptr && hasOutputs(*group);
+         });
+}
+
+bool Journal::isEmpty() {
+  if (!allPassed()) return false;
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(captured_, [](const auto& entry) { return entry.second.expired(); });
 }
 
 bool Journal::allPassed() {

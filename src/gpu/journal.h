@@ -27,7 +27,11 @@ class Journal {
   StreamPosition position();
   // The outputs of the group whose note is in `state`.
   std::vector<std::span<std::byte>> outputsAt(std::uint32_t state);
+  // Whether a group with outputs is sure to come to its gate, or is there.
+  bool hasQueuedOutputs();
   bool allPassed();
+  // All have passed, and no graph is left that could replay one.
+  bool isEmpty();
 
  private:
   struct Group {

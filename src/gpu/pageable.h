@@ -13,20 +13,22 @@ class PageableBuffers {
   void substitute(std::span<Call> calls);
   bool empty() const { return standIns_.empty(); }
   void copyOutputsBack();
+  void spoilOutputs() const noexcept;
   void release() noexcept;
 
  private:
-  struct StandIn {
-    std::byte* device;
-    std::byte* output;  // Null for an input.
-    std::size_t bytes;
+  // Bytes of the program's that a call writes.
+  struct Output {
+    std::span<std::byte> host;
+    const std::byte* device;
   };
 
-  template <class Byte>
-  void substitute(Byte*& buffer, std::size_t bytes);
+  std::byte* standIn(std::size_t bytes);
+  void substituteInput(const std::byte*& input, std::size_t bytes);
 
   Station& station_;
-  std::vector<StandIn> standIns_;
+  std::vector<std::byte*> standIns_;
+  std::vector<Output> outputs_;
 };
 
 }  // namespace tutti::gpu

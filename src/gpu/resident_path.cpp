@@ -164,7 +164,9 @@ class ResidentPath final : public Path {
     const WindowPlace input =
         findWindow_({call.input, extentOf(call.shape, station_.rank, station_.ranks()).inputBlocks * bytes});
     const WindowPlace output = offersOutput ? findWindow_({call.output, bytes}) : WindowPlace{};
-    const bool declines = offersOutput && output.number == 0;
+    // An all-to-all in place would overwrite blocks that peers have yet to read.
+    const bool declines = (offersOutput && output.number == 0) ||
+                          (call.shape.collective == Collective::AllToAll && call.input == call.output);
     const WindowCollectiveWork work{collective_,
                                     {{declines ? 0 : input.number, input.offset}, {output.number, output.offset}},
                                     {input.firstRanksStart, input.bytesApart},

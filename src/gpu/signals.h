@@ -13,18 +13,20 @@ namespace tutti::gpu {
 // and says Done. No count is involved, so a graph can replay it. Streams write only the low half, and waits also pass
 // on bits of the high half, so that the host can free a stream for good with one store.
 struct alignas(8) Flag {
-  // The low byte. The last three are for flags that tell the journal where a stream is.
+  // The low byte. All but the first two are for flags that tell the journal where a stream is.
   static constexpr std::uint32_t kReady = 1;
   static constexpr std::uint32_t kDone = 2;
   static constexpr std::uint32_t kPassed = 4;
   static constexpr std::uint32_t kAtGate = 8;
   static constexpr std::uint32_t kSeen = 16;
-  static constexpr int kNoteShift = 8;  // The other bytes are for the party that says Ready.
+  static constexpr std::uint32_t kServing = 32;  // Its kernels may be touching the buffers of peers.
+  static constexpr std::uint32_t kPoison = 64;   // Tells the kernel behind a gate that the group has failed.
+  static constexpr int kNoteShift = 8;           // The other bytes are for the party that says Ready.
 
   // The high half.
   static constexpr std::uint32_t kReleased = 1;   // For a wait that has a gate after it.
   static constexpr std::uint32_t kHealthy = 2;    // For a gate.
-  static constexpr std::uint32_t kAbandoned = 4;  // For every wait.
+  static constexpr std::uint32_t kAbandoned = 4;  // For a gate that no thread will open.
 
   bool isReady() const { return (state.load(std::memory_order_acquire) & kReady) != 0; }
   void setDone() { state.store(kDone, std::memory_order_release); }
@@ -33,9 +35,6 @@ struct alignas(8) Flag {
   std::atomic<std::uint32_t> state;
   std::atomic<std::uint32_t> overrides;
 };
-
-// More than the 8 hardware queues that a context has by default.
-inline constexpr int kSpareStreams = 9;
 
 // How many eager calls a rank has made. Streams can wait for a count, and any wait passes once it is lifted.
 struct Arrivals {
@@ -74,7 +73,7 @@ struct alignas(kFalseSharingBytes) RankSignals {
   Flag collective;
   Flag gate;  // Before each paced kernel.
   Flag position;
-  std::array<Flag, kSpareStreams> probes;
+  FillRequests fill;
   std::atomic<bool> sawFailure;
   std::atomic<bool> wireHasBuffers;
   std::atomic<bool> hasCaptured;                   // So that its arrivals may fall behind its kernels.

@@ -1,8 +1,9 @@
-// Fills the outputs of failed calls with 0xFF before their streams move on.
+// Keeps a stream from moving past a failed call until the call's outputs hold poison.
 //
-// A waiting rank may have no kernel of its own on the stream, since one would cost a switch between processes. So each
-// group that waits ends at a gate. The gates stand open until the communicator fails. Then a thread fills the outputs
-// of the group at the gate, from another stream, and lets it through.
+// Each group that waits ends at a gate, and the gates stand open until the communicator fails. Then a thread, which
+// makes no call to the driver, lets each group through once nothing else can write to its outputs. The poison comes
+// from a kernel behind the gate if the group has one (see Station), and otherwise from a Filler before the gate opens.
+// No gate opens without it: if the driver blocks the filler for too long, the process ends.
 #pragma once
 
 #include "gpu/station.h"
@@ -11,34 +12,26 @@ namespace tutti::gpu {
 
 class Spoiler {
  public:
-  explicit Spoiler(Station& station) : station_(station) {}
+  explicit Spoiler(Station& station);
   Spoiler(const Spoiler&) = delete;
   Spoiler& operator=(const Spoiler&) = delete;
-  ~Spoiler() { giveUp(); }
+  // The thread stays for the calls that are still queued, and for graphs that may be.
+  ~Spoiler();
 
-  // Starts the thread, or gives up on it if the driver has held it up for too long.
-  void keepGoing();
+  // Once the communicator has failed. Ends the waits of the streams, which then stop at their gates.
+  void start();
   // Waits a little for the streams to get through.
-  void finish(bool destroying) noexcept;
+  void awaitStreams() const noexcept;
 
  private:
-  void run(const std::stop_token& stop);
-  void awaitWire();
-  void awaitPeersKernels() const;
-  void chooseStream();
-  void fillByEngine(std::span<std::byte> output);
-  void fill(const Flag& position, std::uint32_t state);
-  void waitUntil(const std::function<bool()>& condition) const;
-  void giveUp() noexcept;
+  class Gates;
+
+  void closeGates() const;
+  void releaseWaits() const;
 
   Station& station_;
-  std::atomic<Clock::time_point> deadline_ = Clock::time_point::max();
-  std::atomic<bool> gaveUp_ = false;
-  std::vector<OwnedStream> streams_;
-  Stream stream_ = nullptr;
-  bool byEngine_ = false;
+  std::shared_ptr<Gates> gates_;
   std::mutex mutex_;
-  std::string reason_ = "it took too long";
   std::jthread thread_;
 };
 

@@ -14,6 +14,14 @@ constexpr std::size_t kLeastSweptCopyBytes = 32 * kMiB;
 
 constinit std::atomic<bool> siblingsSeen = false;
 
+bool hasGpuToItself(const Membership& world) {
+  for (int peer = 0; peer < world.layout.ranks(); ++peer) {
+    const Place& place = world.layout[peer];
+    if (peer != world.rank && place.onGpu && place.gpu == world.layout[world.rank].gpu) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Station::Station(const Membership& member, const Membership& world, const Signals& allSignals)
@@ -22,8 +30,9 @@ Station::Station(const Membership& member, const Membership& world, const Signal
       worldRanks(world.layout.ranks()),
       crowding(world.layout.crowdingOf(world.rank)),
       hasSiblings(world.layout.ranksInProcessOf(world.rank) > 1),
+      poisonsInStream(hasGpuToItself(world) || driver().hardwareQueues() == 1),
       signals(allSignals),
-      journal(ownSignals(), worldRank, worldRanks),
+      journal(std::make_shared<Journal>(ownSignals(), worldRank, worldRanks)),
       site(Site::of(member.memory, ranks(), device())),
       signalsOnDevice_(site->pin(signals.pages)),
       mirror_(reinterpret_cast<Mirror*>(site->hold(driver().allocate(sizeof(Mirror), 0)))) {
@@ -51,7 +60,7 @@ void Station::addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides)
 // Only a group that waits on its stream goes into the journal.
 void Station::enter(Form form) {
   if (form_ != Form::Unseen) return;
-  const Journal::Entry entry = journal.add(calls, capture != 0, form != Form::Ungated);
+  const Journal::Entry entry = journal->add(calls, capture != 0, form != Form::Ungated && !poisonsInStream);
   note_ = entry.note;
   form_ = form;
   if (entry.keep) driver().keepWithGraph(stream, entry.keep);
@@ -101,16 +110,61 @@ void Station::enrol(ResidentLinks& links, bool isLastKernel) {
   links.stateAfter = note_ | (isLastKernel ? Flag::kPassed : 0);
 }
 
+void Station::beginServing() {
+  enter(Form::Gated);
+  const auto told =
+      std::ranges::find(actions_, reinterpret_cast<std::byte*>(onDevice(&ownSignals().position)), &FlagAction::flag);
+  if (told == actions_.end()) return tellPosition(Flag::kReady | Flag::kServing);
+  told->value |= Flag::kServing;
+}
+
 bool Station::endGroup() {
-  if (form_ == Form::Gated) {
+  const Form form = std::exchange(form_, Form::Unseen);
+  if (form == Form::Gated) {
     tellPosition(Flag::kReady | Flag::kAtGate);
     addAwait(ownSignals().position, Flag::kDone, Flag::kHealthy | Flag::kAbandoned);
-    tellPosition(Flag::kPassed);
+    if (!poisonsInStream || !launchPoison(&ownSignals().position)) tellPosition(Flag::kPassed);
+  } else if (form == Form::Posted) {
+    addAwait(ownSignals().collective, Flag::kDone, Flag::kAbandoned);
+    if (poisonsInStream && !launchPoison(&ownSignals().collective)) {
+      add(FlagAction::Write, &ownSignals().collective, note_ | Flag::kPassed);
+    }
   }
-  if (form_ == Form::Posted) addAwait(ownSignals().collective, Flag::kDone, Flag::kAbandoned);
-  const bool usedFlags = std::exchange(form_, Form::Unseen) != Form::Unseen;
   flush();
-  return usedFlags;
+  return form != Form::Unseen;
+}
+
+// Peers may have been told that the buffers are ready, so the stream must not get to its gate before that has closed.
+void Station::failGroup() {
+  if (form_ == Form::Gated) addAwait(ownSignals().collective, 0, Flag::kReleased);
+  if (form_ == Form::Ungated) tellPosition(Flag::kPassed);
+  endGroup();
+  launchPoison(nullptr);
+}
+
+bool Station::launchPoison(Flag* gate) {
+  PoisonWork work{};
+  work.gate = gate != nullptr ? reinterpret_cast<std::uint64_t*>(onDevice(gate)) : nullptr;
+  work.failedBit = Flag::kPoison;
+  for (const Call& call : calls) {
+    for (const Spoilage::Part& part : spoilageOf(call, worldRank, worldRanks).parts) {
+      if (part.bytes == 0) continue;
+      Spoilage::Part& latest = work.outputs[std::max(work.count - 1, 0)];
+      if (work.count > 0 && latest.start + latest.bytes == part.start) {
+        latest.bytes += part.bytes;
+        continue;
+      }
+      if (work.count == std::ssize(work.outputs)) {
+        launch(Kernel::Poison, {1}, &work);
+        work.count = 0;
+      }
+      work.outputs[work.count++] = part;
+    }
+  }
+  if (work.count == 0) return false;
+  work.stateAfter = gate != nullptr ? Flag::kPassed : 0;
+  launch(Kernel::Poison, {1}, &work);
+  return true;
 }
 
 void Station::flush() {
@@ -153,7 +207,8 @@ AnswerWork Station::answerTo(std::uint32_t answered, FailedWord failed) const {
           sizeof(RankSignals),
           answered,
           Flag::kDone | Flag::kPassed,
-          ungated ? lowByte(ownSignals().position) : nullptr,
+          static_cast<std::uint8_t>(ungated ? Flag::kPassed : Flag::kReady),
+          lowByte(ownSignals().position),
           ungated ? spoilageOf(calls[0], rank, ranks()) : Spoilage{}};
 }
 

@@ -48,8 +48,14 @@ class Station : public Membership {
   // Nor does a group of resident kernels, which tell the position and spoil the outputs.
   void awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least);
   void enrol(ResidentLinks& links, bool isLastKernel);
+  // Comes after any waits for the flags of peers, and before any kernel that touches their buffers.
+  void beginServing();
+  // After those kernels, unless the last gives an answer, which does the same.
+  void endServing() { tellPosition(Flag::kReady); }
   // After the last of the calls. Gives whether the group's stream waits for flags or sets them.
   bool endGroup();
+  // The same for a group that could not be put on the stream whole. Its outputs are then poisoned in any case.
+  void failGroup();
   void flush();
 
   void launch(Kernel kernel, Grid grid, const void* work);
@@ -70,14 +76,15 @@ class Station : public Membership {
     return reinterpret_cast<std::byte*>(&mirror_->factors[publisher]);
   }
 
-  std::byte* scratch() const { return reinterpret_cast<std::byte*>(&mirror_->scratch); }
-
   const int worldRank;
   const int worldRanks;
   const Crowding crowding;
   const bool hasSiblings;  // Other ranks in this process.
+  // Whether a kernel follows each gate, to poison the group's outputs if it has failed. On a shared GPU that would cost
+  // every call a switch between processes, so a spare stream does it instead, if there is a hardware queue for one.
+  const bool poisonsInStream;
   Signals signals;
-  Journal journal;
+  std::shared_ptr<Journal> journal;
   mutable Health helperFault{};  // What one of this rank's own threads ran into, for the control thread to pass on.
   std::shared_ptr<Site> site;
 
@@ -88,6 +95,8 @@ class Station : public Membership {
   void addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides);
   void enter(Form form);
   void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownSignals().position, note_ | state); }
+  // With no `gate` it poisons in any case. Gives false if the calls have no outputs.
+  bool launchPoison(Flag* gate);
   AnswerWork answerTo(std::uint32_t answered, FailedWord failed) const;
   Grid gridFor(const ServeWork& work) const;
   // Gives whether its last kernel also answers.

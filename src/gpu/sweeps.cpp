@@ -64,6 +64,7 @@ std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes) {
     if (!isAligned(buffers.input) || !isAligned(buffers.output) || (grid.rows > 1 && buffers.stride != bytes)) {
       return std::nullopt;
     }
+    if (served.shape.collective == Collective::AllToAll && buffers.input == buffers.output) return std::nullopt;
     sweep.work.inputs[rank] = buffers.input;
     sweep.work.outputs[rank] = buffers.output;
   }

@@ -75,6 +75,7 @@ class Executor {
   virtual void begin(std::span<Call> calls) = 0;
   // `stalled` is how long everything that this thread drives has been blocked.
   virtual Progress advance(Duration stalled) = 0;
+  // For calls that have failed, just before the communicator does. A GPU's executor also has their outputs poisoned.
   virtual void abandon() noexcept {}
 
   // For a host rank: runs a numbered transfer beside whatever else is under way, one at a time for each peer and
@@ -90,8 +91,8 @@ class Executor {
   // After a failure, spoils the outputs of unfinished calls and frees their streams. Any thread may call it, and the
   // control thread keeps doing so. It does not block.
   virtual void release() {}
-  // Gives that a little time to end. When `destroying`, the streams are then freed in any case.
-  virtual void finishFailing(bool /*destroying*/) noexcept {}
+  // Gives that a little time to end. Whatever is left of it goes on after the executor has been destroyed.
+  virtual void finishFailing() noexcept {}
 
   virtual MemoryUse memoryUse() const = 0;
   virtual KernelWords kernelWords() const { return {}; }

@@ -1,8 +1,16 @@
 #include "plan/call.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace tutti {
+
+void spoilOutputs(std::span<const Call> calls, int rank, int ranks) {
+  for (const Call& call : calls) {
+    for (const Spoilage::Part& part : spoilageOf(call, rank, ranks).parts) std::fill_n(part.start, part.bytes, kPoison);
+  }
+}
 
 const char* nameOf(Collective collective) {
   constexpr std::array kNames = {"AllReduce", "Reduce",    "ReduceScatter", "Broadcast", "AllGather",

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "numeric/types.h"
@@ -168,23 +169,36 @@ struct StreamPosition {
   int signaller = -1;  // The rank that its one-sided call or kernel waits for, if that is known.
 };
 
-// The bytes that a failed call fills: its output, less any that are also its input.
+// A NaN in every floating-point type.
+inline constexpr std::byte kPoison{0xff};
+
+// The bytes that a failed call poisons: its output, less any input that it only reads.
 struct Spoilage {
-  std::array<std::byte*, 2> starts;
-  std::array<std::size_t, 2> bytes;
+  struct Part {
+    std::byte* start;
+    std::size_t bytes;
+  };
+
+  std::array<Part, 2> parts;
 };
 
 constexpr Spoilage spoilageOf(const Call& call, int rank, int ranks) {
   const Extent extent = extentOf(call.shape, rank, ranks);
-  std::byte* end = call.output + extent.outputBlocks * call.shape.bytes;
-  const std::byte* inputEnd = call.input + extent.inputBlocks * call.shape.bytes;
+  const std::size_t bytes = extent.outputBlocks * call.shape.bytes;
+  if (call.shape.op != ReduceOp::Copy || call.shape.collective == Collective::AllToAll) {
+    return {{{{call.output, bytes}, {}}}};
+  }
   const auto offsetOf = [&](const std::byte* address) {
-    return static_cast<std::size_t>(address < call.output ? 0
-                                    : address < end       ? address - call.output
-                                                          : end - call.output);
+    return address < call.output           ? 0
+           : address < call.output + bytes ? static_cast<std::size_t>(address - call.output)
+                                           : bytes;
   };
-  return {{call.output, call.output + offsetOf(inputEnd)}, {offsetOf(call.input), offsetOf(end) - offsetOf(inputEnd)}};
+  const std::size_t afterInput = offsetOf(call.input + extent.inputBlocks * call.shape.bytes);
+  return {{{{call.output, offsetOf(call.input)}, {call.output + afterInput, bytes - afterInput}}}};
 }
+
+// For calls on host memory.
+void spoilOutputs(std::span<const Call> calls, int rank, int ranks);
 
 const char* nameOf(Collective collective);
 std::string describe(const Shape& shape);

@@ -50,6 +50,7 @@ std::string describe(const Call& call) {
   text.append(call.kind == Kind::Shift ? " by=" : " root=").append(std::to_string(call.root));
   if (call.kind == Kind::Message) text.append(" to=").append(std::to_string(call.peer));
   if (call.inPlace) text += " in-place";
+  if (call.outOfPlaceRanks != 0) text += " outOfPlaceRanks=" + std::to_string(call.outOfPlaceRanks);
   if (call.misaligned) text += " misaligned";
   if (call.round != 0) text.append(" round=").append(std::to_string(call.round));
   return text;
@@ -62,8 +63,9 @@ Part::Part(const Call& call, int rank, int size) : call_(call), rank_(rank), siz
     planEven();
   }
   for (const Piece& piece : pieces_) recvLength_ = std::max(recvLength_, piece.at + piece.count);
-  const bool hasInPlaceForm = call.kind != Kind::AlltoAll && call.kind != Kind::AlltoAllv && call.kind < Kind::Shift;
-  inPlace_ = (call.inPlace || call.kind == Kind::Bcast) && hasInPlaceForm && sendLength_ > 0 && recvLength_ > 0;
+  const bool hasInPlaceForm = call.kind != Kind::AlltoAllv && call.kind < Kind::Shift;
+  const bool wantsInPlace = call.inPlace && (call.outOfPlaceRanks >> rank % 64 & 1) == 0;
+  inPlace_ = (wantsInPlace || call.kind == Kind::Bcast) && hasInPlaceForm && sendLength_ > 0 && recvLength_ > 0;
 }
 
 void Part::planEven() {

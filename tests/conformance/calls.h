@@ -40,9 +40,10 @@ struct Call {
   size_t count = 0;  // for uneven collectives, the largest that a block may be
   int root = 0;
   int peer = 0;
-  bool inPlace = false;     // where the kind has such a form
-  bool misaligned = false;  // buffers start 0 to 15 elements late, differently on each rank
-  bool withConfig = false;  // through the entry point that takes an ncclCollConfig_t, where there is one
+  bool inPlace = false;          // where the kind has such a form
+  uint64_t outOfPlaceRanks = 0;  // a bit for each rank that is not in place all the same
+  bool misaligned = false;       // buffers start 0 to 15 elements late, differently on each rank
+  bool withConfig = false;       // through the entry point that takes an ncclCollConfig_t, where there is one
   uint64_t seed = 0;
   int round = 0;  // changes what buffers hold and nothing else, so that a captured call can be replayed
 };

@@ -131,12 +131,46 @@ RANK_TEST(Collectives, WithAZeroCountNeedNoPeer, .ranks = {2}) {
   rank.checkWorks(rank.comm());
 }
 
+// Each way of running it has its own cuts: one message, fused, in passes, staged.
+TEAM_TEST(Collectives, RunAllToAllInPlaceOnAnyOfTheRanks, .ranks = {2, 3}, .arenaBytes = 16 * kMiB) {
+  for (const size_t count : {1, 1024, 20'001, 400'000}) {
+    std::vector<Call> calls;
+    for (const uint64_t outOfPlaceRanks : {0, 1, 6}) {
+      calls.push_back({.kind = Kind::AlltoAll,
+                       .count = count,
+                       .inPlace = true,
+                       .outOfPlaceRanks = outOfPlaceRanks,
+                       .misaligned = count % 2 != 0});
+    }
+    calls = seeded(calls, team.size());
+    runEach(team, calls);
+    runSteps(team, {calls});
+  }
+}
+
+RANK_TEST(Collectives, RefuseUnevenBlocksThatOverlapButNotOnesThatInterleave, .ranks = {2}) {
+  using Pair = std::array<size_t, 2>;
+  const Ints buffer = rank.ints(8, rank.index);
+  const auto call = [&](Pair sentAt, Pair receivedAt) {
+    const Pair counts = {2, 2};
+    return tuttiAlltoAllv(buffer.data, counts.data(), sentAt.data(), buffer.data, counts.data(), receivedAt.data(),
+                          ncclInt32, rank.comm(), rank.stream());
+  };
+  rank.barrier();
+  CHECK_EQUAL(call({0, 2}, {0, 2}), ncclInvalidArgument);
+  CHECK_EQUAL(call({0, 2}, {3, 5}), ncclInvalidArgument);
+  CHECK_EQUAL(call({3, 5}, {0, 2}), ncclInvalidArgument);
+  // The rank's own block stays where it is.
+  MUST(rank.index == 0 ? call({0, 4}, {0, 2}) : call({4, 0}, {2, 0}));
+  CHECK_ALL(rank, (Ints{buffer.data, 2}), rank.index);
+  CHECK_ALL(rank, (Ints{buffer.data + 2, 2}), 1 - rank.index);
+}
+
 // Benchmarks do this without looking at the result.
-RANK_TEST(Collectives, SurviveAliasedAllToAllAndSendReceive, .ranks = {3}, .needs = kRaces) {
+RANK_TEST(Collectives, SurviveAliasedSendAndReceive, .ranks = {3}, .needs = kRaces) {
   for (const size_t count : {4, 200'000}) {
-    const Ints buffer = rank.ints(count * rank.size, 7);
+    const Ints buffer = rank.ints(count, 7);
     rank.barrier();
-    MUST(ncclAlltoAll(buffer.data, buffer.data, count, ncclInt32, rank.comm(), rank.stream()));
     MUST(ncclGroupStart());
     MUST(ncclSend(buffer.data, count, ncclInt32, rank.next(), rank.comm(), rank.stream()));
     MUST(ncclRecv(buffer.data, count, ncclInt32, rank.previous(), rank.comm(), rank.stream()));

@@ -71,6 +71,8 @@ void collectives(Communicator& comm) {
   const Ints outgoing{10 * rank, 10 * rank + 1, 10 * rank + 2};
   comm.allToAll(outgoing, std::span(six).first(3));
   CHECK(six[0] == rank && six[1] == 10 + rank && six[2] == 20 + rank);
+  comm.allToAll(std::span(six).first(3), std::span(six).first(3));
+  CHECK(std::ranges::equal(std::span(six).first(3), outgoing));
   std::array<Particle, 2> particles{{{0, 'a'}, {0.5F * rank, static_cast<char>('a' + rank)}}};
   comm.broadcast(particles, 1);
   CHECK(particles[1].position == 0.5F && particles[1].kind == 'b');
@@ -107,7 +109,6 @@ void wrongSizesAreRefused(Communicator& comm) {
   CHECK_THROWS("must have 6", comm.gather(two, five, comm.rank()));
   CHECK_THROWS("must have 6", comm.scatter(five, two, comm.rank()));
   CHECK_THROWS("do not divide among 3", comm.allToAll(five, five));
-  CHECK_THROWS("no in-place form", comm.allToAll(six, six));
   CHECK_THROWS("must have 6", comm.allGather(two, five, counts));
   CHECK_THROWS("the list of counts", comm.allGather(two, six, std::span(counts).first(2)));
   CHECK_THROWS("root 3 is not one of the 3 ranks", comm.broadcast(two, 3));

@@ -65,6 +65,9 @@ else()
   fault_test(sim.paced sim COMMAND faults_sim --memory=sim ${path_tests} ENVIRONMENT TUTTI_GPU_PATH=paced)
   fault_test(sim.one_queue sim COMMAND faults_sim --memory=sim --gtest_filter=Poison.*:Abort.*
     ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
+  # These ranks poison from their own streams, as those with a GPU each do.
+  fault_test(sim.hosts.one_queue sim COMMAND faults_sim --memory=sim --per-host=1 --gtest_filter=Poison.Co*
+    ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
 endif()
 fault_test(host host COMMAND faults --memory=host --gtest_filter=-Network.*:Strangers.*)
 fault_test(network host COMMAND faults --gtest_filter=Network.*-*64Ranks*:*ManyHosts*)

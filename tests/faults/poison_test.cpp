@@ -1,4 +1,6 @@
 // What failed and aborted calls leave in their outputs.
+#include <sys/wait.h>
+
 #include <cstdlib>
 #include <thread>
 #include <utility>
@@ -8,10 +10,90 @@
 namespace faults {
 namespace {
 
+bool onHostRuntime() { return options().memory == "hostrt"; }
+bool onSharedPath() { return std::getenv("TUTTI_GPU_PATH") == nullptr && options().processesPerHost == 0; }
+
+// As cudaFree does, it keeps other threads out of the driver until every stream has drained.
+class BlockingFree {
+ public:
+  explicit BlockingFree(Rank& rank) : backend_(rank.backend), memory_(backend_.allocate(kKind, kBytes)) {}
+  void run() const { backend_.release(kKind, memory_, kBytes); }
+
+ private:
+  static constexpr conformance::MemoryKind kKind = conformance::MemoryKind::Device;
+  static constexpr size_t kBytes = 4 << 20;
+
+  conformance::Backend& backend_;
+  void* memory_;
+};
+
+// Each has a pair of blocks of `send` to itself. Rank 0 makes them all, in a communicator of two.
+struct InPlaceCall {
+  ncclResult_t (*make)(Rank& rank, int32_t* pair, size_t block);
+  std::array<bool, 2> poisons;
+};
+
+constexpr std::array<InPlaceCall, 8> kInPlaceCalls = {{
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return ncclAllReduce(pair, pair, block, ncclInt32, ncclSum, rank.comm, rank.stream);
+     },
+     {true, false}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return ncclReduce(pair, pair, block, ncclInt32, ncclMax, 0, rank.comm, rank.stream);
+     },
+     {true, false}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return ncclReduceScatter(pair, pair, block, ncclInt32, ncclSum, rank.comm, rank.stream);
+     },
+     {true, false}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return ncclAlltoAll(pair, pair, block, ncclInt32, rank.comm, rank.stream);
+     },
+     {true, true}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return ncclAllGather(pair, pair, block, ncclInt32, rank.comm, rank.stream);
+     },
+     {false, true}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return ncclReduce(pair, pair, block, ncclInt32, ncclSum, 1, rank.comm, rank.stream);
+     },
+     {false, false}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return ncclBroadcast(pair, pair, block, ncclInt32, 0, rank.comm, rank.stream);
+     },
+     {false, false}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return ncclScatter(pair, pair, block, ncclInt32, 0, rank.comm, rank.stream);
+     },
+     {false, false}},
+}};
+
+void makeInPlaceCalls(Rank& rank, size_t block) {
+  int32_t* pair = rank.send;
+  for (const InPlaceCall& call : kInPlaceCalls) MUST(call.make(rank, std::exchange(pair, pair + 2 * block), block));
+}
+
+// `block` is a multiple of the pattern's period.
+void checkInPlaceCallsFailed(Rank& rank, size_t block) {
+  int32_t* next = rank.send;
+  for (const InPlaceCall& call : kInPlaceCalls) {
+    for (const bool poisons : call.poisons) {
+      const int32_t* buffer = std::exchange(next, next + block);
+      poisons ? CHECK_POISONED(rank, buffer, block) : CHECK(rank.holdsPattern(buffer, block, 1));
+    }
+  }
+}
+
+// Rank 1 never makes the calls that rank 0 has been told to start.
+Outcome failByAbortOfPeer(const Job& job) {
+  sleepFor(kMoment);
+  job[1].run([](Rank& rank) { rank.abort(); });
+  return job[0].finish();
+}
+
 FAULT_TEST(Poison, AndTheErrorComeBeforeTheStreamMovesOn) {
   skipUnless(options().gpu(), "host calls return their errors");
-  // With one hardware queue only the small count is sure to be poisoned in time.
-  for (const size_t count : oneQueue() ? std::vector<size_t>{10} : std::vector<size_t>{10, 100'000}) {
+  for (const size_t count : {10, 100'000}) {
     const Job job = Job::joined(2);
     job[0].run([count](Rank& rank) {
       rank.prepare(2 * count);
@@ -34,24 +116,189 @@ FAULT_TEST(Poison, CoversEveryQueuedCallButNoSource) {
   constexpr size_t kBlock = 10'240;
   const Job job = Job::joined(2);
   job[0].run([](Rank& rank) {
-    rank.prepare(5 * kBlock);
-    const auto block = [&rank](int number) { return rank.send + number * kBlock; };
-    MUST(ncclAllReduce(block(0), block(0), kBlock, ncclInt32, ncclSum, rank.comm, rank.stream));
-    MUST(ncclBroadcast(block(1), block(1), kBlock, ncclInt32, 0, rank.comm, rank.stream));
-    MUST(ncclAllGather(block(2), block(2), kBlock, ncclInt32, rank.comm, rank.stream));
-    MUST(ncclAllReduce(block(4), rank.recv, kBlock, ncclInt32, ncclSum, rank.comm, rank.stream));
+    rank.prepare(2 * kBlock * kInPlaceCalls.size());
+    makeInPlaceCalls(rank, kBlock);
+    MUST(ncclAllReduce(rank.send + kBlock, rank.recv, 1, ncclInt8, ncclSum, rank.comm, rank.stream));
+    MUST(ncclAllReduce(rank.send + kBlock, rank.recv + 1, kBlock, ncclInt32, ncclSum, rank.comm, rank.stream));
   });
   job[1].run([](Rank& rank) { rank.abort(); });
   job[0].run([](Rank& rank) {
     CHECK_EQUAL(rank.finish(ncclSuccess).result, ncclRemoteError);
-    for (const int source : {0, 1, 2, 4}) CHECK(rank.holdsPattern(rank.send + source * kBlock, kBlock, 1));
-    CHECK_POISONED(rank, rank.send + 3 * kBlock, kBlock);
-    CHECK_POISONED(rank, rank.recv, kBlock);
+    checkInPlaceCallsFailed(rank, kBlock);
+    CHECK(rank.holdsOnly(rank.recv, 1, kUnwritten | 0xff));
+    CHECK_POISONED(rank, rank.recv + 1, kBlock);
   });
 }
 
+FAULT_TEST(Poison, CoversAGroupInPlaceButNoSource) {
+  for (const size_t block : {1024, 65'536}) {
+    const Job job = Job::joined(2);
+    job[0].run([block](Rank& rank) { rank.prepare(2 * block * kInPlaceCalls.size()); });
+    job[0].start([block](Rank& rank) {
+      MUST(ncclGroupStart());
+      makeInPlaceCalls(rank, block);
+      // More outputs than one kernel takes. Going backwards keeps them from being merged.
+      for (int call = 39; call >= 0; --call)
+        MUST(ncclAllReduce(rank.recv + call, rank.recv + call, 1, ncclInt32, ncclSum, rank.comm, rank.stream));
+      const Outcome outcome = rank.finish(ncclGroupEnd());
+      checkInPlaceCallsFailed(rank, block);
+      CHECK_POISONED(rank, rank.recv, 40);
+      return outcome;
+    });
+    CHECK_ALL({failByAbortOfPeer(job)}, ncclRemoteError);
+  }
+}
+
+FAULT_TEST(Poison, CoversEveryReplayOfAGraph) {
+  skipUnless(options().gpu() && !onHostRuntime(), "only a GPU has graphs");
+  constexpr size_t kBlock = 1024;
+  const Job job = Job::joined(2);
+  job[0].start([](Rank& rank) {
+    rank.prepare(2 * kBlock * kInPlaceCalls.size());
+    rank.backend.beginCapture(rank.stream);
+    makeInPlaceCalls(rank, kBlock);
+    const std::unique_ptr<conformance::Graph> graph = rank.backend.endCapture(rank.stream);
+    graph->launch(rank.stream);
+    const Outcome outcome = rank.finish(ncclSuccess);
+    checkInPlaceCallsFailed(rank, kBlock);
+
+    rank.prepare(2 * kBlock * kInPlaceCalls.size());
+    std::unique_ptr<conformance::Hold> hold = rank.backend.hold(rank.stream);
+    graph->launch(rank.stream);
+    rank.abort();
+    hold.reset();
+    rank.backend.synchronize(rank.stream);
+    checkInPlaceCallsFailed(rank, kBlock);
+    return outcome;
+  });
+  CHECK_ALL({failByAbortOfPeer(job)}, ncclRemoteError);
+}
+
+FAULT_TEST(Poison, CoversACallThatReturnsTheErrorButNotOneThatIsRefused) {
+  const Job job = Job::joined(2);
+  for (const int caller : {0, 1}) {
+    job[caller].start([](Rank& rank) {
+      const size_t count = 1024 * (rank.index + 1);
+      rank.prepare(count);
+      const Outcome outcome =
+          rank.finish(ncclAllReduce(rank.send, rank.send, count, ncclInt32, ncclSum, rank.comm, rank.stream));
+      CHECK_POISONED(rank, rank.send, count);
+      CHECK(rank.finish(rank.enqueueSum(count, rank.comm)).failed());
+      CHECK(rank.holdsOnly(rank.recv, count, kUnwritten));
+      return outcome;
+    });
+    if (caller == 0) sleepFor(kMoment);
+  }
+  CHECK_ALL(job.finish(), ncclInvalidUsage, "collective 1");
+}
+
+FAULT_TEST(Poison, CoversPageableMemory) {
+  skipUnless(options().gpu(), "all of a host rank's memory is pageable");
+  const Job job = Job::joined(2);
+  job[0].start([](Rank& rank) {
+    std::vector<int32_t> values = {1, 2, 3};
+    MUST(ncclGroupStart());
+    MUST(ncclAllGather(values.data(), values.data(), 1, ncclInt32, rank.comm, rank.stream));
+    MUST(ncclAllReduce(&values[2], &values[2], 1, ncclInt32, ncclSum, rank.comm, rank.stream));
+    const Outcome outcome = rank.finish(ncclGroupEnd());
+    CHECK(values == std::vector({1, kPoison, kPoison}));
+    return outcome;
+  });
+  CHECK_ALL({failByAbortOfPeer(job)}, ncclRemoteError);
+}
+
+FAULT_TEST(Poison, CoversEveryUnfinishedRequest) {
+  skipUnless(!options().gpu(), "a GPU rank takes no requests");
+  const Job job = Job::joined(2);
+  job[0].start([](Rank& rank) {
+    rank.prepare(2048);
+    std::array<tuttiRequest_t, 2> requests{};
+    for (size_t index = 0; index < requests.size(); ++index) {
+      tuttiCall_t call{};
+      call.kind = tuttiCallAllReduce;
+      call.sendbuff = call.recvbuff = rank.send + 1024 * index;
+      call.count = 1024;
+      call.datatype = ncclInt32;
+      MUST(tuttiStart(&call, rank.comm, &requests[index]));
+    }
+    for (tuttiRequest_t& request : requests) CHECK_EQUAL(tuttiWait(&request), ncclRemoteError);
+    CHECK_POISONED(rank, rank.send, 2048);
+  });
+  failByAbortOfPeer(job);
+}
+
+// The sender posts all three at once, so the second receive neither waits for it nor answers it.
+FAULT_TEST(Poison, CoversAReceiveInTheMiddleOfItsSendersGroup) {
+  skipUnless(options().gpu() && !onHostRuntime() && onSharedPath(), "it needs a shared GPU");
+  constexpr size_t kCount = 1024;
+  const Job job = Job::joined(2);
+  job.run([](Rank& rank) { rank.prepare(kCount); });
+  job[1].run([](Rank& rank) {
+    MUST(ncclGroupStart());
+    for (int call = 0; call < 3; ++call) MUST(ncclSend(rank.send, kCount, ncclInt32, 0, rank.comm, rank.stream));
+    MUST(ncclGroupEnd());
+  });
+  job[0].run([](Rank& rank) {
+    MUST(rank.finish(ncclRecv(rank.recv, kCount, ncclInt32, 1, rank.comm, rank.stream)).result);
+    std::unique_ptr<conformance::Hold> hold = rank.backend.hold(rank.stream);
+    MUST(ncclRecv(rank.recv, kCount, ncclInt32, 1, rank.comm, rank.stream));
+    rank.abort();
+    hold.reset();
+    rank.backend.synchronize(rank.stream);
+    CHECK_POISONED(rank, rank.recv, kCount);
+  });
+}
+
+FAULT_TEST(Poison, ComesWhileEveryHardwareQueueWaitsForTheFailedCall) {
+  skipUnless(options().gpu() && !onHostRuntime() && onSharedPath() && !oneQueue(), "it needs a shared GPU's queues");
+  constexpr size_t kCount = 100'001;
+  const Job job = Job::joined(2);
+  job[0].start([](Rank& rank) {
+    if (!options().realGpu()) rank.set("CUDA_DEVICE_MAX_CONNECTIONS", "2");
+    rank.prepare(kCount);
+    std::array<cudaStream_t, 16> followers{};
+    for (cudaStream_t& follower : followers) follower = rank.backend.createStream();
+    MUST(rank.enqueueSum(kCount, rank.comm));
+    for (cudaStream_t follower : followers) rank.backend.follow(follower, rank.stream);
+    const Outcome outcome = rank.finish(ncclSuccess);
+    CHECK_POISONED(rank, rank.recv, kCount);
+    for (cudaStream_t follower : followers) {
+      rank.backend.synchronize(follower);
+      rank.backend.destroyStream(follower);
+    }
+    return outcome;
+  });
+  CHECK_ALL({failByAbortOfPeer(job)}, ncclRemoteError);
+}
+
+FAULT_TEST(Poison, ComesOrTheProcessEndsWhileAThreadBlocksTheDriver) {
+  skipUnless(options().gpu() && !onHostRuntime(), "it needs a GPU's driver");
+  const Job job = Job::joined(2, "TUTTI_POISON_TIMEOUT", "0.5");
+  job[0].run([](Rank& rank) {
+    rank.set("SIMULATE_BLOCKING_FREE", "1");
+    rank.prepare(1000);
+  });
+  job[0].start([](Rank& rank) {
+    const BlockingFree free(rank);
+    MUST(rank.enqueueSum(1000, rank.comm));
+    free.run();
+    CHECK_POISONED(rank, rank.recv, 1000);
+  });
+  sleepFor(kTimeToMeet);
+  job[1].run([](Rank& rank) { rank.abort(); });
+  const char* path = std::getenv("TUTTI_GPU_PATH");
+  const bool hasOwnKernel = oneQueue() || (path != nullptr && std::string(path) != "paced");
+  if (hasOwnKernel) {
+    job[0].finish();
+    return;
+  }
+  const int status = job[0].awaitEnd();
+  CHECK(WIFEXITED(status) && WEXITSTATUS(status) == EXIT_FAILURE);
+  CHECK_CONTAINS(job[0].errors(), "TUTTI_POISON_TIMEOUT");
+}
+
 FAULT_TEST(Poison, CoversALargeReceiveFromARankThatDies) {
-  skipUnless(options().gpu() && !oneQueue(), "it needs a GPU that can fill a large output in time");
+  skipUnless(options().gpu(), "host calls return their errors");
   constexpr size_t kCount = 1'000'000;
   constexpr auto kTransfer = [](Rank& rank) {
     return rank.finish(rank.index == 0 ? ncclRecv(rank.recv, kCount, ncclInt32, 1, rank.comm, rank.stream)
@@ -75,10 +322,9 @@ FAULT_TEST(Poison, CoversALargeReceiveFromARankThatDies) {
   }
 }
 
-// The group would take the simulated GPU many seconds.
-FAULT_TEST(Poison, IsNotOverwrittenByTheRestOfALongGroup) {
-  skipUnless(options().gpu() && !options().realGpu() && !kSanitized && !oneQueue(), "it needs a slow GPU");
-  skipUnless(std::getenv("TUTTI_GPU_PATH") == nullptr && options().processesPerHost == 0, "it needs a shared GPU");
+// The group would take the simulated GPU many seconds, and its kernels stop with their process.
+FAULT_TEST(Poison, IsNotOverwrittenByTheSlowKernelOfAPeer) {
+  skipUnless(options().memory == "sim" && !kSanitized && onSharedPath(), "it needs a slow, shared GPU");
   constexpr size_t kCount = 2'000'000;
   const Job job = Job::joined(2);
   for (const int caller : {0, 1}) {
@@ -89,10 +335,15 @@ FAULT_TEST(Poison, IsNotOverwrittenByTheRestOfALongGroup) {
       MUST(ncclGroupEnd());
     });
   }
+  sleepFor(kMoment);
+  job[1].stop();
   job[0].run([](Rank& rank) {
     rank.abort();
+    CHECK(!rank.backend.isIdle(rank.stream));
+  });
+  job[1].resume();
+  job.run([](Rank& rank) {
     rank.backend.synchronize(rank.stream);
-    sleepFor(0.1);
     CHECK_POISONED(rank, rank.recv, kCount);
   });
 }
@@ -108,10 +359,10 @@ Outcome endStuckCall(Rank& rank, ncclResult_t (*end)(ncclComm_t)) {
     ended = outcomeOf(end(comm));
     ended.figure = ended.at - start;
   });
-  const ncclResult_t called = rank.enqueueSum(1000, comm);
+  rank.enqueueSum(1000, comm);
   rank.backend.synchronize(rank.stream);
   watchdog.join();
-  if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, 1000);
+  CHECK_POISONED(rank, rank.recv, 1000);
   return ended;
 }
 
@@ -148,6 +399,39 @@ FAULT_TEST(Abort, OfTwoStuckCommunicatorsInOppositeOrdersReturns) {
     stuck.join();
     if (called == ncclSuccess) CHECK_POISONED(rank, rank.recv, 1000);
   });
+}
+
+FAULT_TEST(Abort, AndDestroyReturnAndStillPoisonACallThatIsQueuedBehindOtherWork) {
+  skipUnless(options().gpu(), "a host call is not queued");
+  for (const bool destroys : {false, true}) {
+    // The host runtime tells nobody of a call before it runs, so nothing would fail and Destroy would wait for it.
+    if (destroys && onHostRuntime()) continue;
+    const Job job = Job::joined(2);
+    job[0].start([destroys](Rank& rank) {
+      rank.set("SIMULATE_BLOCKING_FREE", "1");
+      rank.prepare(2000);
+      const BlockingFree free(rank);
+      std::unique_ptr<conformance::Hold> hold = rank.backend.hold(rank.stream);
+      MUST(ncclAllReduce(rank.send, rank.send, 1000, ncclInt32, ncclSum, rank.comm, rank.stream));
+      rank.backend.enqueueCopy(rank.recv, rank.send, 1000 * sizeof(int32_t), rank.stream);
+      if (destroys) rank.awaitError();
+      const double start = now();
+      destroys ? rank.destroy() : rank.abort();
+      CHECK_PROMPT(now() - start, 2);
+      const std::jthread releaser([&] {
+        sleepFor(kMoment);
+        hold.reset();
+      });
+      free.run();
+      rank.backend.synchronize(rank.stream);
+      CHECK_POISONED(rank, rank.recv, 1000);
+    });
+    if (destroys) {
+      failByAbortOfPeer(job);
+    } else {
+      job[0].finish();
+    }
+  }
 }
 
 FAULT_TEST(Abort, ByDestroyFreesAThreadInsideAHostCall) {

@@ -29,6 +29,7 @@ struct Streams {
   std::map<const Device*, OfDevice> byDevice;
   std::atomic<std::uint64_t> made = 0;
   std::atomic<int> pending = 0;
+  std::atomic<int> blockingTheDriver = 0;
 };
 
 Streams& streams() { return tutti::immortal<Streams>(); }
@@ -107,7 +108,10 @@ void Stream::destroy(void* handle) {
 }
 
 void Stream::synchronizeAll() {
+  const int blocks = std::getenv("SIMULATE_BLOCKING_FREE") != nullptr ? 1 : 0;
+  streams().blockingTheDriver += blocks;
   waitUntil([] { return streams().pending == 0; });
+  streams().blockingTheDriver -= blocks;
 }
 
 void Stream::synchronize() {
@@ -119,6 +123,7 @@ void Stream::enqueue(const Work& work) {
     capture_->nodes.emplace_back([work](Stream& stream) { stream.enqueue(work); });
     return;
   }
+  waitUntil([] { return streams().blockingTheDriver == 0; });
   ++*pending_;
   ++streams().pending;
   queue_->push([work, pending = pending_] {

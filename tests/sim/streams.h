@@ -60,6 +60,7 @@ class Stream {
   static Stream& of(void* handle);
   static void* create();
   static void destroy(void* handle);
+  // With SIMULATE_BLOCKING_FREE no thread can enqueue meanwhile, as during a cudaFree.
   static void synchronizeAll();
 
   Stream();

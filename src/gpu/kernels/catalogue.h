@@ -3,6 +3,7 @@
 
 #include "gpu/kernels/direct.h"
 #include "gpu/kernels/kernels.h"
+#include "gpu/kernels/poison.h"
 #include "gpu/kernels/sweep.h"
 #include "gpu/kernels/windows.h"
 
@@ -16,6 +17,8 @@ auto withKernel(Kernel kernel, Arguments... arguments) {
       return Use<FetchWork, device::fetch>::of(arguments...);
     case Kernel::Fill:
       return Use<FillWork, device::fill>::of(arguments...);
+    case Kernel::Poison:
+      return Use<PoisonWork, device::poison>::of(arguments...);
     case Kernel::CopyingSweep:
       return Use<SweepWork, device::sweepCopying>::of(arguments...);
     case Kernel::SummingSweep:

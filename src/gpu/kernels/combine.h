@@ -301,8 +301,7 @@ TUTTI_DEVICE_CALLED void spoil(std::byte* start, std::size_t bytes, Team team) {
 }
 
 TUTTI_DEVICE void spoil(const Spoilage& spoilage, Team team) {
-  spoil(spoilage.starts[0], spoilage.bytes[0], team);
-  spoil(spoilage.starts[1], spoilage.bytes[1], team);
+  for (const Spoilage::Part& part : spoilage.parts) spoil(part.start, part.bytes, team);
 }
 
 // Calls `use` with an element of the type.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/kernels/combine.h"
+#include "gpu/kernels/exchange.h"
 
 namespace tutti::gpu::device {
 
@@ -18,7 +19,7 @@ TUTTI_DEVICE void giveAnswer(const AnswerWork& work, bool succeeded) {
     std::uint8_t* flag = answers                     ? work.firstFlag + rank * work.flagStride
                          : rank == kMaxRanksOnOneGpu ? work.position
                                                      : nullptr;
-    if (flag != nullptr) storeRelease(flag, work.state);
+    if (flag != nullptr) storeRelease(flag, answers ? work.state : work.positionState);
   }
 }
 
@@ -29,17 +30,22 @@ TUTTI_DEVICE void serve(const ServeWork& work) {
   const Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
   for (int index = threadIndex(); index < work.ranks; index += threadCount()) {
     if (index < crossing.sourceCount) {
-      const ServeWork::Buffers& from = work.buffers[crossing.firstSource + index];
-      table.sources[index] = from.input + crossing.inputBlock * from.stride;
-      table.factors[index] = readFactor(from.factor, work.shape.type);
+      const ServeWork::Buffers& source = work.buffers[crossing.firstSource + index];
+      table.sources[index] = source.input + crossing.inputBlock * source.stride;
+      table.factors[index] = readFactor(source.factor, work.shape.type);
     }
     if (index < crossing.destinationCount) {
-      const ServeWork::Buffers& to = work.buffers[crossing.firstDestination + index];
-      table.destinations[index] = to.output + crossing.outputBlock * to.stride;
+      const ServeWork::Buffers& destination = work.buffers[crossing.firstDestination + index];
+      table.destinations[index] = destination.output + crossing.outputBlock * destination.stride;
     }
   }
   const bool proceeds = mayProceed(work.answer.failed);
-  if (proceeds) {
+  const ServeWork::Buffers& from = work.buffers[crossing.firstSource];
+  const ServeWork::Buffers& to = work.buffers[crossing.firstDestination];
+  if (proceeds && needsExchange(work.shape, crossing, from, to)) {
+    exchange(crossing, {from.input, from.output, from.stride}, {to.input, to.output, to.stride}, 0, work.shape.bytes,
+             rowTeam());
+  } else if (proceeds) {
     combine(table.operands(work.shape.bytes, crossing.sourceCount, crossing.destinationCount), work.shape.type,
             work.shape.op, rowTeam());
   }
@@ -64,7 +70,15 @@ TUTTI_DEVICE void serveFused(const FusedWork& work) {
     }
     if (!mayProceed(work.failed)) return;
     const std::size_t bytes = std::min(shape.bytes - offset, std::size_t{FusedWork::kPieceBytes});
-    combine(table.operands(bytes, crossing.sourceCount, crossing.destinationCount), shape.type, shape.op, blockTeam());
+    const FusedWork::Buffers& from = buffers[crossing.firstSource];
+    const FusedWork::Buffers& to = buffers[crossing.firstDestination];
+    if (needsExchange(shape, crossing, from, to)) {
+      exchange(crossing, {from.input, from.output, shape.bytes}, {to.input, to.output, shape.bytes}, offset, bytes,
+               blockTeam());
+    } else {
+      combine(table.operands(bytes, crossing.sourceCount, crossing.destinationCount), shape.type, shape.op,
+              blockTeam());
+    }
     syncBlock();
   }
 }
@@ -72,13 +86,6 @@ TUTTI_DEVICE void serveFused(const FusedWork& work) {
 TUTTI_DEVICE void copy(const CopyWork& work) {
   const Copy& row = work.copies[rowIndex()];
   if (mayProceed(work.failed)) copyBytes({&row.from, &row.to, nullptr, row.bytes, 1, 1}, rowTeam());
-}
-
-TUTTI_DEVICE void fill(const FillWork& work) {
-  if (syncBlockAll(threadIndex() != 0 ||
-                   (loadRelaxed(work.position) & ~std::uint64_t{work.ignored}) == work.expected)) {
-    spoil(work.start, work.bytes, rowTeam());
-  }
 }
 
 template <class T>

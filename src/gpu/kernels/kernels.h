@@ -5,6 +5,7 @@ namespace tutti::gpu {
 enum class Kernel {
   Fetch,
   Fill,
+  Poison,
   Serve,
   ServeFused,
   CopyingSweep,

@@ -27,6 +27,13 @@ TUTTI_DEVICE bool await(const ResidentLinks& links, Condition condition) {
   }
 }
 
+// It poisons the whole output, since other blocks may have finished their shares. In place that is also their input,
+// so a release comes first: a block that reads poison is then sure to find `gaveUp` set.
+TUTTI_DEVICE void giveUp(const ResidentLinks& links, const Call& call) {
+  storeRelease(links.gaveUp, 1);
+  spoil(spoilageOf(call, links.rank, links.ranks), blockTeam());
+}
+
 // The block's last thread has the least to do.
 TUTTI_DEVICE void tellPosition(const ResidentLinks& links, std::uint32_t state) {
   if (blockIndex() == 0 && rowIndex() == 0 && threadIndex() == threadCount() - 1) storeRelaxed(links.position, state);
@@ -138,8 +145,7 @@ class CollectiveBlock {
     for (Pipeline pipeline(schedule_.stageCount, passes); !pipeline.done(); pipeline.next()) {
       const Stage& stage = schedule_.stages[pipeline.stage()];
       const std::size_t pass = pipeline.pass() * blockCount() + blockIndex();
-      // A failure spoils the whole output, since other blocks may have finished their shares.
-      if (!syncBlockAll(open(stage, pass))) return spoil(spoilageOf(call_, links_.rank, links_.ranks), blockTeam());
+      if (!syncBlockAll(open(stage, pass))) return giveUp(links_, call_);
       if (stage.fan == Fan::None) {
         runWhole(stage, pass);
       } else {
@@ -148,6 +154,8 @@ class CollectiveBlock {
       syncBlock();
       close(stage);
     }
+    // This block's last step may have written over another's poison.
+    if (blockCount() > 1 && !syncBlockAll(threadIndex() != 0 || !anotherBlockGaveUp())) giveUp(links_, call_);
   }
 
  private:
@@ -161,6 +169,8 @@ class CollectiveBlock {
     const int first = threadIndex() - firstThread;
     TUTTI_KEEP_ROLLED for (int rank = first; rank >= 0 && rank < links_.ranks; rank += threadCount()) visit(rank);
   }
+
+  TUTTI_DEVICE bool anotherBlockGaveUp() const { return blockCount() > 1 && loadRelaxed(links_.gaveUp) != 0; }
 
   // Waits for the links, and enters their slots in the table. Gives false on failure.
   TUTTI_DEVICE bool open(const Stage& stage, std::size_t pass) {
@@ -227,7 +237,8 @@ class CollectiveBlock {
 
   TUTTI_DEVICE void close(const Stage& stage) const {
     forEachRank(Duty::Publish, [&](int rank) {
-      if (!stage.to.peers.has(rank, links_.rank)) return;
+      // A peer must not take poison for input.
+      if (!stage.to.peers.has(rank, links_.rank) || anotherBlockGaveUp()) return;
       Link(links_, rank, shared_.closed[rank]).publish(call_.shape, factor_, call_.number);
       Link::keptCounts(links_, rank).sent = shared_.closed[rank].sent;
     });

@@ -30,7 +30,7 @@ class WindowBlock {
     if (healthy && !syncBlockAll(agrees_)) return false;
     if (healthy) healthy = call_.shape.collective == Collective::AllReduce ? allReduce() : readBlocks();
     // A peer that gives up takes its buffers back, so a second meeting shows that none had while they were being read.
-    if (!healthy || !meet(false) || !meet(false)) spoil(spoilageOf(call_, links_.rank, links_.ranks), blockTeam());
+    if (!healthy || !meet(false) || !meet(false)) giveUp(links_, call_);
     return true;
   }
 

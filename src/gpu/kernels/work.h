@@ -25,8 +25,9 @@ struct AnswerWork {
   std::uint32_t flagStride;
   std::uint32_t ranks;  // A bit for each to answer.
   std::uint8_t state;
-  std::uint8_t* position;  // The server's own, if it has no gate: it is told either way.
-  Spoilage spoilage;       // Likewise.
+  std::uint8_t positionState;
+  std::uint8_t* position;  // The server's own. It is told either way.
+  Spoilage spoilage;       // The server's own, if it has no gate.
 };
 
 // A whole collective, for ranks that share a GPU. Each row of the grid takes one block of the buffers.
@@ -94,14 +95,27 @@ struct CopyWork {
   std::array<Copy, kMaxRanksOnOneGpu> copies;
 };
 
-// Fills with 0xFF, unless the stream has moved on and the memory may have a new use: that is, unless the position is
-// other than `expected` in more than the `ignored` bits.
+// In pinned memory: what the host asks of the kernel that poisons outputs from a spare stream.
+struct FillRequests {
+  Spoilage::Part output;
+  std::uint64_t asked;  // Two counts, which differ while `output` is to be poisoned.
+  std::uint64_t done;
+  std::uint64_t standsBy;  // Nonzero while the kernel is to wait for more.
+  std::uint64_t running;   // The kernel clears it as it ends.
+  std::uint64_t probe;     // For a stream to write to.
+};
+
 struct FillWork {
-  std::byte* start;
-  std::size_t bytes;
-  const std::uint64_t* position;
-  std::uint64_t expected;
-  std::uint32_t ignored;
+  FillRequests* requests;
+};
+
+// Poisons a group's outputs from its own stream, if the gate before it was opened with `failedBit`.
+struct PoisonWork {
+  std::uint64_t* gate;  // Null to poison in any case.
+  std::uint32_t failedBit;
+  std::uint8_t stateAfter;  // For the gate's low byte, unless it is 0.
+  int count;
+  std::array<Spoilage::Part, 32> outputs;
 };
 
 // What a host thread tells a kernel that was launched before anyone knew what it would have to do.
@@ -133,7 +147,6 @@ struct Order {
 // one block copies what they all need into device memory.
 struct Mirror {
   std::uint64_t failed;
-  std::uint64_t scratch;
   std::array<ScalarBits, kMaxRanksOnOneGpu> factors;
   Order order;
 };

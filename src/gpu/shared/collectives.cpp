@@ -314,6 +314,7 @@ Progress SharedCollectives::serve() {
   forEachRank(round_ == 0 ? waiting_ : staged_, [&](int rank) {
     isAlone() ? station_.awaitPostAlone(flagOf(rank)) : station_.await(flagOf(rank), Flag::kReady);
   });
+  if (waiting_ != 0) station_.beginServing();
   servingEnd_ == number_ + 1 ? launchRound(isLast) : launchSeries();
   if (round_++ == 0) {
     if (claimed_ != 0) answerOffers();
@@ -343,7 +344,7 @@ void SharedCollectives::launchRound(bool isLast) {
   forEachRank(waiting_ != 0 ? claimed_ : 0, [&](int rank) {
     const Call theirs{call().shape, work_.buffers[rank].input, work_.buffers[rank].output};
     const AnswerWork spoiling{
-        work_.answer.failed, nullptr, 0, 0, 0, nullptr, spoilageOf(theirs, rank, station_.ranks())};
+        work_.answer.failed, nullptr, 0, 0, 0, 0, nullptr, spoilageOf(theirs, rank, station_.ranks())};
     station_.launch(Kernel::Answer, {1}, &spoiling);
   });
 }

@@ -60,7 +60,7 @@ SharedTransfers::Chain SharedTransfers::claim(int head) {
 
 Progress SharedTransfers::advance(Duration stalled) {
   if (phase_ == Phase::Matching) return match();
-  if (phase_ == Phase::Pacing) return pacer_->enqueueSome() ? announceServed() : Progress::Moved;
+  if (phase_ == Phase::Pacing) return pace();
   return linger(stalled);
 }
 
@@ -139,11 +139,20 @@ void SharedTransfers::serveAtOnce() {
       copies_.push_back(served.copy);
     }
   }
+  if (!copies_.empty()) station_.beginServing();
   station_.launchCopies(copies_);
   for (const Chain& chain : chains_) {
     if (!chain.copies.empty() && chain.copies.back().closes) station_.say(*chain.copies.back().flag, Flag::kDone);
   }
+  if (!copies_.empty()) station_.endServing();
   station_.flush();
+}
+
+Progress SharedTransfers::pace() {
+  if (!pacer_->enqueueSome()) return Progress::Moved;
+  station_.endServing();
+  station_.flush();
+  return announceServed();
 }
 
 void SharedTransfers::startPacing() {
@@ -156,6 +165,7 @@ void SharedTransfers::startPacing() {
   for (Chain& chain : chains_) {
     if (!chain.copies.empty()) job.chains.push_back(std::move(chain.copies));
   }
+  if (!job.chains.empty()) station_.beginServing();
   pacer_->begin(std::move(job));
   phase_ = Phase::Pacing;
 }

@@ -70,6 +70,7 @@ class SharedTransfers {
   void take(Chain& chain, const Call& call, const TransferLane::Post& post);
   void serveAtOnce();
   void startPacing();
+  Progress pace();
   Progress announceServed();
   Progress linger(Duration stalled);
 

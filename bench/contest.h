@@ -98,7 +98,7 @@ struct Batching {
   std::size_t mostCalls;
   double enoughSeconds;
   bool ownOperands;          // Each call has its own part of the areas.
-  bool growsAtOnce = false;  // In the first round, and never again.
+  bool growsAtOnce = false;  // A turn that was too short is played again, with a larger batch.
 
   // The areas must hold kHostBytes.
   static Batching onHost(const Call& call) {
@@ -158,10 +158,12 @@ class Contest {
     Interval whole{};
     for (std::size_t turn = 0; turn < lanes_.size(); ++turn) {
       Lane& lane = lanes_[sideForTurn(round_, turn, lanes_.size())];
-      const Interval taken = batching_.growsAtOnce && round_ == 0 ? growBatch(lane) : playTurn(lane);
+      const Interval taken = batching_.growsAtOnce ? playLongTurn(lane) : playTurn(lane);
       whole = {turn == 0 ? taken.start : whole.start, taken.end};
       lane.samples.push_back(taken.seconds() / static_cast<double>(lane.calls));
-      if (batching_.growsAtOnce || isEnough(lane, taken)) continue;
+      if (batching_.growsAtOnce || lane.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds) {
+        continue;
+      }
       lane.calls = std::min(4 * lane.calls, batching_.mostCalls);
       warming = true;
     }
@@ -172,15 +174,11 @@ class Contest {
     return whole;
   }
 
-  bool isEnough(const Lane& lane, const Interval& taken) const {
-    return lane.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds;
-  }
-
-  Interval growBatch(Lane& lane) {
+  Interval playLongTurn(Lane& lane) {
     for (;;) {
       const Interval taken = playTurn(lane);
-      if (isEnough(lane, taken)) return taken;
-      const double growth = std::min(64.0, 1.3 * batching_.enoughSeconds / taken.seconds());
+      if (lane.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds) return taken;
+      const double growth = std::min(64.0, 2 * batching_.enoughSeconds / taken.seconds());
       lane.calls = std::min(static_cast<std::size_t>(growth * lane.calls) + 1, batching_.mostCalls);
     }
   }

@@ -43,7 +43,7 @@ class Duel {
       if (entrants.empty()) continue;
       entrants.push_back(rank.tutti("Tutti", call));
       if (shareableToo_) entrants.emplace_back(rank.tutti("ncclMemAlloc", call)).areas = shareable.operands();
-      rank.add(entrants, isBusy_ ? Batching::lasting(0.1) : Batching::onHost(call));
+      rank.add(entrants, isBusy_ ? Batching::lasting(0.05) : Batching::onHost(call));
     }
     rank.play();
   }

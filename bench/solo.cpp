@@ -44,7 +44,7 @@ void compareWithBusyMachine(const Library& library, Member& member, const Plan& 
     std::vector<Entrant> entrants{rank.tutti("quiet", call), rank.tutti("busy", call)};
     entrants[0].beforeTurn = [&] { loops.pause(); };
     entrants[1].beforeTurn = [&] { loops.start(); };
-    rank.add(entrants, Batching::lasting(0.2));
+    rank.add(entrants, Batching::lasting(0.15));
   }
   rank.play();
 }

@@ -1,11 +1,12 @@
 """The parts that time Tutti beside other libraries on host memory."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby
 from statistics import geometric_mean
 
 from .page import ABSENT, BEHIND, Block, Panel, Plot, Series, Target, microseconds, number, size_text, speed_up, table
-from .peers import OPEN_MPI, PEERS, SHAREABLE, TUTTI, Peer, Standings, face_peers
+from .peers import GLOO, OPEN_MPI, PEERS, SHAREABLE, TUTTI, Peer, Standings, face_peers
 from .samples import KIB, MIB
 from .session import Session, Work
 
@@ -145,6 +146,16 @@ def tcp(session: Session) -> Block:
     return block
 
 
+def busy_speed_ups(standings: Standings) -> dict[str, dict[int, float]]:
+    """Gloo's usual setting makes Tutti a batch job too, which matters on a busy machine. So it has its own column."""
+    batch = [bout for bout in standings.bouts if bout.peer == GLOO and bout.setup not in GLOO.also_when_busy]
+    ordinary = replace(standings, bouts=[bout for bout in standings.bouts if bout not in batch])
+    columns = {f"Over {peer.name}": ordinary.speed_ups("all_reduce", peer) for peer in standings.versions}
+    if batch:
+        columns["Over Gloo, both as batch jobs"] = replace(standings, bouts=batch).speed_ups("all_reduce")
+    return columns
+
+
 def busy(session: Session) -> Block:
     """all-reduce beside a busy loop on each core, against a quiet machine and each peer"""
     usual = not (session.quick or session.least_bytes or session.most_bytes)
@@ -153,6 +164,7 @@ def busy(session: Session) -> Block:
     rows = []
     for ranks in session.ranks(2, 4):
         standings = face_peers(session, Work(ranks, sizes, seconds=0), busy=True)
+        columns = busy_speed_ups(standings)
         samples = session.measure(f"{ranks} ranks, Tutti", "solo", Work(ranks, sizes, 16), ["--subject", "busy"])
         for contest in samples.contests:
             slowdown = contest.ratio("busy", "quiet")
@@ -160,9 +172,8 @@ def busy(session: Session) -> Block:
                 what = f"Slowdown, {ranks} ranks, {size_text(contest.size)}"
                 block.targets.append(Target(what, wanted, slowdown, at_most=True))
             times = (microseconds(contest.time(machine)) for machine in ("quiet", "busy"))
-            leads = (speed_up(standings.speed_ups("all_reduce", peer)[contest.size]) for peer in standings.versions)
+            leads = (speed_up(column[contest.size]) for column in columns.values())
             rows.append((ranks, size_text(contest.size), *times, number(slowdown), *leads))
-    peers = (f"Busy, over {peer.name}" for peer in standings.versions)
-    block.tables.append(table(("Ranks", "Size", "Quiet (us)", "Busy (us)", "Slowdown", *peers), rows))
+    block.tables.append(table(("Ranks", "Size", "Quiet (us)", "Busy (us)", "Slowdown", *columns), rows))
     block.caption = standings.describe()
     return block

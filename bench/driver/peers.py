@@ -94,6 +94,7 @@ class Bout:
     """One of a peer's entrants, and the contest in which it took turns with Tutti."""
 
     peer: Peer
+    setup: Setup
     entrant: str
     contest: Contest
 
@@ -148,7 +149,7 @@ def face_peers(
             standings.host = samples.facts["host"]
             for contest in samples.contests:
                 standings.bouts += (
-                    Bout(peer, name, contest) for name in contest.seconds if name not in (TUTTI, SHAREABLE)
+                    Bout(peer, setup, name, contest) for name in contest.seconds if name not in (TUTTI, SHAREABLE)
                 )
     if not standings.versions:
         raise Unavailable(f"it needs one of {listed([peer.name for peer in PEERS])}, and none is installed")

@@ -68,7 +68,7 @@ class Trial {
     replay(graphs);
     wait();
 
-    const Tolerance tolerance = side_ == 0 ? Tolerance::Exact : Tolerance::TwoUlpOnAverage;
+    const Tolerance tolerance = side_ == 0 ? Tolerance::Exact : Tolerance::NcclAverages;
     std::uint64_t wrong = 0;
     for (Rank& rank : ranks_) {
       for (std::size_t slot = 0; slot < calls; ++slot) {

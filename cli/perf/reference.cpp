@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <optional>
 #include <type_traits>
 
 #include "numeric/formats.h"
@@ -28,6 +29,7 @@ int factorOf(int rank) { return 1 + rank % 2; }
 struct Column {
   std::vector<ScalarBits> inputs;
   ScalarBits reduced = 0;
+  std::optional<ScalarBits> wrappedAverage;  // What NCCL gives for integers: it divides the wrapped sum.
 };
 
 // Integer arithmetic wraps and so is exact in any order: every value will do.
@@ -49,7 +51,12 @@ Column integerColumn(ReduceOp op, int ranks, std::size_t element) {
       column.reduced += input * (op == ReduceOp::PreMulSum ? factorOf(rank) : 1);
     }
   }
-  if (op == ReduceOp::Avg) column.reduced = static_cast<Integer>(column.reduced) / ranks;
+  if (op == ReduceOp::Avg) {
+    column.wrappedAverage = static_cast<Integer>(column.reduced) / ranks;
+    __extension__ __int128 sum = 0;
+    for (const ScalarBits input : column.inputs) sum += static_cast<Integer>(input);
+    column.reduced = static_cast<ScalarBits>(sum / ranks);
+  }
   return column;
 }
 
@@ -158,7 +165,8 @@ ScalarBits preMulFactor(DataType type, int rank) {
 Reference::Reference(const Call& call)
     : width_(elementBytes(call.type)),
       inputs_(call.ranks, Pattern(2 * kPeriod * width_)),
-      reduced_(2 * kPeriod * width_) {
+      reduced_(2 * kPeriod * width_),
+      reducedByNccl_(reduced_) {
   // Data that is only moved takes every bit pattern, NaNs too.
   const DataType type = call.op == ReduceOp::Copy ? DataType::Uint64 : call.type;
   for (std::size_t element = 0; element < kPeriod; ++element) {
@@ -169,6 +177,7 @@ Reference::Reference(const Call& call)
     const Column column = kArithmetic[static_cast<std::size_t>(type)].column(call.op, call.ranks, element);
     for (int rank = 0; rank < call.ranks; ++rank) store(inputs_[rank], column.inputs[rank]);
     store(reduced_, column.reduced);
+    store(reducedByNccl_, column.wrappedAverage.value_or(column.reduced));
   }
 }
 
@@ -176,13 +185,14 @@ Reference::Tile Reference::tileAt(const Pattern& pattern, std::size_t element) c
   return Tile(pattern).subspan(element % kPeriod * width_, kPeriod * width_);
 }
 
-std::vector<Reference::Tile> Reference::expectedChunks(const Call& call, int rank, std::size_t phase) const {
+std::vector<Reference::Tile> Reference::expectedChunks(const Call& call, int rank, std::size_t phase,
+                                                       const Pattern& reduced) const {
   const Collective kind = call.collective;
   if ((kind == Collective::Reduce || kind == Collective::Gather) && rank != call.root) return {};
 
   const CollectiveTraits& traits = call.traits();
   const std::size_t start = phase + (traits.sendsChunks ? rank * call.count : 0);
-  if (traits.reduces) return {tileAt(reduced_, start)};
+  if (traits.reduces) return {tileAt(reduced, start)};
   if (!traits.receivesChunks) {
     const int source = traits.rooted ? call.root : (rank + call.ranks - 1) % call.ranks;
     return {tileAt(inputs_[source], start)};
@@ -199,7 +209,7 @@ void Reference::fillInput(Device& device, std::byte* to, std::size_t bytes, int 
 
 void Reference::prepare(Device& device, const Call& call, Operands operands, int rank, std::size_t phase) const {
   std::byte* chunk = operands.receive;
-  for (const Tile expected : expectedChunks(call, rank, phase)) {
+  for (const Tile expected : expectedChunks(call, rank, phase, reduced_)) {
     Pattern wrong(expected.begin(), expected.begin() + std::min(expected.size(), call.chunkBytes()));
     for (std::byte& byte : wrong) byte = ~byte;
     device.fill(chunk, call.chunkBytes(), wrong);
@@ -211,19 +221,23 @@ void Reference::prepare(Device& device, const Call& call, Operands operands, int
 
 std::uint64_t Reference::countWrong(Device& device, const Call& call, Operands operands, int rank, std::size_t phase,
                                     Tolerance tolerance) const {
-  const bool lenient = tolerance == Tolerance::TwoUlpOnAverage && call.op == ReduceOp::Avg && !isInteger(call.type);
-  std::uint64_t wrong = 0;
-  const std::byte* chunk = operands.receive;
-  for (const Tile expected : expectedChunks(call, rank, phase)) {
-    device.read(chunk, call.chunkBytes(), expected.size(), [&](Tile piece) {
-      for (std::size_t at = 0; at < piece.size(); at += expected.size()) {
-        const Tile period = piece.subspan(at, std::min(expected.size(), piece.size() - at));
-        wrong += countDifferences(period, expected.data(), width_, lenient ? 2 : 0);
-      }
-    });
-    chunk += call.chunkBytes();
-  }
-  return wrong;
+  const bool lenient = tolerance == Tolerance::NcclAverages && call.op == ReduceOp::Avg;
+  const auto countAgainst = [&](const Pattern& reduced, ScalarBits allowedUlp) {
+    std::uint64_t wrong = 0;
+    const std::byte* chunk = operands.receive;
+    for (const Tile expected : expectedChunks(call, rank, phase, reduced)) {
+      device.read(chunk, call.chunkBytes(), expected.size(), [&](Tile piece) {
+        for (std::size_t at = 0; at < piece.size(); at += expected.size()) {
+          const Tile period = piece.subspan(at, std::min(expected.size(), piece.size() - at));
+          wrong += countDifferences(period, expected.data(), width_, allowedUlp);
+        }
+      });
+      chunk += call.chunkBytes();
+    }
+    return wrong;
+  };
+  if (lenient && isInteger(call.type)) return std::min(countAgainst(reduced_, 0), countAgainst(reducedByNccl_, 0));
+  return countAgainst(reduced_, lenient ? 2 : 0);
 }
 
 }  // namespace tutti::cli::perf

@@ -14,8 +14,8 @@ namespace tutti::cli::perf {
 // The factor that `rank` gives to PreMulSum.
 ScalarBits preMulFactor(DataType type, int rank);
 
-// A library that scales before it sums rounds a floating-point average more than once.
-enum class Tolerance { Exact, TwoUlpOnAverage };
+// NCCL rounds a floating-point average more than once, and lets an integer sum wrap before it divides.
+enum class Tolerance { Exact, NcclAverages };
 
 // Every rank's input repeats with a prime period, so filling and checking run at the speed of memcpy and memcmp, and
 // data that lands at the wrong offset still shows. No partial result rounds, so any order of reduction gives the same
@@ -38,11 +38,12 @@ class Reference {
 
   Tile tileAt(const Pattern& pattern, std::size_t element) const;
   // One tile for each chunk of the output; none where the rank has no output.
-  std::vector<Tile> expectedChunks(const Call& call, int rank, std::size_t phase) const;
+  std::vector<Tile> expectedChunks(const Call& call, int rank, std::size_t phase, const Pattern& reduced) const;
 
   std::size_t width_;
   std::vector<Pattern> inputs_;
   Pattern reduced_;
+  Pattern reducedByNccl_;
 };
 
 }  // namespace tutti::cli::perf

@@ -4,8 +4,11 @@
 #include <array>
 
 #include "numeric/formats.h"
+#include "numeric/mean.h"
+#include "plan/itinerary.h"
 #include "plan/layout.h"
 #include "simd/combine.h"
+#include "simd/float_mode.h"
 
 namespace tutti::cluster {
 namespace {
@@ -98,8 +101,69 @@ class WideFold {
   std::array<float, kBlockElements> term_;
 };
 
+// One step of an integer average: a wide destination gets the sum, and any other the mean.
+template <class Integer>
+class MeanFold {
+ public:
+  explicit MeanFold(const Folding& folding) : folding_(folding) {}
+
+  void run() {
+    const simd::baseline::StandardFloatMode mode;
+    const Operand& to = folding_.destination;
+    for (first_ = 0; first_ < folding_.elements; first_ += total_.size()) {
+      count_ = std::min(total_.size(), folding_.elements - first_);
+      Sum* total = to.wide ? reinterpret_cast<Sum*>(to.address) + first_ : total_.data();
+      std::fill_n(total, count_, Sum{});
+      for (const Operand& source : folding_.sources) add(source, total);
+      if (to.wide) continue;
+      runVectorised(
+          [total, out = reinterpret_cast<Bits*>(to.address) + first_, count = count_, mean = Mean(folding_.divisor)] {
+            for (std::size_t index = 0; index < count; ++index) out[index] = static_cast<Bits>(mean.of(total[index]));
+          });
+    }
+  }
+
+ private:
+  using Mean = IntegerMean<Integer>;
+  using Sum = typename Mean::Sum;
+  using Bits = std::make_unsigned_t<Integer>;
+  static_assert(sizeof(Sum) == wideBytes(sizeof(Bits) == 1   ? DataType::Uint8
+                                         : sizeof(Bits) == 4 ? DataType::Uint32
+                                                             : DataType::Uint64));
+  static_assert(kMaxRanks <= 16384, "IntegerMean is exact up to this count");
+
+  void add(const Operand& source, Sum* total) const {
+    if (source.wide) {
+      runVectorised([in = reinterpret_cast<const Sum*>(source.address) + first_, total, count = count_] {
+        for (std::size_t index = 0; index < count; ++index) total[index] = total[index] + in[index];
+      });
+    } else {
+      runVectorised([in = reinterpret_cast<const Bits*>(source.address) + first_, total, count = count_] {
+        for (std::size_t index = 0; index < count; ++index) total[index] = total[index] + Mean::term(in[index]);
+      });
+    }
+  }
+
+  const Folding& folding_;
+  std::size_t first_ = 0;
+  std::size_t count_ = 0;
+  std::array<Sum, kBlockElements * sizeof(float) / sizeof(Sum)> total_;
+};
+
 void foldWide(const Folding& folding) {
   switch (folding.type) {
+    case DataType::Int8:
+      return MeanFold<std::int8_t>(folding).run();
+    case DataType::Uint8:
+      return MeanFold<std::uint8_t>(folding).run();
+    case DataType::Int32:
+      return MeanFold<std::int32_t>(folding).run();
+    case DataType::Uint32:
+      return MeanFold<std::uint32_t>(folding).run();
+    case DataType::Int64:
+      return MeanFold<std::int64_t>(folding).run();
+    case DataType::Uint64:
+      return MeanFold<std::uint64_t>(folding).run();
     case DataType::Float16:
       return WideFold<Float16>(folding).run();
     case DataType::Bfloat16:

@@ -1,4 +1,4 @@
-// Reduces sources in order, where some hold float32 partial results of a narrower type.
+// Reduces sources in order, where some hold partial results that are wider than the type.
 #pragma once
 
 #include <span>

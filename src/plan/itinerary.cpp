@@ -21,8 +21,8 @@ bool hasBlocks(const Shape& shape) {
 }
 
 bool accumulatesWide(const Shape& shape) {
-  return !isInteger(shape.type) && elementBytes(shape.type) < sizeof(float) && shape.op != ReduceOp::Max &&
-         shape.op != ReduceOp::Min;
+  if (isInteger(shape.type)) return shape.op == ReduceOp::Avg;
+  return elementBytes(shape.type) < sizeof(float) && shape.op != ReduceOp::Max && shape.op != ReduceOp::Min;
 }
 
 bool isDealt(const Shape& shape, const HostTree& tree) {
@@ -147,7 +147,7 @@ class TreeWalk {
   Leg& down(int level) { return itinerary_.legs[itinerary_.legs.size() - 1 - (level - bottom_)]; }
 
   std::size_t storedBytes(std::size_t bytes, bool wide) const {
-    return wide ? bytes / elementBytes(shape_.type) * sizeof(float) : bytes;
+    return wide ? bytes / elementBytes(shape_.type) * wideBytes(shape_.type) : bytes;
   }
   Hop hop(int peer, Spot spot, std::size_t bytes) const { return {peer, spot, storedBytes(bytes, spot.wide)}; }
   Spot shifted(Spot spot, std::size_t bytes) const {

@@ -12,6 +12,11 @@
 
 namespace tutti {
 
+// Partial results that the call's type could not hold are float32, or the sums of an IntegerMean.
+constexpr std::size_t wideBytes(DataType type) {
+  return isInteger(type) && elementBytes(type) > 1 ? 2 * elementBytes(type) : 4;
+}
+
 // Where in a pass some elements are.
 struct Spot {
   enum Area : std::uint8_t { Nowhere, Input, Output, Scratch };
@@ -19,7 +24,7 @@ struct Spot {
   explicit operator bool() const { return area != Nowhere; }
 
   Area area = Nowhere;
-  bool wide = false;  // They are float32, though the call's type is narrower.
+  bool wide = false;  // They are partial results, of wideBytes() each.
   int block = 0;
   std::size_t offset = 0;
 };

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "numeric/formats.h"
+#include "numeric/mean.h"
 #include "numeric/types.h"
 #include "simd/codecs.h"
 #include "simd/vector.h"
@@ -67,43 +68,39 @@ struct FloatAvg : Sum<Element> {
   }
 };
 
-// No instruction set here divides integer vectors. A float with bits to spare truncates to the same quotient.
-template <class Element, class Total = Vector<std::make_unsigned_t<Element>>>
-struct IntegerAvg : Sum<std::make_unsigned_t<Element>> {
-  static constexpr bool kUsesFloats = sizeof(Element) < 8;
+template <class Lane>
+using Register = Vector<Lane>;
 
-  [[gnu::always_inline]] static Packed finish(const Total& total, int ranks) {
-    const auto sum = as<Vector<Element>>(total);
+// The elements are dealt out over as many registers as their sums need: four for bytes, and two otherwise.
+template <class Element>
+struct IntegerAvg : Reduction<Element> {
+  using Mean = IntegerMean<Element, Register>;
+  using Part = typename Mean::Sum;
+  using Total = std::conditional_t<sizeof(Element) == 1, Pair<Pair<Part>>,
+                                   std::conditional_t<sizeof(Element) == 4, Pair<Part>, Part>>;
+  static constexpr bool kUsesFloats = true;
+
+  [[gnu::always_inline]] static Total term(Packed source, const ScalarBits* /*factors*/, int /*index*/) {
+    const auto bits = as<typename Mean::Words>(source);
     if constexpr (sizeof(Element) == 1) {
-      const auto words = as<Words>(sum);
-      const auto divisor = static_cast<float>(ranks);
-      return as<Packed>(divideByte<0>(words, divisor) | divideByte<8>(words, divisor) | divideByte<16>(words, divisor) |
-                        divideByte<24>(words, divisor));
+      return {{Mean::term(bits), Mean::term(bits >> 8)}, {Mean::term(bits >> 16), Mean::term(bits >> 24)}};
     } else if constexpr (sizeof(Element) == 4) {
-      const auto negative = as<Words>(as<SignedWords>(sum) >> 31) & (std::is_signed_v<Element> ? ~0U : 0U);
-      const auto magnitudes = as<Packed>((total ^ negative) - negative);
-      const Packed quotients = divideWord(magnitudes & 0xffffffff, ranks) | divideWord(magnitudes >> 32, ranks) << 32;
-      return as<Packed>((as<Words>(quotients) ^ negative) - negative);
+      return {Mean::term(bits), Mean::term(bits >> 32)};
     } else {
-      return as<Packed>(sum / static_cast<Element>(ranks));
+      return Mean::term(bits);
     }
   }
-
- private:
-  // Converts through a double whose last place is 1, as only AVX-512 converts 64-bit lanes. That rounds to nearest,
-  // so the dividend is first lowered by just under half the divisor.
-  [[gnu::always_inline]] static Packed divideWord(Packed word, double divisor) {
-    constexpr double kUnitScale = 0x1.8p52;
-    const auto dividend = as<Vector<double>>(word | as<Packed>(splat(kUnitScale))) - kUnitScale;
-    return as<Packed>((dividend - (divisor - 1) / 2) / divisor + kUnitScale) & 0xffffffff;
-  }
-
-  template <int Shift>
-  [[gnu::always_inline]] static Words divideByte(Words words, float divisor) {
-    using Extended = std::conditional_t<std::is_signed_v<Element>, SignedWords, Words>;
-    const auto dividend = as<SignedWords>(as<Extended>(words << (24 - Shift)) >> 24);
-    const Floats quotient = __builtin_convertvector(dividend, Floats) / divisor;
-    return (as<Words>(__builtin_convertvector(quotient, SignedWords)) & 0xff) << Shift;
+  [[gnu::always_inline]] static Total merge(const Total& a, const Total& b) { return a + b; }
+  [[gnu::always_inline]] static Packed finish(const Total& total, int ranks) {
+    const Mean mean(ranks);
+    if constexpr (sizeof(Element) == 1) {
+      return as<Packed>(mean.of(total.first.first) | mean.of(total.first.second) << 8 |
+                        mean.of(total.second.first) << 16 | mean.of(total.second.second) << 24);
+    } else if constexpr (sizeof(Element) == 4) {
+      return mean.of(total.first) | mean.of(total.second) << 32;
+    } else {
+      return mean.of(total);
+    }
   }
 };
 

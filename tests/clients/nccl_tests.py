@@ -38,19 +38,30 @@ OPEN_MPI = {
 }
 
 
-def fault_in(lines: list[str]) -> str | None:
-    """What is wrong with a run's output. A result row ends with time, two bandwidths and wrong values, twice."""
+def is_integer_average(row: list[str]) -> bool:
+    """nccl-tests expects the sum to wrap before it is divided, and so counts the exact mean as wrong."""
+    return len(row) >= 12 and "int" in row[2] and row[3] == "avg"
+
+
+def fault_in(lines: list[str], status: int | None) -> str | None:
+    """What is wrong with a run. A result row ends with time, two bandwidths and wrong values, twice."""
     text = "\n".join(lines)
     rows = [line.split() for line in lines if re.match(r"\s*\d+\s+\d+\s+[a-z]", line)]
     wrong = [row for row in rows if len(row) < 12 or row[-5] != "0" or row[-1] not in ("0", "N/A")]
+    excused = any(map(is_integer_average, wrong))
+    wrong = [row for row in wrong if not is_integer_average(row)]
+    if status is None:
+        return "out of time"
     if f"nccl-library={NCCL_VERSION}" not in text:
         return f"the library is not version {NCCL_VERSION}"
     if (ranks := len(re.findall(r"^#\s+Rank\s+\d+", text, re.MULTILINE))) != RANKS:
         return f"{ranks} ranks took part"
     if wrong:
         return f"{len(wrong)} of {len(rows)} rows are wrong or cut short, first: {' '.join(wrong[0])}"
-    if not re.search(r"Out of bounds values\s*: 0 OK", text):
-        return "it did not report 0 values out of bounds"
+    if not re.search(r"Out of bounds values\s*: " + (r"\d+ FAILED" if excused else "0 OK"), text):
+        return "its count of values out of bounds is missing, or at odds with its rows"
+    if status and not excused:
+        return f"exit status {status}"
     if (types := len({row[2] for row in rows})) < TYPES:
         return f"only {types} types ran"
     return None
@@ -76,8 +87,7 @@ def run_one(program: Path, mode: str, options: argparse.Namespace, deadline: flo
     command += [str(program), *f"-d all -o all -w 1 -n 2 {options.sizes} {flags}".split()]
     lines: list[str] = []
     status = launch(command, OPEN_MPI | library_path(), options.timeout, lines.append)
-    problems = ["out of time" if status is None else status and f"exit status {status}", fault_in(lines)]
-    if fault := "; ".join(filter(None, problems)):
+    if fault := fault_in(lines, status):
         say("\n    ".join([f"FAIL {label}: {fault}", *[line for line in lines if line.strip("# ")][-4:]]))
         return "failed"
     say(f"ok   {label} ({time.monotonic() - start:.1f} s)")

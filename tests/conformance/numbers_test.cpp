@@ -86,12 +86,18 @@ RANK_TEST(Numbers, AnAverageOfEqualValuesIsThatValue, .ranks = {1, 2, 3, 4, 5, 6
   checkWithOddOneOut(rank, ncclFloat16, Op::Avg, 65504, 65504, 65504);
 }
 
-RANK_TEST(Numbers, AnIntegerAverageWrapsAndThenTruncates, .ranks = {3}) {
+RANK_TEST(Numbers, AnIntegerAverageIsTheExactMeanTruncated, .ranks = {2, 3, 5}) {
   const auto pick = [&rank](Bits first, Bits rest) { return rank.index == 0 ? first : rest; };
-  const Bits minusSeven = -7;
-  checkAllReduce(rank, ncclInt8, Op::Avg, {100, pick(minusSeven, 0), 50}, {14, Bits(-2), Bits(-35)});
-  checkAllReduce(rank, ncclUint8, Op::Avg, {100, pick(8, 0), 50}, {14, 2, 50});
-  checkAllReduce(rank, ncclInt64, Op::Avg, {pick(minusSeven, 0)}, {Bits(-2)});
+  for (const ncclDataType_t type : {ncclInt8, ncclInt32, ncclInt64}) {
+    const Bits least = -(Bits{1} << (8 * widthOf(type) - 1));
+    const Bits most = ~least;
+    checkAllReduce(rank, type, Op::Avg, {100, most, least, pick(most - 1, most), pick(least + 1, least), pick(-1, 0)},
+                   {100, most, least, most - 1, least + 1, 0});
+  }
+  for (const ncclDataType_t type : {ncclUint8, ncclUint32, ncclUint64}) {
+    const Bits most = ~Bits{0};
+    checkAllReduce(rank, type, Op::Avg, {200, most, pick(most - 1, most), pick(1, 0)}, {200, most, most - 1, 0});
+  }
 }
 
 RANK_TEST(Numbers, NanLosesAndNegativeZeroIsBelowZero, .ranks = {2, 4}) {

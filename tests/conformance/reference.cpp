@@ -60,9 +60,15 @@ Bits reduceIntegers(const Format& format, Op op, const std::vector<Bits>& values
     const Bits term = isPreMul(op) ? values[rank] * scalars[rank] : values[rank];
     total = (rank == 0 ? term : combineIntegers(format, op, total, term)) & format.mask();
   }
-  if (op != Op::Avg) return total;
-  if (!format.isSigned) return total / values.size();
-  return static_cast<Bits>(signExtend(format, total) / std::ssize(values)) & format.mask();
+  return total;
+}
+
+Bits averageIntegers(const Format& format, const std::vector<Bits>& values) {
+  __extension__ using Wide = __int128;
+  Wide sum = 0;
+  for (const Bits value : values)
+    sum += format.isSigned ? Wide{signExtend(format, value)} : Wide{value & format.mask()};
+  return static_cast<Bits>(sum / std::ssize(values)) & format.mask();
 }
 
 template <typename Real>
@@ -90,13 +96,17 @@ std::vector<Real> foldGroups(Op op, const std::vector<Real>& terms) {
 }
 
 template <typename Real>
-Bits reduceReals(ncclDataType_t type, Op op, const std::vector<Bits>& values, const std::vector<Bits>& scalars) {
+Bits reduceReals(ncclDataType_t type, Op op, const std::vector<Bits>& values, const std::vector<Bits>& scalars,
+                 const std::vector<int>& members) {
   std::vector<Real> partials;
+  std::vector<int> hosts;  // In the order of their lowest ranks.
   for (size_t rank = 0; rank < values.size(); ++rank) {
     auto term = static_cast<Real>(decode(type, values[rank]));
     if (isPreMul(op)) term *= static_cast<Real>(decode(type, scalars[rank]));
-    const size_t host = configuration().hostOfRank(static_cast<int>(rank));
+    const int name = configuration().hostOfRank(members.empty() ? static_cast<int>(rank) : members[rank]);
+    const size_t host = std::ranges::find(hosts, name) - hosts.begin();
     if (host == partials.size()) {
+      hosts.push_back(name);
       partials.push_back(term);
     } else {
       partials.at(host) = combineReals(op, partials.at(host), term);
@@ -170,10 +180,12 @@ Bits encode(ncclDataType_t type, double value) {
   return sign | std::min(magnitude, saturates ? largestFinite(type) : format.topExponent());
 }
 
-Bits reduce(ncclDataType_t type, Op op, const std::vector<Bits>& values, const std::vector<Bits>& scalars) {
+Bits reduce(ncclDataType_t type, Op op, const std::vector<Bits>& values, const std::vector<Bits>& scalars,
+            const std::vector<int>& members) {
+  if (!isFloat(type) && op == Op::Avg) return averageIntegers(kFormats[type], values);
   if (!isFloat(type)) return reduceIntegers(kFormats[type], op, values, scalars);
-  return type == ncclFloat64 ? reduceReals<double>(type, op, values, scalars)
-                             : reduceReals<float>(type, op, values, scalars);
+  return type == ncclFloat64 ? reduceReals<double>(type, op, values, scalars, members)
+                             : reduceReals<float>(type, op, values, scalars, members);
 }
 
 uint64_t mix(uint64_t first, uint64_t second) {

@@ -27,8 +27,10 @@ double decode(ncclDataType_t type, Bits bits);
 Bits encode(ncclDataType_t type, double value);
 Bits largestFinite(ncclDataType_t type);
 
-// Both vectors have an entry for each rank. The scalars matter to PreMulSum only.
-Bits reduce(ncclDataType_t type, Op op, const std::vector<Bits>& values, const std::vector<Bits>& scalars);
+// Both vectors have an entry for each rank. The scalars matter to PreMulSum only. `members` are the
+// job's ranks in the communicator, which give its hosts; there are none for the world.
+Bits reduce(ncclDataType_t type, Op op, const std::vector<Bits>& values, const std::vector<Bits>& scalars,
+            const std::vector<int>& members = {});
 
 // Scrambles its arguments, the same way in every process.
 uint64_t mix(uint64_t first, uint64_t second);

@@ -170,19 +170,21 @@ TEST_F(Combine, NarrowFloatsRoundAtEveryTie) {
   }
 }
 
-// A quotient is most easily wrong next to the largest multiples of the divisor.
-TEST_F(Combine, IntegerAverageTruncatesForAnyRankCount) {
+// A quotient is most easily wrong where it is large and the sum is next to a multiple of the divisor.
+TEST_F(Combine, IntegerAverageIsExactForAnyRankCount) {
   for (const auto& [type, op] : allReductions()) {
     if (op != ReduceOp::Avg || !isInteger(type)) continue;
     const ScalarBits sign = ScalarBits{1} << (8 * elementBytes(type) - 1);
-    for (const int ranks : {1, 2, 3, 5, 7, 41, 49, 127, 128, 129, 255, 256, 257, 4095, 4096}) {
-      Elements sums = specialValues(type);
-      for (const ScalarBits limit : {ScalarBits{100}, sign - 1, 2 * sign - 1}) {
-        const ScalarBits multiple = limit - limit % ranks;
-        sums.insert(sums.end(), {multiple - 1, multiple, multiple + 1, 1 - multiple, -multiple, -multiple - 1});
+    for (const int ranks : {1, 2, 3, 5, 7, 41, 49, 127, 128, 129, 255, 256, 257, 1023, 1024}) {
+      Elements usual;
+      Elements odd;
+      for (const ScalarBits value :
+           {ScalarBits{0}, ScalarBits{100}, sign / 2, sign - 1, sign, 2 * sign - 1, random_()}) {
+        usual.insert(usual.end(), 5, value);
+        odd.insert(odd.end(), {value - 1, value, value + 1, -value, random_()});
       }
-      Scenario scenario{type, op, std::vector(ranks, Elements(sums.size()))};
-      scenario.sources.back() = sums;
+      Scenario scenario{type, op, std::vector(ranks, usual)};
+      scenario.sources.back() = odd;
       ASSERT_TRUE(matchesReference(scenario));
     }
   }

@@ -77,12 +77,19 @@ TEST(Examples, PreMulSumRoundsEachProduct) {
   EXPECT_TRUE(reducesTo(Float32, PreMulSum, {1 + 0x1p-11, 1 + 0x1p-12}, 0, {-1, 1 + 0x1p-12}));
 }
 
-TEST(Examples, IntegersWrapThenTruncate) {
+TEST(Examples, IntegerSumsAndProductsWrap) {
   EXPECT_TRUE(reducesTo(Int8, Sum, {100, 100}, -56));
-  EXPECT_TRUE(reducesTo(Int8, Avg, {100, 100}, -28));
-  EXPECT_TRUE(reducesTo(Uint8, Avg, {200, 200}, 72));
-  EXPECT_TRUE(reducesTo(Int32, Avg, {-3, -4}, -3));
   EXPECT_TRUE(reducesTo(Int32, Prod, {65536, 32768}, -0x1p31));
+}
+
+TEST(Examples, AnIntegerAverageIsTheExactMeanTruncated) {
+  EXPECT_TRUE(reducesTo(Int8, Avg, {100, 100}, 100));
+  EXPECT_TRUE(reducesTo(Int8, Avg, {-128, -127}, -127));
+  EXPECT_TRUE(reducesTo(Uint8, Avg, {200, 201}, 200));
+  EXPECT_TRUE(reducesTo(Int32, Avg, {-3, -4}, -3));
+  EXPECT_TRUE(reducesTo(Int32, Avg, {-1, 0}, 0));
+  EXPECT_TRUE(reducesTo(Uint32, Avg, {4e9, 3e9}, 3.5e9));
+  EXPECT_TRUE(reducesTo(Int64, Avg, {-0x1p63, -0x1p63, -0x1p62, -0x1p62}, -0x1.8p62));
 }
 
 }  // namespace

@@ -96,6 +96,11 @@ ScalarBits reduceFloats(ReduceOp op, std::span<const ScalarBits> values, std::sp
 // Computes modulo 2^64, whose low bits are the wrapped result at any width.
 template <class T>
 ScalarBits reduceIntegers(ReduceOp op, std::span<const ScalarBits> values, std::span<const ScalarBits> factors) {
+  if (op == ReduceOp::Avg) {
+    __extension__ __int128 sum = 0;
+    for (const ScalarBits value : values) sum += decode<T>(value);
+    return encode<T>(static_cast<T>(sum / std::ssize(values)));
+  }
   const auto term = [&](std::size_t i) { return op == ReduceOp::PreMulSum ? values[i] * factors[i] : values[i]; };
   ScalarBits total = term(0);
   for (std::size_t i = 1; i < values.size(); ++i) {
@@ -114,8 +119,7 @@ ScalarBits reduceIntegers(ReduceOp op, std::span<const ScalarBits> values, std::
       total += next;
     }
   }
-  using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
-  return encode<T>(Wide{decode<T>(total)} / static_cast<Wide>(op == ReduceOp::Avg ? values.size() : 1));
+  return encode<T>(decode<T>(total));
 }
 
 }  // namespace

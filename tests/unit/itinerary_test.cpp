@@ -174,6 +174,21 @@ TEST(Itineraries, SendHalfPrecisionSumsWideOnlyWhereTheyCouldOverflow) {
   }
 }
 
+TEST(Itineraries, SendIntegerSumsWideOnlyForAnAverage) {
+  const HostTree tree(std::vector{0, 0, 1, 1});
+  const auto bytesSent = [&](DataType type, ReduceOp op) {
+    return itineraryFor({64, Collective::AllReduce, type, op}, 64, 0, tree, Cuts(tree, false))
+        .legs.at(1)
+        .sends.at(0)
+        .bytes;
+  };
+  for (const auto& [type, bytes] :
+       std::map<DataType, std::size_t>{{DataType::Int8, 256}, {DataType::Uint32, 128}, {DataType::Int64, 128}}) {
+    EXPECT_EQ(bytesSent(type, ReduceOp::Avg), bytes) << nameOf(type);
+    EXPECT_EQ(bytesSent(type, ReduceOp::Sum), 64) << nameOf(type);
+  }
+}
+
 TEST(Itineraries, OfAnAllReduceGrowWithTheLogarithmOfTheHosts) {
   for (const std::size_t bytes : {std::size_t{8}, 256 * kMiB}) {
     for (const auto& [hosts, levels] : std::map<int, int>{{16, 1}, {256, 2}, {2048, 3}}) {

@@ -7,6 +7,7 @@
 
 #include "gpu/kernels/vendor.h"
 #include "gpu/kernels/work.h"
+#include "numeric/mean.h"
 
 namespace tutti::gpu::device {
 
@@ -91,12 +92,11 @@ struct Arithmetic {
       return Op == ReduceOp::Max ? greater(left, right) : lesser(left, right);
     }
   }
-
-  // An integer sum wraps in its own type before it is divided.
-  TUTTI_DEVICE static Wide average(Wide sum, int count) {
-    return (std::is_integral_v<T> ? widen(narrow(sum)) : sum) / static_cast<Wide>(count);
-  }
 };
+
+// For an average. Bytes are added as int, which holds their exact sum.
+template <class T>
+inline constexpr bool kNeedsWiderSum = std::is_integral_v<T> && sizeof(T) > 1;
 
 template <class T, int Lanes>
 class Accumulator {
@@ -137,8 +137,8 @@ class Accumulator {
   }
 
   TUTTI_DEVICE Packed<T, Lanes> result(ReduceOp op, int sourceCount) {
-    if (op == ReduceOp::Avg) {
-      TUTTI_UNROLL for (auto& value : total_.lanes) value = Math::average(value, sourceCount);
+    if (!kNeedsWiderSum<T> && op == ReduceOp::Avg) {
+      TUTTI_UNROLL for (auto& value : total_.lanes) value /= static_cast<typename Math::Wide>(sourceCount);
     }
     Pack<T, Lanes> narrowed;
     if constexpr (kConvertsInPairs) {
@@ -164,6 +164,44 @@ class Accumulator {
   }
 
   Wides total_{};
+};
+
+// An element of an average that needs a wider sum. It has code of its own, so other operations spend no registers on
+// it.
+template <class Integer>
+struct Averaged {
+  std::make_unsigned_t<Integer> bits;
+};
+
+template <class Integer, int Lanes>
+class Accumulator<Averaged<Integer>, Lanes> {
+ public:
+  using Element = Averaged<Integer>;
+
+  TUTTI_DEVICE void add(const Packed<Element, Lanes>& packed, ReduceOp /*op*/, const ScalarBits* /*factors*/,
+                        int /*source*/) {
+    Pack<Element, Lanes> loaded;
+    memcpy(&loaded, &packed, sizeof loaded);
+    TUTTI_UNROLL for (int lane = 0; lane < Lanes; ++lane) {
+      total_.lanes[lane] = total_.lanes[lane] + Mean::term(loaded.lanes[lane].bits);
+    }
+  }
+
+  TUTTI_DEVICE Packed<Element, Lanes> result(ReduceOp /*op*/, int sourceCount) {
+    const Mean mean(sourceCount);
+    Pack<Element, Lanes> means;
+    TUTTI_UNROLL for (int lane = 0; lane < Lanes; ++lane) {
+      means.lanes[lane].bits = static_cast<std::make_unsigned_t<Integer>>(mean.of(total_.lanes[lane]));
+    }
+    Packed<Element, Lanes> packed;
+    memcpy(&packed, &means, sizeof packed);
+    return packed;
+  }
+
+ private:
+  using Mean = IntegerMean<Integer>;
+
+  Pack<typename Mean::Sum, Lanes> total_{};
 };
 
 template <class T, int Lanes, Caching How>
@@ -337,7 +375,13 @@ TUTTI_DEVICE void withElement(DataType type, Use use) {
 
 TUTTI_DEVICE void combine(const Operands& operands, DataType type, ReduceOp op, Team team) {
   if (op == ReduceOp::Copy) return copyBytes(operands, team);
-  withElement(type, [&](auto element) { reduceAs<decltype(element)>(operands, op, team); });
+  withElement(type, [&](auto element) {
+    using T = decltype(element);
+    if constexpr (kNeedsWiderSum<T>) {
+      if (op == ReduceOp::Avg) return reduceAs<Averaged<T>>(operands, op, team);
+    }
+    reduceAs<T>(operands, op, team);
+  });
 }
 
 TUTTI_DEVICE ScalarBits readFactor(const Factor& factor, DataType type) {

@@ -1,6 +1,7 @@
 add_library(tutti_api OBJECT
-  arguments.cpp boundary.cpp collectives.cpp config.cpp creation.cpp device.cpp device_layouts.cpp group.cpp handles.cpp
-  host_streams.cpp launchers.cpp lifecycle.cpp parameters.cpp queries.cpp rccl.cpp requests.cpp unsupported.cpp waves.cpp windows.cpp)
+  arguments.cpp boundary.cpp call_order.cpp collectives.cpp config.cpp creation.cpp device.cpp device_layouts.cpp
+  group.cpp handles.cpp host_streams.cpp launchers.cpp lifecycle.cpp parameters.cpp queries.cpp rccl.cpp requests.cpp
+  unsupported.cpp waves.cpp windows.cpp)
 target_compile_definitions(tutti_api PRIVATE TUTTI_NO_CUDA_HEADERS)
 target_link_libraries(tutti_api PUBLIC tutti_comm tutti_headers tutti_launch)
 # Its public structure holds a file-local type, which GCC accepts only in a main file.

@@ -30,7 +30,7 @@ namespace {
     call.shape.collective = Collective::Local;
     if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
   }
-  if (Group::isOpen()) return Group::current().add(handle, call);
+  if (Group::isOpen()) return Group::current().add(handle, communicator, call);
   if (call.shape.isTransfer() && call.shape.peer == communicator.rank()) {
     fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", call.shape.peer);
   }
@@ -41,7 +41,7 @@ namespace {
 
 [[gnu::noinline]] void submitZeroCount(ncclComm_t handle, const Communicator& communicator, void* stream) {
   Call call{.shape = {.bytes = 0, .collective = Collective::Local, .zeroCounts = 1}, .stream = stream};
-  if (Group::isOpen()) return Group::current().add(handle, call);
+  if (Group::isOpen()) return Group::current().add(handle, communicator, call);
   if (communicator.device().hostRuntime() != nullptr) return putOnHostStream(handle, call);
   communicator.connection().carryZeroCounts({&call, 1});
 }

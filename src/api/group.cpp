@@ -13,31 +13,6 @@ namespace {
 
 constinit thread_local Group* threadGroup = nullptr;
 
-// Each send to oneself becomes a copy, together with its receive.
-void appendTransfers(int rank, std::span<const Call> transfers, std::vector<Call>& calls) {
-  const auto isSelf = [&](const Call& call) { return call.shape.peer == rank; };
-  const auto next = [&](auto from, Collective kind) {
-    return std::find_if(from, transfers.end(),
-                        [&](const Call& call) { return isSelf(call) && call.shape.collective == kind; });
-  };
-  auto send = next(transfers.begin(), Collective::Send);
-  auto receive = next(transfers.begin(), Collective::Recv);
-  while (send != transfers.end() && receive != transfers.end()) {
-    if (send->shape.signature() != receive->shape.signature()) {
-      throw mismatch(0, rank, send->shape, rank, receive->shape);
-    }
-    calls.push_back({{send->shape.bytes, Collective::Local}, send->input, receive->output, receive->stream});
-    // An empty copy brings the sender's stream into the group too.
-    if (send->stream != receive->stream) calls.push_back({.shape = {0, Collective::Local}, .stream = send->stream});
-    send = next(send + 1, Collective::Send);
-    receive = next(receive + 1, Collective::Recv);
-  }
-  if (send != receive) {
-    fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", rank);
-  }
-  std::remove_copy_if(transfers.begin(), transfers.end(), std::back_inserter(calls), isSelf);
-}
-
 std::optional<Error> runInOrder(const std::vector<Chore>& chores) {
   std::optional<Error> failure;
   for (const Chore& chore : chores) {
@@ -119,20 +94,18 @@ Group& Group::current() {
   return *threadGroup;
 }
 
-inline Group::Batch& Group::batchOf(ncclComm_t handle) {
+inline Group::Batch& Group::batchOf(ncclComm_t handle, const Communicator& communicator) {
   for (std::size_t index = batchCount_; index-- > 0;) {
     if (batches_[index].handle == handle) return batches_[index];
   }
   if (batchCount_ == batches_.size()) batches_.emplace_back();
   batches_[batchCount_].handle = handle;
+  batches_[batchCount_].calls.start(communicator.rank(), communicator.ranks());
   return batches_[batchCount_++];
 }
 
-void Group::add(ncclComm_t handle, const Call& call) {
-  Batch& batch = batchOf(handle);
-  if (!call.shape.isTransfer() || call.shape.uneven) return batch.calls.push_back(call);
-  batch.transfers.push_back(call);
-  if (depth > 1) batch.waves.note(batch.transfers, innerGroupsEnded);
+void Group::add(ncclComm_t handle, const Communicator& communicator, const Call& call) {
+  batchOf(handle, communicator).calls.add(call, depth > 1 ? innerGroupsEnded + 1 : 0);
 }
 
 Status Group::submit(Chore chore) {
@@ -173,7 +146,7 @@ Status Group::end() {
   if (!leave()) return Status::Success;
   Group& group = current();
   try {
-    if (group.batchCount_ != 1 || !launchIfPlain(group.batches_[0])) group.launchCalls();
+    if (group.batchCount_ != 1 || !launchAlone(group.batches_[0])) group.launchCalls();
   } catch (...) {
     group.reset();
     throw;
@@ -196,24 +169,19 @@ double Group::simulateEnd() {
   for (const Batch& batch : simulated) {
     const Use use(batch.handle);
     double microseconds = 0;
-    for (const auto* calls : {&batch.calls, &batch.transfers}) {
-      for (const Call& call : *calls)
-        microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, use->connection().layout());
-    }
+    batch.calls.forEach([&](const Call& call) {
+      microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, use->connection().layout());
+    });
     slowest = std::max(slowest, microseconds);
   }
   return slowest;
 }
 
-// Most groups hold only collectives, or only transfers with other ranks, and need no rearranging.
-bool Group::launchIfPlain(Batch& batch) {
-  if (batch.calls.empty() == batch.transfers.empty() || batch.waves.areSeveral()) return false;
+// Most groups hold the calls of one rank, and need no lists.
+bool Group::launchAlone(Batch& batch) {
   const Use use(batch.handle, Use::kCall);
   if (use->device().hostRuntime() != nullptr) return false;
-  for (const Call& transfer : batch.transfers) {
-    if (transfer.shape.peer == use->rank()) return false;
-  }
-  Submission submission = prepare(use->connection(), batch.calls.empty() ? batch.transfers : batch.calls);
+  Submission submission = prepare(use->connection(), batch.calls.finish());
   drive({&submission, 1});
   return true;
 }
@@ -222,45 +190,21 @@ void Group::launchCalls() {
   std::vector<StreamedCalls> streamed;
   for (Batch& batch : batches()) {
     const Use& use = uses_.emplace_back(batch.handle, Use::kCall);
-    if (use->device().hostRuntime() != nullptr) streamed.push_back(takeCalls(batch, use->rank()));
+    const std::span<Call> calls = batch.calls.finish();
+    if (use->device().hostRuntime() != nullptr) {
+      streamed.push_back({batch.handle, {{calls.begin(), calls.end()}}});
+    } else {
+      submissions_.push_back(prepare(use->connection(), calls));
+    }
   }
   if (!streamed.empty()) putOnHostStreams(std::move(streamed));
-  for (std::size_t wave = 0; launchWave(wave);) ++wave;
-}
-
-StreamedCalls Group::takeCalls(Batch& batch, int rank) {
-  StreamedCalls taken{batch.handle, {}};
-  while (true) {
-    appendTransfers(rank, batch.waves.select(batch.transfers, taken.waves.size()), batch.calls);
-    if (batch.calls.empty()) break;
-    taken.waves.push_back(std::exchange(batch.calls, {}));
-  }
-  batch.transfers.clear();
-  batch.waves.clear();
-  return taken;
-}
-
-bool Group::launchWave(std::size_t wave) {
-  submissions_.clear();
-  for (std::size_t index = 0; index < batchCount_; ++index) {
-    Batch& batch = batches_[index];
-    if (wave > 0) batch.calls.clear();
-    appendTransfers(uses_[index]->rank(), batch.waves.select(batch.transfers, wave), batch.calls);
-    if (batch.calls.empty()) continue;
-    submissions_.push_back(prepare(uses_[index]->connection(), batch.calls));
-  }
   drive(submissions_);
-  return !submissions_.empty();
 }
 
 inline void Group::dropCalls() {
   submissions_.clear();
   uses_.clear();
-  for (Batch& batch : batches()) {
-    batch.calls.clear();
-    batch.transfers.clear();
-    batch.waves.clear();
-  }
+  for (Batch& batch : batches()) batch.calls.clear();
   batchCount_ = 0;
 }
 

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "boundary.h"
+#include "call_order.h"
 #include "comm/progress.h"
 #include "handles.h"
 #include "host_streams.h"
-#include "waves.h"
 
 namespace tutti::api {
 
@@ -37,7 +37,7 @@ class Group {
   // Ends the group and gives its estimated time, without running it.
   static double simulateEnd();
 
-  void add(ncclComm_t handle, const Call& call);
+  void add(ncclComm_t handle, const Communicator& communicator, const Call& call);
   // Outside a group the chore starts at once.
   static Status submit(Chore chore);
   // Makes the open group fail, if there is one.
@@ -46,18 +46,14 @@ class Group {
  private:
   struct Batch {
     ncclComm_t handle = nullptr;
-    std::vector<Call> calls;
-    std::vector<Call> transfers;  // They run after the rest.
-    Waves waves;
+    CallOrder calls;
   };
 
   static bool leave();
   std::span<Batch> batches() { return std::span(batches_).first(batchCount_); }
-  Batch& batchOf(ncclComm_t handle);
-  static bool launchIfPlain(Batch& batch);
+  Batch& batchOf(ncclComm_t handle, const Communicator& communicator);
+  static bool launchAlone(Batch& batch);
   void launchCalls();
-  static StreamedCalls takeCalls(Batch& batch, int rank);
-  bool launchWave(std::size_t wave);
   void dropCalls();
   void reset();
 

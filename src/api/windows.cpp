@@ -106,7 +106,7 @@ void addOneSided(ncclComm_t handle, const Communicator& communicator, const Call
     log::info(log::Topic::P2p, text("{} comm {} rank {} stream {}", describe(call.shape),
                                     static_cast<const void*>(&communicator), communicator.rank(), call.stream));
   }
-  Group::current().add(handle, call);
+  Group::current().add(handle, communicator, call);
 }
 
 ncclResult_t noMultimemAddress(const char* function, ncclWindow_t handle, void** outPtr) {

@@ -19,7 +19,10 @@ Rings carveRings(Carver& carver, const Layout& layout, int rank) {
 }
 
 Engine::Engine(const Membership& member, const Rings& rings, Liaison liaison)
-    : ringBytes_(rings.bytesPerRank()), depot_(member, rings, std::move(liaison)), order_(member.layout.ranks()) {}
+    : ringBytes_(rings.bytesPerRank()),
+      depot_(member, rings, std::move(liaison)),
+      order_(member.layout.ranks()),
+      dependencies_(member.rank, member.layout.ranks()) {}
 
 std::size_t Engine::stagingBytes() const { return 2 * (depot_.cuts.mostLegs + 1) * depot_.cuts.passBytes; }
 
@@ -65,6 +68,7 @@ void Engine::load(std::span<const Call> calls, std::span<const std::shared_ptr<v
   calls_ = calls;
   enrolments_ = enrolments;
   order_.link(calls);
+  dependencies_.find(calls);
   const std::size_t share = windowBytes(calls);
   if (chains_.size() < order_.heads().size()) chains_.resize(order_.heads().size());
   for (const int head : order_.heads()) {
@@ -77,12 +81,15 @@ void Engine::load(std::span<const Call> calls, std::span<const std::shared_ptr<v
 
 void Engine::start(Chain& chain, const Call& call) {
   chain.call = &call;
-  if (call.shape.isOneSided()) return;
-  const bool isEnrolled = !enrolments_.empty() && enrolments_[&call - calls_.data()];
+  chain.started = dependencies_.mayStart(indexOf(call));
+  if (!chain.started || call.shape.isOneSided()) return;
+  const bool isEnrolled = !enrolments_.empty() && enrolments_[indexOf(call)];
   chain.journey.start(call, depot_, isEnrolled ? std::span<std::byte>() : chain.windows);
 }
 
 Progress Engine::advance(Chain& chain) {
+  if (!chain.started) start(chain, *chain.call);
+  if (!chain.started) return Progress::Blocked;
   if (chain.call->shape.isOneSided()) return oneSided_->advance(*chain.call);
   const bool moved = chain.journey.advance();
   return chain.journey.done() ? Progress::Done : moved ? Progress::Moved : Progress::Blocked;
@@ -116,7 +123,8 @@ bool Engine::advanceJourneys() {
       moved |= progress != Progress::Blocked;
       if (progress != Progress::Done) return false;
       noteDone(chain->call->shape);
-      const int next = order_.after(static_cast<int>(chain->call - calls_.data()));
+      dependencies_.noteDone(indexOf(*chain->call));
+      const int next = order_.after(indexOf(*chain->call));
       if (next == Chains::kEnd) return true;
       start(*chain, calls_[next]);
     }

@@ -49,12 +49,14 @@ class Engine {
  private:
   struct Chain {
     const Call* call = nullptr;
+    bool started = false;
     Journey journey;
     std::span<std::byte> windows;
   };
 
   std::size_t windowBytes(std::span<const Call> calls) const;
 
+  int indexOf(const Call& call) const { return static_cast<int>(&call - calls_.data()); }
   void start(Chain& chain, const Call& call);
   Progress advance(Chain& chain);
   bool advanceJourneys();
@@ -64,6 +66,7 @@ class Engine {
   std::deque<Chain> chains_;
   Depot depot_;
   Chains order_;
+  Dependencies dependencies_;
   std::span<std::byte> windows_;
   std::shared_ptr<void> windowsEnrolment_;
   std::span<const Call> calls_;

@@ -9,7 +9,8 @@ class PageableBuffers {
  public:
   explicit PageableBuffers(Station& station) : station_(station) {}
 
-  // Points the calls at the stand-ins, and fills those of the inputs.
+  // Points the calls at the stand-ins, and fills those of the inputs. Buffers that overlap share one, so that a call
+  // sees what an earlier one wrote.
   void substitute(std::span<Call> calls);
   bool empty() const { return standIns_.empty(); }
   void copyOutputsBack();
@@ -17,16 +18,25 @@ class PageableBuffers {
   void release() noexcept;
 
  private:
+  // An argument of a call. It is either read or written.
+  struct Buffer {
+    const std::byte* start;
+    std::size_t bytes;
+    const std::byte** input;
+    std::byte** output;
+    Spoilage written = {};
+  };
   // Bytes of the program's that a call writes.
   struct Output {
     std::span<std::byte> host;
     const std::byte* device;
   };
 
-  std::byte* standIn(std::size_t bytes);
-  void substituteInput(const std::byte*& input, std::size_t bytes);
+  void findPageable(std::span<Call> calls);
+  void standInFor(std::span<const Buffer> buffers, const std::byte* end);
 
   Station& station_;
+  std::vector<Buffer> buffers_;
   std::vector<std::byte*> standIns_;
   std::vector<Output> outputs_;
 };

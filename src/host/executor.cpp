@@ -58,7 +58,8 @@ class HostExecutor final : public Executor {
   void begin(std::span<Call> calls) override {
     readFactors(calls);
     const bool areBrief =
-        std::all_of(calls.begin(), calls.end(), [&](const Call& call) { return brief_.suits(call.shape); });
+        std::all_of(calls.begin(), calls.end(), [&](const Call& call) { return brief_.suits(call.shape); }) &&
+        (calls.size() == 1 || !agenda_.haveDependencies(calls));
     way_ = !areBrief ? Way::Schedules : calls.size() == 1 ? Way::LoneBrief : Way::BriefGroup;
     if (way_ == Way::LoneBrief) {
       lone_ = calls.data();

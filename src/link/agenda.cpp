@@ -24,26 +24,43 @@ void Chains::link(std::span<const Call> calls) {
 void Agenda::load(std::span<const Call> calls) {
   calls_ = calls;
   runs_.clear();
+  waiting_.clear();
   if (calls.size() == 1) {
     runs_.emplace_back(calls[0], rank_, fabric_);
     return;
   }
   chains_.link(calls);
-  for (const int head : chains_.heads()) runs_.emplace_back(calls[head], rank_, fabric_);
+  dependencies_.find(calls);
+  waiting_ = chains_.heads();
+  startWhatMay();
+}
+
+void Agenda::startWhatMay() {
+  std::erase_if(waiting_, [&](int call) {
+    if (!dependencies_.mayStart(call)) return false;
+    runs_.emplace_back(calls_[call], rank_, fabric_);
+    return true;
+  });
 }
 
 bool Agenda::renew() {
   for (std::size_t index = runs_.size(); index-- > 0;) {
     Run& run = runs_[index];
     if (!run.pipeline.done()) continue;
-    const int next = calls_.size() == 1 ? Chains::kEnd : chains_.after(static_cast<int>(run.call - calls_.data()));
-    if (next != Chains::kEnd) {
-      run = Run(calls_[next], rank_, fabric_);
-      continue;
+    if (calls_.size() > 1) {
+      const auto call = static_cast<int>(run.call - calls_.data());
+      dependencies_.noteDone(call);
+      const int next = chains_.after(call);
+      if (next != Chains::kEnd && dependencies_.mayStart(next)) {
+        run = Run(calls_[next], rank_, fabric_);
+        continue;
+      }
+      if (next != Chains::kEnd) waiting_.push_back(next);
     }
     if (index + 1 < runs_.size()) run = runs_.back();
     runs_.pop_back();
   }
+  if (!waiting_.empty()) startWhatMay();
   return !runs_.empty();
 }
 

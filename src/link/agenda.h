@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "link/dependencies.h"
 #include "link/executor.h"
 #include "plan/algorithms.h"
 
@@ -28,15 +29,16 @@ struct Run {
   Pipeline pipeline;
 };
 
-// Calls that use the same links run in order: the collectives, and the transfers of each peer and direction.
-// These chains all progress together.
+// Calls that use the same links run in order: the collectives, and the transfers of each peer and direction. So do
+// local copies. These chains all progress together.
 class Chains {
  public:
   static constexpr int kEnd = -1;
 
-  static int countFor(int ranks) { return 2 * ranks + 1; }
+  static int countFor(int ranks) { return 2 * ranks + 2; }
   static int chainOf(const Shape& shape) {
-    return shape.isTransfer() ? 1 + 2 * shape.peer + (shape.collective == Collective::Send ? 1 : 0) : 0;
+    if (shape.isTransfer()) return 2 + 2 * shape.peer + (shape.collective == Collective::Send ? 1 : 0);
+    return isLocalCopy(shape) ? 1 : 0;
   }
 
   explicit Chains(int ranks) : lastOfChain_(countFor(ranks), kEnd) {}
@@ -53,20 +55,26 @@ class Chains {
 
 class Agenda {
  public:
-  Agenda(int rank, const Fabric& fabric) : rank_(rank), fabric_(fabric), chains_(fabric.ranks) {}
+  Agenda(int rank, const Fabric& fabric)
+      : rank_(rank), fabric_(fabric), chains_(fabric.ranks), dependencies_(rank, fabric.ranks) {}
 
+  bool haveDependencies(std::span<const Call> calls) { return dependencies_.find(calls); }
   void load(std::span<const Call> calls);
   Run runOf(const Call& call) const { return {call, rank_, fabric_}; }
   std::span<Run> runs() { return runs_; }
-  // Replaces each finished run with the next of its chain. Returns false once none is left.
+  // Replaces each finished run with the next of its chain, once that may start. Returns false once none is left.
   bool renew();
 
  private:
+  void startWhatMay();
+
   int rank_;
   Fabric fabric_;
   Chains chains_;
+  Dependencies dependencies_;
   std::span<const Call> calls_;
   std::vector<Run> runs_;
+  std::vector<int> waiting_;  // Next in their chains, but in need of an earlier call of another.
 };
 
 }  // namespace tutti

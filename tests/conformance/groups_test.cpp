@@ -342,6 +342,58 @@ TEAM_TEST(Messages, CarryWhatAnEarlierInnerGroupReceived, .ranks = {4}) {
   }
 }
 
+// Only rank 0 makes a group.
+RANK_TEST(Groups, KeepAnUnevenAllToAllInOrderWithTransfers, .ranks = {2, 3}) {
+  for (const size_t count : {1, 50'000}) {
+    const Call allToAll{.kind = Kind::AlltoAllv, .type = ncclInt32, .count = count, .seed = 1};
+    const std::vector<Call> calls = {message(0, 1, count, 2), message(1, 0, count + 1, 3), allToAll,
+                                     message(0, 1, count, 4), allToAll};
+    const Batch batch(rank, calls);
+    rank.barrier();
+    if (rank.index == 0) MUST(ncclGroupStart());
+    batch.issueAll(rank.stream());
+    if (rank.index == 0) MUST(ncclGroupEnd());
+    batch.verify();
+  }
+}
+
+RANK_TEST(Groups, PassResultsBetweenTransfersAndCollectives, .ranks = {2, 3}) {
+  for (const size_t count : {1, 50'000}) {
+    const Ints own = rank.ints(count, rank.index + 1);
+    const Ints sum = rank.ints(count, 0);
+    const Ints passedOn = rank.ints(count, 0);
+    rank.barrier();
+    MUST(ncclGroupStart());
+    MUST(send(rank, own, rank.next()));
+    MUST(receive(rank, sum, rank.previous()));
+    MUST(rank.sum(sum));
+    MUST(receive(rank, passedOn, rank.previous()));
+    MUST(send(rank, sum, rank.next()));
+    MUST(ncclGroupEnd());
+    CHECK_ALL(rank, sum, rank.triangle());
+    CHECK_ALL(rank, passedOn, rank.triangle());
+  }
+}
+
+// Only rank 1 has to finish one transfer before another, and one thread may drive all three.
+TEAM_TEST(Messages, MayBeRelayedByOneRankOfAGroup, .ranks = {3}) {
+  std::vector<Ints> values;
+  for (Rank& rank : team.ranks) values.push_back(rank.ints(50'000, rank.index + 1));
+  team.barrier();
+  MUST(ncclGroupStart());
+  for (const int from : {0, 1}) {
+    MUST(ncclGroupStart());
+    for (size_t member = 0; member < values.size(); ++member) {
+      const Rank& rank = team.ranks[member];
+      if (rank.index == from) MUST(send(rank, values[member], from + 1));
+      if (rank.index == from + 1) MUST(receive(rank, values[member], from));
+    }
+    MUST(ncclGroupEnd());
+  }
+  MUST(ncclGroupEnd());
+  for (size_t member = 0; member < values.size(); ++member) CHECK_ALL(team.ranks[member], values[member], 1);
+}
+
 // On the host a lone small call takes another way than one in company.
 RANK_TEST(Groups, MayHoldCallsThatOtherRanksMakeAlone, .ranks = {2, 5}) {
   for (const size_t count : {1, 24, 25, 512, 513, 4096, 4097}) {

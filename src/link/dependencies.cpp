@@ -1,0 +1,96 @@
+#include "link/dependencies.h"
+
+#include <algorithm>
+
+namespace tutti {
+namespace {
+
+bool isEmpty(const Footprint::Range& range) { return range.start == range.end; }
+
+bool shareBytes(const Footprint::Range& one, const Footprint::Range& other) {
+  return !isEmpty(one) && !isEmpty(other) && one.overlaps(other);
+}
+
+void encloseRange(Footprint::Range& hull, const Footprint::Range& part) {
+  if (isEmpty(part)) return;
+  hull = isEmpty(hull) ? part : Footprint::Range{std::min(hull.start, part.start), std::max(hull.end, part.end)};
+}
+
+// Neighbouring calls of one sort form a batch.
+enum class Sort { Transfers, UnevenTransfers, LocalCopies, Others };
+
+Sort sortOf(const Call& call) {
+  if (call.shape.isTransfer()) return call.shape.uneven ? Sort::UnevenTransfers : Sort::Transfers;
+  return isLocalCopy(call.shape) ? Sort::LocalCopies : Sort::Others;
+}
+
+bool endsBatch(const Call& call, const Call& next) { return sortOf(call) != sortOf(next); }
+
+}  // namespace
+
+bool clash(const Footprint& one, const Footprint& other) {
+  return shareBytes(one.written, other.written) || shareBytes(one.written, other.read) ||
+         shareBytes(one.read, other.written);
+}
+
+void enclose(Footprint& hull, const Footprint& part) {
+  encloseRange(hull.read, part.read);
+  encloseRange(hull.written, part.written);
+}
+
+bool Dependencies::find(std::span<const Call> calls) {
+  awaited_.clear();
+  if (std::adjacent_find(calls.begin(), calls.end(), endsBatch) == calls.end()) return false;
+  batches_.clear();
+  entries_.clear();
+  unfinished_.assign(calls.size(), 1);
+  Batch batch{};
+  for (const Call& call : calls) {
+    if (batch.end > 0 && endsBatch(calls[batch.end - 1], call)) {
+      batches_.push_back(batch);
+      batch = {batch.end, batch.end, {}};
+    }
+    if (batch.end == batch.first) unfinished_.push_back(0);
+    findAwaited(calls, call);
+    entries_.push_back({awaited_.size(), static_cast<int>(batches_.size())});
+    enclose(batch.hull, footprintOf(call, rank_, ranks_));
+    ++batch.end;
+    ++unfinished_.back();
+  }
+  return !awaited_.empty();
+}
+
+void Dependencies::findAwaited(std::span<const Call> calls, const Call& call) {
+  const Footprint footprint = footprintOf(call, rank_, ranks_);
+  for (std::size_t index = 0; index < batches_.size(); ++index) {
+    const Batch& batch = batches_[index];
+    const Call& first = calls[batch.first];
+    const bool inOneChain = !first.shape.isTransfer() && sortOf(first) == sortOf(call);
+    if (inOneChain || !clash(batch.hull, footprint)) continue;
+    // An all-to-all has two transfers for every rank, and is one call to the program, so it is awaited whole.
+    if (sortOf(first) == Sort::UnevenTransfers) {
+      awaited_.push_back(static_cast<int>(calls.size() + index));
+      continue;
+    }
+    for (int earlier = batch.end; earlier-- > batch.first;) {
+      if (!clash(footprintOf(calls[earlier], rank_, ranks_), footprint)) continue;
+      awaited_.push_back(earlier);
+      // The other calls of such a batch are before this one in its chain.
+      if (!first.shape.isTransfer()) break;
+    }
+  }
+}
+
+bool Dependencies::areAwaitedDone(int call) const {
+  const std::size_t start = call == 0 ? 0 : entries_[call - 1].awaitedEnd;
+  return std::all_of(awaited_.begin() + start, awaited_.begin() + entries_[call].awaitedEnd,
+                     [&](int position) { return unfinished_[position] == 0; });
+}
+
+void Dependencies::noteDone(int call) {
+  if (awaited_.empty()) return;
+  --unfinished_[call];
+  --unfinished_[entries_.size() + entries_[call].batch];
+}
+
+}  // namespace tutti

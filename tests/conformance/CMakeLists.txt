@@ -1,6 +1,6 @@
 # One black-box suite over the public API. A program is the suite, a library, and a definition of makeGpuBackend().
 add_library(conformance_suite OBJECT
-  checks.cpp jobs.cpp main.cpp rank.cpp worker.cpp
+  checks.cpp jobs.cpp main.cpp program.cpp rank.cpp worker.cpp
   api_test.cpp collectives_test.cpp groups_test.cpp init_test.cpp numbers_test.cpp programs_test.cpp
   settings_test.cpp streams_test.cpp teardown_test.cpp)
 target_include_directories(conformance_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

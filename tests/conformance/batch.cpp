@@ -7,7 +7,6 @@ namespace conformance {
 namespace {
 
 constexpr size_t kCanaryBytes = 256;
-constexpr int kPoison = 0xa5;
 constexpr size_t kDownloadBytes = 4 * kMiB;
 
 std::string describe(const Step& step) {
@@ -17,14 +16,17 @@ std::string describe(const Step& step) {
   return step.size() == 1 ? text : "group of " + std::to_string(step.size()) + " {" + text + "}";
 }
 
-void issueStep(const Team& team, const std::deque<Batch>& batches, size_t first, size_t count) {
+void issueStep(const Team& team, const std::deque<Batch>& batches, size_t first, const Step& step) {
+  const size_t count = step.size();
+  // An uneven all-to-all matches in order with sends and receives.
+  const bool mayReorder = count > 1 && std::ranges::count(step, Kind::AlltoAllv, &Call::kind) == 0;
   const bool grouped = count > 1 || team.ranks.size() > 1;
   if (grouped) MUST(ncclGroupStart());
   for (size_t member = 0; member < batches.size(); ++member) {
     const Rank& rank = team.ranks[member];
     // In a group, ranks differ in whether they send first, receive first or keep the listed order.
     std::vector<Half> passes = {Half::Both};
-    if (const uint64_t order = mix(first, rank.index) % 3; count > 1 && order > 0) {
+    if (const uint64_t order = mix(first, rank.index) % 3; mayReorder && order > 0) {
       passes = order == 1 ? std::vector{Half::Sends, Half::Receives} : std::vector{Half::Receives, Half::Sends};
     }
     for (const Half half : passes) {
@@ -46,7 +48,7 @@ void runBatch(Team& team, const std::vector<Step>& steps, bool waitForEach) {
   for (const Step& step : steps) {
     const std::string description = describe(step);
     note(description);
-    issueStep(team, batches, first, step.size());
+    issueStep(team, batches, first, step);
     first += step.size();
     if (waitForEach) {
       for (const Rank& rank : team.ranks) rank.synchronize();
@@ -71,8 +73,14 @@ Batch::Batch(Rank& rank, const std::vector<Call>& calls) : rank_(rank) {
   load(0);
 }
 
+Part Batch::partIn(const Call& call) const {
+  if (call.members.empty()) return {call, rank_.index, rank_.size};
+  return {call, static_cast<int>(std::ranges::find(call.members, rank_.index) - call.members.begin()),
+          static_cast<int>(call.members.size())};
+}
+
 void Batch::place(const Call& call) {
-  Entry& entry = entries_.emplace_back(Entry{Part(call, rank_.index, rank_.size), {}, {}});
+  Entry& entry = entries_.emplace_back(Entry{partIn(call), {}, {}});
   const Part& part = entry.part;
   const size_t width = widthOf(call.type);
   const auto fence = [width](Arena& arena, size_t misalignment, size_t length) {
@@ -92,29 +100,39 @@ void Batch::place(const Call& call) {
     entry.send = entry.input.start + entry.input.before * width;
     entry.recv = entry.output.start + entry.output.before * width;
   }
+  if (call.reuse == Reuse::ReadsOutput) entry.send = entries_.at(entries_.size() - 2).recv;
+  if (call.reuse == Reuse::OverwritesInput) entry.recv = entries_.at(entries_.size() - 2).send;
 }
 
 void Batch::load(int round) {
   const Arena& inputs = *rank_.inputs;
   const Arena& outputs = *rank_.outputs;
-  std::memset(inputs.mirrorOf(inputs.base()), kPoison, inputBytes_);
-  std::memset(outputs.mirrorOf(outputs.base()), kPoison, outputBytes_);
+  std::memset(inputs.mirrorOf(inputs.base()), kUntouched, inputBytes_);
+  std::memset(outputs.mirrorOf(outputs.base()), kUntouched, outputBytes_);
   for (Entry& entry : entries_) {
     Call call = entry.part.call();
     call.round = round;
-    entry.part = Part(call, rank_.index, rank_.size);
-    entry.part.writeInput((entry.part.inPlace() ? outputs : inputs).mirrorOf(entry.send));
+    entry.part = partIn(call);
+    if (call.reuse != Reuse::ReadsOutput)
+      entry.part.writeInput((entry.part.inPlace() ? outputs : inputs).mirrorOf(entry.send));
     entry.part.writeScalar(inputs.mirrorOf(entry.scalar));
   }
   rank_.backend.upload(inputs.base(), inputs.mirrorOf(inputs.base()), inputBytes_, rank_.stream());
   rank_.backend.upload(outputs.base(), outputs.mirrorOf(outputs.base()), outputBytes_, rank_.stream());
   // From here on the mirrors hold what the arenas must hold after the calls.
-  for (const Entry& entry : entries_) entry.part.writeResult(outputs.mirrorOf(entry.recv));
+  for (const Entry& entry : entries_) {
+    entry.part.writeResult((entry.part.call().reuse == Reuse::OverwritesInput ? inputs : outputs).mirrorOf(entry.recv));
+  }
 }
 
 void Batch::issue(size_t call, ncclComm_t comm, cudaStream_t stream, Half half) const {
   const Entry& entry = entries_[call];
   MUST(entry.part.issue(entry.send, entry.recv, entry.scalar, comm, stream, half));
+}
+
+std::vector<tuttiCall_t> Batch::descriptionsOf(size_t call) const {
+  const Entry& entry = entries_[call];
+  return entry.part.descriptions(entry.send, entry.recv);
 }
 
 void Batch::issueAll(cudaStream_t stream) const {

@@ -14,6 +14,7 @@ class Batch {
   // Uploads inputs and poisons outputs. The constructor does so for round 0.
   void load(int round);
   void issue(size_t call, ncclComm_t comm, cudaStream_t stream, Half half = Half::Both) const;
+  std::vector<tuttiCall_t> descriptionsOf(size_t call) const;
   void issueAll(cudaStream_t stream) const;
   // Waits for the rank's own stream first.
   void verify() const;
@@ -34,6 +35,7 @@ class Batch {
     std::byte* recv = nullptr;
   };
 
+  Part partIn(const Call& call) const;
   void place(const Call& call);
   void verifyArena(const Arena& arena, size_t bytes, bool ofOutputs) const;
 

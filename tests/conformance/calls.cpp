@@ -1,19 +1,16 @@
 #include "calls.h"
 
-#include <tutti.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <map>
 
 namespace conformance {
 namespace {
 
 // Beyond this count there are no NaNs, so that a result can be compared with memcmp.
 constexpr size_t kAwkwardLimit = 1 << 16;
-
-bool isUneven(Kind kind) { return kind == Kind::AlltoAllv || kind == Kind::AllGatherv || kind == Kind::ReduceScatterv; }
 
 // Fills a range whose first period is already there.
 void repeatPeriod(std::byte* data, size_t count, size_t width) {
@@ -38,6 +35,18 @@ bool hasBlocks(Kind kind) {
   return kind == Kind::ReduceScatter || kind == Kind::ReduceScatterv || (kind >= Kind::AllGather && kind < Kind::Shift);
 }
 
+bool isUneven(Kind kind) { return kind == Kind::AlltoAllv || kind == Kind::AllGatherv || kind == Kind::ReduceScatterv; }
+
+BufferOfEachRank resultsOf(const Call& call) {
+  std::vector<std::vector<std::byte>> results;
+  results.reserve(call.members.size());
+  for (int rank = 0; rank < std::ssize(call.members); ++rank) {
+    const Part part(call, rank, static_cast<int>(call.members.size()));
+    part.writeResult(results.emplace_back(part.recvLength() * widthOf(call.type), std::byte{kUntouched}).data());
+  }
+  return std::make_shared<const decltype(results)>(std::move(results));
+}
+
 std::string describe(const Call& call) {
   constexpr std::array kNames = {"AllReduce", "Reduce",    "ReduceScatter", "ReduceScatterv", "Broadcast",
                                  "Bcast",     "AllGather", "AllGatherv",    "AlltoAll",       "AlltoAllv",
@@ -52,6 +61,8 @@ std::string describe(const Call& call) {
   if (call.inPlace) text += " in-place";
   if (call.outOfPlaceRanks != 0) text += " outOfPlaceRanks=" + std::to_string(call.outOfPlaceRanks);
   if (call.misaligned) text += " misaligned";
+  if (call.reuse == Reuse::ReadsOutput) text += " from the last call's output";
+  if (call.reuse == Reuse::OverwritesInput) text += " over the last call's input";
   if (call.round != 0) text.append(" round=").append(std::to_string(call.round));
   return text;
 }
@@ -140,6 +151,11 @@ size_t Part::misalignment(bool ofSend) const {
 }
 
 Bits Part::inputAt(int rank, size_t position) const {
+  if (call_.inputs) {
+    Bits value = 0;
+    std::memcpy(&value, &call_.inputs->at(rank).at(position * widthOf(call_.type)), widthOf(call_.type));
+    return value;
+  }
   const uint64_t element = mix(mix(call_.seed, call_.round), position % kPeriod);
   const uint64_t random = mix(element, rank);
   const bool awkward = element % 8 == 0 && (!reduces(call_.kind) || call_.count <= kAwkwardLimit);
@@ -171,14 +187,14 @@ void Part::writeResult(std::byte* recv) const {
   for (int rank = 0; rank < size_; ++rank) scalars[rank] = scalarOf(rank);
   const auto reducedAt = [&](size_t position) {
     for (int rank = 0; rank < size_; ++rank) values[rank] = inputAt(rank, position);
-    return reduce(call_.type, call_.op, values, scalars);
+    return reduce(call_.type, call_.op, values, scalars, call_.members);
   };
   for (const Piece& piece : pieces_) {
-    for (size_t i = 0; i < std::min(piece.count, kPeriod); ++i) {
+    for (size_t i = 0; i < (call_.inputs ? piece.count : std::min(piece.count, kPeriod)); ++i) {
       const Bits value = piece.source ? inputAt(*piece.source, piece.from + i) : reducedAt(piece.from + i);
       std::memcpy(recv + (piece.at + i) * width, &value, width);
     }
-    repeatPeriod(recv + piece.at * width, piece.count, width);
+    if (!call_.inputs) repeatPeriod(recv + piece.at * width, piece.count, width);
   }
 }
 
@@ -186,7 +202,7 @@ ncclResult_t Part::issue(const void* send, void* recv, void* deviceScalar, ncclC
                          Half half) const {
   if (sendLength_ == 0) send = nullptr;
   if (recvLength_ == 0) recv = nullptr;
-  if (call_.kind == Kind::Shift || call_.kind == Kind::Message) return issueMessages(send, recv, comm, stream, half);
+  if (isTransfer(call_.kind)) return issueMessages(send, recv, comm, stream, half);
   if (half == Half::Receives) return ncclSuccess;
   if (!reduces(call_.kind) || !isPreMul(call_.op))
     return issueCollective(send, recv, builtInOp(call_.op), comm, stream);
@@ -258,6 +274,36 @@ ncclResult_t Part::issueMessages(const void* send, void* recv, ncclComm_t comm, 
     result = ncclRecv(recv, call_.count, call_.type, *pieces_.front().source, comm, stream);
   }
   return sends && receives ? ncclGroupEnd() : result;
+}
+
+std::vector<tuttiCall_t> Part::descriptions(const void* send, void* recv) const {
+  const auto as = [&](tuttiCallKind_t kind, int peer) {
+    return tuttiCall_t{kind,
+                       sendLength_ == 0 ? nullptr : send,
+                       recvLength_ == 0 ? nullptr : recv,
+                       call_.count,
+                       call_.type,
+                       builtInOp(call_.op),
+                       peer,
+                       0};
+  };
+  if (isTransfer(call_.kind)) {
+    std::vector<tuttiCall_t> transfers;
+    if (sendsTo_) transfers.push_back(as(tuttiCallSend, *sendsTo_));
+    if (!pieces_.empty()) transfers.push_back(as(tuttiCallRecv, pieces_.front().source.value_or(0)));
+    return transfers;
+  }
+  const std::map<Kind, tuttiCallKind_t> kinds = {{Kind::AllReduce, tuttiCallAllReduce},
+                                                 {Kind::Reduce, tuttiCallReduce},
+                                                 {Kind::ReduceScatter, tuttiCallReduceScatter},
+                                                 {Kind::Broadcast, tuttiCallBroadcast},
+                                                 {Kind::Bcast, tuttiCallBroadcast},
+                                                 {Kind::AllGather, tuttiCallAllGather},
+                                                 {Kind::AlltoAll, tuttiCallAlltoAll},
+                                                 {Kind::Gather, tuttiCallGather},
+                                                 {Kind::Scatter, tuttiCallScatter},
+                                                 {Kind::Barrier, tuttiCallBarrier}};
+  return {as(kinds.at(call_.kind), call_.root)};
 }
 
 ncclRedOp_t builtInOp(Op op) {

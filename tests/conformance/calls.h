@@ -1,7 +1,10 @@
 // One call of the API as a value: what each rank passes, and what it must get.
 #pragma once
 
+#include <tutti.h>
+
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -32,6 +35,12 @@ std::vector<Kind> allCollectives();
 bool reduces(Kind kind);
 // Whether one side's buffer has a block for each rank.
 bool hasBlocks(Kind kind);
+bool isUneven(Kind kind);
+inline bool isTransfer(Kind kind) { return kind == Kind::Shift || kind == Kind::Message; }
+
+// How a call uses a buffer of the call before it.
+enum class Reuse { None, ReadsOutput, OverwritesInput };
+using BufferOfEachRank = std::shared_ptr<const std::vector<std::vector<std::byte>>>;
 
 struct Call {
   Kind kind = Kind::AllReduce;
@@ -45,8 +54,16 @@ struct Call {
   bool misaligned = false;       // buffers start 0 to 15 elements late, differently on each rank
   bool withConfig = false;       // through the entry point that takes an ncclCollConfig_t, where there is one
   uint64_t seed = 0;
-  int round = 0;  // changes what buffers hold and nothing else, so that a captured call can be replayed
+  int round = 0;                  // changes what buffers hold and nothing else, so that a captured call can be replayed
+  std::vector<int> members = {};  // the job's ranks in the call's communicator, if that is not simply the world
+  Reuse reuse = Reuse::None;
+  BufferOfEachRank inputs = {};  // if they are not random
 };
+
+constexpr int kUntouched = 0xa5;  // what outputs hold before a call
+
+// The outputs of a call that has `members`.
+BufferOfEachRank resultsOf(const Call& call);
 
 std::string describe(const Call& call);
 
@@ -79,6 +96,8 @@ class Part {
   // A side of length 0 is passed as null.
   ncclResult_t issue(const void* send, void* recv, void* deviceScalar, ncclComm_t comm, cudaStream_t stream,
                      Half half = Half::Both) const;
+  // The same for tuttiStart and tuttiEnqueue, which take neither uneven counts nor, here, a PreMulSum.
+  std::vector<tuttiCall_t> descriptions(const void* send, void* recv) const;
 
  private:
   // Output that comes from a position in the input of one rank, or of all.

@@ -10,6 +10,17 @@ constexpr size_t kPieceAlignment = 256;
 
 void DestroyComm::operator()(ncclComm_t comm) const { CHECK_RESULT(ncclCommDestroy(comm), ncclSuccess); }
 
+void ReleaseMemory::operator()(std::byte* memory) const {
+  if (backend != nullptr) return backend->release(kind, memory, bytes);
+  CHECK_RESULT(ncclMemFree(memory), ncclSuccess);
+}
+
+Arena::Arena(size_t bytes) : mirror_(std::make_unique_for_overwrite<std::byte[]>(bytes)) {
+  void* memory = nullptr;
+  MUST(ncclMemAlloc(&memory, bytes));
+  memory_ = {static_cast<std::byte*>(memory), {.bytes = bytes}};
+}
+
 Arena::Arena(Backend& backend, MemoryKind kind, size_t bytes)
     : memory_(static_cast<std::byte*>(backend.allocate(kind, bytes)), {&backend, kind, bytes}),
       mirror_(std::make_unique_for_overwrite<std::byte[]>(bytes)) {}

@@ -20,10 +20,10 @@ struct DestroyComm {
 using Comm = std::unique_ptr<ncclComm, DestroyComm>;
 
 struct ReleaseMemory {
-  Backend* backend = nullptr;
+  Backend* backend = nullptr;  // none for memory from ncclMemAlloc
   MemoryKind kind = MemoryKind::Device;
   size_t bytes = 0;
-  void operator()(std::byte* memory) const { backend->release(kind, memory, bytes); }
+  void operator()(std::byte* memory) const;
 };
 using Memory = std::unique_ptr<std::byte, ReleaseMemory>;
 
@@ -37,6 +37,8 @@ using Stream = std::unique_ptr<CUstream_st, DestroyStream>;
 class Arena {
  public:
   Arena(Backend& backend, MemoryKind kind, size_t bytes);
+  // From ncclMemAlloc.
+  explicit Arena(size_t bytes);
 
   std::byte* take(size_t bytes);
   void recycle() { used_ = 0; }

@@ -13,7 +13,7 @@ foreach(layout threads processes grouped mixed)
 endforeach()
 conformance_tests(sim.hosts ${sim} --hosts=0011 LAYOUT processes)
 add_test(NAME conformance.sim.cpu_and_gpu_ranks COMMAND conformance_sim --memory=sim --layout=processes --quick
-  --hosts=001 --odd-on-cpu --gtest_filter=Collectives.*:Groups.*:Messages.*:OneSided.Pass*:OneSided.Wait*)
+  --hosts=001 --odd-on-cpu --gtest_filter=Collectives.*:Groups.*:Messages.*:Programs.*:OneSided.Pass*:OneSided.Wait*)
 set_tests_properties(conformance.sim.cpu_and_gpu_ranks PROPERTIES LABELS sim TIMEOUT 600)
 if(NOT TUTTI_SANITIZE)
   add_test(NAME conformance.sim.gpu_direct
@@ -33,7 +33,7 @@ conformance_tests(sim.processes.paced ${sim} LAYOUT processes ENVIRONMENT TUTTI_
 # With no path forced: eight GPUs give each rank its own, and more than two ranks share two.
 function(several_gpus_test name layout gpus)
   string(JOIN : slice SeveralGpus.* Lacks.* Init.Gives* OneThread.* Split.* Groups.Hold* Groups.MayBeCut* Messages.BetweenAll* Streams.*
-    Graphs.ReplayBack* Memory.Kinds* *Windows.* OneSided.* Cost.Stays*)
+    Graphs.ReplayBack* Memory.Kinds* *Windows.* OneSided.* Cost.Stays* Programs.*)
   add_test(NAME conformance.sim.gpus.${name}
     COMMAND conformance_sim --memory=sim --layout=${layout} --quick --gtest_filter=${slice})
   set_tests_properties(conformance.sim.gpus.${name} PROPERTIES

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "link/dependencies.h"
 
 namespace tutti::api {
 
@@ -13,10 +12,10 @@ void CallOrder::addInOrder(const Call& call) {
 }
 
 bool CallOrder::clashesWithHeld(const Call& call) {
-  for (; enclosed_ < held_.size(); ++enclosed_) enclose(hull_, footprintOf(held_[enclosed_], rank_, ranks_));
-  const Footprint footprint = footprintOf(call, rank_, ranks_);
-  return clash(hull_, footprint) && std::any_of(held_.begin(), held_.end(), [&](const Call& transfer) {
-           return clash(footprintOf(transfer, rank_, ranks_), footprint);
+  for (; enclosed_ < held_.size(); ++enclosed_) hull_.enclose(Accesses::of(held_[enclosed_], rank_, ranks_));
+  const Accesses accesses = Accesses::of(call, rank_, ranks_);
+  return accesses.clashWith(hull_) && std::any_of(held_.begin(), held_.end(), [&](const Call& transfer) {
+           return accesses.clashWith(Accesses::of(transfer, rank_, ranks_));
          });
 }
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "plan/call.h"
+#include "link/dependencies.h"
 #include "waves.h"
 
 namespace tutti::api {
@@ -60,7 +60,7 @@ class CallOrder {
   std::vector<Call> held_;
   Waves waves_;
   bool holdsSelfTransfers_ = false;
-  Footprint hull_{};  // Around the buffers of the first `enclosed_` held transfers.
+  Accesses hull_{};  // Around the buffers of the first `enclosed_` held transfers.
   std::size_t enclosed_ = 0;
   std::vector<Call> selfSends_;  // These two have not met their other ends yet.
   std::vector<Call> selfReceives_;

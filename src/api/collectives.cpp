@@ -20,7 +20,7 @@ namespace {
 }
 
 [[gnu::noinline]] void putOnHostStream(ncclComm_t handle, const Call& call) {
-  putOnHostStreams({StreamedCalls{handle, {std::vector{call}}}});
+  putOnHostStreams({StreamedCalls{handle, std::vector{call}}});
 }
 
 [[gnu::always_inline]] inline void submit(ncclComm_t handle, const Communicator& communicator, Call& call) {

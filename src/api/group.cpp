@@ -192,7 +192,7 @@ void Group::launchCalls() {
     const Use& use = uses_.emplace_back(batch.handle, Use::kCall);
     const std::span<Call> calls = batch.calls.finish();
     if (use->device().hostRuntime() != nullptr) {
-      streamed.push_back({batch.handle, {{calls.begin(), calls.end()}}});
+      streamed.push_back({batch.handle, std::vector(calls.begin(), calls.end())});
     } else {
       submissions_.push_back(prepare(use->connection(), calls));
     }

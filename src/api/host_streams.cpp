@@ -68,9 +68,7 @@ class Attendance {
 class Launch {
  public:
   Launch(StreamedCalls calls, const Communicator& communicator) {
-    for (const std::vector<Call>& wave : calls.waves) {
-      for (const Call& call : wave) streams_.insert(call.stream);
-    }
+    for (const Call& call : calls.calls) streams_.insert(call.stream);
     parts_.push_back(
         {std::move(calls), communicator.rank(), communicator.ranks(), std::make_unique<Attendance>(communicator)});
   }
@@ -88,7 +86,7 @@ class Launch {
     const HostRuntime::Ticket ticket = launch->follow(runtime, [launch, &runtime] { launch->run(runtime); });
     const int thread = runtime.threadOf(*launch->streams_.begin());
     for (const Part& part : launch->parts_) {
-      const Use use(part.calls.handle);
+      const Use use(part.share.handle);
       use->backlog().extend(runtime, ticket, part.keepsakesWhileQueued);
       part.attendance->noteQueued(ticket);
       // A report of a deadlock follows the waits from a late rank to whatever its thread is stuck in.
@@ -100,7 +98,7 @@ class Launch {
   void runOnThisThread(HostRuntime& runtime) {
     const HostRuntime::Ticket reached = follow(runtime, {});
     while (!runtime.finishesWithin(reached, std::chrono::milliseconds(5))) {
-      for (const Part& part : parts_) Use(part.calls.handle)->connection().checkHealth();
+      for (const Part& part : parts_) Use(part.share.handle)->connection().checkHealth();
     }
     run(runtime);
     if (failure_) throw Error(*failure_);
@@ -108,7 +106,7 @@ class Launch {
 
  private:
   struct Part {
-    StreamedCalls calls;
+    StreamedCalls share;
     int rank;
     int ranks;
     std::unique_ptr<Attendance> attendance;
@@ -121,7 +119,7 @@ class Launch {
     const std::vector<void*> streams(streams_.begin(), streams_.end());
     std::vector<HostRuntime::Ticket> earlier;
     earlier.reserve(parts_.size());
-    for (const Part& part : parts_) earlier.push_back(Use(part.calls.handle)->backlog().last());
+    for (const Part& part : parts_) earlier.push_back(Use(part.share.handle)->backlog().last());
     HostRuntime::Ticket ticket = runtime.enqueue(streams, earlier, std::move(work));
     if (!ticket) fail(Status::InvalidArgument, "a stream was destroyed before its group ended");
     return ticket;
@@ -129,25 +127,22 @@ class Launch {
 
   void run(HostRuntime& runtime) {
     for (const Part& part : parts_) part.attendance->callPeers(runtime);
-    std::size_t waves = 0;
-    for (const Part& part : parts_) waves = std::max(waves, part.calls.waves.size());
-    for (std::size_t wave = 0; wave < waves; ++wave) runWave(wave);
+    driveParts();
     for (Part& part : parts_) part.keepsakes.reset();
   }
 
-  void runWave(std::size_t wave) {
+  void driveParts() {
     std::vector<Use> uses;
     std::vector<Submission> submissions;
     for (Part& part : parts_) {
-      if (wave >= part.calls.waves.size()) continue;
       try {
-        const Use& use = uses.emplace_back(part.calls.handle);
+        const Use& use = uses.emplace_back(part.share.handle);
         // The program may be finalizing the communicator by now, which waits for these calls.
-        submissions.push_back(prepare(use->anyConnection(), part.calls.waves[wave]));
+        submissions.push_back(prepare(use->anyConnection(), part.share.calls));
       } catch (...) {
         // Nobody gets a result code from a stream, so a queued call is poisoned even if it could not begin.
         if (!failure_) failure_ = currentError();
-        spoilOutputs(part.calls.waves[wave], part.rank, part.ranks);
+        spoilOutputs(part.share.calls, part.rank, part.ranks);
       }
     }
     try {
@@ -201,10 +196,8 @@ bool mustRunAtOnce(std::span<const StreamedCalls> group, HostRuntime& runtime) {
     const Use use(calls.handle);
     use->connection().checkHealth();
     const bool shares = sharesDeviceWithAnotherThread(*use, group);
-    for (const std::vector<Call>& wave : calls.waves) {
-      for (const Call& call : wave)
-        must |= usesPageableMemory(call, *use) || (shares && runtime.isBlocking(call.stream));
-    }
+    for (const Call& call : calls.calls)
+      must |= usesPageableMemory(call, *use) || (shares && runtime.isBlocking(call.stream));
   }
   return must;
 }

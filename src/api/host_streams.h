@@ -11,7 +11,7 @@ namespace tutti::api {
 // What a group holds for one rank.
 struct StreamedCalls {
   ncclComm_t handle;
-  std::vector<std::vector<Call>> waves;
+  std::vector<Call> calls;
 };
 
 // Returns before the calls have run, except where a rank on a GPU would also wait: for pageable memory, and on a

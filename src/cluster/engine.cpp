@@ -83,6 +83,7 @@ void Engine::start(Chain& chain, const Call& call) {
   chain.call = &call;
   chain.started = dependencies_.mayStart(indexOf(call));
   if (!chain.started || call.shape.isOneSided()) return;
+  if (!hostCalls_.empty()) fetchFactor(hostCalls_[indexOf(call)]);
   const bool isEnrolled = !enrolments_.empty() && enrolments_[indexOf(call)];
   chain.journey.start(call, depot_, isEnrolled ? std::span<std::byte>() : chain.windows);
 }

@@ -29,6 +29,11 @@ class Engine {
   // For a CPU rank. Such calls take their turn among the collectives.
   void runOneSidedBy(OneSided& oneSided) { oneSided_ = &oneSided; }
 
+  // For a CPU rank, whose factors the engine reads itself.
+  void loadOnHost(std::span<Call> calls) {
+    hostCalls_ = calls;
+    load(calls);
+  }
   void load(std::span<const Call> calls, std::span<const std::shared_ptr<void>> enrolments = {});
   // Returns whether anything moved.
   bool advance();
@@ -70,6 +75,7 @@ class Engine {
   std::span<std::byte> windows_;
   std::shared_ptr<void> windowsEnrolment_;
   std::span<const Call> calls_;
+  std::span<Call> hostCalls_;
   std::span<const std::shared_ptr<void>> enrolments_;
   std::vector<Chain*> underWay_;
   OneSided* oneSided_ = nullptr;

@@ -12,10 +12,7 @@ class ClusterExecutor final : public Executor {
     if (liaison.switchboard != nullptr) engine_.runOneSidedBy(oneSided_.emplace(member, liaison));
   }
 
-  void begin(std::span<Call> calls) override {
-    readFactors(calls);
-    engine_.load(calls);
-  }
+  void begin(std::span<Call> calls) override { engine_.loadOnHost(calls); }
 
   Progress advance(Duration stalled) override {
     const bool moved = engine_.advance();

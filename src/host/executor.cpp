@@ -56,18 +56,21 @@ class HostExecutor final : public Executor {
   ~HostExecutor() override { abandon(); }
 
   void begin(std::span<Call> calls) override {
-    readFactors(calls);
+    const auto isBrief = [&](const Call& call) {
+      return brief_.suits(call.shape) && (calls.size() == 1 || call.factor.address == nullptr);
+    };
     const bool areBrief =
-        std::all_of(calls.begin(), calls.end(), [&](const Call& call) { return brief_.suits(call.shape); }) &&
-        (calls.size() == 1 || !agenda_.haveDependencies(calls));
+        std::all_of(calls.begin(), calls.end(), isBrief) && (calls.size() == 1 || !agenda_.haveDependencies(calls));
     way_ = !areBrief ? Way::Schedules : calls.size() == 1 ? Way::LoneBrief : Way::BriefGroup;
     if (way_ == Way::LoneBrief) {
+      fetchFactor(calls[0]);
       lone_ = calls.data();
       loneIsSent_ = brief_.trySend(*lone_);
       justExchanged_ = loneIsSent_ && lone_->shape.isCollective() && !lone_->shape.hasRoot();
     } else if (way_ == Way::BriefGroup) {
       if (!tryBeginExchange(calls)) brief_.load(calls);
     } else {
+      scheduled_ = calls;
       agenda_.load(calls);
     }
   }
@@ -113,6 +116,7 @@ class HostExecutor final : public Executor {
 
   // A bounded turn keeps one long message from holding up the others, or an abort.
   bool takeTurn(Run& run) {
+    if (run.call->factor.address != nullptr) fetchFactor(scheduled_[run.call - scheduled_.data()]);
     if (const std::optional<Progress> progress = bypassLinks(run)) {
       if (progress == Progress::Done) run.pipeline = {};
       return progress != Progress::Blocked;
@@ -209,6 +213,7 @@ class HostExecutor final : public Executor {
   std::shared_ptr<std::byte> memory_;
   Links links_;
   Agenda agenda_;
+  std::span<Call> scheduled_;
   std::vector<std::optional<Run>> apart_;  // By chain.
   Reader reader_;
   DirectCollectives directCollectives_;

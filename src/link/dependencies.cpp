@@ -28,14 +28,22 @@ bool endsBatch(const Call& call, const Call& next) { return sortOf(call) != sort
 
 }  // namespace
 
-bool clash(const Footprint& one, const Footprint& other) {
-  return shareBytes(one.written, other.written) || shareBytes(one.written, other.read) ||
-         shareBytes(one.read, other.written);
+Accesses Accesses::of(const Call& call, int rank, int ranks) {
+  const Footprint footprint = footprintOf(call, rank, ranks);
+  const std::byte* factor = call.factor.address;
+  return {
+      footprint.read, {factor, factor + (factor != nullptr ? elementBytes(call.shape.type) : 0)}, footprint.written};
 }
 
-void enclose(Footprint& hull, const Footprint& part) {
-  encloseRange(hull.read, part.read);
-  encloseRange(hull.written, part.written);
+bool Accesses::clashWith(const Accesses& other) const {
+  return shareBytes(output, other.output) || shareBytes(output, other.input) || shareBytes(output, other.factor) ||
+         shareBytes(input, other.output) || shareBytes(factor, other.output);
+}
+
+void Accesses::enclose(const Accesses& other) {
+  encloseRange(input, other.input);
+  encloseRange(factor, other.factor);
+  encloseRange(output, other.output);
 }
 
 bool Dependencies::find(std::span<const Call> calls) {
@@ -53,7 +61,7 @@ bool Dependencies::find(std::span<const Call> calls) {
     if (batch.end == batch.first) unfinished_.push_back(0);
     findAwaited(calls, call);
     entries_.push_back({awaited_.size(), static_cast<int>(batches_.size())});
-    enclose(batch.hull, footprintOf(call, rank_, ranks_));
+    batch.hull.enclose(Accesses::of(call, rank_, ranks_));
     ++batch.end;
     ++unfinished_.back();
   }
@@ -61,19 +69,19 @@ bool Dependencies::find(std::span<const Call> calls) {
 }
 
 void Dependencies::findAwaited(std::span<const Call> calls, const Call& call) {
-  const Footprint footprint = footprintOf(call, rank_, ranks_);
+  const Accesses accesses = Accesses::of(call, rank_, ranks_);
   for (std::size_t index = 0; index < batches_.size(); ++index) {
     const Batch& batch = batches_[index];
     const Call& first = calls[batch.first];
     const bool inOneChain = !first.shape.isTransfer() && sortOf(first) == sortOf(call);
-    if (inOneChain || !clash(batch.hull, footprint)) continue;
+    if (inOneChain || !accesses.clashWith(batch.hull)) continue;
     // An all-to-all has two transfers for every rank, and is one call to the program, so it is awaited whole.
     if (sortOf(first) == Sort::UnevenTransfers) {
       awaited_.push_back(static_cast<int>(calls.size() + index));
       continue;
     }
     for (int earlier = batch.end; earlier-- > batch.first;) {
-      if (!clash(footprintOf(calls[earlier], rank_, ranks_), footprint)) continue;
+      if (!accesses.clashWith(Accesses::of(calls[earlier], rank_, ranks_))) continue;
       awaited_.push_back(earlier);
       // The other calls of such a batch are before this one in its chain.
       if (!first.shape.isTransfer()) break;

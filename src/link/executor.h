@@ -52,12 +52,11 @@ struct WindowPlace {
 };
 using WindowFinder = std::function<WindowPlace(std::span<const std::byte> buffer)>;
 
-// For calls on host memory, where a factor that was passed by address can be read at once.
-inline void readFactors(std::span<Call> calls) {
-  for (Call& call : calls) {
-    if (call.factor.address != nullptr)
-      std::memcpy(&call.factor.bits, call.factor.address, elementBytes(call.shape.type));
-  }
+// For a call on host memory that is about to run. An earlier call of its group may have written the factor.
+inline void fetchFactor(Call& call) {
+  if (call.factor.address == nullptr) return;
+  std::memcpy(&call.factor.bits, call.factor.address, elementBytes(call.shape.type));
+  call.factor.address = nullptr;
 }
 
 // One thread may drive several ranks, so an executor never waits for a peer: it returns Blocked instead.

@@ -375,6 +375,29 @@ RANK_TEST(Groups, PassResultsBetweenTransfersAndCollectives, .ranks = {2, 3}) {
   }
 }
 
+RANK_TEST(Groups, ScaleByAFactorThatAnEarlierCallWrote, .ranks = {2, 3}) {
+  for (const bool byTransfer : {false, true}) {
+    const Ints one = rank.ints(1, 1);
+    const Ints size = rank.ints(1, rank.size);
+    const Ints factor = rank.ints(1, 0);
+    const Ints values = rank.ints(10, rank.index + 1);
+    ncclRedOp_t scaled = ncclSum;
+    MUST(ncclRedOpCreatePreMulSum(&scaled, factor.data, ncclInt32, ncclScalarDevice, rank.comm()));
+    rank.barrier();
+    MUST(ncclGroupStart());
+    if (byTransfer) {
+      MUST(send(rank, size, rank.next()));
+      MUST(receive(rank, factor, rank.previous()));
+    } else {
+      MUST(ncclAllReduce(one.data, factor.data, 1, ncclInt32, ncclSum, rank.comm(), rank.stream()));
+    }
+    MUST(ncclAllReduce(values.data, values.data, values.count, ncclInt32, scaled, rank.comm(), rank.stream()));
+    MUST(ncclGroupEnd());
+    CHECK_ALL(rank, values, rank.size * rank.triangle());
+    MUST(ncclRedOpDestroy(scaled, rank.comm()));
+  }
+}
+
 // Only rank 1 has to finish one transfer before another, and one thread may drive all three.
 TEAM_TEST(Messages, MayBeRelayedByOneRankOfAGroup, .ranks = {3}) {
   std::vector<Ints> values;

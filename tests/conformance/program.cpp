@@ -36,6 +36,7 @@ Call randomCall(Dice& dice, int ranks, bool preferMessages) {
   call.root = dice.below(ranks);
   call.peer = dice.below(ranks);
   call.inPlace = dice.oneIn(2);
+  call.outOfPlaceRanks = dice.oneIn(3) ? dice.next() & 0xff : 0;
   call.misaligned = dice.oneIn(2);
   call.withConfig = dice.oneIn(8);
   call.seed = dice.next();

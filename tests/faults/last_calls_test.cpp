@@ -83,6 +83,24 @@ FAULT_TEST(LastCall, ThatALateRankMakesIsNoError) {
   for (int rank = 0; rank < job.size(); ++rank) CHECK(job[rank].errors().empty());
 }
 
+FAULT_TEST(Leaving, FailsNobodyThoughTheDriverAnswersSlowly) {
+  skipUnless(options().memory == "sim", "only the simulated driver can be made slow");
+  for (const bool destroys : {true, false}) {
+    const Job job(3);
+    job.only({kOdd}).set("SIMULATE_SLOW_QUERIES", "1");
+    job.join();
+    job.checkWorks();
+    if (destroys) {
+      CHECK_ALL({job[kOdd].run(kDestroy)}, ncclSuccess);
+    } else {
+      job[kOdd].start([](Rank&) { std::exit(0); });
+      CHECK_EQUAL(job[kOdd].awaitEnd(), 0);
+    }
+    sleepFor(kMoment);
+    CHECK_ALL(job.without(kOdd).run(kState), ncclSuccess);
+  }
+}
+
 FAULT_TEST(Finalize, GivesTheErrorOfAFailedCommunicatorAndDestroyDoesNotRepeatIt) {
   const Job job = Job::joined(3);
   job[kOdd].kill();

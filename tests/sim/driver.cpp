@@ -203,7 +203,11 @@ class SimulatedDriver final : public Driver {
   void await(Stream stream, const Event& event, bool external) override {
     sim::Stream::of(stream).await(native(event), external);
   }
-  bool finished(const Event& event) override { return native(event)->finished(); }
+  bool finished(const Event& event) override {
+    // A real driver is this slow while other processes start or end on the same GPU.
+    if (std::getenv("SIMULATE_SLOW_QUERIES") != nullptr) usleep(400000);
+    return native(event)->finished();
+  }
 
   OwnedStream createStream() override { return {sim::Stream::create(), sim::Stream::destroy}; }
   bool idle(Stream stream) override { return sim::Stream::of(stream).idle(); }

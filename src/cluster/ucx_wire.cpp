@@ -223,9 +223,8 @@ class UcxWay final : public Way {
 
   template <class Start>
   bool move(Parcels& parcels, std::deque<Flight>& flights, Start start) {
-    const std::lock_guard lock(wire_.mutex_);
+    std::unique_lock lock(wire_.mutex_);
     wire_.polled_.store(true, std::memory_order_relaxed);
-    if (wire_.bell_.isArmed() && wire_.ignoresEvents_.exchange(false)) wire_.buzzer_.press();
     while (flights.size() < std::min(kMostInFlight, parcels.pending().size())) {
       const Parcel& parcel = parcels.pending()[flights.size()];
       Flight& flight = flights.emplace_back(Flight{parcel.envelope});
@@ -240,6 +239,8 @@ class UcxWay final : public Way {
       parcels.finishOldest();
       moved = true;
     }
+    lock.unlock();  // The thread is shared, so it does not wait for the lock.
+    if (wire_.bell_.isArmed() && wire_.ignoresEvents_.exchange(false)) wire_.buzzer_.press();
     return moved;
   }
 

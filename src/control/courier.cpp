@@ -9,7 +9,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration kRoundInterval = 20ms;
 constexpr Duration kChoreInterval = 50ms;
-constexpr Duration kLinkCheckInterval = 1s;
+constexpr Duration kLinkCheckInterval = 1500ms;
 // The ranks on a process's own host can tell a quiet exit from a death, so they get time to. They look more rarely
 // once the communicator has been idle for a second.
 constexpr Duration kGraceForHostMates = 100ms;

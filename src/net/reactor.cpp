@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kSurveyInterval = 50ms;
-constexpr Duration kTimeBeforeParking = 200ms;
+constexpr Duration kTimeBeforeParking = 100ms;
 constexpr Duration kPauseAfterFault = 20ms;
 
 }  // namespace

@@ -141,6 +141,9 @@ class Inquiry {
 
   WaitView inTransfer() const {
     WaitView wait{"a transfer", {}, peersThat([&](int peer) { return records_.owesTransfer(peer, rank_); })};
+    // A rank on another host counts as late until its data has come. If it is out of reach, it may well have called.
+    const auto isOutOfReach = [&](int peer) { return records_.isRemote(peer) && isStopped(record(peer), now_); };
+    wait.needsTheirCalls = std::ranges::none_of(wait.awaited, isOutOfReach);
     // A stream may be far behind the latest call.
     std::uint64_t number = onStream_ ? own_.streamTransfer.load() : own_.transfers.load();
     for (; const auto call = records_.transferLog(rank_).read(number); number += onStream_ ? 1 : -1) {

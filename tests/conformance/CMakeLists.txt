@@ -65,7 +65,8 @@ conformance_tests(host.tcp ${host} LAYOUT processes ARGUMENTS --hosts=010 --quic
 if(NOT TUTTI_SANITIZE)
   conformance_tests(host.mixed ${host} LAYOUT mixed ARGUMENTS --quick)
   add_test(NAME conformance.host.tcp.scale
-    COMMAND conformance --layout=processes --hosts=010 --gtest_filter=Scale.CollectivesRunOnTheMostRanks)
+    COMMAND conformance --layout=processes --hosts=010
+            --gtest_filter=Scale.CollectivesRunOnTheMostRanks:Scale.IntegerAverages*)
   set_tests_properties(conformance.host.tcp.scale PROPERTIES LABELS host TIMEOUT 600 RUN_SERIAL ON)
   conformance_tests(host.ucx ${host} LAYOUT processes ARGUMENTS --hosts=010 --quick ENVIRONMENT ${ucx_over_tcp})
 endif()

@@ -156,7 +156,7 @@ RANK_TEST(Groups, KeepTheOrderOfCallsThatClashOnOneRank, .ranks = {2, 3}) {
 std::vector<Call> manyCollectives(uint64_t seed, int ranks) {
   std::vector<Call> calls;
   for (const size_t count : {1, 7, 300, 5000, 33, 2}) {
-    for (Call call : oneOfEach(count, ranks)) {
+    for (const Call& call : oneOfEach(count, ranks)) {
       if (call.kind != Kind::Shift && call.kind != Kind::Message) calls.push_back(call);
     }
     calls.push_back({.kind = Kind::Barrier});

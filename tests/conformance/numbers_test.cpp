@@ -100,6 +100,17 @@ RANK_TEST(Numbers, AnIntegerAverageIsTheExactMeanTruncated, .ranks = {2, 3, 5}) 
   }
 }
 
+// Beyond 16 hosts, wide sums are added to wide sums and passed on again.
+TEAM_TEST(Scale, IntegerAveragesStayExactAcrossGroupsOfHosts, .ranks = {26}, .needs = kHost | kSeveralHosts) {
+  std::vector<Call> calls;
+  for (const ncclDataType_t type : {ncclInt8, ncclUint8, ncclInt32, ncclUint32, ncclInt64, ncclUint64}) {
+    calls.push_back({.type = type, .op = Op::Avg, .count = 100});
+    calls.push_back({.type = type, .op = Op::Avg, .count = 20'001, .inPlace = true, .misaligned = true});
+    calls.push_back({.kind = Kind::ReduceScatter, .type = type, .op = Op::Avg, .count = 70});
+  }
+  runEach(team, seeded(calls, team.size()));
+}
+
 RANK_TEST(Numbers, NanLosesAndNegativeZeroIsBelowZero, .ranks = {2, 4}) {
   for (const ncclDataType_t type : kFloatTypes) {
     checkWithOddOneOut(rank, type, Op::Max, NAN, -3, -3);

@@ -22,6 +22,7 @@ include(cmake/Layers.cmake)
 include(cmake/Package.cmake)
 
 add_subdirectory(src)
+add_subdirectory(shims)
 if(TUTTI_CLI)
   add_subdirectory(cli)
 endif()

@@ -43,7 +43,7 @@ if(TUTTI_GLOO)
 endif()
 
 add_executable(scale scale.cpp)
-target_link_libraries(scale PRIVATE tutti_control)
+target_link_libraries(scale PRIVATE tutti_bootstrap)
 
 tutti_benchmark(memory memory.cpp)
 

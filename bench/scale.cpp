@@ -4,9 +4,9 @@
 #include <cstdio>
 
 #include "base/arithmetic.h"
-#include "control/records.h"
-#include "control/relays.h"
+#include "bootstrap/relays.h"
 #include "plan/cost.h"
+#include "state/control_block.h"
 
 namespace {
 

@@ -2,9 +2,10 @@
 add_library(tutti_headers INTERFACE)
 target_include_directories(tutti_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
-foreach(layer base numeric simd plan topo link net control share host cluster runtime gpu window comm launch api)
+foreach(layer base numeric simd plan topo executor link net state monitor bootstrap share cpu transport cluster runtime gpu
+              window comm launch api)
   add_subdirectory(${layer})
 endforeach()
 if(TUTTI_HIP)
-  add_subdirectory(gpu/hip)
+  add_subdirectory(gpu/driver/hip)
 endif()

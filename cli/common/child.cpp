@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "base/waiting.h"
 #include "common/process.h"
 

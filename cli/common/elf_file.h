@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace tutti::cli {
 

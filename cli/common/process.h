@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace tutti::cli {
 

@@ -1,13 +1,13 @@
 #include "completion/candidates.h"
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "common/child.h"
 #include "completion/help_page.h"
 #include "completion/scripts.h"
 #include "perf/call.h"
 #include "run/program.h"
 #include "topo/command.h"
-#include "topo/hardware.h"
+#include "topo/explore/hardware.h"
 
 namespace tutti::cli::completion {
 namespace {

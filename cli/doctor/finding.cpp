@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "common/child.h"
 #include "common/process.h"
 

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/gpu_vendors.h"
-#include "base/settings.h"
+#include "base/os/gpu_vendors.h"
+#include "base/settings/settings.h"
 #include "common/terminal.h"
 #include "common/wording.h"
 #include "run/preload.h"

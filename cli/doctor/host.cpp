@@ -7,14 +7,14 @@
 #include <fstream>
 #include <optional>
 
-#include "base/cpu_limits.h"
 #include "base/error.h"
-#include "base/local_socket.h"
-#include "cluster/fabric_wire.h"
+#include "base/os/cpu_limits.h"
+#include "base/os/local_socket.h"
 #include "common/wording.h"
 #include "perf/library.h"
 #include "run/preload.h"
 #include "simd/instruction_sets.h"
+#include "transport/rdma_transport.h"
 
 namespace tutti::cli::doctor {
 namespace {

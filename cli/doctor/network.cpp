@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/waiting.h"
-#include "cluster/fabric_wire.h"
-#include "net/contact.h"
+#include "net/address_list.h"
+#include "transport/rdma_transport.h"
 
 namespace tutti::cli::doctor {
 namespace {

@@ -1,7 +1,7 @@
 // Checks of the ways to other hosts. None of them sends anything.
 #pragma once
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "doctor/finding.h"
 
 namespace tutti::cli::doctor {

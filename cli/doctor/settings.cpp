@@ -4,11 +4,11 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "common/child.h"
 #include "common/spelling.h"
 #include "common/terminal.h"
-#include "net/contact.h"
+#include "net/address_list.h"
 #include "topo/machine.h"
 
 namespace tutti::cli::doctor {

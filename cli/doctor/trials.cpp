@@ -1,8 +1,8 @@
 #include "doctor/trials.h"
 
 #include "base/error.h"
-#include "base/settings.h"
-#include "base/system.h"
+#include "base/os/system.h"
+#include "base/settings/settings.h"
 #include "common/child.h"
 #include "common/terminal.h"
 #include "common/wording.h"

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "base/gpu_vendors.h"
+#include "base/os/gpu_vendors.h"
 #include "common/child.h"
 #include "common/process.h"
 

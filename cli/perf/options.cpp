@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "common/usage.h"
 
 namespace tutti::cli::perf {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/gpu_vendors.h"
-#include "base/settings.h"
+#include "base/os/gpu_vendors.h"
+#include "base/settings/settings.h"
 #include "common/child.h"
 #include "runtime/variables.h"
 #include "system.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/gpu_vendors.h"
+#include "base/os/gpu_vendors.h"
 #include "program.h"
 
 namespace tutti::cli::run {

@@ -1,5 +1,5 @@
 add_library(tutti_cli_status STATIC jobs.cpp json_report.cpp text_report.cpp)
-target_link_libraries(tutti_cli_status PUBLIC tutti_cli_common tutti_control)
+target_link_libraries(tutti_cli_status PUBLIC tutti_cli_common tutti_bootstrap)
 # None of it is on a timed path, and full optimisation doubles the build time.
 target_compile_options(tutti_cli_status PRIVATE -Og)
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "control/survey.h"
+#include "monitor/status_snapshot.h"
 #include "straggler.h"
 
 namespace tutti::cli::status {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "control/survey.h"
+#include "monitor/status_snapshot.h"
 
 namespace tutti::cli::status {
 

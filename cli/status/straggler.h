@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "control/survey.h"
+#include "monitor/status_snapshot.h"
 
 namespace tutti::cli::status {
 

@@ -1,17 +1,23 @@
 find_package(CLI11 REQUIRED)
 
-file(READ page.html page)
+file(READ draw/page.html page)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS draw/page.html)
 
 # The time of these grows with a log's length.
-add_library(tutti_log_reader OBJECT job.cpp line_cutter.cpp log_line.cpp log_reader.cpp process_names.cpp records.cpp
-                                    report.cpp)
+add_library(tutti_log_reader OBJECT log/job.cpp log/line_cutter.cpp log/log_line.cpp log/log_reader.cpp
+  log/process_names.cpp log/records.cpp log/report.cpp)
 target_link_libraries(tutti_log_reader PUBLIC tutti_cli_common)
 
-add_library(tutti_cli_topo STATIC command.cpp explorer.cpp hardware.cpp layouts.cpp panels.cpp render.cpp)
+# The search for channels grows quickly with the number of GPUs, so it gets a little optimisation.
+add_library(tutti_forecast STATIC explore/channels.cpp explore/forecast.cpp)
+target_link_libraries(tutti_forecast PUBLIC tutti_cli_common tutti_topo)
+target_compile_options(tutti_forecast PRIVATE -Og)
+
+add_library(tutti_cli_topo STATIC command.cpp draw/layouts.cpp draw/panels.cpp draw/render.cpp explore/explorer.cpp
+  explore/hardware.cpp)
 target_include_directories(tutti_cli_topo PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(tutti_cli_topo PUBLIC tutti_log_reader tutti_topo PRIVATE CLI11::CLI11)
+target_link_libraries(tutti_cli_topo PUBLIC tutti_log_reader tutti_forecast PRIVATE CLI11::CLI11)
 # Linked first, so that the optimised copies of the templates that both use are the ones kept.
 target_sources(tutti_cli_topo INTERFACE $<TARGET_OBJECTS:tutti_log_reader>)
 

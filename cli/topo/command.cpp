@@ -6,16 +6,16 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/settings.h"
-#include "base/system.h"
+#include "base/os/system.h"
+#include "base/settings/settings.h"
 #include "common/terminal.h"
 #include "common/usage.h"
 #include "common/wording.h"
 #include "topo/discovery.h"
-#include "topo/explorer.h"
-#include "topo/log_reader.h"
-#include "topo/panels.h"
-#include "topo/render.h"
+#include "topo/draw/panels.h"
+#include "topo/draw/render.h"
+#include "topo/explore/explorer.h"
+#include "topo/log/log_reader.h"
 
 namespace tutti::cli {
 namespace topo {

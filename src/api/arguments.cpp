@@ -1,4 +1,4 @@
-#include "arguments.h"
+#include "api/arguments.h"
 
 namespace tutti::api {
 

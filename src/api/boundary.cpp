@@ -1,4 +1,4 @@
-#include "boundary.h"
+#include "api/boundary.h"
 
 #include "base/log.h"
 

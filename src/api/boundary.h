@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "base/error.h"
-#include "base/library_scope.h"
+#include "base/os/library_scope.h"
 
 // Starts the definition of pNAME, and makes NAME a weak alias of it that a profiler can replace.
 #define TUTTI_API_AS(Result, name, ...)                                                                 \

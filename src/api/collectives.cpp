@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "arguments.h"
+#include "api/arguments.h"
+#include "api/config.h"
+#include "api/group/group.h"
 #include "base/log.h"
-#include "config.h"
-#include "group.h"
 
 namespace tutti::api {
 namespace {

@@ -1,4 +1,4 @@
-#include "config.h"
+#include "api/config.h"
 
 #include <algorithm>
 #include <cstring>

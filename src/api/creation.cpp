@@ -3,10 +3,10 @@
 
 #include <cstring>
 
-#include "comm/descendants.h"
-#include "config.h"
-#include "control/relays.h"
-#include "group.h"
+#include "api/config.h"
+#include "api/group/group.h"
+#include "bootstrap/relays.h"
+#include "comm/child_communicators.h"
 #include "launch/launcher.h"
 
 namespace tutti::api {

@@ -1,11 +1,11 @@
-#include "handles.h"
+#include "api/handles.h"
 
 #include <cstdlib>
 #include <future>
 #include <map>
 
 #include "base/immortal.h"
-#include "base/library_scope.h"
+#include "base/os/library_scope.h"
 
 struct alignas(64) ncclComm {
   static constexpr std::uint32_t kOpen = 1U << 31;

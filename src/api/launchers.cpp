@@ -3,9 +3,9 @@
 
 #include <cstring>
 
+#include "api/config.h"
+#include "api/group/group.h"
 #include "base/log.h"
-#include "config.h"
-#include "group.h"
 #include "launch/launcher.h"
 #include "launch/pmix.h"
 

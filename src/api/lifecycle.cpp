@@ -1,5 +1,5 @@
 // The calls that pause and end communicators.
-#include "group.h"
+#include "api/group/group.h"
 
 namespace tutti::api {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstring>
 #include <utility>
 
-#include "base/settings.h"
-#include "base/system.h"
-#include "boundary.h"
+#include "api/boundary.h"
+#include "base/os/system.h"
+#include "base/settings/settings.h"
 
 namespace tutti::api {
 namespace {

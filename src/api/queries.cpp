@@ -1,11 +1,11 @@
 // The calls that only look, and those about memory.
 #include <tutti.h>
 
-#include "arguments.h"
+#include "api/arguments.h"
+#include "api/boundary.h"
+#include "api/handles.h"
 #include "base/log.h"
-#include "boundary.h"
 #include "comm/memory.h"
-#include "handles.h"
 
 namespace tutti::api {
 namespace {

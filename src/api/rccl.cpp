@@ -2,7 +2,7 @@
 #include <rccl/rccl.h>
 #include <tutti.h>
 
-#include "boundary.h"
+#include "api/boundary.h"
 
 TUTTI_API(ncclAllToAll, const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclComm_t comm,
           cudaStream_t stream) {

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <map>
 
-#include "arguments.h"
+#include "api/arguments.h"
+#include "api/group/group.h"
 #include "base/immortal.h"
 #include "base/log.h"
 #include "comm/started_calls.h"
-#include "group.h"
 
 namespace tutti::api {
 namespace {

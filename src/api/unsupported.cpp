@@ -1,6 +1,6 @@
 // The rest of NCCL's functions. They are exported so that every program loads, and each says what Tutti lacks.
 // docs/compatibility.md lists them.
-#include "group.h"
+#include "api/group/group.h"
 
 namespace tutti::api {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "base/error.h"
 #include "base/immortal.h"
-#include "base/settings.h"
-#include "base/system.h"
+#include "base/os/system.h"
+#include "base/settings/settings.h"
 
 namespace tutti::log {
 namespace {

@@ -9,7 +9,7 @@
 #include <span>
 
 #include "base/arithmetic.h"
-#include "base/cpu_limits.h"
+#include "base/os/cpu_limits.h"
 
 namespace tutti {
 

@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "cluster/journey.h"
 #include "cluster/one_sided.h"
-#include "link/agenda.h"
+#include "cluster/operation.h"
+#include "link/work_queue.h"
 
 namespace tutti::cluster {
 

@@ -1,8 +1,8 @@
 // Runs a host rank's calls in a communicator that spans hosts, or kinds of device.
 #pragma once
 
-#include "cluster/liaison.h"
-#include "link/executor.h"
+#include "executor/executor.h"
+#include "transport/control_callbacks.h"
 
 namespace tutti::cluster {
 

@@ -4,9 +4,9 @@
 
 #include <unordered_map>
 
-#include "cluster/liaison.h"
-#include "cluster/porter.h"
-#include "link/one_sided_wait.h"
+#include "cluster/rma_receiver.h"
+#include "executor/one_sided_wait.h"
+#include "transport/control_callbacks.h"
 
 namespace tutti::cluster {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/library_scope.h"
 #include "base/log.h"
+#include "base/os/library_scope.h"
 #include "comm/link_log.h"
 #include "comm/topology.h"
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "comm/backlog.h"
-#include "comm/connection.h"
+#include "comm/comm_resources.h"
 #include "comm/devices.h"
 #include "window/registry.h"
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/system.h"
-#include "gpu/driver.h"
+#include "base/os/system.h"
+#include "gpu/driver/driver.h"
 
 namespace tutti {
 namespace {

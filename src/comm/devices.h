@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "plan/layout.h"
 #include "runtime/host_runtime.h"
 #include "runtime/virtual_gpus.h"

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/log.h"
-#include "plan/itinerary.h"
+#include "plan/tree_plan.h"
 
 namespace tutti {
 namespace {

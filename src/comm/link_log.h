@@ -1,6 +1,6 @@
 #pragma once
 
-#include "net/switchboard.h"
+#include "net/connection_manager.h"
 #include "plan/layout.h"
 
 namespace tutti {

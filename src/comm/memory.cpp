@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/immortal.h"
 #include "comm/devices.h"
-#include "gpu/driver.h"
+#include "gpu/driver/driver.h"
 #include "share/heap.h"
 #include "window/flat_space.h"
 

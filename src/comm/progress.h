@@ -1,7 +1,7 @@
 // Drives the calls of a group, on all its communicators together.
 #pragma once
 
-#include "comm/connection.h"
+#include "comm/comm_resources.h"
 
 namespace tutti {
 

@@ -1,7 +1,7 @@
 // What the library does with a machine's topology.
 #pragma once
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "plan/layout.h"
 
 namespace tutti {

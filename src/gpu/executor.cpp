@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <optional>
 
-#include "gpu/custodian.h"
-#include "gpu/far_one_sided.h"
-#include "gpu/one_sided.h"
-#include "gpu/ordering.h"
-#include "gpu/pageable.h"
-#include "gpu/paths.h"
-#include "gpu/patience.h"
-#include "gpu/spoiler.h"
+#include "gpu/failure/poisoner.h"
+#include "gpu/lifetime/deferred_freer.h"
+#include "gpu/memory/pageable.h"
+#include "gpu/paths/path.h"
+#include "gpu/rma/network_one_sided.h"
+#include "gpu/rma/one_sided.h"
+#include "gpu/stream/host_wait_policy.h"
+#include "gpu/stream/ordering.h"
 
 namespace tutti::gpu {
 namespace {

@@ -1,8 +1,8 @@
 // Puts calls on GPU streams.
 #pragma once
 
-#include "cluster/liaison.h"
-#include "link/executor.h"
+#include "executor/executor.h"
+#include "transport/control_callbacks.h"
 
 namespace tutti::gpu {
 

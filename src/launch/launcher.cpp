@@ -9,7 +9,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace tutti::launch {
 namespace {

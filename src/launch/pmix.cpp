@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/immortal.h"
 #include "base/log.h"
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace tutti::launch {
 namespace {

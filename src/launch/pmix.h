@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 
 namespace tutti::launch {
 

@@ -1,1 +1,1 @@
-tutti_layer(link SOURCES agenda.cpp dependencies.cpp links.cpp USES plan)
+tutti_layer(link SOURCES dependencies.cpp links.cpp work_queue.cpp USES executor)

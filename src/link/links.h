@@ -4,8 +4,8 @@
 #include <bit>
 #include <vector>
 
-#include "link/agenda.h"
 #include "link/ends.h"
+#include "link/work_queue.h"
 
 namespace tutti {
 

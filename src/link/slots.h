@@ -5,7 +5,7 @@
 #include <atomic>
 #include <span>
 
-#include "base/carver.h"
+#include "base/bump_allocator.h"
 #include "plan/algorithms.h"
 
 namespace tutti {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "base/waiting.h"
 
 namespace tutti::net {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace tutti::net {
 namespace {

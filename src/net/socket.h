@@ -7,9 +7,9 @@
 #include <span>
 #include <unordered_map>
 
-#include "base/system.h"
+#include "base/os/system.h"
 #include "base/waiting.h"
-#include "net/contact.h"
+#include "net/address_list.h"
 #include "net/link_timeout.h"
 
 namespace tutti::net {

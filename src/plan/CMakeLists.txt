@@ -1,1 +1,1 @@
-tutti_layer(plan SOURCES algorithms.cpp call.cpp cost.cpp host_tree.cpp itinerary.cpp layout.cpp USES base numeric)
+tutti_layer(plan SOURCES algorithms.cpp call.cpp cost.cpp host_tree.cpp layout.cpp tree_plan.cpp USES base numeric)

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/arithmetic.h"
-#include "plan/itinerary.h"
+#include "plan/tree_plan.h"
 
 namespace tutti {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "base/cpu_limits.h"
+#include "base/os/cpu_limits.h"
 
 namespace tutti {
 

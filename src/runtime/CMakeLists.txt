@@ -1,6 +1,2 @@
+# The interfaces through which the library finds the shims, if a program has loaded one.
 tutti_layer(runtime USES base)
-add_subdirectory(host)
-
-if(TUTTI_HAVE_CUDA)
-  add_subdirectory(virtual)
-endif()

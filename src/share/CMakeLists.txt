@@ -1,1 +1,1 @@
-tutti_layer(share SOURCES heap.cpp lending.cpp reach.cpp USES base)
+tutti_layer(share SOURCES fd_server.cpp heap.cpp ipc_cache.cpp USES base)

@@ -1,7 +1,7 @@
 // Host memory that other processes can map.
 #pragma once
 
-#include "share/lending.h"
+#include "share/fd_server.h"
 
 namespace tutti::share {
 

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace tutti::topo {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "topo/description.h"
 
 namespace tutti::topo {

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "gpu/driver.h"
+#include "gpu/driver/driver.h"
 
 namespace tutti::window {
 

@@ -4,7 +4,7 @@
 
 #include "base/immortal.h"
 #include "base/log.h"
-#include "gpu/custodian.h"
+#include "gpu/lifetime/deferred_freer.h"
 #include "share/heap.h"
 
 namespace tutti::window {

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "link/executor.h"
+#include "executor/executor.h"
 #include "window/window.h"
 
 namespace tutti::window {

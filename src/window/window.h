@@ -1,9 +1,9 @@
 // A buffer on every rank, of which each rank has its neighbours' mapped.
 #pragma once
 
-#include "share/reach.h"
+#include "share/ipc_cache.h"
 #include "window/flat_space.h"
-#include "window/party.h"
+#include "window/team.h"
 
 namespace tutti::window {
 

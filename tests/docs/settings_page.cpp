@@ -1,7 +1,7 @@
 // Prints docs/settings.md from the table of settings. A test compares the two.
 #include <cstdio>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "base/text.h"
 
 namespace {
@@ -11,7 +11,7 @@ using tutti::text;
 
 constexpr const char* kIntroduction = R"(# Settings
 
-<!-- Made from src/base/settings_table.cpp by build/release/tests/bin/settings_page. -->
+<!-- Made from src/base/settings/settings_table.cpp by build/release/tests/bin/settings_page. -->
 
 Settings are environment variables. One that is unset is looked for in `NCCL_CONF_FILE` or else `~/.nccl.conf`, and
 then in `/etc/nccl.conf`. These files hold `NAME=value` lines in UTF-8, up to 64 KiB.

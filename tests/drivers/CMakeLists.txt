@@ -8,7 +8,7 @@ function(driver_test name)
 endfunction()
 
 # What a build without CUDA makes.
-add_library(no_driver OBJECT ${PROJECT_SOURCE_DIR}/src/gpu/no_driver.cpp)
+add_library(no_driver OBJECT ${PROJECT_SOURCE_DIR}/src/gpu/driver/no_driver.cpp)
 target_link_libraries(no_driver PRIVATE tutti_gpu)
 tutti_library(tutti_without_cuda no_driver)
 set_target_properties(tutti_without_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

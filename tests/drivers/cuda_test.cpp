@@ -7,7 +7,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "gpu/driver.h"
+#include "gpu/driver/driver.h"
 
 namespace {
 

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "gpu/driver.h"
+#include "gpu/driver/driver.h"
 #include "mock_hip.h"
 
 namespace tutti::gpu {

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/immortal.h"
-#include "gpu/signals.h"
+#include "gpu/stream/flags.h"
 #include "kernels.h"
 #include "memory.h"
 

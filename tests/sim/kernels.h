@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpu/driver.h"
+#include "gpu/driver/driver.h"
 #include "streams.h"
 
 namespace sim {

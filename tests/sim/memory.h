@@ -1,7 +1,7 @@
 // Simulated device memory: shared mappings that live while any process maps them.
 #pragma once
 
-#include "gpu/driver.h"
+#include "gpu/driver/driver.h"
 
 namespace sim {
 

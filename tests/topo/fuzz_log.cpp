@@ -6,9 +6,9 @@
 #include <random>
 #include <sstream>
 
-#include "topo/log_reader.h"
-#include "topo/panels.h"
-#include "topo/render.h"
+#include "topo/draw/panels.h"
+#include "topo/draw/render.h"
+#include "topo/log/log_reader.h"
 
 namespace {
 

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
-#include "control/news.h"
-#include "control/waits.h"
-#include "host/executor.h"
+#include "cpu/executor.h"
+#include "monitor/gossip.h"
+#include "monitor/waits.h"
 
 namespace tutti {
 namespace {

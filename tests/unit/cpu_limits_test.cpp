@@ -1,5 +1,5 @@
 // Reading CPU quotas from made-up control groups, and which ranks they and the cores leave crowded.
-#include "base/cpu_limits.h"
+#include "base/os/cpu_limits.h"
 
 #include <gtest/gtest.h>
 

@@ -3,8 +3,8 @@
 #include <deque>
 #include <random>
 
-#include "base/system.h"
-#include "host/executor.h"
+#include "base/os/system.h"
+#include "cpu/executor.h"
 #include "link/links.h"
 
 namespace tutti {

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
-#include "plan/crossing.h"
+#include "plan/copy_reduce.h"
 #include "plan/layout.h"
 #include "symbolic.h"
 

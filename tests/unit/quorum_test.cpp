@@ -1,9 +1,9 @@
 // Which side of a network partition may go on.
-#include "control/quorum.h"
+#include "monitor/quorum.h"
 
 #include <gtest/gtest.h>
 
-#include "control/commons.h"
+#include "state/rank_control.h"
 
 namespace tutti {
 namespace {

@@ -1,10 +1,10 @@
 // Which function each Kernel is, for every compiler that builds them: CUDA's, HIP's and the simulator's.
 #pragma once
 
-#include "gpu/kernels/direct.h"
 #include "gpu/kernels/kernels.h"
+#include "gpu/kernels/nonblocking.h"
 #include "gpu/kernels/poison.h"
-#include "gpu/kernels/sweep.h"
+#include "gpu/kernels/vector.h"
 #include "gpu/kernels/windows.h"
 
 namespace tutti::gpu {

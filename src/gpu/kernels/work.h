@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "plan/call.h"
-#include "plan/crossing.h"
+#include "plan/copy_reduce.h"
 #include "plan/layout.h"
 #include "plan/schedule.h"
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "gpu/station.h"
+#include "gpu/stream/rank_context.h"
 
 namespace tutti::gpu {
 

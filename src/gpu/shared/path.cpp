@@ -1,8 +1,8 @@
 // For ranks that all share one GPU. No kernel waits, and none needs another to run at the same time.
 #include <algorithm>
 
-#include "gpu/custodian.h"
-#include "gpu/paths.h"
+#include "gpu/lifetime/deferred_freer.h"
+#include "gpu/paths/path.h"
 #include "gpu/shared/collectives.h"
 #include "gpu/shared/transfers.h"
 

@@ -1,9 +1,9 @@
 // What the collectives and the transfers of ranks on one GPU have in common.
 #pragma once
 
-#include "gpu/arenas.h"
-#include "gpu/patience.h"
-#include "gpu/shared/exposures.h"
+#include "gpu/memory/arenas.h"
+#include "gpu/shared/exports.h"
+#include "gpu/stream/host_wait_policy.h"
 
 namespace tutti::gpu {
 

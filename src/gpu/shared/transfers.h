@@ -2,7 +2,7 @@
 // its stream waiting, and the second copies. If the first end's buffer cannot be mapped, both ends use a link instead.
 #pragma once
 
-#include "gpu/pacer.h"
+#include "gpu/proxy/link_proxy.h"
 #include "gpu/shared/shared_gpu.h"
 
 namespace tutti::gpu {

@@ -1,0 +1,38 @@
+// Where the ranks of a ring, a tree or a mesh go on the page.
+#pragma once
+
+#include "topo/draw/drawing.h"
+
+namespace tutti::cli::topo {
+
+// A rank, or in a large job all the ranks that follow each other on a host.
+struct Unit {
+  Look look;
+  std::string footnote;
+  std::string host;  // Neighbours with the same are boxed together. Empty for no box.
+  Pairs pairs{};
+};
+
+struct Tie {
+  int from;
+  int to;
+  Look look;
+  Pairs pairs;
+};
+
+struct Graph {
+  std::vector<Unit> units;
+  std::vector<Tie> ties;
+};
+
+// Rows that run left and right by turns. For units with at most one tie in and one out.
+Drawing drawWinding(const Graph& graph);
+// Like an outline: a host's chain is a row, and its child hosts hang below. For units with at most one tie in.
+Drawing drawOutline(const Graph& graph);
+// For a few units on one host, tied in any way.
+Drawing drawCircle(const Graph& graph);
+// The same on two hosts, with a row of up to four for each. Units come in the order of their hosts, and ties lead
+// forwards.
+Drawing drawRows(const Graph& graph);
+
+}  // namespace tutti::cli::topo

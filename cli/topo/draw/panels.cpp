@@ -1,0 +1,380 @@
+#include "topo/draw/panels.h"
+
+#include "common/wording.h"
+#include "topo/draw/layouts.h"
+#include "topo/log/partition.h"
+
+namespace tutti::cli::topo {
+namespace {
+
+constexpr std::size_t kMostRanksDrawnSingly = 128;
+constexpr std::size_t kMostRanksInCircle = 8;
+constexpr std::size_t kMostMatrixRows = 64;
+constexpr std::size_t kMostPairsBehindOne = 32;
+constexpr std::size_t kMostPairsInCell = 8;
+constexpr std::size_t kFiguresInPicture = 12000;
+constexpr std::size_t kPanelsInPicture = 48;
+constexpr std::size_t kFiguresInPage = 200000;
+
+Look lookOf(const Route& route) {
+  return {route.poor() ? Tone::Poor : Tone::Good, route.transport == Transport::Net, labelOf(route)};
+}
+
+// Adds to `pairs`, which keeps the poor ones first.
+void addPairs(Pairs& pairs, const Pairs& more, Tone tone) {
+  for (const auto& pair : more) {
+    if (std::ranges::find(pairs, pair) == pairs.end())
+      pairs.insert(tone == Tone::Poor ? pairs.begin() : pairs.end(), pair);
+    if (pairs.size() > kMostPairsBehindOne) pairs.pop_back();
+  }
+}
+
+std::string shortened(const std::string& name, std::size_t most) {
+  if (name.size() <= most) return name;
+  const auto startOfCharacter = [&](std::size_t at) {
+    while (at > 0 && (name[at] & 0xC0) == 0x80) --at;
+    return at;
+  };
+  return text("{}...{}", name.substr(0, startOfCharacter(most / 3)),
+              name.substr(startOfCharacter(name.size() - most * 2 / 3 + 3)));
+}
+
+class Painter {
+ public:
+  Painter(const Job& job, const Communicator& communicator) : job_(job), communicator_(communicator) {
+    for (const Link& link : communicator.links) cpuRanks_ |= link.route.cpuRanks;
+  }
+
+  std::vector<Panel> panels(std::optional<int> channel) {
+    std::vector<Variant> variants;
+    std::map<Signature, std::size_t> known;
+    std::set<Edge> shown;
+    for (const Pattern& pattern : communicator_.patterns()) {
+      for (const auto& [from, to] : pattern.edges) {
+        shown.emplace(from, to);
+        if (pattern.isTree) shown.emplace(to, from);
+      }
+      if (pattern.edges.empty() || pattern.channel != channel.value_or(pattern.channel)) continue;
+      Graph graph = graphOf(pattern);
+      const auto [entry, isNew] = known.try_emplace(signatureOf(graph, pattern.isTree), variants.size());
+      if (isNew) {
+        variants.push_back({pattern.isTree, pattern.isTree || !pattern.order.empty(), std::move(graph), {}});
+      } else {
+        mergePairs(variants[entry->second].graph, graph);
+      }
+      variants[entry->second].channels.insert(pattern.channel);
+    }
+    std::vector<Panel> all;
+    for (const Variant& variant : variants) {
+      std::set<int> parents;
+      for (const Tie& tie : variant.graph.ties) parents.insert(tie.from);
+      const bool branches = parents.size() < variant.graph.ties.size();
+      all.push_back({text("{}, {}",
+                          variant.isTree     ? "Tree"
+                          : variant.complete ? "Ring"
+                                             : "Part of a ring",
+                          numbered("channel", variant.channels, 8)),
+                     branches ? drawOutline(variant.graph) : drawWinding(variant.graph), variant.channels});
+    }
+    const bool more = std::ranges::any_of(communicator_.links, [&](const Link& link) {
+      return !shown.contains({link.source, link.destination});
+    });
+    const auto onFirstHost = std::ranges::count(communicator_.seats, communicator_.seats[0].host, &Seat::host);
+    const bool twoShortRows = communicator_.hosts == 2 && onFirstHost <= 4 && communicator_.ranks - onFirstHost <= 4;
+    const bool few = communicator_.hostsAreKnown &&
+                     static_cast<std::size_t>(communicator_.ranks) <= kMostRanksInCircle &&
+                     (communicator_.hosts <= 1 || twoShortRows);
+    if (all.empty() && few) {
+      all.push_back({"All links", communicator_.hosts > 1 ? drawRows(meshOf()) : drawCircle(meshOf())});
+    } else if (all.empty() && communicator_.links.empty()) {
+      all.push_back({"Ranks", drawWinding(graphOfRanks())});
+    } else if (!communicator_.links.empty()) {
+      all.push_back({"All links, from row to column", drawMatrix(), {}, all.empty() || (more && !channel)});
+    }
+    return all;
+  }
+
+ private:
+  struct Variant {
+    bool isTree;
+    bool complete;
+    Graph graph;
+    std::set<int> channels;
+  };
+  using Signature = std::string;
+
+  static Signature signatureOf(const Graph& graph, bool isTree) {
+    Signature all(1, isTree ? 't' : 'r');
+    for (const Unit& unit : graph.units) all += unit.look.label + '\n' + unit.footnote + '\n';
+    for (const Tie& tie : graph.ties) all += text("{} {} {}\n", tie.from, tie.to, tie.look.label);
+    return all;
+  }
+
+  static void mergePairs(Graph& into, const Graph& like) {
+    for (std::size_t at = 0; at < like.ties.size(); ++at)
+      addPairs(into.ties[at].pairs, like.ties[at].pairs, Tone::Plain);
+    for (std::size_t at = 0; at < like.units.size(); ++at)
+      addPairs(into.units[at].pairs, like.units[at].pairs, Tone::Plain);
+  }
+
+  std::string hostName(int host, std::size_t most = 40) const {
+    return host >= 0 ? shortened(job_.hosts()[host], most) : "not in the log";
+  }
+
+  Unit unitOf(int rank) const {
+    const Seat* seat = communicator_.seatOf(rank);
+    const bool logged = seat != nullptr && seat->member != nullptr;
+    return {{logged ? Tone::Plain : Tone::Unknown, false, std::to_string(rank)},
+            !logged     ? ""
+            : cpuRanks_ ? "CPU"
+                        : text("GPU {}", seat->member->device),
+            hostName(communicator_.hostOf(rank))};
+  }
+
+  // The worse of the two ends' accounts. Between two GPUs on a host the transport is the same on every channel.
+  Look lookBetween(const Pairs& pairs, int channel) const {
+    Look own, onAnyChannel;
+    for (const auto& [source, destination] : pairs) {
+      for (const Link& link : communicator_.linksBetween(source, destination)) {
+        const auto here = [&](const Fact* fact) {
+          return fact->kind == Fact::Kind::Collective && fact->covers(channel);
+        };
+        if (channel < 0 || std::ranges::any_of(link.facts, here)) own = std::max(own, lookOf(link.route));
+        if (link.route.transport != Transport::Net) onAnyChannel = std::max(onAnyChannel, lookOf(link.route));
+      }
+    }
+    if (own.tone != Tone::Plain || onAnyChannel.tone != Tone::Plain)
+      return own.tone != Tone::Plain ? own : onAnyChannel;
+    const bool oneHost = communicator_.hostsAreKnown && communicator_.hosts == 1;
+    return {Tone::Unknown, !oneHost && communicator_.hostOf(pairs[0].first) != communicator_.hostOf(pairs[0].second),
+            "unknown"};
+  }
+
+  Graph graphOf(const Pattern& pattern) const {
+    std::vector<int> ranks;
+    for (const auto& [from, to] : pattern.edges) ranks.insert(ranks.end(), {from, to});
+    std::ranges::sort(ranks);
+    ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+    const auto indexOf = [&](int rank) {
+      return static_cast<int>(std::ranges::lower_bound(ranks, rank) - ranks.begin());
+    };
+    std::vector<Tie> ties;
+    for (const auto& [from, to] : pattern.edges) {
+      Pairs pairs{{from, to}};
+      if (pattern.isTree) pairs.emplace_back(to, from);
+      ties.push_back({indexOf(from), indexOf(to), lookBetween(pairs, pattern.channel), pairs});
+    }
+    return graphOf(ranks, std::move(ties));
+  }
+
+  Graph graphOf(const std::vector<int>& ranks, std::vector<Tie> ties) const {
+    Graph graph;
+    if (ranks.size() <= kMostRanksDrawnSingly) {
+      for (const int rank : ranks) graph.units.push_back(unitOf(rank));
+      graph.ties = std::move(ties);
+      return graph;
+    }
+    // Each host's stretch becomes one unit, which is as bad as its worst link.
+    const auto isInner = [&](const Tie& tie) {
+      return communicator_.hostOf(ranks[tie.from]) == communicator_.hostOf(ranks[tie.to]);
+    };
+    Partition stretches(ranks.size());
+    for (const Tie& tie : ties) {
+      if (isInner(tie)) stretches.join(tie.from, tie.to);
+    }
+    std::vector<int> unitOfRank(ranks.size());
+    std::vector<std::pair<int, Look>> contents;
+    for (int at = 0; at < static_cast<int>(ranks.size()); ++at) {
+      if (stretches.find(at) == at) {
+        unitOfRank[at] = static_cast<int>(graph.units.size());
+        graph.units.push_back({{.label = hostName(communicator_.hostOf(ranks[at]), 18)}, "", ""});
+        contents.emplace_back();
+      }
+      ++contents[unitOfRank[at] = unitOfRank[stretches.find(at)]].first;
+    }
+    for (const Tie& tie : ties) {
+      const int from = unitOfRank[tie.from];
+      if (isInner(tie)) {
+        contents[from].second = std::max(contents[from].second, tie.look);
+        addPairs(graph.units[from].pairs, tie.pairs, tie.look.tone);
+      } else {
+        graph.ties.push_back({from, unitOfRank[tie.to], tie.look, tie.pairs});
+      }
+    }
+    for (std::size_t at = 0; at < contents.size(); ++at) {
+      const auto& [count, worst] = contents[at];
+      graph.units[at].look.tone = worst.tone;
+      graph.units[at].footnote = counted(count, "rank") + (worst.label.empty() ? "" : ", " + worst.label);
+    }
+    std::ranges::stable_sort(graph.ties, {}, [](const Tie& tie) { return std::pair(tie.from, tie.to); });
+    return graph;
+  }
+
+  // Those that the log names, by host.
+  std::vector<int> ranksByHost() const {
+    std::set<std::pair<unsigned, int>> sorted;
+    for (const Seat& seat : communicator_.seats) sorted.emplace(seat.host, seat.rank);
+    for (const Link& link : communicator_.links) {
+      if (std::ssize(communicator_.seats) == communicator_.ranks) break;
+      for (const int rank : {link.source, link.destination}) sorted.emplace(communicator_.hostOf(rank), rank);
+    }
+    std::vector<int> ranks;
+    ranks.reserve(sorted.size());
+    for (const auto& [host, rank] : sorted) ranks.push_back(rank);
+    return ranks;
+  }
+
+  Graph graphOfRanks() const {
+    Graph graph;
+    for (const int rank : ranksByHost()) graph.units.push_back(unitOf(rank));
+    return graph;
+  }
+
+  Graph meshOf() const {
+    const std::vector<int> ranks = ranksByHost();
+    Graph graph = graphOfRanks();
+    for (int one = 0; one < static_cast<int>(ranks.size()); ++one) {
+      for (int other = one + 1; other < static_cast<int>(ranks.size()); ++other) {
+        const Pairs pairs{{ranks[one], ranks[other]}, {ranks[other], ranks[one]}};
+        if (const Look look = lookBetween(pairs, -1); look.tone != Tone::Unknown)
+          graph.ties.push_back({one, other, look, pairs});
+      }
+    }
+    return graph;
+  }
+
+  // A row for each rank, or for each host, or for several hosts.
+  Drawing drawMatrix() const {
+    struct Row {
+      std::string label;
+      int host;
+    };
+    const std::vector<int> ranks = ranksByHost();
+    std::set<int> hosts;
+    for (const int rank : ranks) hosts.insert(communicator_.hostOf(rank));
+    const bool byRank = ranks.size() <= kMostMatrixRows;
+    const std::size_t hostsInRow = (hosts.size() - 1) / kMostMatrixRows + 1;
+    std::vector<Row> rows;
+    std::map<int, int> rowOf;
+    hosts.clear();
+    for (const int rank : ranks) {
+      const int host = communicator_.hostOf(rank);
+      const bool newHost = hosts.insert(host).second;
+      if (byRank || (newHost && (hosts.size() - 1) % hostsInRow == 0)) rows.push_back({std::to_string(rank), host});
+      rowOf[rank] = static_cast<int>(rows.size()) - 1;
+    }
+    const auto nameOf = [&](int host) {
+      return hostName(host) + (byRank || hostsInRow == 1 ? "" : text(" +{}", hostsInRow - 1));
+    };
+    const bool large = rows.size() <= 16;
+    const Point cell = large ? Point{30, 20} : byRank ? Point{14, 14} : Point{23, 14};
+    Point corner{0, 18};
+    for (const Row& row : rows) corner.x = std::max(corner.x, widthOf(nameOf(row.host), 10) + 40);
+    const auto centreOf = [&](double row, double column) {
+      return corner + Point{(column + 0.5) * cell.x, (row + 0.5) * cell.y};
+    };
+    Drawing drawing;
+    for (std::size_t first = 0, end = 0; first < rows.size(); first = end) {
+      while (end < rows.size() && rows[end].host == rows[first].host) ++end;
+      const auto count = static_cast<double>(end - first);
+      const double middle = static_cast<double>(first) + (count - 1) / 2;
+      drawing.add({Figure::Kind::Group, centreOf(middle, middle), count * cell.x, count * cell.y});
+      drawing.write({0, centreOf(middle, 0).y}, nameOf(rows[first].host), 10);
+    }
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      const Point at = centreOf(static_cast<double>(row), static_cast<double>(row));
+      for (const Point centre : {Point{corner.x - 14, at.y}, Point{at.x, corner.y - 8}}) {
+        drawing.add({Figure::Kind::Caption, centre, cell.x, 10, {.label = rows[row].label}, 8});
+      }
+    }
+    std::map<Edge, std::pair<Look, Pairs>> cells;
+    for (const Link& link : communicator_.links) {
+      auto& [look, pairs] = cells[{rowOf[link.source], rowOf[link.destination]}];
+      const Look own = lookOf(link.route);
+      if (look < own || pairs.size() < kMostPairsInCell) addPairs(pairs, {{link.source, link.destination}}, own.tone);
+      if (look < own) look = own;
+    }
+    for (auto& [at, content] : cells) {
+      auto& [look, pairs] = content;
+      look.label = (look.label == "NET+GDR" ? "GDR" : look.label).substr(0, cell.x > 20 ? 3 : 1);
+      drawing.add({Figure::Kind::Cell, centreOf(at.first, at.second), cell.x - 2, cell.y - 2, look, 8, "", -1, pairs});
+    }
+    if (cell.x < 20)
+      drawing.write({corner.x, drawing.size.y + 12},
+                    "P: P2P   S: shared memory   G: network with GPU RDMA   N: network", 9);
+    return drawing;
+  }
+
+  const Job& job_;
+  const Communicator& communicator_;
+  bool cpuRanks_ = false;
+};
+
+// Only for the pairs that can be clicked: an all-to-all has far more.
+std::vector<Evidence> evidenceOf(const Job& job, const Communicator& communicator, const std::vector<Panel>& panels) {
+  std::set<Edge> drawn;
+  for (const Panel& panel : panels) {
+    for (const Figure& figure : panel.drawing.figures) drawn.insert(figure.pairs.begin(), figure.pairs.end());
+    for (const Stroke& stroke : panel.drawing.strokes) drawn.insert(stroke.pairs.begin(), stroke.pairs.end());
+  }
+  std::vector<Evidence> all;
+  std::set<Edge> quoted;
+  for (const Quote* quote : job.quotesOf(communicator.number)) {
+    if (!drawn.contains({quote->source, quote->destination})) continue;
+    all.push_back({quote->source, quote->destination, quote->channel, job.placeOf(quote->origin), quote->text});
+    quoted.emplace(quote->source, quote->destination);
+  }
+  for (const Edge& edge : drawn) {
+    if (quoted.contains(edge)) continue;
+    for (const Link& link : communicator.linksBetween(edge.first, edge.second)) {
+      all.push_back({link.source, link.destination, -1, job.placeOf(link.facts[0]->origin),
+                     text("{} -> {} via {} (the log is too long for its text to be kept)", link.source,
+                          link.destination, job.records().vias[link.facts[0]->via].name)});
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+Sheet sheetOf(const Selection& selection, std::optional<int> channel, bool forPage) {
+  const Job& job = selection.job;
+  Sheet sheet{text("{}, logged by {}", job.title(), counted(job.hosts().size(), "host")), job.records().warnings, {}};
+  std::vector<Kin> all = findKin(selection);
+  // If not everything fits, what is poor should.
+  if (all.size() > 8) std::stable_partition(all.begin(), all.end(), [](const Kin& kin) { return kin.poorLinks > 0; });
+  std::size_t figures = 0;
+  std::size_t panels = 0;
+  std::size_t communicatorsLeftOut = 0;
+  std::size_t panelsLeftOut = 0;
+  const auto isFull = [&] {
+    return forPage ? figures > kFiguresInPage : figures > kFiguresInPicture || panels >= kPanelsInPicture;
+  };
+  for (const Kin& kin : all) {
+    if (isFull()) {
+      communicatorsLeftOut += kin.count;
+      continue;
+    }
+    const Communicator communicator = job.communicator(*kin.numbers.begin());
+    Section& section = sheet.sections.emplace_back(Section{kin.name(), describe(communicator), {}});
+    for (Panel& panel : Painter(job, communicator).panels(channel)) {
+      if (!panel.essential && !forPage) continue;
+      if (isFull()) {
+        ++panelsLeftOut;
+        continue;
+      }
+      ++panels;
+      figures += panel.drawing.figures.size();
+      section.panels.push_back(std::move(panel));
+    }
+    if (forPage) section.evidence = evidenceOf(job, communicator, section.panels);
+  }
+  if (communicatorsLeftOut + panelsLeftOut > 0) {
+    sheet.notes.push_back(text("Left out for want of room: {} and {}. Use --comm, --channel{}.",
+                               counted(panelsLeftOut, "panel"), counted(communicatorsLeftOut, "communicator"),
+                               forPage ? "" : ", or an HTML page"));
+  }
+  return sheet;
+}
+
+}  // namespace tutti::cli::topo

@@ -1,0 +1,169 @@
+#include "topo/explore/forecast.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/text.h"
+#include "plan/cost.h"
+
+namespace tutti::topo {
+namespace {
+
+// Microseconds to start a call, and for each step over NVLink, PCIe and the network. These and the ceilings below are
+// the figures that NCCL's own tuner assumes.
+struct Latencies {
+  double start, nvLink, pcie, network;
+};
+
+struct Protocol {
+  const char* name;
+  Latencies ring, tree;
+};
+
+constexpr std::array kProtocols = {Protocol{"LL", {6.6, 0.6, 1.0, 2.7}, {6.8, 0.6, 1.0, 5.0}},
+                                   Protocol{"LL128", {14, 1.9, 2.5, 4.0}, {14, 1.25, 1.9, 8.5}},
+                                   Protocol{"Simple", {8.4, 3.4, 5.7, 14}, {8.4, 4.0, 4.0, 14}}};
+enum ProtocolIndex { kLl, kLl128, kSimple };
+
+struct Ceilings {
+  double llOnOneHost, ll128PerRing, perTree;
+};
+
+Ceilings ceilingsOf(const Machine& machine) {
+  const int sm = machine.amdGpus() ? 80 : machine.gpu(0).generation;
+  return sm >= 100  ? Ceilings{282, 40, 70}
+         : sm >= 90 ? Ceilings{141, 36.7, 38.7}
+         : sm >= 80 ? Ceilings{87.7, 20, 24}
+                    : Ceilings{39, 20, 26.5};
+}
+
+class NcclModel {
+ public:
+  NcclModel(const Site& site, std::uint64_t bytes)
+      : site_(site),
+        ceilings_(ceilingsOf(site.machine)),
+        bytes_(static_cast<double>(bytes)),
+        ranks_(site.machine.gpus() * site.hosts),
+        rings_(static_cast<double>(site.rings.laps.size())),
+        llCeiling_(site.hosts == 1          ? ceilings_.llOnOneHost
+                   : site.machine.amdCpus() ? 22.5
+                                            : 39) {}
+
+  bool offers(int protocol) const {
+    return protocol != kLl128 ||
+           (site_.rings.within <= Distance::Nvb && site_.rings.toNetwork <= Distance::Pxn && !site_.machine.amdGpus());
+  }
+
+  double ring(Collective collective, int protocol) const {
+    const Latencies& costs = kProtocols[protocol].ring;
+    double bandwidth = site_.rings.bandwidth();
+    if (protocol == kLl) bandwidth = std::min(bandwidth / 2, llCeiling_);
+    if (protocol == kLl128) bandwidth = std::min(bandwidth * 0.92, rings_ * ceilings_.ll128PerRing);
+    if (collective == Collective::Broadcast || collective == Collective::Reduce) {
+      return costs.start + (site_.hosts > 1 ? crossing(costs) : step(costs)) + sending(bytes_, bandwidth);
+    }
+    const int turns = collective == Collective::AllReduce ? 2 : 1;
+    const double proxy = site_.hosts == 1 ? 0 : (site_.machine.amdCpus() ? 2 : 1) * (protocol == kSimple ? 3 : 1);
+    const double aTurn = (ranks_ - site_.hosts) * std::max(step(costs), proxy) + (site_.hosts - 1) * crossing(costs);
+    return costs.start + turns * (aTurn + sending(bytes_ * (ranks_ - 1) / ranks_, bandwidth));
+  }
+
+  double tree(int protocol) const {
+    const Latencies& costs = kProtocols[protocol].tree;
+    // Between two GPUs, or two hosts, half of the trees can run each way.
+    const bool twoEnds = ranks_ == 2 || site_.hosts == 2;
+    double bandwidth = std::min(site_.rings.bandwidth() * (twoEnds ? 2 : 1) * 0.92, rings_ * ceilings_.perTree);
+    if (protocol == kLl) bandwidth = std::min(bandwidth / 3.8, llCeiling_);
+    if (protocol == kLl128) bandwidth *= site_.hosts == 1 ? 7.0 / 9 : 120.0 / 128;
+    // Middling sizes do not fill a tree's pipeline.
+    bandwidth *= bytes_ < 4096 ? 1 : bytes_ < 8e6 ? 0.6 : 0.9;
+    const int depth = std::bit_width(static_cast<unsigned>(site_.hosts)) - 1;
+    return costs.start + 2 * ((site_.machine.gpus() - 1) * step(costs) + depth * crossing(costs)) +
+           sending(2 * bytes_, bandwidth);
+  }
+
+  // Sends and receives. In an all-to-all a host's GPUs share its ports; in the others only the root uses them.
+  double pairwise(Collective collective) const {
+    const Latencies& costs = kProtocols[kSimple].ring;
+    const Machine& machine = site_.machine;
+    const double block = bytes_ / ranks_;
+    const double away = block * (ranks_ - machine.gpus()) * (collective == Collective::AllToAll ? machine.gpus() : 1);
+    double local = site_.rings.bandwidth();
+    if (site_.hosts > 1 && machine.gpus() > 1) local = std::max(local, machine.route(0, 1).bandwidth);
+    return costs.start + (site_.hosts > 1 ? crossing(costs) : step(costs)) +
+           std::max(sending(block * (machine.gpus() - 1), local), sending(away, site_.rings.bandwidth()));
+  }
+
+ private:
+  static double sending(double bytes, double gigabytesPerSecond) { return bytes / (1000 * gigabytesPerSecond); }
+  double step(const Latencies& costs) const { return site_.rings.within == Distance::Nvl ? costs.nvLink : costs.pcie; }
+  double crossing(const Latencies& costs) const {
+    return costs.network + (site_.hosts > 1 ? site_.machine.port(site_.rings.laps[0].portIn).latency : 0);
+  }
+
+  const Site& site_;
+  Ceilings ceilings_;
+  double bytes_;
+  int ranks_;
+  double rings_;
+  double llCeiling_;
+};
+
+// What each GPU has of the way to host memory when all use it at once.
+double bandwidthToHost(const Machine& machine) {
+  std::vector<int> users(machine.parts().size());
+  double least = machine.gpu(0).bandwidth;
+  for (int gpu = 0; gpu < machine.gpus(); ++gpu) {
+    for (const Part* part = &machine.gpu(gpu); part->parent >= 0; part = &machine.parts()[part->parent]) {
+      least = std::min(least, part->bandwidth / ++users[part - machine.parts().data()]);
+    }
+  }
+  return least;
+}
+
+bool allHaveP2p(const Machine& machine) {
+  for (int gpu = 0; gpu < machine.gpus(); ++gpu) {
+    for (int other = 0; other < gpu; ++other) {
+      if (!machine.p2p(gpu, other)) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+Forecast forecastNccl(const Site& site, Collective collective, std::uint64_t bytes) {
+  const NcclModel model(site, bytes);
+  if (collective >= Collective::AllToAll) return {model.pairwise(collective), "Send/Recv"};
+  Forecast best{};
+  const auto consider = [&](const char* algorithm, int protocol, double microseconds) {
+    if (!best.algorithm.empty() && microseconds >= best.microseconds) return;
+    best = {microseconds, text("{} {}", algorithm, kProtocols[protocol].name)};
+  };
+  for (const int protocol : {kLl, kLl128, kSimple}) {
+    if (!model.offers(protocol)) continue;
+    consider("Ring", protocol, model.ring(collective, protocol));
+    if (collective == Collective::AllReduce) consider("Tree", protocol, model.tree(protocol));
+  }
+  return best;
+}
+
+// The library's own model, with this machine's bandwidths in place of its nominal ones. GPUs reach each other directly
+// only if they are on one host and all can.
+Forecast forecastTutti(const Site& site, Collective collective, std::uint64_t bytes) {
+  const Machine& machine = site.machine;
+  const bool direct = site.hosts == 1 && allHaveP2p(machine);
+  const double ofRings = site.rings.bandwidth() * 1000;
+  const Medium within = direct ? Medium{kPeerGpus.microseconds, ofRings}
+                               : Medium{kStagedGpus.microseconds, bandwidthToHost(machine) * 1000};
+  const int ranks = site.hosts * machine.gpus();
+  Shape shape{.bytes = bytes, .collective = collective};
+  if (collective <= Collective::ReduceScatter) shape.type = DataType::Float32, shape.op = ReduceOp::Sum;
+  const Extent extent = extentOf(shape, 0, ranks);
+  shape.bytes = std::max<std::uint64_t>(bytes / std::max(extent.inputBlocks, extent.outputBlocks) / 4, 1) * 4;
+  const Estimate found = estimate(shape, {site.hosts, machine.gpus(), within, {kNominalNetwork.microseconds, ofRings}});
+  return {found.microseconds, text("{}{}", found.algorithm, direct ? "" : ", staged")};
+}
+
+}  // namespace tutti::topo

@@ -1,0 +1,27 @@
+// One machine in words and in pictures, and the machines that are built in.
+#pragma once
+
+#include <optional>
+
+#include "common/json_writer.h"
+#include "topo/draw/drawing.h"
+#include "topo/machine.h"
+
+namespace tutti::cli::topo {
+
+using tutti::topo::Machine;
+
+inline constexpr const char* kModelNames = "hgx-a100, hgx-h100, hgx-b200, mi300x, pcie-8";
+std::optional<tutti::topo::Description> builtInModel(std::string_view name);
+
+// "2 CPUs, 8 GPUs, 4 NICs"
+std::string countParts(const Machine& machine);
+// "PCIe link from GPU 0 to CPU 0 (24 GB/s)"
+std::string describeWire(const Machine& machine, int wire);
+// The devices as a tree, the paths between GPUs, and each GPU's NIC.
+std::string describeHardware(const Machine& machine);
+Section drawHardware(const Machine& machine);
+// An array with an object for each GPU.
+Json gpusAsJson(const Machine& machine);
+
+}  // namespace tutti::cli::topo

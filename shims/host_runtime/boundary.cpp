@@ -1,0 +1,149 @@
+#include "boundary.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/immortal.h"
+#include "base/log.h"
+#include "base/settings/settings.h"
+
+namespace tutti::hostrt {
+namespace {
+
+constinit thread_local cudaError_t lastError = cudaSuccess;
+constinit bool inForkedChild = false;
+
+// As in CUDA, the list ends at the first entry that names no device, and a repeated entry hides them all.
+std::vector<int> visibleDevices(int count) {
+  const char* list = std::getenv("HIP_VISIBLE_DEVICES");
+  if (list == nullptr) list = std::getenv("CUDA_VISIBLE_DEVICES");
+  std::vector<int> visible(list == nullptr ? count : 0);
+  std::iota(visible.begin(), visible.end(), 0);
+  if (list == nullptr) return visible;
+  for (std::string_view entry : split(list, ',')) {
+    entry = trim(entry);
+    int device = -1;
+    std::from_chars(entry.data(), entry.data() + entry.size(), device);
+    if (device < 0 || device >= count) break;
+    if (std::find(visible.begin(), visible.end(), device) != visible.end()) return {};
+    visible.push_back(device);
+  }
+  return visible;
+}
+
+struct StartUp {
+  StartUp() {
+    pthread_atfork(nullptr, nullptr, [] { inForkedChild = true; });
+    try {
+      const Settings settings;
+      found = {visibleDevices(static_cast<int>(settings.number("TUTTI_HOSTRT_DEVICES"))),
+               settings.duration("TUTTI_HOSTRT_DELAY"),
+               static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))};
+    } catch (const Error& error) {
+      log::alert(error.what());
+    }
+  }
+
+  std::optional<Machine> found;
+};
+
+struct Meaning {
+  cudaError_t code;
+  const char* name;
+  const char* text;
+};
+
+#define TUTTI_MEANING(code, text) \
+  Meaning { code, #code, text }
+constexpr std::array kMeanings = {
+    TUTTI_MEANING(cudaSuccess, "no error"),
+    TUTTI_MEANING(cudaErrorInvalidValue, "invalid argument"),
+    TUTTI_MEANING(cudaErrorMemoryAllocation, "out of memory"),
+    TUTTI_MEANING(cudaErrorInitializationError, "initialization error"),
+    TUTTI_MEANING(cudaErrorCudartUnloading, "the runtime is shutting down"),
+    TUTTI_MEANING(cudaErrorInvalidPitchValue, "invalid pitch"),
+    TUTTI_MEANING(cudaErrorInvalidDevicePointer, "invalid device pointer"),
+    TUTTI_MEANING(cudaErrorInvalidMemcpyDirection, "invalid direction of copy"),
+    TUTTI_MEANING(cudaErrorInsufficientDriver, "the driver is too old"),
+    TUTTI_MEANING(cudaErrorNoDevice, "no device is visible"),
+    TUTTI_MEANING(cudaErrorInvalidDevice, "invalid device ordinal"),
+    TUTTI_MEANING(cudaErrorOperatingSystem, "a system call failed"),
+    TUTTI_MEANING(cudaErrorInvalidResourceHandle, "invalid resource handle"),
+    TUTTI_MEANING(cudaErrorNotReady, "device not ready"),
+    TUTTI_MEANING(cudaErrorIllegalAddress, "illegal memory access"),
+    TUTTI_MEANING(cudaErrorPeerAccessAlreadyEnabled, "peer access is already enabled"),
+    TUTTI_MEANING(cudaErrorPeerAccessNotEnabled, "peer access is not enabled"),
+    TUTTI_MEANING(cudaErrorHostMemoryAlreadyRegistered, "the memory is already registered"),
+    TUTTI_MEANING(cudaErrorHostMemoryNotRegistered, "the memory is not registered"),
+    TUTTI_MEANING(cudaErrorNotPermitted, "operation not permitted"),
+    TUTTI_MEANING(cudaErrorNotSupported, "operation not supported"),
+    TUTTI_MEANING(cudaErrorUnknown, "unknown error"),
+};
+
+Meaning meaningOf(cudaError_t code) {
+  const auto* found =
+      std::find_if(kMeanings.begin(), kMeanings.end(), [&](const Meaning& meaning) { return meaning.code == code; });
+  return found != kMeanings.end() ? *found : Meaning{code, "unrecognized error code", "unrecognized error code"};
+}
+
+}  // namespace
+
+const Machine& machine() {
+  if (inHostFunction) refuse(cudaErrorNotPermitted, "a host function may not call the runtime");
+  if (inForkedChild) refuse(cudaErrorInitializationError, "this process was forked after the runtime had started");
+  const std::optional<Machine>& found = immortal<StartUp>().found;
+  if (!found) refuse(cudaErrorInitializationError, "a setting has a bad value");
+  if (found->devices.empty()) refuse(cudaErrorNoDevice, "HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES hides them all");
+  return *found;
+}
+
+int checkedDevice(int device) {
+  const auto count = static_cast<int>(machine().devices.size());
+  if (device < 0 || device >= count) {
+    refuse(cudaErrorInvalidDevice, "device {} is not one of the {} (see TUTTI_HOSTRT_DEVICES)", device, count);
+  }
+  return device;
+}
+
+cudaError_t reportCurrentError(const char* function) noexcept {
+  try {
+    try {
+      throw;
+    } catch (const Refusal& refusal) {
+      lastError = refusal.code;
+      log::warn(text("{}: {}", function, refusal.reason));
+    } catch (const std::bad_alloc&) {
+      lastError = cudaErrorMemoryAllocation;
+    } catch (const std::exception& error) {
+      lastError = cudaErrorOperatingSystem;
+      log::warn(text("{}: {}", function, error.what()));
+    }
+  } catch (...) {  // The code says enough.
+  }
+  return lastError;
+}
+
+}  // namespace tutti::hostrt
+
+using namespace tutti::hostrt;
+
+cudaError_t cudaGetLastError() { return std::exchange(lastError, cudaSuccess); }
+cudaError_t cudaPeekAtLastError() { return lastError; }
+const char* cudaGetErrorName(cudaError_t error) { return meaningOf(error).name; }
+const char* cudaGetErrorString(cudaError_t error) { return meaningOf(error).text; }
+
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  if (version == nullptr) return lastError = cudaErrorInvalidValue;
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }

@@ -1,0 +1,284 @@
+#include "scheduler.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <future>
+
+#include "base/immortal.h"
+#include "base/os/system.h"
+
+namespace tutti::hostrt {
+namespace {
+
+// A program that runs this far ahead of a stream waits, as it does for a GPU.
+constexpr std::size_t kMostQueuedTasks = 4096;
+
+}  // namespace
+
+struct Task {
+  std::vector<Ticket> earlier;  // Until they have all ended.
+  Work work;
+  Clock::time_point due;
+  bool hurried = false;
+  std::optional<Clock::time_point> endedAt;
+  std::condition_variable changed;
+
+  void await(std::unique_lock<std::mutex>& lock) {
+    changed.wait(lock, [this] { return endedAt.has_value(); });
+  }
+};
+
+namespace {
+
+// Ends the delay of these tasks and of all that they wait for. Any more would hide a wait for the wrong stream.
+void hurry(std::vector<Ticket> tickets) {
+  while (!tickets.empty()) {
+    const Ticket task = std::move(tickets.back());
+    tickets.pop_back();
+    if (std::exchange(task->hurried, true)) continue;
+    task->changed.notify_all();
+    tickets.insert(tickets.end(), task->earlier.begin(), task->earlier.end());
+  }
+}
+
+}  // namespace
+
+struct Scheduler::Stream {
+  StreamFacts facts{};
+  bool builtIn = false;
+  bool legacy = false;
+  bool retired = false;
+  std::deque<Ticket> queue;  // The first is under way, or next.
+  std::condition_variable changed;
+};
+
+Scheduler& scheduler() { return immortal<Scheduler>(); }
+
+cudaStream_t Scheduler::add(const StreamFacts& facts, bool builtIn) {
+  auto stream = std::make_shared<Stream>();
+  stream->facts = facts;
+  stream->builtIn = builtIn;
+  return streams_.emplace(reinterpret_cast<cudaStream_t>(++lastHandle_), std::move(stream)).first->first;
+}
+
+cudaStream_t Scheduler::createStream(const StreamFacts& facts) {
+  const Lock lock(mutex_);
+  return add(facts, false);
+}
+
+void Scheduler::destroyStream(cudaStream_t handle) {
+  const Lock lock(mutex_);
+  if (find(handle)->builtIn) refuse(cudaErrorInvalidResourceHandle, "a default stream cannot be destroyed");
+  retire(handle);
+}
+
+void Scheduler::retire(cudaStream_t handle) {
+  const std::shared_ptr<Stream> stream = streams_.extract(handle).mapped();
+  stream->retired = true;
+  stream->changed.notify_one();
+}
+
+const std::shared_ptr<Scheduler::Stream>& Scheduler::find(cudaStream_t handle) const {
+  const auto found = streams_.find(handle);
+  if (found == streams_.end()) refuse(cudaErrorInvalidResourceHandle, "the stream was destroyed, or never created");
+  return found->second;
+}
+
+// A thread_local object would be gone before the main thread's static destructors, which may still use its stream.
+cudaStream_t Scheduler::perThreadStream(int device) {
+  using Owned = std::map<int, cudaStream_t>;
+  static const pthread_key_t kOwner = [] {
+    pthread_key_t key{};
+    pthread_key_create(&key, [](void* value) {
+      const std::unique_ptr<Owned> owned(static_cast<Owned*>(value));
+      const Lock lock(scheduler().mutex_);
+      for (const auto& entry : *owned) scheduler().retire(entry.second);
+    });
+    return key;
+  }();
+  if (pthread_getspecific(kOwner) == nullptr) pthread_setspecific(kOwner, std::make_unique<Owned>().release());
+  Owned& owned = *static_cast<Owned*>(pthread_getspecific(kOwner));
+  if (!owned.contains(device)) owned.emplace(device, add({device}, true));
+  return owned.at(device);
+}
+
+cudaStream_t Scheduler::resolve(int device, cudaStream_t handle) {
+  const Lock lock(mutex_);
+  if (handle == cudaStreamPerThread) return perThreadStream(device);
+  if (handle != nullptr && handle != cudaStreamLegacy) {
+    find(handle);
+    return handle;
+  }
+  cudaStream_t& legacy = legacyStreams_[device];
+  if (legacy == nullptr) find(legacy = add({device}, true))->legacy = true;
+  return legacy;
+}
+
+StreamFacts Scheduler::factsOf(cudaStream_t handle) {
+  const Lock lock(mutex_);
+  return find(handle)->facts;
+}
+
+// A device's legacy stream and its blocking streams wait for each other.
+void Scheduler::collectBacklog(const Stream& stream, std::vector<Ticket>& tickets) const {
+  for (auto [busy, end] = busyStreams_.equal_range(stream.facts.device); busy != end; ++busy) {
+    const Stream& other = *busy->second;
+    if (&other == &stream || (stream.legacy && other.facts.blocks()) || (other.legacy && stream.facts.blocks())) {
+      tickets.push_back(other.queue.back());
+    }
+  }
+}
+
+std::vector<Ticket> Scheduler::backlogOf(cudaStream_t handle) {
+  const Lock lock(mutex_);
+  std::vector<Ticket> tickets;
+  collectBacklog(*find(handle), tickets);
+  return tickets;
+}
+
+std::vector<Ticket> Scheduler::backlogOfDevice(int device) {
+  const Lock lock(mutex_);
+  std::vector<Ticket> tickets;
+  for (auto [busy, end] = busyStreams_.equal_range(device); busy != end; ++busy) {
+    tickets.push_back(busy->second->queue.back());
+  }
+  return tickets;
+}
+
+Ticket Scheduler::enqueue(std::span<const cudaStream_t> handles, std::vector<Ticket> earlier, Work work) {
+  Lock lock(mutex_);
+  while (find(handles[0])->queue.size() >= kMostQueuedTasks) {
+    const Ticket makesRoom = find(handles[0])->queue[kMostQueuedTasks / 8];
+    hurry({makesRoom});
+    makesRoom->await(lock);
+  }
+  for (cudaStream_t handle : handles) collectBacklog(*find(handle), earlier);
+  Ticket task = push(find(handles[0]), std::move(earlier), std::move(work));
+  for (cudaStream_t handle : handles.subspan(1)) push(find(handle), {task}, {});
+  return task;
+}
+
+Ticket Scheduler::push(const std::shared_ptr<Stream>& stream, std::vector<Ticket> earlier, Work work) {
+  auto task = std::make_shared<Task>();
+  task->earlier = std::move(earlier);
+  task->work = std::move(work);
+  // An event's time should say when the stream came to it, so only real work is held back.
+  task->due = Clock::now() + (task->work ? machine().delay : Duration::zero());
+  if (stream->facts.thread == 0) {
+    const auto started = std::make_shared<std::promise<int>>();
+    std::future<int> thread = started->get_future();
+    startThread("tutti-stream", [this, stream, started](const std::stop_token&) {
+      started->set_value(threadId());
+      serve(*stream);
+    }).detach();
+    stream->facts.thread = thread.get();
+  }
+  stream->queue.push_back(task);
+  if (stream->queue.size() == 1) {
+    busyStreams_.emplace(stream->facts.device, stream.get());
+    stream->changed.notify_one();
+  }
+  return task;
+}
+
+void Scheduler::serve(Stream& stream) {
+  inHostFunction = true;
+  Lock lock(mutex_);
+  while (true) {
+    stream.changed.wait(lock, [&] { return stream.retired || !stream.queue.empty(); });
+    if (stream.queue.empty()) return;
+    const Ticket task = stream.queue.front();
+    for (const Ticket& earlier : task->earlier) earlier->await(lock);
+    task->earlier.clear();
+    task->changed.wait_until(lock, task->due, [&] { return task->hurried; });
+    if (task->work) {
+      lock.unlock();
+      std::exchange(task->work, nullptr)();
+      lock.lock();
+    }
+    task->endedAt = Clock::now();
+    task->changed.notify_all();
+    stream.queue.pop_front();
+    if (!stream.queue.empty()) continue;
+    const auto [first, end] = busyStreams_.equal_range(stream.facts.device);
+    busyStreams_.erase(std::find_if(first, end, [&](const auto& busy) { return busy.second == &stream; }));
+  }
+}
+
+void Scheduler::await(const std::vector<Ticket>& tickets) {
+  Lock lock(mutex_);
+  hurry(tickets);
+  for (const Ticket& task : tickets) task->await(lock);
+}
+
+bool Scheduler::finishWithin(const std::vector<Ticket>& tickets, Duration time) {
+  const Clock::time_point deadline = Clock::now() + time;
+  Lock lock(mutex_);
+  hurry(tickets);
+  return std::all_of(tickets.begin(), tickets.end(), [&](const Ticket& task) {
+    const auto ended = [&] { return task->endedAt.has_value(); };
+    return time == Duration::zero() ? ended() : task->changed.wait_until(lock, deadline, ended);
+  });
+}
+
+Scheduler::Event& Scheduler::find(cudaEvent_t handle) {
+  const auto found = events_.find(handle);
+  if (found == events_.end()) refuse(cudaErrorInvalidResourceHandle, "the event was destroyed, or never created");
+  return found->second;
+}
+
+cudaEvent_t Scheduler::createEvent(int device, bool timed) {
+  const Lock lock(mutex_);
+  return events_.emplace(reinterpret_cast<cudaEvent_t>(++lastHandle_), Event{device, timed, {}}).first->first;
+}
+
+void Scheduler::destroyEvent(cudaEvent_t handle) {
+  const Lock lock(mutex_);
+  find(handle);
+  events_.erase(handle);
+}
+
+void Scheduler::record(cudaEvent_t handle, cudaStream_t stream) {
+  const Lock lock(mutex_);
+  Event& event = find(handle);
+  if (const int device = find(stream)->facts.device; device != event.device) {
+    refuse(cudaErrorInvalidResourceHandle, "the event is device {}'s, but the stream is device {}'s", event.device,
+           device);
+  }
+  std::vector<Ticket> earlier;
+  collectBacklog(*find(stream), earlier);
+  if (earlier.empty()) {
+    event.recorded = std::make_shared<Task>();
+    event.recorded->endedAt = Clock::now();
+  } else {
+    event.recorded = push(find(stream), std::move(earlier), {});
+  }
+}
+
+std::vector<Ticket> Scheduler::backlogOf(cudaEvent_t handle) {
+  const Lock lock(mutex_);
+  const Ticket& recorded = find(handle).recorded;
+  return recorded ? std::vector{recorded} : std::vector<Ticket>();
+}
+
+std::optional<Duration> Scheduler::timeBetween(cudaEvent_t start, cudaEvent_t end) {
+  const Lock lock(mutex_);
+  const Event& first = find(start);
+  const Event& last = find(end);
+  if (!first.timed || !last.timed) refuse(cudaErrorInvalidResourceHandle, "an event has cudaEventDisableTiming");
+  if (!first.recorded || !last.recorded) refuse(cudaErrorInvalidResourceHandle, "an event has not been recorded");
+  if (first.device != last.device) refuse(cudaErrorInvalidResourceHandle, "the events are of different devices");
+  if (!first.recorded->endedAt || !last.recorded->endedAt) return std::nullopt;
+  return *last.recorded->endedAt - *first.recorded->endedAt;
+}
+
+void Scheduler::reset(int device) {
+  const Lock lock(mutex_);
+  std::erase_if(events_, [&](const auto& entry) { return entry.second.device == device; });
+  for (const auto& [handle, stream] : decltype(streams_)(streams_)) {
+    if (stream->facts.device == device && !stream->builtIn) retire(handle);
+  }
+}
+
+}  // namespace tutti::hostrt

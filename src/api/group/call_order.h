@@ -1,0 +1,69 @@
+// Puts the calls that a group holds for one rank in the order in which its executor takes them.
+//
+// The sends and receives of a group must progress together, even with collectives between them. So they are held back,
+// and follow the collectives. They stay ahead only of a call that must not overtake them: one that uses their memory,
+// or an uneven all-to-all, whose transfers match in order with them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "api/group/dependency_batches.h"
+#include "link/dependencies.h"
+
+namespace tutti::api {
+
+// It keeps its capacity, so that a warm group allocates nothing.
+class CallOrder {
+ public:
+  void start(int rank, int ranks) {
+    rank_ = rank;
+    ranks_ = ranks;
+  }
+
+  // `innerGroup` differs from one inner group to the next, and is 0 outside them.
+  void add(const Call& call, std::uint64_t innerGroup) {
+    if (!call.shape.isTransfer() || call.shape.uneven) return addInOrder(call);
+    held_.push_back(call);
+    holdsSelfTransfers_ |= call.shape.peer == rank_;
+    if (innerGroup != 0) waves_.note(held_, innerGroup);
+  }
+
+  // Fails if a transfer with the rank itself lacks its other end.
+  std::span<Call> finish() {
+    // Most groups of transfers hold nothing else, and need no rearranging.
+    if (calls_.empty() && !holdsSelfTransfers_ && !waves_.areSeveral()) return held_;
+    return finishMixed();
+  }
+
+  template <class Visit>
+  void forEach(Visit visit) const {
+    for (const auto* calls : {&calls_, &held_, &selfSends_, &selfReceives_}) {
+      for (const Call& call : *calls) visit(call);
+    }
+  }
+
+  void clear();
+
+ private:
+  void addInOrder(const Call& call);
+  bool clashesWithHeld(const Call& call);
+  void releaseHeld();
+  void appendWave(std::span<const Call> transfers);
+  void appendCopiesToSelf();
+  void dropHeld();
+  std::span<Call> finishMixed();
+
+  int rank_ = 0;
+  int ranks_ = 0;
+  std::vector<Call> calls_;
+  std::vector<Call> held_;
+  Waves waves_;
+  bool holdsSelfTransfers_ = false;
+  Accesses hull_{};  // Around the buffers of the first `enclosed_` held transfers.
+  std::size_t enclosed_ = 0;
+  std::vector<Call> selfSends_;  // These two have not met their other ends yet.
+  std::vector<Call> selfReceives_;
+};
+
+}  // namespace tutti::api

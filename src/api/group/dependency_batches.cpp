@@ -1,0 +1,45 @@
+#include "api/group/dependency_batches.h"
+
+#include <algorithm>
+
+namespace tutti::api {
+
+void Waves::note(std::span<const Call> transfers, std::uint64_t innerGroup) {
+  const Call& newest = transfers.back();
+  if (innerGroup != innerGroup_) {
+    for (; innerGroupStart_ + 1 < transfers.size(); ++innerGroupStart_) {
+      const Call& earlier = transfers[innerGroupStart_];
+      if (earlier.output == nullptr) continue;
+      const std::byte* end = earlier.output + earlier.shape.bytes;
+      hull_ = hull_.start == nullptr
+                  ? Footprint::Range{earlier.output, end}
+                  : Footprint::Range{std::min<const std::byte*>(hull_.start, earlier.output), std::max(hull_.end, end)};
+    }
+    innerGroup_ = innerGroup;
+  }
+  if (newest.input == nullptr || !hull_.overlaps({newest.input, newest.input + newest.shape.bytes})) return;
+  for (; indexedEnd_ < innerGroupStart_; ++indexedEnd_) {
+    const Call& earlier = transfers[indexedEnd_];
+    if (earlier.output != nullptr) received_[earlier.output + earlier.shape.bytes] = earlier.output;
+  }
+  const auto candidate = received_.upper_bound(newest.input);
+  if (candidate == received_.end() || candidate->second >= newest.input + newest.shape.bytes) return;
+  starts_.push_back(innerGroupStart_);
+  received_.clear();
+  hull_ = {};
+}
+
+std::span<const Call> Waves::select(std::span<const Call> transfers, std::size_t wave) const {
+  if (wave > starts_.size()) return {};
+  const std::size_t end = wave < starts_.size() ? starts_[wave] : transfers.size();
+  return transfers.first(end).subspan(wave == 0 ? 0 : starts_[wave - 1]);
+}
+
+void Waves::clear() {
+  starts_.clear();
+  innerGroupStart_ = indexedEnd_ = 0;
+  hull_ = {};
+  if (!received_.empty()) received_.clear();
+}
+
+}  // namespace tutti::api

@@ -1,0 +1,241 @@
+#include "api/group/group.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/log.h"
+#include "plan/cost.h"
+
+namespace tutti::api {
+namespace {
+
+constinit thread_local Group* threadGroup = nullptr;
+
+std::optional<Error> runInOrder(const std::vector<Chore>& chores) {
+  std::optional<Error> failure;
+  for (const Chore& chore : chores) {
+    try {
+      chore.run();
+    } catch (...) {
+      if (!failure) failure = currentError();
+      if (chore.mode == Chore::Mode::Blocking) chore.undo();
+    }
+  }
+  return failure;
+}
+
+void startInBackground(std::vector<Chore> chores) {
+  const Use use(chores[0].subject);
+  use->startInBackground([chores = std::move(chores)] {
+    std::optional<Error> failure = runInOrder(chores);
+    if (failure) log::warn(failure->what());
+    return failure;
+  });
+}
+
+Status runChores(std::vector<Chore> chores) {
+  std::map<ncclComm_t, std::vector<Chore>> background;
+  std::map<ncclComm_t, std::vector<Chore>> awaited;
+  for (Chore& chore : chores) {
+    (chore.mode == Chore::Mode::Background ? background : awaited)[chore.subject].push_back(std::move(chore));
+  }
+  for (auto& [subject, sequence] : background) startInBackground(std::move(sequence));
+
+  std::vector<std::optional<Error>> failures(awaited.size());
+  {
+    std::vector<std::jthread> threads;
+    for (const auto& entry : awaited) {
+      const auto run = [&entry, &failure = failures[threads.size()]](const std::stop_token&) {
+        failure = runInOrder(entry.second);
+      };
+      if (threads.size() + 1 < awaited.size()) {
+        threads.push_back(startThread("tutti-group", run));
+        continue;
+      }
+      try {
+        run({});
+      } catch (...) {  // This thread has been cancelled, and the others must end before it can.
+        for (const auto& [subject, sequence] : awaited) {
+          for (const Chore& chore : sequence) chore.undo();
+        }
+        throw;
+      }
+    }
+  }
+  for (const std::optional<Error>& failure : failures) {
+    if (failure) throw Error(*failure);
+  }
+  return background.empty() ? Status::Success : Status::InProgress;
+}
+
+}  // namespace
+
+Chore choreOn(ncclComm_t subject, const Config& config, std::function<void()> run, std::function<void()> undo) {
+  if (!config.blocking) return {subject, Chore::Mode::Background, std::move(run), std::move(undo)};
+  const auto runInUse = [subject, run = std::move(run)] {
+    const Use use(subject);
+    run();
+  };
+  return {subject, Chore::Mode::Blocking, runInUse, std::move(undo)};
+}
+
+// A thread_local object would be gone before the main thread's static destructors, which may still open groups.
+Group& Group::current() {
+  if (threadGroup != nullptr) return *threadGroup;
+  static const pthread_key_t kOwner = [] {
+    pthread_key_t key{};
+    pthread_key_create(&key, [](void*) { const std::unique_ptr<Group> ended(std::exchange(threadGroup, nullptr)); });
+    return key;
+  }();
+  threadGroup = std::make_unique<Group>().release();
+  pthread_setspecific(kOwner, threadGroup);
+  return *threadGroup;
+}
+
+inline Group::Batch& Group::batchOf(ncclComm_t handle, const Communicator& communicator) {
+  for (std::size_t index = batchCount_; index-- > 0;) {
+    if (batches_[index].handle == handle) return batches_[index];
+  }
+  if (batchCount_ == batches_.size()) batches_.emplace_back();
+  batches_[batchCount_].handle = handle;
+  batches_[batchCount_].calls.start(communicator.rank(), communicator.ranks());
+  return batches_[batchCount_++];
+}
+
+void Group::add(ncclComm_t handle, const Communicator& communicator, const Call& call) {
+  batchOf(handle, communicator).calls.add(call, depth > 1 ? innerGroupsEnded + 1 : 0);
+}
+
+Status Group::submit(Chore chore) {
+  if (!isOpen()) return runChores({std::move(chore)});
+  std::vector<Chore>& chores = current().chores_;
+  const auto isOpposite = [&](const Chore& other) {
+    return other.mode != chore.mode && other.mode != Chore::Mode::Teardown && chore.mode != Chore::Mode::Teardown;
+  };
+  const bool mixed = std::any_of(chores.begin(), chores.end(), isOpposite);
+  chores.push_back(std::move(chore));
+  if (mixed) fail(Status::InvalidArgument, "a group cannot mix blocking and nonblocking communicators");
+  return Status::Success;
+}
+
+void Group::spoil(ncclResult_t result) noexcept {
+  if (isOpen() && spoiled == ncclSuccess) spoiled = result;
+}
+
+bool Group::leave() {
+  if (!isOpen()) fail(Status::InvalidUsage, "this thread has no open group");
+  if (--depth > 0) {
+    ++innerGroupsEnded;
+    return false;
+  }
+  if (spoiled == ncclSuccess) return true;
+  current().reset();
+  throw Error(static_cast<Status>(std::exchange(spoiled, ncclSuccess)),
+              text("the group was dropped after this error: {}", log::lastError()));
+}
+
+void Group::cancel() noexcept {
+  if (--depth > 0) return;
+  spoiled = ncclSuccess;
+  if (threadGroup != nullptr) threadGroup->reset();
+}
+
+Status Group::end() {
+  if (!leave()) return Status::Success;
+  Group& group = current();
+  try {
+    if (group.batchCount_ != 1 || !launchAlone(group.batches_[0])) group.launchCalls();
+  } catch (...) {
+    group.reset();
+    throw;
+  }
+  if (group.chores_.empty()) {
+    group.dropCalls();
+    return Status::Success;
+  }
+  std::vector<Chore> chores = std::exchange(group.chores_, {});
+  group.reset();
+  return runChores(std::move(chores));
+}
+
+double Group::simulateEnd() {
+  if (!leave()) return 0;
+  Group& group = current();
+  const std::vector<Batch> simulated(group.batches().begin(), group.batches().end());
+  group.reset();
+  double slowest = 0;
+  for (const Batch& batch : simulated) {
+    const Use use(batch.handle);
+    double microseconds = 0;
+    batch.calls.forEach([&](const Call& call) {
+      microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, use->connection().layout());
+    });
+    slowest = std::max(slowest, microseconds);
+  }
+  return slowest;
+}
+
+// Most groups hold the calls of one rank, and need no lists.
+bool Group::launchAlone(Batch& batch) {
+  const Use use(batch.handle, Use::kCall);
+  if (use->device().hostRuntime() != nullptr) return false;
+  Submission submission = prepare(use->connection(), batch.calls.finish());
+  drive({&submission, 1});
+  return true;
+}
+
+void Group::launchCalls() {
+  std::vector<StreamedCalls> streamed;
+  for (Batch& batch : batches()) {
+    const Use& use = uses_.emplace_back(batch.handle, Use::kCall);
+    const std::span<Call> calls = batch.calls.finish();
+    if (use->device().hostRuntime() != nullptr) {
+      streamed.push_back({batch.handle, std::vector(calls.begin(), calls.end())});
+    } else {
+      submissions_.push_back(prepare(use->connection(), calls));
+    }
+  }
+  if (!streamed.empty()) putOnHostStreams(std::move(streamed));
+  drive(submissions_);
+}
+
+inline void Group::dropCalls() {
+  submissions_.clear();
+  uses_.clear();
+  for (Batch& batch : batches()) batch.calls.clear();
+  batchCount_ = 0;
+}
+
+void Group::reset() {
+  dropCalls();
+  // An abort must happen even if its group does not.
+  for (const Chore& chore : std::exchange(chores_, {})) {
+    if (chore.mode == Chore::Mode::Teardown) runInOrder({chore});
+    chore.undo();
+  }
+}
+
+}  // namespace tutti::api
+
+using tutti::api::Group;
+using tutti::api::guarded;
+
+TUTTI_API(ncclGroupStart, void) {
+  Group::start();
+  return ncclSuccess;
+}
+
+TUTTI_API(ncclGroupEnd, void) { return guarded(__func__, Group::end); }
+
+TUTTI_API(ncclGroupSimulateEnd, ncclSimInfo_t* simInfo) {
+  return guarded(__func__, [&] {
+    const double microseconds = Group::simulateEnd();
+    if (simInfo == nullptr) return;
+    if (simInfo->magic != ncclSimInfo_t(NCCL_SIM_INFO_INITIALIZER).magic || simInfo->size < sizeof *simInfo) {
+      tutti::fail(tutti::Status::InvalidArgument, "simInfo was not set up with NCCL_SIM_INFO_INITIALIZER");
+    }
+    simInfo->estimatedTime = static_cast<float>(microseconds);
+  });
+}

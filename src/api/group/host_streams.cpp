@@ -1,0 +1,225 @@
+#include "api/group/host_streams.h"
+
+#include <algorithm>
+#include <list>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "base/shared_by_key.h"
+#include "comm/progress.h"
+
+namespace tutti::api {
+namespace {
+
+using runtime::HostRuntime;
+
+// One rank's share of a launch, for as long as that is queued or running. The runtime holds back work that nobody waits
+// for, and cannot know that a rank needs its peers. So one that starts calls on this process's other ranks.
+class Attendance {
+ public:
+  explicit Attendance(const Communicator& communicator)
+      : rank_(communicator.rank()),
+        roll_(sharedByKey<Roll>(communicator.connection().name(), [] { return std::make_shared<Roll>(); })) {
+    const std::lock_guard lock(roll_->mutex);
+    std::list<Attendance*>& queue = roll_->byRank[rank_];
+    place_ = queue.insert(queue.end(), this);
+  }
+  Attendance(const Attendance&) = delete;
+  Attendance& operator=(const Attendance&) = delete;
+  ~Attendance() {
+    const std::lock_guard lock(roll_->mutex);
+    roll_->byRank[rank_].erase(place_);
+  }
+
+  void noteQueued(const HostRuntime::Ticket& ticket) {
+    const std::lock_guard lock(roll_->mutex);
+    ticket_ = ticket;
+  }
+
+  // Launches are paired in order. Where ranks launch differently, the worst is that one sits out its delay.
+  void callPeers(HostRuntime& runtime) {
+    const std::lock_guard lock(roll_->mutex);
+    for (const auto& [rank, queue] : roll_->byRank) {
+      if (rank == rank_ || pairedRanks_.contains(rank)) continue;
+      const auto peer = std::find_if(queue.begin(), queue.end(),
+                                     [&](const Attendance* other) { return !other->pairedRanks_.contains(rank_); });
+      if (peer == queue.end()) continue;
+      pairedRanks_.insert(rank);
+      (*peer)->pairedRanks_.insert(rank_);
+      runtime.finishesWithin((*peer)->ticket_.lock(), {});  // Asking ends the delay.
+    }
+  }
+
+ private:
+  struct Roll {
+    std::mutex mutex;
+    std::map<int, std::list<Attendance*>> byRank;
+  };
+
+  int rank_;
+  std::shared_ptr<Roll> roll_;
+  std::list<Attendance*>::iterator place_;
+  std::weak_ptr<void> ticket_;
+  std::set<int> pairedRanks_;
+};
+
+// Ranks that share a stream cannot take turns on it, since one may need the other. So they are driven together.
+class Launch {
+ public:
+  Launch(StreamedCalls calls, const Communicator& communicator) {
+    for (const Call& call : calls.calls) streams_.insert(call.stream);
+    parts_.push_back(
+        {std::move(calls), communicator.rank(), communicator.ranks(), std::make_unique<Attendance>(communicator)});
+  }
+
+  bool sharesStreamWith(const Launch& other) const {
+    return std::any_of(streams_.begin(), streams_.end(), [&](void* stream) { return other.streams_.contains(stream); });
+  }
+
+  void absorb(Launch& other) {
+    streams_.merge(other.streams_);
+    std::move(other.parts_.begin(), other.parts_.end(), std::back_inserter(parts_));
+  }
+
+  static void enqueue(const std::shared_ptr<Launch>& launch, HostRuntime& runtime) {
+    const HostRuntime::Ticket ticket = launch->follow(runtime, [launch, &runtime] { launch->run(runtime); });
+    const int thread = runtime.threadOf(*launch->streams_.begin());
+    for (const Part& part : launch->parts_) {
+      const Use use(part.share.handle);
+      use->backlog().extend(runtime, ticket, part.keepsakesWhileQueued);
+      part.attendance->noteQueued(ticket);
+      // A report of a deadlock follows the waits from a late rank to whatever its thread is stuck in.
+      RankRecord& record = use->anyConnection().commons().own();
+      if (record.inCall == 0) record.thread = thread;
+    }
+  }
+
+  void runOnThisThread(HostRuntime& runtime) {
+    const HostRuntime::Ticket reached = follow(runtime, {});
+    while (!runtime.finishesWithin(reached, std::chrono::milliseconds(5))) {
+      for (const Part& part : parts_) Use(part.share.handle)->connection().checkHealth();
+    }
+    run(runtime);
+    if (failure_) throw Error(*failure_);
+  }
+
+ private:
+  struct Part {
+    StreamedCalls share;
+    int rank;
+    int ranks;
+    std::unique_ptr<Attendance> attendance;
+    std::shared_ptr<Backlog::Keepsakes> keepsakes = std::make_shared<Backlog::Keepsakes>();
+    std::weak_ptr<Backlog::Keepsakes> keepsakesWhileQueued = keepsakes;
+  };
+
+  // A rank's calls keep their order even on different streams.
+  HostRuntime::Ticket follow(HostRuntime& runtime, std::function<void()> work) const {
+    const std::vector<void*> streams(streams_.begin(), streams_.end());
+    std::vector<HostRuntime::Ticket> earlier;
+    earlier.reserve(parts_.size());
+    for (const Part& part : parts_) earlier.push_back(Use(part.share.handle)->backlog().last());
+    HostRuntime::Ticket ticket = runtime.enqueue(streams, earlier, std::move(work));
+    if (!ticket) fail(Status::InvalidArgument, "a stream was destroyed before its group ended");
+    return ticket;
+  }
+
+  void run(HostRuntime& runtime) {
+    for (const Part& part : parts_) part.attendance->callPeers(runtime);
+    driveParts();
+    for (Part& part : parts_) part.keepsakes.reset();
+  }
+
+  void driveParts() {
+    std::vector<Use> uses;
+    std::vector<Submission> submissions;
+    for (Part& part : parts_) {
+      try {
+        const Use& use = uses.emplace_back(part.share.handle);
+        // The program may be finalizing the communicator by now, which waits for these calls.
+        submissions.push_back(prepare(use->anyConnection(), part.share.calls));
+      } catch (...) {
+        // Nobody gets a result code from a stream, so a queued call is poisoned even if it could not begin.
+        if (!failure_) failure_ = currentError();
+        spoilOutputs(part.share.calls, part.rank, part.ranks);
+      }
+    }
+    try {
+      drive(submissions);
+    } catch (...) {
+      if (!failure_) failure_ = currentError();
+    }
+  }
+
+  std::set<void*> streams_;
+  std::vector<Part> parts_;
+  std::optional<Error> failure_;
+};
+
+// Fails if a buffer runs past the end of its allocation, where a GPU would fault or write over other data.
+bool usesPageableMemory(const Call& call, const Communicator& communicator) {
+  const auto isPageable = [&](const void* buffer, int blocks, const char* name) {
+    const std::size_t bytes = blocks * call.shape.bytes;
+    if (bytes == 0) return false;
+    const std::optional<std::size_t> room = communicator.device().hostRuntime()->bytesFrom(buffer);
+    if (room && *room < bytes) {
+      fail(Status::InvalidArgument, "{} needs {} bytes, but its allocation ends after {}", name, bytes, *room);
+    }
+    return !room;
+  };
+  const Extent extent = extentOf(call.shape, communicator.rank(), communicator.ranks());
+  const bool inputIsPageable = isPageable(call.input, extent.inputBlocks, "sendbuff");
+  return isPageable(call.output, extent.outputBlocks, "recvbuff") || inputIsPageable;
+}
+
+// If another thread has a rank on the same device, a call that stood on a blocking stream would hold up that thread's
+// copies and its use of the legacy stream, and so the call that it is waiting for.
+bool sharesDeviceWithAnotherThread(const Communicator& communicator, std::span<const StreamedCalls> group) {
+  const Connection& connection = communicator.connection();
+  const Layout& layout = connection.layout();
+  const Place& own = layout[communicator.rank()];
+  int sharers = 0;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    sharers += layout[rank].process == own.process && layout[rank].device == own.device ? 1 : 0;
+  }
+  return sharers > 1 && sharers > std::count_if(group.begin(), group.end(), [&](const StreamedCalls& calls) {
+                          const Use other(calls.handle);
+                          return other->connection().name() == connection.name() &&
+                                 other->device().number() == communicator.device().number();
+                        });
+}
+
+bool mustRunAtOnce(std::span<const StreamedCalls> group, HostRuntime& runtime) {
+  bool must = false;
+  for (const StreamedCalls& calls : group) {
+    const Use use(calls.handle);
+    use->connection().checkHealth();
+    const bool shares = sharesDeviceWithAnotherThread(*use, group);
+    for (const Call& call : calls.calls)
+      must |= usesPageableMemory(call, *use) || (shares && runtime.isBlocking(call.stream));
+  }
+  return must;
+}
+
+}  // namespace
+
+void putOnHostStreams(std::vector<StreamedCalls> group) {
+  HostRuntime& runtime = *Use(group[0].handle)->device().hostRuntime();
+  const bool atOnce = mustRunAtOnce(group, runtime);
+  std::list<std::shared_ptr<Launch>> launches;
+  for (StreamedCalls& calls : group) {
+    const Use use(calls.handle);
+    auto launch = std::make_shared<Launch>(std::move(calls), *use);
+    launches.remove_if([&](const std::shared_ptr<Launch>& other) {
+      const bool joins = atOnce || launch->sharesStreamWith(*other);
+      if (joins) launch->absorb(*other);
+      return joins;
+    });
+    launches.push_back(std::move(launch));
+  }
+  if (atOnce) return launches.front()->runOnThisThread(runtime);
+  for (const auto& launch : launches) Launch::enqueue(launch, runtime);
+}
+
+}  // namespace tutti::api

@@ -1,0 +1,21 @@
+// Calls of ranks under the host runtime. They are put on its streams, whose threads then drive the executors just as
+// the program's thread does without it.
+#pragma once
+
+#include <vector>
+
+#include "api/handles.h"
+
+namespace tutti::api {
+
+// What a group holds for one rank.
+struct StreamedCalls {
+  ncclComm_t handle;
+  std::vector<Call> calls;
+};
+
+// Returns before the calls have run, except where a rank on a GPU would also wait: for pageable memory, and on a
+// blocking stream of a device that threads share.
+void putOnHostStreams(std::vector<StreamedCalls> group);
+
+}  // namespace tutti::api

@@ -1,0 +1,230 @@
+// The host's side of the device API.
+#include <nccl_device.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "api/group/group.h"
+#include "api/window/device_layouts.h"
+#include "api/window/windows.h"
+
+namespace tutti::api {
+namespace {
+
+constexpr std::size_t kMostResourceBytes = std::size_t{1} << 38;
+constexpr int kMostOfAKind = 1 << 24;
+
+int checkedCount(std::int64_t count, const char* what) {
+  if (count < 0 || count > kMostOfAKind) fail(Status::InvalidArgument, "{} cannot be {}", what, count);
+  return static_cast<int>(count);
+}
+
+// As much as NCCL's own kernels use.
+std::size_t lsaBarrierBytes(int barriers, int ranks) {
+  return sizeof(std::uint32_t) * checkedCount(barriers, "a count of barriers") * (3 + ranks);
+}
+
+// GIN's signals are atomic additions in a peer's memory. Over PCIe these are not atomic, and signals would be lost.
+bool hasPeerAtomics(const Communicator& communicator) {
+  const Connection& connection = communicator.anyConnection();
+  return connection.layout().mostRanksOnOneGpu() == communicator.ranks() ||
+         connection.executor().memoryUse().hasPeerAtomics;
+}
+
+void checkSupported(const ncclDevCommRequirements& needs, const Communicator& communicator, int teams) {
+  if (!communicator.connection().layout().onGpu())
+    fail(Status::InvalidUsage, "the device API needs a GPU on every rank");
+  if (!windowsAllowed(communicator)) fail(Status::InvalidUsage, "NCCL_WIN_ENABLE=0 turns the device API off");
+  bool multimem = needs.lsaMultimem;
+  for (const auto* team = needs.teamRequirementsList; team != nullptr; team = team->next) multimem |= team->multimem;
+  if (multimem) fail(Status::InvalidUsage, "not supported: Tutti lacks multimem");
+  bool gin = needs.ginForceEnable || needs.ginConnectionType != NCCL_GIN_CONNECTION_NONE || needs.ginSignalCount > 0 ||
+             needs.ginCounterCount > 0 || needs.worldGinBarrierCount > 0;
+  for (const auto* more = needs.resourceRequirementsList; more != nullptr; more = more->next) {
+    gin |= more->ginSignalCount > 0 || more->ginCounterCount > 0;
+  }
+  if (teams > 1 && (gin || needs.barrierCount > 0 || needs.railGinBarrierCount > 0)) {
+    fail(Status::InvalidUsage, "not supported: GIN needs all ranks on one host, with peer access between their GPUs");
+  }
+  if (gin && !isOurs(needs.version)) {
+    fail(Status::InvalidUsage, "not supported: kernels that use GIN must be built with Tutti's nccl_device.h");
+  }
+  if (gin && !hasPeerAtomics(communicator)) {
+    fail(Status::InvalidUsage,
+         "not supported: GIN needs native atomics between all the ranks' GPUs, as NVLink has, and each process must "
+         "see all of them");
+  }
+}
+
+// Decides where everything goes in a device communicator's memory, and tells those who asked.
+class Allotment {
+ public:
+  Allotment(const ncclDevCommRequirements& needs, ncclDevComm& comm) {
+    comm.ginSignalCount = checkedCount(needs.ginSignalCount, "ginSignalCount");
+    comm.ginCounterCount = checkedCount(needs.ginCounterCount, "ginCounterCount");
+    comm.ginContextCount = std::max(1, checkedCount(needs.ginContextCount, "ginContextCount"));
+    const auto takeFrom = [](int& total, std::int64_t count) {
+      return static_cast<std::uint32_t>(
+          std::exchange(total, checkedCount(total + checkedCount(count, "a count of signals"), "all signals")));
+    };
+    for (const auto* more = needs.resourceRequirementsList; more != nullptr; more = more->next) {
+      const auto answer = [](std::uint32_t* to, std::uint32_t value) { to != nullptr ? * to = value : 0; };
+      answer(more->outBufferHandle, take(more->bufferSize, more->bufferAlign));
+      answer(more->outGinSignalStart, takeFrom(comm.ginSignalCount, more->ginSignalCount));
+      answer(more->outGinCounterStart, takeFrom(comm.ginCounterCount, more->ginCounterCount));
+    }
+    comm.lsaBarrier = {take(lsaBarrierBytes(needs.lsaBarrierCount, comm.lsaSize)), needs.lsaBarrierCount};
+    comm.hybridLsaBarrier = {take(lsaBarrierBytes(needs.barrierCount, comm.lsaSize)), needs.barrierCount};
+    // There is GIN only where the rail team is one rank, whose barriers need no memory.
+    comm.worldGinBarrier = {takeFrom(comm.ginSignalCount, std::int64_t{needs.worldGinBarrierCount} * comm.nRanks),
+                            needs.worldGinBarrierCount};
+    const std::size_t words = 2 * std::size_t{1} * comm.ginSignalCount + comm.ginCounterCount;
+    comm.ginWords = take(sizeof(std::uint64_t) * words * comm.ginContextCount);
+  }
+
+  std::size_t bytes() const { return std::max<std::size_t>(bytes_, TUTTI_RESOURCE_UNIT); }
+  std::uint64_t fingerprint() const { return hashText(sizes_); }
+
+ private:
+  ncclDevResourceHandle take(std::size_t bytes, std::size_t alignment = 0) {
+    if (alignment > gpu::kAllocationUnit || (alignment & (alignment - 1)) != 0) {
+      fail(Status::InvalidArgument, "bufferAlign {} is not a power of two of at most 2 MiB", alignment);
+    }
+    const std::size_t start = roundUp(bytes_, std::max<std::size_t>(alignment, TUTTI_RESOURCE_UNIT));
+    if (bytes > kMostResourceBytes || (bytes_ = start + bytes) > kMostResourceBytes) {
+      fail(Status::InvalidArgument, "the requirements come to more than {} bytes", kMostResourceBytes);
+    }
+    sizes_ += text("{}-{} ", start, bytes_);
+    return start / TUTTI_RESOURCE_UNIT;
+  }
+
+  std::size_t bytes_ = 0;
+  std::string sizes_;
+};
+
+// NCCL's kernels divide by multiplying with this.
+std::uint32_t reciprocalOf(int divisor) { return static_cast<std::uint32_t>((std::uint64_t{1} << 32) / divisor); }
+
+void completeDevComm(Communicator& communicator, ncclDevComm& comm, const Allotment& allotment) {
+  const window::Party party = partyOf(communicator);
+  const std::vector<std::uint64_t> fingerprints = party.exchange(allotment.fingerprint());
+  for (int rank = 1; rank < comm.nRanks; ++rank) {
+    if (fingerprints[rank] == fingerprints[0]) continue;
+    fail(Status::InvalidUsage, "ranks 0 and {} did not ask for the same device communicator", rank);
+  }
+  const KernelWords words = communicator.anyConnection().executor().kernelWords();
+  const auto window = communicator.registry().addKernelWindow(party, allotment.bytes(), words.owner);
+  comm.resourceWindow = static_cast<ncclWindow_t>(window->handle());
+  std::memcpy(&comm.resources, &window->head(), offsetof(ncclWindow_vidmem, mcOffset4K));
+  comm.abortFlag = static_cast<const std::uint32_t*>(words.failed);
+  comm.awaitedRank = static_cast<std::uint32_t*>(words.awaited);
+}
+
+enum class TeamKind { World, Lsa, Rail, Alone };
+
+// These cannot return an error. A team of no ranks stands for one.
+ncclTeam teamOf(const char* function, ncclComm_t handle, TeamKind kind) {
+  ncclTeam result{};
+  guarded(function, [&] {
+    const Use use(handle);
+    use->requireSettled();
+    const ncclTeam world{use->ranks(), use->rank(), 1};
+    const int inner = kind == TeamKind::World ? world.nRanks : kind == TeamKind::Alone ? 1 : neighbourhoodOf(*use).size;
+    result = kind == TeamKind::Rail ? ncclTeamOuterFactor(world, inner) : ncclTeamInnerFactor(world, inner);
+  });
+  return result;
+}
+
+int rankIn(const ncclTeam& to, const ncclTeam& from, int rank) {
+  return to.nRanks == 0 ? -1 : ncclTeamRankToTeam(to, from, rank);
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+using namespace tutti;
+using namespace tutti::api;
+
+TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props) {
+  return guarded(__func__, [&] {
+    const Use use(comm);
+    use->requireSettled();
+    ncclCommProperties all = blankProperties(props);
+    all.rank = use->rank();
+    all.nRanks = use->ranks();
+    all.cudaDev = use->device().number();
+    all.nvmlDev = use->device().realNumber();
+    if (!use->suspended()) {
+      all.nLsaTeams = use->ranks() / neighbourhoodOf(*use).size;
+      all.deviceApiSupport = windowsAllowed(*use) && use->anyConnection().layout().onGpu();
+      all.hostRmaSupport = windowsAllowed(*use) && (all.nLsaTeams == 1 || use->anyConnection().layout().hosts() > 1);
+    }
+    const bool hasGin = all.deviceApiSupport && all.nLsaTeams == 1 && isOurs(all.version) && hasPeerAtomics(*use);
+    all.ginType = all.railedGinType = hasGin ? NCCL_GIN_TYPE_PROXY : NCCL_GIN_TYPE_NONE;
+    writeProperties(all, use->id().name, props);
+  });
+}
+
+TUTTI_API(ncclDevCommCreate, ncclComm_t comm, const ncclDevCommRequirements_t* reqs, ncclDevComm_t* outDevComm) {
+  return guardedInGroup(__func__, [&] {
+    const Use use(comm);
+    use->connection().checkHealth();
+    const ncclDevCommRequirements needs = readRequirements(reqs);
+    required(outDevComm, "outDevComm");
+    const window::Neighbourhood near = neighbourhoodOf(*use);
+    checkSupported(needs, *use, use->ranks() / near.size);
+    ncclDevComm made{};
+    made.magic = NCCL_API_MAGIC;
+    made.version = needs.version & ~TUTTI_DEVICE_API_MARK;
+    made.rank = use->rank();
+    made.nRanks = use->ranks();
+    made.nRanks_rcp32 = reciprocalOf(made.nRanks);
+    made.lsaRank = made.rank - near.first;
+    made.lsaSize = near.size;
+    made.lsaSize_rcp32 = reciprocalOf(near.size);
+    const Allotment allotment(needs, made);
+    return Group::submit(choreOn(comm, use->config(), [=, version = needs.version, &communicator = *use]() mutable {
+      completeDevComm(communicator, made, allotment);
+      writeDevComm(made, version, outDevComm);
+    }));
+  });
+}
+
+TUTTI_API(ncclDevCommDestroy, ncclComm_t comm, const ncclDevComm_t* devComm) {
+  return guarded(__func__, [&] { deregister(*Use(comm), resourceWindowOf(devComm)); });
+}
+
+TUTTI_API(ncclLsaBarrierCreateRequirement, ncclTeam_t team, int nBarriers, ncclLsaBarrierHandle_t* outHandle,
+          ncclDevResourceRequirements_t* outReq) {
+  return guarded(__func__, [&] {
+    required(outHandle, "outHandle").nBarriers = nBarriers;
+    required(outReq, "outReq") = {};
+    outReq->bufferSize = lsaBarrierBytes(nBarriers, checkedCount(team.nRanks, "a team's size"));
+    outReq->bufferAlign = alignof(std::uint32_t);
+    outReq->outBufferHandle = &outHandle->bufHandle;
+  });
+}
+
+TUTTI_API(ncclGinBarrierCreateRequirement, ncclComm_t /*comm*/, ncclTeam_t team, int nBarriers,
+          ncclGinBarrierHandle_t* outHandle, ncclDevResourceRequirements_t* outReq) {
+  return guarded(__func__, [&] {
+    required(outHandle, "outHandle").nBarriers = nBarriers;
+    required(outReq, "outReq") = {};
+    outReq->ginSignalCount = checkedCount(std::int64_t{nBarriers} * team.nRanks, "a count of signals");
+    outReq->outGinSignalStart = &outHandle->signal0;
+  });
+}
+
+TUTTI_API_AS(ncclTeam, ncclTeamWorld, ncclComm_t comm) { return teamOf(__func__, comm, TeamKind::World); }
+TUTTI_API_AS(ncclTeam, ncclTeamLsa, ncclComm_t comm) { return teamOf(__func__, comm, TeamKind::Lsa); }
+TUTTI_API_AS(ncclTeam, ncclTeamRail, ncclComm_t comm) { return teamOf(__func__, comm, TeamKind::Rail); }
+TUTTI_API_AS(ncclTeam, ncclTeamCft, ncclComm_t comm, int /*mode*/) { return teamOf(__func__, comm, TeamKind::Alone); }
+TUTTI_API_AS(ncclTeam, ncclTeamCftMultimem, ncclComm_t comm) { return teamOf(__func__, comm, TeamKind::Alone); }
+
+TUTTI_API_AS(int, ncclTeamRankToWorld, ncclComm_t comm, ncclTeam from, int rank) {
+  return rankIn(teamOf(__func__, comm, TeamKind::World), from, rank);
+}
+
+TUTTI_API_AS(int, ncclTeamRankToLsa, ncclComm_t comm, ncclTeam from, int rank) {
+  return rankIn(teamOf(__func__, comm, TeamKind::Lsa), from, rank);
+}

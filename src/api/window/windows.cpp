@@ -1,0 +1,236 @@
+// Registered buffers, windows, and the one-sided calls.
+#include "api/window/windows.h"
+
+#include <nccl_device.h>
+
+#include <algorithm>
+
+#include "api/arguments.h"
+#include "api/group/group.h"
+#include "base/log.h"
+#include "base/settings/settings.h"
+
+namespace tutti::api {
+
+bool windowsAllowed(const Communicator& communicator) {
+  return std::ranges::all_of(communicator.anyConnection().commons().places, &Place::windowsAllowed);
+}
+
+window::Party partyOf(Communicator& communicator) {
+  Connection& connection = communicator.anyConnection();
+  const Interruption interruption = [&] {
+    if (communicator.cancelled()) fail(Status::RemoteError, "rank {} aborted", communicator.rank());
+    if (communicator.revoked()) fail(Status::InvalidUsage, "the communicator has been revoked");
+    connection.checkHealth();
+  };
+  return {communicator.rank(),
+          connection.layout(),
+          neighbourhoodOf(communicator),
+          [&connection, interruption](std::uint64_t word) { return connection.commons().exchange(word, interruption); },
+          interruption,
+          [&connection](std::span<std::byte> window) { return connection.executor().openToPuts(window); }};
+}
+
+void deregister(Communicator& communicator, const void* handle) {
+  std::shared_ptr<void> opening = communicator.registry().remove(handle, [&] {
+    try {
+      if (communicator.suspended()) return true;
+      // The driver may be locked by a thread that waits for a stuck stream, and programs deregister before they abort.
+      const Connection& connection = communicator.anyConnection();
+      if (!communicator.device().isGpu()) return !communicator.backlog().pending();
+      return !connection.health().failed() && connection.commons().own().streamWaitsIn == 0 &&
+             connection.executor().idle();
+    } catch (const Error&) {
+      return false;
+    }
+  });
+  if (opening) communicator.backlog().keep(std::move(opening));
+}
+
+namespace {
+
+std::span<std::byte> checkedBuffer(void* buff, std::size_t size) {
+  if (buff == nullptr) fail(Status::InvalidArgument, "buff is NULL");
+  return {static_cast<std::byte*>(buff), checkedBytes(size, 1)};
+}
+
+// Where NCCL has no symmetric memory it gives a null window and succeeds, whatever the buffer. That can be so with
+// several LSA teams, and is so without its cuMem allocator. There Tutti makes the window if it can.
+ncclWindow_t registerWindow(Communicator& communicator, std::span<std::byte> buffer) {
+  if (!windowsAllowed(communicator)) return nullptr;
+  window::Registry& registry = communicator.registry();
+  window::Party party = partyOf(communicator);
+  party.mayDecline =
+      party.place().onGpu && (party.near.size < communicator.ranks() || Settings().number("NCCL_CUMEM_ENABLE") == 0);
+  std::shared_ptr<window::Window> window;
+  try {
+    window = registry.addWindow(party, buffer);
+  } catch (const window::Declined& cause) {
+    log::warn(text("ncclCommWindowRegister gives a null window: {}", cause.what()));
+    return nullptr;
+  }
+  if (window->near().size == communicator.ranks()) {
+    communicator.anyConnection().executor().useWindows([&registry](auto part) { return registry.placeOf(part); });
+  }
+  return static_cast<ncclWindow_t>(window->handle());
+}
+
+// NCCL has one signal for each pair of ranks, in one context.
+Call checkedSignalCall(const Communicator& communicator, Collective kind, int peer, int sigIdx, int ctx, unsigned flags,
+                       cudaStream_t stream) {
+  Connection& connection = communicator.connection();
+  connection.checkHealth();
+  if (peer < 0 || peer >= communicator.ranks()) {
+    fail(Status::InvalidArgument, "peer {} is not one of the {} ranks", peer, communicator.ranks());
+  }
+  if (sigIdx != 0 || ctx != 0 || flags != 0) {
+    fail(Status::InvalidArgument, "sigIdx, ctx and flags must be 0, not {}, {} and {}", sigIdx, ctx, flags);
+  }
+  if (!connection.layout().isUniform() && connection.layout().hosts() == 1) {
+    fail(Status::InvalidUsage, "not supported: on one host, one-sided calls need all ranks on one kind of device");
+  }
+  return {.shape = {.bytes = 0, .collective = kind, .peer = static_cast<std::int16_t>(peer)},
+          .stream = communicator.device().realStream(stream)};
+}
+
+std::byte* placeIn(std::span<std::byte> part, int rank, std::size_t offset, std::size_t bytes) {
+  if (offset > part.size() || bytes > part.size() - offset) {
+    fail(Status::InvalidArgument, "{} bytes at offset {} do not fit in the window of rank {}, which has {}", bytes,
+         offset, rank, part.size());
+  }
+  return part.data() + offset;
+}
+
+void addOneSided(ncclComm_t handle, const Communicator& communicator, const Call& call) {
+  if (log::enabled(log::Topic::P2p)) {
+    log::info(log::Topic::P2p, text("{} comm {} rank {} stream {}", describe(call.shape),
+                                    static_cast<const void*>(&communicator), communicator.rank(), call.stream));
+  }
+  Group::current().add(handle, communicator, call);
+}
+
+ncclResult_t noMultimemAddress(const char* function, ncclWindow_t handle, void** outPtr) {
+  return guarded(function, [&] {
+    required(outPtr, "outPtr") = nullptr;
+    window::Registry::anyWindow(handle);
+  });
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+using namespace tutti;
+using namespace tutti::api;
+
+TUTTI_API(ncclCommRegister, ncclComm_t comm, void* buff, size_t size, void** handle) {
+  return guarded(__func__, [&] {
+    const Use use(comm);
+    use->requireSettled();
+    void*& result = required(handle, "handle") = nullptr;
+    if (size == 0) return;
+    result = use->registry().addBuffer(use->anyConnection().layout(), use->rank(), checkedBuffer(buff, size));
+  });
+}
+
+TUTTI_API(ncclCommDeregister, ncclComm_t comm, void* handle) {
+  return guarded(__func__, [&] {
+    const Use use(comm);
+    if (handle != nullptr) deregister(*use, handle);
+  });
+}
+
+TUTTI_API(ncclCommWindowRegister, ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win, int /*winFlags*/) {
+  return guardedInGroup(__func__, [&] {
+    const Use use(comm);
+    use->connection().checkHealth();
+    required(win, "win") = nullptr;
+    if (size == 0) fail(Status::InvalidArgument, "a window cannot be empty");
+    return Group::submit(choreOn(comm, use->config(), [&communicator = *use, buffer = checkedBuffer(buff, size), win] {
+      *win = registerWindow(communicator, buffer);
+    }));
+  });
+}
+
+TUTTI_API(ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t win) {
+  return guarded(__func__, [&] {
+    if (win != nullptr) deregister(*Use(comm), win);
+  });
+}
+
+TUTTI_API(ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t win, void** outUserPtr) {
+  return guarded(__func__, [&] {
+    void*& result = required(outUserPtr, "outUserPtr") = nullptr;
+    const Use use(comm);
+    if (win != nullptr) result = use->registry().window(win)->own().data();
+  });
+}
+
+TUTTI_API(ncclGetLsaDevicePointer, ncclWindow_t handle, size_t offset, int lsaRank, void** outPtr) {
+  return guarded(__func__, [&] {
+    void*& result = required(outPtr, "outPtr") = nullptr;
+    const auto window = window::Registry::anyWindow(handle);
+    if (lsaRank < 0 || lsaRank >= window->near().size) {
+      fail(Status::InvalidArgument, "lsaRank {} is not one of the team's {} ranks", lsaRank, window->near().size);
+    }
+    const int rank = window->near().first + lsaRank;
+    result = placeIn(window->of(rank), rank, offset, 0);
+  });
+}
+
+TUTTI_API(ncclGetPeerDevicePointer, ncclWindow_t handle, size_t offset, int peer, void** outPtr) {
+  return guarded(__func__, [&] {
+    void*& result = required(outPtr, "outPtr") = nullptr;
+    const auto window = window::Registry::anyWindow(handle);
+    if (peer < 0 || peer >= window->ranks()) {
+      fail(Status::InvalidArgument, "peer {} is not one of the {} ranks", peer, window->ranks());
+    }
+    if (window->near().has(peer)) result = placeIn(window->of(peer), peer, offset, 0);
+  });
+}
+
+TUTTI_API(ncclGetLsaMultimemDevicePointer, ncclWindow_t handle, size_t /*offset*/, void** outPtr) {
+  return noMultimemAddress(__func__, handle, outPtr);
+}
+
+TUTTI_API(ncclGetMultimemDevicePointer, ncclWindow_t handle, size_t /*offset*/, ncclMultimemHandle_t /*multimem*/,
+          void** outPtr) {
+  return noMultimemAddress(__func__, handle, outPtr);
+}
+
+TUTTI_API(ncclPutSignal, const void* localbuff, size_t count, ncclDataType_t datatype, int peer, ncclWindow_t peerWin,
+          size_t peerWinOffset, int sigIdx, int ctx, unsigned flags, ncclComm_t comm, cudaStream_t stream) {
+  return asGroup(__func__, [&] {
+    const Use use(comm, Use::kCall);
+    Call call = checkedSignalCall(*use, Collective::PutSignal, peer, sigIdx, ctx, flags, stream);
+    call.shape.bytes = checkedBytes(count, elementBytes(checkedType(datatype)));
+    if (count != 0) call.input = &required(static_cast<const std::byte*>(localbuff), "localbuff");
+    const auto window = use->registry().window(peerWin);
+    if (!window->near().has(peer) && use->connection().layout().hosts() == 1) {
+      fail(Status::InvalidUsage, "not supported: rank {} has no peer access to the GPU of rank {}", use->rank(), peer);
+    }
+    call.output = placeIn(window->targetOf(peer), peer, peerWinOffset, call.shape.bytes);
+    use->noteSignal();
+    addOneSided(comm, *use, call);
+  });
+}
+
+TUTTI_API(ncclSignal, int peer, int sigIdx, int ctx, unsigned flags, ncclComm_t comm, cudaStream_t stream) {
+  return asGroup(__func__, [&] {
+    const Use use(comm, Use::kCall);
+    use->noteSignal();
+    addOneSided(comm, *use, checkedSignalCall(*use, Collective::PutSignal, peer, sigIdx, ctx, flags, stream));
+  });
+}
+
+TUTTI_API(ncclWaitSignal, int nDesc, ncclWaitSignalDesc_t* signalDescs, ncclComm_t comm, cudaStream_t stream) {
+  return asGroup(__func__, [&] {
+    const Use use(comm, Use::kCall);
+    if (nDesc <= 0) fail(Status::InvalidArgument, "nDesc is {}, and must be at least 1", nDesc);
+    for (const ncclWaitSignalDesc_t& wanted : std::span(&required(signalDescs, "signalDescs"), nDesc)) {
+      Call call = checkedSignalCall(*use, Collective::WaitSignal, wanted.peer, wanted.sigIdx, wanted.ctx, 0, stream);
+      if (wanted.opCnt <= 0) fail(Status::InvalidArgument, "opCnt is {}, and must be at least 1", wanted.opCnt);
+      call.shape.bytes = wanted.opCnt;
+      addOneSided(comm, *use, call);
+    }
+  });
+}

@@ -1,9 +1,0 @@
-#include "cluster/fabric_wire.h"
-
-namespace tutti::cluster {
-
-std::unique_ptr<FabricWire> openUcx(const UcxChoice& /*choice*/, Doorbell& /*bell*/) {
-  fail(Status::SystemError, "this Tutti was built without UCX's headers (libucx-dev)");
-}
-
-}  // namespace tutti::cluster

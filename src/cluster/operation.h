@@ -1,0 +1,128 @@
+// One call on its way through its itinerary. Several passes are under way at once, each in a slot of its own.
+#pragma once
+
+#include "cluster/wide_reduce.h"
+#include "plan/schedule.h"
+#include "plan/tree_plan.h"
+#include "transport/endpoint_table.h"
+
+namespace tutti::cluster {
+
+// What the journeys of a rank share.
+class Depot {
+ public:
+  Depot(const Membership& member, const Rings& rings, Liaison liaison);
+
+  // These are kept, since programs repeat their calls.
+  std::shared_ptr<const Itinerary> itinerary(const Shape& shape, std::size_t bytes);
+  // Only one collective is under way at a time.
+  std::byte* scratch(std::size_t bytes);
+  std::size_t scratchBytes() const { return scratchBytes_; }
+
+  const int rank;
+  const Layout& layout;
+  const HostTree tree;
+  const Cuts cuts;
+  std::vector<Operand> operands;
+
+ private:
+  struct Key {
+    bool operator==(const Key&) const = default;
+    Shape shape;
+    std::size_t bytes;
+  };
+  struct Hash {
+    std::size_t operator()(const Key& key) const;
+  };
+  struct alignas(kFalseSharingBytes) ScratchLine {
+    std::array<std::byte, kFalseSharingBytes> bytes;
+  };
+
+  std::unordered_map<Key, std::shared_ptr<const Itinerary>, Hash> itineraries_;
+  std::size_t hopsKept_ = 0;
+  std::vector<ScratchLine> scratch_;
+  std::atomic<std::size_t> scratchBytes_ = 0;
+  std::shared_ptr<void> scratchEnrolment_;
+
+ public:
+  Routes routes;  // Last, so that nothing is written to the scratch once that is gone.
+};
+
+// Blocks that a GPU is to copy between a call's buffer and host memory.
+struct Staging {
+  static constexpr int kMostBlocks = 256;
+
+  const std::byte* from;
+  std::byte* to;
+  std::size_t fromStride;
+  std::size_t toStride;
+  std::size_t bytes;
+  int blocks;
+};
+
+// How a call is cut into passes. `windowBytes` is its share of the staging memory, or 0 if it needs none.
+struct Passes {
+  Passes(const Shape& shape, const Depot& depot, std::size_t windowBytes);
+
+  std::size_t bytesOf(std::size_t pass) const { return std::min(chunkBytes, totalBytes - pass * chunkBytes); }
+  std::size_t stagingCount() const;
+
+  std::size_t totalBytes;
+  std::size_t chunkBytes;
+  std::size_t count;
+  Extent staged;
+};
+
+class Journey {
+ public:
+  // It keeps its memory from one call to the next.
+  void start(const Call& call, Depot& depot, std::span<std::byte> windows);
+  const Call& call() const { return *call_; }
+  bool done() const { return retired_ == passes_->count; }
+
+  // Folds what has come and posts what it can. Returns whether it did either.
+  bool advance();
+  // What the GPU should copy next. It gives the same until it is told that the copy is done.
+  std::optional<Staging> nextStaging();
+  void finishStaging();
+
+ private:
+  struct Slot {
+    int outstanding = 0;
+    int legsDone = 0;
+    std::vector<ScalarBits> factors;
+  };
+
+  Slot& slotOf(std::size_t pass) { return slots_[pass % depth_]; }
+  const Leg& legAt(const Pipeline& cursor) const;
+  std::byte* window(std::size_t pass, Spot::Area area) const;
+  Operand locate(const Spot& spot, std::size_t pass) const;
+  bool canPost();
+  void post();
+  void complete();
+
+  const Call* call_ = nullptr;
+  Depot* depot_ = nullptr;
+  std::optional<Passes> passes_;
+  std::shared_ptr<const Itinerary> whole_;
+  std::shared_ptr<const Itinerary> last_;
+  std::size_t depth_ = 0;
+  std::vector<Slot> slots_;
+  std::byte* scratch_ = nullptr;
+  std::size_t scratchStride_ = 0;
+  std::byte* windows_ = nullptr;
+  bool mayBeOnGpu_ = false;
+  bool copiesInput_ = false;  // Into the scratch memory, a pass at a time.
+  Pipeline posting_;
+  Pipeline completing_;
+  std::size_t legsUnderWay_ = 0;
+
+  // Counts of passes.
+  std::size_t loaded_ = 0;
+  std::size_t completed_ = 0;
+  std::size_t retired_ = 0;
+  int blocksStaged_ = 0;
+  bool stagesInput_ = false;
+};
+
+}  // namespace tutti::cluster

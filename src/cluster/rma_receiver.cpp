@@ -1,0 +1,141 @@
+#include "cluster/rma_receiver.h"
+
+#include <algorithm>
+
+namespace tutti::cluster {
+namespace {
+
+constexpr int kPutsInATurn = 64;
+constexpr std::size_t kPassingBytes = kMiB;
+
+}  // namespace
+
+bool Porter::Windows::cover(const std::byte* address, std::size_t bytes) const {
+  return std::any_of(bytesByStart.lower_bound(address), bytesByStart.end(), [&](const auto& window) {
+    const auto offset = reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(window.first);
+    return offset <= window.second && bytes <= window.second - offset;
+  });
+}
+
+// Later bytes take the place of earlier ones, so no more is held than the windows have.
+void Porter::Windows::deliver(std::byte* address, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const auto next = deliveries.upper_bound(address);
+    std::size_t count =
+        next != deliveries.end() ? std::min<std::size_t>(bytes.size(), next->first - address) : bytes.size();
+    const auto last = next != deliveries.begin() ? std::prev(next) : deliveries.end();
+    if (last != deliveries.end() && address < last->first + last->second.size()) {
+      const std::span<std::byte> held = std::span(last->second).subspan(address - last->first);
+      count = std::min(count, held.size());
+      std::copy_n(bytes.begin(), count, held.begin());
+    } else {
+      deliveries[address].assign(bytes.data(), bytes.data() + count);
+    }
+    address += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+Porter::Porter(const Membership& member, net::Switchboard& switchboard)
+    : switchboard_(switchboard),
+      bell_(member.doorbells[member.rank]),
+      holdsDeliveries_(member.layout[member.rank].onGpu) {
+  switchboard_.forwardPuts([this](net::Connected line) { admit(std::move(line)); });
+}
+
+Porter::~Porter() { switchboard_.forwardPuts({}); }
+
+std::shared_ptr<void> Porter::open(std::span<std::byte> window) {
+  std::unique_lock lock(windows_->mutex);
+  const auto entry = windows_->bytesByStart.emplace(window.data(), window.size());
+  lock.unlock();
+  return {window.data(), [windows = windows_, entry](void*) {
+            const std::lock_guard closing(windows->mutex);
+            windows->bytesByStart.erase(entry);
+            std::erase_if(windows->deliveries,
+                          [&](const auto& part) { return !windows->cover(part.first, part.second.size()); });
+          }};
+}
+
+Porter::Tally Porter::tallyOf(int sender) const {
+  fault_.check();
+  const std::lock_guard lock(mutex_);
+  const auto found = tallies_.find(sender);
+  return found != tallies_.end() ? found->second : Tally{};
+}
+
+Porter::Deliveries Porter::takeDeliveries() {
+  const std::lock_guard lock(windows_->mutex);
+  return std::exchange(windows_->deliveries, {});
+}
+
+// Most communicators never get a put, and so need neither the thread nor its descriptor.
+void Porter::admit(net::Connected line) {
+  try {
+    const std::lock_guard lock(mutex_);
+    tallies_[line.peer].line = {.mayStillBring = true};
+    admitted_.push_back({line.peer, std::move(line.socket)});
+    if (!buzzer_) buzzer_.emplace();
+    if (!thread_.joinable()) thread_ = startThread("tutti-porter", [this](const std::stop_token& stop) { run(stop); });
+    buzzer_->press();
+  } catch (...) {
+    fault_.report(currentError());
+  }
+}
+
+void Porter::run(const std::stop_token& stop) try {
+  const std::stop_callback wakeToStop(stop, [this] { buzzer_->press(); });
+  std::list<Inlet> inlets;
+  for (net::Poller poller; !stop.stop_requested(); poller.wait(std::chrono::hours(1))) {
+    if (poller.mayBeReady(buzzer_->descriptor())) {
+      buzzer_->clear();
+      const std::lock_guard lock(mutex_);
+      inlets.splice(inlets.end(), admitted_);
+    }
+    if (stop.stop_requested()) return;
+    poller.add(buzzer_->descriptor());
+    inlets.remove_if([&](Inlet& inlet) {
+      if (poller.mayBeReady(inlet.socket.descriptor())) serve(inlet);
+      if (!inlet.socket.ended()) poller.add(inlet.socket.descriptor());
+      return inlet.socket.ended();
+    });
+  }
+} catch (...) {
+  fault_.report(currentError());
+}
+
+void Porter::serve(Inlet& inlet) {
+  for (int turn = 0; turn < kPutsInATurn; ++turn) {
+    const PutHeader* header = inlet.header.readFrom(inlet.socket);
+    if (header == nullptr || !receivePayload(inlet, *header)) break;
+    std::unique_lock lock(mutex_);
+    tallies_[inlet.sender].signals += header->signals;
+    lock.unlock();
+    bell_.ring();
+    inlet.header = {};
+    inlet.received = 0;
+  }
+  if (!inlet.socket.ended()) return;
+  const std::lock_guard lock(mutex_);
+  tallies_[inlet.sender].line = {.hasEnded = true, .isCutOff = inlet.socket.isCutOff()};
+}
+
+// Gives whether all of it has come. The lock keeps a window from closing in the middle of a read.
+bool Porter::receivePayload(Inlet& inlet, const PutHeader& header) {
+  if (header.bytes == 0) return true;
+  const std::size_t left = header.bytes - inlet.received;
+  const std::lock_guard lock(windows_->mutex);
+  std::byte* const address = header.address + inlet.received;
+  const bool isOpen = windows_->cover(header.address, header.bytes);
+  if (isOpen && !holdsDeliveries_) {
+    inlet.received += inlet.socket.read(address, left);
+  } else {
+    passing_.resize(kPassingBytes);
+    const std::size_t bytes = inlet.socket.read(passing_.data(), std::min(left, passing_.size()));
+    if (isOpen) windows_->deliver(address, std::span(passing_).first(bytes));
+    inlet.received += bytes;
+  }
+  return inlet.received == header.bytes;
+}
+
+}  // namespace tutti::cluster

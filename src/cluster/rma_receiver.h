@@ -1,0 +1,77 @@
+// Takes in the puts and signals that come to a rank over TCP. It has a thread, so that no sender waits for the program.
+#pragma once
+
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "executor/executor.h"
+#include "transport/failure_detector.h"
+
+namespace tutti::cluster {
+
+// The bytes follow it.
+struct PutHeader {
+  std::byte* address;  // In the receiver's process, which checks it against its windows.
+  std::uint64_t bytes;
+  std::uint64_t signals;  // None for a piece that is not the put's last.
+};
+
+class Porter {
+ public:
+  // What was put into a GPU's windows, which this thread must not call the driver to reach. The parts do not overlap.
+  using Deliveries = std::map<std::byte*, std::vector<std::byte>>;
+
+  struct Tally {
+    std::uint64_t signals = 0;
+    LineState line;
+  };
+
+  Porter(const Membership& member, net::Switchboard& switchboard);
+  Porter(const Porter&) = delete;
+  Porter& operator=(const Porter&) = delete;
+  ~Porter();
+
+  // Puts land in the window for as long as the result lives. Any others are dropped.
+  std::shared_ptr<void> open(std::span<std::byte> window);
+  // Fails if the thread has.
+  Tally tallyOf(int sender) const;
+  Deliveries takeDeliveries();
+
+ private:
+  struct Windows {
+    bool cover(const std::byte* address, std::size_t bytes) const;
+    void deliver(std::byte* address, std::span<const std::byte> bytes);
+
+    std::mutex mutex;
+    Deliveries deliveries;
+    std::multimap<const std::byte*, std::size_t, std::greater<>> bytesByStart;
+  };
+
+  struct Inlet {
+    int sender;
+    net::Socket socket;
+    net::Gatherer<PutHeader> header{};
+    std::size_t received = 0;
+  };
+
+  void admit(net::Connected line);
+  void run(const std::stop_token& stop);
+  void serve(Inlet& inlet);
+  bool receivePayload(Inlet& inlet, const PutHeader& header);
+
+  net::Switchboard& switchboard_;
+  Doorbell& bell_;
+  const bool holdsDeliveries_;
+  const std::shared_ptr<Windows> windows_ = std::make_shared<Windows>();
+  Health fault_{};
+  std::vector<std::byte> passing_;  // For bytes that do not go straight to a window.
+
+  mutable std::mutex mutex_;
+  std::map<int, Tally> tallies_;
+  std::list<Inlet> admitted_;
+  std::optional<net::Buzzer> buzzer_;
+  std::jthread thread_;
+};
+
+}  // namespace tutti::cluster

@@ -1,0 +1,109 @@
+// A rank's live tie to its peers: the shared memory, the executor, and the watch over both.
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "bootstrap/local_bootstrap.h"
+#include "bootstrap/root.h"
+#include "executor/executor.h"
+#include "monitor/ras_agent.h"
+#include "monitor/watchdog.h"
+#include "transport/control_callbacks.h"
+
+namespace tutti {
+
+// Making a communicator failed on this rank after all had come. On other hosts it may have been made.
+class FailedAfterMeeting : public Error {
+ public:
+  explicit FailedAfterMeeting(const Error& error) : Error(error) {}
+};
+
+class Connection {
+ public:
+  // Returns once every rank is ready for calls. If any rank fails, all do.
+  Connection(const Invitation& invitation, const std::function<Place()>& locate);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  std::uint64_t name() const { return commons_.preamble->name; }  // The same on every rank.
+  const JobId& id() const { return id_; }
+  const Layout& layout() const { return *layout_; }
+  bool onGpu() const { return onGpu_; }
+  const Commons& commons() const { return commons_; }
+  Health& health() const { return *commons_.health; }
+  Executor& executor() const { return *executor_; }
+
+  // A collective of no elements waits for nobody. The next one carries their count, so that a lone one is caught.
+  void carryZeroCounts(std::span<Call> calls) {
+    for (Call& call : calls) {
+      if (!call.shape.isTransfer()) zeroCounts_ += call.shape.zeroCounts;
+      if (call.shape.isCollective()) call.shape.zeroCounts = std::exchange(zeroCounts_, 0);
+    }
+  }
+
+  // Ends all work on the communicator, on every rank. Returns its first failure, which may not be this one.
+  Error breakDown(const Error& error);
+  // The same for a call that failed on this rank.
+  Error failCall(const Error& error);
+  void checkHealth() {
+    if (health().failed()) throw breakDown(health().failure());
+  }
+  // Waits for this rank's streams. Fails if the communicator has.
+  void drain(const std::atomic<bool>& cancelled);
+  // For a rank whose streams have drained: compares its calls with its peers', and leaves if that finds no fault. It
+  // waits at most `patience` for peers that have not confirmed its last calls.
+  void finish(Duration patience, const std::atomic<bool>& cancelled);
+  // Tells the peers that no more calls will come. With work under way, that is a failure.
+  enum class Activity { Idle, InCall, Unknown };
+  void withdraw(Presence how, Activity activity);
+
+  // The first failure, for the program to read.
+  Error failure() const;
+  // Whether that failure is that the ranks' calls did not match.
+  bool failedByMismatch() const;
+  // Whether a call has told the program of it.
+  bool failureIsKnown() const { return failureIsKnown_; }
+  void noteFailureIsKnown() {
+    if (health().failed()) failureIsKnown_ = true;
+  }
+
+  // Looks afresh.
+  RankSet goneRanks() const;
+
+  // For the hosts of a communicator that descends from this one, which must itself span hosts.
+  std::unique_ptr<Convener> convene(const JobId& id) {
+    return std::make_unique<Convener>(id, courier_->switchboard().room());
+  }
+
+ private:
+  Connection(Meeting meeting, const Invitation& invitation);
+  void join(const Invitation& invitation, std::optional<Delegate>& delegate);
+  std::unique_ptr<Executor> makeExecutor(const Barrier& barrier, Network network);
+  cluster::Liaison liaison(Network network);
+  void awaitNeighbours(const Invitation& invitation);
+  void onFailure();
+  void report(const Error& error);
+  void compareCalls();
+  Activity askDriver();
+
+  Commons commons_;
+  JobId id_;
+  std::optional<Layout> layout_;
+  bool onGpu_ = false;
+  std::optional<Liveness> liveness_;
+  std::optional<Courier> courier_;
+  std::unique_ptr<Executor> executor_;
+  std::uint16_t zeroCounts_ = 0;
+  std::atomic<bool> hasExecutor_ = false;
+  std::atomic<bool> formed_ = false;
+  std::atomic<bool> failureIsKnown_ = false;
+  std::mutex announcing_;
+  bool announced_ = false;
+  std::mutex withdrawing_;
+  std::optional<Watched> watched_;
+  std::jthread asker_;
+};
+
+}  // namespace tutti

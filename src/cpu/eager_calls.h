@@ -1,0 +1,68 @@
+// Calls of one hop and one pass: every rank sends what it has to, and then takes what it is sent. Walking a schedule
+// would take longer than such a call does. The messages are the schedule's own, so each rank may use either.
+//
+// In a group, later calls are sent while earlier ones still wait for their peers, so that many share one round trip.
+#pragma once
+
+#include <vector>
+
+#include "cpu/slot_writer.h"
+#include "cpu/zero_copy_transfers.h"
+#include "link/links.h"
+
+namespace tutti::host {
+
+class BriefCalls {
+ public:
+  BriefCalls(const Membership& member, const Fabric& fabric, Links& links, std::span<SlotWriter> writers,
+             DirectTransfers& directTransfers);
+
+  bool suits(const Shape& shape) const { return shape.bytes <= mostBytes_ && !shape.isOneSided(); }
+
+  // The two halves of a call. Each does all of its work, or none and returns false.
+  bool trySend(const Call& call);
+  bool tryReceive(const Call& call);
+
+  void load(std::span<const Call> group);
+  Progress advanceGroup();
+
+ private:
+  struct Cursors {
+    int toSend;
+    int toReceive;
+  };
+
+  void post(int peer, Lane lane, const Call& call, const std::byte* payload);
+  bool tryPost(const Call& call, int peer, Lane lane);
+  bool tryPostToAll(const Call& call);
+  bool tryDeal(const Call& call);
+  bool tryTake(const Call& call, int peer, Lane lane);
+  bool tryFold(const Call& call, const std::byte* ownInput, Lane lane);
+  bool tryCollect(const Call& call, const std::byte* ownInput, Lane lane);
+  bool allHaveRoom(Lane lane, Placement placement);
+  bool allHaveSent(Lane lane, const Shape& shape);
+  bool awaitsEarlierResult(const Cursors& chain) const;
+
+  template <class Visit>
+  void forEachPeer(Visit visit) const {
+    for (int peer = 0; peer < ranks_; ++peer) {
+      if (peer != rank_) visit(peer);
+    }
+  }
+
+  Links& links_;
+  std::span<SlotWriter> writers_;
+  DirectTransfers& directTransfers_;
+  int rank_;
+  int ranks_;
+  std::size_t mostBytes_;
+  Lane laneToAll_;
+  std::vector<const std::byte*> sources_;
+  std::vector<ScalarBits> factors_;
+
+  std::span<const Call> group_;
+  Chains chains_;
+  std::vector<Cursors> cursors_;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,13 @@
+// Runs calls on host memory, on the caller's thread.
+#pragma once
+
+#include "executor/executor.h"
+#include "plan/algorithms.h"
+
+namespace tutti::host {
+
+Fabric fabricFor(const Layout& layout);
+std::size_t sharedBytes(const Layout& layout);
+std::unique_ptr<Executor> makeExecutor(const Membership& member);
+
+}  // namespace tutti::host

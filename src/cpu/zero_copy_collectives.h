@@ -1,0 +1,64 @@
+// Collectives in which each rank fills its output straight from its peers' buffers.
+//
+// Every rank first offers its buffers or declines. One that declines goes on to the links at once, and the others
+// follow when they see that, so ranks may differ in what memory they use. An all-reduce has each rank reduce one part
+// into its own output, where the others fetch it chunk by chunk.
+#pragma once
+
+#include <vector>
+
+#include "cpu/zero_copy_reader.h"
+
+namespace tutti::host {
+
+class DirectCollectives {
+ public:
+  struct alignas(kFalseSharingBytes) Notice {
+    std::atomic<std::uint64_t> state;         // The collective's number, above a Stage.
+    std::atomic<std::uint64_t> reducedBytes;  // Of this rank's part of an all-reduce.
+    Shape shape;
+    ScalarBits factor;
+    share::Exposure input;
+    share::Exposure output;
+  };
+
+  DirectCollectives(Reader& reader, std::span<Notice> notices);
+
+  // The same on every rank.
+  bool suits(const Shape& shape) const;
+  // Nothing if the call has to go through the links.
+  std::optional<Progress> advance(const Call& call);
+  void abandon();
+
+ private:
+  enum Stage : std::uint64_t { kDeclined, kOffered, kFinished, kStageCount = 4 };
+  enum class Phase { Gathering, Reading, Leaving, Over };
+
+  std::uint64_t stateFor(Stage stage) const { return number_ * kStageCount + stage; }
+  void announce(Stage stage);
+  void ringAll() const;
+  void offer(const Call& call);
+  bool gather(const Call& call);
+  void findBuffers(const Call& call);
+  bool reduce(const Call& call, std::size_t inputOffset, std::size_t outputOffset, std::size_t bytes, bool stream);
+  Progress readBlocks(const Call& call);
+  Progress readParts(const Call& call);
+  bool allFinished();
+
+  Reader& reader_;
+  std::span<Notice> notices_;
+  int rank_;
+  int ranks_;
+
+  std::uint64_t number_ = 0;
+  Phase phase_ = Phase::Over;
+  int seen_ = 0;  // The ranks before this one have reached the stage that is awaited.
+  std::vector<const std::byte*> inputs_;
+  std::vector<const std::byte*> outputs_;
+  std::vector<const std::byte*> sources_;
+  std::vector<ScalarBits> factors_;
+  std::vector<std::size_t> doneBytes_;  // Of each rank's part or block.
+  int blocksDone_ = 0;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,80 @@
+// What the zero-copy paths have in common. A rank only ever reads its peers' buffers and writes its own, so nothing
+// that a late or stopped peer does can change a buffer after its call has failed.
+#pragma once
+
+#include "base/bump_allocator.h"
+#include "base/waiting.h"
+#include "executor/executor.h"
+#include "share/ipc_cache.h"
+#include "simd/combine.h"
+
+namespace tutti::host {
+
+// Below this size a copy costs less than agreeing to do without it.
+inline constexpr std::size_t kLeastDirectBytes = 32 * kKiB;
+
+class Reader {
+ public:
+  struct Board {
+    struct alignas(kFalseSharingBytes) Flag {
+      std::atomic<bool> raised;
+    };
+
+    Board(Carver& carver, int ranks) : withdrawn(carver.take<Flag>(1).data()), reading(carver.take<Flag>(ranks)) {}
+
+    Flag* withdrawn;  // Some rank has taken a buffer back before its peers were done with it.
+    std::span<Flag> reading;
+  };
+
+  Reader(const Membership& itsMember, const Board& board)
+      : member(itsMember),
+        reach([&health = itsMember.health] { health.check(); }),
+        board_(board),
+        streamedBytes_(std::max(32 * kMiB / ranks(), itsMember.layout.crowded() ? kMiB : 4 * kMiB)),
+        hasSiblings_(itsMember.layout.ranksInProcessOf(itsMember.rank) > 1) {}
+
+  int ranks() const { return member.layout.ranks(); }
+
+  // Whether the output would leave the cache before it is read, and take the links' slots with it.
+  bool streams(const Shape& shape) const {
+    const Extent extent = extentOf(shape, member.rank, ranks());
+    return (extent.outputBlocks + std::min(extent.inputBlocks, extent.outputBlocks)) * shape.bytes >= streamedBytes_;
+  }
+
+  const std::byte* addressOf(int owner, const share::Exposure& exposure) {
+    if (exposure.address == nullptr || member.layout.sameProcess(owner, member.rank)) return exposure.address;
+    return reach.segmentOf(owner, exposure).get() + exposure.offset;
+  }
+
+  // False if the sources were not their owners' to offer throughout. The communicator is then about to fail.
+  bool read(simd::Combiner combine, const simd::Operands& operands) const {
+    std::atomic<bool>& reading = board_.reading[member.rank].raised;
+    if (hasSiblings_) reading = true;
+    if (!board_.withdrawn->raised) combine(operands);
+    reading = false;
+    return !board_.withdrawn->raised;
+  }
+
+  bool copy(const std::byte* from, std::byte* to, std::size_t bytes, bool stream) const {
+    return read(copy_, {&from, &to, nullptr, bytes, 1, 1, stream});
+  }
+
+  // Returns once the program may free what this rank offered. Other processes have mappings of their own.
+  void withdraw() const {
+    board_.withdrawn->raised = true;
+    for (int peer = 0; peer < ranks(); ++peer) {
+      while (member.layout.sameProcess(peer, member.rank) && board_.reading[peer].raised) yieldOrNap();
+    }
+  }
+
+  Membership member;
+  share::Reach reach;
+
+ private:
+  Board board_;
+  std::size_t streamedBytes_;  // Of the output, and of as much input.
+  bool hasSiblings_;
+  simd::Combiner copy_ = simd::combinerFor(DataType::Uint8, ReduceOp::Copy);
+};
+
+}  // namespace tutti::host

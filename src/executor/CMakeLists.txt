@@ -1,0 +1,1 @@
+tutti_layer(executor USES plan)

@@ -1,0 +1,57 @@
+// Writes poison from a spare stream, for groups that have no kernel of their own to do it.
+//
+// A program's thread may at any time block the driver until the failed stream has drained, as cudaFree does. So one
+// kernel is launched as early as possible, and then takes its requests from pinned memory with no call to the driver.
+// Every such call is made by the filler's own thread.
+#pragma once
+
+#include "gpu/lifetime/process_resources.h"
+#include "gpu/stream/flags.h"
+
+namespace tutti::gpu {
+
+class Filler {
+ public:
+  // A rank's part of a site, which stays valid after the communicator has gone.
+  struct Place {
+    std::shared_ptr<Site> site;
+    int rank;
+    int device;
+    FillRequests* requests;
+    FillRequests* requestsOnDevice;
+    std::span<std::byte> ones;
+  };
+
+  explicit Filler(Place place);
+  Filler(const Filler&) = delete;
+  Filler& operator=(const Filler&) = delete;
+  ~Filler();
+
+  // Whether the kernel should run and wait for requests.
+  void standBy(bool wanted);
+  // One at a time: the next may be asked for once the filler is idle.
+  void ask(std::span<std::byte> output);
+  bool idle() const;
+
+  // The context is checked only while `wanted`, so that a finished rank makes no calls as its process exits.
+  void watchContext(bool wanted) { watchesContext_ = wanted; }
+  // After a sticky error. No stream of the context runs again.
+  bool contextIsBroken() const { return contextIsBroken_; }
+
+ private:
+  void run(const std::stop_token& stop);
+  void serve();
+  void checkContext();
+  Stream findRunningStream();
+  void fillByEngine(std::span<std::byte> output);
+
+  Place place_;
+  std::atomic<bool> watchesContext_ = false;
+  std::atomic<bool> contextIsBroken_ = false;
+  Doorbell bell_{};
+  std::vector<OwnedStream> streams_;
+  OwnedStream engineStream_;
+  std::jthread thread_;
+};
+
+}  // namespace tutti::gpu

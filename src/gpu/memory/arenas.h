@@ -1,0 +1,50 @@
+// Each rank's buffer for data in transit, as this rank's kernels address it.
+#pragma once
+
+#include <optional>
+
+#include "gpu/memory/imports.h"
+#include "gpu/stream/rank_context.h"
+
+namespace tutti::gpu {
+
+class Arenas {
+ public:
+  struct Notice {
+    std::byte* address;
+    IpcExport exported;
+    Importers importers;
+    std::uint64_t token;
+    std::atomic<bool> cannotReachAll;
+    bool lacksAtomics;  // On some peer's memory.
+  };
+
+  // Peers can map this rank's arena after the next barrier.
+  Arenas(Station& station, std::span<Notice> notices, std::size_t bytes, std::size_t zeroedBytes);
+  // Arenas in host memory: `pages` holds them all.
+  Arenas(Station& station, std::span<std::byte> pages);
+
+  // Arenas in device memory, all mapped, unless some rank cannot reach another's. All ranks get the same answer.
+  static std::optional<Arenas> tryOnDevices(Station& station, std::span<Notice> notices, std::size_t bytes,
+                                            std::size_t zeroedBytes, const Barrier& barrier);
+
+  // Maps it on first use.
+  std::byte* of(int rank);
+  MemoryUse memoryUse() const { return use_; }
+
+ private:
+  Arenas(Station& station, std::span<Notice> notices, std::size_t bytes);
+
+  Memory allocateOwn(std::size_t zeroedBytes);
+  void exportOwn(Memory arena);
+  void checkPeers();
+  std::shared_ptr<Importers> importersOf(int rank) const { return {station_->memory, &notices_[rank].importers}; }
+  void tryWrites(std::size_t arenaBytes, const Barrier& barrier);
+
+  Station* station_;
+  std::span<Notice> notices_;
+  std::vector<std::byte*> addresses_;
+  MemoryUse use_;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,93 @@
+#include "gpu/memory/imports.h"
+
+#include <mutex>
+
+#include "base/error.h"
+#include "base/expired.h"
+#include "base/immortal.h"
+#include "gpu/lifetime/deferred_freer.h"
+
+namespace tutti::gpu {
+namespace {
+
+constexpr int kAttempts = 6;
+
+struct Import {
+  IpcExport source;
+  Memory memory;
+};
+
+// A mapping is for the device that opened it.
+using Route = std::pair<std::uint64_t, int>;  // From a process to that device.
+
+struct Imports {
+  std::mutex mutex;  // Two threads must not open the same block at once.
+  std::map<std::pair<Route, std::uint64_t>, std::weak_ptr<Import>> byRouteAndId;
+  std::size_t kept = 0;
+};
+
+// The driver maps whole blocks.
+bool shareBlocks(const IpcExport& left, const IpcExport& right) {
+  const auto reaches = [](const IpcExport& first, const IpcExport& second) {
+    return roundUp(first.base + first.bytes, kAllocationUnit) > roundDown(second.base, kAllocationUnit);
+  };
+  return reaches(left, right) && reaches(right, left);
+}
+
+Memory tryImport(const IpcExport& exported) {
+  const Route route{exported.process, driver().currentDevice()};
+  auto& imports = immortal<Imports>();
+  const std::lock_guard lock(imports.mutex);
+  auto& known = imports.byRouteAndId;
+  dropExpired(known, imports.kept, [](const auto& old) { return old.expired(); });
+  std::shared_ptr<Import> import = known[{route, exported.id}].lock();
+  if (import && import->memory) return {import, import->memory.get()};
+
+  import = std::make_shared<Import>(Import{exported, driver().importIpc(exported.handle)});
+  if (import->memory) {
+    known[{route, exported.id}] = import;
+    return {import, import->memory.get()};
+  }
+  for (auto entry = known.lower_bound({route, 0}); entry != known.end() && entry->first.first == route; ++entry) {
+    const std::shared_ptr<Import> old = entry->second.lock();
+    if (old && shareBlocks(old->source, exported)) old->memory.reset();
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+IpcExport exportAllocation(std::byte* base, std::size_t bytes) {
+  return {driver().exportIpc(base), processToken(), driver().inspect(base).id, reinterpret_cast<std::uintptr_t>(base),
+          bytes};
+}
+
+Memory importAllocation(const IpcExport& exported) {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    // If the freed memory was elsewhere, it shows up once its owner and the custodian have found it.
+    if (attempt > 2) std::this_thread::sleep_for(Custodian::kRoundInterval);
+    if (attempt > 1) Custodian::get().freeNow();
+    if (Memory memory = tryImport(exported)) return memory;
+  }
+  fail(Status::DeviceError, "a peer's buffer conflicts with memory that is already mapped");
+}
+
+Memory listImporter(Memory mapping, std::shared_ptr<Importers> importers, int rank) {
+  *importers |= importerBit(rank);
+  std::byte* const base = mapping.get();
+  return {base, [mapping = std::move(mapping), importers = std::move(importers), rank](std::byte*) mutable {
+            mapping.reset();
+            *importers &= ~importerBit(rank);
+          }};
+}
+
+std::function<bool()> watchImporters(std::shared_ptr<Importers> importers, const Membership& member) {
+  return [importers = std::move(importers), file = member.file, ranks = member.layout.ranks()] {
+    for (int rank = 0; rank < ranks; ++rank) {
+      if ((*importers & importerBit(rank)) != 0 && file->markedByAnother(rank)) return true;
+    }
+    return false;
+  };
+}
+
+}  // namespace tutti::gpu

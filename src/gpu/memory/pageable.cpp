@@ -1,0 +1,72 @@
+#include "gpu/memory/pageable.h"
+
+#include <algorithm>
+
+namespace tutti::gpu {
+
+void PageableBuffers::findPageable(std::span<Call> calls) {
+  buffers_.clear();
+  const auto isPageable = [](const std::byte* start, std::size_t bytes) {
+    return bytes != 0 && driver().isPageable(start);
+  };
+  for (Call& call : calls) {
+    const Extent extent = extentOf(call.shape, station_.worldRank, station_.worldRanks);
+    const std::size_t inputBytes = extent.inputBlocks * call.shape.bytes;
+    const std::size_t outputBytes = extent.outputBlocks * call.shape.bytes;
+    const bool inputIsPageable = isPageable(call.input, inputBytes);
+    if (inputIsPageable) buffers_.push_back({call.input, inputBytes, &call.input, nullptr});
+    // In place, the input answers for the output too, which saves a call to the driver.
+    const bool inPlace = inputBytes != 0 && outputBytes != 0 && call.output == call.input;
+    if (inPlace ? inputIsPageable : isPageable(call.output, outputBytes)) {
+      buffers_.push_back(
+          {call.output, outputBytes, nullptr, &call.output, spoilageOf(call, station_.worldRank, station_.worldRanks)});
+    }
+    const std::size_t factorBytes = call.factor.address != nullptr ? elementBytes(call.shape.type) : 0;
+    if (isPageable(call.factor.address, factorBytes))
+      buffers_.push_back({call.factor.address, factorBytes, &call.factor.address, nullptr});
+  }
+}
+
+void PageableBuffers::substitute(std::span<Call> calls) {
+  findPageable(calls);
+  std::ranges::sort(buffers_, {}, &Buffer::start);
+  for (auto first = buffers_.begin(), next = first; first != buffers_.end(); first = next) {
+    const std::byte* end = first->start + first->bytes;
+    for (; next != buffers_.end() && next->start < end; ++next) end = std::max(end, next->start + next->bytes);
+    standInFor({first, next}, end);
+  }
+}
+
+void PageableBuffers::standInFor(std::span<const Buffer> buffers, const std::byte* end) {
+  // The buffers may be of different types, and each must stay aligned for its own.
+  const std::byte* origin = buffers[0].start - reinterpret_cast<std::uintptr_t>(buffers[0].start) % sizeof(ScalarBits);
+  std::byte* standIn = standIns_.emplace_back(driver().allocateOnStream(station_.stream, end - origin));
+  for (const Buffer& buffer : buffers) {
+    std::byte* device = standIn + (buffer.start - origin);
+    if (buffer.input != nullptr) {
+      driver().copy(station_.stream, device, std::exchange(*buffer.input, device), buffer.bytes);
+      continue;
+    }
+    *buffer.output = device;
+    for (const Spoilage::Part& part : buffer.written.parts) {
+      if (part.bytes != 0) outputs_.push_back({{part.start, part.bytes}, standIn + (part.start - origin)});
+    }
+  }
+}
+
+void PageableBuffers::copyOutputsBack() {
+  for (const Output& output : outputs_)
+    driver().copy(station_.stream, output.host.data(), output.device, output.host.size());
+}
+
+void PageableBuffers::spoilOutputs() const noexcept {
+  for (const Output& output : outputs_) std::ranges::fill(output.host, kPoison);
+}
+
+void PageableBuffers::release() noexcept {
+  for (std::byte* standIn : standIns_) driver().freeOnStream(station_.stream, standIn);
+  standIns_.clear();
+  outputs_.clear();
+}
+
+}  // namespace tutti::gpu

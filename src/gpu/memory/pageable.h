@@ -1,0 +1,44 @@
+// Stands device memory in for buffers that no kernel can reach, for the length of one group.
+#pragma once
+
+#include "gpu/stream/rank_context.h"
+
+namespace tutti::gpu {
+
+class PageableBuffers {
+ public:
+  explicit PageableBuffers(Station& station) : station_(station) {}
+
+  // Points the calls at the stand-ins, and fills those of the inputs. Buffers that overlap share one, so that a call
+  // sees what an earlier one wrote.
+  void substitute(std::span<Call> calls);
+  bool empty() const { return standIns_.empty(); }
+  void copyOutputsBack();
+  void spoilOutputs() const noexcept;
+  void release() noexcept;
+
+ private:
+  // An argument of a call. It is either read or written.
+  struct Buffer {
+    const std::byte* start;
+    std::size_t bytes;
+    const std::byte** input;
+    std::byte** output;
+    Spoilage written = {};
+  };
+  // Bytes of the program's that a call writes.
+  struct Output {
+    std::span<std::byte> host;
+    const std::byte* device;
+  };
+
+  void findPageable(std::span<Call> calls);
+  void standInFor(std::span<const Buffer> buffers, const std::byte* end);
+
+  Station& station_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::byte*> standIns_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace tutti::gpu

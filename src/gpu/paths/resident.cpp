@@ -1,0 +1,297 @@
+// For ranks with a GPU each: resident kernels, over links in peer memory or else in pinned host memory.
+#include <algorithm>
+
+#include "gpu/memory/arenas.h"
+#include "gpu/paths/launch_delay.h"
+#include "gpu/paths/path.h"
+#include "link/slots.h"
+#include "link/work_queue.h"
+
+namespace tutti::gpu {
+namespace {
+
+struct LaneBudget {
+  std::size_t bytes;
+  std::size_t leastSlotBytes;  // Below it, more channels only add flags.
+  std::size_t mostSlotBytes;
+  int mostChannels;
+};
+
+struct Budget {
+  LaneBudget collectives;
+  LaneBudget transfers;
+};
+
+constexpr Budget kInPeerMemory{{16 * kMiB, 16 * kKiB, 64 * kKiB, 64}, {8 * kMiB, 32 * kKiB, 128 * kKiB, 32}};
+constexpr Budget kInHostMemory{{6 * kMiB, 16 * kKiB, 64 * kKiB, 16}, {2 * kMiB, 16 * kKiB, 64 * kKiB, 8}};
+
+// Reading peers' windows takes more rounds of messages than the links do, so each block must have enough to read.
+constexpr std::size_t kLeastWindowBytesForABlock = 256 * kKiB;
+
+struct LaneGeometry {
+  LaneGeometry(const LaneBudget& budget, int ranks, int blocks) {
+    const std::size_t peers = ranks - 1;
+    const auto affordable = static_cast<int>(budget.bytes / (peers * kLinkDepth * budget.leastSlotBytes));
+    channels = std::max(1, std::min({blocks, budget.mostChannels, affordable}));
+    slotBytes = slotBytesWithin(budget.bytes, channels * peers, budget.mostSlotBytes);
+    links = static_cast<std::size_t>(channels) * ranks;
+    payloadBytes = channels * peers * kLinkDepth * slotBytes;
+  }
+
+  int channels;
+  std::size_t slotBytes;
+  std::size_t links;
+  std::size_t payloadBytes;
+};
+
+// An arena holds both lanes' words, and then both lanes' slots.
+struct Geometry {
+  Geometry(const Budget& budget, const Layout& layout)
+      : collectives(budget.collectives, layout.ranks(), layout.residentBlocks()),
+        transfers(budget.transfers, layout.ranks(), layout.residentBlocks() / 2),
+        wordsBytes((collectives.links + transfers.links) * sizeof(LinkWords)),
+        arenaBytes(roundUp(wordsBytes + collectives.payloadBytes + transfers.payloadBytes, kPageBytes)) {}
+
+  LaneGeometry collectives;
+  LaneGeometry transfers;
+  std::size_t wordsBytes;
+  std::size_t arenaBytes;
+};
+
+class ResidentPath final : public Path {
+ public:
+  struct Region {
+    Region(Carver& carver, const Layout& layout)
+        : notices(carver.take<Arenas::Notice>(layout.ranks())),
+          hostArenas(carver.takePages(layout.ranks() * Geometry(kInHostMemory, layout).arenaBytes)) {}
+
+    std::span<Arenas::Notice> notices;
+    std::span<std::byte> hostArenas;
+  };
+
+  ResidentPath(Station& station, const Region& region, const Barrier& barrier)
+      : station_(station), blocks_(station.layout.residentBlocks()), lateness_(station), chains_(station.ranks()) {
+    Geometry geometry(kInPeerMemory, station.layout);
+    auto arenas = Arenas::tryOnDevices(station, region.notices, geometry.arenaBytes, geometry.wordsBytes, barrier);
+    if (!arenas) {
+      geometry = Geometry(kInHostMemory, station.layout);
+      arenas.emplace(station, region.hostArenas);
+    }
+    describeLinks(geometry, *arenas);
+    fabric_ = {.ranks = station.ranks(),
+               .collectiveSlotBytes = geometry.collectives.slotBytes,
+               .transferSlotBytes = geometry.transfers.slotBytes,
+               .multicastSlotBytes = 0,
+               .wholeMessageBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / station.ranks(),
+               .leastChunkBytes = 8 * kKiB,
+               .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
+    transferFabric_ = fabric_;
+    transferFabric_.wantedPasses = geometry.transfers.channels;
+  }
+
+  bool takesSeries() const override { return true; }
+
+  void begin(std::span<const Call> batch) override {
+    batch_ = batch;
+    collectivesLeft_ = batch[0].shape.isTransfer() ? batch.first(0) : batch;
+    if (collectivesLeft_.size() > 1) lateness_.announce(collectivesLeft_.size());
+    cursors_.clear();
+    if (batch[0].shape.isTransfer()) {
+      chains_.link(batch);
+      cursors_ = chains_.heads();
+    }
+    prepareKernel();
+  }
+
+  Progress advance(Duration stalled) override {
+    const bool launchesNow = !launched_;
+    if (launchesNow) {
+      if (!lateness_.mayLaunch(stalled)) return Progress::Blocked;
+      launchKernel();
+    }
+    if (!lateness_.mayGoOn(launchesNow ? Duration::zero() : stalled))
+      return launchesNow ? Progress::Moved : Progress::Blocked;
+    if (!hasCallsLeft()) return Progress::Done;
+    prepareKernel();
+    return Progress::Moved;
+  }
+
+  bool waitsForThreads(Duration stalled) const override { return lateness_.waitsForThreads(stalled); }
+  void abandon() noexcept override { lateness_.abandon(); }
+  MemoryUse memoryUse() const override { return use_; }
+  void useWindows(const WindowFinder& find) override { findWindow_ = find; }
+
+ private:
+  bool hasCallsLeft() const { return !cursors_.empty() || !collectivesLeft_.empty(); }
+
+  void prepareKernel() {
+    inKernel_.clear();
+    batch_[0].shape.isTransfer() ? prepareTransfers() : prepareCollectives();
+    lateness_.arrive(inKernel_);
+    launched_ = false;
+  }
+
+  void launchKernel() {
+    const bool isLast = !hasCallsLeft() && isLastBatch();
+    if (batch_[0].shape.isTransfer()) {
+      station_.enrol(transfers_.links, isLast);
+      station_.launch(Kernel::ResidentTransfers, grid_, &transfers_);
+    } else if (inKernel_.size() > 1) {
+      station_.enrol(series_.links, isLast);
+      station_.launch(Kernel::ResidentSeries, grid_, &series_);
+    } else {
+      station_.enrol(collective_.links, isLast);
+      suitsWindows(inKernel_[0].shape) ? launchOnWindows()
+                                       : station_.launch(Kernel::ResidentCollective, grid_, &collective_);
+    }
+    lateness_.launched(inKernel_);
+    launched_ = true;
+  }
+
+  // The same on every rank. A rooted collective is better off with the schedule, which shares out the root's work.
+  bool suitsWindows(const Shape& shape) const {
+    using enum Collective;
+    const Collective kind = shape.collective;
+    const std::size_t bytes = shape.bytes * (kind == AllReduce ? 1 : station_.ranks());
+    return findWindow_ && bytes >= kLeastWindowBytesForABlock * collective_.links.channels &&
+           (kind == AllReduce || kind == ReduceScatter || kind == AllGather || kind == AllToAll);
+  }
+
+  void launchOnWindows() {
+    const Call& call = collective_.scheduled.call;
+    const std::size_t bytes = call.shape.bytes;
+    const bool offersOutput = call.shape.collective == Collective::AllReduce;
+    const WindowPlace input =
+        findWindow_({call.input, extentOf(call.shape, station_.rank, station_.ranks()).inputBlocks * bytes});
+    const WindowPlace output = offersOutput ? findWindow_({call.output, bytes}) : WindowPlace{};
+    // An all-to-all in place would overwrite blocks that peers have yet to read.
+    const bool declines = (offersOutput && output.number == 0) ||
+                          (call.shape.collective == Collective::AllToAll && call.input == call.output);
+    const WindowCollectiveWork work{collective_,
+                                    {{declines ? 0 : input.number, input.offset}, {output.number, output.offset}},
+                                    {input.firstRanksStart, input.bytesApart},
+                                    {output.firstRanksStart, output.bytesApart}};
+    station_.launch(Kernel::WindowCollective, grid_, &work);
+  }
+
+  ScheduledCall scheduleNext() const {
+    ScheduledCall next{collectivesLeft_[0], scheduleFor(collectivesLeft_[0].shape, station_.rank, fabric_)};
+    if (station_.capture != 0) next.call.number = 0;
+    return next;
+  }
+
+  void takeNext(const ScheduledCall& next) {
+    series_.calls[inKernel_.size()] = next;
+    inKernel_.push_back(collectivesLeft_[0]);
+    collectivesLeft_ = collectivesLeft_.subspan(1);
+    series_.count = static_cast<int>(inKernel_.size());
+  }
+
+  void prepareCollectives() {
+    const auto needsOneBlock = [&](const ScheduledCall& next) {
+      return next.schedule.passes == 1 && !suitsWindows(next.call.shape);
+    };
+    const ScheduledCall& first = collective_.scheduled = scheduleNext();
+    grid_ = {static_cast<int>(std::min<std::size_t>(collective_.links.channels, first.schedule.passes))};
+    takeNext(first);
+    if (collectivesLeft_.empty() || !needsOneBlock(first)) return;
+    const std::size_t most = std::min(series_.calls.size(), lateness_.mostTogether());
+    while (!collectivesLeft_.empty() && inKernel_.size() < most) {
+      const ScheduledCall next = scheduleNext();
+      if (!needsOneBlock(next)) break;
+      takeNext(next);
+    }
+  }
+
+  bool isLastBatch() const {
+    return std::none_of(&batch_.back() + 1, &station_.calls.back() + 1,
+                        [](const Call& call) { return kindOf(call.shape) != 0; });
+  }
+
+  void describeLinks(const Geometry& geometry, Arenas& arenas) {
+    const std::size_t countsBytes = (geometry.collectives.links + geometry.transfers.links) * sizeof(LinkCounts);
+    const std::size_t privateBytes = countsBytes + sizeof(std::uint64_t);
+    std::byte* privateMemory = station_.site->hold(driver().allocate(privateBytes, privateBytes));
+    use_ = arenas.memoryUse();
+    use_.deviceBytes += privateBytes;
+    ResidentLinks& links = collective_.links;
+    links = {.rank = station_.rank,
+             .ranks = station_.ranks(),
+             .channels = geometry.collectives.channels,
+             .wordsOffset = 0,
+             .payloadOffset = geometry.wordsBytes,
+             .slotBytes = geometry.collectives.slotBytes,
+             .counts = reinterpret_cast<LinkCounts*>(privateMemory),
+             .failed = station_.failedWord(),
+             .gaveUp = reinterpret_cast<std::uint64_t*>(privateMemory + countsBytes),
+             .position = nullptr,
+             .stateInside = 0,
+             .stateAfter = 0,
+             .complaints = station_.onDevice(station_.ownSignals().complaints.data()),
+             .arenas = {}};
+    for (int rank = 0; rank < station_.ranks(); ++rank) links.arenas[rank] = arenas.of(rank);
+    transfers_.links = series_.links = links;
+    transfers_.links.channels = geometry.transfers.channels;
+    transfers_.links.wordsOffset += geometry.collectives.links * sizeof(LinkWords);
+    transfers_.links.payloadOffset += geometry.collectives.payloadBytes;
+    transfers_.links.slotBytes = geometry.transfers.slotBytes;
+    transfers_.links.counts += geometry.collectives.links;
+  }
+
+  // A kernel's parameters hold only so many transfers. Taking equally many from every chain keeps the oldest
+  // unfinished transfer in the running kernel at both its ends.
+  void prepareTransfers() {
+    const std::size_t share = ResidentTransfersWork::kMostTransfers / cursors_.size();
+    const bool allFit = batch_.size() <= ResidentTransfersWork::kMostTransfers;
+    std::uint8_t count = 0;
+    std::size_t mostPasses = 1;
+    transfers_.chains = 0;
+    for (int& cursor : cursors_) {
+      transfers_.heads[transfers_.chains++] = count;
+      for (std::size_t taken = 0; (allFit || taken < share) && cursor != Chains::kEnd; ++taken) {
+        const Call& call = inKernel_.emplace_back(batch_[cursor]);
+        const Schedule schedule = scheduleFor(call.shape, station_.rank, transferFabric_);
+        const bool sends = call.shape.collective == Collective::Send;
+        mostPasses = std::max(mostPasses, schedule.passes);
+        if (taken > 0) transfers_.transfers[count - 1].next = count;
+        transfers_.labels[count] = call.shape.zeroCounts;
+        transfers_.transfers[count++] = {sends ? const_cast<std::byte*>(call.input) : call.output,
+                                         call.shape.bytes,
+                                         ResidentTransfersWork::kEnd,
+                                         static_cast<std::uint32_t>(call.number),
+                                         static_cast<std::uint32_t>(schedule.chunkBytes),
+                                         static_cast<std::uint8_t>(call.shape.peer),
+                                         sends,
+                                         call.shape.uneven};
+        cursor = chains_.after(cursor);
+      }
+    }
+    std::erase(cursors_, Chains::kEnd);
+    const auto channels = static_cast<int>(std::min<std::size_t>(transfers_.links.channels, mostPasses));
+    grid_ = {channels, std::clamp(blocks_ / channels, 1, transfers_.chains)};
+  }
+
+  Station& station_;
+  int blocks_;
+  Lateness lateness_;
+  std::vector<Call> inKernel_;
+  Grid grid_{};
+  bool launched_ = false;
+  Fabric fabric_{};
+  Fabric transferFabric_{};
+  MemoryUse use_;
+  WindowFinder findWindow_;
+  ResidentCollectiveWork collective_{};
+  ResidentSeriesWork series_{};
+  ResidentTransfersWork transfers_{};
+  std::span<const Call> batch_;
+  std::span<const Call> collectivesLeft_;
+  Chains chains_;
+  std::vector<int> cursors_;
+};
+
+}  // namespace
+
+PathMaker residentPath() { return makerOf<ResidentPath>(); }
+
+}  // namespace tutti::gpu

@@ -1,0 +1,118 @@
+#include "gpu/proxy/link_proxy.h"
+
+#include <algorithm>
+
+namespace tutti::gpu {
+namespace {
+
+// The end of the copies that one round takes from a chain.
+std::size_t turnEnd(const std::vector<ServedCopy>& chain, std::size_t first, std::size_t most) {
+  std::size_t end = first + 1;
+  while (end < chain.size() && end - first < most && !chain[end - 1].closes) ++end;
+  return end;
+}
+
+}  // namespace
+
+class Pacer::Performance final : public Act {
+ public:
+  Performance(Pacer& pacer, std::span<const Call> calls, std::span<const std::vector<ServedCopy>> chains,
+              std::size_t copiesPerTurn)
+      : pacer_(pacer),
+        order_(pacer.station_.ownSignals().order),
+        chains_(chains),
+        copiesPerTurn_(copiesPerTurn),
+        done_(chains.size()),
+        taken_(chains.size()) {
+    pacer_.agenda_.load(calls);
+  }
+
+  bool finished() const override {
+    for (std::size_t chain = 0; chain < done_.size(); ++chain) {
+      if (done_[chain] < chains_[chain].size()) return false;
+    }
+    return pacer_.agenda_.runs().empty();
+  }
+
+  bool takeWhatIsReady() override {
+    for (Run& run : pacer_.agenda_.runs()) {
+      if (!pacer_.links_.ready(run)) continue;
+      running_.push_back(&run);
+      run.forEachStep([&](const Step& step) {
+        const Shape& shape = run.call->shape;
+        addMove(order_, pacer_.links_.open(run, step), step.bytes, shape.type,
+                step.reduces ? shape.op : ReduceOp::Copy);
+      });
+    }
+    for (std::size_t index = 0; index < done_.size(); ++index) {
+      const std::vector<ServedCopy>& chain = chains_[index];
+      const std::size_t first = done_[index];
+      if (first == chain.size() || (chain[first].opens && !chain[first].flag->isReady())) continue;
+      taken_[index] = turnEnd(chain, first, copiesPerTurn_);
+      for (std::size_t at = first; at < taken_[index]; ++at) {
+        const Copy& copy = chain[at].copy;
+        addMove(order_, {&copy.from, &copy.to, nullptr, 1, 1}, copy.bytes, DataType::Uint8, ReduceOp::Copy);
+      }
+    }
+    return !running_.empty() || taken_ != done_;
+  }
+
+  void completeTaken() override {
+    for (Run* run : running_) {
+      run->forEachStep([&](const Step& step) { pacer_.links_.close(*run, step); });
+      run->pipeline.next();
+    }
+    running_.clear();
+    pacer_.agenda_.renew();
+    for (std::size_t index = 0; index < done_.size(); ++index) {
+      if (taken_[index] == done_[index]) continue;
+      done_[index] = taken_[index];
+      const ServedCopy& last = chains_[index][done_[index] - 1];
+      if (last.closes) last.flag->setDone();
+    }
+  }
+
+ private:
+  Pacer& pacer_;
+  Order& order_;
+  std::span<const std::vector<ServedCopy>> chains_;
+  std::size_t copiesPerTurn_;
+  std::vector<Run*> running_;
+  std::vector<std::size_t> done_;
+  std::vector<std::size_t> taken_;
+};
+
+Pacer::Pacer(Station& station, const LinkControl& control, const Fabric& fabric)
+    : station_(station),
+      fabric_(fabric),
+      links_(station, control, fabric, false),
+      agenda_(station.rank, fabric),
+      attached_(fabric.ranks),
+      gatekeeper_(station) {}
+
+void Pacer::attach(int rank, std::byte* arena) {
+  if (!attached_[rank]) links_.attach(rank, arena);
+  attached_[rank] = true;
+}
+
+// In the worst case each round has only one thing to do.
+Script Pacer::scriptFor(PacedJob job) {
+  const std::size_t movesForChains = Order::kMostMoves - 2 * fabric_.ranks;
+  const std::size_t copiesPerTurn = movesForChains / std::max<std::size_t>(1, job.chains.size());
+  Script script{std::move(job.calls)};
+  for (const Call& call : script.calls) {
+    const Schedule schedule = scheduleFor(call.shape, station_.rank, fabric_);
+    script.rounds += schedule.stageCount * schedule.passes;
+    script.largestBytes = std::max(script.largestBytes, schedule.chunkBytes);
+  }
+  for (const std::vector<ServedCopy>& chain : job.chains) {
+    for (std::size_t at = 0; at < chain.size(); at = turnEnd(chain, at, copiesPerTurn)) ++script.rounds;
+    for (const ServedCopy& served : chain) script.largestBytes = std::max(script.largestBytes, served.copy.bytes);
+  }
+  script.start = [this, chains = std::move(job.chains), copiesPerTurn](std::span<const Call> calls) {
+    return std::make_unique<Performance>(*this, calls, chains, copiesPerTurn);
+  };
+  return script;
+}
+
+}  // namespace tutti::gpu

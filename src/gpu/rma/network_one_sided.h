@@ -1,0 +1,36 @@
+// Puts, signals and waits for signals in a communicator that spans hosts. They go through host memory on the caller's
+// thread, since any other thread's copy could be locked out of the driver while the stream waits for it.
+#pragma once
+
+#include "cluster/one_sided.h"
+#include "gpu/stream/rank_context.h"
+
+namespace tutti::gpu {
+
+class FarOneSided {
+ public:
+  FarOneSided(Station& station, const Membership& world, const cluster::Liaison& liaison)
+      : station_(station), wire_(world, liaison) {}
+
+  cluster::OneSided& wire() { return wire_; }
+
+  // Fails if the calls are being captured.
+  void check(std::span<const Call> calls) const;
+  // Call it until it gives Done.
+  Progress advance(const Call& call);
+
+ private:
+  enum class Phase { Starting, Ready, Copying, Sending };
+
+  Progress put(const Call& call);
+  Progress wait(const Call& call);
+
+  Station& station_;
+  cluster::OneSided wire_;
+  Phase phase_ = Phase::Starting;
+  std::size_t offset_ = 0;
+  std::vector<std::byte> piece_;
+  cluster::Porter::Deliveries deliveries_;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,32 @@
+// Puts, signals and waits for signals. A signal is a count in host memory, which the sender's stream raises and the
+// receiver's waits for and lowers. Host functions do the counting, so it needs no kernel, and a graph can replay it.
+#pragma once
+
+#include "gpu/stream/rank_context.h"
+
+namespace tutti::gpu {
+
+class OneSided {
+ public:
+  explicit OneSided(Station& station) : station_(station), expected_(station.ranks()) {}
+
+  // False if it is better to try again.
+  bool tryEnqueue(const Call& call, Duration stalled);
+  // For the control thread: amends the journal's account if the stream or a kernel on it waits for a peer's signal.
+  void amend(StreamPosition& position);
+  KernelWords kernelWords() const;
+
+ private:
+  bool mayWait(int peer, std::uint64_t signals, Duration stalled);
+  void put(const Call& call);
+  void wait(const Call& call);
+
+  static constexpr Duration kLongestPatience = std::chrono::milliseconds(500);
+
+  Station& station_;
+  std::vector<std::uint64_t> expected_;  // From each peer, by the waits so far that were not captured.
+  Duration patience_ = kLongestPatience;
+  std::uint64_t waitsSeen_ = 0;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,105 @@
+// Lets the rank that serves a call reach the buffers of ranks in other processes.
+//
+// A mapping keeps its memory alive, and nothing says when a program frees a buffer. So the owner checks its exports
+// now and then and retires those that are gone, and the peers then unmap them. A peer that meets a new buffer first may
+// have to unmap in the call, which waits for its device. That cannot end if a sibling's stream is waiting for the call.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "base/os/local_socket.h"
+#include "gpu/memory/imports.h"
+#include "gpu/shared/exported_allocations.h"
+#include "gpu/stream/rank_context.h"
+
+namespace tutti::gpu {
+
+struct Exposure {
+  std::byte* address;  // In its owner's process.
+  std::uint64_t offset;
+  std::int32_t entry;
+};
+
+struct ExportTable {
+  struct Entry {
+    Importers importers;
+    std::atomic<bool> retired;
+    MemoryKind kind;
+    std::size_t bytes;
+    IpcExport ipc;
+  };
+
+  std::atomic<std::uint64_t> retirements;
+  bool ownerMayHaveSiblings;
+  std::uint64_t lenderName;  // Of the socket that hands out descriptors of virtual allocations.
+  std::array<Entry, 4096> entries;
+};
+
+class Exporter {
+ public:
+  Exporter(const Station& station, ExportTable& table) : station_(station), table_(table) {}
+  Exporter(const Exporter&) = delete;
+  Exporter& operator=(const Exporter&) = delete;
+  ~Exporter();
+
+  // Nothing if other processes cannot be given the buffer.
+  std::optional<Exposure> expose(const std::byte* address, std::size_t bytes);
+  void retireFreed();
+  // From now on no peer has to unmap in a call.
+  void spareImporters() { sparesImporters_ = true; }
+
+ private:
+  struct Export {
+    int entry;
+    std::byte* base;
+  };
+  struct Retiree {
+    int entry;
+    std::uint64_t since;  // In exports made.
+  };
+
+  std::optional<int> add(const Allocation& allocation);
+  void sweep();
+  void retire(int entry);
+  std::size_t overdueBytes() const;
+  void lend(const LocalSocket& listener, const std::stop_token& stop);
+
+  const Station& station_;
+  ExportTable& table_;
+  std::mutex mutex_;
+  std::unordered_map<std::uint64_t, Export> exports_;  // By allocation id.
+  std::vector<Retiree> retirees_;
+  std::unordered_map<int, std::shared_ptr<LentAllocation>> lent_;  // By entry.
+  bool sparesImporters_ = false;
+  std::vector<int> freeEntries_;
+  int entriesUsed_ = 0;
+  std::uint64_t exportsMade_ = 0;
+  std::mutex filesMutex_;  // The lender must never wait behind a driver call.
+  std::unordered_map<int, FileDescriptor> files_;
+  std::jthread lender_;
+};
+
+class Importer {
+ public:
+  Importer(const Station& station, std::span<ExportTable> tables) : station_(station), tables_(tables) {}
+  Importer(const Importer&) = delete;
+  Importer& operator=(const Importer&) = delete;
+  ~Importer();
+
+  std::byte* reach(int owner, const Exposure& exposure);
+  // Hands retired mappings to the custodian, and says whether there were any.
+  bool discardRetired();
+
+ private:
+  Memory map(int owner, int entry) const;
+
+  const Station& station_;
+  std::span<ExportTable> tables_;
+  std::mutex mutex_;
+  std::unordered_map<const ExportTable::Entry*, Memory> mappings_;
+  std::uint64_t retirementsSeen_ = 0;
+};
+
+}  // namespace tutti::gpu

@@ -1,0 +1,109 @@
+// The pinned host memory through which streams, kernels and host threads tell each other things.
+#pragma once
+
+#include <atomic>
+
+#include "base/bump_allocator.h"
+#include "gpu/driver/driver.h"
+#include "gpu/kernels/work.h"
+
+namespace tutti::gpu {
+
+// A handshake that needs no kernel. One party says Ready and waits for Done; the other waits for Ready, does the work
+// and says Done. No count is involved, so a graph can replay it. Streams write only the low half, and waits also pass
+// on bits of the high half, so that the host can free a stream for good with one store.
+struct alignas(8) Flag {
+  // The low byte. All but the first two are for flags that tell the journal where a stream is.
+  static constexpr std::uint32_t kReady = 1;
+  static constexpr std::uint32_t kDone = 2;
+  static constexpr std::uint32_t kPassed = 4;
+  static constexpr std::uint32_t kAtGate = 8;
+  static constexpr std::uint32_t kSeen = 16;
+  static constexpr std::uint32_t kServing = 32;  // Its kernels may be touching the buffers of peers.
+  static constexpr std::uint32_t kPoison = 64;   // Tells the kernel behind a gate that the group has failed.
+  static constexpr int kNoteShift = 8;           // The other bytes are for the party that says Ready.
+
+  // The high half.
+  static constexpr std::uint32_t kReleased = 1;   // For a wait that has a gate after it.
+  static constexpr std::uint32_t kHealthy = 2;    // For a gate.
+  static constexpr std::uint32_t kAbandoned = 4;  // For a gate that no thread will open.
+
+  bool isReady() const { return (state.load(std::memory_order_acquire) & kReady) != 0; }
+  void setDone() { state.store(kDone, std::memory_order_release); }
+  void release() { overrides |= kReleased; }
+
+  std::atomic<std::uint32_t> state;
+  std::atomic<std::uint32_t> overrides;
+};
+
+// How many eager calls a rank has made. Streams can wait for a count, and any wait passes once it is lifted.
+struct Arrivals {
+  static constexpr std::uint64_t kLifted = std::uint64_t{1} << 62;
+
+  void lift() {
+    collectives |= kLifted;
+    for (auto& counts : transfers) {
+      for (auto& count : counts) count |= kLifted;
+    }
+  }
+
+  std::atomic<std::uint64_t> collectives;
+  std::array<std::array<std::atomic<std::uint64_t>, 2>, kMaxGpuRanks> transfers;  // By peer, and whether it sends.
+};
+
+// A rank's one-sided signals, by sender.
+struct Inbox {
+  std::array<std::atomic<std::uint64_t>, kMaxGpuRanks> pending;  // Lifted as arrivals are.
+  std::array<std::atomic<std::uint64_t>, kMaxGpuRanks> issued;   // Calls made on the host.
+  Flag awaited;                                                  // One more than the sender, while the stream waits.
+  Flag wanted;
+  std::atomic<std::uint64_t> waitsPassed;
+  std::atomic<std::uint32_t> kernelAwaits;
+};
+
+struct alignas(kFalseSharingBytes) RankSignals {
+  std::array<Flag*, 2> positions() { return {&position, &collective}; }
+  // The stream must not go on to spoil or reuse a buffer that a network adapter may still write to.
+  void releaseGateIfFailed() {
+    if (sawFailure && !wireHasBuffers) gate.release();
+  }
+
+  // For the transfers that this rank posted, by the peer that serves them and by whether this rank sends.
+  std::array<std::array<Flag, 2>, kMaxRanksOnOneGpu> transfers;
+  Flag collective;
+  Flag gate;  // Before each paced kernel.
+  Flag position;
+  FillRequests fill;
+  std::atomic<bool> sawFailure;
+  std::atomic<bool> wireHasBuffers;
+  std::atomic<bool> hasCaptured;                   // So that its arrivals may fall behind its kernels.
+  std::atomic<const void*> thread;                 // That last made a call.
+  std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
+  alignas(kFalseSharingBytes) Arrivals arrivals;
+  Arrivals launches;  // Only among threads that are forced onto one GPU.
+  Order order;
+  Inbox inbox;
+  std::array<Complaint, kMaxGpuRanks> complaints;
+};
+
+struct Signals {
+  static constexpr std::size_t kOnesBytes = 64 * kKiB;
+
+  Signals(Carver& carver, int rankCount)
+      : pages(carver.takePages(kFalseSharingBytes + kOnesBytes + kMaxGpuRanks * sizeof(ScalarBits) +
+                               rankCount * sizeof(RankSignals))) {
+    Carver inner(pages.data());
+    failed = inner.take<std::uint64_t>(1).data();
+    factors = inner.take<ScalarBits>(kMaxGpuRanks);
+    ones = inner.take<std::byte>(kOnesBytes);
+    ranks = inner.take<RankSignals>(rankCount);
+  }
+
+  std::span<std::byte> pages;
+  std::uint64_t* failed;
+  std::span<ScalarBits> factors;  // Each rank's copy of one that is in device memory.
+  std::span<std::byte> ones;      // For a copy engine to spoil outputs from.
+  std::span<RankSignals> ranks;
+};
+
+}  // namespace tutti::gpu

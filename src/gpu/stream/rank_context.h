@@ -1,0 +1,115 @@
+// What every path knows of its rank, and the few things that paths put on a stream.
+#pragma once
+
+#include <vector>
+
+#include "executor/executor.h"
+#include "gpu/lifetime/process_resources.h"
+#include "gpu/stream/in_flight_tracker.h"
+
+namespace tutti::gpu {
+
+class Station : public Membership {
+ public:
+  // `world` is `member`, unless GPUs do nothing for each other. Then `member` has this rank alone.
+  Station(const Membership& member, const Membership& world, const Signals& allSignals);
+
+  // Of all the stations that this process has made.
+  static bool anyHasHadSiblings();
+
+  int ranks() const { return layout.ranks(); }
+  int device() const { return layout[rank].device; }
+  bool sharesContextWith(int peer) const { return layout.sameProcess(peer, rank) && layout[peer].device == device(); }
+  int ranksInContext() const;
+  RankSignals& ownSignals() const { return signals.ranks[rank]; }
+  FailedWord failedWord() const { return onDevice(signals.failed); }
+
+  // For anything within the signals.
+  template <class T>
+  T* onDevice(T* host) const {
+    return reinterpret_cast<T*>(signalsOnDevice_ + (reinterpret_cast<const std::byte*>(host) - signals.pages.data()));
+  }
+
+  // The stream for the calls now being launched, and the graph that it is capturing or 0.
+  Stream stream = nullptr;
+  std::uint64_t capture = 0;
+  bool streamBlocks = true;  // Outside a capture: whether it and the legacy stream wait for each other.
+  std::span<const Call> calls;
+
+  // These gather until flush() or a launch, so that the driver gets them in one call. A group that uses the first two
+  // ends at a gate (see Spoiler).
+  void say(Flag& flag, std::uint32_t state);
+  void await(Flag& flag, std::uint32_t state);
+  // A group of one collective needs no gate on the shared GPU. A posting rank's flag is its gate, and a serving rank's
+  // kernel spoils its output.
+  void postAlone();
+  void serveAfterAll();  // For a rank that posted alone and then came last.
+  void awaitPostAlone(Flag& flag);
+  // Nor does a group of resident kernels, which tell the position and spoil the outputs.
+  void awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least);
+  void enrol(ResidentLinks& links, bool isLastKernel);
+  // Comes after any waits for the flags of peers, and before any kernel that touches their buffers.
+  void beginServing();
+  // After those kernels, unless the last gives an answer, which does the same.
+  void endServing() { tellPosition(Flag::kReady); }
+  // After the last of the calls. Gives whether the group's stream waits for flags or sets them.
+  bool endGroup();
+  // The same for a group that could not be put on the stream whole. Its outputs are then poisoned in any case.
+  void failGroup();
+  void flush();
+
+  void launch(Kernel kernel, Grid grid, const void* work);
+  // `afterWait` if a stream wait on a peer comes before it. It then says Done to the ranks in `answered`.
+  void launchServe(ServeWork& work, bool afterWait, std::uint32_t answered = 0, bool publishedFactors = false);
+  // For several kernels after one wait, which one answer follows.
+  FailedWord mirrorFailedWord(bool withFactors = false, const Order* order = nullptr);
+  void launchUnanswered(ServeWork work, FailedWord failed);
+  void launchAnswer(FailedWord failed, std::uint32_t answered);
+  void launchCopies(std::span<const Copy> copies);
+  void launchOrdered(int blocks);
+  // Blocks for each of `rows` rows that take `bytes` each.
+  int blocksFor(std::size_t bytes, int rows) const;
+  // Copies a factor from device memory to this rank's signals, where the host and other processes can read it.
+  void publishFactor(const Call& call);
+  // Where this rank's kernels find the factor that a rank published.
+  const std::byte* publishedFactor(int publisher) const {
+    return reinterpret_cast<std::byte*>(&mirror_->factors[publisher]);
+  }
+
+  const int worldRank;
+  const int worldRanks;
+  const Crowding crowding;
+  const bool hasSiblings;  // Other ranks in this process.
+  // Whether a kernel follows each gate, to poison the group's outputs if it has failed. On a shared GPU that would cost
+  // every call a switch between processes, so a spare stream does it instead, if there is a hardware queue for one.
+  const bool poisonsInStream;
+  Signals signals;
+  std::shared_ptr<Journal> journal;
+  mutable Health helperFault{};  // What one of this rank's own threads ran into, for the control thread to pass on.
+  std::shared_ptr<Site> site;
+
+ private:
+  enum class Form { Unseen, Gated, Posted, Ungated };
+
+  void add(FlagAction::Kind kind, const void* word, std::uint64_t value);
+  void addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides);
+  void enter(Form form);
+  void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownSignals().position, note_ | state); }
+  // With no `gate` it poisons in any case. Gives false if the calls have no outputs.
+  bool launchPoison(Flag* gate);
+  AnswerWork answerTo(std::uint32_t answered, FailedWord failed) const;
+  Grid gridFor(const ServeWork& work) const;
+  // Gives whether its last kernel also answers.
+  bool launchCrossings(const ServeWork& work, Grid grid);
+  FailedWord failedWordFor(Grid grid, bool withFactors = false, const Order* order = nullptr);
+
+  std::byte* signalsOnDevice_;
+  Mirror* mirror_;
+  std::size_t cacheBytes_ = driver().facts(device()).cacheBytes;
+  std::vector<FlagAction> actions_;
+  std::vector<FlagAction> applying_;
+  Form form_ = Form::Unseen;
+  std::uint32_t note_ = 0;
+};
+
+}  // namespace tutti::gpu

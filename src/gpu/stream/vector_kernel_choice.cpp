@@ -1,0 +1,75 @@
+#include "gpu/stream/vector_kernel_choice.h"
+
+namespace tutti::gpu {
+namespace {
+
+// Below this, a second launch for the last few bytes costs more than a sweep gains.
+constexpr std::size_t kLeastBytesWithTail = 8 * kMiB;
+// HIP counts a row's threads in 32 bits.
+constexpr std::size_t kMostBytes = kVectorBytes << 31;
+constexpr int kLeastDestinations = 3;
+constexpr std::size_t kLeastStretchedBytes = 128 * kMiB;
+// A stretch must outlast the writes that pass through the cache.
+constexpr std::size_t kStretchesInTheCache = 12;
+
+std::optional<Kernel> kernelFor(const Shape& shape) {
+  if (shape.op == ReduceOp::Copy) return Kernel::CopyingSweep;
+  if (isInteger(shape.type) || (shape.op != ReduceOp::Sum && shape.op != ReduceOp::Avg)) return std::nullopt;
+  return elementBytes(shape.type) == 1 ? Kernel::Fp8SummingSweep : Kernel::SummingSweep;
+}
+
+bool isAligned(const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address) % kVectorBytes == 0; }
+
+bool isInPlace(const Sweep& sweep) {
+  const SweepWork& work = sweep.work;
+  for (int row = 0; row < sweep.grid.rows; ++row) {
+    const Crossing crossing = crossingOf(work.shape, work.ranks, row);
+    const std::byte* ownOutput = work.outputs[crossing.firstSource] + crossing.outputBlock * work.shape.bytes;
+    if (work.inputs[crossing.firstSource] != ownOutput) return false;
+  }
+  return true;
+}
+
+// Memory is quickest when it only writes. So a large copy to several places reads a stretch once, and then writes it
+// from the cache to each in turn.
+void cutIntoStretches(Sweep& sweep, std::size_t cacheBytes) {
+  const Shape& shape = sweep.work.shape;
+  const int reached = crossingOf(shape, sweep.work.ranks, 0).destinationCount;
+  sweep.work.skipsSource = reached > 1 && isInPlace(sweep);
+  const int destinations = reached - (sweep.work.skipsSource ? 1 : 0);
+  const std::size_t rowBytes = shape.bytes * destinations;
+  if (destinations < kLeastDestinations || rowBytes * sweep.grid.rows < kLeastStretchedBytes ||
+      rowBytes > kMostBytes / 2)
+    return;
+  const std::size_t stretches = divideUp(shape.bytes, std::max(cacheBytes / kStretchesInTheCache, 64 * kKiB));
+  const std::size_t blocksEach = divideUp(sweep.grid.blocks, stretches);
+  sweep.work.stretch = static_cast<unsigned>(blocksEach * kSweepThreads);
+  sweep.grid.blocks = static_cast<int>(stretches * blocksEach * destinations);
+}
+
+}  // namespace
+
+std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes) {
+  const std::optional<Kernel> kernel = kernelFor(served.shape);
+  const std::size_t bytes = roundDown(served.shape.bytes, kVectorBytes);
+  if (!kernel || bytes == 0 || bytes > kMostBytes) return std::nullopt;
+  if (bytes != served.shape.bytes && bytes < kLeastBytesWithTail) return std::nullopt;
+
+  const Grid grid{static_cast<int>(divideUp(bytes, kSweepThreads * kVectorBytes)),
+                  crossingCount(served.shape, served.ranks)};
+  Sweep sweep{*kernel, grid, {served.shape, served.ranks, 0, false, served.answer.failed, {}, {}}};
+  sweep.work.shape.bytes = bytes;
+  for (int rank = 0; rank < served.ranks; ++rank) {
+    const ServeWork::Buffers& buffers = served.buffers[rank];
+    if (!isAligned(buffers.input) || !isAligned(buffers.output) || (grid.rows > 1 && buffers.stride != bytes)) {
+      return std::nullopt;
+    }
+    if (served.shape.collective == Collective::AllToAll && buffers.input == buffers.output) return std::nullopt;
+    sweep.work.inputs[rank] = buffers.input;
+    sweep.work.outputs[rank] = buffers.output;
+  }
+  if (*kernel == Kernel::CopyingSweep) cutIntoStretches(sweep, cacheBytes);
+  return sweep;
+}
+
+}  // namespace tutti::gpu

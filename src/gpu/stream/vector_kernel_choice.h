@@ -1,0 +1,20 @@
+// Which work the sweeping kernels can take over from the general one.
+#pragma once
+
+#include <optional>
+
+#include "gpu/driver/driver.h"
+#include "gpu/kernels/work.h"
+
+namespace tutti::gpu {
+
+struct Sweep {
+  Kernel kernel;
+  Grid grid;
+  SweepWork work;
+};
+
+// It may leave a last few bytes that make no whole vector.
+std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes);
+
+}  // namespace tutti::gpu

@@ -1,0 +1,78 @@
+// A picture of this user's communicators on this host, read from their shared memory. The ranks take no part, so it
+// works when they are stuck or stopped. The operating system keeps other users' processes out of reach.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/waiting.h"
+#include "plan/call.h"
+#include "plan/layout.h"
+#include "state/presence.h"
+
+namespace tutti {
+
+struct CallView {
+  // From 1. Collectives are numbered alike on every rank. Transfers have a count of their own on each rank.
+  std::uint64_t number;
+  Shape shape;
+  Seconds start;     // On the host's monotonic clock. For a GPU rank, when it was called and not when it ran.
+  Seconds duration;  // Zero if it has not returned, or did so without ever waiting.
+};
+
+struct WaitView {
+  std::string what;  // Such as "collective 7, AllReduce(count 10, type float32, op sum)".
+  Seconds waited;
+  std::vector<int> awaited;     // Never empty. Only the rank itself if its own thread is stuck inside the call.
+  bool needsTheirCalls = true;  // False if it waits only for data to move, as a put does.
+};
+
+struct RankView {
+  Place place;  // Its pid is the one in the surveyor's pid namespace, or 0 if that is not known.
+  Presence presence;
+  int thread;    // That made its latest call.
+  bool stopped;  // Its process lives but has not run for a while.
+  bool stuck;    // Its process runs, but its thread has stopped inside a call.
+  bool inCall;
+  std::uint64_t collectives;
+  std::uint64_t transfers;
+  std::vector<CallView> recentCollectives;  // Oldest first.
+  std::vector<CallView> recentTransfers;
+  std::optional<WaitView> wait;
+  bool isRemote;  // It is on another host, so this is what it last said, with no recent calls or pid.
+};
+
+struct CommunicatorView {
+  std::uint64_t name;  // As `commId` in the log.
+  std::string path;    // That data takes between any two ranks, such as "host shared memory".
+  std::string whyPath;
+  std::optional<Error> failure;
+  std::vector<RankView> ranks;
+};
+
+struct Survey {
+  Seconds taken;  // On the same clock as the calls.
+  std::vector<CommunicatorView> communicators;
+  int unreadable = 0;  // Communicators of another version of Tutti.
+};
+
+// Keeps at most `recentCalls` of each kind for each rank.
+Survey takeSurvey(std::size_t recentCalls);
+
+// Positions in a survey.
+struct RankIndex {
+  std::size_t communicator;
+  int rank;
+};
+
+// Waiting ranks, each held up by the thread of the next and the last by that of the first. Empty if `start` is in no
+// such circle.
+std::vector<RankIndex> findCircle(const Survey& survey, RankIndex start);
+std::string describeWait(int rank, int ranks, Seconds waited, std::string_view awaited, std::string_view call);
+std::string describeWait(int rank, int ranks, const WaitView& wait);
+std::string describeWait(const Survey& survey, RankIndex waiter);
+
+}  // namespace tutti

@@ -1,0 +1,16 @@
+// Works out from the records whom a rank is waiting for.
+#pragma once
+
+#include "monitor/status_snapshot.h"
+#include "state/control_block.h"
+
+namespace tutti {
+
+WaitSummary summarize(const WaitView& wait);
+// Whether a rank's process has stopped running its control thread.
+bool isStopped(const RankRecord& record, Clock::time_point now);
+// Whether a rank's thread has stopped inside a call, as it does in a signal handler that never returns.
+inline bool isStuck(const RankRecord& record) { return record.stuck && !isGone(record.presence); }
+std::optional<WaitView> waitOf(const Records& records, int rank, Clock::time_point now);
+
+}  // namespace tutti

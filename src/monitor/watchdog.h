@@ -1,0 +1,56 @@
+// The process's one control thread. It finds the faults that no waiting rank can see for itself: a peer that died, one
+// that left while others still needed it, calls so different that their messages never meet, deadlocks and stalls.
+#pragma once
+
+#include "monitor/liveness.h"
+#include "monitor/status_snapshot.h"
+#include "state/rank_control.h"
+#include "state/stall_policy.h"
+
+namespace tutti {
+
+class Watch;
+
+// The rank's executor, as the control thread sees it. Neither call may block.
+struct WatchHooks {
+  std::function<StreamPosition()> inspect;  // Throws if a kernel has found a fault.
+  std::function<void()> onFailure;          // At each look once the communicator has failed.
+};
+
+// Keeps one rank under watch for as long as it lives.
+class Watched {
+ public:
+  Watched(const Commons& commons, const Liveness& liveness, StallPolicy policy, WatchHooks hooks);
+  Watched(const Watched&) = delete;
+  Watched& operator=(const Watched&) = delete;
+  ~Watched();
+
+ private:
+  friend class Watch;
+
+  void look(Clock::time_point now) noexcept;
+  int nextAlive(int after) const;
+  void checkNotNeeded(int peer) const;
+  void noteProgress(Clock::time_point now);
+  void checkDeadlock(Seconds waited);
+  void checkStall(Clock::time_point now);
+  std::string describeStall(const WaitView& wait, Clock::time_point now) const;
+
+  const Commons& commons_;
+  const Liveness& liveness_;
+  StallPolicy policy_;
+  WatchHooks hooks_;
+  std::vector<std::uint64_t> compared_;  // With each peer.
+  std::shared_ptr<Watch> watch_;
+  int roaming_ = 0;
+  std::uint64_t progressAtLastLook_ = 0;
+  std::uint64_t pollsAtLastLook_ = 0;
+  Clock::time_point polledAt_ = Clock::now();
+  Clock::time_point activeAt_ = Clock::now();
+  Clock::time_point peersCheckedAt_;
+  Clock::time_point goneSince_ = Clock::time_point::max();  // Since when a rank that it waits for has been gone.
+  Seconds waitedAtDeadlockCheck_{};
+  bool stallReported_ = false;
+};
+
+}  // namespace tutti

@@ -1,0 +1,62 @@
+// Where a process can be reached. A host cannot know which of its addresses others can use, so it gives several.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/settings/settings.h"
+
+namespace tutti::net {
+
+struct Address {
+  std::string text() const;
+  bool operator==(const Address&) const = default;
+
+  bool isV6;
+  std::array<std::uint8_t, 16> bytes;  // All zero for any address.
+};
+
+// It is small enough for a unique id.
+class Contact {
+ public:
+  Contact() = default;
+  // Keeps as many as fit, from the front.
+  Contact(const std::vector<Address>& addresses, std::uint16_t port);
+
+  explicit operator bool() const { return port_ != 0; }
+  std::vector<Address> addresses() const;
+  std::uint16_t port() const { return port_; }
+  // How many did not fit, up to 255.
+  int leftOut() const { return leftOut_; }
+
+ private:
+  std::uint16_t port_;
+  std::uint16_t v6_;  // A bit for each address.
+  std::uint8_t count_;
+  std::uint8_t leftOut_;
+  std::array<std::uint8_t, 80> packed_;
+};
+
+// A filter is a comma list of prefixes. A leading ^ excludes, and a leading = asks for whole names.
+bool passesFilter(std::string_view name, std::string_view filter);
+// This host's, with the likeliest to work first, within NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY.
+std::vector<Address> ownAddresses(const Settings& settings);
+// Whether any interface of this host has the address.
+bool isOwn(const Address& address);
+// The names of the interfaces that have ownAddresses(). Container bridges count only if there is nothing better.
+std::vector<std::string> ownInterfaces(const Settings& settings);
+// Where they do not all fit, no kind of interface, family or interface crowds out the others.
+Contact ownContact(const Settings& settings, std::uint16_t port);
+
+struct HostAndPort {
+  // Takes `host:port` or `[IPv6 address]:port`.
+  HostAndPort(std::string_view setting, std::string_view value);
+  Contact resolve(const Settings& settings) const;
+
+  std::string host;
+  std::uint16_t port = 0;
+};
+
+}  // namespace tutti::net

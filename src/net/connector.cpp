@@ -1,0 +1,156 @@
+#include "net/connector.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tutti::net {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kHeadStart = 100ms;
+constexpr Duration kPauseAfterHangUp = 10ms;
+constexpr int kMostHangUps = 20;
+// The kernel would repeat its SYN ever more rarely, and miss the end of an outage. A new socket starts afresh.
+constexpr Duration kTimeToConnect = 2500ms;
+constexpr Duration kShortestPauseAfterFailure = 10ms;
+constexpr Duration kLongestPauseAfterFailure = 500ms;
+
+bool isConnected(const Socket& socket) {
+  sockaddr_in6 peer{};
+  socklen_t size = sizeof peer;
+  return getpeername(socket.descriptor(), reinterpret_cast<sockaddr*>(&peer), &size) == 0;
+}
+
+}  // namespace
+
+Dial::Dial(const Contact& contact, const Secret& secret, std::uint64_t room, LinkTimeout timeout)
+    : port_(contact.port()), leftOut_(contact.leftOut()), secret_(secret), room_(room), timeout_(timeout) {
+  for (const Address& address : contact.addresses()) {
+    attempts_.push_back({address, began_ + std::ssize(attempts_) * kHeadStart});
+  }
+}
+
+void Dial::watch(Poller& poller) const {
+  for (const Attempt& attempt : attempts_) {
+    if (attempt.handshake.socket) poller.add(attempt.handshake.socket.descriptor());
+  }
+}
+
+// An address that has refused is tried again too while another keeps the dial going, since its listener may yet come.
+Socket Dial::advance() {
+  const Clock::time_point now = Clock::now();
+  bool allBeforeFailed = true;
+  for (Attempt& attempt : attempts_) {
+    if (allBeforeFailed && attempt.hangUps == 0 && !attempt.failure) attempt.start = std::min(attempt.start, now);
+    if (!failure_ && now >= attempt.start && advance(attempt, now)) return std::move(attempt.handshake.socket);
+    allBeforeFailed &= attempt.failure.has_value();
+  }
+  if (allBeforeFailed && std::exchange(hasNewFailure_, false)) failure_ = conclude();
+  return {};
+}
+
+bool Dial::advance(Attempt& attempt, Clock::time_point now) {
+  Handshake& handshake = attempt.handshake;
+  Socket& socket = handshake.socket;
+  if (!socket) {
+    socket = Socket::connect(attempt.address, port_, timeout_);
+    attempt.start = now;
+  }
+  const Challenge* challenge = socket.ended() ? nullptr : handshake.challenge.readFrom(socket);
+  if (challenge == nullptr) {
+    if (now - attempt.start > kTimeToConnect && !socket.ended() && !isConnected(socket)) {
+      noteFailure(attempt, Failure::Unreachable, "no answer");
+    }
+  } else if (challenge->magic != Challenge::kMagic) {
+    noteFailure(attempt, Failure::Refused, "what listens there is not Tutti");
+  } else if (challenge->protocol != kProtocol) {
+    noteFailure(
+        attempt, Failure::Rejected,
+        text("it has another version of Tutti, with wire version {} and not {}", challenge->protocol, kProtocol));
+  } else if (!handshake.response) {
+    handshake.response = Response::to(*challenge, secret_, room_);
+    socket.write(&*handshake.response, sizeof(Response));
+  } else if (const Signature* answer = handshake.confirmation.readFrom(socket)) {
+    if (matches(*answer, handshake.response->confirmation(*challenge, secret_, true))) return true;
+    const bool knowsSecret = matches(*answer, handshake.response->confirmation(*challenge, secret_, false));
+    noteFailure(attempt, knowsSecret ? Failure::NoRoom : Failure::Rejected,
+                knowsSecret ? "the process there is not expecting this call" : "it has another secret");
+  }
+  if (socket && now - attempt.start > kTimeToConnect) socket.checkSilence();
+  if (socket.ended()) noteEnd(attempt, now);
+  return false;
+}
+
+void Dial::noteEnd(Attempt& attempt, Clock::time_point now) {
+  const int error = attempt.handshake.socket.error();
+  // A listener that is crowded, or that this process or an outage kept waiting, drops callers that have yet to prove
+  // themselves.
+  if (error == 0 || error == ECONNRESET || error == EPIPE) {
+    if (attempt.hangUps == kMostHangUps) return noteFailure(attempt, Failure::Refused, "it keeps hanging up");
+    attempt = {
+        .address = attempt.address, .start = now + attempt.hangUps * kPauseAfterHangUp, .hangUps = attempt.hangUps + 1};
+    return;
+  }
+  if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS) {
+    return noteFailure(attempt, Failure::NoResources, std::generic_category().message(error));
+  }
+  noteFailure(attempt, attempt.handshake.socket.isCutOff() ? Failure::Unreachable : Failure::Refused,
+              std::generic_category().message(error));
+  attempt.hasNoRoute = error == ENETUNREACH;
+}
+
+void Dial::noteFailure(Attempt& attempt, Failure failure, std::string reason) {
+  const Clock::time_point now = Clock::now();
+  const bool wasSilentThroughout = attempt.handshake.socket.error() == ETIMEDOUT;
+  attempt = {.address = attempt.address,
+             .start = now + std::clamp((now - began_) / 4, kShortestPauseAfterFailure, kLongestPauseAfterFailure),
+             .hangUps = attempt.hangUps,
+             .failure = failure,
+             .reason = std::move(reason),
+             .failedAfterTimeout = (wasSilentThroughout ? now : attempt.start) > began_ + timeout_.limit};
+  hasNewFailure_ = true;
+}
+
+// Call it once every address has failed. It gives nothing while an outage could be the cause.
+std::optional<Dial::Failure> Dial::conclude() const {
+  std::vector<const Attempt*> telling;
+  for (const Attempt& attempt : attempts_) {
+    if (attempt.failure == Failure::NoResources) return attempt.failure;
+    telling.push_back(&attempt);
+  }
+  const auto keepIfAny = [&](auto wanted) {
+    const auto rest = std::partition(telling.begin(), telling.end(), wanted);
+    if (rest != telling.begin()) telling.erase(rest, telling.end());
+  };
+  // A call to an address that both hosts have never leaves this one, and so says nothing about the other.
+  if (telling.size() > 1) keepIfAny([](const Attempt* attempt) { return !isOwn(attempt->address); });
+  // Nor does a lack of a route, unless there is none at all, as when this host's interface is down.
+  keepIfAny([](const Attempt* attempt) { return !attempt->hasNoRoute; });
+  Failure worst = Failure::Refused;
+  for (const Attempt* attempt : telling) {
+    if (attempt->failure == Failure::Unreachable && !attempt->failedAfterTimeout) return std::nullopt;
+    worst = std::max(worst, attempt->failure.value_or(worst));
+  }
+  return worst;
+}
+
+std::string Dial::account() const {
+  std::string tried;
+  for (const Attempt& attempt : attempts_) {
+    const Socket& socket = attempt.handshake.socket;
+    tried +=
+        text("{}{}:{} ({})", tried.empty() ? "" : ", ", attempt.address.text(), port_,
+             !attempt.failure && socket && isConnected(socket) ? "connected, but it says nothing" : attempt.reason);
+  }
+  if (tried.empty()) return "it has no address to try";
+  if (leftOut_ == 0) return "tried " + tried;
+  // This comes first because a long message is cut short.
+  return text("no room for {} of its addresses (NCCL_SOCKET_IFNAME chooses among them); tried {}", leftOut_, tried);
+}
+
+}  // namespace tutti::net

@@ -1,0 +1,80 @@
+#include "share/fd_server.h"
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/shared_by_key.h"
+#include "share/per_process.h"
+
+namespace tutti::share {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Loans {
+  std::mutex mutex;
+  std::unordered_map<std::uint64_t, std::span<const FileDescriptor>> files;
+};
+
+void answer(const LocalSocket& borrower) {
+  std::uint64_t id = 0;
+  if (!borrower || !borrower.readableWithin(1s) || !borrower.receive(id)) return;
+  auto& loans = perProcess<Loans>();
+  const std::lock_guard lock(loans.mutex);
+  if (const auto found = loans.files.find(id); found != loans.files.end()) borrower.sendFiles(found->second);
+}
+
+}  // namespace
+
+Loan::Loan(std::span<const FileDescriptor> files) {
+  auto& loans = perProcess<Loans>();
+  const std::lock_guard lock(loans.mutex);
+  loans.files[id_] = files;
+}
+
+Loan::~Loan() {
+  auto& loans = perProcess<Loans>();
+  const std::lock_guard lock(loans.mutex);
+  loans.files.erase(id_);
+}
+
+std::shared_ptr<Lender> Lender::get() {
+  return sharedByKey<Lender>(processToken(), [] { return std::make_shared<Lender>(); });
+}
+
+Lender::Lender()
+    : listener_(LocalSocket::listen(name_)),
+      thread_(startThread("tutti-lender", [this](const std::stop_token& stop) { serve(stop); })) {}
+
+Lender::~Lender() {
+  thread_.request_stop();
+  try {
+    LocalSocket::connect(name_);  // Wakes the thread.
+  } catch (const Error&) {        // It also wakes by itself.
+  }
+}
+
+void Lender::serve(const std::stop_token& stop) const {
+  while (!stop.stop_requested()) {
+    try {
+      if (listener_.readableWithin(500ms)) answer(listener_.accept());
+    } catch (const std::exception&) {  // Out of descriptors, say. The borrower waits, and the next try may do better.
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+}
+
+std::vector<FileDescriptor> borrow(const Ticket& ticket, const std::function<void()>& interruption) {
+  // A lender's queue may be full, and it hangs up on a borrower that is slow to ask.
+  constexpr int kAttempts = 4;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    std::this_thread::sleep_for(attempt * 10ms);
+    const LocalSocket lender = LocalSocket::connect(ticket.lender);
+    if (!lender || !lender.send(ticket.loan)) continue;
+    while (!lender.readableWithin(10ms)) interruption();
+    if (std::vector<FileDescriptor> files = lender.receiveFiles(); !files.empty()) return files;
+  }
+  return {};
+}
+
+}  // namespace tutti::share

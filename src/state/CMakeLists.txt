@@ -1,0 +1,1 @@
+tutti_layer(state SOURCES rank_control.cpp rank_locations.cpp USES net plan)

@@ -1,0 +1,91 @@
+// One rank's hold on a communicator's records, and what ranks settle through them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/os/system.h"
+#include "state/control_block.h"
+
+namespace tutti {
+
+// Called now and then during a wait. It ends the wait by throwing.
+using Interruption = std::function<void()>;
+
+class Commons : public Records {
+ public:
+  Commons(std::shared_ptr<SharedMemory> memory, int rank, int rankCount)
+      : Records(at(memory->data(), rankCount)), memory_(std::move(memory)), rank_(rank) {}
+
+  int rank() const { return rank_; }
+  RankRecord& own() const { return ranks[rank_]; }
+  const SharedMemory& memory() const { return *memory_; }
+  std::shared_ptr<std::byte> executorMemory() const { return {memory_, rest}; }
+
+  // Numbers and logs the calls.
+  void enter(std::span<Call> calls, CallKinds kinds = 0) const {
+    RankRecord& record = own();
+    const std::uint64_t ticks = ticksNow();
+    for (Call& call : calls) {
+      kinds |= kindOf(call.shape);
+      if (call.shape.isTransfer()) {
+        TransferCounts& counts = transfers(rank_, call.shape.peer);
+        increment(call.shape.collective == Collective::Send ? counts.sends : counts.receives);
+        call.number = transferLog(rank_).append(call.shape, ticks);
+      } else if (call.shape.isCollective()) {
+        call.number = logCollective(call.shape, ticks);
+      } else if (call.shape.uneven) {
+        // The local part of an uneven all-to-all stands for all of it.
+        logCollective({.bytes = 0, .collective = Collective::Local, .uneven = true}, ticks);
+      }
+    }
+    record.thread.store(threadId(), std::memory_order_relaxed);
+    record.inCall.store(kinds, std::memory_order_relaxed);
+  }
+
+  // Call it after each try at advancing a call. The control thread tells a stall from slow progress by these counts.
+  void notePoll(bool moved) const {
+    increment(own().polls);
+    if (moved) increment(own().moves);
+  }
+
+  void exit() const { own().inCall.store(0, std::memory_order_release); }
+  void noteEnd(std::span<const Call> calls) const;
+
+  // How an exchange gets its word to other hosts.
+  void setPublisher(std::function<void()> publish) { publish_ = std::move(publish); }
+  // Gives every rank's word, once all have called. Fails if one has gone. While the communicator is being made, only
+  // the ranks of this host take part.
+  std::vector<std::uint64_t> exchange(std::uint64_t word, const Interruption& interruption) const;
+  // After a revoke the ranks may have entered different numbers of exchanges, so they all jump to the same.
+  void restartExchanges() const { own().exchanges = std::max(own().exchanges.load(), kFirstAfterRevoke); }
+  // The last barrier of a new communicator. Either all ranks pass it or none does.
+  void form(const Interruption& interruption) const;
+  // Every rank gets the proposal of the first to make one. Nobody waits.
+  RankSet agree(int agreement, const RankSet& proposal) const;
+
+  // Makes this the communicator's failure unless it has one, and wakes every rank.
+  void report(const Error& error) const;
+  // That a rank is gone, or has finished and is about to go.
+  Error absenceOf(int rank) const;
+
+ private:
+  std::uint64_t logCollective(const Shape& shape, std::uint64_t ticks) const {
+    constexpr std::uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
+    std::uint64_t digest = own().digest.load(std::memory_order_relaxed);
+    for (const std::uint64_t word : std::bit_cast<std::array<std::uint64_t, 2>>(shape)) {
+      digest = std::rotl((digest ^ word) * kOddMultiplier, 32);
+    }
+    own().digest.store(digest, std::memory_order_relaxed);
+    return collectiveLog(rank_).append(shape, ticks);
+  }
+
+  static constexpr std::uint64_t kFirstAfterRevoke = std::uint64_t{1} << 48;
+
+  std::shared_ptr<SharedMemory> memory_;
+  int rank_;
+  std::function<void()> publish_ = [] {};
+};
+
+}  // namespace tutti

@@ -1,0 +1,16 @@
+# Only UCX's headers are needed to build. Its library is loaded when a job uses it.
+find_path(UCX_INCLUDE_DIR ucp/api/ucp.h)
+if(UCX_INCLUDE_DIR)
+  set(ucx ucx_library.cpp ucx_transport.cpp ucx_worker.cpp)
+else()
+  set(ucx no_ucx.cpp)
+endif()
+message(STATUS "Tutti's UCX transport: ${UCX_INCLUDE_DIR}")
+
+tutti_layer(transport
+  SOURCES byte_endpoints.cpp endpoint_table.cpp failure_detector.cpp transport_choice.cpp ${ucx}
+  USES executor net simd)
+target_link_libraries(tutti_transport PRIVATE ${CMAKE_DL_LIBS})
+if(UCX_INCLUDE_DIR)
+  target_include_directories(tutti_transport SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
+endif()

@@ -1,0 +1,34 @@
+// Ways that are streams of bytes: a TCP socket between hosts, and a pair of rings in shared memory within one.
+#pragma once
+
+#include <memory>
+
+#include "base/bump_allocator.h"
+#include "transport/endpoint.h"
+
+namespace tutti::cluster {
+
+// The rings of a host: one for each ordered pair of its ranks, for collectives and again for transfers.
+class Rings {
+ public:
+  Rings(Carver& carver, int ranksOnHost);
+
+  std::size_t bytesPerRank() const { return (data_.size() + counts_.size_bytes()) / ranks_; }
+  // The ranks are numbered within the host.
+  std::unique_ptr<Way> wayBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const;
+
+  struct Counts {
+    alignas(kFalseSharingBytes) std::atomic<std::uint64_t> written;
+    alignas(kFalseSharingBytes) std::atomic<std::uint64_t> read;
+  };
+
+ private:
+  std::size_t ranks_;
+  std::size_t ringBytes_;
+  std::span<Counts> counts_;
+  std::span<std::byte> data_;
+};
+
+std::unique_ptr<Way> wayOverTcp(net::Socket socket);
+
+}  // namespace tutti::cluster

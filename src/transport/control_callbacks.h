@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+
+#include "base/error.h"
+#include "base/settings/network.h"
+#include "plan/call.h"
+
+namespace tutti::net {
+class Switchboard;
+}
+
+namespace tutti::cluster {
+
+// What the control plane lends the data path.
+struct Liaison {
+  net::Switchboard* switchboard;  // Null on one host.
+  Network network;
+  std::function<bool(int)> hasWithdrawn;
+  std::function<bool(int)> isGone;
+  std::function<bool(int)> hasDied;
+  std::function<Error(int)> absenceOf;
+  std::function<void(const Shape&)> noteTransferDone;  // With a rank on another host.
+};
+
+}  // namespace tutti::cluster

@@ -1,0 +1,55 @@
+// A rank's end of a cluster fabric, such as InfiniBand or RoCE.
+#pragma once
+
+#include <memory>
+
+#include "base/settings/network.h"
+#include "transport/endpoint.h"
+
+namespace tutti::cluster {
+
+// Between wires that take GPU memory, messages of this size and more go with no copy. A copy would need the driver.
+inline constexpr std::size_t kLeastUncopiedBytes = 16 * kKiB;
+
+class FabricWire {
+ public:
+  FabricWire() = default;
+  FabricWire(const FabricWire&) = delete;
+  FabricWire& operator=(const FabricWire&) = delete;
+  virtual ~FabricWire() = default;
+
+  // What a peer needs to reach this rank.
+  virtual std::string greeting() const = 0;
+  // Both ends must, for a message to come from or go to a GPU's own memory.
+  virtual bool knowsGpus() const = 0;
+
+  // `lifeline` carries no data, and ends when the peer's process does.
+  virtual std::unique_ptr<Way> wayTo(std::string_view greeting, net::Socket lifeline, bool forTransfers) = 0;
+  // Registers memory with the adapters for as long as the result lives.
+  virtual std::shared_ptr<void> enrol(std::span<std::byte> memory) = 0;
+  // The same for a GPU rank's buffer. Null if it has to be staged. It may call the GPU's driver.
+  virtual std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer, bool peerKnowsGpus) = 0;
+  // From any thread: gives what has been sent a little time to arrive.
+  virtual void flush() noexcept = 0;
+  // Ends whatever destroying the ways could not. It is of no use afterwards.
+  virtual void halt() noexcept = 0;
+};
+
+// Null if the settings and the hardware call for TCP. `bell` rings when something has come.
+std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell);
+// The same, but it also tries UCX where TCP would do, and fails where that would fall back.
+std::unique_ptr<FabricWire> openFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell);
+inline bool fabricIsForced(Network asked) { return asked == Network::Ucx || asked == Network::Ib; }
+bool fabricIsForbidden(const Settings& settings, Network asked);
+// Such as "mlx5_0:1". The filter is as NCCL_IB_HCA.
+std::vector<std::string> activeRdmaPorts(std::string_view filter);
+
+struct UcxChoice {
+  std::string devices;  // A comma list of RDMA ports and network interfaces, or empty to leave the choice to UCX.
+  bool takesGpuMemory;
+  net::LinkTimeout timeout;
+};
+
+std::unique_ptr<FabricWire> openUcx(const UcxChoice& choice, Doorbell& bell);
+
+}  // namespace tutti::cluster

@@ -1,0 +1,81 @@
+// UCX's workers, endpoints and requests. A worker is for one thread at a time.
+//
+// UCX can abort the process if a worker or an endpoint is destroyed at either end while a connection is being made. So
+// workers are never destroyed: one that a communicator leaves in good order serves the next.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/waiting.h"
+#include "transport/rdma_transport.h"
+#include "transport/ucx_library.h"
+
+namespace tutti::cluster {
+
+class UcxRequest {
+ public:
+  UcxRequest() = default;
+  explicit UcxRequest(ucs_status_ptr_t handle) : handle_(handle) {}
+  UcxRequest(UcxRequest&& other) noexcept { std::swap(handle_, other.handle_); }
+  UcxRequest& operator=(UcxRequest&& other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~UcxRequest();
+
+  ucs_status_t status() const;
+  void cancel(ucp_worker_h worker) const;
+  bool endsBy(Clock::time_point deadline, ucp_worker_h worker) const;
+
+ private:
+  ucs_status_ptr_t handle_ = nullptr;
+};
+
+struct UcxEndpoint {
+  ucp_ep_h handle = nullptr;
+  bool failed = false;
+  bool hasUnflushed = false;
+};
+
+class UcxWorker {
+ public:
+  // Fails unless UCX can carry a message with this choice.
+  static UcxWorker& borrow(const UcxChoice& choice);
+  void giveBack() noexcept;
+
+  ucp_worker_h handle() const { return handle_; }
+  int eventDescriptor() const;
+  std::string address() const;
+
+  bool knowsGpus() const;
+  std::shared_ptr<void> enrol(std::span<std::byte> memory) const;
+  // Null unless it is host memory, or with `orOfGpu` a GPU's own.
+  std::shared_ptr<void> enrolIfReachable(std::span<const std::byte> memory, bool orOfGpu) const;
+
+  // Its handle is null if the peer cannot be reached.
+  UcxEndpoint& endpointFor(const std::string& address);
+  // Ends whatever is under way with that peer.
+  void close(const std::string& address, Clock::time_point deadline);
+  // Returns whether all that was sent has arrived, or never will.
+  bool flush(const std::function<bool()>& keepWaiting);
+
+  UcxWorker(ucp_context_h context, std::uint64_t kind);
+
+ private:
+  using Mapping = std::shared_ptr<ucp_mem>;
+
+  ucs_status_t sendToSelf();
+  ucs_status_t map(std::span<const std::byte> memory, bool isOfHost, Mapping& mapping) const;
+
+  ucp_context_h context_;
+  std::uint64_t kind_;
+  ucp_worker_h handle_ = nullptr;
+  bool borrowed_ = true;
+  std::map<std::string, UcxEndpoint> endpoints_;
+};
+
+}  // namespace tutti::cluster

@@ -1,0 +1,100 @@
+// The ranks that register a window together, and all that they ask of their communicator.
+#pragma once
+
+#include <bit>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#include "base/error.h"
+#include "base/os/system.h"
+#include "plan/layout.h"
+
+namespace tutti::window {
+
+// The ranks that can load and store each other's memory: NCCL's LSA team.
+struct Neighbourhood {
+  int first;
+  int size;
+
+  bool has(int rank) const { return rank >= first && rank < first + size; }
+};
+
+// Teams are runs of ranks, and all of one size.
+inline Neighbourhood neighbourhoodOf(const Layout& layout, int rank, bool gpusReachEachOther) {
+  int size = layout.ranks();
+  for (int next = 1; next < layout.ranks(); ++next) {
+    const Place& left = layout[next - 1];
+    const Place& right = layout[next];
+    const bool peerAccess = gpusReachEachOther && left.peerAccessAllowed && right.peerAccessAllowed;
+    const bool reaches =
+        layout.sameHost(next - 1, next) && left.onGpu == right.onGpu && (peerAccess || left.gpu == right.gpu);
+    if (!reaches) size = std::gcd(size, next);
+  }
+  return {rank / size * size, size};
+}
+
+// Thrown on all ranks if one could not do its part for a window, and may do without. See Party::mayDecline.
+class Declined : public Error {
+ public:
+  explicit Declined(const Error& cause) : Error(cause) {}
+};
+
+struct Party {
+  // Every rank's value, once all have called.
+  template <class Value>
+  std::vector<Value> allGather(const Value& own) const {
+    using Words = std::array<std::uint64_t, sizeof(Value) / sizeof(std::uint64_t)>;
+    std::vector<Words> all(layout.ranks());
+    for (std::size_t index = 0; const std::uint64_t word : std::bit_cast<Words>(own)) {
+      for (std::size_t peer = 0; const std::uint64_t theirs : exchange(word)) all[peer++][index] = theirs;
+      ++index;
+    }
+    std::vector<Value> values;
+    values.reserve(all.size());
+    for (const Words& words : all) values.push_back(std::bit_cast<Value>(words));
+    return values;
+  }
+
+  // Runs `step` on every rank, and fails on all if it does on any. `advice` goes with a peer's InvalidArgument.
+  void together(const char* purpose, const std::function<void()>& step, const char* advice = "") const {
+    // Tells these words from those of a rank that is splitting the communicator, say.
+    const std::uint64_t tag = hashText(purpose) << 8;
+    constexpr std::uint64_t kDeclined = 0xff;
+    std::optional<Error> failure;
+    try {
+      step();
+    } catch (...) {
+      failure = currentError();
+    }
+    const Status status = failure ? failure->status() : Status::Success;
+    const bool declines = mayDecline && (status == Status::InvalidArgument || status == Status::DeviceError);
+    const auto outcomes = exchange(tag + (declines ? kDeclined : static_cast<std::uint64_t>(status)));
+    if (failure && !declines) throw Error(*failure);
+    for (int peer = 0; peer < layout.ranks(); ++peer) {
+      const std::uint64_t outcome = outcomes[peer] - tag;
+      if (outcome > kDeclined) fail(Status::InvalidUsage, "rank {} made another call than to {}", peer, purpose);
+      if (outcome == 0) continue;
+      const auto theirs = static_cast<Status>(outcome);
+      if (outcome != kDeclined) {
+        fail(theirs, "rank {} could not {}{}", peer, purpose, theirs == Status::InvalidArgument ? advice : "");
+      }
+      if (!failure) failure.emplace(Status::InvalidArgument, text("rank {} could not {}", peer, purpose));
+    }
+    if (failure) throw Declined(*failure);
+  }
+
+  const Place& place() const { return layout[rank]; }
+
+  int rank;
+  const Layout& layout;
+  Neighbourhood near;
+  std::function<std::vector<std::uint64_t>(std::uint64_t)> exchange;
+  std::function<void()> interruption;  // Ends a wait by throwing.
+  std::function<std::shared_ptr<void>(std::span<std::byte>)> openToPuts;
+  // Whether memory that this rank cannot share or map means no window, instead of an error.
+  bool mayDecline = false;
+};
+
+}  // namespace tutti::window

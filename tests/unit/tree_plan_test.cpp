@@ -1,0 +1,205 @@
+// Runs every rank's itinerary on symbols. A symbol stands for 64 bytes, and records what was folded in what order.
+#include "plan/tree_plan.h"
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <map>
+#include <random>
+
+#include "base/os/system.h"
+#include "plan/copy_reduce.h"
+#include "plan/cost.h"
+
+namespace tutti {
+namespace {
+
+constexpr std::size_t kCellBytes = 64;
+
+using Symbol = std::uint64_t;
+
+Symbol foldOf(const std::vector<Symbol>& terms) {
+  return terms.size() == 1 ? terms[0]
+                           : hashText({reinterpret_cast<const char*>(terms.data()), terms.size() * sizeof(Symbol)});
+}
+
+Symbol inputSymbol(int rank, int block, std::size_t cell) { return foldOf({Symbol(rank), Symbol(block), cell}); }
+
+// Within each host, and then in even groups of at most 16.
+Symbol promisedSum(const std::vector<int>& hostOfRank, int block, std::size_t cell) {
+  std::map<int, std::vector<Symbol>> byHost;
+  for (int rank = 0; rank < std::ssize(hostOfRank); ++rank)
+    byHost[hostOfRank[rank]].push_back(inputSymbol(rank, block, cell));
+  std::vector<Symbol> partials;
+  partials.reserve(byHost.size());
+  for (const auto& [host, terms] : byHost) partials.push_back(foldOf(terms));
+  while (partials.size() > 1) {
+    std::vector<Symbol> totals((partials.size() + 15) / 16);
+    const auto startOf = [&](std::size_t group) { return partials.begin() + group * partials.size() / totals.size(); };
+    for (std::size_t group = 0; group < totals.size(); ++group)
+      totals[group] = foldOf({startOf(group), startOf(group + 1)});
+    partials = totals;
+  }
+  return partials[0];
+}
+
+class Rehearsal {
+ public:
+  Rehearsal(const Shape& shape, std::size_t cells, std::vector<int> hostOfRank)
+      : shape_(shape), cells_(cells), hostOfRank_(std::move(hostOfRank)), tree_(hostOfRank_), memory_(tree_.ranks()) {
+    for (int rank = 0; rank < tree_.ranks(); ++rank) {
+      itineraries_.push_back(itineraryFor(shape, cells * kCellBytes, rank, tree_, Cuts(tree_, false)));
+      fillBuffers(rank);
+    }
+  }
+
+  // A leg's receives must be met by that leg's sends, so no rank can wait for a later one.
+  void run() {
+    for (std::size_t leg = 0; leg < itineraries_[0].legs.size(); ++leg) {
+      std::map<std::pair<int, int>, std::deque<std::vector<Symbol>>> underWay;
+      for (int rank = 0; rank < tree_.ranks(); ++rank) {
+        for (const Hop& hop : itineraries_[rank].legs.at(leg).sends) {
+          std::vector<Symbol>& message = underWay[{rank, hop.peer}].emplace_back();
+          for (std::size_t cell = 0; cell < hop.bytes / kCellBytes; ++cell) message.push_back(at(rank, hop.spot, cell));
+          if (hostOfRank_[rank] != hostOfRank_[hop.peer]) bytesBetweenHosts += hop.bytes;
+        }
+      }
+      for (int rank = 0; rank < tree_.ranks(); ++rank) {
+        for (const Hop& hop : itineraries_[rank].legs[leg].receives) {
+          auto& queue = underWay.at({hop.peer, rank});
+          ASSERT_EQ(queue.at(0).size(), hop.bytes / kCellBytes);
+          for (std::size_t cell = 0; cell < queue[0].size(); ++cell) at(rank, hop.spot, cell) = queue[0][cell];
+          queue.pop_front();
+        }
+        for (const Fold& fold : itineraries_[rank].legs[leg].folds) apply(rank, fold);
+      }
+      for (const auto& [pair, unread] : underWay) ASSERT_TRUE(unread.empty());
+    }
+  }
+
+  void check() {
+    for (int index = 0; index < crossingCount(shape_, tree_.ranks()); ++index) {
+      const Crossing crossing = crossingOf(shape_, tree_.ranks(), index);
+      for (std::size_t cell = 0; cell < cells_; ++cell) {
+        const Symbol expected = crossing.sourceCount == 1 ? inputSymbol(crossing.firstSource, crossing.inputBlock, cell)
+                                                          : promisedSum(hostOfRank_, crossing.inputBlock, cell);
+        for (int to = crossing.firstDestination; to < crossing.firstDestination + crossing.destinationCount; ++to) {
+          ASSERT_EQ(at(to, {Spot::Output, false, crossing.outputBlock}, cell), expected) << "at rank " << to;
+        }
+      }
+    }
+  }
+
+  std::size_t bytesBetweenHosts = 0;
+
+ private:
+  void fillBuffers(int rank) {
+    const Extent extent = extentOf(shape_, rank, tree_.ranks());
+    for (std::size_t cell = 0; cell < extent.inputBlocks * cells_; ++cell) {
+      memory_[rank][Spot::Input].push_back(inputSymbol(rank, static_cast<int>(cell / cells_), cell % cells_));
+    }
+    memory_[rank][Spot::Output].resize(extent.outputBlocks * cells_);
+    memory_[rank][Spot::Scratch].resize(itineraries_[rank].scratchBytes / kCellBytes);
+  }
+
+  Symbol& at(int rank, const Spot& spot, std::size_t cell) {
+    return memory_[rank][spot.area].at(spot.block * cells_ + spot.offset / kCellBytes + cell);
+  }
+
+  void apply(int rank, const Fold& fold) {
+    for (std::size_t cell = 0; cell < fold.elements / kCellBytes; ++cell) {
+      std::vector<Symbol> terms;
+      for (const Spot& source : fold.sources) terms.push_back(at(rank, source, cell));
+      at(rank, fold.destination, cell) = foldOf(terms);
+    }
+  }
+
+  Shape shape_;
+  std::size_t cells_;
+  std::vector<int> hostOfRank_;
+  HostTree tree_;
+  std::vector<Itinerary> itineraries_;
+  std::vector<std::array<std::vector<Symbol>, 4>> memory_;
+};
+
+// Each host has at least one rank, and the others are strewn about.
+std::vector<int> randomHosts(int hosts, int ranks, std::mt19937& random) {
+  std::vector<int> hostOfRank;
+  for (int seen = 0; std::ssize(hostOfRank) < ranks;) {
+    const bool mustOpen = seen == 0 || ranks - std::ssize(hostOfRank) == hosts - seen;
+    hostOfRank.push_back(mustOpen || (seen < hosts && random() % 2 == 0) ? seen++ : static_cast<int>(random() % seen));
+  }
+  return hostOfRank;
+}
+
+TEST(Itineraries, GiveEveryByteThePromisedOrderWhateverTheSize) {
+  std::mt19937 random(1);
+  for (const int hosts : {1, 2, 3, 5, 16, 17, 33, 260}) {
+    for (int trial = 0; trial < (hosts < 30 ? 12 : 2); ++trial) {
+      const int ranks = std::max<int>(2, hosts + random() % (trial % 4 == 3 ? 1 : 12));
+      const std::vector<int> hostOfRank = randomHosts(hosts, ranks, random);
+      for (int kind = 0; kind < static_cast<int>(Collective::Send); ++kind) {
+        Shape shape{trial % 2 == 0 ? kCellBytes : kMiB, static_cast<Collective>(kind), DataType::Uint8, ReduceOp::Sum};
+        shape.peer = static_cast<std::int16_t>(random() % ranks);
+        SCOPED_TRACE(describe(shape) + " on " + std::to_string(hosts) + " hosts, trial " + std::to_string(trial));
+        Rehearsal rehearsal(shape, crossingCount(shape, ranks) > 1 ? 1 : 1 + random() % 300, hostOfRank);
+        ASSERT_NO_FATAL_FAILURE(rehearsal.run());
+        ASSERT_NO_FATAL_FAILURE(rehearsal.check());
+      }
+    }
+  }
+}
+
+TEST(Itineraries, SendNoMoreBetweenHostsThanMustGo) {
+  std::mt19937 random(2);
+  for (const int hosts : {2, 7, 40}) {
+    const int ranks = 3 * hosts;
+    const std::vector<int> hostOfRank = randomHosts(hosts, ranks, random);
+    for (const auto& [collective, crossings] : std::map<Collective, int>{
+             {Collective::AllReduce, 2}, {Collective::AllGather, ranks}, {Collective::ReduceScatter, ranks}}) {
+      Rehearsal rehearsal({kMiB, collective, DataType::Uint8, ReduceOp::Sum}, 16, hostOfRank);
+      rehearsal.run();
+      EXPECT_EQ(rehearsal.bytesBetweenHosts, crossings * (hosts - 1) * 16 * kCellBytes) << nameOf(collective);
+    }
+  }
+}
+
+TEST(Itineraries, SendHalfPrecisionSumsWideOnlyWhereTheyCouldOverflow) {
+  const HostTree tree(std::vector{0, 0, 1, 1});
+  for (const auto& [type, bytes] : std::map<DataType, std::size_t>{
+           {DataType::Bfloat16, 64}, {DataType::Float16, 128}, {DataType::Float8E5M2, 256}}) {
+    const Itinerary itinerary =
+        itineraryFor({64, Collective::AllReduce, type, ReduceOp::Sum}, 64, 0, tree, Cuts(tree, false));
+    EXPECT_EQ(itinerary.legs.at(1).sends.at(0).bytes, bytes) << nameOf(type);
+  }
+}
+
+TEST(Itineraries, SendIntegerSumsWideOnlyForAnAverage) {
+  const HostTree tree(std::vector{0, 0, 1, 1});
+  const auto bytesSent = [&](DataType type, ReduceOp op) {
+    return itineraryFor({64, Collective::AllReduce, type, op}, 64, 0, tree, Cuts(tree, false))
+        .legs.at(1)
+        .sends.at(0)
+        .bytes;
+  };
+  for (const auto& [type, bytes] :
+       std::map<DataType, std::size_t>{{DataType::Int8, 256}, {DataType::Uint32, 128}, {DataType::Int64, 128}}) {
+    EXPECT_EQ(bytesSent(type, ReduceOp::Avg), bytes) << nameOf(type);
+    EXPECT_EQ(bytesSent(type, ReduceOp::Sum), 64) << nameOf(type);
+  }
+}
+
+TEST(Itineraries, OfAnAllReduceGrowWithTheLogarithmOfTheHosts) {
+  for (const std::size_t bytes : {std::size_t{8}, 256 * kMiB}) {
+    for (const auto& [hosts, levels] : std::map<int, int>{{16, 1}, {256, 2}, {2048, 3}}) {
+      const Estimate cost =
+          estimate({bytes, Collective::AllReduce, DataType::Float32, ReduceOp::Sum}, {hosts, 8, {1, 1}, {1, 1}});
+      EXPECT_LE(cost.steps, 2 + 2 * levels);
+      EXPECT_LE(cost.connections, 15 * levels);
+      EXPECT_LE(cost.scratchBytes, 24 * kMiB);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tutti

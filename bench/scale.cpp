@@ -27,21 +27,21 @@ double inMiB(std::size_t bytes) { return static_cast<double>(bytes) / tutti::kMi
 // Every rank has a place and a standing on every host, but a history only on its own.
 std::size_t recordBytesInUse(int ranks) {
   const std::size_t anyRank =
-      sizeof(tutti::Place) + sizeof(tutti::net::Listing) + sizeof(tutti::Doorbell) + sizeof(tutti::RankRecord);
+      sizeof(tutti::PeerInfo) + sizeof(tutti::net::ConnectHandle) + sizeof(tutti::Doorbell) + sizeof(tutti::RankRecord);
   const std::size_t ownRank = sizeof(tutti::RankHistory) + ranks * sizeof(tutti::TransferCounts);
   return ranks * anyRank + kRanksPerHost * ownRank;
 }
 
-// A convener has a line to each host under it, and to each of their conveners that has hosts in turn.
+// A bootstrap root has a line to each host under it, and to each of their bootstrap roots that has hosts in turn.
 int mostLinesWithOneId(int hosts) {
-  tutti::Volunteers volunteers;
+  tutti::DynamicRelays volunteers;
   std::vector<int> lines(hosts + 1);
   for (int host = 1; host <= hosts; ++host) {
     tutti::JobId volunteer{};
     volunteer.name = host;
     const std::vector<tutti::JobId> route = volunteers.enlist(volunteer);
-    const auto convener = [&](std::size_t hop) { return hop < route.size() ? route[hop].name : 0; };
-    if (++lines[convener(0)] == 1 && !route.empty()) ++lines[convener(1)];
+    const auto bootstrapRoot = [&](std::size_t sendRecv) { return sendRecv < route.size() ? route[sendRecv].name : 0; };
+    if (++lines[bootstrapRoot(0)] == 1 && !route.empty()) ++lines[bootstrapRoot(1)];
   }
   return std::ranges::max(lines);
 }
@@ -67,7 +67,7 @@ void printControlState() {
   std::puts("ranks  in use  mapped");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
     std::printf("%5d %7.1f %7.1f\n", ranks, inMiB(recordBytesInUse(ranks)),
-                inMiB(tutti::measure<tutti::Records>(ranks)));
+                inMiB(tutti::measure<tutti::ControlBlock>(ranks)));
   }
 }
 

@@ -16,8 +16,8 @@ std::vector<std::string> allowedRdmaPorts(const Settings& settings) {
 
 bool jobsWantUcx(const Settings& settings) {
   const Network asked = askedNetwork(settings);
-  return cluster::fabricIsForced(asked) ||
-         (!cluster::fabricIsForbidden(settings, asked) && !allowedRdmaPorts(settings).empty());
+  return cluster::rdmaIsForced(asked) ||
+         (!cluster::rdmaIsForbidden(settings, asked) && !allowedRdmaPorts(settings).empty());
 }
 
 void keepUcxLocal(const Settings& settings) {
@@ -27,7 +27,7 @@ void keepUcxLocal(const Settings& settings) {
 Findings checkInterfaces() {
   const Settings settings;
   std::vector<std::string> addresses;
-  for (const net::Address& address : net::ownContact(settings, 0).addresses()) addresses.push_back(address.text());
+  for (const net::Address& address : net::ownAddressList(settings, 0).addresses()) addresses.push_back(address.text());
   if (addresses[0].starts_with("127.") || addresses[0] == "[::1]") {
     return {{Verdict::Note, text("only loopback ({}), so jobs cannot span hosts", listed(addresses))}};
   }
@@ -37,9 +37,9 @@ Findings checkInterfaces() {
 Findings checkUcx() {
   const Settings settings;
   const Network asked = askedNetwork(settings);
-  const bool forced = cluster::fabricIsForced(asked);
+  const bool forced = cluster::rdmaIsForced(asked);
   Doorbell bell{};
-  if (cluster::fabricIsForbidden(settings, asked)) {
+  if (cluster::rdmaIsForbidden(settings, asked)) {
     return {{Verdict::Note, "turned off by NCCL_IB_DISABLE or NCCL_NET; jobs use TCP"}};
   }
   const std::vector<std::string> ports = allowedRdmaPorts(settings);

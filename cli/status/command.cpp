@@ -32,19 +32,19 @@ void saveTrace(const std::string& path, const std::string& events) {
 }
 
 std::string look(const Options& options) {
-  const Survey survey =
-      takeSurvey(options.trace ? kMostCalls : std::max<std::size_t>(options.calls, Arrivals::kWindow));
-  const std::vector<Job> jobs = findJobs(survey, options.pid);
-  if (options.trace) saveTrace(*options.trace, traceEvents(survey, jobs));
-  if (options.json) return jsonReport(survey, jobs, options.calls);
+  const StatusSnapshot snapshot =
+      takeStatusSnapshot(options.trace ? kMostCalls : std::max<std::size_t>(options.calls, Arrivals::kWindow));
+  const std::vector<Job> jobs = findJobs(snapshot, options.pid);
+  if (options.trace) saveTrace(*options.trace, traceEvents(snapshot, jobs));
+  if (options.json) return jsonReport(snapshot, jobs, options.calls);
 
-  std::string page = textReport(survey, jobs, {options.calls, options.all, outputTakesColour()});
+  std::string page = textReport(snapshot, jobs, {options.calls, options.all, outputTakesColour()});
   if (jobs.empty()) {
     page = options.pid ? text("Process {} is not part of a Tutti job of yours.\n", *options.pid)
                        : "You have no Tutti jobs running on this machine.\n";
   }
-  if (survey.unreadable > 0) {
-    page += text("\nNot shown: {} of another version of Tutti.\n", counted(survey.unreadable, "communicator"));
+  if (snapshot.unreadable > 0) {
+    page += text("\nNot shown: {} of another version of Tutti.\n", counted(snapshot.unreadable, "communicator"));
   }
   return page;
 }

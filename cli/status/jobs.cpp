@@ -48,12 +48,12 @@ Condition conditionOf(const Communicator& communicator) {
 // By process and thread, since thread ids repeat across pid namespaces.
 using StuckThreads = std::map<std::pair<std::uint64_t, int>, const CommunicatorView*>;
 
-StuckThreads findStuckThreads(const Survey& survey) {
+StuckThreads findStuckThreads(const StatusSnapshot& snapshot) {
   StuckThreads threads;
-  for (const CommunicatorView& communicator : survey.communicators) {
+  for (const CommunicatorView& communicator : snapshot.communicators) {
     for (const RankView& rank : communicator.ranks) {
-      const bool stuck = stateOf(rank, communicator, survey.taken) == RankState::Stuck;
-      if (stuck && rank.inCall && !rank.isRemote) threads[{rank.place.process, rank.thread}] = &communicator;
+      const bool stuck = stateOf(rank, communicator, snapshot.taken) == RankState::Stuck;
+      if (stuck && rank.inCall && !rank.isRemote) threads[{rank.peerInfo.process, rank.thread}] = &communicator;
     }
   }
   return threads;
@@ -63,7 +63,7 @@ Communicator examine(const CommunicatorView& view, const StuckThreads& stuckThre
   Communicator communicator{&view, Condition::Idle, {}, Arrivals(view).straggler()};
   for (const RankView& rank : view.ranks) {
     const RankState state = stateOf(rank, view, now);
-    const auto stuck = stuckThreads.find({rank.place.process, rank.thread});
+    const auto stuck = stuckThreads.find({rank.peerInfo.process, rank.thread});
     const bool elsewhere = state == RankState::Idle && stuck != stuckThreads.end() && stuck->second != &view;
     const int number = static_cast<int>(communicator.ranks.size());
     communicator.ranks.push_back({number, &rank, state, elsewhere ? stuck->second : nullptr});
@@ -85,7 +85,7 @@ std::vector<Process> findProcesses(const std::vector<Communicator>& communicator
   std::map<int, bool> died;
   for (const Communicator& communicator : communicators) {
     for (const Rank& rank : communicator.ranks) {
-      if (rank.view->place.pid != 0) died[rank.view->place.pid] |= rank.state == RankState::Died;
+      if (rank.view->peerInfo.pid != 0) died[rank.view->peerInfo.pid] |= rank.state == RankState::Died;
     }
   }
   std::vector<Process> processes;
@@ -95,32 +95,32 @@ std::vector<Process> findProcesses(const std::vector<Communicator>& communicator
   return processes;
 }
 
-std::vector<Circle> findCircles(const Survey& survey, const std::vector<Communicator>& communicators) {
-  const auto stuck = [&](RankIndex at) { return isStuck(survey.communicators[at.communicator].ranks[at.rank]); };
-  std::vector<Circle> circles;
+std::vector<Cycle> findCycles(const StatusSnapshot& snapshot, const std::vector<Communicator>& communicators) {
+  const auto stuck = [&](RankIndex at) { return isStuck(snapshot.communicators[at.communicator].ranks[at.rank]); };
+  std::vector<Cycle> cycles;
   std::set<std::pair<std::size_t, int>> shown;
   for (const Communicator& communicator : communicators) {
-    const std::size_t index = communicator.view - survey.communicators.data();
+    const std::size_t index = communicator.view - snapshot.communicators.data();
     for (const Rank& rank : communicator.ranks) {
       if (rank.state != RankState::Stuck || shown.contains({index, rank.number})) continue;
-      Circle circle = findCircle(survey, {index, rank.number});
-      if (circle.empty() || !std::ranges::all_of(circle, stuck)) continue;
-      for (const RankIndex member : circle) shown.emplace(member.communicator, member.rank);
-      circles.push_back(std::move(circle));
+      Cycle cycle = findCycle(snapshot, {index, rank.number});
+      if (cycle.empty() || !std::ranges::all_of(cycle, stuck)) continue;
+      for (const RankIndex member : cycle) shown.emplace(member.communicator, member.rank);
+      cycles.push_back(std::move(cycle));
     }
   }
-  return circles;
+  return cycles;
 }
 
 // Gives each communicator a label that it shares with the others of its job.
-std::vector<std::size_t> labelByJob(const Survey& survey) {
-  std::vector<std::size_t> labels(survey.communicators.size());
+std::vector<std::size_t> labelByJob(const StatusSnapshot& snapshot) {
+  std::vector<std::size_t> labels(snapshot.communicators.size());
   std::iota(labels.begin(), labels.end(), 0);
   std::map<std::uint64_t, std::size_t> firstOfProcess;
   for (std::size_t index = 0; index < labels.size(); ++index) {
-    for (const RankView& rank : survey.communicators[index].ranks) {
+    for (const RankView& rank : snapshot.communicators[index].ranks) {
       if (rank.isRemote) continue;
-      const std::size_t theirs = labels[firstOfProcess.emplace(rank.place.process, index).first->second];
+      const std::size_t theirs = labels[firstOfProcess.emplace(rank.peerInfo.process, index).first->second];
       const std::size_t ours = labels[index];
       if (ours != theirs) std::ranges::replace(labels, ours, theirs);
     }
@@ -149,12 +149,13 @@ const char* nameOf(Condition condition) {
   return kNames.at(static_cast<std::size_t>(condition));
 }
 
-std::vector<Job> findJobs(const Survey& survey, std::optional<int> pid) {
-  const std::vector<std::size_t> labels = labelByJob(survey);
-  const StuckThreads stuckThreads = findStuckThreads(survey);
+std::vector<Job> findJobs(const StatusSnapshot& snapshot, std::optional<int> pid) {
+  const std::vector<std::size_t> labels = labelByJob(snapshot);
+  const StuckThreads stuckThreads = findStuckThreads(snapshot);
   std::map<std::size_t, Job> byLabel;
   for (std::size_t index = 0; index < labels.size(); ++index) {
-    byLabel[labels[index]].communicators.push_back(examine(survey.communicators[index], stuckThreads, survey.taken));
+    byLabel[labels[index]].communicators.push_back(
+        examine(snapshot.communicators[index], stuckThreads, snapshot.taken));
   }
   std::vector<Job> jobs;
   for (auto& [label, job] : byLabel) {
@@ -162,7 +163,7 @@ std::vector<Job> findJobs(const Survey& survey, std::optional<int> pid) {
     if (job.processes.empty() || (pid && std::ranges::count(job.processes, *pid, &Process::pid) == 0)) continue;
     std::ranges::sort(job.communicators, comesFirst);
     job.condition = std::ranges::max_element(job.communicators, {}, &Communicator::condition)->condition;
-    job.circles = findCircles(survey, job.communicators);
+    job.cycles = findCycles(snapshot, job.communicators);
     jobs.push_back(std::move(job));
   }
   std::ranges::sort(jobs, {}, [](const Job& job) { return job.processes.front().pid; });

@@ -36,18 +36,18 @@ struct Communicator {
   std::optional<Straggler> straggler;
 };
 
-using Circle = std::vector<RankIndex>;
+using Cycle = std::vector<RankIndex>;
 
 // Communicators connected by the processes they share. Points into the survey.
 struct Job {
   Condition condition = Condition::Idle;
   std::vector<Process> processes;           // By pid. Never empty.
   std::vector<Communicator> communicators;  // The worst off first.
-  std::vector<Circle> circles;
+  std::vector<Cycle> cycles;
 };
 
 // With a pid, only the job that this process is part of.
-std::vector<Job> findJobs(const Survey& survey, std::optional<int> pid);
+std::vector<Job> findJobs(const StatusSnapshot& snapshot, std::optional<int> pid);
 
 // Collectives and transfers together, oldest first.
 std::vector<CallView> lastCalls(const RankView& rank, std::size_t most);

@@ -39,10 +39,10 @@ Json toJson(const Rank& rank, std::size_t calls) {
   const RankView& view = *rank.view;
   return Json::object(
       {{"rank", rank.number},
-       {"host", view.place.hostLabel()},
-       {"pid", view.place.pid != 0 ? Json(view.place.pid) : Json()},
+       {"host", view.peerInfo.hostLabel()},
+       {"pid", view.peerInfo.pid != 0 ? Json(view.peerInfo.pid) : Json()},
        {"thread", view.thread != 0 ? Json(view.thread) : Json()},
-       {"gpu", view.place.onGpu ? Json(view.place.device) : Json()},
+       {"gpu", view.peerInfo.onGpu ? Json(view.peerInfo.device) : Json()},
        {"state", nameOf(rank.state)},
        {"wait", view.wait ? toJson(*view.wait) : Json()},
        {"stuck_elsewhere", rank.stuckElsewhere != nullptr ? Json(idOf(*rank.stuckElsewhere)) : Json()},
@@ -74,17 +74,17 @@ Json toJson(const Communicator& communicator, std::size_t calls) {
        {"ranks", Json::array(communicator.ranks, [&](const Rank& one) { return toJson(one, calls); })}});
 }
 
-Json toJson(const Survey& survey, const Job& job, std::size_t calls) {
+Json toJson(const StatusSnapshot& snapshot, const Job& job, std::size_t calls) {
   const auto process = [](const Process& one) {
     return Json::object({{"pid", one.pid}, {"command", Json::array(one.command)}});
   };
   const auto member = [&](RankIndex at) {
-    return Json::object({{"communicator", idOf(survey.communicators[at.communicator])}, {"rank", at.rank}});
+    return Json::object({{"communicator", idOf(snapshot.communicators[at.communicator])}, {"rank", at.rank}});
   };
   return Json::object(
       {{"state", nameOf(job.condition)},
        {"processes", Json::array(job.processes, process)},
-       {"circles", Json::array(job.circles, [&](const Circle& circle) { return Json::array(circle, member); })},
+       {"circles", Json::array(job.cycles, [&](const Cycle& cycle) { return Json::array(cycle, member); })},
        {"communicators", Json::array(job.communicators, [&](const Communicator& one) { return toJson(one, calls); })}});
 }
 
@@ -98,7 +98,7 @@ class Trace {
     label("process_name", "communicator " + idOf(*communicator.view));
     for (const Rank& rank : communicator.ranks) {
       ++track_;
-      label("thread_name", text("rank {} (pid {})", rank.number, rank.view->place.pid));
+      label("thread_name", text("rank {} (pid {})", rank.number, rank.view->peerInfo.pid));
       const std::vector<CallView> calls = lastCalls(*rank.view, SIZE_MAX);
       for (std::size_t i = 0; i < calls.size(); ++i) {
         slice(rank, calls[i], i + 1 < calls.size() ? calls[i + 1].start : Seconds::max());
@@ -138,15 +138,15 @@ class Trace {
 
 }  // namespace
 
-std::string jsonReport(const Survey& survey, const std::vector<Job>& jobs, std::size_t calls) {
-  return Json::object({{"time", seconds(survey.taken)},
-                       {"unreadable", survey.unreadable},
-                       {"jobs", Json::array(jobs, [&](const Job& job) { return toJson(survey, job, calls); })}})
+std::string jsonReport(const StatusSnapshot& snapshot, const std::vector<Job>& jobs, std::size_t calls) {
+  return Json::object({{"time", seconds(snapshot.taken)},
+                       {"unreadable", snapshot.unreadable},
+                       {"jobs", Json::array(jobs, [&](const Job& job) { return toJson(snapshot, job, calls); })}})
       .line();
 }
 
-std::string traceEvents(const Survey& survey, const std::vector<Job>& jobs) {
-  Trace trace(survey.taken);
+std::string traceEvents(const StatusSnapshot& snapshot, const std::vector<Job>& jobs) {
+  Trace trace(snapshot.taken);
   for (const Job& job : jobs) {
     for (const Communicator& communicator : job.communicators) trace.add(communicator);
   }

@@ -14,7 +14,7 @@ namespace {
 
 // What a summary shows before it only counts the rest.
 constexpr std::size_t kMostCommunicators = 4;
-constexpr std::size_t kMostCircles = 2;
+constexpr std::size_t kMostCycles = 2;
 constexpr std::size_t kMostRankGroups = 6;
 constexpr std::size_t kMostLines = 8;
 constexpr std::size_t kMostListItems = 8;
@@ -63,15 +63,15 @@ std::set<int> awaitedBy(const Rank& rank) {
 
 class Report {
  public:
-  Report(const Survey& survey, const TextStyle& style) : survey_(survey), style_(style) {}
+  Report(const StatusSnapshot& snapshot, const TextStyle& style) : snapshot_(snapshot), style_(style) {}
 
   void addJob(const Job& job) {
     if (!page_.empty()) page_ += '\n';
     line(0, text("{}  {}  {}, {}", paint(Ink::Bold, text("Job {}", job.processes.front().pid)), badge(job.condition),
                  counted(job.processes.size(), "process"), counted(job.communicators.size(), "communicator")));
     addProcesses(job.processes);
-    for (const Circle& circle : first(job.circles, kMostCircles)) addCircle(circle);
-    addOmitted(2, rest(job.circles, kMostCircles).size(), "circle");
+    for (const Cycle& cycle : first(job.cycles, kMostCycles)) addCycle(cycle);
+    addOmitted(2, rest(job.cycles, kMostCycles).size(), "circle");
     addCommunicators(job.communicators);
   }
 
@@ -90,16 +90,16 @@ class Report {
     addOmitted(2, itemsIn(rest(groups, kMostLines)), "process");
   }
 
-  void addCircle(const Circle& circle) {
+  void addCycle(const Cycle& cycle) {
     page_ += '\n';
     line(2, paint(Ink::Red, "Deadlock") + ": each of these waits for the next, and the last for the first");
-    for (const RankIndex member : first(circle, kMostLines)) {
-      const CommunicatorView& communicator = survey_.communicators[member.communicator];
+    for (const RankIndex member : first(cycle, kMostLines)) {
+      const CommunicatorView& communicator = snapshot_.communicators[member.communicator];
       const RankView& rank = communicator.ranks[member.rank];
-      line(4, text("pid {}, rank {} of {}, in {}", rank.place.pid, member.rank, idOf(communicator),
+      line(4, text("pid {}, rank {} of {}, in {}", rank.peerInfo.pid, member.rank, idOf(communicator),
                    rank.wait ? printable(rank.wait->what) : "a call"));
     }
-    addOmitted(4, rest(circle, kMostLines).size(), "rank");
+    addOmitted(4, rest(cycle, kMostLines).size(), "rank");
   }
 
   // One of each kind is shown in full before a second of any, so that one fault seen many times hides no other.
@@ -134,7 +134,7 @@ class Report {
     if (view.failure) line(4, text("{}: {}", paint(Ink::Red, "Failure"), printable(view.failure->what())));
     if (const auto& straggler = communicator.straggler) {
       line(4, text("{}: rank {} (pid {}) was {} late in {} of the last {} collectives", paint(Ink::Yellow, "Straggler"),
-                   straggler->rank, view.ranks[straggler->rank].place.pid, timeSpan(straggler->delay),
+                   straggler->rank, view.ranks[straggler->rank].peerInfo.pid, timeSpan(straggler->delay),
                    straggler->lateCalls, straggler->comparedCalls));
     }
     addRanks(communicator.ranks);
@@ -225,11 +225,11 @@ class Report {
     std::set<int> gpus;
     std::set<std::string> hosts;
     for (const Rank* rank : group) {
-      const Place& place = rank->view->place;
+      const PeerInfo& peerInfo = rank->view->peerInfo;
       numbers.insert(rank->number);
-      if (place.pid != 0) pids.insert(place.pid);
-      if (rank->view->isRemote) hosts.insert(printable(place.hostLabel()));
-      if (place.onGpu && !rank->view->isRemote) gpus.insert(place.device);
+      if (peerInfo.pid != 0) pids.insert(peerInfo.pid);
+      if (rank->view->isRemote) hosts.insert(printable(peerInfo.hostLabel()));
+      if (peerInfo.onGpu && !rank->view->isRemote) gpus.insert(peerInfo.device);
     }
     const std::string ranks = paint(Ink::Bold, numbered("rank", numbers, limit(kMostListItems)));
     std::string where = pids.size() > kMostPidItems ? counted(pids.size(), "process") : numbered("pid", pids, SIZE_MAX);
@@ -242,7 +242,7 @@ class Report {
   }
 
   std::string timing(const RankView& rank, const CallView& call) const {
-    const std::string ago = text("{:>8} ago", timeSpan(survey_.taken - call.start));
+    const std::string ago = text("{:>8} ago", timeSpan(snapshot_.taken - call.start));
     if (isUnfinished(rank, call)) return ago + ", unfinished";
     return call.duration > Seconds::zero() ? text("{}, took {}", ago, timeSpan(call.duration)) : ago;
   }
@@ -270,15 +270,15 @@ class Report {
 
   void line(std::size_t indent, const std::string& words) { page_.append(indent, ' ').append(words).append("\n"); }
 
-  const Survey& survey_;
+  const StatusSnapshot& snapshot_;
   TextStyle style_;
   std::string page_;
 };
 
 }  // namespace
 
-std::string textReport(const Survey& survey, const std::vector<Job>& jobs, const TextStyle& style) {
-  Report report(survey, style);
+std::string textReport(const StatusSnapshot& snapshot, const std::vector<Job>& jobs, const TextStyle& style) {
+  Report report(snapshot, style);
   for (const Job& job : jobs) report.addJob(job);
   return std::move(report).finish();
 }

@@ -14,6 +14,6 @@ struct TextStyle {
   bool colour;
 };
 
-std::string textReport(const Survey& survey, const std::vector<Job>& jobs, const TextStyle& style);
+std::string textReport(const StatusSnapshot& snapshot, const std::vector<Job>& jobs, const TextStyle& style);
 
 }  // namespace tutti::cli::status

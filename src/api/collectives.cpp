@@ -35,7 +35,7 @@ namespace {
     fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", call.shape.peer);
   }
   if (communicator.device().hostRuntime() != nullptr) return putOnHostStream(handle, call);
-  Submission submission = prepare(communicator.connection(), {&call, 1});
+  Submission submission = prepare(communicator.resources(), {&call, 1});
   drive({&submission, 1});
 }
 
@@ -43,12 +43,12 @@ namespace {
   Call call{.shape = {.bytes = 0, .collective = Collective::Local, .zeroCounts = 1}, .stream = stream};
   if (Group::isOpen()) return Group::current().add(handle, communicator, call);
   if (communicator.device().hostRuntime() != nullptr) return putOnHostStream(handle, call);
-  communicator.connection().carryZeroCounts({&call, 1});
+  communicator.resources().carryZeroCounts({&call, 1});
 }
 
 [[gnu::always_inline]] inline void issueInline(ncclComm_t handle, const Arguments& arguments) {
   const Use use(handle, Use::kCall);
-  use->connection().checkHealth();
+  use->resources().checkHealth();
   Call call = checkedCall(arguments, *use);
   if (arguments.count != 0 || call.shape.isTransfer()) return submit(handle, *use, call);
   submitZeroCount(handle, *use, call.stream);
@@ -76,7 +76,7 @@ ncclResult_t issueWithConfig(const char* function, ncclComm_t handle, const Argu
 // An all-reduce of nothing, which unlike the program's own is not dropped.
 void issueBarrier(ncclComm_t handle, cudaStream_t stream) {
   const Use use(handle, Use::kCall);
-  use->connection().checkHealth();
+  use->resources().checkHealth();
   Call call{.shape = {0, Collective::AllReduce}, .stream = use->device().realStream(stream)};
   submit(handle, *use, call);
 }
@@ -136,7 +136,7 @@ void checkBlocksAreApart(const Call& own, std::span<const Call> transfers) {
 
 int ranksOf(ncclComm_t handle) {
   const Use use(handle);
-  return use->connection().layout().ranks();
+  return use->resources().layout().ranks();
 }
 
 }  // namespace

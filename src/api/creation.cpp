@@ -21,37 +21,37 @@ void checkRankCount(int ranks) {
 }
 
 // Frameworks make their subgroups with ncclCommInitRank, so only the launcher's variables show that one is a subgroup.
-void noteLauncher(Seat& seat) {
+void noteLauncher(RankAssignment& assignment) {
   try {
     const std::optional<launch::Launcher> launcher = launch::Launcher::detect();
     if (!launcher) return;
-    seat.launcherRank = launcher->rank;
-    seat.inSubgroup = launcher->rank != seat.rank || launcher->ranks != seat.ranks;
+    assignment.launcherRank = launcher->rank;
+    assignment.inSubgroup = launcher->rank != assignment.rank || launcher->ranks != assignment.ranks;
   } catch (const Error&) {  // The program has passed a rank itself, so bad variables only cost messages some detail.
   }
 }
 
-Status create(ncclComm_t& result, Seat seat, const Device& device, const Config& config) {
-  noteLauncher(seat);
+Status create(ncclComm_t& result, RankAssignment assignment, const Device& device, const Config& config) {
+  noteLauncher(assignment);
   auto made = std::make_unique<Communicator>(device, config);
   Communicator& communicator = *made;
   ncclComm_t handle = result = openHandle(std::move(made));
-  const auto connect = [&communicator, seat] { communicator.connect(seat); };
+  const auto connect = [&communicator, assignment] { communicator.connect(assignment); };
   const auto undo = [handle, &result] {
     closeHandle(handle, Presence::Aborted);
     std::atomic_ref(result).store(nullptr);  // A cancelled thread undoes the other threads' chores too.
   };
-  return Group::submit(choreOn(handle, config, connect, undo));
+  return Group::submit(asyncJobOn(handle, config, connect, undo));
 }
 
 JobId readId(const ncclUniqueId& uniqueId) { return std::bit_cast<JobId>(uniqueId).fromProgram(); }
 
 // The makers of the ids convene the hosts as a tree, with the first at its root.
-void addRelays(Seat& seat, std::span<const ncclUniqueId> ids) {
-  for (const ncclUniqueId& id : ids.subspan(1)) seat.otherIds.push_back(readId(id));
-  for (const std::size_t index : relaysAbove(seat.rank * ids.size() / seat.ranks)) {
-    const JobId& relay = seat.otherIds[index - 1];
-    if (relay.kind == JobId::Kind::Issued && !relay.isSameJob(seat.id)) seat.relays.push_back(relay);
+void addRelays(RankAssignment& assignment, std::span<const ncclUniqueId> ids) {
+  for (const ncclUniqueId& id : ids.subspan(1)) assignment.otherIds.push_back(readId(id));
+  for (const std::size_t index : relaysAbove(assignment.rank * ids.size() / assignment.ranks)) {
+    const JobId& relay = assignment.otherIds[index - 1];
+    if (relay.kind == JobId::Kind::Issued && !relay.isSameJob(assignment.id)) assignment.relays.push_back(relay);
   }
 }
 
@@ -60,21 +60,21 @@ Status initRank(ncclComm_t* comm, int ranks, std::span<const ncclUniqueId> ids, 
   checkRankCount(ranks);
   if (rank < 0 || rank >= ranks) fail(Status::InvalidArgument, "rank {} is not one of the {} ranks", rank, ranks);
   // A lone rank meets nobody, and some programs leave its id uninitialised.
-  Seat seat{ranks > 1 ? readId(ids[0]) : JobId::random(), rank, ranks};
-  if (ranks > 1) addRelays(seat, ids);
+  RankAssignment assignment{ranks > 1 ? readId(ids[0]) : JobId::random(), rank, ranks};
+  if (ranks > 1) addRelays(assignment, ids);
   if (ranks == 1) retire(std::bit_cast<JobId>(ids[0]));
   const Settings settings;
   const Config checked = checkedConfig(config, settings);
-  return create(result, seat, Device::choose(settings), checked);
+  return create(result, assignment, Device::choose(settings), checked);
 }
 
 using MakeChild = std::function<std::unique_ptr<Communicator>(Communicator&, const Config&)>;
 
-Status descend(ncclComm_t handle, ncclComm_t& result, const ncclConfig_t* config, const MakeChild& make) {
+Status makeChildOf(ncclComm_t handle, ncclComm_t& result, const ncclConfig_t* config, const MakeChild& make) {
   const Use use(handle);
   Communicator& parent = *use;
   const Config childConfig = config != nullptr ? checkedConfig(config, Settings()) : parent.config();
-  return Group::submit(choreOn(handle, parent.config(), [&parent, &result, childConfig, make] {
+  return Group::submit(asyncJobOn(handle, parent.config(), [&parent, &result, childConfig, make] {
     std::unique_ptr<Communicator> child = parent.makeChild([&] { return make(parent, childConfig); });
     // A program with a nonblocking parent spins on this pointer.
     if (child) std::atomic_ref(result).store(openHandle(std::move(child)));
@@ -150,9 +150,9 @@ TUTTI_API(ncclCommSplit, ncclComm_t comm, int color, int key, ncclComm_t* newcom
     const Use use(comm);
     ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
     use->requireSettled();
-    if (!use->revoked()) use->connection().checkHealth();
-    return descend(comm, result, config,
-                   [=](Communicator& parent, const Config& chosen) { return split(parent, color, key, chosen); });
+    if (!use->revoked()) use->resources().checkHealth();
+    return makeChildOf(comm, result, config,
+                       [=](Communicator& parent, const Config& chosen) { return split(parent, color, key, chosen); });
   });
 }
 
@@ -165,7 +165,7 @@ TUTTI_API(ncclCommShrink, ncclComm_t comm, int* excludeRanksList, int excludeRan
     if ((shrinkFlags & ~NCCL_SHRINK_ABORT) != 0)
       fail(Status::InvalidArgument, "there are no shrinkFlags {:#x}", shrinkFlags);
     const RankSet excluded = checkedExclusions(*use, excludeRanksList, excludeRanksCount);
-    return descend(comm, result, config, [=](Communicator& parent, const Config& chosen) {
+    return makeChildOf(comm, result, config, [=](Communicator& parent, const Config& chosen) {
       if (shrinkFlags == NCCL_SHRINK_ABORT) parent.revoke(Communicator::Revoker::Shrink);
       return shrink(parent, excluded, chosen);
     });
@@ -176,7 +176,7 @@ ncclResult_t tuttiCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* newcomm, nc
   return guardedInGroup(__func__, [&] {
     ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
     Use(comm)->requireNoStep();
-    return descend(comm, result, config, [](Communicator& parent, const Config& chosen) {
+    return makeChildOf(comm, result, config, [](Communicator& parent, const Config& chosen) {
       parent.revoke(Communicator::Revoker::Shrink);
       return shrinkToSurvivors(parent, chosen);
     });
@@ -209,7 +209,7 @@ TUTTI_API(ncclCommGrow, ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueI
       fail(Status::InvalidArgument, "nRanks is {}, but there are {} already", nRanks, use->ranks());
     if (rank != -1)
       fail(Status::InvalidArgument, "rank is {}, but an existing rank keeps its number and passes -1", rank);
-    return descend(comm, result, config,
-                   [=](Communicator& parent, const Config& chosen) { return grow(parent, nRanks, chosen); });
+    return makeChildOf(comm, result, config,
+                       [=](Communicator& parent, const Config& chosen) { return grow(parent, nRanks, chosen); });
   });
 }

@@ -49,7 +49,7 @@ void leaveAll(bool onGpu) {
   for (const auto& [handle, entry] : owners.entries) {
     if (entry.process != processToken() || entry.communicator->device().isGpu() != onGpu) continue;
     try {
-      entry.communicator->sayGoodbye(hasCallers(handle));
+      entry.communicator->leaveAtExit(hasCallers(handle));
     } catch (...) {  // Then the peers see a death.
     }
   }

@@ -31,11 +31,11 @@ ncclUniqueId worldId(const launch::Launcher& launcher, const Settings& settings)
     }
   }
   // Whoever gives the address may have started the ranks in a way that gives them no common name.
-  const std::string occasion = text("world {} {}", turn, address.empty() ? launcher.jobName : "");
+  const std::string purpose = text("world {} {}", turn, address.empty() ? launcher.jobName : "");
   if (address.empty()) address = launcher.meetingAddress(turn);
   log::info(log::Topic::Init,
             text("{} gives rank {} of {}; meeting at {}", launcher.variable, launcher.rank, launcher.ranks, address));
-  return asUniqueId(JobId::fromAddress(address, launcher.spansHosts).renamed(occasion));
+  return asUniqueId(JobId::fromAddress(address, launcher.spansHosts).renamed(purpose));
 }
 
 launch::Launcher launcherOrAlone() { return launch::Launcher::detect().value_or(launch::Launcher()); }

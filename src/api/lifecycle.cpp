@@ -19,7 +19,7 @@ ncclResult_t tearDown(const char* function, ncclComm_t handle, Presence how) {
   return guardedInGroup(function, [&] {
     if (handle == nullptr) return Status::Success;
     static_cast<void>(Use(handle));
-    if (!inSignalHandler) return Group::submit({handle, Chore::Mode::Teardown, [=] { close(handle, how); }});
+    if (!inSignalHandler) return Group::submit({handle, AsyncJob::Mode::Teardown, [=] { close(handle, how); }});
     // Closing waits for the communicator's calls to return, and the one that the signal interrupted cannot yet.
     runWithoutBlocking(std::packaged_task<void()>([=] { close(handle, how); }));
     return Status::Success;
@@ -27,7 +27,7 @@ ncclResult_t tearDown(const char* function, ncclComm_t handle, Presence how) {
 }
 
 Status submitStep(ncclComm_t handle, Communicator& communicator, void (Communicator::*step)()) {
-  return Group::submit(choreOn(handle, communicator.config(), [&communicator, step] { (communicator.*step)(); }));
+  return Group::submit(asyncJobOn(handle, communicator.config(), [&communicator, step] { (communicator.*step)(); }));
 }
 
 }  // namespace
@@ -46,7 +46,8 @@ TUTTI_API(ncclCommRevoke, ncclComm_t comm, int revokeFlags) {
     if (revokeFlags != NCCL_REVOKE_DEFAULT)
       fail(Status::InvalidArgument, "there are no revokeFlags {:#x}", revokeFlags);
     Use(comm)->checkCanRevoke();
-    return Group::submit({comm, Chore::Mode::Teardown, [comm] { Use(comm)->revoke(Communicator::Revoker::Program); }});
+    return Group::submit(
+        {comm, AsyncJob::Mode::Teardown, [comm] { Use(comm)->revoke(Communicator::Revoker::Program); }});
   });
 }
 
@@ -65,7 +66,7 @@ TUTTI_API(ncclCommSuspend, ncclComm_t comm, int flags) {
   return guardedInGroup(__func__, [&] {
     const Use use(comm, Use::kCall);
     if ((flags & ~NCCL_SUSPEND_MEM) != 0) fail(Status::InvalidArgument, "flags {:#x} are not NCCL_SUSPEND_MEM", flags);
-    use->connection().checkHealth();
+    use->resources().checkHealth();
     return flags == 0 ? Status::Success : submitStep(comm, *use, &Communicator::suspend);
   });
 }

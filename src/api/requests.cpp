@@ -15,7 +15,7 @@ namespace tutti::api {
 namespace {
 
 // A request takes its desk's lock several times, and seldom finds it held. This costs half of what a mutex does.
-class BriefLock {
+class EagerLock {
  public:
   bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }  // NOLINT(readability-identifier-naming)
   void lock() {
@@ -28,7 +28,7 @@ class BriefLock {
 };
 
 // The started calls of one handle. Like the handle it is never freed.
-struct Desk {
+struct RequestQueue {
   bool advance(Duration stalled = {}, StartedCalls::Scope scope = StartedCalls::Scope::All) {
     const bool moved = !calls.empty() && calls.advance(**use, stalled, scope);
     releaseIfIdle();
@@ -39,28 +39,28 @@ struct Desk {
     if (calls.empty() && waiters == 0) use.reset();
   }
 
-  Desk* older = nullptr;
-  BriefLock mutex;         // Guards the rest.
+  RequestQueue* older = nullptr;
+  EagerLock mutex;         // Guards the rest.
   std::optional<Use> use;  // Keeps other calls off the executor, and the communicator alive.
   StartedCalls calls;
   int waiters = 0;
-  bool attended = false;  // By the program, since the deputy last looked.
+  bool attended = false;  // By the program, since the progress thread last looked.
 };
 
 // Takes over the desks that the program has left alone for a moment. Handing every call to it would cost more than
 // most calls do.
-class Deputy {
+class ProgressThread {
  public:
-  Deputy() {
-    pthread_atfork(nullptr, nullptr, [] { immortal<Deputy>().state_ = State::Absent; });
+  ProgressThread() {
+    pthread_atfork(nullptr, nullptr, [] { immortal<ProgressThread>().state_ = State::Absent; });
   }
 
-  Desk& deskOf(ncclComm_t handle) {
-    static constinit thread_local std::pair<ncclComm_t, Desk*> latest;
+  RequestQueue& requestQueueOf(ncclComm_t handle) {
+    static constinit thread_local std::pair<ncclComm_t, RequestQueue*> latest;
     if (latest.second != nullptr && latest.first == handle) return *latest.second;
     static_cast<void>(Use(handle));
     const std::lock_guard lock(mutex_);
-    const auto [entry, isNew] = desks_.try_emplace(handle);
+    const auto [entry, isNew] = requestQueues_.try_emplace(handle);
     if (isNew) {
       entry->second.older = newest_;
       newest_ = &entry->second;
@@ -106,19 +106,19 @@ class Deputy {
 
   Round makeRound(bool afterInterval) const {
     Round round;
-    for (Desk* desk = newest_; desk != nullptr; desk = desk->older) {
-      const std::unique_lock lock(desk->mutex, std::try_to_lock);
-      const bool attended = !lock || desk->attended || desk->waiters > 0;
-      if (!attended) round.moved |= desk->advance();
-      if (lock && afterInterval) desk->attended = false;
-      round.needed |= attended || !desk->calls.empty();
+    for (RequestQueue* requestQueue = newest_; requestQueue != nullptr; requestQueue = requestQueue->older) {
+      const std::unique_lock lock(requestQueue->mutex, std::try_to_lock);
+      const bool attended = !lock || requestQueue->attended || requestQueue->waiters > 0;
+      if (!attended) round.moved |= requestQueue->advance();
+      if (lock && afterInterval) requestQueue->attended = false;
+      round.needed |= attended || !requestQueue->calls.empty();
     }
     return round;
   }
 
   std::mutex mutex_;
-  std::map<ncclComm_t, Desk> desks_;
-  std::atomic<Desk*> newest_ = nullptr;
+  std::map<ncclComm_t, RequestQueue> requestQueues_;
+  std::atomic<RequestQueue*> newest_ = nullptr;
   std::atomic<State> state_ = State::Absent;
 };
 
@@ -126,10 +126,11 @@ class Deputy {
 }  // namespace tutti::api
 
 struct tuttiRequest {  // NOLINT(readability-identifier-naming): tutti.h names it.
-  tuttiRequest(const tutti::Call& call, tutti::api::Desk& itsDesk) : started(call), desk(itsDesk) {}
+  tuttiRequest(const tutti::Call& call, tutti::api::RequestQueue& itsRequestQueue)
+      : started(call), requestQueue(itsRequestQueue) {}
 
   tutti::StartedCall started;
-  tutti::api::Desk& desk;
+  tutti::api::RequestQueue& requestQueue;
   bool settled = false;  // Its owner has seen it done while holding the desk.
 };
 
@@ -151,77 +152,80 @@ Call checkedStart(const tuttiCall_t& wanted, const Communicator& communicator) {
     call.shape.collective = Collective::Local;
     if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
   }
-  communicator.connection().carryZeroCounts({&call, 1});
+  communicator.resources().carryZeroCounts({&call, 1});
   return call;
 }
 
 tuttiRequest_t startRequest(const tuttiCall_t& wanted, ncclComm_t handle) {
   if (Group::isOpen()) fail(Status::InvalidUsage, "a request cannot be part of a group");
-  auto& deputy = immortal<Deputy>();
-  Desk& desk = deputy.deskOf(handle);
-  const std::lock_guard lock(desk.mutex);
-  const std::unique_ptr<Desk, void (*)(Desk*)> tidyAfterwards(&desk, [](Desk* self) { self->releaseIfIdle(); });
-  if (!desk.use) desk.use.emplace(handle, Use::kCall);
-  Communicator& communicator = **desk.use;
-  communicator.connection().checkHealth();
+  auto& progressThread = immortal<ProgressThread>();
+  RequestQueue& requestQueue = progressThread.requestQueueOf(handle);
+  const std::lock_guard lock(requestQueue.mutex);
+  const std::unique_ptr<RequestQueue, void (*)(RequestQueue*)> tidyAfterwards(
+      &requestQueue, [](RequestQueue* self) { self->releaseIfIdle(); });
+  if (!requestQueue.use) requestQueue.use.emplace(handle, Use::kCall);
+  Communicator& communicator = **requestQueue.use;
+  communicator.resources().checkHealth();
   if (communicator.device().hostRuntime() != nullptr && communicator.backlog().pending()) {
     fail(Status::InvalidUsage, "the communicator has calls on a stream: wait for that before starting a request");
   }
-  deputy.alert();
-  auto request = std::make_unique<tuttiRequest>(checkedStart(wanted, communicator), desk);
+  progressThread.alert();
+  auto request = std::make_unique<tuttiRequest>(checkedStart(wanted, communicator), requestQueue);
   const log::Topic topic = request->started.call.shape.isTransfer() ? log::Topic::P2p : log::Topic::Coll;
   if (log::enabled(topic)) {
     log::info(topic, text("{} started, comm {} rank {}", describe(request->started.call.shape),
                           static_cast<const void*>(&communicator), communicator.rank()));
   }
-  desk.calls.start(communicator, request->started);
+  requestQueue.calls.start(communicator, request->started);
   // A receive can seldom move yet, and looking would take a cache line from its sender. So this does not count as
-  // attending, or a program that only starts calls would keep the deputy from its receives.
-  if (request->started.call.shape.collective != Collective::Recv) desk.advance({}, StartedCalls::Scope::AllButReceives);
+  // attending, or a program that only starts calls would keep the progress thread from its receives.
+  if (request->started.call.shape.collective != Collective::Recv)
+    requestQueue.advance({}, StartedCalls::Scope::AllButReceives);
   request->settled = isDone(request.get());
   return request.release();
 }
 
 // This thread's stay at the desks of some requests, for which time their ranks count as waiting.
-class Vigil {
+class WaitScope {
  public:
-  explicit Vigil(std::span<const tuttiRequest_t> requests) : requests_(requests) {
-    desks_.reserve(requests.size());
+  explicit WaitScope(std::span<const tuttiRequest_t> requests) : requests_(requests) {
+    requestQueues_.reserve(requests.size());
     for (tuttiRequest* request : requests) {
-      if (request == nullptr || std::count(desks_.begin(), desks_.end(), &request->desk) != 0) continue;
-      Desk& desk = request->desk;
-      const std::lock_guard lock(desk.mutex);
+      if (request == nullptr || std::count(requestQueues_.begin(), requestQueues_.end(), &request->requestQueue) != 0)
+        continue;
+      RequestQueue& requestQueue = request->requestQueue;
+      const std::lock_guard lock(requestQueue.mutex);
       if (isDone(request)) continue;
-      ++desk.waiters;
-      desks_.push_back(&desk);
-      ownRecord(desk).thread.store(threadId(), std::memory_order_relaxed);
-      ownRecord(desk).inCall.store(desk.calls.kinds(), std::memory_order_relaxed);
+      ++requestQueue.waiters;
+      requestQueues_.push_back(&requestQueue);
+      ownRecord(requestQueue).thread.store(threadId(), std::memory_order_relaxed);
+      ownRecord(requestQueue).inCall.store(requestQueue.calls.kinds(), std::memory_order_relaxed);
     }
   }
-  Vigil(const Vigil&) = delete;
-  Vigil& operator=(const Vigil&) = delete;
+  WaitScope(const WaitScope&) = delete;
+  WaitScope& operator=(const WaitScope&) = delete;
 
-  ~Vigil() {
-    for (Desk* desk : desks_) {
-      const std::lock_guard lock(desk->mutex);
-      if (--desk->waiters == 0) ownRecord(*desk).inCall.store(0, std::memory_order_release);
-      desk->attended = true;
-      desk->releaseIfIdle();
+  ~WaitScope() {
+    for (RequestQueue* requestQueue : requestQueues_) {
+      const std::lock_guard lock(requestQueue->mutex);
+      if (--requestQueue->waiters == 0) ownRecord(*requestQueue).inCall.store(0, std::memory_order_release);
+      requestQueue->attended = true;
+      requestQueue->releaseIfIdle();
     }
   }
 
   void keepUntilOneIsDone() const {
-    if (desks_.empty()) return;
-    const Connection& first = (*desks_[0]->use)->anyConnection();
-    const int rank = first.commons().rank();
-    Waiter waiter(first.commons().doorbells, rank, first.layout().crowdingOf(rank));
+    if (requestQueues_.empty()) return;
+    const CommResources& first = (*requestQueues_[0]->use)->anyResources();
+    const int rank = first.control().rank();
+    Waiter waiter(first.control().doorbells, rank, first.layout().crowdingOf(rank));
     // Only the first rank's doorbell wakes this thread.
-    const Duration longestNap = std::chrono::microseconds(desks_.size() == 1 ? 2000 : 200);
+    const Duration longestNap = std::chrono::microseconds(requestQueues_.size() == 1 ? 2000 : 200);
     while (std::none_of(requests_.begin(), requests_.end(), isDone)) {
       bool moved = false;
-      for (Desk* desk : desks_) {
-        const std::lock_guard lock(desk->mutex);
-        moved |= desk->advance(waiter.waited());
+      for (RequestQueue* requestQueue : requestQueues_) {
+        const std::lock_guard lock(requestQueue->mutex);
+        moved |= requestQueue->advance(waiter.waited());
       }
       if (!moved && waiter.waited() > std::chrono::seconds(1)) checkNotOnlyForItself();
       moved ? waiter.reset() : waiter.pause(longestNap);
@@ -229,40 +233,42 @@ class Vigil {
   }
 
  private:
-  static RankRecord& ownRecord(const Desk& desk) { return (*desk.use)->anyConnection().commons().own(); }
+  static RankRecord& ownRecord(const RequestQueue& requestQueue) {
+    return (*requestQueue.use)->anyResources().control().own();
+  }
 
   // No stall report would tell of this wait, since it is for no peer.
   void checkNotOnlyForItself() const {
     for (const tuttiRequest* request : requests_) {
       if (request == nullptr) continue;
       const Shape& shape = request->started.call.shape;
-      if (isDone(request) || !shape.isTransfer() || shape.peer != (*request->desk.use)->rank()) return;
+      if (isDone(request) || !shape.isTransfer() || shape.peer != (*request->requestQueue.use)->rank()) return;
     }
-    Communicator& communicator = **desks_[0]->use;
-    communicator.anyConnection().breakDown(
+    Communicator& communicator = **requestQueues_[0]->use;
+    communicator.anyResources().breakDown(
         {Status::InvalidUsage,
          text("rank {} waits for a transfer with itself, but has not started the other end", communicator.rank())});
   }
 
   std::span<const tuttiRequest_t> requests_;
-  std::vector<Desk*> desks_;
+  std::vector<RequestQueue*> requestQueues_;
 };
 
 // Most waits end while the data keeps moving, or within a few polls, and need no vigil.
-void press(tuttiRequest& request) {
-  Desk& desk = request.desk;
-  const std::lock_guard lock(desk.mutex);
-  desk.attended = true;
+void pollBriefly(tuttiRequest& request) {
+  RequestQueue& requestQueue = request.requestQueue;
+  const std::lock_guard lock(requestQueue.mutex);
+  requestQueue.attended = true;
   if (!isDone(&request)) {
-    const Connection& connection = (*desk.use)->anyConnection();
-    const int mostPolls = connection.layout().crowdingOf(connection.commons().rank()) == Crowding::None ? 128 : 2;
-    for (int polls = 0; polls < mostPolls && !isDone(&request);) polls = desk.advance() ? 0 : polls + 1;
+    const CommResources& resources = (*requestQueue.use)->anyResources();
+    const int mostPolls = resources.layout().crowdingOf(resources.control().rank()) == Crowding::None ? 128 : 2;
+    for (int polls = 0; polls < mostPolls && !isDone(&request);) polls = requestQueue.advance() ? 0 : polls + 1;
   }
   request.settled = isDone(&request);
 }
 
 int awaitAny(std::span<const tuttiRequest_t> requests) {
-  if (std::none_of(requests.begin(), requests.end(), isDone)) Vigil(requests).keepUntilOneIsDone();
+  if (std::none_of(requests.begin(), requests.end(), isDone)) WaitScope(requests).keepUntilOneIsDone();
   const auto found = std::find_if(requests.begin(), requests.end(), isDone);
   return found != requests.end() ? static_cast<int>(found - requests.begin()) : -1;
 }
@@ -271,7 +277,7 @@ void retire(tuttiRequest_t& request) {
   const std::unique_ptr<tuttiRequest> owned(std::exchange(request, nullptr));
   if (!owned) return;
   // Whoever finished it may not have let go of the communicator yet.
-  if (!owned->settled) const std::lock_guard lock(owned->desk.mutex);
+  if (!owned->settled) const std::lock_guard lock(owned->requestQueue.mutex);
   if (owned->started.failure) throw Error(*owned->started.failure);
 }
 
@@ -293,9 +299,9 @@ ncclResult_t tuttiTest(tuttiRequest_t* request, int* done) {
     tuttiRequest_t& tested = required(request, "request");
     required(done, "done") = 0;
     if (tested != nullptr && !isDone(tested)) {
-      const std::lock_guard lock(tested->desk.mutex);
-      tested->desk.attended = true;
-      tested->desk.advance();
+      const std::lock_guard lock(tested->requestQueue.mutex);
+      tested->requestQueue.attended = true;
+      tested->requestQueue.advance();
       if (!isDone(tested)) return;
     }
     *done = 1;
@@ -306,7 +312,7 @@ ncclResult_t tuttiTest(tuttiRequest_t* request, int* done) {
 ncclResult_t tuttiWait(tuttiRequest_t* request) {
   return guarded(__func__, [&] {
     if (required(request, "request") == nullptr) return;
-    if (!(*request)->settled) press(**request);
+    if (!(*request)->settled) pollBriefly(**request);
     if (!(*request)->settled) awaitAny({request, 1});
     retire(*request);
   });

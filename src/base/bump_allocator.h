@@ -9,9 +9,9 @@
 namespace tutti {
 
 // Lays arrays out one after another in zeroed memory. Given no memory, it only measures.
-class Carver {
+class BumpAllocator {
  public:
-  explicit Carver(std::byte* memory = nullptr) : base_(reinterpret_cast<std::uintptr_t>(memory)) {}
+  explicit BumpAllocator(std::byte* memory = nullptr) : base_(reinterpret_cast<std::uintptr_t>(memory)) {}
 
   template <class T>
   std::span<T> take(std::size_t count, std::size_t alignment = kFalseSharingBytes) {
@@ -31,9 +31,9 @@ class Carver {
 // The bytes that a Region takes, when its constructor carves its members.
 template <class Region, class... Args>
 std::size_t measure(const Args&... arguments) {
-  Carver carver;
-  [[maybe_unused]] const Region region(carver, arguments...);
-  return carver.used();
+  BumpAllocator allocator;
+  [[maybe_unused]] const Region region(allocator, arguments...);
+  return allocator.used();
 }
 
 }  // namespace tutti

@@ -46,7 +46,7 @@ Clock::time_point timedYield(const YieldPolicy& policy, Clock::time_point now, C
 
 }  // namespace
 
-void Doorbell::wake() {
+void Doorbell::wakeSleeper() {
   if (armed_.exchange(0) != 0) syscall(SYS_futex, &armed_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 

@@ -41,8 +41,8 @@ class alignas(kFalseSharingBytes) Doorbell {
  public:
   // Call after publishing what the owner may be waiting for. It takes no fence, so it can miss an owner that arms the
   // bell at the same moment. Waiter allows for that.
-  void ring() {
-    if (armed_.load(std::memory_order_relaxed) != 0) wake();
+  void notify() {
+    if (armed_.load(std::memory_order_relaxed) != 0) wakeSleeper();
   }
 
   // Whether its owner is about to sleep.
@@ -52,7 +52,7 @@ class alignas(kFalseSharingBytes) Doorbell {
 
  private:
   friend class Waiter;
-  void wake();
+  void wakeSleeper();
 
   std::atomic<std::uint32_t> armed_;
   // Every yield writes this, so it must not share the cache line that every ring reads.

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 constexpr Duration kPatienceWithRejection = 2s;
 // Spares the name server, which every host is asking.
 constexpr Duration kPauseAfterUnknownName = 500ms;
-// It can be short: passing over a volunteer only gives the convener above it one more line.
+// It can be short: passing over a volunteer only gives the bootstrap root above it one more line.
 constexpr Duration kPatienceWithVolunteer = 1s;
 
 JobId masked(JobId id, const net::Secret& key) {
@@ -21,15 +21,15 @@ JobId masked(JobId id, const net::Secret& key) {
 
 }  // namespace
 
-Absentees Absentees::from(net::Frame& frame) {
-  Absentees absentees;
-  for (auto count = frame.take<std::size_t>(); count > 0; --count) absentees.ranks.push_back(frame.take<int>());
-  absentees.silentConveners = frame.takeRest<int>();
-  return absentees;
+MissingRanks MissingRanks::from(net::Frame& frame) {
+  MissingRanks missing;
+  for (auto count = frame.take<std::size_t>(); count > 0; --count) missing.ranks.push_back(frame.take<int>());
+  missing.silentBootstrapRoots = frame.takeRest<int>();
+  return missing;
 }
 
-net::Frame Absentees::asFrame() const {
-  return net::Frame(Motion::Absentees).put(ranks.size()).putAll(ranks).putAll(silentConveners);
+net::Frame MissingRanks::asFrame() const {
+  return net::Frame(BootstrapMessage::MissingRanks).put(ranks.size()).putAll(ranks).putAll(silentBootstrapRoots);
 }
 
 net::Frame& putIds(net::Frame& frame, std::span<const JobId> ids, const net::Secret& key) {
@@ -43,48 +43,48 @@ std::vector<JobId> takeIds(net::Frame& frame, const net::Secret& key) {
   return ids;
 }
 
-Uplink::Uplink(std::vector<JobId> route, std::uint64_t host) : route_(std::move(route)), host_(host) {
+BootstrapClient::BootstrapClient(std::vector<JobId> route, std::uint64_t host) : route_(std::move(route)), host_(host) {
   const Settings settings;
   timeout_ = net::LinkTimeout::from(settings);
   retriesLeft_ = settings.number("NCCL_SOCKET_RETRY_CNT");
   pause_ = settings.duration("NCCL_SOCKET_RETRY_SLEEP_MSEC");
 }
 
-void Uplink::send(const net::Frame& frame) { welcomed_ ? line_.send(frame) : held_.push_back(frame); }
+void BootstrapClient::send(const net::Frame& frame) { welcomed_ ? line_.send(frame) : held_.push_back(frame); }
 
-void Uplink::watch(net::Poller& poller) const {
+void BootstrapClient::watch(net::Poller& poller) const {
   if (line_) line_.watch(poller);
-  if (dial_) dial_->watch(poller);
+  if (connector_) connector_->watch(poller);
 }
 
-void Uplink::askWhoIsLate() {
-  absentees_.reset();  // Too late for an earlier question.
+void BootstrapClient::askWhoIsLate() {
+  missing_.reset();  // Too late for an earlier question.
   passedOnTo_.clear();
-  send(net::Frame(Motion::WhoIsLate));
+  send(net::Frame(BootstrapMessage::WhoIsLate));
 }
 
 // Returns whether the frame is only for the uplink itself.
-bool Uplink::digest(net::Frame& frame) {
-  switch (frame.kind<Motion>()) {
-    case Motion::Welcome:
+bool BootstrapClient::digest(net::Frame& frame) {
+  switch (frame.kind<BootstrapMessage>()) {
+    case BootstrapMessage::Welcome:
       welcomed_ = true;
       for (const net::Frame& early : std::exchange(held_, {})) line_.queue(early);
       return true;
-    case Motion::Referral: {
+    case BootstrapMessage::Redirect: {
       std::vector<JobId> route = takeIds(frame, route_[0].secret);
       route.insert(route.end(), route_.begin(), route_.end());
-      wasReferred_ = true;
+      wasRedirected_ = true;
       turnTo(std::move(route));
       return true;
     }
-    case Motion::Convener:
-      convenersRank_ = frame.take<int>();
+    case BootstrapMessage::BootstrapRoot:
+      bootstrapRootsRank_ = frame.take<int>();
       return true;
-    case Motion::PassedOn:
+    case BootstrapMessage::PassedOn:
       passedOnTo_ = frame.takeText();
       return true;
-    case Motion::Absentees:
-      absentees_ = Absentees::from(frame);
+    case BootstrapMessage::MissingRanks:
+      missing_ = MissingRanks::from(frame);
       return true;
     default:
       return false;
@@ -92,13 +92,15 @@ bool Uplink::digest(net::Frame& frame) {
 }
 
 // A host that has failed does not stay long enough to wait.
-bool Uplink::isDoneWaitingForVolunteer() const {
-  const auto isFailure = [](const net::Frame& frame) { return frame.kind<Motion>() == Motion::Failure; };
-  return !welcomed_ && route_[0].kind == JobId::Kind::Volunteer &&
+bool BootstrapClient::isDoneWaitingForVolunteer() const {
+  const auto isFailure = [](const net::Frame& frame) {
+    return frame.kind<BootstrapMessage>() == BootstrapMessage::Failure;
+  };
+  return !welcomed_ && route_[0].kind == JobId::Kind::DynamicRelay &&
          (Clock::now() > turnedAt_ + kPatienceWithVolunteer || std::ranges::any_of(held_, isFailure));
 }
 
-std::optional<net::Frame> Uplink::advance(const Offer& offer) {
+std::optional<net::Frame> BootstrapClient::advance(const Offer& offer) {
   while (isDoneWaitingForVolunteer()) passOverVolunteer();
   if (!line_) advanceDial(offer);
   if (!line_) return std::nullopt;
@@ -108,15 +110,15 @@ std::optional<net::Frame> Uplink::advance(const Offer& offer) {
   line_.socket().checkSilence();
   if (frame || !line_.ended()) return frame;
   if (welcomed_) {
-    fail(Status::RemoteError, "{} {} before all ranks had come", nameOfConvener(),
+    fail(Status::RemoteError, "{} {} before all ranks had come", nameOfBootstrapRoot(),
          line_.socket().isCutOff() ? "became unreachable" : "left");
   }
   line_ = {};
-  retryLater(net::Dial::Failure::NoRoom, "it is not expecting this job's ranks");
+  retryLater(net::Connector::Failure::NoRoom, "it is not expecting this job's ranks");
   return std::nullopt;
 }
 
-void Uplink::startDial() {
+void BootstrapClient::startDial() {
   try {
     route_[0].findAddresses();
   } catch (const Error& error) {
@@ -124,47 +126,49 @@ void Uplink::startDial() {
     nextTry_ = Clock::now() + kPauseAfterUnknownName;
     return;
   }
-  dial_.emplace(route_[0].contact, route_[0].secret, route_[0].name, timeout_);
+  connector_.emplace(route_[0].addressList, route_[0].secret, route_[0].name, timeout_);
 }
 
-void Uplink::advanceDial(const Offer& offer) {
+void BootstrapClient::advanceDial(const Offer& offer) {
   if (Clock::now() < nextTry_) return;
-  if (!dial_) startDial();
-  if (!dial_) return;
-  line_ = net::Line(dial_->advance());
+  if (!connector_) startDial();
+  if (!connector_) return;
+  line_ = net::FrameSocket(connector_->advance());
   if (line_) {
-    dial_.reset();
-    line_.socket().describeSilenceAs("this host has had no answer from " + nameOfConvener());
-    enrol(offer);
-  } else if (const auto failure = dial_->failure()) {
-    retryLater(*failure, dial_->account());
+    connector_.reset();
+    line_.socket().describeSilenceAs("this host has had no answer from " + nameOfBootstrapRoot());
+    sendJoin(offer);
+  } else if (const auto failure = connector_->failure()) {
+    retryLater(*failure, connector_->account());
   }
 }
 
-// The offer waits until now, since before the convener listens a volunteer on its host could take its port.
-void Uplink::enrol(const Offer& offer) {
+// The offer waits until now, since before the bootstrap root listens a volunteer on its host could take its port.
+void BootstrapClient::sendJoin(const Offer& offer) {
   std::vector<JobId> ids(route_.begin() + 1, route_.end());
-  const std::optional<JobId> volunteer = offer && !wasReferred_ ? offer() : std::nullopt;
-  if (volunteer) ids.push_back(*volunteer);
-  const Approach approach = wasReferred_ ? Approach::Referred : volunteer ? Approach::Volunteering : Approach::Plain;
-  net::Frame enrolment(Motion::Enrol);
-  line_.queue(putIds(enrolment.put(host_).put(approach), ids, route_[0].secret));
+  const std::optional<JobId> dynamicRelay = offer && !wasRedirected_ ? offer() : std::nullopt;
+  if (dynamicRelay) ids.push_back(*dynamicRelay);
+  const JoinKind joinKind = wasRedirected_ ? JoinKind::Redirected
+                            : dynamicRelay ? JoinKind::OffersRelay
+                                           : JoinKind::Plain;
+  net::Frame join(BootstrapMessage::Join);
+  line_.queue(putIds(join.put(host_).put(joinKind), ids, route_[0].secret));
 }
 
-void Uplink::turnTo(std::vector<JobId> route) {
+void BootstrapClient::turnTo(std::vector<JobId> route) {
   route_ = std::move(route);
-  dial_.reset();
+  connector_.reset();
   line_ = {};
   lastTry_.clear();
   turnedAt_ = Clock::now();
 }
 
-void Uplink::passOverVolunteer() { turnTo({route_.begin() + 1, route_.end()}); }
+void BootstrapClient::passOverVolunteer() { turnTo({route_.begin() + 1, route_.end()}); }
 
-void Uplink::retryLater(net::Dial::Failure failure, std::string account) {
-  using Failure = net::Dial::Failure;
-  if (route_[0].kind == JobId::Kind::Volunteer) return passOverVolunteer();
-  dial_.reset();
+void BootstrapClient::retryLater(net::Connector::Failure failure, std::string account) {
+  using Failure = net::Connector::Failure;
+  if (route_[0].kind == JobId::Kind::DynamicRelay) return passOverVolunteer();
+  connector_.reset();
   lastTry_ = std::move(account);
   const Clock::time_point now = Clock::now();
   rejectedSince_ = failure == Failure::Rejected ? std::min(rejectedSince_, now) : Clock::time_point::max();
@@ -183,18 +187,18 @@ void Uplink::retryLater(net::Dial::Failure failure, std::string account) {
   nextTry_ = now + std::min<Duration>(pause_, 1ms * (1 << std::min(tries_++, 20)));
 }
 
-std::string Uplink::nameOfConvener() const {
-  if (convenersRank_) return text("rank {}", *convenersRank_);
+std::string BootstrapClient::nameOfBootstrapRoot() const {
+  if (bootstrapRootsRank_) return text("rank {}", *bootstrapRootsRank_);
   if (route_[0].kind == JobId::Kind::Issued) return "the process that made the unique id";
   return route_.size() == 1 ? "rank 0" : "a rank that convenes hosts";
 }
 
-std::string Uplink::account() const {
+std::string BootstrapClient::account() const {
   const std::string tried =
-      dial_ && (lastTry_.empty() || Clock::now() > nextTry_ + pause_) ? dial_->account() : lastTry_;
+      connector_ && (lastTry_.empty() || Clock::now() > nextTry_ + pause_) ? connector_->account() : lastTry_;
 
   const bool wrongSecret = route_[0].kind == JobId::Kind::Fixed && tried.find("secret") != std::string::npos;
-  return text("cannot reach {}: {}{}", nameOfConvener(), tried,
+  return text("cannot reach {}: {}{}", nameOfBootstrapRoot(), tried,
               wrongSecret ? ". Hosts that share no home folder must all set TUTTI_SECRET to the same value" : "");
 }
 

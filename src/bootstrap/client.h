@@ -11,86 +11,86 @@
 
 namespace tutti {
 
-enum class Motion {
-  Enrol,      // Up: the host, an Approach, and the ids of the conveners further up.
-  Welcome,    // Down.
-  Referral,   // Down, in place of Welcome: the ids of the volunteers to report through, nearest first.
-  Convener,   // Down: which rank is in the process of the convener, if one is.
-  Pulse,      // Up, often, from a convener: its rank or -1, and those of any below it that have fallen silent.
-  Arrivals,   // Up: the number of ranks, and some Arrivals.
-  AllHere,    // Up: every rank is on one host, which needs no convener.
-  Roll,       // Down: every rank's Place, once all have come.
-  Listings,   // Up: some RankListings, once those ranks are ready for calls.
-  Directory,  // Down: every rank's Listing. The communicator now stands.
-  WhoIsLate,  // Up.
-  PassedOn,   // Down, to those who asked: the name of the farthest convener that the question has been sent to.
-  Absentees,  // Down, to those who asked: Absentees.
-  Failure,    // Either way: an Error.
+enum class BootstrapMessage {
+  Join,           // Up: the host, an JoinKind, and the ids of the bootstrap roots further up.
+  Welcome,        // Down.
+  Redirect,       // Down, in place of Welcome: the ids of the volunteers to report through, nearest first.
+  BootstrapRoot,  // Down: which rank is in the process of the bootstrap root, if one is.
+  Heartbeat,    // Up, often, from a bootstrap root: its rank or -1, and those of any below it that have fallen silent.
+  JoinedRanks,  // Up: the number of ranks, and some JoinedRanks.
+  AllHere,      // Up: every rank is on one host, which needs no bootstrap root.
+  PeerTable,    // Down: every rank's PeerInfo, once all have come.
+  ConnectHandles,  // Up: some RankConnectHandles, once those ranks are ready for calls.
+  Directory,       // Down: every rank's ConnectHandle. The communicator now stands.
+  WhoIsLate,       // Up.
+  PassedOn,  // Down, to those who asked: the name of the farthest bootstrap root that the question has been sent to.
+  MissingRanks,  // Down, to those who asked: Absentees.
+  Failure,       // Either way: an Error.
 };
 
-enum class Approach {
+enum class JoinKind {
   Plain,
-  Volunteering,  // The last id is that of the host's own convener. Only such a host is referred.
-  Referred,
+  OffersRelay,  // The last id is that of the host's own bootstrap root. Only such a host is referred.
+  Redirected,
 };
 
-struct Arrival {
+struct JoinedRank {
   int rank;
-  Place place;
+  PeerInfo peerInfo;
 };
 
-struct RankListing {
+struct RankConnectHandle {
   int rank;
-  net::Listing listing;
+  net::ConnectHandle connectHandle;
 };
 
-struct Absentees {
-  static Absentees from(net::Frame& frame);
+struct MissingRanks {
+  static MissingRanks from(net::Frame& frame);
   net::Frame asFrame() const;
 
-  std::vector<int> ranks;            // Whose Arrivals are missing, or after the Roll their Listings.
-  std::vector<int> silentConveners;  // Some of those may have come to one of these.
+  std::vector<int> ranks;                 // Whose JoinedRanks are missing, or after the PeerTable their ConnectHandles.
+  std::vector<int> silentBootstrapRoots;  // Some of those may have come to one of these.
 };
 
 // Ids hold secrets and lines are not encrypted, so the ids that end a frame are masked by the secret of the line.
 net::Frame& putIds(net::Frame& frame, std::span<const JobId> ids, const net::Secret& key);
 std::vector<JobId> takeIds(net::Frame& frame, const net::Secret& key);
 
-class Uplink {
+class BootstrapClient {
  public:
-  // Opens a convener for later hosts, if it can.
+  // Opens a bootstrap root for later hosts, if it can.
   using Offer = std::function<std::optional<JobId>()>;
 
   // It calls the first of `route`, each of which reports to the next.
-  Uplink(std::vector<JobId> route, std::uint64_t host);
+  BootstrapClient(std::vector<JobId> route, std::uint64_t host);
 
   bool welcomed() const { return welcomed_; }
-  bool wasReferred() const { return wasReferred_; }
+  bool wasRedirected() const { return wasRedirected_; }
   bool wasTurnedAway() const { return tries_ > 0; }
   bool isSilent() const { return line_ && line_.socket().isSilent(); }
   // It keeps the frame until it has been welcomed.
   void send(const net::Frame& frame);
   void watch(net::Poller& poller) const;
-  // Gives the next frame from above, if there is one. Fails when the convener is gone or cannot be reached.
+  // Gives the next frame from above, if there is one. Fails when the bootstrap root is gone or cannot be reached.
   std::optional<net::Frame> advance(const Offer& offer = {});
   void askWhoIsLate();
   // The answer, once.
-  std::optional<Absentees> takeAbsentees() { return std::exchange(absentees_, std::nullopt); }
-  // The convener that is holding it up.
-  std::string nameOfAsked() const { return passedOnTo_.empty() ? nameOfConvener() : passedOnTo_; }
+  std::optional<MissingRanks> takeMissingRanks() { return std::exchange(missing_, std::nullopt); }
+  // The bootstrap root that is holding it up.
+  std::string nameOfAsked() const { return passedOnTo_.empty() ? nameOfBootstrapRoot() : passedOnTo_; }
   // Why it has not been welcomed.
   std::string account() const;
 
  private:
-  std::string nameOfConvener() const;
+  std::string nameOfBootstrapRoot() const;
   bool digest(net::Frame& frame);
   bool isDoneWaitingForVolunteer() const;
   void startDial();
   void advanceDial(const Offer& offer);
-  void enrol(const Offer& offer);
+  void sendJoin(const Offer& offer);
   void turnTo(std::vector<JobId> route);
   void passOverVolunteer();
-  void retryLater(net::Dial::Failure failure, std::string account);
+  void retryLater(net::Connector::Failure failure, std::string account);
 
   std::vector<JobId> route_;
   std::uint64_t host_;
@@ -100,14 +100,14 @@ class Uplink {
   Clock::time_point nextTry_ = Clock::now();
   Clock::time_point rejectedSince_ = Clock::time_point::max();
   Clock::time_point turnedAt_ = Clock::now();
-  bool wasReferred_ = false;
-  std::optional<net::Dial> dial_;
-  net::Line line_;
+  bool wasRedirected_ = false;
+  std::optional<net::Connector> connector_;
+  net::FrameSocket line_;
   bool welcomed_ = false;
   std::vector<net::Frame> held_;
-  std::optional<int> convenersRank_;
+  std::optional<int> bootstrapRootsRank_;
   std::string passedOnTo_;
-  std::optional<Absentees> absentees_;
+  std::optional<MissingRanks> missing_;
   std::string lastTry_;
   int tries_ = 0;
 };

@@ -17,111 +17,115 @@ constexpr Duration kTimeAlone = 5ms;
 constexpr Duration kTimeToTellMaker = 1s;
 constexpr Duration kTimeToAnswer = 500ms;
 
-std::string doubtAbout(const Absentees& absentees) {
-  if (absentees.silentConveners.empty()) return "";
-  return text("some may be held up behind a convener that has fallen silent: {}", nameRanks(absentees.silentConveners));
+std::string doubtAbout(const MissingRanks& missing) {
+  if (missing.silentBootstrapRoots.empty()) return "";
+  return text("some may be held up behind a convener that has fallen silent: {}",
+              nameRanks(missing.silentBootstrapRoots));
 }
 
 }  // namespace
 
-bool Delegate::mayBeAlone() const {
+bool HostLeader::mayBeAlone() const {
   return route_.back().kind == JobId::Kind::Fixed ? hasRankZero_ : route_.back().host == host_;
 }
 
-std::optional<JobId> Delegate::volunteer() {
+std::optional<JobId> HostLeader::dynamicRelay() {
   if (static_cast<std::size_t>(ranks_) <= kRelaysUnderEach || mayBeAlone()) return std::nullopt;
   const JobId id = route_[0].renamed(text("volunteer {}", randomWord()));
   try {
-    volunteer_ = std::make_unique<Convener>(id, Settings(), rank_);
+    dynamicRelay_ = std::make_unique<BootstrapRoot>(id, Settings(), rank_);
   } catch (const Error&) {  // If the job spans hosts, the rank will say why when it needs the port for itself.
     return std::nullopt;
   }
-  return id.convenedAt(JobId::Kind::Volunteer, volunteer_->contact());
+  return id.withRootAt(JobId::Kind::DynamicRelay, dynamicRelay_->addressList());
 }
 
-void Delegate::noteRoute(std::vector<JobId> route, int rank) {
+void HostLeader::noteRoute(std::vector<JobId> route, int rank) {
   hasRankZero_ |= rank == 0;
   if (!route_.empty() || route.back().isLocal()) return;
   route_ = std::move(route);
   callAt_ = Clock::now() + (mayBeAlone() ? kTimeAlone : Duration());
 }
 
-void Delegate::noteAllHere(bool makerIsHere) noexcept {
+void HostLeader::noteAllHere(bool makerIsHere) noexcept {
   try {
     const bool mustTell =
         !route_.empty() && route_.back().kind == JobId::Kind::Issued && !makerIsHere && trouble_.empty();
-    if (mustTell && !uplink_) uplink_.emplace(route_, host_);
-    if (!uplink_) return;
-    uplink_->send(Frame(Motion::AllHere));
+    if (mustTell && !bootstrapClient_) bootstrapClient_.emplace(route_, host_);
+    if (!bootstrapClient_) return;
+    bootstrapClient_->send(Frame(BootstrapMessage::AllHere));
     net::Poller poller;
     for (const auto deadline = Clock::now() + kTimeToTellMaker; mustTell && Clock::now() < deadline; poller.wait(1ms)) {
-      uplink_->advance();
-      if (uplink_->welcomed() || uplink_->wasTurnedAway()) return;
-      uplink_->watch(poller);
+      bootstrapClient_->advance();
+      if (bootstrapClient_->welcomed() || bootstrapClient_->wasTurnedAway()) return;
+      bootstrapClient_->watch(poller);
     }
   } catch (const std::exception&) {  // The maker has gone, which is as good.
   }
 }
 
-void Delegate::noteFailure(const Error& error) noexcept {
+void HostLeader::noteFailure(const Error& error) noexcept {
   try {
-    if (volunteer_) volunteer_->setLastWord(error);
+    if (dynamicRelay_) dynamicRelay_->setFinalError(error);
     if (route_.empty() || !trouble_.empty() || std::exchange(toldOfFailure_, true)) return;
-    if (!uplink_) uplink_.emplace(route_, host_);
-    uplink_->send(Frame(Motion::Failure).putError(error));
+    if (!bootstrapClient_) bootstrapClient_.emplace(route_, host_);
+    bootstrapClient_->send(Frame(BootstrapMessage::Failure).putError(error));
   } catch (const std::exception&) {  // The other hosts then see this one leave.
   }
 }
 
-void Delegate::watch(net::Poller& poller) const {
-  if (uplink_) uplink_->watch(poller);
+void HostLeader::watch(net::Poller& poller) const {
+  if (bootstrapClient_) bootstrapClient_->watch(poller);
 }
 
-Duration Delegate::longestWait() const {
-  if (uplink_) return uplink_->welcomed() ? kLookInterval : 1ms;
+Duration HostLeader::longestWait() const {
+  if (bootstrapClient_) return bootstrapClient_->welcomed() ? kLookInterval : 1ms;
   return std::clamp<Duration>(callAt_ - Clock::now(), 0ms, kLookInterval);
 }
 
-std::optional<std::vector<Place>> Delegate::advance() {
-  if (!uplink_ && Clock::now() >= callAt_) uplink_.emplace(route_, host_);
-  if (!uplink_) return std::nullopt;
-  if (!unreported_.empty()) uplink_->send(Frame(Motion::Arrivals).put(ranks_).putAll(std::exchange(unreported_, {})));
+std::optional<std::vector<PeerInfo>> HostLeader::advance() {
+  if (!bootstrapClient_ && Clock::now() >= callAt_) bootstrapClient_.emplace(route_, host_);
+  if (!bootstrapClient_) return std::nullopt;
+  if (!unreported_.empty())
+    bootstrapClient_->send(Frame(BootstrapMessage::JoinedRanks).put(ranks_).putAll(std::exchange(unreported_, {})));
   std::optional<Frame> frame;
   try {
-    frame = uplink_->advance([this] { return volunteer(); });
-    if (frame && !uplink_->welcomed()) throw frame->takeError();  // The convener could not start.
+    frame = bootstrapClient_->advance([this] { return dynamicRelay(); });
+    if (frame && !bootstrapClient_->welcomed()) throw frame->takeError();  // The bootstrap root could not start.
   } catch (const Error& error) {
-    const bool hasCompany = uplink_->wasReferred() || !mayBeAlone();
-    uplink_.reset();
+    const bool hasCompany = bootstrapClient_->wasRedirected() || !mayBeAlone();
+    bootstrapClient_.reset();
     callAt_ = Clock::time_point::max();
     trouble_ = error.what();
     if (hasCompany) throw;
     return std::nullopt;
   }
-  if (!frame || frame->kind<Motion>() == Motion::AllHere) return std::nullopt;
-  if (frame->kind<Motion>() != Motion::Roll) {
+  if (!frame || frame->kind<BootstrapMessage>() == BootstrapMessage::AllHere) return std::nullopt;
+  if (frame->kind<BootstrapMessage>() != BootstrapMessage::PeerTable) {
     toldOfFailure_ = true;
     throw frame->takeError();
   }
-  std::vector<Place> places = frame->takeRest<Place>();
-  if (std::ssize(places) != ranks_) fail(Status::RemoteError, "the roll has {} ranks, not {}", places.size(), ranks_);
-  return places;
+  std::vector<PeerInfo> peerInfos = frame->takeRest<PeerInfo>();
+  if (std::ssize(peerInfos) != ranks_)
+    fail(Status::RemoteError, "the roll has {} ranks, not {}", peerInfos.size(), ranks_);
+  return peerInfos;
 }
 
-std::optional<std::vector<int>> Delegate::whoIsLate(const std::function<bool(int)>& isSeenHere) {
-  // The convener may have sent its last word and closed. A question that reached it first would reset the connection.
-  if (uplink_ && uplink_->isSilent()) {
-    doubt_ = uplink_->nameOfAsked() + " is out of reach";
-  } else if (uplink_ && uplink_->welcomed()) {
+std::optional<std::vector<int>> HostLeader::whoIsLate(const std::function<bool(int)>& isSeenHere) {
+  // The bootstrap root may have sent its last word and closed. A question that reached it first would reset the
+  // connection.
+  if (bootstrapClient_ && bootstrapClient_->isSilent()) {
+    doubt_ = bootstrapClient_->nameOfAsked() + " is out of reach";
+  } else if (bootstrapClient_ && bootstrapClient_->welcomed()) {
     if (!answerDue_) {
-      uplink_->askWhoIsLate();
+      bootstrapClient_->askWhoIsLate();
       answerDue_ = Clock::now() + kTimeToAnswer;
     }
-    const std::optional<Absentees> answer = uplink_->takeAbsentees();
+    const std::optional<MissingRanks> answer = bootstrapClient_->takeMissingRanks();
     if (!answer && Clock::now() < *answerDue_) return std::nullopt;
     answerDue_.reset();
-    doubt_ =
-        answer ? doubtAbout(*answer) : uplink_->nameOfAsked() + " does not say which ranks of other hosts have come";
+    doubt_ = answer ? doubtAbout(*answer)
+                    : bootstrapClient_->nameOfAsked() + " does not say which ranks of other hosts have come";
     if (answer && !answer->ranks.empty()) return answer->ranks;
   }
   std::vector<int> unseen;
@@ -131,38 +135,38 @@ std::optional<std::vector<int>> Delegate::whoIsLate(const std::function<bool(int
   return unseen;
 }
 
-std::string Delegate::trouble() const {
-  if (!uplink_) return trouble_;
-  return uplink_->welcomed() ? doubt_ : uplink_->account();
+std::string HostLeader::trouble() const {
+  if (!bootstrapClient_) return trouble_;
+  return bootstrapClient_->welcomed() ? doubt_ : bootstrapClient_->account();
 }
 
-void Delegate::exchangeListings(const Commons& commons, const Invitation& invitation,
-                                const Interruption& interruption) {
-  Frame listings(Motion::Listings);
+void HostLeader::exchangeConnectHandles(const RankControl& control, const InitArgs& initArgs,
+                                        const Interruption& interruption) {
+  Frame connectHandles(BootstrapMessage::ConnectHandles);
   for (int rank = 0; rank < ranks_; ++rank) {
-    if (!commons.isRemote(rank)) listings.put(RankListing{rank, commons.directory[rank]});
+    if (!control.isRemote(rank)) connectHandles.put(RankConnectHandle{rank, control.directory[rank]});
   }
-  uplink_->send(listings);
+  bootstrapClient_->send(connectHandles);
   answerDue_.reset();
-  const Clock::time_point deadline = invitation.deadlineFromNow();
-  StallReport stall(invitation);
+  const Clock::time_point deadline = initArgs.deadlineFromNow();
+  StallReport stall(initArgs);
   std::optional<Frame> frame;
-  for (net::Poller poller; !(frame = uplink_->advance()); poller.wait(kLookInterval)) {
+  for (net::Poller poller; !(frame = bootstrapClient_->advance()); poller.wait(kLookInterval)) {
     interruption();
     const bool overdue = Clock::now() > deadline;
-    const auto isHere = [&](int rank) { return !commons.isRemote(rank); };
+    const auto isHere = [&](int rank) { return !control.isRemote(rank); };
     if (const auto late = overdue || stall.isDue() ? whoIsLate(isHere) : std::nullopt) {
-      if (overdue) throw invitation.absenceOf(*late, trouble());
-      stall.print(invitation.nameAsKnown(*late), trouble());
+      if (overdue) throw initArgs.absenceOf(*late, trouble());
+      stall.print(initArgs.nameAsKnown(*late), trouble());
     }
-    uplink_->watch(poller);
+    bootstrapClient_->watch(poller);
   }
-  if (frame->kind<Motion>() != Motion::Directory) throw frame->takeError();
+  if (frame->kind<BootstrapMessage>() != BootstrapMessage::Directory) throw frame->takeError();
   for (int rank = 0; rank < ranks_; ++rank) {
-    const auto listing = frame->take<net::Listing>();
-    if (commons.isRemote(rank)) commons.directory[rank] = listing;
+    const auto connectHandle = frame->take<net::ConnectHandle>();
+    if (control.isRemote(rank)) control.directory[rank] = connectHandle;
   }
-  uplink_.reset();
+  bootstrapClient_.reset();
   route_.clear();
 }
 

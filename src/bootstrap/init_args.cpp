@@ -20,46 +20,47 @@ std::string withRemark(const std::string& message, std::string_view remark) {
 }  // namespace
 
 // Ranks with no parent may still be starting, which says nothing about how long a call should take.
-Invitation::Limit Invitation::limit() const {
-  const bool hasNewcomers = !occasion.parentRanks.empty() && std::ssize(occasion.parentRanks) < ranks;
-  const bool isCall = !occasion.callOnParent.empty() && !hasNewcomers && policy.timeout != Duration::zero();
+InitArgs::Limit InitArgs::limit() const {
+  const bool hasNewcomers = !parentContext.parentRanks.empty() && std::ssize(parentContext.parentRanks) < ranks;
+  const bool isCall = !parentContext.callOnParent.empty() && !hasNewcomers && policy.timeout != Duration::zero();
   if (isCall && (initTimeout == Duration::zero() || policy.timeout < initTimeout))
     return {policy.timeout, "TUTTI_TIMEOUT"};
   return {initTimeout, "TUTTI_INIT_TIMEOUT"};
 }
 
-Clock::time_point Invitation::deadlineFromNow(Duration margin) const { return endOf(limit().time, margin); }
+Clock::time_point InitArgs::deadlineFromNow(Duration margin) const { return endOf(limit().time, margin); }
 
-int Invitation::knownAs(int newRank) const {
-  return static_cast<std::size_t>(newRank) < occasion.parentRanks.size() ? occasion.parentRanks[newRank] : newRank;
+int InitArgs::knownAs(int newRank) const {
+  return static_cast<std::size_t>(newRank) < parentContext.parentRanks.size() ? parentContext.parentRanks[newRank]
+                                                                              : newRank;
 }
 
-std::string Invitation::nameAsKnown(std::vector<int> newRanks) const {
+std::string InitArgs::nameAsKnown(std::vector<int> newRanks) const {
   for (int& number : newRanks) number = knownAs(number);
   return nameRanks(newRanks);
 }
 
-Error Invitation::overdue(std::string_view what, std::string_view remark) const {
-  const std::string where = occasion.callOnParent.empty() ? "" : " to " + occasion.callOnParent;
+Error InitArgs::overdue(std::string_view what, std::string_view remark) const {
+  const std::string where = parentContext.callOnParent.empty() ? "" : " to " + parentContext.callOnParent;
   const auto [time, setting] = limit();
   const std::string message = text("{}{} within {} s ({})", what, where, Seconds(time).count(), setting);
-  return {Status::RemoteError, withRemark(withRankLocations(message, occasion.parentPlaces), remark)};
+  return {Status::RemoteError, withRemark(withRankLocations(message, parentContext.parentPlaces), remark)};
 }
 
-Error Invitation::absenceOf(const std::vector<int>& absent, std::string_view remark) const {
+Error InitArgs::absenceOf(const std::vector<int>& absent, std::string_view remark) const {
   return overdue(nameAsKnown(absent) + " did not come", remark);
 }
 
-StallReport::StallReport(const Invitation& invitation, Duration margin)
-    : invitation_(invitation), dueAt_(endOf(invitation.policy.report, margin)) {}
+StallReport::StallReport(const InitArgs& initArgs, Duration margin)
+    : initArgs_(initArgs), dueAt_(endOf(initArgs.policy.report, margin)) {}
 
 void StallReport::print(std::string_view awaited, std::string_view remark) {
   callOff();
-  const Occasion& occasion = invitation_.occasion;
-  const int ranks = std::max<int>(invitation_.ranks, std::ssize(occasion.parentPlaces));
-  const std::string message = describeWait(invitation_.knownAs(invitation_.rank), ranks, Clock::now() - start_, awaited,
-                                           occasion.callOnParent.empty() ? "Init" : occasion.callOnParent);
-  log::alert(withRemark(withRankLocations(message, occasion.parentPlaces), remark));
+  const ParentContext& parentContext = initArgs_.parentContext;
+  const int ranks = std::max<int>(initArgs_.ranks, std::ssize(parentContext.parentPlaces));
+  const std::string message = describeWait(initArgs_.knownAs(initArgs_.rank), ranks, Clock::now() - start_, awaited,
+                                           parentContext.callOnParent.empty() ? "Init" : parentContext.callOnParent);
+  log::alert(withRemark(withRankLocations(message, parentContext.parentPlaces), remark));
 }
 
 }  // namespace tutti

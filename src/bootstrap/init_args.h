@@ -10,15 +10,15 @@
 
 namespace tutti {
 
-struct Occasion {
+struct ParentContext {
   Interruption checkNotCancelled;
   Interruption checkStillPossible = [] {};  // Throws if a rank is known never to come.
   std::string callOnParent{};               // Empty if there is no parent.
   std::vector<int> parentRanks{};           // Of the ranks that it provides. Programs know them by these numbers.
-  std::span<const Place> parentPlaces{};
+  std::span<const PeerInfo> parentPlaces{};
 };
 
-struct Invitation {
+struct InitArgs {
   struct Limit {
     Duration time;  // Zero for none.
     const char* setting;
@@ -33,14 +33,14 @@ struct Invitation {
   std::string nameAsKnown(std::vector<int> newRanks) const;
 
   JobId id;
-  std::vector<JobId> relays;  // The conveners between this rank and the one of `id`, nearest first.
+  std::vector<JobId> relays;  // The bootstrap roots between this rank and the one of `id`, nearest first.
   int rank;
   int ranks;
   Duration initTimeout;
   StallPolicy policy;
-  Occasion occasion;
-  std::optional<Error> handicap;  // Why ranks on other hosts cannot come.
-  int launcherRank = -1;          // These two are as in a Place.
+  ParentContext parentContext;
+  std::optional<Error> deferredError;  // Why ranks on other hosts cannot come.
+  int launcherRank = -1;               // These two are as in a PeerInfo.
   bool inSubgroup = false;
   Network network = Network::Any;
 };
@@ -48,14 +48,14 @@ struct Invitation {
 // The stall report of one wait, for as long as there is no control thread to make it.
 class StallReport {
  public:
-  explicit StallReport(const Invitation& invitation, Duration margin = {});
+  explicit StallReport(const InitArgs& initArgs, Duration margin = {});
 
   bool isDue() const { return Clock::now() > dueAt_; }
   void print(std::string_view awaited, std::string_view remark = {});
   void callOff() { dueAt_ = Clock::time_point::max(); }
 
  private:
-  const Invitation& invitation_;
+  const InitArgs& initArgs_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point dueAt_;
 };

@@ -41,9 +41,9 @@ Error noSecretError(std::string_view cause) {
 // A host's name may appear only after its job has started, as under Kubernetes.
 JobId fixedAt(const JobId& id, const net::HostAndPort& where, std::string_view address, const Settings& settings) {
   try {
-    return id.convenedAt(JobId::Kind::Fixed, where.resolve(settings));
+    return id.withRootAt(JobId::Kind::Fixed, where.resolve(settings));
   } catch (const Error&) {
-    const JobId unresolved = id.convenedAt(JobId::Kind::Fixed, {{}, where.port});
+    const JobId unresolved = id.withRootAt(JobId::Kind::Fixed, {{}, where.port});
     immortal<Footnotes>().add(unresolved, address);
     return unresolved;
   }
@@ -78,12 +78,12 @@ JobId JobId::fromAddress(std::string_view address, bool spansHosts) {
 }
 
 JobId JobId::confined(Kind why, std::string_view cause) const {
-  const JobId id = convenedAt(why, {});
+  const JobId id = withRootAt(why, {});
   immortal<Footnotes>().add(id, cause);
   return id;
 }
 
-std::optional<Error> JobId::handicap() const {
+std::optional<Error> JobId::deferredError() const {
   if (kind != Kind::Unheard && kind != Kind::Keyless) return std::nullopt;
   const std::optional<std::string> cause = immortal<Footnotes>().find(*this);
   if (kind == Kind::Keyless) return noSecretError(cause.value_or("the maker of the unique id had no usable key file"));
@@ -93,11 +93,11 @@ std::optional<Error> JobId::handicap() const {
 }
 
 void JobId::findAddresses() {
-  if (kind != Kind::Fixed || !contact.addresses().empty()) return;
+  if (kind != Kind::Fixed || !addressList.addresses().empty()) return;
   const Settings settings;
   const std::string address = immortal<Footnotes>().find(*this).value_or(settings.value("NCCL_COMM_ID"));
   if (address.empty()) fail(Status::SystemError, "the maker of the unique id could not find the host in NCCL_COMM_ID");
-  contact = {net::HostAndPort("NCCL_COMM_ID", address).resolve(settings).addresses(), contact.port()};
+  addressList = {net::HostAndPort("NCCL_COMM_ID", address).resolve(settings).addresses(), addressList.port()};
 }
 
 JobId JobId::forProgram() const {
@@ -121,28 +121,28 @@ JobId JobId::fromProgram() const {
   return id;
 }
 
-JobId JobId::afterMeeting(std::uint64_t nonce) const {
+JobId JobId::afterBootstrap(std::uint64_t nonce) const {
   JobId id = renamed(text("communicator {}", nonce));
   if (kind == Kind::Fixed) id.secret = secret.derive("job", nonce);
   return id;
 }
 
-JobId JobId::renamed(std::string_view occasion) const {
+JobId JobId::renamed(std::string_view purpose) const {
   JobId id = *this;
-  id.name = hashText(text("{} {} {}", name, secret.label(), occasion));
+  id.name = hashText(text("{} {} {}", name, secret.label(), purpose));
   return id;
 }
 
-JobId JobId::child(std::string_view occasion) const {
-  JobId id = renamed(occasion).convenedAt(Kind::Local, {});
+JobId JobId::child(std::string_view purpose) const {
+  JobId id = renamed(purpose).withRootAt(Kind::Local, {});
   id.host = 0;
   return id;
 }
 
-JobId JobId::convenedAt(Kind how, const net::Contact& where) const {
+JobId JobId::withRootAt(Kind how, const net::AddressList& where) const {
   JobId id = *this;
   id.kind = how;
-  id.contact = where;
+  id.addressList = where;
   return id;
 }
 

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration kPollInterval = 10ms;
 // After a failure the host stays this long, to tell ranks that are still on their way.
-constexpr Duration kFarewell = 1s;
+constexpr Duration kLingerAfterFailure = 1s;
 
 struct Outcome {
   Outcome() = default;
@@ -38,12 +38,12 @@ struct Hello {
   bool madeTheId;
   int rank;
   int ranks;
-  Place place;
+  PeerInfo peerInfo;
   Outcome outcome;
-  Outcome handicap;
+  Outcome deferredError;
 };
 
-struct Greeting {
+struct HelloReply {
   int hostRank;
 };
 
@@ -58,55 +58,55 @@ struct Acknowledgement {
   Outcome outcome;
 };
 
-void checkWorthWaiting(const Invitation& invitation) {
-  invitation.occasion.checkNotCancelled();
-  invitation.occasion.checkStillPossible();
+void checkWorthWaiting(const InitArgs& initArgs) {
+  initArgs.parentContext.checkNotCancelled();
+  initArgs.parentContext.checkStillPossible();
 }
 
-Error earlyLeaveOf(int rank, const Invitation& invitation) {
-  return {Status::RemoteError, text("rank {} left before all ranks had come", invitation.knownAs(rank))};
+Error earlyLeaveOf(int rank, const InitArgs& initArgs) {
+  return {Status::RemoteError, text("rank {} left before all ranks had come", initArgs.knownAs(rank))};
 }
 
-Commons takeSeat(std::shared_ptr<SharedMemory> memory, const Invitation& invitation) {
-  memory->holdMark(invitation.rank);
-  Commons commons(std::move(memory), invitation.rank, invitation.ranks);
-  commons.own().thread = threadId();
-  commons.own().presence = Presence::Present;
-  return commons;
+RankControl attachRank(std::shared_ptr<SharedMemory> memory, const InitArgs& initArgs) {
+  memory->holdMark(initArgs.rank);
+  RankControl control(std::move(memory), initArgs.rank, initArgs.ranks);
+  control.own().thread = threadId();
+  control.own().presence = Presence::Present;
+  return control;
 }
 
-class Host {
+class LocalRoot {
  public:
-  Host(const Invitation& invitation, std::uint64_t host, LocalSocket listener)
-      : invitation_(invitation),
+  LocalRoot(const InitArgs& initArgs, std::uint64_t host, LocalSocket listener)
+      : initArgs_(initArgs),
         host_(host),
-        delegate_(host, invitation.rank, invitation.ranks),
+        hostLeader_(host, initArgs.rank, initArgs.ranks),
         listener_(std::move(listener)),
-        deadline_(invitation.deadlineFromNow()),
-        stall_(invitation),
-        places_(invitation.ranks),
-        came_(invitation.ranks) {}
+        deadline_(initArgs.deadlineFromNow()),
+        stall_(initArgs),
+        peerInfos_(initArgs.ranks),
+        came_(initArgs.ranks) {}
 
-  Meeting run(const Hello& own, const SizeForExecutors& executorBytes) {
+  BootstrapResult run(const Hello& own, const SizeForExecutors& executorBytes) {
     try {
       admit(own);
       gather();
       if (failure_) throw Error(*failure_);
-      Meeting meeting{seatEveryone(executorBytes)};
-      if (!spansHosts_) delegate_.noteAllHere(makerIsHere_);
-      if (spansHosts_) meeting.delegate = std::move(delegate_);
-      return meeting;
+      BootstrapResult bootstrapped{shareMemory(executorBytes)};
+      if (!spansHosts_) hostLeader_.noteAllHere(makerIsHere_);
+      if (spansHosts_) bootstrapped.hostLeader = std::move(hostLeader_);
+      return bootstrapped;
     } catch (...) {
       listener_ = {};
-      delegate_.noteFailure(currentError());
+      hostLeader_.noteFailure(currentError());
       const Verdict verdict{Outcome(currentError())};
-      for (const Guest& guest : guests_) guest.socket.send(verdict);
+      for (const Client& client : clients_) client.socket.send(verdict);
       throw;
     }
   }
 
  private:
-  struct Guest {
+  struct Client {
     LocalSocket socket;
     int rank = -1;  // Until it has said hello.
     bool knowsOfStallReport = false;
@@ -115,42 +115,42 @@ class Host {
   void noteFailure(const Error& error) {
     if (failure_) return;
     failure_ = error;
-    delegate_.noteFailure(error);
-    deadline_ = std::min(deadline_, Clock::now() + kFarewell);
+    hostLeader_.noteFailure(error);
+    deadline_ = std::min(deadline_, Clock::now() + kLingerAfterFailure);
   }
 
   void admit(const Hello& hello) {
     ++arrivals_;
     makerIsHere_ |= hello.madeTheId;
-    if (hello.handicap.failed()) handicap_ = hello.handicap.error().what();
+    if (hello.deferredError.failed()) deferredError_ = hello.deferredError.error().what();
     std::vector<JobId> route(hello.relays.begin(), hello.relays.begin() + hello.relayCount);
     route.push_back(hello.id);
-    delegate_.noteRoute(std::move(route), hello.rank);
+    hostLeader_.noteRoute(std::move(route), hello.rank);
     if (hello.outcome.failed()) {
       noteFailure({hello.outcome.status, text("rank {}: {}", hello.rank, hello.outcome.error().what())});
-    } else if (hello.ranks != invitation_.ranks) {
-      noteFailure({Status::InvalidUsage, text("rank {} counts {} ranks but rank {} counts {}", invitation_.rank,
-                                              invitation_.ranks, hello.rank, hello.ranks)});
+    } else if (hello.ranks != initArgs_.ranks) {
+      noteFailure({Status::InvalidUsage, text("rank {} counts {} ranks but rank {} counts {}", initArgs_.rank,
+                                              initArgs_.ranks, hello.rank, hello.ranks)});
     } else if (came_.at(hello.rank)) {
       noteFailure({Status::InvalidUsage, text("two callers both claim to be rank {}", hello.rank)});
     } else {
       came_[hello.rank] = true;
-      places_[hello.rank] = hello.place;
-      delegate_.noteArrival({hello.rank, hello.place});
+      peerInfos_[hello.rank] = hello.peerInfo;
+      hostLeader_.noteArrival({hello.rank, hello.peerInfo});
     }
     expected_ = std::max(expected_, hello.ranks);
   }
 
   // Returns false if the guest is gone, or is a stranger.
-  bool hear(Guest& guest) {
-    if (guest.rank >= 0) {
-      noteFailure(earlyLeaveOf(guest.rank, invitation_));
+  bool hear(Client& client) {
+    if (client.rank >= 0) {
+      noteFailure(earlyLeaveOf(client.rank, initArgs_));
       return false;
     }
     Hello hello{};
-    if (!guest.socket.receive(hello) || !hello.id.isSameJob(invitation_.id)) return false;
-    guest.rank = hello.rank;
-    guest.socket.send(Greeting{invitation_.rank});
+    if (!client.socket.receive(hello) || !hello.id.isSameJob(initArgs_.id)) return false;
+    client.rank = hello.rank;
+    client.socket.send(HelloReply{initArgs_.rank});
     admit(hello);
     return true;
   }
@@ -158,30 +158,30 @@ class Host {
   void gather() {
     net::Poller poller;
     for (std::size_t polls = 0; arrivals_ < expected_ && !hearOtherHosts();) {
-      checkWorthWaiting(invitation_);
+      checkWorthWaiting(initArgs_);
       checkLateness();
       if (failure_ && Clock::now() > deadline_) return;
-      for (const Guest& guest : guests_) poller.add(guest.socket.descriptor());
+      for (const Client& client : clients_) poller.add(client.socket.descriptor());
       poller.add(listener_.descriptor());
-      delegate_.watch(poller);
-      const bool quiet = !poller.wait(delegate_.longestWait());
-      const std::size_t suspect = ++polls % (guests_.size() + 1);
-      for (std::size_t index = guests_.size(); index-- > 0;) {
-        const LocalSocket& socket = guests_[index].socket;
+      hostLeader_.watch(poller);
+      const bool quiet = !poller.wait(hostLeader_.longestWait());
+      const std::size_t suspect = ++polls % (clients_.size() + 1);
+      for (std::size_t index = clients_.size(); index-- > 0;) {
+        const LocalSocket& socket = clients_[index].socket;
         const bool stirs =
             poller.mayBeReady(socket.descriptor()) || (quiet && index == suspect && socket.otherEndHasDied());
-        if (stirs && !hear(guests_[index])) guests_.erase(guests_.begin() + index);
+        if (stirs && !hear(clients_[index])) clients_.erase(clients_.begin() + index);
       }
-      while (LocalSocket socket = listener_.accept()) guests_.push_back({std::move(socket)});
+      while (LocalSocket socket = listener_.accept()) clients_.push_back({std::move(socket)});
     }
   }
 
   // Returns true once all ranks have come.
   bool hearOtherHosts() {
     try {
-      std::optional<std::vector<Place>> places = delegate_.advance();
-      spansHosts_ = places.has_value();
-      if (spansHosts_) places_ = *std::move(places);
+      std::optional<std::vector<PeerInfo>> peerInfos = hostLeader_.advance();
+      spansHosts_ = peerInfos.has_value();
+      if (spansHosts_) peerInfos_ = *std::move(peerInfos);
     } catch (const Error& error) {
       noteFailure(error);
     }
@@ -192,109 +192,109 @@ class Host {
     const bool overdue = Clock::now() > deadline_;
     if (failure_) return;
     const auto came = [this](int rank) -> bool { return came_[rank]; };
-    if (const auto late = overdue || stall_.isDue() ? delegate_.whoIsLate(came) : std::nullopt) {
-      const std::string cause = handicap_.empty() ? delegate_.trouble() : handicap_;
-      if (overdue) return noteFailure(invitation_.absenceOf(*late, cause));
-      stall_.print(invitation_.nameAsKnown(*late), cause);
+    if (const auto late = overdue || stall_.isDue() ? hostLeader_.whoIsLate(came) : std::nullopt) {
+      const std::string cause = deferredError_.empty() ? hostLeader_.trouble() : deferredError_;
+      if (overdue) return noteFailure(initArgs_.absenceOf(*late, cause));
+      stall_.print(initArgs_.nameAsKnown(*late), cause);
       stallReported_ = true;
     }
     if (!stallReported_) return;
-    for (Guest& guest : guests_) {
-      if (guest.rank >= 0 && !std::exchange(guest.knowsOfStallReport, true))
-        guest.socket.send(Verdict{.outcome = {}, .isFinal = false});
+    for (Client& client : clients_) {
+      if (client.rank >= 0 && !std::exchange(client.knowsOfStallReport, true))
+        client.socket.send(Verdict{.outcome = {}, .isFinal = false});
     }
   }
 
-  Commons seatEveryone(const SizeForExecutors& executorBytes) {
+  RankControl shareMemory(const SizeForExecutors& executorBytes) {
     // A rank that goes straight on to meet again under the same id must not find this socket.
     listener_ = {};
-    std::erase_if(guests_, [](const Guest& guest) { return guest.rank < 0; });
+    std::erase_if(clients_, [](const Client& client) { return client.rank < 0; });
     const std::size_t bytes =
-        measure<Records>(invitation_.ranks) + executorBytes(Layout(std::span(places_)), invitation_.rank);
+        measure<ControlBlock>(initArgs_.ranks) + executorBytes(Layout(std::span(peerInfos_)), initArgs_.rank);
     const Verdict verdict{.outcome = {}, .memoryKey = randomWord()};
     const auto create = [&] {
-      return std::make_shared<SharedMemory>(SharedMemory::createFiles(kRecordsFileName, bytes));
+      return std::make_shared<SharedMemory>(SharedMemory::createFiles(kControlBlockFileName, bytes));
     };
-    Commons commons = takeSeat(sharedByKey<SharedMemory>(verdict.memoryKey, create), invitation_);
-    std::copy(places_.begin(), places_.end(), commons.places.begin());
-    commons.preamble->ranks = invitation_.ranks;
-    commons.preamble->name = invitation_.id.afterMeeting(places_[0].nonce).name;
-    commons.preamble->host = host_;
-    for (int rank = 0; rank < invitation_.ranks; ++rank) {
-      if (commons.isRemote(rank)) commons.ranks[rank].presence = Presence::Present;
+    RankControl control = attachRank(sharedByKey<SharedMemory>(verdict.memoryKey, create), initArgs_);
+    std::copy(peerInfos_.begin(), peerInfos_.end(), control.peerInfos.begin());
+    control.header->ranks = initArgs_.ranks;
+    control.header->name = initArgs_.id.afterBootstrap(peerInfos_[0].nonce).name;
+    control.header->host = host_;
+    for (int rank = 0; rank < initArgs_.ranks; ++rank) {
+      if (control.isRemote(rank)) control.ranks[rank].presence = Presence::Present;
     }
-    commons.preamble->bornTicks = ticksNow();
-    commons.preamble->born = Clock::now();
-    commons.preamble->protocol = net::kProtocol;
-    for (const Guest& guest : guests_) {
-      guest.socket.send(verdict);
-      guest.socket.sendFiles(commons.memory().files());
+    control.header->bornTicks = ticksNow();
+    control.header->born = Clock::now();
+    control.header->protocol = net::kProtocol;
+    for (const Client& client : clients_) {
+      client.socket.send(verdict);
+      client.socket.sendFiles(control.memory().files());
     }
     // From here on the guests listen to the shared memory alone.
     try {
-      for (const Guest& guest : guests_) awaitSeated(guest, commons);
+      for (const Client& client : clients_) awaitAttached(client, control);
     } catch (...) {
-      commons.own().presence = Presence::Aborted;
+      control.own().presence = Presence::Aborted;
       throw;
     }
-    return commons;
+    return control;
   }
 
   // Until a rank is seated, only its socket shows whether it lives.
-  void awaitSeated(const Guest& guest, const Commons& commons) const {
-    const Clock::time_point graceEnd = Clock::now() + kFarewell;
-    StallReport stall(invitation_);
-    while (!guest.socket.readableWithin(kPollInterval) && !guest.socket.otherEndHasDied()) {
-      if (Clock::now() > deadline_ && Clock::now() > graceEnd) commons.report(invitation_.absenceOf({guest.rank}));
-      if (stall.isDue()) stall.print(invitation_.nameAsKnown({guest.rank}));
+  void awaitAttached(const Client& client, const RankControl& control) const {
+    const Clock::time_point graceEnd = Clock::now() + kLingerAfterFailure;
+    StallReport stall(initArgs_);
+    while (!client.socket.readableWithin(kPollInterval) && !client.socket.otherEndHasDied()) {
+      if (Clock::now() > deadline_ && Clock::now() > graceEnd) control.report(initArgs_.absenceOf({client.rank}));
+      if (stall.isDue()) stall.print(initArgs_.nameAsKnown({client.rank}));
       try {
-        invitation_.occasion.checkNotCancelled();
+        initArgs_.parentContext.checkNotCancelled();
       } catch (const Error& error) {
-        commons.report(error);
+        control.report(error);
       }
-      if (commons.health->failed()) return;
+      if (control.health->failed()) return;
     }
     Acknowledgement reply;
-    if (commons.ranks[guest.rank].presence != Presence::Joining) return;
-    const bool explained = guest.socket.receive(reply) && reply.outcome.failed();
-    commons.report({Status::RemoteError, text("rank {} failed to join: {}", invitation_.knownAs(guest.rank),
+    if (control.ranks[client.rank].presence != Presence::Joining) return;
+    const bool explained = client.socket.receive(reply) && reply.outcome.failed();
+    control.report({Status::RemoteError, text("rank {} failed to join: {}", initArgs_.knownAs(client.rank),
                                               explained ? reply.outcome.error().what() : "it died")});
   }
 
-  const Invitation& invitation_;
+  const InitArgs& initArgs_;
   std::uint64_t host_;
-  Delegate delegate_;
+  HostLeader hostLeader_;
   bool spansHosts_ = false;
   bool makerIsHere_ = false;
   bool stallReported_ = false;
   LocalSocket listener_;
   Clock::time_point deadline_;
   StallReport stall_;
-  std::string handicap_;
-  std::vector<Guest> guests_;
-  std::vector<Place> places_;
+  std::string deferredError_;
+  std::vector<Client> clients_;
+  std::vector<PeerInfo> peerInfos_;
   std::vector<bool> came_;
   int arrivals_ = 0;
   int expected_ = 0;
   std::optional<Error> failure_;
 };
 
-class Visitor {
+class LocalClient {
  public:
   // The host has a deadline and a report of its own and can say who is missing, so it gets time to.
-  Visitor(const Invitation& invitation, LocalSocket host)
-      : invitation_(invitation),
+  LocalClient(const InitArgs& initArgs, LocalSocket host)
+      : initArgs_(initArgs),
         host_(std::move(host)),
-        deadline_(invitation.deadlineFromNow(2 * kFarewell)),
-        stall_(invitation, kFarewell) {}
+        deadline_(initArgs.deadlineFromNow(2 * kLingerAfterFailure)),
+        stall_(initArgs, kLingerAfterFailure) {}
 
   // Gives nothing if the host was closing its door.
-  std::optional<Commons> run(const Hello& own) {
-    Greeting greeting{};
-    if (!host_.send(own) || !awaitHost().receive(greeting)) return std::nullopt;
+  std::optional<RankControl> run(const Hello& own) {
+    HelloReply reply{};
+    if (!host_.send(own) || !awaitHost().receive(reply)) return std::nullopt;
     if (own.outcome.failed()) throw own.outcome.error();
-    nameOfHost_ = invitation_.nameAsKnown({greeting.hostRank});
-    const Error hostLeft = earlyLeaveOf(greeting.hostRank, invitation_);
+    nameOfHost_ = initArgs_.nameAsKnown({reply.hostRank});
+    const Error hostLeft = earlyLeaveOf(reply.hostRank, initArgs_);
     Verdict verdict;
     do {
       if (!awaitHost().receive(verdict)) throw Error(hostLeft);
@@ -309,9 +309,9 @@ class Visitor {
         if (files.empty()) throw Error(hostLeft);
         return std::make_shared<SharedMemory>(std::move(files));
       };
-      Commons commons = takeSeat(sharedByKey<SharedMemory>(verdict.memoryKey, receive), invitation_);
+      RankControl control = attachRank(sharedByKey<SharedMemory>(verdict.memoryKey, receive), initArgs_);
       host_.send(Acknowledgement{});
-      return commons;
+      return control;
     } catch (...) {
       host_.send(Acknowledgement{Outcome(currentError())});
       throw;
@@ -321,17 +321,17 @@ class Visitor {
  private:
   const LocalSocket& awaitHost() {
     while (!host_.readableWithin(kPollInterval) && !host_.otherEndHasDied()) {
-      checkWorthWaiting(invitation_);
+      checkWorthWaiting(initArgs_);
       const auto silence = [this] {
         return nameOfHost_ + " gathers the ranks of this host, and does not say who is late";
       };
-      if (Clock::now() > deadline_) throw invitation_.overdue("not all ranks came", silence());
+      if (Clock::now() > deadline_) throw initArgs_.overdue("not all ranks came", silence());
       if (stall_.isDue()) stall_.print("the others", silence());
     }
     return host_;
   }
 
-  const Invitation& invitation_;
+  const InitArgs& initArgs_;
   LocalSocket host_;
   std::string nameOfHost_ = "another rank";
   Clock::time_point deadline_;
@@ -340,51 +340,51 @@ class Visitor {
 
 }  // namespace
 
-Meeting meet(const Invitation& invitation, const std::function<Place()>& locate,
-             const SizeForExecutors& executorBytes) {
-  Hello hello{invitation.id,
+BootstrapResult bootstrap(const InitArgs& initArgs, const std::function<PeerInfo()>& locate,
+                          const SizeForExecutors& executorBytes) {
+  Hello hello{initArgs.id,
               {},
-              invitation.relays.size(),
-              wasIssuedHere(invitation.id),
-              invitation.rank,
-              invitation.ranks,
+              initArgs.relays.size(),
+              wasIssuedHere(initArgs.id),
+              initArgs.rank,
+              initArgs.ranks,
               {},
               {},
-              invitation.handicap ? Outcome(*invitation.handicap) : Outcome()};
-  std::copy(invitation.relays.begin(), invitation.relays.end(), hello.relays.begin());
+              initArgs.deferredError ? Outcome(*initArgs.deferredError) : Outcome()};
+  std::copy(initArgs.relays.begin(), initArgs.relays.end(), hello.relays.begin());
   const Settings settings;
   const std::uint64_t host = hostToken(settings);
-  if (invitation.id.isLocal() && invitation.id.host != 0 && invitation.id.host != host) {
-    throw invitation.handicap.value_or(
+  if (initArgs.id.isLocal() && initArgs.id.host != 0 && initArgs.id.host != host) {
+    throw initArgs.deferredError.value_or(
         Error(Status::SystemError, "the unique id is good only on the host that made it"));
   }
   try {
-    hello.place = locate();
+    hello.peerInfo = locate();
   } catch (...) {
     hello.outcome = Outcome(currentError());
   }
-  hello.place.host = host;
-  hello.place.machine = machineToken();
-  hello.place.nonce = randomWord();
-  hello.place.launcherRank = invitation.launcherRank;
-  hello.place.inSubgroup = invitation.inSubgroup;
+  hello.peerInfo.host = host;
+  hello.peerInfo.machine = machineToken();
+  hello.peerInfo.nonce = randomWord();
+  hello.peerInfo.launcherRank = initArgs.launcherRank;
+  hello.peerInfo.inSubgroup = initArgs.inSubgroup;
   const std::string hostId = settings.value("NCCL_HOSTID");
-  (hostId.empty() ? hostName() : hostId).copy(hello.place.hostName.data(), hello.place.hostName.size());
-  if (invitation.ranks == 1) return Host(invitation, host, {}).run(hello, executorBytes);
+  (hostId.empty() ? hostName() : hostId).copy(hello.peerInfo.hostName.data(), hello.peerInfo.hostName.size());
+  if (initArgs.ranks == 1) return LocalRoot(initArgs, host, {}).run(hello, executorBytes);
 
-  const JobId& id = invitation.id;
+  const JobId& id = initArgs.id;
   const std::uint64_t socketName =
       hashText(text("{} {} {} {}", id.name, id.secret.label(), host, id.kind == JobId::Kind::Fixed ? id.host : 0));
-  const Clock::time_point deadline = invitation.deadlineFromNow();
+  const Clock::time_point deadline = initArgs.deadlineFromNow();
   for (Duration pause = 50us; Clock::now() < deadline; pause = std::min(2 * pause, kPollInterval)) {
     if (LocalSocket listener = LocalSocket::listen(socketName)) {
-      return Host(invitation, host, std::move(listener)).run(hello, executorBytes);
+      return LocalRoot(initArgs, host, std::move(listener)).run(hello, executorBytes);
     }
     if (LocalSocket first = LocalSocket::connect(socketName)) {
-      if (std::optional<Commons> commons = Visitor(invitation, std::move(first)).run(hello))
-        return {*std::move(commons)};
+      if (std::optional<RankControl> control = LocalClient(initArgs, std::move(first)).run(hello))
+        return {*std::move(control)};
     }
-    checkWorthWaiting(invitation);
+    checkWorthWaiting(initArgs);
     std::this_thread::sleep_for(pause);
   }
   fail(Status::SystemError, "something that is not a rank of this job holds its rendezvous socket");

@@ -10,14 +10,15 @@
 
 namespace tutti {
 
-struct Meeting {
-  Commons commons;
-  std::optional<Delegate> delegate{};  // For one rank of each host, if there are several.
+struct BootstrapResult {
+  RankControl control;
+  std::optional<HostLeader> hostLeader{};  // For one rank of each host, if there are several.
 };
 
 using SizeForExecutors = std::function<std::size_t(const Layout&, int rank)>;
 
 // If `locate` throws, this rank still shows up, so that the others fail with its reason instead of waiting.
-Meeting meet(const Invitation& invitation, const std::function<Place()>& locate, const SizeForExecutors& executorBytes);
+BootstrapResult bootstrap(const InitArgs& initArgs, const std::function<PeerInfo()>& locate,
+                          const SizeForExecutors& executorBytes);
 
 }  // namespace tutti

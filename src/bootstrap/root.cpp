@@ -17,80 +17,82 @@ constexpr Duration kTimeToFlush = 5s;
 
 struct IssuedIds {
   std::mutex mutex;
-  std::map<std::pair<std::uint64_t, std::uint64_t>, std::unique_ptr<Convener>> conveners;  // By process and name.
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::unique_ptr<BootstrapRoot>>
+      bootstrapRoots;  // By process and name.
 };
 
-Error asConveners(const Error& fault) {
+Error asBootstrapRoots(const Error& fault) {
   return {fault.status(), text("the process that convenes the hosts: {}", fault.what())};
 }
 
 }  // namespace
 
-Convener::Convener(const JobId& id, const Settings& settings, std::function<void()> onEnd)
+BootstrapRoot::BootstrapRoot(const JobId& id, const Settings& settings, std::function<void()> onEnd)
     : id_(id), onEnd_(std::move(onEnd)) {
-  room_.emplace(settings, id.kind == JobId::Kind::Fixed ? id.contact : net::Contact{}, id.secret, id.name, hooks());
+  service_.emplace(settings, id.kind == JobId::Kind::Fixed ? id.addressList : net::AddressList{}, id.secret, id.name,
+                   hooks());
 }
 
-Convener::Convener(const JobId& id, const Settings& settings, int ownRank) : id_(id), ownRank_(ownRank) {
-  room_.emplace(settings, net::Contact{}, id.secret, id.name, hooks());
+BootstrapRoot::BootstrapRoot(const JobId& id, const Settings& settings, int ownRank) : id_(id), ownRank_(ownRank) {
+  service_.emplace(settings, net::AddressList{}, id.secret, id.name, hooks());
 }
 
-Convener::Convener(const JobId& id, const net::Room& neighbour) : id_(id) {
-  room_.emplace(neighbour, id.name, hooks());
+BootstrapRoot::BootstrapRoot(const JobId& id, const net::Service& neighbour) : id_(id) {
+  service_.emplace(neighbour, id.name, hooks());
 }
 
-Convener::~Convener() { room_.reset(); }
+BootstrapRoot::~BootstrapRoot() { service_.reset(); }
 
-void Convener::setLastWord(const Error& error) {
+void BootstrapRoot::setFinalError(const Error& error) {
   const std::lock_guard lock(mutex_);
-  lastWord_ = error;
+  finalError_ = error;
 }
 
-void Convener::admit(net::Line line, Frame enrolment) {
+void BootstrapRoot::admit(net::FrameSocket line, Frame join) {
   const std::lock_guard lock(mutex_);
   try {
-    if (!buzzer_) {
+    if (!eventFd_) {
       raiseDescriptorLimit();  // Each host takes one.
-      buzzer_.emplace();
+      eventFd_.emplace();
     }
     if (!thread_.joinable())
-      thread_ = startThread("tutti-convener", [this](const std::stop_token& stop) { run(stop); });
+      thread_ = startThread("tutti-bootstrap", [this](const std::stop_token& stop) { run(stop); });
   } catch (const std::exception&) {
-    return line.send(Frame(Motion::Failure).putError(asConveners(currentError())));
+    return line.send(Frame(BootstrapMessage::Failure).putError(asBootstrapRoots(currentError())));
   }
-  callers_.emplace_back(std::move(line), std::move(enrolment));
-  buzzer_->press();
+  callers_.emplace_back(std::move(line), std::move(join));
+  eventFd_->signal();
 }
 
-net::Room::Hooks Convener::hooks() {
-  return {[this](net::Line line, Frame enrolment) { admit(std::move(line), std::move(enrolment)); },
+net::Service::Hooks BootstrapRoot::hooks() {
+  return {[this](net::FrameSocket line, Frame join) { admit(std::move(line), std::move(join)); },
           [this](const Error& error) {
             const std::lock_guard lock(mutex_);
             if (thread_.joinable()) fault_ = error;
           }};
 }
 
-void Convener::run(const std::stop_token& stop) {
-  const std::stop_callback wake(stop, [this] { buzzer_->press(); });
+void BootstrapRoot::run(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { eventFd_->signal(); });
   try {
-    Assembly assembly(id_, ownRank_);
+    RootState rootState(id_, ownRank_);
     net::Poller poller;
-    for (auto deadline = Clock::time_point::max(); !assembly.isOver() && Clock::now() < deadline;) {
+    for (auto deadline = Clock::time_point::max(); !rootState.isOver() && Clock::now() < deadline;) {
       // This process's own rank may be through before the other hosts have been told.
       const bool stopping = stop.stop_requested();
-      poller.add(buzzer_->descriptor());
-      assembly.watch(poller);
-      poller.wait(stopping && assembly.canStop() ? 0ms : assembly.longestWait());
-      buzzer_->clear();
+      poller.add(eventFd_->descriptor());
+      rootState.watch(poller);
+      poller.wait(stopping && rootState.canStop() ? 0ms : rootState.longestWait());
+      eventFd_->clear();
       std::unique_lock lock(mutex_);
       auto callers = std::exchange(callers_, {});
-      if (fault_) assembly.breakOff(asConveners(*fault_));
-      // After the roll, only a volunteer need not wait for the outcome: its own rank tells a convener above.
-      if (lastWord_ && (ownRank_ || !assembly.hasRolled())) assembly.breakOff(*lastWord_);
+      if (fault_) rootState.breakOff(asBootstrapRoots(*fault_));
+      // After the roll, only a volunteer need not wait for the outcome: its own rank tells a bootstrap root above.
+      if (finalError_ && (ownRank_ || !rootState.hasSentPeerTable())) rootState.breakOff(*finalError_);
       lock.unlock();
-      for (auto& [line, enrolment] : callers) assembly.admit(std::move(line), std::move(enrolment));
-      assembly.advance(poller);
-      if (stopping && assembly.canStop()) return;
+      for (auto& [line, join] : callers) rootState.admit(std::move(line), std::move(join));
+      rootState.advance(poller);
+      if (stopping && rootState.canStop()) return;
       if (stopping) deadline = std::min(deadline, Clock::now() + kTimeToFlush);
     }
     if (!stop.stop_requested()) onEnd_();
@@ -101,13 +103,13 @@ void Convener::run(const std::stop_token& stop) {
 JobId issue(const JobId& id) {
   const Settings settings;
   try {
-    // A convener cannot wait for the end of its own thread.
-    auto convener = std::make_unique<Convener>(id, settings, [id] { std::thread(retire, id).detach(); });
-    JobId issued = id.convenedAt(JobId::Kind::Issued, convener->contact());
+    // A bootstrap root cannot wait for the end of its own thread.
+    auto bootstrapRoot = std::make_unique<BootstrapRoot>(id, settings, [id] { std::thread(retire, id).detach(); });
+    JobId issued = id.withRootAt(JobId::Kind::Issued, bootstrapRoot->addressList());
     issued.host = hostToken(settings);
     auto& ids = immortal<IssuedIds>();
     const std::lock_guard lock(ids.mutex);
-    ids.conveners.try_emplace({processToken(), id.name}, std::move(convener));
+    ids.bootstrapRoots.try_emplace({processToken(), id.name}, std::move(bootstrapRoot));
     return issued;
   } catch (const Error& error) {
     if (error.status() == Status::InvalidArgument) throw;
@@ -119,14 +121,14 @@ JobId issue(const JobId& id) {
 bool wasIssuedHere(const JobId& id) {
   auto& ids = immortal<IssuedIds>();
   const std::lock_guard lock(ids.mutex);
-  return ids.conveners.contains({processToken(), id.name});
+  return ids.bootstrapRoots.contains({processToken(), id.name});
 }
 
 void retire(const JobId& id) {
   auto& ids = immortal<IssuedIds>();
-  decltype(ids.conveners)::node_type destroyedOutsideTheLock;
+  decltype(ids.bootstrapRoots)::node_type destroyedOutsideTheLock;
   const std::lock_guard lock(ids.mutex);
-  destroyedOutsideTheLock = ids.conveners.extract({processToken(), id.name});
+  destroyedOutsideTheLock = ids.bootstrapRoots.extract({processToken(), id.name});
 }
 
 }  // namespace tutti

@@ -1,5 +1,5 @@
 // Brings the hosts of a job together: it counts their ranks, and tells each host about all the others. It may instead
-// serve only some hosts and report to another convener, so that none has many to serve.
+// serve only some hosts and report to another bootstrap root, so that none has many to serve.
 #pragma once
 
 #include <mutex>
@@ -10,38 +10,38 @@
 namespace tutti {
 
 // It has no thread until a host calls.
-class Convener {
+class BootstrapRoot {
  public:
   // `onEnd` runs on its thread, when it has nothing more to tell anyone.
-  Convener(
+  BootstrapRoot(
       const JobId& id, const Settings& settings, std::function<void()> onEnd = [] {});
   // A volunteer, whose own rank reports to another.
-  Convener(const JobId& id, const Settings& settings, int ownRank);
+  BootstrapRoot(const JobId& id, const Settings& settings, int ownRank);
   // At the same door as `neighbour`.
-  Convener(const JobId& id, const net::Room& neighbour);
-  Convener(const Convener&) = delete;
-  Convener& operator=(const Convener&) = delete;
-  ~Convener();
+  BootstrapRoot(const JobId& id, const net::Service& neighbour);
+  BootstrapRoot(const BootstrapRoot&) = delete;
+  BootstrapRoot& operator=(const BootstrapRoot&) = delete;
+  ~BootstrapRoot();
 
-  const net::Contact& contact() const { return room_->contact(); }
+  const net::AddressList& addressList() const { return service_->addressList(); }
   // What to tell hosts that are still meeting when it is destroyed. They would otherwise only see it leave.
-  void setLastWord(const Error& error);
+  void setFinalError(const Error& error);
 
  private:
-  void admit(net::Line line, net::Frame enrolment);
-  net::Room::Hooks hooks();
+  void admit(net::FrameSocket line, net::Frame join);
+  net::Service::Hooks hooks();
   void run(const std::stop_token& stop);
 
   JobId id_;
   std::optional<int> ownRank_;
   std::function<void()> onEnd_ = [] {};
   std::mutex mutex_;
-  std::vector<std::pair<net::Line, net::Frame>> callers_;
+  std::vector<std::pair<net::FrameSocket, net::Frame>> callers_;
   std::optional<Error> fault_;
-  std::optional<Error> lastWord_;
-  std::optional<net::Buzzer> buzzer_;
+  std::optional<Error> finalError_;
+  std::optional<net::EventFd> eventFd_;
   std::jthread thread_;
-  std::optional<net::Room> room_;
+  std::optional<net::Service> service_;
 };
 
 // Makes an id good for any host. This process then listens until it retires the id, or the hosts have met.

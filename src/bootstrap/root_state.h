@@ -1,4 +1,4 @@
-// One convener's part in a meeting of hosts. At the root it counts the ranks and decides; any other relays.
+// One bootstrap root's part in a meeting of hosts. At the root it counts the ranks and decides; any other relays.
 #pragma once
 
 #include <list>
@@ -10,63 +10,63 @@
 
 namespace tutti {
 
-class Assembly {
+class RootState {
  public:
   // `ownRank` is a rank of this process, if one is known yet.
-  Assembly(const JobId& id, std::optional<int> ownRank) : secret_(id.secret), ownRank_(ownRank) {}
+  RootState(const JobId& id, std::optional<int> ownRank) : secret_(id.secret), ownRank_(ownRank) {}
 
-  void admit(net::Line line, net::Frame enrolment);
+  void admit(net::FrameSocket line, net::Frame join);
   void watch(net::Poller& poller) const;
   Duration longestWait() const;
   void advance(const net::Poller& poller);
   void breakOff(const Error& error);
 
-  bool hasRolled() const { return rolled_; }
-  bool canStop() const { return isFlushed() && (outcome_ || !rolled_); }
-  bool isOver() const { return outcome_ && isFlushed() && (rolled_ || Clock::now() > latecomersUntil_); }
+  bool hasSentPeerTable() const { return sentPeerTable_; }
+  bool canStop() const { return isFlushed() && (outcome_ || !sentPeerTable_); }
+  bool isOver() const { return outcome_ && isFlushed() && (sentPeerTable_ || Clock::now() > latecomersUntil_); }
 
  private:
   struct Member {
-    net::Line line;
+    net::FrameSocket line;
     int speaker = -1;  // The rank to name if the line ends.
     bool asksWhoIsLate = false;
     std::string toldOfAsked{};
-    Clock::time_point pulseDue = Clock::time_point::max();
+    Clock::time_point heartbeatDue = Clock::time_point::max();
     std::vector<int> silentBelow{};
   };
 
-  bool refer(net::Line& line, const JobId& volunteer);
+  bool redirect(net::FrameSocket& line, const JobId& dynamicRelay);
   net::Frame introduction() const;
   bool isFlushed() const;
   bool hear(Member& member);
   void noteArrivals(Member& member, net::Frame& frame);
-  void noteListings(Member& member, net::Frame& frame);
-  static void notePulse(Member& member, net::Frame& frame);
+  void noteConnectHandles(Member& member, net::Frame& frame);
+  static void noteHeartbeat(Member& member, net::Frame& frame);
   void noteQuestion(Member& member);
-  std::vector<int> silentConveners() const;
-  Absentees absent() const;
+  std::vector<int> silentBootstrapRoots() const;
+  MissingRanks absent() const;
   void answerWhoIsLate();
   void decide();
   void relay();
-  void pulse();
-  void conclude(const net::Frame& outcome, bool isNewsAbove);
-  void tellAll(const net::Circular& circular);
+  void heartbeat();
+  void conclude(const net::Frame& outcome, bool isGossipAbove);
+  void tellAll(const net::SharedFrame& sharedFrame);
 
   net::Secret secret_;
   std::optional<int> ownRank_;
   std::list<Member> members_;
   std::set<std::uint64_t> hosts_;
-  Volunteers volunteers_;
-  std::optional<Uplink> above_;
+  DynamicRelays dynamicRelays_;
+  std::optional<BootstrapClient> above_;
   int ranks_ = -1;
-  std::map<int, Place> places_;
-  std::map<int, net::Listing> listings_;
-  std::vector<Arrival> unreportedArrivals_;
-  std::vector<RankListing> unreportedListings_;
+  std::map<int, PeerInfo> peerInfos_;
+  std::map<int, net::ConnectHandle> connectHandles_;
+  std::vector<JoinedRank> unreportedArrivals_;
+  std::vector<RankConnectHandle> unreportedConnectHandles_;
   Clock::time_point nextReport_;
-  Clock::time_point nextPulse_;
-  bool rolled_ = false;
-  std::optional<net::Circular> outcome_;
+  Clock::time_point nextHeartbeat_;
+  bool sentPeerTable_ = false;
+  std::optional<net::SharedFrame> outcome_;
   Clock::time_point latecomersUntil_;
 };
 

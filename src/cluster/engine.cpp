@@ -13,22 +13,22 @@ constexpr std::size_t kLeastDirectBytes = 256 * kKiB;
 
 }  // namespace
 
-Rings carveRings(Carver& carver, const Layout& layout, int rank) {
+Rings allocateRings(BumpAllocator& allocator, const Layout& layout, int rank) {
   const std::span<const int> hosts = layout.hostOfRank();
-  return {carver, static_cast<int>(std::count(hosts.begin(), hosts.end(), hosts[rank]))};
+  return {allocator, static_cast<int>(std::count(hosts.begin(), hosts.end(), hosts[rank]))};
 }
 
-Engine::Engine(const Membership& member, const Rings& rings, Liaison liaison)
+Engine::Engine(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks)
     : ringBytes_(rings.bytesPerRank()),
-      depot_(member, rings, std::move(liaison)),
+      shared_(member, rings, std::move(controlCallbacks)),
       order_(member.layout.ranks()),
       dependencies_(member.rank, member.layout.ranks()) {}
 
-std::size_t Engine::stagingBytes() const { return 2 * (depot_.cuts.mostLegs + 1) * depot_.cuts.passBytes; }
+std::size_t Engine::stagingBytes() const { return 2 * (shared_.chunking.mostRounds + 1) * shared_.chunking.passBytes; }
 
 void Engine::stageThrough(std::span<std::byte> memory) {
   windows_ = memory;
-  windowsEnrolment_ = depot_.routes.enrol(memory);
+  windowsMemoryHandle_ = shared_.endpoints.registerMemory(memory);
 }
 
 std::size_t Engine::windowBytes(std::span<const Call> calls) const {
@@ -39,34 +39,34 @@ std::size_t Engine::windowBytes(std::span<const Call> calls) const {
 }
 
 // Only transfers qualify, since the CPU folds or hands on what a collective carries.
-Engine::Enrolments Engine::enrolBuffers(std::span<const Call> calls, bool ofReceivesToo) const {
-  Enrolments enrolments(calls.size());
+Engine::MemoryHandles Engine::registerBuffers(std::span<const Call> calls, bool ofReceivesToo) const {
+  MemoryHandles memoryHandles(calls.size());
   for (std::size_t index = 0; index < calls.size(); ++index) {
     const Shape& shape = calls[index].shape;
     if (!shape.isTransfer() || shape.bytes < kLeastDirectBytes) continue;
     const bool sends = shape.collective == Collective::Send;
-    const std::size_t lastMessageBytes = (shape.bytes - 1) % depot_.cuts.transferMessageBytes + 1;
+    const std::size_t lastMessageBytes = (shape.bytes - 1) % shared_.chunking.transferMessageBytes + 1;
     if ((!sends && !ofReceivesToo) || lastMessageBytes < kLeastUncopiedBytes) continue;
     const std::span buffer(sends ? calls[index].input : calls[index].output, shape.bytes);
-    enrolments[index] = depot_.routes.enrolGpuBuffer(buffer, shape.peer);
-    if (!enrolments[index] || !log::enabled(log::Topic::P2p)) continue;
+    memoryHandles[index] = shared_.endpoints.registerGpuBuffer(buffer, shape.peer);
+    if (!memoryHandles[index] || !log::enabled(log::Topic::P2p)) continue;
     log::info(log::Topic::P2p,
-              text("rank {} {} {} bytes with no staging", depot_.rank, sends ? "sends" : "receives", shape.bytes));
+              text("rank {} {} {} bytes with no staging", shared_.rank, sends ? "sends" : "receives", shape.bytes));
   }
-  return enrolments;
+  return memoryHandles;
 }
 
-std::size_t Engine::countStagings(std::span<const Call> calls, const Enrolments& enrolments) const {
+std::size_t Engine::countStagings(std::span<const Call> calls, const MemoryHandles& memoryHandles) const {
   const std::size_t share = windowBytes(calls);
   std::size_t count = 0;
   for (std::size_t index = 0; index < calls.size(); ++index)
-    count += enrolments[index] ? 0 : Passes(calls[index].shape, depot_, share).stagingCount();
+    count += memoryHandles[index] ? 0 : Passes(calls[index].shape, shared_, share).stagingCount();
   return count;
 }
 
-void Engine::load(std::span<const Call> calls, std::span<const std::shared_ptr<void>> enrolments) {
+void Engine::load(std::span<const Call> calls, std::span<const std::shared_ptr<void>> memoryHandles) {
   calls_ = calls;
-  enrolments_ = enrolments;
+  memoryHandles_ = memoryHandles;
   order_.link(calls);
   dependencies_.find(calls);
   const std::size_t share = windowBytes(calls);
@@ -84,39 +84,39 @@ void Engine::start(Chain& chain, const Call& call) {
   chain.started = dependencies_.mayStart(indexOf(call));
   if (!chain.started || call.shape.isOneSided()) return;
   if (!hostCalls_.empty()) fetchFactor(hostCalls_[indexOf(call)]);
-  const bool isEnrolled = !enrolments_.empty() && enrolments_[indexOf(call)];
-  chain.journey.start(call, depot_, isEnrolled ? std::span<std::byte>() : chain.windows);
+  const bool isRegistered = !memoryHandles_.empty() && memoryHandles_[indexOf(call)];
+  chain.operation.start(call, shared_, isRegistered ? std::span<std::byte>() : chain.windows);
 }
 
 Progress Engine::advance(Chain& chain) {
   if (!chain.started) start(chain, *chain.call);
   if (!chain.started) return Progress::Blocked;
   if (chain.call->shape.isOneSided()) return oneSided_->advance(*chain.call);
-  const bool moved = chain.journey.advance();
-  return chain.journey.done() ? Progress::Done : moved ? Progress::Moved : Progress::Blocked;
+  const bool moved = chain.operation.advance();
+  return chain.operation.done() ? Progress::Done : moved ? Progress::Moved : Progress::Blocked;
 }
 
 bool Engine::advance() {
-  const bool posted = advanceJourneys();
-  if (!depot_.routes.advance()) return posted;
-  advanceJourneys();
+  const bool posted = advanceOperations();
+  if (!shared_.endpoints.advance()) return posted;
+  advanceOperations();
   return true;
 }
 
-bool Engine::advanceApart(Journey& journey) {
-  bool moved = journey.advance();
-  moved |= depot_.routes.advance();
-  moved |= journey.advance();
-  if (journey.done()) noteDone(journey.call().shape);
+bool Engine::advanceApart(Operation& operation) {
+  bool moved = operation.advance();
+  moved |= shared_.endpoints.advance();
+  moved |= operation.advance();
+  if (operation.done()) noteDone(operation.call().shape);
   return moved;
 }
 
 void Engine::noteDone(const Shape& shape) const {
-  if (shape.isTransfer() && !depot_.layout.sameHost(shape.peer, depot_.rank))
-    depot_.routes.liaison().noteTransferDone(shape);
+  if (shape.isTransfer() && !shared_.layout.sameHost(shape.peer, shared_.rank))
+    shared_.endpoints.controlCallbacks().noteTransferDone(shape);
 }
 
-bool Engine::advanceJourneys() {
+bool Engine::advanceOperations() {
   bool moved = false;
   std::erase_if(underWay_, [&](Chain* chain) {
     while (true) {
@@ -135,14 +135,14 @@ bool Engine::advanceJourneys() {
 
 std::optional<Staging> Engine::takeStaging() {
   for (std::size_t tried = 0; tried < underWay_.size(); ++tried) {
-    staging_ = &underWay_[++turn_ % underWay_.size()]->journey;
+    staging_ = &underWay_[++turn_ % underWay_.size()]->operation;
     if (const std::optional<Staging> staging = staging_->nextStaging()) return staging;
   }
   return std::nullopt;
 }
 
 void Engine::abandon() noexcept {
-  depot_.routes.abandon();
+  shared_.endpoints.abandon();
   underWay_.clear();
 }
 

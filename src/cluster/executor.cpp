@@ -7,9 +7,10 @@ namespace {
 
 class ClusterExecutor final : public Executor {
  public:
-  ClusterExecutor(const Membership& member, const Rings& rings, const Liaison& liaison)
-      : memory_(member.memory), engine_(member, rings, liaison) {
-    if (liaison.switchboard != nullptr) engine_.runOneSidedBy(oneSided_.emplace(member, liaison));
+  ClusterExecutor(const Membership& member, const Rings& rings, const ControlCallbacks& controlCallbacks)
+      : memory_(member.memory), engine_(member, rings, controlCallbacks) {
+    if (controlCallbacks.connectionManager != nullptr)
+      engine_.runOneSidedBy(oneSided_.emplace(member, controlCallbacks));
   }
 
   void begin(std::span<Call> calls) override { engine_.loadOnHost(calls); }
@@ -22,10 +23,10 @@ class ClusterExecutor final : public Executor {
   }
 
   std::function<Progress()> beginApart(const Call& transfer) override {
-    const auto journey = std::make_shared<Journey>();
-    engine_.startApart(*journey, transfer);
-    return [this, journey] {
-      if (engine_.advanceApart(*journey)) return journey->done() ? Progress::Done : Progress::Moved;
+    const auto operation = std::make_shared<Operation>();
+    engine_.startApart(*operation, transfer);
+    return [this, operation] {
+      if (engine_.advanceApart(*operation)) return operation->done() ? Progress::Done : Progress::Moved;
       engine_.whileBlocked();
       return Progress::Blocked;
     };
@@ -38,7 +39,7 @@ class ClusterExecutor final : public Executor {
 
   StreamPosition inspect() override { return oneSided_ ? oneSided_->position() : StreamPosition{}; }
   std::shared_ptr<void> openToPuts(std::span<std::byte> window) override {
-    return oneSided_ ? oneSided_->porter().open(window) : nullptr;
+    return oneSided_ ? oneSided_->rmaReceiver().open(window) : nullptr;
   }
   void flush() noexcept override { engine_.flush(); }
   MemoryUse memoryUse() const override { return {.hostBytes = engine_.hostBytes()}; }
@@ -52,14 +53,15 @@ class ClusterExecutor final : public Executor {
 }  // namespace
 
 std::size_t sharedBytes(const Layout& layout, int rank) {
-  Carver carver;
-  carveRings(carver, layout, rank);
-  return carver.used();
+  BumpAllocator allocator;
+  allocateRings(allocator, layout, rank);
+  return allocator.used();
 }
 
-std::unique_ptr<Executor> makeExecutor(const Membership& member, const Liaison& liaison) {
-  Carver carver(member.memory.get());
-  return std::make_unique<ClusterExecutor>(member, carveRings(carver, member.layout, member.rank), liaison);
+std::unique_ptr<Executor> makeExecutor(const Membership& member, const ControlCallbacks& controlCallbacks) {
+  BumpAllocator allocator(member.memory.get());
+  return std::make_unique<ClusterExecutor>(member, allocateRings(allocator, member.layout, member.rank),
+                                           controlCallbacks);
 }
 
 }  // namespace tutti::cluster

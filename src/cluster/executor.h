@@ -7,6 +7,6 @@
 namespace tutti::cluster {
 
 std::size_t sharedBytes(const Layout& layout, int rank);
-std::unique_ptr<Executor> makeExecutor(const Membership& member, const Liaison& liaison);
+std::unique_ptr<Executor> makeExecutor(const Membership& member, const ControlCallbacks& controlCallbacks);
 
 }  // namespace tutti::cluster

@@ -4,29 +4,29 @@
 
 namespace tutti::cluster {
 
-OneSided::OneSided(const Membership& member, Liaison liaison)
+OneSided::OneSided(const Membership& member, ControlCallbacks controlCallbacks)
     : rank_(member.rank),
       layout_(member.layout),
       bell_(member.doorbells[member.rank]),
-      liaison_(std::move(liaison)),
-      porter_(member, *liaison_.switchboard) {}
+      controlCallbacks_(std::move(controlCallbacks)),
+      rmaReceiver_(member, *controlCallbacks_.connectionManager) {}
 
 // Null until the connection stands.
 net::Socket* OneSided::lineTo(int peer) {
   const auto [entry, isNew] = lines_.try_emplace(peer);
   std::optional<net::Connected>& line = entry->second;
-  if (isNew) liaison_.switchboard->call(peer, net::Use::Puts);
-  if (!line) line = liaison_.switchboard->pickUp(peer, net::Use::Puts, true);
+  if (isNew) controlCallbacks_.connectionManager->call(peer, net::Use::Puts);
+  if (!line) line = controlCallbacks_.connectionManager->takeConnection(peer, net::Use::Puts, true);
   if (line && !wasRefused(*line, layout_)) return &line->socket;
   wait_.forRoomAt(peer);
-  suspicion_.review(liaison_, layout_, peer, {.wasRefused = line.has_value()});
+  failureDetector_.review(controlCallbacks_, layout_, peer, {.wasRefused = line.has_value()});
   return nullptr;
 }
 
 // The kernel throws away what an ended process has left unsent for long, so a put ends only once all has left.
 Progress OneSided::put(int peer, const PutHeader& header, const std::byte* payload) {
-  if (liaison_.isGone(peer)) {
-    if (liaison_.hasDied(peer)) throw liaison_.absenceOf(peer);
+  if (controlCallbacks_.isGone(peer)) {
+    if (controlCallbacks_.hasDied(peer)) throw controlCallbacks_.absenceOf(peer);
     return finishPut();  // As on one host, nobody misses it.
   }
   net::Socket* socket = lineTo(peer);
@@ -54,8 +54,9 @@ Progress OneSided::put(int peer, const PutHeader& header, const std::byte* paylo
   if (sent_ == whole) socket->awaitSending(true);
   socket->checkError();
   socket->checkSilence();
-  if (!socket->ended()) liaison_.switchboard->ringWhenReady(*socket, false, true);
-  suspicion_.review(liaison_, layout_, peer, {.hasEnded = socket->ended(), .isCutOff = socket->isCutOff()});
+  if (!socket->ended()) controlCallbacks_.connectionManager->notifyWhenReady(*socket, false, true);
+  failureDetector_.review(controlCallbacks_, layout_, peer,
+                          {.hasEnded = socket->ended(), .isCutOff = socket->isCutOff()});
   return Progress::Blocked;
 }
 
@@ -66,7 +67,7 @@ Progress OneSided::finishPut() {
 }
 
 bool OneSided::tryWait(int peer, std::uint64_t signals) {
-  const Porter::Tally tally = porter_.tallyOf(peer);
+  const RmaReceiver::Tally tally = rmaReceiver_.tallyOf(peer);
   std::uint64_t& taken = taken_[peer];
   if (tally.signals - taken >= signals) {
     noteMoved();
@@ -74,8 +75,8 @@ bool OneSided::tryWait(int peer, std::uint64_t signals) {
     return true;
   }
   wait_.forSignals(peer, taken + signals);
-  suspicion_.review(liaison_, layout_, peer, tally.line);
-  if (!tally.line.mayStillBring) liaison_.switchboard->checkTakesCalls();
+  failureDetector_.review(controlCallbacks_, layout_, peer, tally.line);
+  if (!tally.line.mayStillBring) controlCallbacks_.connectionManager->checkAccepts();
   return false;
 }
 
@@ -91,12 +92,12 @@ Progress OneSided::advance(const Call& call) {
 }
 
 void OneSided::noteMoved() {
-  suspicion_.clear();
+  failureDetector_.clear();
   wait_.noteMoved();
 }
 
 StreamPosition OneSided::position() {
-  return wait_.position([this](int peer) { return porter_.tallyOf(peer).signals; });
+  return wait_.position([this](int peer) { return rmaReceiver_.tallyOf(peer).signals; });
 }
 
 }  // namespace tutti::cluster

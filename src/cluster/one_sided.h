@@ -13,9 +13,9 @@ namespace tutti::cluster {
 // It runs one call at a time.
 class OneSided {
  public:
-  OneSided(const Membership& member, Liaison liaison);
+  OneSided(const Membership& member, ControlCallbacks controlCallbacks);
 
-  Porter& porter() { return porter_; }
+  RmaReceiver& rmaReceiver() { return rmaReceiver_; }
 
   // Sends bytes of host memory. Call it with the same arguments until it gives Done.
   Progress put(int peer, const PutHeader& header, const std::byte* payload);
@@ -35,13 +35,13 @@ class OneSided {
   int rank_;
   const Layout& layout_;
   Doorbell& bell_;
-  Liaison liaison_;
+  ControlCallbacks controlCallbacks_;
   std::unordered_map<int, std::optional<net::Connected>> lines_;  // Empty while it is being dialled.
   std::unordered_map<int, std::uint64_t> taken_;
   std::size_t sent_ = 0;  // Of the header and then the payload.
-  Suspicion suspicion_;
+  FailureDetector failureDetector_;
   OneSidedWait wait_;
-  Porter porter_;
+  RmaReceiver rmaReceiver_;
 };
 
 }  // namespace tutti::cluster

@@ -3,51 +3,53 @@
 namespace tutti::cluster {
 namespace {
 
-constexpr std::size_t kMostHopsKept = 16384;
+constexpr std::size_t kMostSendRecvsKept = 16384;
 constexpr std::size_t kTransferDepth = 2;
 
 }  // namespace
 
-Depot::Depot(const Membership& member, const Rings& rings, Liaison liaison)
+SharedState::SharedState(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks)
     : rank(member.rank),
       layout(member.layout),
       tree(layout.hostOfRank()),
-      cuts(tree, layout.anyOnGpu()),
-      routes(member, rings, std::move(liaison)) {}
+      chunking(tree, layout.anyOnGpu()),
+      endpoints(member, rings, std::move(controlCallbacks)) {}
 
-std::size_t Depot::Hash::operator()(const Key& key) const {
+std::size_t SharedState::Hash::operator()(const Key& key) const {
   const auto words = std::bit_cast<std::array<std::uint64_t, 2>>(key.shape);
   return (words[0] * 31 + words[1]) * 31 + key.bytes;
 }
 
-std::shared_ptr<const Itinerary> Depot::itinerary(const Shape& shape, std::size_t bytes) {
-  if (const auto found = itineraries_.find({shape, bytes}); found != itineraries_.end()) return found->second;
-  if (hopsKept_ > kMostHopsKept) {
-    itineraries_.clear();
-    hopsKept_ = 0;
+std::shared_ptr<const TreePlan> SharedState::treePlan(const Shape& shape, std::size_t bytes) {
+  if (const auto found = treePlans_.find({shape, bytes}); found != treePlans_.end()) return found->second;
+  if (sendRecvsKept_ > kMostSendRecvsKept) {
+    treePlans_.clear();
+    sendRecvsKept_ = 0;
   }
-  auto made = std::make_shared<const Itinerary>(itineraryFor(shape, bytes, rank, tree, cuts));
-  for (const Leg& leg : made->legs) hopsKept_ += 1 + leg.sends.size() + leg.receives.size();
-  return itineraries_[{shape, bytes}] = std::move(made);
+  auto made = std::make_shared<const TreePlan>(treePlanFor(shape, bytes, rank, tree, chunking));
+  for (const Round& round : made->rounds) sendRecvsKept_ += 1 + round.sends.size() + round.receives.size();
+  return treePlans_[{shape, bytes}] = std::move(made);
 }
 
-std::byte* Depot::scratch(std::size_t bytes) {
+std::byte* SharedState::scratch(std::size_t bytes) {
   if (bytes > scratchBytes_) {
-    scratchEnrolment_.reset();
+    scratchMemoryHandle_.reset();
     scratch_ = {};
     scratch_.resize(roundUp(bytes, 256 * kKiB) / sizeof(ScratchLine));
     // A GPU rank's pacing thread leaves it to UCX's own cache.
-    if (!layout[rank].onGpu) scratchEnrolment_ = routes.enrol(std::as_writable_bytes(std::span(scratch_)));
+    if (!layout[rank].onGpu)
+      scratchMemoryHandle_ = endpoints.registerMemory(std::as_writable_bytes(std::span(scratch_)));
     scratchBytes_ = std::span(scratch_).size_bytes();
   }
   return reinterpret_cast<std::byte*>(scratch_.data());
 }
 
-Passes::Passes(const Shape& shape, const Depot& depot, std::size_t windowBytes)
-    : totalBytes(shape.bytes), chunkBytes(depot.cuts.chunkBytes(shape)), staged{} {
-  if (windowBytes != 0 && shape.bytes != 0) staged = extentOf(shape, depot.rank, depot.layout.ranks());
+Passes::Passes(const Shape& shape, const SharedState& shared, std::size_t windowBytes)
+    : totalBytes(shape.bytes), chunkBytes(shared.chunking.chunkBytes(shape)), staged{} {
+  if (windowBytes != 0 && shape.bytes != 0) staged = extentOf(shape, shared.rank, shared.layout.ranks());
   if (windowBytes != 0 && shape.isTransfer()) {
-    chunkBytes = roundDown(std::min(4 * chunkBytes, windowBytes / kTransferDepth), depot.cuts.transferMessageBytes);
+    chunkBytes =
+        roundDown(std::min(4 * chunkBytes, windowBytes / kTransferDepth), shared.chunking.transferMessageBytes);
   }
   count = std::max<std::size_t>(1, divideUp(totalBytes, chunkBytes));
 }
@@ -57,55 +59,55 @@ std::size_t Passes::stagingCount() const {
          (divideUp(staged.inputBlocks, Staging::kMostBlocks) + divideUp(staged.outputBlocks, Staging::kMostBlocks));
 }
 
-void Journey::start(const Call& call, Depot& depot, std::span<std::byte> windows) {
+void Operation::start(const Call& call, SharedState& shared, std::span<std::byte> windows) {
   call_ = &call;
-  depot_ = &depot;
-  const Passes& passes = passes_.emplace(call.shape, depot, windows.size());
-  last_ = depot.itinerary(call.shape, passes.bytesOf(passes.count - 1));
-  whole_ = passes.count == 1 ? last_ : depot.itinerary(call.shape, passes.chunkBytes);
-  const auto legs = static_cast<int>(last_->legs.size());
-  depth_ = std::min<std::size_t>(passes.count, legs + 1);
+  shared_ = &shared;
+  const Passes& passes = passes_.emplace(call.shape, shared, windows.size());
+  last_ = shared.treePlan(call.shape, passes.bytesOf(passes.count - 1));
+  whole_ = passes.count == 1 ? last_ : shared.treePlan(call.shape, passes.chunkBytes);
+  const auto rounds = static_cast<int>(last_->rounds.size());
+  depth_ = std::min<std::size_t>(passes.count, rounds + 1);
   if (slots_.size() < depth_) slots_.resize(depth_);
   scratchStride_ = std::max(whole_->scratchBytes, last_->scratchBytes);
   // In an all-to-all in place, a peer's block can arrive before the one that lay there has left.
   copiesInput_ = call.shape.collective == Collective::AllToAll && call.input == call.output && windows.empty() &&
                  call.shape.bytes != 0;
-  if (copiesInput_) scratchStride_ = depot.layout.ranks() * passes.bytesOf(0);
-  scratch_ = scratchStride_ == 0 ? nullptr : depot.scratch(depth_ * scratchStride_);
+  if (copiesInput_) scratchStride_ = shared.layout.ranks() * passes.bytesOf(0);
+  scratch_ = scratchStride_ == 0 ? nullptr : shared.scratch(depth_ * scratchStride_);
   windows_ = windows.data();
-  mayBeOnGpu_ = windows.empty() && depot.layout[depot.rank].onGpu;
-  posting_ = completing_ = Pipeline(legs, passes.count);
+  mayBeOnGpu_ = windows.empty() && shared.layout[shared.rank].onGpu;
+  posting_ = completing_ = Pipeline(rounds, passes.count);
   loaded_ = passes.staged.inputBlocks == 0 ? passes.count : 0;
-  completed_ = retired_ = legsUnderWay_ = 0;
+  completed_ = retired_ = roundsUnderWay_ = 0;
   blocksStaged_ = 0;
 }
 
-const Leg& Journey::legAt(const Pipeline& cursor) const {
-  return (cursor.pass() + 1 == passes_->count ? last_ : whole_)->legs[cursor.stage()];
+const Round& Operation::roundAt(const Pipeline& cursor) const {
+  return (cursor.pass() + 1 == passes_->count ? last_ : whole_)->rounds[cursor.stage()];
 }
 
-std::byte* Journey::window(std::size_t pass, Spot::Area area) const {
+std::byte* Operation::window(std::size_t pass, BufferSlice::Area area) const {
   const Extent& staged = passes_->staged;
-  const std::size_t blocks =
-      pass % depth_ * (staged.inputBlocks + staged.outputBlocks) + (area == Spot::Output ? staged.inputBlocks : 0);
+  const std::size_t blocks = pass % depth_ * (staged.inputBlocks + staged.outputBlocks) +
+                             (area == BufferSlice::Output ? staged.inputBlocks : 0);
   return windows_ + blocks * passes_->chunkBytes;
 }
 
-Operand Journey::locate(const Spot& spot, std::size_t pass) const {
-  if (spot.area == Spot::Scratch) return {scratch_ + pass % depth_ * scratchStride_ + spot.offset, spot.wide};
-  if (spot.area == Spot::Input && copiesInput_) {
-    return {scratch_ + pass % depth_ * scratchStride_ + spot.block * passes_->bytesOf(0) + spot.offset, false};
+Operand Operation::locate(const BufferSlice& slice, std::size_t pass) const {
+  if (slice.area == BufferSlice::Scratch) return {scratch_ + pass % depth_ * scratchStride_ + slice.offset, slice.wide};
+  if (slice.area == BufferSlice::Input && copiesInput_) {
+    return {scratch_ + pass % depth_ * scratchStride_ + slice.block * passes_->bytesOf(0) + slice.offset, false};
   }
-  if (windows_ != nullptr) return {window(pass, spot.area) + spot.block * passes_->chunkBytes + spot.offset, false};
-  std::byte* buffer = spot.area == Spot::Input ? const_cast<std::byte*>(call_->input) : call_->output;
-  return {buffer + spot.block * passes_->totalBytes + pass * passes_->chunkBytes + spot.offset, false};
+  if (windows_ != nullptr) return {window(pass, slice.area) + slice.block * passes_->chunkBytes + slice.offset, false};
+  std::byte* buffer = slice.area == BufferSlice::Input ? const_cast<std::byte*>(call_->input) : call_->output;
+  return {buffer + slice.block * passes_->totalBytes + pass * passes_->chunkBytes + slice.offset, false};
 }
 
-bool Journey::advance() {
+bool Operation::advance() {
   for (bool moved = false;; moved = true) {
     if (canPost()) {
       post();
-    } else if (legsUnderWay_ > 0 && slotOf(completing_.pass()).outstanding == 0) {
+    } else if (roundsUnderWay_ > 0 && slotOf(completing_.pass()).outstanding == 0) {
       complete();
     } else {
       return moved;
@@ -113,64 +115,73 @@ bool Journey::advance() {
   }
 }
 
-bool Journey::canPost() {
+bool Operation::canPost() {
   if (posting_.done()) return false;
   const std::size_t pass = posting_.pass();
-  return posting_.stage() == 0 ? pass < loaded_ && pass < retired_ + depth_ : slotOf(pass).legsDone == posting_.stage();
+  return posting_.stage() == 0 ? pass < loaded_ && pass < retired_ + depth_
+                               : slotOf(pass).roundsDone == posting_.stage();
 }
 
-void Journey::post() {
+void Operation::post() {
   const std::size_t pass = posting_.pass();
   Slot& slot = slotOf(pass);
   if (posting_.stage() == 0) {
-    slot.legsDone = 0;
-    for (int block = 0; copiesInput_ && block < depot_->layout.ranks(); ++block) {
-      std::copy_n(locate({.area = Spot::Output, .block = block}, pass).address, passes_->bytesOf(pass),
-                  locate({.area = Spot::Input, .block = block}, pass).address);
+    slot.roundsDone = 0;
+    for (int block = 0; copiesInput_ && block < shared_->layout.ranks(); ++block) {
+      std::copy_n(locate({.area = BufferSlice::Output, .block = block}, pass).address, passes_->bytesOf(pass),
+                  locate({.area = BufferSlice::Input, .block = block}, pass).address);
     }
-    if (call_->shape.op == ReduceOp::PreMulSum) slot.factors.assign(depot_->tree.mostChildren(0), call_->factor.bits);
+    if (call_->shape.op == ReduceOp::PreMulSum) slot.factors.assign(shared_->tree.mostChildren(0), call_->factor.bits);
   }
-  const Leg& leg = legAt(posting_);
-  const Envelope envelope = Envelope::of(*call_);
-  for (const Hop& hop : leg.sends) {
-    depot_->routes.outTo(hop.peer, call_->shape)
-        .add({call_, envelope, locate(hop.spot, pass).address, hop.bytes, mayBeOnGpu_, &slot.outstanding,
-              pass + 2 >= passes_->count});
+  const Round& round = roundAt(posting_);
+  const MessageHeader messageHeader = MessageHeader::of(*call_);
+  for (const SendRecv& sendRecv : round.sends) {
+    shared_->endpoints.outTo(sendRecv.peer, call_->shape)
+        .add({call_, messageHeader, locate(sendRecv.slice, pass).address, sendRecv.bytes, mayBeOnGpu_,
+              &slot.outstanding, pass + 2 >= passes_->count});
   }
-  for (const Hop& hop : leg.receives) {
-    ScalarBits* factor = hop.factor < 0 ? nullptr : &slot.factors[hop.factor];
-    depot_->routes.inFrom(hop.peer, call_->shape)
-        .add({call_, {}, locate(hop.spot, pass).address, hop.bytes, mayBeOnGpu_, &slot.outstanding, false, factor});
+  for (const SendRecv& sendRecv : round.receives) {
+    ScalarBits* factor = sendRecv.factor < 0 ? nullptr : &slot.factors[sendRecv.factor];
+    shared_->endpoints.inFrom(sendRecv.peer, call_->shape)
+        .add({call_,
+              {},
+              locate(sendRecv.slice, pass).address,
+              sendRecv.bytes,
+              mayBeOnGpu_,
+              &slot.outstanding,
+              false,
+              factor});
   }
   posting_.next();
-  ++legsUnderWay_;
+  ++roundsUnderWay_;
 }
 
-void Journey::complete() {
+void Operation::complete() {
   const std::size_t pass = completing_.pass();
   Slot& slot = slotOf(pass);
-  std::vector<Operand>& sources = depot_->operands;
-  for (const Fold& step : legAt(completing_).folds) {
+  std::vector<Operand>& sources = shared_->operands;
+  for (const Fold& step : roundAt(completing_).folds) {
     sources.clear();
-    for (const Spot& source : step.sources) sources.push_back(locate(source, pass));
+    for (const BufferSlice& source : step.sources) sources.push_back(locate(source, pass));
     fold({call_->shape.type, step.op, sources, locate(step.destination, pass), step.elements, slot.factors.data(),
-          depot_->tree.ranks()});
+          shared_->tree.ranks()});
   }
-  if (++slot.legsDone == std::ssize(last_->legs)) {
+  if (++slot.roundsDone == std::ssize(last_->rounds)) {
     ++completed_;
     if (passes_->staged.outputBlocks == 0) ++retired_;
   }
   completing_.next();
-  --legsUnderWay_;
+  --roundsUnderWay_;
 }
 
-std::optional<Staging> Journey::nextStaging() {
+std::optional<Staging> Operation::nextStaging() {
   const Passes& passes = *passes_;
   const bool canLoad = loaded_ < std::min(passes.count, retired_ + depth_);
   if (!canLoad && retired_ == completed_) return std::nullopt;
   if (blocksStaged_ == 0) stagesInput_ = canLoad;
   const std::size_t pass = stagesInput_ ? loaded_ : retired_;
-  std::byte* staged = window(pass, stagesInput_ ? Spot::Input : Spot::Output) + blocksStaged_ * passes.chunkBytes;
+  std::byte* staged =
+      window(pass, stagesInput_ ? BufferSlice::Input : BufferSlice::Output) + blocksStaged_ * passes.chunkBytes;
   const std::size_t offset = blocksStaged_ * passes.totalBytes + pass * passes.chunkBytes;
   const int blocks = std::min(Staging::kMostBlocks,
                               (stagesInput_ ? passes.staged.inputBlocks : passes.staged.outputBlocks) - blocksStaged_);
@@ -179,7 +190,7 @@ std::optional<Staging> Journey::nextStaging() {
   return Staging{staged, call_->output + offset, passes.chunkBytes, passes.totalBytes, passes.bytesOf(pass), blocks};
 }
 
-void Journey::finishStaging() {
+void Operation::finishStaging() {
   blocksStaged_ += Staging::kMostBlocks;
   if (blocksStaged_ < (stagesInput_ ? passes_->staged.inputBlocks : passes_->staged.outputBlocks)) return;
   blocksStaged_ = 0;

@@ -1,4 +1,4 @@
-// One call on its way through its itinerary. Several passes are under way at once, each in a slot of its own.
+// One call on its way through its tree plan. Several passes are under way at once, each in a slot of its own.
 #pragma once
 
 #include "cluster/wide_reduce.h"
@@ -9,12 +9,12 @@
 namespace tutti::cluster {
 
 // What the journeys of a rank share.
-class Depot {
+class SharedState {
  public:
-  Depot(const Membership& member, const Rings& rings, Liaison liaison);
+  SharedState(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks);
 
   // These are kept, since programs repeat their calls.
-  std::shared_ptr<const Itinerary> itinerary(const Shape& shape, std::size_t bytes);
+  std::shared_ptr<const TreePlan> treePlan(const Shape& shape, std::size_t bytes);
   // Only one collective is under way at a time.
   std::byte* scratch(std::size_t bytes);
   std::size_t scratchBytes() const { return scratchBytes_; }
@@ -22,7 +22,7 @@ class Depot {
   const int rank;
   const Layout& layout;
   const HostTree tree;
-  const Cuts cuts;
+  const Chunking chunking;
   std::vector<Operand> operands;
 
  private:
@@ -38,14 +38,14 @@ class Depot {
     std::array<std::byte, kFalseSharingBytes> bytes;
   };
 
-  std::unordered_map<Key, std::shared_ptr<const Itinerary>, Hash> itineraries_;
-  std::size_t hopsKept_ = 0;
+  std::unordered_map<Key, std::shared_ptr<const TreePlan>, Hash> treePlans_;
+  std::size_t sendRecvsKept_ = 0;
   std::vector<ScratchLine> scratch_;
   std::atomic<std::size_t> scratchBytes_ = 0;
-  std::shared_ptr<void> scratchEnrolment_;
+  std::shared_ptr<void> scratchMemoryHandle_;
 
  public:
-  Routes routes;  // Last, so that nothing is written to the scratch once that is gone.
+  EndpointTable endpoints;  // Last, so that nothing is written to the scratch once that is gone.
 };
 
 // Blocks that a GPU is to copy between a call's buffer and host memory.
@@ -62,7 +62,7 @@ struct Staging {
 
 // How a call is cut into passes. `windowBytes` is its share of the staging memory, or 0 if it needs none.
 struct Passes {
-  Passes(const Shape& shape, const Depot& depot, std::size_t windowBytes);
+  Passes(const Shape& shape, const SharedState& shared, std::size_t windowBytes);
 
   std::size_t bytesOf(std::size_t pass) const { return std::min(chunkBytes, totalBytes - pass * chunkBytes); }
   std::size_t stagingCount() const;
@@ -73,10 +73,10 @@ struct Passes {
   Extent staged;
 };
 
-class Journey {
+class Operation {
  public:
   // It keeps its memory from one call to the next.
-  void start(const Call& call, Depot& depot, std::span<std::byte> windows);
+  void start(const Call& call, SharedState& shared, std::span<std::byte> windows);
   const Call& call() const { return *call_; }
   bool done() const { return retired_ == passes_->count; }
 
@@ -89,23 +89,23 @@ class Journey {
  private:
   struct Slot {
     int outstanding = 0;
-    int legsDone = 0;
+    int roundsDone = 0;
     std::vector<ScalarBits> factors;
   };
 
   Slot& slotOf(std::size_t pass) { return slots_[pass % depth_]; }
-  const Leg& legAt(const Pipeline& cursor) const;
-  std::byte* window(std::size_t pass, Spot::Area area) const;
-  Operand locate(const Spot& spot, std::size_t pass) const;
+  const Round& roundAt(const Pipeline& cursor) const;
+  std::byte* window(std::size_t pass, BufferSlice::Area area) const;
+  Operand locate(const BufferSlice& slice, std::size_t pass) const;
   bool canPost();
   void post();
   void complete();
 
   const Call* call_ = nullptr;
-  Depot* depot_ = nullptr;
+  SharedState* shared_ = nullptr;
   std::optional<Passes> passes_;
-  std::shared_ptr<const Itinerary> whole_;
-  std::shared_ptr<const Itinerary> last_;
+  std::shared_ptr<const TreePlan> whole_;
+  std::shared_ptr<const TreePlan> last_;
   std::size_t depth_ = 0;
   std::vector<Slot> slots_;
   std::byte* scratch_ = nullptr;
@@ -115,7 +115,7 @@ class Journey {
   bool copiesInput_ = false;  // Into the scratch memory, a pass at a time.
   Pipeline posting_;
   Pipeline completing_;
-  std::size_t legsUnderWay_ = 0;
+  std::size_t roundsUnderWay_ = 0;
 
   // Counts of passes.
   std::size_t loaded_ = 0;

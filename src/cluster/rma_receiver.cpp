@@ -10,7 +10,7 @@ constexpr std::size_t kPassingBytes = kMiB;
 
 }  // namespace
 
-bool Porter::Windows::cover(const std::byte* address, std::size_t bytes) const {
+bool RmaReceiver::Windows::cover(const std::byte* address, std::size_t bytes) const {
   return std::any_of(bytesByStart.lower_bound(address), bytesByStart.end(), [&](const auto& window) {
     const auto offset = reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(window.first);
     return offset <= window.second && bytes <= window.second - offset;
@@ -18,7 +18,7 @@ bool Porter::Windows::cover(const std::byte* address, std::size_t bytes) const {
 }
 
 // Later bytes take the place of earlier ones, so no more is held than the windows have.
-void Porter::Windows::deliver(std::byte* address, std::span<const std::byte> bytes) {
+void RmaReceiver::Windows::deliver(std::byte* address, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const auto next = deliveries.upper_bound(address);
     std::size_t count =
@@ -36,16 +36,16 @@ void Porter::Windows::deliver(std::byte* address, std::span<const std::byte> byt
   }
 }
 
-Porter::Porter(const Membership& member, net::Switchboard& switchboard)
-    : switchboard_(switchboard),
+RmaReceiver::RmaReceiver(const Membership& member, net::ConnectionManager& connectionManager)
+    : connectionManager_(connectionManager),
       bell_(member.doorbells[member.rank]),
       holdsDeliveries_(member.layout[member.rank].onGpu) {
-  switchboard_.forwardPuts([this](net::Connected line) { admit(std::move(line)); });
+  connectionManager_.forwardPuts([this](net::Connected line) { admit(std::move(line)); });
 }
 
-Porter::~Porter() { switchboard_.forwardPuts({}); }
+RmaReceiver::~RmaReceiver() { connectionManager_.forwardPuts({}); }
 
-std::shared_ptr<void> Porter::open(std::span<std::byte> window) {
+std::shared_ptr<void> RmaReceiver::open(std::span<std::byte> window) {
   std::unique_lock lock(windows_->mutex);
   const auto entry = windows_->bytesByStart.emplace(window.data(), window.size());
   lock.unlock();
@@ -57,43 +57,43 @@ std::shared_ptr<void> Porter::open(std::span<std::byte> window) {
           }};
 }
 
-Porter::Tally Porter::tallyOf(int sender) const {
+RmaReceiver::Tally RmaReceiver::tallyOf(int sender) const {
   fault_.check();
   const std::lock_guard lock(mutex_);
   const auto found = tallies_.find(sender);
   return found != tallies_.end() ? found->second : Tally{};
 }
 
-Porter::Deliveries Porter::takeDeliveries() {
+RmaReceiver::Deliveries RmaReceiver::takeDeliveries() {
   const std::lock_guard lock(windows_->mutex);
   return std::exchange(windows_->deliveries, {});
 }
 
 // Most communicators never get a put, and so need neither the thread nor its descriptor.
-void Porter::admit(net::Connected line) {
+void RmaReceiver::admit(net::Connected line) {
   try {
     const std::lock_guard lock(mutex_);
     tallies_[line.peer].line = {.mayStillBring = true};
     admitted_.push_back({line.peer, std::move(line.socket)});
-    if (!buzzer_) buzzer_.emplace();
-    if (!thread_.joinable()) thread_ = startThread("tutti-porter", [this](const std::stop_token& stop) { run(stop); });
-    buzzer_->press();
+    if (!eventFd_) eventFd_.emplace();
+    if (!thread_.joinable()) thread_ = startThread("tutti-rma", [this](const std::stop_token& stop) { run(stop); });
+    eventFd_->signal();
   } catch (...) {
     fault_.report(currentError());
   }
 }
 
-void Porter::run(const std::stop_token& stop) try {
-  const std::stop_callback wakeToStop(stop, [this] { buzzer_->press(); });
+void RmaReceiver::run(const std::stop_token& stop) try {
+  const std::stop_callback wakeToStop(stop, [this] { eventFd_->signal(); });
   std::list<Inlet> inlets;
   for (net::Poller poller; !stop.stop_requested(); poller.wait(std::chrono::hours(1))) {
-    if (poller.mayBeReady(buzzer_->descriptor())) {
-      buzzer_->clear();
+    if (poller.mayBeReady(eventFd_->descriptor())) {
+      eventFd_->clear();
       const std::lock_guard lock(mutex_);
       inlets.splice(inlets.end(), admitted_);
     }
     if (stop.stop_requested()) return;
-    poller.add(buzzer_->descriptor());
+    poller.add(eventFd_->descriptor());
     inlets.remove_if([&](Inlet& inlet) {
       if (poller.mayBeReady(inlet.socket.descriptor())) serve(inlet);
       if (!inlet.socket.ended()) poller.add(inlet.socket.descriptor());
@@ -104,14 +104,14 @@ void Porter::run(const std::stop_token& stop) try {
   fault_.report(currentError());
 }
 
-void Porter::serve(Inlet& inlet) {
+void RmaReceiver::serve(Inlet& inlet) {
   for (int turn = 0; turn < kPutsInATurn; ++turn) {
     const PutHeader* header = inlet.header.readFrom(inlet.socket);
     if (header == nullptr || !receivePayload(inlet, *header)) break;
     std::unique_lock lock(mutex_);
     tallies_[inlet.sender].signals += header->signals;
     lock.unlock();
-    bell_.ring();
+    bell_.notify();
     inlet.header = {};
     inlet.received = 0;
   }
@@ -121,7 +121,7 @@ void Porter::serve(Inlet& inlet) {
 }
 
 // Gives whether all of it has come. The lock keeps a window from closing in the middle of a read.
-bool Porter::receivePayload(Inlet& inlet, const PutHeader& header) {
+bool RmaReceiver::receivePayload(Inlet& inlet, const PutHeader& header) {
   if (header.bytes == 0) return true;
   const std::size_t left = header.bytes - inlet.received;
   const std::lock_guard lock(windows_->mutex);

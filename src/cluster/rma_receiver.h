@@ -17,20 +17,20 @@ struct PutHeader {
   std::uint64_t signals;  // None for a piece that is not the put's last.
 };
 
-class Porter {
+class RmaReceiver {
  public:
   // What was put into a GPU's windows, which this thread must not call the driver to reach. The parts do not overlap.
   using Deliveries = std::map<std::byte*, std::vector<std::byte>>;
 
   struct Tally {
     std::uint64_t signals = 0;
-    LineState line;
+    ConnectionState line;
   };
 
-  Porter(const Membership& member, net::Switchboard& switchboard);
-  Porter(const Porter&) = delete;
-  Porter& operator=(const Porter&) = delete;
-  ~Porter();
+  RmaReceiver(const Membership& member, net::ConnectionManager& connectionManager);
+  RmaReceiver(const RmaReceiver&) = delete;
+  RmaReceiver& operator=(const RmaReceiver&) = delete;
+  ~RmaReceiver();
 
   // Puts land in the window for as long as the result lives. Any others are dropped.
   std::shared_ptr<void> open(std::span<std::byte> window);
@@ -51,7 +51,7 @@ class Porter {
   struct Inlet {
     int sender;
     net::Socket socket;
-    net::Gatherer<PutHeader> header{};
+    net::FixedSizeReader<PutHeader> header{};
     std::size_t received = 0;
   };
 
@@ -60,7 +60,7 @@ class Porter {
   void serve(Inlet& inlet);
   bool receivePayload(Inlet& inlet, const PutHeader& header);
 
-  net::Switchboard& switchboard_;
+  net::ConnectionManager& connectionManager_;
   Doorbell& bell_;
   const bool holdsDeliveries_;
   const std::shared_ptr<Windows> windows_ = std::make_shared<Windows>();
@@ -70,7 +70,7 @@ class Porter {
   mutable std::mutex mutex_;
   std::map<int, Tally> tallies_;
   std::list<Inlet> admitted_;
-  std::optional<net::Buzzer> buzzer_;
+  std::optional<net::EventFd> eventFd_;
   std::jthread thread_;
 };
 

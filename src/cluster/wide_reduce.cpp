@@ -85,13 +85,13 @@ class WideFold {
     return std::bit_cast<std::uint32_t>(widen(Format{static_cast<decltype(Format::bits)>(folding_.factors[source])}));
   }
 
-  const float* widened(std::size_t source, float* room) const {
+  const float* widened(std::size_t source, float* service) const {
     const Operand& from = folding_.sources[source];
     if (from.wide) return reinterpret_cast<const float*>(from.address) + first_;
-    runVectorised([in = reinterpret_cast<const Format*>(from.address) + first_, room, count = count_] {
-      for (std::size_t index = 0; index < count; ++index) room[index] = widen(in[index]);
+    runVectorised([in = reinterpret_cast<const Format*>(from.address) + first_, service, count = count_] {
+      for (std::size_t index = 0; index < count; ++index) service[index] = widen(in[index]);
     });
-    return room;
+    return service;
   }
 
   const Folding& folding_;

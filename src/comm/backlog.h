@@ -13,24 +13,24 @@ class Backlog {
  public:
   using Ticket = runtime::HostRuntime::Ticket;
   // Queued calls hold one of these until they end.
-  using Keepsakes = std::vector<std::shared_ptr<void>>;
+  using KeepAlives = std::vector<std::shared_ptr<void>>;
 
   Ticket last() const {
     const std::lock_guard lock(mutex_);
     return last_;
   }
 
-  void extend(runtime::HostRuntime& runtime, Ticket ticket, std::weak_ptr<Keepsakes> keepsakes) {
+  void extend(runtime::HostRuntime& runtime, Ticket ticket, std::weak_ptr<KeepAlives> keepAlives) {
     const std::lock_guard lock(mutex_);
     runtime_ = &runtime;
     last_ = std::move(ticket);
-    lastKeepsakes_ = std::move(keepsakes);
+    lastKeepAlives_ = std::move(keepAlives);
   }
 
   // For as long as the calls that are queued now.
   void keep(std::shared_ptr<void> resource) {
     const std::lock_guard lock(mutex_);
-    if (const auto keepsakes = lastKeepsakes_.lock()) keepsakes->push_back(std::move(resource));
+    if (const auto keepAlives = lastKeepAlives_.lock()) keepAlives->push_back(std::move(resource));
   }
 
   bool endsWithin(std::chrono::milliseconds time) const {
@@ -44,7 +44,7 @@ class Backlog {
   mutable std::mutex mutex_;
   std::atomic<runtime::HostRuntime*> runtime_ = nullptr;
   Ticket last_;
-  std::weak_ptr<Keepsakes> lastKeepsakes_;
+  std::weak_ptr<KeepAlives> lastKeepAlives_;
 };
 
 }  // namespace tutti

@@ -20,155 +20,157 @@ constexpr std::uint64_t kCallsComparedOnLeaving = 64;
 
 std::size_t executorBytes(const Layout& layout, int rank) {
   if (!layout.isUniform()) return cluster::sharedBytes(layout, rank);
-  return layout.onGpu() ? gpu::sharedBytes(layout) : host::sharedBytes(layout);
+  return layout.onGpu() ? gpu::sharedBytes(layout) : cpu::sharedBytes(layout);
 }
 
 }  // namespace
 
-Connection::Connection(const Invitation& invitation, const std::function<Place()>& locate)
-    : Connection(meet(invitation, locate, executorBytes), invitation) {}
+CommResources::CommResources(const InitArgs& initArgs, const std::function<PeerInfo()>& locate)
+    : CommResources(bootstrap(initArgs, locate, executorBytes), initArgs) {}
 
-Connection::Connection(Meeting meeting, const Invitation& invitation)
-    : commons_(std::move(meeting.commons)), id_(invitation.id.afterMeeting(commons_.places[0].nonce)) {
+CommResources::CommResources(BootstrapResult bootstrapped, const InitArgs& initArgs)
+    : control_(std::move(bootstrapped.control)), id_(initArgs.id.afterBootstrap(control_.peerInfos[0].nonce)) {
   try {
-    join(invitation, meeting.delegate);
+    join(initArgs, bootstrapped.hostLeader);
   } catch (...) {
-    watched_.reset();
+    watchdog_.reset();
     // Reporting may itself fail for lack of memory, and the peers must see this rank go even then.
     const auto abort = [](RankRecord* record) { record->setPresence(Presence::Aborted); };
-    const std::unique_ptr<RankRecord, decltype(abort)> abortAfterwards(&commons_.own(), abort);
+    const std::unique_ptr<RankRecord, decltype(abort)> abortAfterwards(&control_.own(), abort);
     const Error error = currentError();
     const bool namesRank = error.status() == Status::RemoteError || std::string_view(error.what()).starts_with("rank ");
-    commons_.report(namesRank ? error : Error(error.status(), text("rank {}: {}", invitation.rank, error.what())));
-    if (meeting.delegate) meeting.delegate->noteFailure(health().failure());
-    throw FailedAfterMeeting(health().failure());
+    control_.report(namesRank ? error : Error(error.status(), text("rank {}: {}", initArgs.rank, error.what())));
+    if (bootstrapped.hostLeader) bootstrapped.hostLeader->noteFailure(health().failure());
+    throw FailedAfterBootstrap(health().failure());
   }
 }
 
-void Connection::join(const Invitation& invitation, std::optional<Delegate>& delegate) {
-  layout_.emplace(commons_.places);
-  onGpu_ = commons_.places[invitation.rank].onGpu;
-  liveness_.emplace(commons_);
+void CommResources::join(const InitArgs& initArgs, std::optional<HostLeader>& hostLeader) {
+  layout_.emplace(control_.peerInfos);
+  onGpu_ = control_.peerInfos[initArgs.rank].onGpu;
+  liveness_.emplace(control_);
   if (layout_->ranks() > 1) {
     const auto inspect = [this] { return hasExecutor_ ? executor_->inspect() : StreamPosition{}; };
-    watched_.emplace(commons_, *liveness_, invitation.policy, WatchHooks{inspect, [this] { onFailure(); }});
+    watchdog_.emplace(control_, *liveness_, initArgs.policy, WatchdogHooks{inspect, [this] { onFailure(); }});
   }
-  const Interruption interruption = [&, deadline = invitation.deadlineFromNow(kDeviceStartUp)] {
+  const Interruption interruption = [&, deadline = initArgs.deadlineFromNow(kDeviceStartUp)] {
     health().check();
-    invitation.occasion.checkNotCancelled();
+    initArgs.parentContext.checkNotCancelled();
     if (Clock::now() < deadline) return;
     std::vector<int> late;
-    for (int rank = 0; rank < commons_.rankCount(); ++rank) {
-      if (!commons_.isRemote(rank) && commons_.ranks[rank].exchanges < commons_.own().exchanges) late.push_back(rank);
+    for (int rank = 0; rank < control_.rankCount(); ++rank) {
+      if (!control_.isRemote(rank) && control_.ranks[rank].exchanges < control_.own().exchanges) late.push_back(rank);
     }
-    if (!late.empty()) throw invitation.absenceOf(late);
+    if (!late.empty()) throw initArgs.absenceOf(late);
   };
-  const Barrier barrier = [&] { commons_.exchange(0, interruption); };
-  if (layout_->hosts() > 1) courier_.emplace(commons_, id_.secret);
-  executor_ = makeExecutor(barrier, invitation.network);
+  const Barrier barrier = [&] { control_.exchange(0, interruption); };
+  if (layout_->hosts() > 1) rasAgent_.emplace(control_, id_.secret);
+  executor_ = makeExecutor(barrier, initArgs.network);
   hasExecutor_ = true;
-  if (executor_->memoryUse().stagesThroughHost) commons_.preamble->stagesThroughHost = true;
-  if (courier_) barrier();
-  if (delegate) delegate->exchangeListings(commons_, invitation, interruption);
-  commons_.form(interruption);
-  if (courier_) awaitNeighbours(invitation);
+  if (executor_->memoryUse().stagesThroughHost) control_.header->stagesThroughHost = true;
+  if (rasAgent_) barrier();
+  if (hostLeader) hostLeader->exchangeConnectHandles(control_, initArgs, interruption);
+  control_.form(interruption);
+  if (rasAgent_) awaitNeighbours(initArgs);
   formed_ = true;
 }
 
-std::unique_ptr<Executor> Connection::makeExecutor(const Barrier& barrier, Network network) {
-  const Membership member{commons_.rank(),           *layout_,          health(), commons_.doorbells,
-                          commons_.executorMemory(), &commons_.memory()};
-  if (layout_->isUniform()) return onGpu_ ? gpu::makeExecutor(member, barrier) : host::makeExecutor(member);
-  return onGpu_ ? gpu::makeClusterExecutor(member, liaison(network)) : cluster::makeExecutor(member, liaison(network));
+std::unique_ptr<Executor> CommResources::makeExecutor(const Barrier& barrier, Network network) {
+  const Membership member{control_.rank(),           *layout_,          health(), control_.doorbells,
+                          control_.executorMemory(), &control_.memory()};
+  if (layout_->isUniform()) return onGpu_ ? gpu::makeExecutor(member, barrier) : cpu::makeExecutor(member);
+  return onGpu_ ? gpu::makeClusterExecutor(member, controlCallbacks(network))
+                : cluster::makeExecutor(member, controlCallbacks(network));
 }
 
-cluster::Liaison Connection::liaison(Network network) {
-  return {.switchboard = courier_ ? &courier_->switchboard() : nullptr,
+cluster::ControlCallbacks CommResources::controlCallbacks(Network network) {
+  return {.connectionManager = rasAgent_ ? &rasAgent_->connectionManager() : nullptr,
           .network = network,
-          .hasWithdrawn = [this](int rank) { return commons_.ranks[rank].presence > Presence::Present; },
-          .isGone = [this](int rank) { return isGone(commons_.ranks[rank].presence); },
-          .hasDied = [this](int rank) { return commons_.ranks[rank].presence >= Presence::Died; },
-          .absenceOf = [this](int rank) { return commons_.absenceOf(rank); },
+          .hasWithdrawn = [this](int rank) { return control_.ranks[rank].presence > Presence::Present; },
+          .isGone = [this](int rank) { return isGone(control_.ranks[rank].presence); },
+          .hasDied = [this](int rank) { return control_.ranks[rank].presence >= Presence::Died; },
+          .absenceOf = [this](int rank) { return control_.absenceOf(rank); },
           .noteTransferDone =
               [this](const Shape& shape) {
-                TransferCounts& theirs = commons_.transfers(shape.peer, commons_.rank());
+                TransferCounts& theirs = control_.transfers(shape.peer, control_.rank());
                 increment(shape.collective == Collective::Send ? theirs.receives : theirs.sends);
               }};
 }
 
 // A rank that left before its lines were made would look dead. The communicator already stands on some hosts, so a
 // death or a disagreement now is its first failure, and not a failure to make it.
-void Connection::awaitNeighbours(const Invitation& invitation) {
-  courier_->start(invitation.policy);
-  commons_.setPublisher([this] { courier_->switchboard().wake(); });
-  const Clock::time_point deadline = invitation.deadlineFromNow();
-  StallReport stall(invitation);
-  for (Waiter waiter(commons_.doorbells[commons_.rank()], true); !courier_->hasAllNeighbours() && !health().failed();) {
-    invitation.occasion.checkNotCancelled();
-    if (Clock::now() > deadline) throw invitation.absenceOf(courier_->missingNeighbours());
-    if (stall.isDue()) stall.print(invitation.nameAsKnown(courier_->missingNeighbours()));
+void CommResources::awaitNeighbours(const InitArgs& initArgs) {
+  rasAgent_->start(initArgs.policy);
+  control_.setPublisher([this] { rasAgent_->connectionManager().wake(); });
+  const Clock::time_point deadline = initArgs.deadlineFromNow();
+  StallReport stall(initArgs);
+  for (Waiter waiter(control_.doorbells[control_.rank()], true);
+       !rasAgent_->hasAllNeighbours() && !health().failed();) {
+    initArgs.parentContext.checkNotCancelled();
+    if (Clock::now() > deadline) throw initArgs.absenceOf(rasAgent_->missingNeighbours());
+    if (stall.isDue()) stall.print(initArgs.nameAsKnown(rasAgent_->missingNeighbours()));
     waiter.pause(std::chrono::milliseconds(10));
   }
   if (health().status() == Status::SystemError) throw health().failure();
 }
 
-Connection::~Connection() {
-  commons_.own().setPresence(Presence::Left);
+CommResources::~CommResources() {
+  control_.own().setPresence(Presence::Left);
   if (health().failed()) executor_->finishFailing();
 }
 
-void Connection::onFailure() {
+void CommResources::onFailure() {
   if (!formed_) return;  // The call that makes the communicator returns the error.
   {
     // The message comes first: once a stream moves on, the program may end.
     const std::lock_guard lock(announcing_);
-    if (!announced_ && commons_.own().presence == Presence::Present) {
+    if (!announced_ && control_.own().presence == Presence::Present) {
       log::alert(
-          withRankLocations(text("rank {} of {}: {}", commons_.rank(), commons_.rankCount(), health().failure().what()),
-                            commons_.places));
+          withRankLocations(text("rank {} of {}: {}", control_.rank(), control_.rankCount(), health().failure().what()),
+                            control_.peerInfos));
     }
     announced_ = true;
   }
   executor_->release();
 }
 
-Error Connection::failure() const { return withRankLocations(health().failure(), commons_.places); }
+Error CommResources::failure() const { return withRankLocations(health().failure(), control_.peerInfos); }
 
-void Connection::report(const Error& error) {
-  commons_.report(error);
-  if (courier_) courier_->switchboard().wake();
+void CommResources::report(const Error& error) {
+  control_.report(error);
+  if (rasAgent_) rasAgent_->connectionManager().wake();
   onFailure();
 }
 
-Error Connection::breakDown(const Error& error) {
+Error CommResources::breakDown(const Error& error) {
   report(error);
   noteFailureIsKnown();
   return failure();
 }
 
-bool Connection::failedByMismatch() const {
+bool CommResources::failedByMismatch() const {
   const auto wasMissed = [](const RankRecord& record) { return record.missed.load(); };
   return health().status() == Status::InvalidUsage ||
-         (health().failed() && std::ranges::any_of(commons_.ranks, wasMissed));
+         (health().failed() && std::ranges::any_of(control_.ranks, wasMissed));
 }
 
-Error Connection::failCall(const Error& error) {
-  if (error.status() == Status::InvalidUsage) return breakDown(traceBack(commons_, error));
+Error CommResources::failCall(const Error& error) {
+  if (error.status() == Status::InvalidUsage) return breakDown(traceBack(control_, error));
   if (error.status() == Status::RemoteError && std::string_view(error.what()).starts_with("rank "))
     return breakDown(error);
   // Reaching for the memory of a dying peer fails a moment before the death shows.
   for (int look = 0; look < 50 && !health().failed(); ++look) {
     const RankSet gone = goneRanks();
-    for (int rank = 0; rank < commons_.rankCount(); ++rank) {
-      if (gone[rank] && commons_.ranks[rank].presence != Presence::Left) return breakDown(commons_.absenceOf(rank));
+    for (int rank = 0; rank < control_.rankCount(); ++rank) {
+      if (gone[rank] && control_.ranks[rank].presence != Presence::Left) return breakDown(control_.absenceOf(rank));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  return breakDown({error.status(), text("rank {}: {}", commons_.rank(), error.what())});
+  return breakDown({error.status(), text("rank {}: {}", control_.rank(), error.what())});
 }
 
-void Connection::drain(const std::atomic<bool>& cancelled) {
-  Waiter waiter(commons_.doorbells[commons_.rank()], true);
+void CommResources::drain(const std::atomic<bool>& cancelled) {
+  Waiter waiter(control_.doorbells[control_.rank()], true);
   while (!cancelled && !executor_->idle()) {
     checkHealth();
     waiter.pause(std::chrono::milliseconds(1));
@@ -177,7 +179,7 @@ void Connection::drain(const std::atomic<bool>& cancelled) {
 
 // The driver may be locked by a thread that waits for our stuck stream, so the question is put from another thread.
 // That one gets its answer once the stream has been released.
-Connection::Activity Connection::askDriver() {
+CommResources::Activity CommResources::askDriver() {
   if (!onGpu_) return Activity::Idle;
   std::packaged_task<bool()> question([this] { return executor_->idle(); });
   std::future<bool> answer = question.get_future();
@@ -192,22 +194,22 @@ Connection::Activity Connection::askDriver() {
 }
 
 // The program may end before the control thread looks again.
-void Connection::compareCalls() {
+void CommResources::compareCalls() {
   if (health().failed()) return;
-  std::optional<Error> found = findRecentDisagreement(commons_, kCallsComparedOnLeaving);
-  if (!found && commons_.own().finished) found = findUnmatchedCall(commons_);
-  if (found) report(traceBack(commons_, *found));
+  std::optional<Error> found = findRecentDisagreement(control_, kCallsComparedOnLeaving);
+  if (!found && control_.own().finished) found = findUnmatchedCall(control_);
+  if (found) report(traceBack(control_, *found));
 }
 
-void Connection::finish(Duration patience, const std::atomic<bool>& cancelled) {
-  if (commons_.own().presence != Presence::Present || commons_.own().inCall != 0 || health().failed()) return;
-  commons_.own().capturedGraphs = executor_->memoryUse().heldByGraphs;
-  commons_.own().finished = true;
-  if (courier_) courier_->switchboard().wake();
+void CommResources::finish(Duration patience, const std::atomic<bool>& cancelled) {
+  if (control_.own().presence != Presence::Present || control_.own().inCall != 0 || health().failed()) return;
+  control_.own().capturedGraphs = executor_->memoryUse().heldByGraphs;
+  control_.own().finished = true;
+  if (rasAgent_) rasAgent_->connectionManager().wake();
   const Clock::time_point deadline = Clock::now() + patience;
-  Waiter waiter(commons_.doorbells[commons_.rank()], true);
-  for (int peer = 0; peer < commons_.rankCount(); ++peer) {
-    while (isUnconfirmedBy(commons_, peer) && !cancelled && !health().failed() && Clock::now() < deadline) {
+  Waiter waiter(control_.doorbells[control_.rank()], true);
+  for (int peer = 0; peer < control_.rankCount(); ++peer) {
+    while (isUnconfirmedBy(control_, peer) && !cancelled && !health().failed() && Clock::now() < deadline) {
       waiter.pause(std::chrono::milliseconds(1));
     }
   }
@@ -216,9 +218,9 @@ void Connection::finish(Duration patience, const std::atomic<bool>& cancelled) {
   if (!health().failed()) withdraw(Presence::Left, Activity::Idle);
 }
 
-void Connection::withdraw(Presence how, Activity activity) {
+void CommResources::withdraw(Presence how, Activity activity) {
   const std::lock_guard lock(withdrawing_);
-  RankRecord& own = commons_.own();
+  RankRecord& own = control_.own();
   const Presence before = own.presence;
   if (isGone(before)) return;
   const bool wasWorking = before == Presence::Present && !health().failed();
@@ -240,18 +242,18 @@ void Connection::withdraw(Presence how, Activity activity) {
       announced_ = true;  // The program knows.
     }
     own.missed = how == Presence::Left;
-    report({Status::RemoteError, text("rank {} {} with a call under way", commons_.rank(), nameOf(how))});
+    report({Status::RemoteError, text("rank {} {} with a call under way", control_.rank(), nameOf(how))});
   }
   if (!health().failed()) executor_->flush();
   own.setPresence(how);
-  if (courier_) courier_->announce();
+  if (rasAgent_) rasAgent_->announce();
 }
 
-RankSet Connection::goneRanks() const {
+RankSet CommResources::goneRanks() const {
   RankSet gone;
-  for (int rank = 0; rank < commons_.rankCount(); ++rank) {
+  for (int rank = 0; rank < control_.rankCount(); ++rank) {
     liveness_->check(rank);
-    gone[rank] = isGone(commons_.ranks[rank].presence);
+    gone[rank] = isGone(control_.ranks[rank].presence);
   }
   return gone;
 }

@@ -14,25 +14,25 @@
 namespace tutti {
 
 // Making a communicator failed on this rank after all had come. On other hosts it may have been made.
-class FailedAfterMeeting : public Error {
+class FailedAfterBootstrap : public Error {
  public:
-  explicit FailedAfterMeeting(const Error& error) : Error(error) {}
+  explicit FailedAfterBootstrap(const Error& error) : Error(error) {}
 };
 
-class Connection {
+class CommResources {
  public:
   // Returns once every rank is ready for calls. If any rank fails, all do.
-  Connection(const Invitation& invitation, const std::function<Place()>& locate);
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  ~Connection();
+  CommResources(const InitArgs& initArgs, const std::function<PeerInfo()>& locate);
+  CommResources(const CommResources&) = delete;
+  CommResources& operator=(const CommResources&) = delete;
+  ~CommResources();
 
-  std::uint64_t name() const { return commons_.preamble->name; }  // The same on every rank.
+  std::uint64_t name() const { return control_.header->name; }  // The same on every rank.
   const JobId& id() const { return id_; }
   const Layout& layout() const { return *layout_; }
   bool onGpu() const { return onGpu_; }
-  const Commons& commons() const { return commons_; }
-  Health& health() const { return *commons_.health; }
+  const RankControl& control() const { return control_; }
+  Health& health() const { return *control_.health; }
   Executor& executor() const { return *executor_; }
 
   // A collective of no elements waits for nobody. The next one carries their count, so that a lone one is caught.
@@ -73,27 +73,27 @@ class Connection {
   RankSet goneRanks() const;
 
   // For the hosts of a communicator that descends from this one, which must itself span hosts.
-  std::unique_ptr<Convener> convene(const JobId& id) {
-    return std::make_unique<Convener>(id, courier_->switchboard().room());
+  std::unique_ptr<BootstrapRoot> startBootstrapRoot(const JobId& id) {
+    return std::make_unique<BootstrapRoot>(id, rasAgent_->connectionManager().service());
   }
 
  private:
-  Connection(Meeting meeting, const Invitation& invitation);
-  void join(const Invitation& invitation, std::optional<Delegate>& delegate);
+  CommResources(BootstrapResult bootstrapped, const InitArgs& initArgs);
+  void join(const InitArgs& initArgs, std::optional<HostLeader>& hostLeader);
   std::unique_ptr<Executor> makeExecutor(const Barrier& barrier, Network network);
-  cluster::Liaison liaison(Network network);
-  void awaitNeighbours(const Invitation& invitation);
+  cluster::ControlCallbacks controlCallbacks(Network network);
+  void awaitNeighbours(const InitArgs& initArgs);
   void onFailure();
   void report(const Error& error);
   void compareCalls();
   Activity askDriver();
 
-  Commons commons_;
+  RankControl control_;
   JobId id_;
   std::optional<Layout> layout_;
   bool onGpu_ = false;
   std::optional<Liveness> liveness_;
-  std::optional<Courier> courier_;
+  std::optional<RasAgent> rasAgent_;
   std::unique_ptr<Executor> executor_;
   std::uint16_t zeroCounts_ = 0;
   std::atomic<bool> hasExecutor_ = false;
@@ -102,7 +102,7 @@ class Connection {
   std::mutex announcing_;
   bool announced_ = false;
   std::mutex withdrawing_;
-  std::optional<Watched> watched_;
+  std::optional<Watchdog> watchdog_;
   std::jthread asker_;
 };
 

@@ -20,67 +20,67 @@ constexpr Duration kFinalizePatience = std::chrono::seconds(1);
 constexpr Duration kDestroyPatience = std::chrono::milliseconds(200);
 
 // A GPU rank that is in no call may still have work on its streams.
-Connection::Activity activityOf(bool inCall) {
-  return inCall ? Connection::Activity::InCall : Connection::Activity::Unknown;
+CommResources::Activity activityOf(bool inCall) {
+  return inCall ? CommResources::Activity::InCall : CommResources::Activity::Unknown;
 }
 
 // Jobs on one host work without the port, so lacking it is only a handicap.
-std::unique_ptr<Convener> conveneAtFixedPort(Invitation& invitation, const Settings& settings) {
-  if (invitation.id.kind != JobId::Kind::Fixed || invitation.rank != 0) return nullptr;
+std::unique_ptr<BootstrapRoot> startRootAtFixedPort(InitArgs& initArgs, const Settings& settings) {
+  if (initArgs.id.kind != JobId::Kind::Fixed || initArgs.rank != 0) return nullptr;
   try {
-    return std::make_unique<Convener>(invitation.id, settings);
+    return std::make_unique<BootstrapRoot>(initArgs.id, settings);
   } catch (const Error& error) {
     const std::string message = text("ranks on other hosts will not find rank 0: {}", error.what());
     log::alert(message);
-    invitation.handicap.emplace(error.status(), message);
+    initArgs.deferredError.emplace(error.status(), message);
     return nullptr;
   }
 }
 
-void retireIds(const Seat* seat) {
-  retire(seat->id);
-  for (const JobId& id : seat->otherIds) retire(id);
+void retireIds(const RankAssignment* assignment) {
+  retire(assignment->id);
+  for (const JobId& id : assignment->otherIds) retire(id);
 }
 
 }  // namespace
 
 Communicator::~Communicator() {
-  if (lineage_.growthId) retire(*lineage_.growthId);
+  if (childCounters_.growthId) retire(*childCounters_.growthId);
 }
 
-void Communicator::connect(const Seat& seat) {
-  connect(seat, {[this] {
+void Communicator::connect(const RankAssignment& assignment) {
+  connect(assignment, {[this] {
             LibraryScope::actOnCancellation();
             checkNotCancelled();
           }});
 }
 
-void Communicator::connect(const Seat& seat, Occasion occasion) {
-  const std::unique_ptr<const Seat, void (*)(const Seat*)> retireAfterwards(&seat, retireIds);
-  seat_ = seat;
+void Communicator::connect(const RankAssignment& assignment, ParentContext parentContext) {
+  const std::unique_ptr<const RankAssignment, void (*)(const RankAssignment*)> retireAfterwards(&assignment, retireIds);
+  assignment_ = assignment;
   log::setDevice(device_.number());
   log::announceVersion();
   const Settings settings;
   if (settings.number("TUTTI_ALLOW_MINORITY") != 0) allowsMinority_ = true;
-  Invitation invitation{.id = seat.id,
-                        .relays = seat.relays,
-                        .rank = seat.rank,
-                        .ranks = seat.ranks,
-                        .initTimeout = settings.duration("TUTTI_INIT_TIMEOUT"),
-                        .policy = {settings.duration("TUTTI_STALL_REPORT"), settings.duration("TUTTI_TIMEOUT")},
-                        .occasion = std::move(occasion),
-                        .handicap = seat.id.handicap(),
-                        .launcherRank = seat.launcherRank,
-                        .inSubgroup = seat.inSubgroup,
-                        .network = config_.network};
-  const std::unique_ptr<Convener> convener = conveneAtFixedPort(invitation, settings);
-  auto connection = std::make_shared<Connection>(
-      invitation, [&] { return applyTopology(device_.locate(settings, config_.mostBlocks), settings, rank()); });
-  seat_.id = connection->id();
-  memoryUse_ = connection->executor().memoryUse();
+  InitArgs initArgs{.id = assignment.id,
+                    .relays = assignment.relays,
+                    .rank = assignment.rank,
+                    .ranks = assignment.ranks,
+                    .initTimeout = settings.duration("TUTTI_INIT_TIMEOUT"),
+                    .policy = {settings.duration("TUTTI_STALL_REPORT"), settings.duration("TUTTI_TIMEOUT")},
+                    .parentContext = std::move(parentContext),
+                    .deferredError = assignment.id.deferredError(),
+                    .launcherRank = assignment.launcherRank,
+                    .inSubgroup = assignment.inSubgroup,
+                    .network = config_.network};
+  const std::unique_ptr<BootstrapRoot> bootstrapRoot = startRootAtFixedPort(initArgs, settings);
+  auto resources = std::make_shared<CommResources>(
+      initArgs, [&] { return applyTopology(device_.locate(settings, config_.mostBlocks), settings, rank()); });
+  assignment_.id = resources->id();
+  memoryUse_ = resources->executor().memoryUse();
   {
     const std::lock_guard lock(mutex_);
-    connection_ = std::move(connection);
+    resources_ = std::move(resources);
   }
   open_ = true;
   connected_ = true;
@@ -89,66 +89,66 @@ void Communicator::connect(const Seat& seat, Occasion occasion) {
 
 void Communicator::logConnected() const {
   const void* self = this;
-  const PathAccount path = accountOfPath(connection_->layout(), memoryUse_.stagesThroughHost);
+  const PathAccount path = accountOfPath(resources_->layout(), memoryUse_.stagesThroughHost);
   log::info(log::Topic::Init, text("comm {} rank {} path: {}, because {}", self, rank(), path.name, path.reason));
   log::info(log::Topic::Alloc, text("comm {} rank {} holds at most {} bytes of device and {} of host memory", self,
                                     rank(), memoryUse_.deviceBytes, memoryUse_.hostBytes));
   log::info(log::Topic::Init, text("comm {} rank {} nranks {} cudaDev {} nvmlDev {} commId {:#x} - Init COMPLETE", self,
-                                   rank(), ranks(), device_.number(), device_.realNumber(), seat_.id.name));
-  logLinks(self, rank(), connection_->layout(), connection_->commons().directory, memoryUse_.stagesThroughHost);
+                                   rank(), ranks(), device_.number(), device_.realNumber(), assignment_.id.name));
+  logLinks(self, rank(), resources_->layout(), resources_->control().directory, memoryUse_.stagesThroughHost);
 }
 
-Connection& Communicator::anyConnection() const {
-  if (!connection_) failClosed();
-  return *connection_;
+CommResources& Communicator::anyResources() const {
+  if (!resources_) failClosed();
+  return *resources_;
 }
 
 std::vector<int> Communicator::failedRanks() const {
-  const std::shared_ptr<Connection> connection = sharedConnection();
-  if (!connection) failClosed();
-  connection->noteFailureIsKnown();
-  const RankSet gone = connection->goneRanks();
+  const std::shared_ptr<CommResources> resources = sharedResources();
+  if (!resources) failClosed();
+  resources->noteFailureIsKnown();
+  const RankSet gone = resources->goneRanks();
   std::vector<int> failed;
   for (int rank = 0; rank < ranks(); ++rank) {
-    const RankRecord& record = connection->commons().ranks[rank];
+    const RankRecord& record = resources->control().ranks[rank];
     if (gone[rank] && (record.presence != Presence::Left || record.missed)) failed.push_back(rank);
   }
   return failed;
 }
 
 std::unique_ptr<Communicator> Communicator::makeChild(const std::function<std::unique_ptr<Communicator>()>& make) {
-  anyConnection().noteFailureIsKnown();
-  descent_ = Descent::UnderWay;
+  anyResources().noteFailureIsKnown();
+  childState_ = ChildState::UnderWay;
   const std::unique_ptr<Communicator, void (*)(Communicator*)> endAfterwards(
-      this, [](Communicator* self) { self->descent_ = Descent::None; });
+      this, [](Communicator* self) { self->childState_ = ChildState::None; });
   try {
     return make();
   } catch (const Error&) {
-    if (descent_ == Descent::Revoked) failClosed();
+    if (childState_ == ChildState::Revoked) failClosed();
     throw;
   }
 }
 
 // The other ranks get these errors too.
 void Communicator::checkNotCancelled() const {
-  if (!cancelled_ && descent_ != Descent::Revoked) return;
+  if (!cancelled_ && childState_ != ChildState::Revoked) return;
   fail(Status::RemoteError, "rank {} {} while the communicator was being made", rank(),
        cancelled_ ? "aborted" : "revoked");
 }
 
 void Communicator::revoke(Revoker revoker) {
-  Connection& connection = anyConnection();
+  CommResources& resources = anyResources();
   // Whatever went wrong with an earlier step no longer matters.
   if (Status failed = state_; failed != Status::InProgress) state_.compare_exchange_strong(failed, Status::Success);
   revoked_ = true;
-  if (auto underWay = Descent::UnderWay; revoker == Revoker::Program)
-    descent_.compare_exchange_strong(underWay, Descent::Revoked);
+  if (auto underWay = ChildState::UnderWay; revoker == Revoker::Program)
+    childState_.compare_exchange_strong(underWay, ChildState::Revoked);
   open_ = false;
   const std::lock_guard lock(revoking_);
-  const auto& inCall = connection.commons().own().inCall;
-  connection.withdraw(Presence::Revoked, activityOf(inCall != 0 || backlog_.pending() || registry_.hasKernelWindows()));
+  const auto& inCall = resources.control().own().inCall;
+  resources.withdraw(Presence::Revoked, activityOf(inCall != 0 || backlog_.pending() || registry_.hasKernelWindows()));
   while ((inCall & ~kInExchange) != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  if (connection.health().failed()) connection.executor().finishFailing();
+  if (resources.health().failed()) resources.executor().finishFailing();
 }
 
 void Communicator::checkCanFinalize() const {
@@ -157,56 +157,56 @@ void Communicator::checkCanFinalize() const {
     fail(Status::InvalidArgument, "the communicator has already been {}", revoked_ ? "revoked" : "finalized");
 }
 
-void Communicator::checkCanRevoke() const { descent_ == Descent::None ? checkCanFinalize() : requireNoStep(); }
+void Communicator::checkCanRevoke() const { childState_ == ChildState::None ? checkCanFinalize() : requireNoStep(); }
 
 void Communicator::finalize() {
   open_ = false;
   finalized_ = true;
   drain();
-  const auto connection = sharedConnection();
-  if (!connection || cancelled_) return;
-  connection->finish(kFinalizePatience, cancelled_);
-  connection->checkHealth();
+  const auto resources = sharedResources();
+  if (!resources || cancelled_) return;
+  resources->finish(kFinalizePatience, cancelled_);
+  resources->checkHealth();
 }
 
 std::optional<Error> Communicator::prepareToDestroy(bool inCall) {
-  const auto connection = sharedConnection();
-  if (!connection) return std::nullopt;
-  const bool isNews = !connection->failureIsKnown() && !revoked_ && !inCall;
+  const auto resources = sharedResources();
+  if (!resources) return std::nullopt;
+  const bool isGossip = !resources->failureIsKnown() && !revoked_ && !inCall;
   try {
     drain();
-    if (!inCall && !cancelled_) connection->finish(kDestroyPatience, cancelled_);
+    if (!inCall && !cancelled_) resources->finish(kDestroyPatience, cancelled_);
   } catch (const Error&) {  // A failure does not keep a communicator from being destroyed.
   }
-  return isNews && connection->failedByMismatch() ? std::optional(connection->failure()) : std::nullopt;
+  return isGossip && resources->failedByMismatch() ? std::optional(resources->failure()) : std::nullopt;
 }
 
 // Graphs and device communicators hold the addresses of the communicator's memory, and signals wait in it. If any rank
 // has one of those, they all keep theirs.
 void Communicator::suspend() {
   drain();
-  const bool held = connection_->executor().memoryUse().heldByGraphs || registry_.hasKernelWindows() || hasSignalled_;
-  const auto pinned = connection_->commons().exchange(held ? 1 : 0, [&] {
+  const bool held = resources_->executor().memoryUse().heldByGraphs || registry_.hasKernelWindows() || hasSignalled_;
+  const auto pinned = resources_->control().exchange(held ? 1 : 0, [&] {
     if (cancelled_) fail(Status::RemoteError, "rank {} aborted", rank());
-    connection_->checkHealth();
+    resources_->checkHealth();
   });
   open_ = false;
   suspended_ = true;
   // Hosts could not find each other again without their connections.
-  if (std::count(pinned.begin(), pinned.end(), 1) != 0 || connection_->layout().hosts() > 1) return;
-  connection_->withdraw(Presence::Left, Connection::Activity::Idle);
-  std::shared_ptr<Connection> destroyedOutsideTheLock;
+  if (std::count(pinned.begin(), pinned.end(), 1) != 0 || resources_->layout().hosts() > 1) return;
+  resources_->withdraw(Presence::Left, CommResources::Activity::Idle);
+  std::shared_ptr<CommResources> destroyedOutsideTheLock;
   const std::lock_guard lock(mutex_);
-  destroyedOutsideTheLock = std::move(connection_);
+  destroyedOutsideTheLock = std::move(resources_);
 }
 
 void Communicator::resume() {
-  if (!connection_) {
-    connect({.id = seat_.id.child(text("resume {}", lineage_.resumptions++)),
+  if (!resources_) {
+    connect({.id = assignment_.id.child(text("resume {}", childCounters_.resumptions++)),
              .rank = rank(),
              .ranks = ranks(),
-             .launcherRank = seat_.launcherRank,
-             .inSubgroup = seat_.inSubgroup},
+             .launcherRank = assignment_.launcherRank,
+             .inSubgroup = assignment_.inSubgroup},
             {.checkNotCancelled = [this] { checkNotCancelled(); }, .callOnParent = "Resume"});
   }
   suspended_ = false;
@@ -214,8 +214,8 @@ void Communicator::resume() {
 }
 
 MemoryUse Communicator::memoryUse() const {
-  const auto connection = sharedConnection();
-  return connection ? connection->executor().memoryUse() : memoryUse_;
+  const auto resources = sharedResources();
+  return resources ? resources->executor().memoryUse() : memoryUse_;
 }
 
 void Communicator::startInBackground(std::function<std::optional<Error>()> steps) {
@@ -229,20 +229,20 @@ void Communicator::startInBackground(std::function<std::optional<Error>()> steps
   });
 }
 
-std::shared_ptr<Connection> Communicator::sharedConnection() const {
+std::shared_ptr<CommResources> Communicator::sharedResources() const {
   const std::lock_guard lock(mutex_);
-  return connection_;
+  return resources_;
 }
 
-void Communicator::sayGoodbye(bool inCall) const {
-  if (const auto connection = sharedConnection())
-    connection->withdraw(Presence::Left, activityOf(inCall || backlog_.pending()));
+void Communicator::leaveAtExit(bool inCall) const {
+  if (const auto resources = sharedResources())
+    resources->withdraw(Presence::Left, activityOf(inCall || backlog_.pending()));
 }
 
 void Communicator::interrupt(Presence how, bool inCall) {
   cancelled_ = true;
   inCall |= how == Presence::Aborted && registry_.hasKernelWindows();  // Only a failure ends a kernel's wait.
-  if (const auto connection = sharedConnection()) connection->withdraw(how, activityOf(inCall || backlog_.pending()));
+  if (const auto resources = sharedResources()) resources->withdraw(how, activityOf(inCall || backlog_.pending()));
   backlog_.endsWithin(std::chrono::milliseconds(600));  // So that the outputs are filled.
 }
 
@@ -251,23 +251,23 @@ void Communicator::awaitBackground() {
 }
 
 void Communicator::drain() const {
-  const auto connection = sharedConnection();
-  if (!connection) return;
-  while (!cancelled_ && !backlog_.endsWithin(std::chrono::milliseconds(5))) connection->checkHealth();
-  connection->drain(cancelled_);
+  const auto resources = sharedResources();
+  if (!resources) return;
+  while (!cancelled_ && !backlog_.endsWithin(std::chrono::milliseconds(5))) resources->checkHealth();
+  resources->drain(cancelled_);
 }
 
 Status Communicator::status() const {
   if (const Status steps = state(); steps != Status::Success) return steps;
   const std::lock_guard lock(mutex_);
-  if (!connection_ || revoked_ || !connection_->health().failed()) return Status::Success;
-  connection_->noteFailureIsKnown();
-  return connection_->health().status();
+  if (!resources_ || revoked_ || !resources_->health().failed()) return Status::Success;
+  resources_->noteFailureIsKnown();
+  return resources_->health().status();
 }
 
 std::optional<Error> Communicator::failure() const {
   const std::lock_guard lock(mutex_);
-  if (connection_ && connection_->health().failed()) return connection_->failure();
+  if (resources_ && resources_->health().failed()) return resources_->failure();
   return stepFailure_;
 }
 

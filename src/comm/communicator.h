@@ -17,13 +17,13 @@ struct Config {
   Network network = Network::Any;
 };
 
-struct Seat {
+struct RankAssignment {
   JobId id;
   int rank;
   int ranks;
-  std::vector<JobId> relays{};    // As in an Invitation.
+  std::vector<JobId> relays{};    // As in an InitArgs.
   std::vector<JobId> otherIds{};  // That were made for this communicator.
-  int launcherRank = -1;          // These two are as in a Place.
+  int launcherRank = -1;          // These two are as in a PeerInfo.
   bool inSubgroup = false;
 };
 
@@ -33,7 +33,7 @@ struct PreMulSum {
 };
 
 // How many communicators have been made from one, which keeps their ids apart.
-struct Lineage {
+struct ChildCounters {
   int growths = 0;
   std::optional<JobId> growthId;  // If this rank has given one out.
   int resumptions = 0;
@@ -48,19 +48,19 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
 
-  int rank() const { return seat_.rank; }
-  int ranks() const { return seat_.ranks; }
-  const JobId& id() const { return seat_.id; }
-  Lineage& lineage() { return lineage_; }
-  const Lineage& lineage() const { return lineage_; }
+  int rank() const { return assignment_.rank; }
+  int ranks() const { return assignment_.ranks; }
+  const JobId& id() const { return assignment_.id; }
+  ChildCounters& childCounters() { return childCounters_; }
+  const ChildCounters& childCounters() const { return childCounters_; }
   const Device& device() const { return device_; }
   const Config& config() const { return config_; }
   Backlog& backlog() { return backlog_; }
   window::Registry& registry() { return registry_; }
 
   // These wait for other ranks, or for the device. `interrupt` ends the wait.
-  void connect(const Seat& seat);
-  void connect(const Seat& seat, Occasion occasion);
+  void connect(const RankAssignment& assignment);
+  void connect(const RankAssignment& assignment, ParentContext parentContext);
   void finalize();
   // Drains the streams and compares the ranks' last calls. Gives the failure if the calls did not match and the program
   // has not been told, since Destroy is the last call that can tell it.
@@ -77,7 +77,7 @@ class Communicator {
   const std::atomic<bool>& cancelled() const { return cancelled_; }
 
   // Tells the peers that this process is ending.
-  void sayGoodbye(bool inCall) const;
+  void leaveAtExit(bool inCall) const;
   // From any thread: makes every step and call under way return.
   void interrupt(Presence how, bool inCall);
   // From any thread: ends the calls under way and refuses new ones, but keeps the communicator for making others.
@@ -91,13 +91,13 @@ class Communicator {
   void requireSettled() const {
     if (state() != Status::Success) failUnsettled();
   }
-  Connection& connection() const {
+  CommResources& resources() const {
     requireSettled();
     if (!open_) failClosed();
-    return *connection_;
+    return *resources_;
   }
   // Also of a communicator that takes no more calls.
-  Connection& anyConnection() const;
+  CommResources& anyResources() const;
   void requireNoStep() const {
     if (!connected_ || state_ == Status::InProgress) failUnsettled();
   }
@@ -117,12 +117,12 @@ class Communicator {
   void removeOperator(int id);
 
  private:
-  enum class Descent { None, UnderWay, Revoked };
+  enum class ChildState { None, UnderWay, Revoked };
 
   Status state() const {
     return connected_.load(std::memory_order_acquire) || state_ != Status::Success ? state_.load() : Status::InProgress;
   }
-  std::shared_ptr<Connection> sharedConnection() const;
+  std::shared_ptr<CommResources> sharedResources() const;
   // Waits for the streams, unless interrupted.
   void drain() const;
   [[noreturn]] void failUnsettled() const;
@@ -131,8 +131,8 @@ class Communicator {
 
   Device device_;
   Config config_;
-  Seat seat_{};
-  Lineage lineage_;
+  RankAssignment assignment_{};
+  ChildCounters childCounters_;
   Backlog backlog_;
   std::atomic<Status> state_ = Status::Success;  // Of the background steps.
   std::atomic<bool> connected_ = false;
@@ -140,7 +140,7 @@ class Communicator {
   std::atomic<bool> open_ = false;
   std::atomic<bool> finalized_ = false;
   std::atomic<bool> revoked_ = false;
-  std::atomic<Descent> descent_ = Descent::None;
+  std::atomic<ChildState> childState_ = ChildState::None;
   std::atomic<bool> suspended_ = false;
   std::mutex revoking_;  // The program and a shrink may do it at once.
   std::atomic<bool> allowsMinority_ = false;
@@ -150,7 +150,7 @@ class Communicator {
 
   mutable std::mutex mutex_;  // Guards the next two against threads that poll or abort.
   std::optional<Error> stepFailure_;
-  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<CommResources> resources_;
 
   window::Registry registry_;
   std::jthread background_;

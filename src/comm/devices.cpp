@@ -16,8 +16,8 @@ const runtime::VirtualGpus* findVirtualGpus() {
   return symbol != nullptr ? reinterpret_cast<const runtime::VirtualGpus* (*)()>(symbol)() : nullptr;
 }
 
-decltype(Place::cores) allowedCores() {
-  decltype(Place::cores) cores;
+decltype(PeerInfo::cores) allowedCores() {
+  decltype(PeerInfo::cores) cores;
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return cores.set();  // More cores than the set holds.
   for (std::size_t core = 0; core < cores.size(); ++core) cores[core] = CPU_ISSET(core, &allowed);
@@ -86,32 +86,32 @@ void* Device::hostRuntimeStream(void* stream) const {
        "the stream is not a live one of device {}, which is the communicator's, or this is a host function", number_);
 }
 
-Place Device::locate(const Settings& settings, int mostBlocks) const {
+PeerInfo Device::locate(const Settings& settings, int mostBlocks) const {
   settings.review();
   static const CpuQuotas kCpuQuotas = readCpuQuotas();  // Reading them takes as long as a whole split.
-  Place place{.process = processToken(),
-              .pidNamespace = pidNamespace(),
-              .pid = getpid(),
-              .device = realNumber(),
-              .onGpu = isGpu_,
-              .cores = allowedCores(),
-              .cpuQuotas = kCpuQuotas};
-  place.forcedPath = static_cast<GpuPath>(settings.number("TUTTI_GPU_PATH"));
-  place.windowsAllowed = settings.number("NCCL_WIN_ENABLE") != 0;
-  if (!isGpu_) return place;
+  PeerInfo peerInfo{.process = processToken(),
+                    .pidNamespace = pidNamespace(),
+                    .pid = getpid(),
+                    .device = realNumber(),
+                    .onGpu = isGpu_,
+                    .cores = allowedCores(),
+                    .cpuQuotas = kCpuQuotas};
+  peerInfo.forcedPath = static_cast<GpuPath>(settings.number("TUTTI_GPU_PATH"));
+  peerInfo.windowsAllowed = settings.number("NCCL_WIN_ENABLE") != 0;
+  if (!isGpu_) return peerInfo;
 
   const std::string level = settings.value("NCCL_P2P_LEVEL");
-  place.peerAccessAllowed =
+  peerInfo.peerAccessAllowed =
       settings.number("NCCL_P2P_DISABLE") == 0 && level != "0" && !equalIgnoringCase(level, "LOC");
-  place.mostBlocks = mostBlocks;
+  peerInfo.mostBlocks = mostBlocks;
   for (const char* name : {"NCCL_MAX_NRINGS", "NCCL_MAX_NCHANNELS", "NCCL_MAX_CTAS"}) {
     if (const auto blocks = settings.number(name); blocks != Settings::kUnset)
-      place.mostBlocks = static_cast<int>(blocks);
+      peerInfo.mostBlocks = static_cast<int>(blocks);
   }
-  const gpu::DeviceFacts facts = gpu::driver().facts(place.device);
-  place.gpu = facts.id;
-  place.multiprocessors = facts.multiprocessors;
-  return place;
+  const gpu::DeviceFacts facts = gpu::driver().facts(peerInfo.device);
+  peerInfo.gpu = facts.id;
+  peerInfo.multiprocessors = facts.multiprocessors;
+  return peerInfo;
 }
 
 }  // namespace tutti

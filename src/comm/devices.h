@@ -33,7 +33,7 @@ class Device {
     return virtualGpus_ != nullptr ? virtualGpus_->realStream(number_, stream) : stream;
   }
 
-  Place locate(const Settings& settings, int mostBlocks) const;
+  PeerInfo locate(const Settings& settings, int mostBlocks) const;
 
  private:
   static void checkHostStream(void* stream);

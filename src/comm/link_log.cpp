@@ -23,14 +23,14 @@ std::set<int> peersAcrossNetwork(const Layout& layout, int rank) {
   std::set<int> peers;
   if (layout.hosts() == 1) return peers;
   const HostTree tree(layout.hostOfRank());
-  const Cuts cuts(tree, layout.anyOnGpu());
+  const Chunking chunking(tree, layout.anyOnGpu());
   for (const std::uint64_t bytes : {4, 1 << 30}) {
     const Shape shape{
         .bytes = bytes, .collective = Collective::AllReduce, .type = DataType::Float32, .op = ReduceOp::Sum};
-    const Itinerary itinerary = itineraryFor(shape, std::min(bytes, cuts.chunkBytes(shape)), rank, tree, cuts);
-    for (const Leg& leg : itinerary.legs) {
-      for (const Hop& hop : leg.sends) {
-        if (!layout.sameHost(rank, hop.peer)) peers.insert(hop.peer);
+    const TreePlan treePlan = treePlanFor(shape, std::min(bytes, chunking.chunkBytes(shape)), rank, tree, chunking);
+    for (const Round& round : treePlan.rounds) {
+      for (const SendRecv& sendRecv : round.sends) {
+        if (!layout.sameHost(rank, sendRecv.peer)) peers.insert(sendRecv.peer);
       }
     }
   }
@@ -39,7 +39,7 @@ std::set<int> peersAcrossNetwork(const Layout& layout, int rank) {
 
 }  // namespace
 
-void logLinks(const void* communicator, int rank, const Layout& layout, std::span<const net::Listing> directory,
+void logLinks(const void* communicator, int rank, const Layout& layout, std::span<const net::ConnectHandle> directory,
               bool stagesThroughHost) {
   const auto say = [&](int peer, std::string_view how) {
     log::info(log::Topic::Init,
@@ -54,7 +54,7 @@ void logLinks(const void* communicator, int rank, const Layout& layout, std::spa
   for (const int peer : neighbours)
     say(peer, text("via {}", transportWithinHost(layout, rank, peer, stagesThroughHost)));
   for (const int peer : peersAcrossNetwork(layout, rank)) {
-    const char* wire = directory[rank].offersFabric && directory[peer].offersFabric ? "UCX" : "Socket";
+    const char* wire = directory[rank].offersRdma && directory[peer].offersRdma ? "UCX" : "Socket";
     say(peer, text("[send] via NET/{}/0{}", wire, layout.anyOnGpu() ? "" : "/Host"));
   }
 }

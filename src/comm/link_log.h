@@ -6,7 +6,7 @@
 namespace tutti {
 
 // Says in NCCL's forms whom a rank sends to and how, so that `tutti topo log` can draw the job.
-void logLinks(const void* communicator, int rank, const Layout& layout, std::span<const net::Listing> directory,
+void logLinks(const void* communicator, int rank, const Layout& layout, std::span<const net::ConnectHandle> directory,
               bool stagesThroughHost);
 
 }  // namespace tutti

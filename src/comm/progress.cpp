@@ -5,19 +5,19 @@
 namespace tutti {
 namespace {
 
-class Driver {
+class ProgressLoop {
  public:
-  Driver(std::span<Submission> submissions, std::optional<Error>& failure)
+  ProgressLoop(std::span<Submission> submissions, std::optional<Error>& failure)
       : submissions_(submissions), pending_(submissions.size()), failure_(failure) {}
 
   void run() {
     for (Submission& submission : submissions_) {
       attempt(submission, [&] {
         // A lone small call is sent at once, and logged while its message is on its way.
-        const Commons& commons = submission.connection->commons();
-        submission.calls[0].number = commons.own().collectives + 1;
-        submission.connection->executor().begin(submission.calls);
-        commons.enter(submission.calls);
+        const RankControl& control = submission.resources->control();
+        submission.calls[0].number = control.own().collectives + 1;
+        submission.resources->executor().begin(submission.calls);
+        control.enter(submission.calls);
       });
     }
     advanceAll(Duration::zero());
@@ -31,10 +31,10 @@ class Driver {
   void runUntilOneEnds() {
     const Submission& first = *std::find_if(submissions_.begin(), submissions_.end(),
                                             [](const Submission& submission) { return !submission.done; });
-    const Commons& commons = first.connection->commons();
-    const bool bellSuffices = pending_ == 1 && !first.connection->onGpu();
+    const RankControl& control = first.resources->control();
+    const bool bellSuffices = pending_ == 1 && !first.resources->onGpu();
     const Duration longestNap = bellSuffices ? Waiter::kLongestNap : std::chrono::milliseconds(2);
-    Waiter waiter(commons.doorbells, commons.rank(), first.connection->layout().crowdingOf(commons.rank()));
+    Waiter waiter(control.doorbells, control.rank(), first.resources->layout().crowdingOf(control.rank()));
     while (!first.done) {
       const Duration stalled = waiter.waited();
       if (advanceAll(stalled)) {
@@ -51,10 +51,10 @@ class Driver {
     for (Submission& submission : submissions_) {
       if (submission.done) continue;
       attempt(submission, [&] {
-        const Progress progress = submission.connection->executor().advance(moved ? Duration::zero() : stalled);
-        submission.connection->commons().notePoll(progress != Progress::Blocked);
+        const Progress progress = submission.resources->executor().advance(moved ? Duration::zero() : stalled);
+        submission.resources->control().notePoll(progress != Progress::Blocked);
         if (progress == Progress::Done) return finish(submission);
-        submission.connection->health().check();
+        submission.resources->health().check();
         moved |= progress == Progress::Moved;
       });
       moved |= submission.done;
@@ -72,18 +72,18 @@ class Driver {
   }
 
   [[gnu::cold, gnu::noinline]] void giveUp(Submission& submission) {
-    submission.connection->executor().abandon();
+    submission.resources->executor().abandon();
     // The peers are counting on this call, so they must hear that it failed.
-    const Error error = submission.connection->failCall(currentError());
+    const Error error = submission.resources->failCall(currentError());
     if (!failure_) failure_ = error;
-    const Commons& commons = submission.connection->commons();
-    if (!submission.connection->onGpu()) spoilOutputs(submission.calls, commons.rank(), commons.rankCount());
+    const RankControl& control = submission.resources->control();
+    if (!submission.resources->onGpu()) poisonOutputs(submission.calls, control.rank(), control.rankCount());
     finish(submission);
   }
 
   void finish(Submission& submission) {
-    if (tookTime_) submission.connection->commons().noteEnd(submission.calls);
-    submission.connection->commons().exit();
+    if (tookTime_) submission.resources->control().noteEnd(submission.calls);
+    submission.resources->control().exit();
     submission.done = true;
     --pending_;
   }
@@ -100,7 +100,7 @@ class Driver {
 // whatever order its program named them in. Host calls need no order, and all progress together.
 void drive(std::span<Submission> submissions) {
   const auto turnOf = [](const Submission& submission) {
-    return submission.connection->onGpu() ? submission.connection->name() : 0;
+    return submission.resources->onGpu() ? submission.resources->name() : 0;
   };
   std::optional<Error> failure;
   if (submissions.size() > 1) {
@@ -110,7 +110,7 @@ void drive(std::span<Submission> submissions) {
   while (!submissions.empty()) {
     std::size_t count = 1;
     while (count < submissions.size() && turnOf(submissions[count]) == turnOf(submissions[0])) ++count;
-    Driver(submissions.first(count), failure).run();
+    ProgressLoop(submissions.first(count), failure).run();
     submissions = submissions.subspan(count);
   }
   if (failure) throw Error(*failure);

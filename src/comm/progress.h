@@ -6,17 +6,17 @@
 namespace tutti {
 
 struct Submission {
-  Connection* connection;
+  CommResources* resources;
   std::span<Call> calls;
   bool done = false;
 };
 
 // Fails, with the communicator left as it was, if the calls cannot be made.
-inline Submission prepare(Connection& connection, std::span<Call> calls) {
-  connection.checkHealth();
-  if (connection.onGpu()) connection.executor().check(calls);
-  connection.carryZeroCounts(calls);
-  return {&connection, calls};
+inline Submission prepare(CommResources& resources, std::span<Call> calls) {
+  resources.checkHealth();
+  if (resources.onGpu()) resources.executor().check(calls);
+  resources.carryZeroCounts(calls);
+  return {&resources, calls};
 }
 
 // Returns when host calls have their results and GPU calls are on their streams. A failure ends only its own

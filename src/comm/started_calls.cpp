@@ -22,7 +22,7 @@ StartedCalls::Queue* StartedCalls::find(Queue::Kind kind, int peer) {
 }
 
 void StartedCalls::start(Communicator& communicator, StartedCall& started) {
-  Connection& connection = communicator.connection();
+  CommResources& resources = communicator.resources();
   const Shape& shape = started.call.shape;
   const bool toSelf = shape.isTransfer() && shape.peer == communicator.rank();
   const Queue::Kind kind = !shape.isTransfer()                    ? Queue::kCollectives
@@ -36,28 +36,28 @@ void StartedCalls::start(Communicator& communicator, StartedCall& started) {
   }
   if (toSelf) return;
   // The peers see the call from now on, but this rank counts as waiting only while the program waits.
-  connection.commons().enter({&started.call, 1}, kInRequests);
-  connection.commons().exit();
+  resources.control().enter({&started.call, 1}, kInRequests);
+  resources.control().exit();
 }
 
 bool StartedCalls::advance(Communicator& communicator, Duration stalled, Scope scope) {
   bool moved = false;
   stalled_ = stalled;
   try {
-    Connection& connection = communicator.connection();
+    CommResources& resources = communicator.resources();
     for (Queue& queue : queues_) {
       if (queue.kind == Queue::kReceives && scope == Scope::AllButReceives) continue;
       if (queue.peer != communicator.rank()) {
-        moved |= advanceFirst(connection.executor(), queue);
+        moved |= advanceFirst(resources.executor(), queue);
       } else if (queue.kind == Queue::kReceives) {
         moved |= copyToSelf(queue);
       }
     }
-    connection.commons().notePoll(moved);
+    resources.control().notePoll(moved);
     if (moved) std::erase_if(queues_, [](const Queue& queue) { return queue.first == nullptr; });
-    if (!empty()) connection.health().check();
+    if (!empty()) resources.health().check();
   } catch (...) {
-    failAll(communicator.anyConnection());
+    failAll(communicator.anyResources());
     return true;
   }
   return moved;
@@ -94,13 +94,13 @@ void StartedCalls::finishFirst(Queue& queue) {
   std::exchange(queue.first, queue.first->next)->done.store(true, std::memory_order_release);
 }
 
-void StartedCalls::failAll(Connection& connection) {
-  connection.executor().abandon();
-  const Error error = connection.failCall(currentError());
+void StartedCalls::failAll(CommResources& resources) {
+  resources.executor().abandon();
+  const Error error = resources.failCall(currentError());
   for (Queue& queue : queues_) {
     for (; queue.first != nullptr; finishFirst(queue)) {
       queue.first->failure = error;
-      spoilOutputs({&queue.first->call, 1}, connection.commons().rank(), connection.commons().rankCount());
+      poisonOutputs({&queue.first->call, 1}, resources.control().rank(), resources.control().rankCount());
     }
   }
   queues_.clear();

@@ -47,7 +47,7 @@ class StartedCalls {
   bool advanceFirst(Executor& executor, Queue& queue);
   bool copyToSelf(Queue& receives);
   static void finishFirst(Queue& queue);
-  void failAll(Connection& connection);
+  void failAll(CommResources& resources);
 
   std::vector<Queue> queues_;
   Duration stalled_{};

@@ -10,7 +10,7 @@
 namespace tutti {
 namespace {
 
-static_assert(decltype(Place::farGpus)().size() == topo::kMostGpus);
+static_assert(decltype(PeerInfo::farGpus)().size() == topo::kMostGpus);
 
 // As with NCCL, a file that is not there does not stop the job, but one that is malformed does.
 std::optional<topo::Description> readTopologyFile(const std::string& path) {
@@ -24,17 +24,17 @@ std::optional<topo::Description> readTopologyFile(const std::string& path) {
 }
 
 // A GPU is found by its bus id, or by its number where the driver tells none.
-void markFarGpus(Place& place, topo::Description& description, const Settings& settings) {
-  const std::optional<std::uint64_t> bus = place.onGpu ? topo::busNumberOf(place.gpu) : std::nullopt;
+void markFarGpus(PeerInfo& peerInfo, topo::Description& description, const Settings& settings) {
+  const std::optional<std::uint64_t> bus = peerInfo.onGpu ? topo::busNumberOf(peerInfo.gpu) : std::nullopt;
   if (bus) topo::addGpuFacts(description);
   topo::Assumptions assumptions;
   topo::readLevels(settings, assumptions);
   const topo::Machine machine(description, assumptions);
   log::info(log::Topic::Init, text("NCCL_TOPO_FILE gives GPUs: {}, NICs: {}", machine.gpus(), machine.nics()));
-  for (int gpu = 0; gpu < machine.gpus() && place.onGpu && place.gpuInFile < 0; ++gpu) {
-    if (bus ? machine.gpu(gpu).bus != *bus : machine.gpu(gpu).number != place.device) continue;
-    place.gpuInFile = gpu;
-    for (int other = 0; other < machine.gpus(); ++other) place.farGpus[other] = !machine.p2p(gpu, other);
+  for (int gpu = 0; gpu < machine.gpus() && peerInfo.onGpu && peerInfo.gpuInFile < 0; ++gpu) {
+    if (bus ? machine.gpu(gpu).bus != *bus : machine.gpu(gpu).number != peerInfo.device) continue;
+    peerInfo.gpuInFile = gpu;
+    for (int other = 0; other < machine.gpus(); ++other) peerInfo.farGpus[other] = !machine.p2p(gpu, other);
   }
 }
 
@@ -53,13 +53,13 @@ void dumpTopology(const std::optional<topo::Description>& given, const std::stri
 
 }  // namespace
 
-Place applyTopology(Place place, const Settings& settings, int rank) {
+PeerInfo applyTopology(PeerInfo peerInfo, const Settings& settings, int rank) {
   std::optional<topo::Description> given;
   if (const std::string path = settings.value("NCCL_TOPO_FILE"); !path.empty()) given = readTopologyFile(path);
-  if (given) markFarGpus(place, *given, settings);
+  if (given) markFarGpus(peerInfo, *given, settings);
   if (const std::string path = settings.value("NCCL_TOPO_DUMP_FILE"); !path.empty() && rank == 0)
     dumpTopology(given, path);
-  return place;
+  return peerInfo;
 }
 
 }  // namespace tutti

@@ -7,6 +7,6 @@
 namespace tutti {
 
 // Honours NCCL_TOPO_FILE, by marking the GPUs that are too far for peer access, and NCCL_TOPO_DUMP_FILE.
-Place applyTopology(Place place, const Settings& settings, int rank);
+PeerInfo applyTopology(PeerInfo peerInfo, const Settings& settings, int rank);
 
 }  // namespace tutti

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace tutti::host {
+namespace tutti::cpu {
 namespace {
 
 constexpr int kMostAhead = 16;
@@ -13,20 +13,20 @@ void copyUnlessInPlace(const std::byte* from, std::size_t bytes, std::byte* to) 
 
 }  // namespace
 
-BriefCalls::BriefCalls(const Membership& member, const Fabric& fabric, Links& links, std::span<SlotWriter> writers,
-                       DirectTransfers& directTransfers)
+EagerCalls::EagerCalls(const Membership& member, const LinkGeometry& geometry, Links& links,
+                       std::span<SlotWriter> writers, ZeroCopyTransfers& zeroCopyTransfers)
     : links_(links),
       writers_(writers),
-      directTransfers_(directTransfers),
+      zeroCopyTransfers_(zeroCopyTransfers),
       rank_(member.rank),
-      ranks_(fabric.ranks),
-      mostBytes_(std::min({fabric.wholeMessageBytes, fabric.leastChunkBytes, fabric.leastSlotBytes()})),
+      ranks_(geometry.ranks),
+      mostBytes_(std::min({geometry.wholeMessageBytes, geometry.leastChunkBytes, geometry.leastSlotBytes()})),
       laneToAll_(ranks_ == 2 ? kCollectiveLane : kMulticastLane),
       sources_(ranks_),
       factors_(ranks_),
       chains_(ranks_) {}
 
-bool BriefCalls::trySend(const Call& call) {
+bool EagerCalls::trySend(const Call& call) {
   const int root = call.shape.peer;
   switch (call.shape.collective) {
     case Collective::AllReduce:
@@ -49,7 +49,7 @@ bool BriefCalls::trySend(const Call& call) {
   }
 }
 
-bool BriefCalls::tryReceive(const Call& call) {
+bool EagerCalls::tryReceive(const Call& call) {
   const Shape& shape = call.shape;
   const int root = shape.peer;
   switch (shape.collective) {
@@ -76,8 +76,8 @@ bool BriefCalls::tryReceive(const Call& call) {
     case Collective::Recv: {
       if (tryTake(call, root, kTransferLane)) return true;
       // No send this small is offered, so taking the offer fails with what the two ranks passed.
-      if (directTransfers_.hasOfferFrom(root) && !links_.hasMessage(root, kTransferLane))
-        directTransfers_.receive(call);
+      if (zeroCopyTransfers_.hasOfferFrom(root) && !links_.hasMessage(root, kTransferLane))
+        zeroCopyTransfers_.receive(call);
       return false;
     }
     case Collective::Local:
@@ -89,51 +89,51 @@ bool BriefCalls::tryReceive(const Call& call) {
   }
 }
 
-inline bool BriefCalls::allHaveRoom(Lane lane, Placement placement) {
+inline bool EagerCalls::allHaveRoom(Lane lane, Placement placement) {
   for (int peer = 0; peer < ranks_; ++peer) {
     if (peer != rank_ && !links_.hasRoom(peer, lane, placement)) return false;
   }
   return true;
 }
 
-inline bool BriefCalls::allHaveSent(Lane lane, const Shape& shape) {
+inline bool EagerCalls::allHaveSent(Lane lane, const Shape& shape) {
   for (int peer = 0; peer < ranks_; ++peer) {
     if (peer != rank_ && !links_.pollFor(peer, lane, shape)) return false;
   }
   return true;
 }
 
-inline void BriefCalls::post(int peer, Lane lane, const Call& call, const std::byte* payload) {
+inline void EagerCalls::post(int peer, Lane lane, const Call& call, const std::byte* payload) {
   const Placement placement = links_.placementOf(call.shape.bytes);
   writers_[lane == kMulticastLane ? rank_ : peer].write(payload, links_.nextSlot(peer, lane, placement),
                                                         call.shape.bytes, placement);
   links_.publish(peer, lane, call, placement);
 }
 
-inline bool BriefCalls::tryPost(const Call& call, int peer, Lane lane) {
+inline bool EagerCalls::tryPost(const Call& call, int peer, Lane lane) {
   if (!links_.hasRoom(peer, lane, links_.placementOf(call.shape.bytes))) return false;
   post(peer, lane, call, call.input);
-  links_.ring(peer);
+  links_.notify(peer);
   return true;
 }
 
-inline bool BriefCalls::tryPostToAll(const Call& call) {
+inline bool EagerCalls::tryPostToAll(const Call& call) {
   if (!allHaveRoom(laneToAll_, links_.placementOf(call.shape.bytes))) return false;
   post(rank_ == 0 ? 1 : 0, laneToAll_, call, call.input);
-  forEachPeer([&](int peer) { links_.ring(peer); });
+  forEachPeer([&](int peer) { links_.notify(peer); });
   return true;
 }
 
-inline bool BriefCalls::tryDeal(const Call& call) {
+inline bool EagerCalls::tryDeal(const Call& call) {
   if (!allHaveRoom(kCollectiveLane, links_.placementOf(call.shape.bytes))) return false;
   forEachPeer([&](int peer) {
     post(peer, kCollectiveLane, call, call.input + peer * call.shape.bytes);
-    links_.ring(peer);
+    links_.notify(peer);
   });
   return true;
 }
 
-inline bool BriefCalls::tryTake(const Call& call, int peer, Lane lane) {
+inline bool EagerCalls::tryTake(const Call& call, int peer, Lane lane) {
   if (!links_.pollFor(peer, lane, call.shape)) return false;
   simd::copy(links_.peek(peer, lane, call, links_.placementOf(call.shape.bytes)).payload, call.shape.bytes,
              call.output);
@@ -141,7 +141,7 @@ inline bool BriefCalls::tryTake(const Call& call, int peer, Lane lane) {
   return true;
 }
 
-inline bool BriefCalls::tryFold(const Call& call, const std::byte* ownInput, Lane lane) {
+inline bool EagerCalls::tryFold(const Call& call, const std::byte* ownInput, Lane lane) {
   if (!allHaveSent(lane, call.shape)) return false;
   const Shape& shape = call.shape;
   forEachPeer([&](int peer) {
@@ -159,7 +159,7 @@ inline bool BriefCalls::tryFold(const Call& call, const std::byte* ownInput, Lan
   return true;
 }
 
-inline bool BriefCalls::tryCollect(const Call& call, const std::byte* ownInput, Lane lane) {
+inline bool EagerCalls::tryCollect(const Call& call, const std::byte* ownInput, Lane lane) {
   if (!allHaveSent(lane, call.shape)) return false;
   const std::size_t bytes = call.shape.bytes;
   forEachPeer([&](int peer) {
@@ -170,7 +170,7 @@ inline bool BriefCalls::tryCollect(const Call& call, const std::byte* ownInput, 
   return true;
 }
 
-void BriefCalls::load(std::span<const Call> group) {
+void EagerCalls::load(std::span<const Call> group) {
   group_ = group;
   chains_.link(group);
   cursors_.clear();
@@ -185,7 +185,7 @@ void BriefCalls::load(std::span<const Call> group) {
 
 // Whether the next call to send takes its input from one that has not ended. Looking back is quadratic, so it also
 // holds a call that is far ahead.
-inline bool BriefCalls::awaitsEarlierResult(const Cursors& chain) const {
+inline bool EagerCalls::awaitsEarlierResult(const Cursors& chain) const {
   if (chain.toReceive == chain.toSend) return false;
   const Call& next = group_[chain.toSend];
   if (next.shape.isTransfer()) return false;
@@ -197,7 +197,7 @@ inline bool BriefCalls::awaitsEarlierResult(const Cursors& chain) const {
   return false;
 }
 
-Progress BriefCalls::advanceGroup() {
+Progress EagerCalls::advanceGroup() {
   bool moved = false;
   bool complete = true;
   for (Cursors& chain : cursors_) {
@@ -216,4 +216,4 @@ Progress BriefCalls::advanceGroup() {
   return complete ? Progress::Done : moved ? Progress::Moved : Progress::Blocked;
 }
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

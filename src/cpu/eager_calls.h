@@ -10,12 +10,12 @@
 #include "cpu/zero_copy_transfers.h"
 #include "link/links.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
-class BriefCalls {
+class EagerCalls {
  public:
-  BriefCalls(const Membership& member, const Fabric& fabric, Links& links, std::span<SlotWriter> writers,
-             DirectTransfers& directTransfers);
+  EagerCalls(const Membership& member, const LinkGeometry& geometry, Links& links, std::span<SlotWriter> writers,
+             ZeroCopyTransfers& zeroCopyTransfers);
 
   bool suits(const Shape& shape) const { return shape.bytes <= mostBytes_ && !shape.isOneSided(); }
 
@@ -52,7 +52,7 @@ class BriefCalls {
 
   Links& links_;
   std::span<SlotWriter> writers_;
-  DirectTransfers& directTransfers_;
+  ZeroCopyTransfers& zeroCopyTransfers_;
   int rank_;
   int ranks_;
   std::size_t mostBytes_;
@@ -65,4 +65,4 @@ class BriefCalls {
   std::vector<Cursors> cursors_;
 };
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

@@ -8,7 +8,7 @@
 #include "link/links.h"
 #include "simd/copy.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 namespace {
 
 constexpr int kQuickPolls = 64;
@@ -17,94 +17,94 @@ constexpr int kQuickPolls = 64;
 std::size_t headerDepthFor(int ranks) { return ranks <= 32 ? 64 : kLeastHeaderDepth; }
 
 struct Region {
-  Region(Carver& carver, const Fabric& fabric)
-      : control(carver, fabric.ranks, headerDepthFor(fabric.ranks)),
-        readers(carver, fabric.ranks),
-        notices(carver.take<DirectCollectives::Notice>(fabric.ranks)),
-        offers(carver.take<DirectTransfers::Offer>(std::size_t{1} * fabric.ranks * fabric.ranks)),
-        signals(carver.take<std::atomic<std::uint64_t>>(offers.size())),
-        arenaBytes(roundUp(ArenaMap(fabric).bytes(), kPageBytes)),
-        arenas(carver.takePages(arenaBytes * fabric.ranks)) {}
+  Region(BumpAllocator& allocator, const LinkGeometry& geometry)
+      : control(allocator, geometry.ranks, headerDepthFor(geometry.ranks)),
+        readers(allocator, geometry.ranks),
+        notices(allocator.take<ZeroCopyCollectives::Notice>(geometry.ranks)),
+        offers(allocator.take<ZeroCopyTransfers::Offer>(std::size_t{1} * geometry.ranks * geometry.ranks)),
+        signals(allocator.take<std::atomic<std::uint64_t>>(offers.size())),
+        arenaBytes(roundUp(ArenaMap(geometry).bytes(), kPageBytes)),
+        arenas(allocator.takePages(arenaBytes * geometry.ranks)) {}
 
   LinkControl control;
-  Reader::Board readers;
-  std::span<DirectCollectives::Notice> notices;
-  std::span<DirectTransfers::Offer> offers;
+  ZeroCopyReader::Board readers;
+  std::span<ZeroCopyCollectives::Notice> notices;
+  std::span<ZeroCopyTransfers::Offer> offers;
   std::span<std::atomic<std::uint64_t>> signals;
   std::size_t arenaBytes;
   std::span<std::byte> arenas;
 };
 
-class HostExecutor final : public Executor {
+class CpuExecutor final : public Executor {
  public:
-  HostExecutor(const Membership& member, const Fabric& fabric, const Region& region)
+  CpuExecutor(const Membership& member, const LinkGeometry& geometry, const Region& region)
       : memory_(member.memory),
-        links_(member, region.control, fabric, true),
-        agenda_(member.rank, fabric),
+        links_(member, region.control, geometry, true),
+        workQueue_(member.rank, geometry),
         reader_(member, region.readers),
-        directCollectives_(reader_, region.notices),
-        directTransfers_(reader_, region.offers, kLinkDepth * fabric.transferSlotBytes),
-        writers_(fabric.ranks),
-        brief_(member, fabric, links_, writers_, directTransfers_),
+        zeroCopyCollectives_(reader_, region.notices),
+        zeroCopyTransfers_(reader_, region.offers, kLinkDepth * geometry.transferSlotBytes),
+        writers_(geometry.ranks),
+        eager_(member, geometry, links_, writers_, zeroCopyTransfers_),
         oneSided_(member, region.signals),
-        hostBytes_(measure<Region>(fabric) / fabric.ranks),
+        hostBytes_(measure<Region>(geometry) / geometry.ranks),
         quickPolls_(member.layout.crowdingOf(member.rank) == Crowding::None ? kQuickPolls : 1) {
-    for (int rank = 0; rank < fabric.ranks; ++rank) links_.attach(rank, &region.arenas[rank * region.arenaBytes]);
+    for (int rank = 0; rank < geometry.ranks; ++rank) links_.attach(rank, &region.arenas[rank * region.arenaBytes]);
   }
 
   // A call that was started may never have been waited for.
-  ~HostExecutor() override { abandon(); }
+  ~CpuExecutor() override { abandon(); }
 
   void begin(std::span<Call> calls) override {
-    const auto isBrief = [&](const Call& call) {
-      return brief_.suits(call.shape) && (calls.size() == 1 || call.factor.address == nullptr);
+    const auto isEager = [&](const Call& call) {
+      return eager_.suits(call.shape) && (calls.size() == 1 || call.factor.address == nullptr);
     };
-    const bool areBrief =
-        std::all_of(calls.begin(), calls.end(), isBrief) && (calls.size() == 1 || !agenda_.haveDependencies(calls));
-    way_ = !areBrief ? Way::Schedules : calls.size() == 1 ? Way::LoneBrief : Way::BriefGroup;
-    if (way_ == Way::LoneBrief) {
+    const bool areEager =
+        std::all_of(calls.begin(), calls.end(), isEager) && (calls.size() == 1 || !workQueue_.haveDependencies(calls));
+    mode_ = !areEager ? Mode::Schedules : calls.size() == 1 ? Mode::LoneEager : Mode::EagerGroup;
+    if (mode_ == Mode::LoneEager) {
       fetchFactor(calls[0]);
       lone_ = calls.data();
-      loneIsSent_ = brief_.trySend(*lone_);
+      loneIsSent_ = eager_.trySend(*lone_);
       justExchanged_ = loneIsSent_ && lone_->shape.isCollective() && !lone_->shape.hasRoot();
-    } else if (way_ == Way::BriefGroup) {
-      if (!tryBeginExchange(calls)) brief_.load(calls);
+    } else if (mode_ == Mode::EagerGroup) {
+      if (!tryBeginExchange(calls)) eager_.load(calls);
     } else {
       scheduled_ = calls;
-      agenda_.load(calls);
+      workQueue_.load(calls);
     }
   }
 
   Progress advance(Duration /*stalled*/) override {
-    if (way_ == Way::LoneBrief) return advanceLone();
-    if (way_ == Way::BriefGroup) return advanceBriefGroup();
+    if (mode_ == Mode::LoneEager) return advanceLone();
+    if (mode_ == Mode::EagerGroup) return advanceEagerGroup();
     bool moved = false;
     // A rank that received first would keep its peer waiting, and the two would then take turns.
     for (const bool receives : {false, true}) {
-      for (Run& run : agenda_.runs()) {
+      for (ActiveCall& run : workQueue_.runs()) {
         if ((run.call->shape.collective == Collective::Recv) == receives) moved |= takeTurn(run);
       }
     }
     if (!moved) return Progress::Blocked;
-    return agenda_.renew() ? Progress::Moved : Progress::Done;
+    return workQueue_.renew() ? Progress::Moved : Progress::Done;
   }
 
   std::function<Progress()> beginApart(const Call& transfer) override {
-    if (brief_.suits(transfer.shape)) {
+    if (eager_.suits(transfer.shape)) {
       return [this, &transfer] {
-        return brief_.trySend(transfer) && brief_.tryReceive(transfer) ? Progress::Done : Progress::Blocked;
+        return eager_.trySend(transfer) && eager_.tryReceive(transfer) ? Progress::Done : Progress::Blocked;
       };
     }
     if (apart_.empty()) apart_.resize(Chains::countFor(reader_.ranks()));
-    std::optional<Run>& place = apart_[Chains::chainOf(transfer.shape)];
-    return [this, &run = place.emplace(agenda_.runOf(transfer))] {
+    std::optional<ActiveCall>& slot = apart_[Chains::chainOf(transfer.shape)];
+    return [this, &run = slot.emplace(workQueue_.runOf(transfer))] {
       return !takeTurn(run) ? Progress::Blocked : run.pipeline.done() ? Progress::Done : Progress::Moved;
     };
   }
 
   void abandon() noexcept override {
-    directCollectives_.abandon();
-    directTransfers_.abandon();
+    zeroCopyCollectives_.abandon();
+    zeroCopyTransfers_.abandon();
     oneSided_.abandon();
   }
 
@@ -112,10 +112,10 @@ class HostExecutor final : public Executor {
   MemoryUse memoryUse() const override { return {.hostBytes = hostBytes_}; }
 
  private:
-  enum class Way { LoneBrief, BriefGroup, Schedules };
+  enum class Mode { LoneEager, EagerGroup, Schedules };
 
   // A bounded turn keeps one long message from holding up the others, or an abort.
-  bool takeTurn(Run& run) {
+  bool takeTurn(ActiveCall& run) {
     if (run.call->factor.address != nullptr) fetchFactor(scheduled_[run.call - scheduled_.data()]);
     if (const std::optional<Progress> progress = bypassLinks(run)) {
       if (progress == Progress::Done) run.pipeline = {};
@@ -130,15 +130,15 @@ class HostExecutor final : public Executor {
   }
 
   // Nothing for a call that goes through the links.
-  std::optional<Progress> bypassLinks(const Run& run) {
+  std::optional<Progress> bypassLinks(const ActiveCall& run) {
     const Call& call = *run.call;
     if (call.shape.isOneSided()) return oneSided_.advance(call);
-    if (call.shape.collective == Collective::Send) return directTransfers_.send(call);
+    if (call.shape.collective == Collective::Send) return zeroCopyTransfers_.send(call);
     if (call.shape.collective == Collective::Recv) {
-      if (!directTransfers_.hasOfferFrom(call.shape.peer) || links_.ready(run)) return std::nullopt;
-      return directTransfers_.receive(call);
+      if (!zeroCopyTransfers_.hasOfferFrom(call.shape.peer) || links_.ready(run)) return std::nullopt;
+      return zeroCopyTransfers_.receive(call);
     }
-    return directCollectives_.suits(call.shape) ? directCollectives_.advance(call) : std::nullopt;
+    return zeroCopyCollectives_.suits(call.shape) ? zeroCopyCollectives_.advance(call) : std::nullopt;
   }
 
   // The commonest group is a send and a receive. Once the send is away, what is left is a lone call.
@@ -147,39 +147,39 @@ class HostExecutor final : public Executor {
     const std::size_t send = calls[0].shape.collective == Collective::Send ? 0 : 1;
     const Call& receive = calls[1 - send];
     loneIsSent_ = calls[send].shape.collective == Collective::Send && receive.shape.collective == Collective::Recv &&
-                  brief_.trySend(calls[send]);
+                  eager_.trySend(calls[send]);
     if (!loneIsSent_) return false;
-    way_ = Way::LoneBrief;
+    mode_ = Mode::LoneEager;
     lone_ = &receive;
     justExchanged_ = true;
     return true;
   }
 
   Progress advanceLone() {
-    loneIsSent_ = loneIsSent_ || brief_.trySend(*lone_);
+    loneIsSent_ = loneIsSent_ || eager_.trySend(*lone_);
     if (!loneIsSent_) return Progress::Blocked;
     if (std::exchange(justExchanged_, false) && quickPolls_ > 1) {
-      headStart_.give();
-      const bool isDone = brief_.tryReceive(*lone_);
-      headStart_.noteFirstLook(isDone);
+      pollBackoff_.give();
+      const bool isDone = eager_.tryReceive(*lone_);
+      pollBackoff_.noteFirstLook(isDone);
       if (isDone) return Progress::Done;
     }
     // A peer on another core usually answers within a few polls, which are quicker here than through the caller.
     for (int poll = 0; poll < quickPolls_; ++poll) {
-      if (brief_.tryReceive(*lone_)) return Progress::Done;
+      if (eager_.tryReceive(*lone_)) return Progress::Done;
     }
     return Progress::Blocked;
   }
 
-  Progress advanceBriefGroup() {
-    Progress progress = brief_.advanceGroup();
+  Progress advanceEagerGroup() {
+    Progress progress = eager_.advanceGroup();
     for (int poll = 1; poll < quickPolls_ && progress != Progress::Done; ++poll) {
-      progress = std::max(progress, brief_.advanceGroup());
+      progress = std::max(progress, eager_.advanceGroup());
     }
     return progress;
   }
 
-  void execute(const Run& run, const Step& step) {
+  void execute(const ActiveCall& run, const Step& step) {
     const Move move = links_.open(run, step);
     const Shape& shape = run.call->shape;
     const bool writesOutput =
@@ -198,7 +198,7 @@ class HostExecutor final : public Executor {
     links_.close(run, step);
   }
 
-  void writeSlot(const Run& run, const Step& step, const std::byte* from, std::byte* slot) {
+  void writeSlot(const ActiveCall& run, const Step& step, const std::byte* from, std::byte* slot) {
     const Ends& to = step.to;
     // A request's slot was last read here, as the reply to an earlier one, so streaming cannot pay.
     if (to.route == Route::Request) {
@@ -212,28 +212,28 @@ class HostExecutor final : public Executor {
 
   std::shared_ptr<std::byte> memory_;
   Links links_;
-  Agenda agenda_;
+  WorkQueue workQueue_;
   std::span<Call> scheduled_;
-  std::vector<std::optional<Run>> apart_;  // By chain.
-  Reader reader_;
-  DirectCollectives directCollectives_;
-  DirectTransfers directTransfers_;
+  std::vector<std::optional<ActiveCall>> apart_;  // By chain.
+  ZeroCopyReader reader_;
+  ZeroCopyCollectives zeroCopyCollectives_;
+  ZeroCopyTransfers zeroCopyTransfers_;
   std::vector<SlotWriter> writers_;  // By peer. The rank's own is for its multicasts.
-  BriefCalls brief_;
+  EagerCalls eager_;
   OneSided oneSided_;
   std::size_t hostBytes_;
   int quickPolls_;
-  Way way_ = Way::Schedules;
+  Mode mode_ = Mode::Schedules;
   const Call* lone_ = nullptr;
   bool loneIsSent_ = false;
   bool justExchanged_ = false;  // The peers are sending at this same moment.
-  HeadStart headStart_;
+  PollBackoff pollBackoff_;
   simd::Combiner copy_ = simd::combinerFor(DataType::Uint8, ReduceOp::Copy);
 };
 
 }  // namespace
 
-Fabric fabricFor(const Layout& layout) {
+LinkGeometry geometryFor(const Layout& layout) {
   const int peers = layout.ranks() - 1;
   constexpr std::size_t kMostSlotBytes = 128 * kKiB;
   // A collective uses all links at once, and their slots should stay in the cache together.
@@ -248,12 +248,12 @@ Fabric fabricFor(const Layout& layout) {
           .sharesCores = layout.crowded()};
 }
 
-std::size_t sharedBytes(const Layout& layout) { return measure<Region>(fabricFor(layout)); }
+std::size_t sharedBytes(const Layout& layout) { return measure<Region>(geometryFor(layout)); }
 
 std::unique_ptr<Executor> makeExecutor(const Membership& member) {
-  const Fabric fabric = fabricFor(member.layout);
-  Carver carver(member.memory.get());
-  return std::make_unique<HostExecutor>(member, fabric, Region(carver, fabric));
+  const LinkGeometry geometry = geometryFor(member.layout);
+  BumpAllocator allocator(member.memory.get());
+  return std::make_unique<CpuExecutor>(member, geometry, Region(allocator, geometry));
 }
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

@@ -4,10 +4,10 @@
 #include "executor/executor.h"
 #include "plan/algorithms.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
-Fabric fabricFor(const Layout& layout);
+LinkGeometry geometryFor(const Layout& layout);
 std::size_t sharedBytes(const Layout& layout);
 std::unique_ptr<Executor> makeExecutor(const Membership& member);
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

@@ -12,12 +12,12 @@
 
 #include "plan/schedule.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
-class StoreChoice {
+class NonTemporalTuner {
  public:
   // What is streamed costs its reader more, so it must save its writer this factor.
-  explicit StoreChoice(float leastGain) : leastGain_(leastGain) {}
+  explicit NonTemporalTuner(float leastGain) : leastGain_(leastGain) {}
 
   bool streams() const { return streams_; }
   // The first writes of a trial find their places as the other way left them. Small messages take turns at more places
@@ -60,4 +60,4 @@ class StoreChoice {
   float streamedCost_ = 0;
 };
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

@@ -7,7 +7,7 @@
 #include "executor/executor.h"
 #include "executor/one_sided_wait.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
 class OneSided {
  public:
@@ -29,7 +29,7 @@ class OneSided {
   Progress put(const Call& call) {
     if (call.shape.bytes != 0) std::memmove(call.output, call.input, call.shape.bytes);
     ++sent(rank_, call.shape.peer);
-    doorbells_[call.shape.peer].ring();
+    doorbells_[call.shape.peer].notify();
     return Progress::Done;
   }
 
@@ -51,4 +51,4 @@ class OneSided {
   OneSidedWait wait_;
 };
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

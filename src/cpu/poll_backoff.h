@@ -8,9 +8,9 @@
 
 #include "base/waiting.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
-class HeadStart {
+class PollBackoff {
  public:
   void give() const {
     for (int steps = kStepsInPause; steps <= steps_; steps += kStepsInPause) relax();
@@ -24,4 +24,4 @@ class HeadStart {
   int steps_ = 0;
 };
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

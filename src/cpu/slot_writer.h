@@ -7,7 +7,7 @@
 #include "link/ends.h"
 #include "simd/copy.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
 class SlotWriter {
  public:
@@ -16,7 +16,7 @@ class SlotWriter {
       simd::copy(from, bytes, slot);
       return;
     }
-    StoreChoice& choice = placement.cells > 1 ? forCells_ : forSlots_;
+    NonTemporalTuner& choice = placement.cells > 1 ? forCells_ : forSlots_;
     const bool isTimed = choice.wantsCost(placement.cells);
     const std::uint64_t start = isTimed ? ticksNow() : 0;
     if (choice.streams()) {
@@ -33,8 +33,8 @@ class SlotWriter {
   static constexpr std::size_t kLeastStreamedBytes = kLeastCellBytes + 1;
 
   simd::Combiner copy_ = simd::combinerFor(DataType::Uint8, ReduceOp::Copy);
-  StoreChoice forCells_{2.5};
-  StoreChoice forSlots_{1.5};  // Both ways' times include fetching a source that has left the cache.
+  NonTemporalTuner forCells_{2.5};
+  NonTemporalTuner forSlots_{1.5};  // Both ways' times include fetching a source that has left the cache.
 };
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 namespace {
 
 // Small enough for a reduced chunk to be in the cache still when it is fetched, and for a turn to be short.
@@ -15,7 +15,7 @@ constexpr std::size_t kLeastStreamedPairBytes = 16 * kMiB;
 
 }  // namespace
 
-DirectCollectives::DirectCollectives(Reader& reader, std::span<Notice> notices)
+ZeroCopyCollectives::ZeroCopyCollectives(ZeroCopyReader& reader, std::span<Notice> notices)
     : reader_(reader),
       notices_(notices),
       rank_(reader.member.rank),
@@ -26,13 +26,13 @@ DirectCollectives::DirectCollectives(Reader& reader, std::span<Notice> notices)
       factors_(ranks_),
       doneBytes_(ranks_) {}
 
-bool DirectCollectives::suits(const Shape& shape) const {
+bool ZeroCopyCollectives::suits(const Shape& shape) const {
   if (shape.bytes < kLeastDirectBytes || !shape.isCollective()) return false;
   // Only a reduce's root has anywhere to write, and with many cores sharing the work beats saving the copies.
   return shape.collective != Collective::Reduce || ranks_ <= 3 || reader_.member.layout.crowded();
 }
 
-std::optional<Progress> DirectCollectives::advance(const Call& call) {
+std::optional<Progress> ZeroCopyCollectives::advance(const Call& call) {
   if (call.number != number_) offer(call);
   if (phase_ == Phase::Gathering && !gather(call)) return Progress::Blocked;
   if (phase_ == Phase::Over) return std::nullopt;
@@ -48,31 +48,31 @@ std::optional<Progress> DirectCollectives::advance(const Call& call) {
   return Progress::Done;
 }
 
-void DirectCollectives::abandon() {
+void ZeroCopyCollectives::abandon() {
   if (phase_ != Phase::Over) reader_.withdraw();
   phase_ = Phase::Over;
 }
 
-void DirectCollectives::announce(Stage stage) {
+void ZeroCopyCollectives::announce(Stage stage) {
   notices_[rank_].state.store(stateFor(stage), std::memory_order_release);
   seen_ = 0;
-  ringAll();
+  notifyAll();
 }
 
-void DirectCollectives::ringAll() const {
+void ZeroCopyCollectives::notifyAll() const {
   for (int peer = 0; peer < ranks_; ++peer) {
-    if (peer != rank_) reader_.member.doorbells[peer].ring();
+    if (peer != rank_) reader_.member.doorbells[peer].notify();
   }
 }
 
-void DirectCollectives::offer(const Call& call) {
+void ZeroCopyCollectives::offer(const Call& call) {
   number_ = call.number;
   const Shape& shape = call.shape;
   const bool far = !reader_.member.layout.oneProcess();
   const std::span inputBytes(call.input, extentOf(shape, rank_, ranks_).inputBlocks * shape.bytes);
   const std::span outputBytes(call.output, shape.collective == Collective::AllReduce ? shape.bytes : 0);
-  const auto input = reader_.reach.expose(inputBytes, far);
-  const auto output = input ? reader_.reach.expose(outputBytes, far) : std::nullopt;
+  const auto input = reader_.ipcCache.expose(inputBytes, far);
+  const auto output = input ? reader_.ipcCache.expose(outputBytes, far) : std::nullopt;
   if (!input || !output || (shape.collective == Collective::AllToAll && call.input == call.output)) {
     return announce(kDeclined);
   }
@@ -80,14 +80,14 @@ void DirectCollectives::offer(const Call& call) {
   notice.reducedBytes.store(0, std::memory_order_relaxed);
   notice.shape = shape;
   notice.factor = call.factor.bits;
-  notice.input = inputBytes.empty() ? share::Exposure{} : *input;
-  notice.output = outputBytes.empty() ? share::Exposure{} : *output;
+  notice.input = inputBytes.empty() ? share::ExportedBuffer{} : *input;
+  notice.output = outputBytes.empty() ? share::ExportedBuffer{} : *output;
   phase_ = Phase::Gathering;
   announce(kOffered);
 }
 
 // A peer that is past this call went through the links, since it could not have left a direct call without us.
-bool DirectCollectives::gather(const Call& call) {
+bool ZeroCopyCollectives::gather(const Call& call) {
   for (; seen_ < ranks_; ++seen_) {
     const std::uint64_t state = notices_[seen_].state.load(std::memory_order_acquire);
     if (state < stateFor(kDeclined)) return false;
@@ -107,7 +107,7 @@ bool DirectCollectives::gather(const Call& call) {
   return true;
 }
 
-void DirectCollectives::findBuffers(const Call& call) {
+void ZeroCopyCollectives::findBuffers(const Call& call) {
   const bool reads = extentOf(call.shape, rank_, ranks_).outputBlocks != 0;
   for (int peer = 0; peer < ranks_; ++peer) {
     const Notice& notice = notices_[peer];
@@ -119,8 +119,8 @@ void DirectCollectives::findBuffers(const Call& call) {
   }
 }
 
-bool DirectCollectives::reduce(const Call& call, std::size_t inputOffset, std::size_t outputOffset, std::size_t bytes,
-                               bool stream) {
+bool ZeroCopyCollectives::reduce(const Call& call, std::size_t inputOffset, std::size_t outputOffset, std::size_t bytes,
+                                 bool stream) {
   for (int peer = 0; peer < ranks_; ++peer) sources_[peer] = inputs_[peer] + inputOffset;
   std::byte* to = call.output + outputOffset;
   return reader_.read(simd::combinerFor(call.shape.type, call.shape.op),
@@ -128,7 +128,7 @@ bool DirectCollectives::reduce(const Call& call, std::size_t inputOffset, std::s
 }
 
 // Ranks start at different peers, so that none is crowded.
-Progress DirectCollectives::readBlocks(const Call& call) {
+Progress ZeroCopyCollectives::readBlocks(const Call& call) {
   const Shape& shape = call.shape;
   const int blocks = extentOf(shape, rank_, ranks_).outputBlocks;
   if (blocks == 0) return Progress::Done;
@@ -147,7 +147,7 @@ Progress DirectCollectives::readBlocks(const Call& call) {
 }
 
 // In place too: a chunk of a peer's part is overwritten only once that peer has reduced it.
-Progress DirectCollectives::readParts(const Call& call) {
+Progress ZeroCopyCollectives::readParts(const Call& call) {
   const std::size_t total = call.shape.bytes;
   const std::size_t partBytes = roundUp(divideUp(total, ranks_), kFalseSharingBytes);
   bool moved = false;
@@ -165,7 +165,7 @@ Progress DirectCollectives::readParts(const Call& call) {
     if (owner == rank_) {
       if (!reduce(call, at, at, bytes, ranks_ == 2 && total >= kLeastStreamedPairBytes)) return Progress::Blocked;
       reduced.store(done + bytes, std::memory_order_release);
-      ringAll();
+      notifyAll();
     } else if (bytes != 0 &&
                !reader_.copy(outputs_[owner] + at, call.output + at, bytes, reader_.streams(call.shape))) {
       return Progress::Blocked;
@@ -176,9 +176,9 @@ Progress DirectCollectives::readParts(const Call& call) {
   return complete ? Progress::Done : moved ? Progress::Moved : Progress::Blocked;
 }
 
-bool DirectCollectives::allFinished() {
+bool ZeroCopyCollectives::allFinished() {
   while (seen_ < ranks_ && notices_[seen_].state.load(std::memory_order_acquire) >= stateFor(kFinished)) ++seen_;
   return seen_ == ranks_;
 }
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

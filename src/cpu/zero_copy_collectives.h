@@ -9,20 +9,20 @@
 
 #include "cpu/zero_copy_reader.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
-class DirectCollectives {
+class ZeroCopyCollectives {
  public:
   struct alignas(kFalseSharingBytes) Notice {
     std::atomic<std::uint64_t> state;         // The collective's number, above a Stage.
     std::atomic<std::uint64_t> reducedBytes;  // Of this rank's part of an all-reduce.
     Shape shape;
     ScalarBits factor;
-    share::Exposure input;
-    share::Exposure output;
+    share::ExportedBuffer input;
+    share::ExportedBuffer output;
   };
 
-  DirectCollectives(Reader& reader, std::span<Notice> notices);
+  ZeroCopyCollectives(ZeroCopyReader& reader, std::span<Notice> notices);
 
   // The same on every rank.
   bool suits(const Shape& shape) const;
@@ -36,7 +36,7 @@ class DirectCollectives {
 
   std::uint64_t stateFor(Stage stage) const { return number_ * kStageCount + stage; }
   void announce(Stage stage);
-  void ringAll() const;
+  void notifyAll() const;
   void offer(const Call& call);
   bool gather(const Call& call);
   void findBuffers(const Call& call);
@@ -45,7 +45,7 @@ class DirectCollectives {
   Progress readParts(const Call& call);
   bool allFinished();
 
-  Reader& reader_;
+  ZeroCopyReader& reader_;
   std::span<Notice> notices_;
   int rank_;
   int ranks_;
@@ -61,4 +61,4 @@ class DirectCollectives {
   int blocksDone_ = 0;
 };
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

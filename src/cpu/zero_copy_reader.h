@@ -8,27 +8,28 @@
 #include "share/ipc_cache.h"
 #include "simd/combine.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
 // Below this size a copy costs less than agreeing to do without it.
 inline constexpr std::size_t kLeastDirectBytes = 32 * kKiB;
 
-class Reader {
+class ZeroCopyReader {
  public:
   struct Board {
     struct alignas(kFalseSharingBytes) Flag {
       std::atomic<bool> raised;
     };
 
-    Board(Carver& carver, int ranks) : withdrawn(carver.take<Flag>(1).data()), reading(carver.take<Flag>(ranks)) {}
+    Board(BumpAllocator& allocator, int ranks)
+        : withdrawn(allocator.take<Flag>(1).data()), reading(allocator.take<Flag>(ranks)) {}
 
     Flag* withdrawn;  // Some rank has taken a buffer back before its peers were done with it.
     std::span<Flag> reading;
   };
 
-  Reader(const Membership& itsMember, const Board& board)
+  ZeroCopyReader(const Membership& itsMember, const Board& board)
       : member(itsMember),
-        reach([&health = itsMember.health] { health.check(); }),
+        ipcCache([&health = itsMember.health] { health.check(); }),
         board_(board),
         streamedBytes_(std::max(32 * kMiB / ranks(), itsMember.layout.crowded() ? kMiB : 4 * kMiB)),
         hasSiblings_(itsMember.layout.ranksInProcessOf(itsMember.rank) > 1) {}
@@ -41,9 +42,10 @@ class Reader {
     return (extent.outputBlocks + std::min(extent.inputBlocks, extent.outputBlocks)) * shape.bytes >= streamedBytes_;
   }
 
-  const std::byte* addressOf(int owner, const share::Exposure& exposure) {
-    if (exposure.address == nullptr || member.layout.sameProcess(owner, member.rank)) return exposure.address;
-    return reach.segmentOf(owner, exposure).get() + exposure.offset;
+  const std::byte* addressOf(int owner, const share::ExportedBuffer& exportedBuffer) {
+    if (exportedBuffer.address == nullptr || member.layout.sameProcess(owner, member.rank))
+      return exportedBuffer.address;
+    return ipcCache.segmentOf(owner, exportedBuffer).get() + exportedBuffer.offset;
   }
 
   // False if the sources were not their owners' to offer throughout. The communicator is then about to fail.
@@ -68,7 +70,7 @@ class Reader {
   }
 
   Membership member;
-  share::Reach reach;
+  share::IpcCache ipcCache;
 
  private:
   Board board_;
@@ -77,4 +79,4 @@ class Reader {
   simd::Combiner copy_ = simd::combinerFor(DataType::Uint8, ReduceOp::Copy);
 };
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

@@ -2,28 +2,28 @@
 
 #include "base/log.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
-DirectTransfers::DirectTransfers(Reader& reader, std::span<Offer> offers, std::size_t bufferedBytes)
+ZeroCopyTransfers::ZeroCopyTransfers(ZeroCopyReader& reader, std::span<Offer> offers, std::size_t bufferedBytes)
     : reader_(reader),
       offers_(offers),
       rank_(reader.member.rank),
       leastBytes_(std::max(kLeastDirectBytes, bufferedBytes + 1)),
       peers_(reader.ranks()) {}
 
-std::optional<Progress> DirectTransfers::sendLarge(const Call& call) {
+std::optional<Progress> ZeroCopyTransfers::sendLarge(const Call& call) {
   const Layout& layout = reader_.member.layout;
   const int receiver = call.shape.peer;
   Peer& peer = peers_[receiver];
   Offer& offer = offerOf(rank_, receiver);
   if (std::exchange(peer.sendNumber, call.number) != call.number) {
     const std::span input(call.input, call.shape.bytes);
-    peer.sent = reader_.reach.expose(input, !layout.sameProcess(rank_, receiver));
+    peer.sent = reader_.ipcCache.expose(input, !layout.sameProcess(rank_, receiver));
     if (!peer.sent) return std::nullopt;
     offer.shape = call.shape.signature();
     offer.input = *peer.sent;
     offer.open.store(true, std::memory_order_release);
-    reader_.member.doorbells[receiver].ring();
+    reader_.member.doorbells[receiver].notify();
     if (log::enabled(log::Topic::P2p)) {
       log::info(log::Topic::P2p,
                 text("transfer {}, {}, is zero-copy on rank {}", call.number, describe(call.shape), rank_));
@@ -36,7 +36,7 @@ std::optional<Progress> DirectTransfers::sendLarge(const Call& call) {
   return Progress::Done;
 }
 
-Progress DirectTransfers::receive(const Call& call) {
+Progress ZeroCopyTransfers::receive(const Call& call) {
   const int sender = call.shape.peer;
   Offer& offer = offerOf(sender, rank_);
   if (offer.shape != call.shape.signature()) throw mismatch(call.number, rank_, call.shape, sender, offer.shape);
@@ -49,15 +49,15 @@ Progress DirectTransfers::receive(const Call& call) {
   if ((done += bytes) < call.shape.bytes) return Progress::Moved;
   done = 0;
   offer.open.store(false, std::memory_order_release);
-  reader_.member.doorbells[sender].ring();
+  reader_.member.doorbells[sender].notify();
   return Progress::Done;
 }
 
-void DirectTransfers::abandon() {
+void ZeroCopyTransfers::abandon() {
   for (Peer& peer : peers_) {
     if (peer.sent) reader_.withdraw();
     peer.sent.reset();
   }
 }
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

@@ -6,19 +6,19 @@
 
 #include "cpu/zero_copy_reader.h"
 
-namespace tutti::host {
+namespace tutti::cpu {
 
-class DirectTransfers {
+class ZeroCopyTransfers {
  public:
   struct alignas(kFalseSharingBytes) Offer {
     std::atomic<bool> open;
     Shape shape;
-    share::Exposure input;
+    share::ExportedBuffer input;
   };
 
   // `offers` is by sender, then receiver. A send of up to `bufferedBytes` returns without its receiver, and so
   // stays on the link.
-  DirectTransfers(Reader& reader, std::span<Offer> offers, std::size_t bufferedBytes);
+  ZeroCopyTransfers(ZeroCopyReader& reader, std::span<Offer> offers, std::size_t bufferedBytes);
 
   // Nothing if the call has to go through the link.
   std::optional<Progress> send(const Call& call) {
@@ -32,18 +32,18 @@ class DirectTransfers {
  private:
   struct Peer {
     std::uint64_t sendNumber = 0;
-    std::optional<share::Exposure> sent;
+    std::optional<share::ExportedBuffer> sent;
     std::size_t receivedBytes = 0;
   };
 
   Offer& offerOf(int sender, int receiver) const { return offers_[sender * peers_.size() + receiver]; }
   std::optional<Progress> sendLarge(const Call& call);
 
-  Reader& reader_;
+  ZeroCopyReader& reader_;
   std::span<Offer> offers_;
   int rank_;
   std::size_t leastBytes_;
   std::vector<Peer> peers_;
 };
 
-}  // namespace tutti::host
+}  // namespace tutti::cpu

@@ -44,13 +44,13 @@ struct KernelWords {
 };
 
 // The window that a buffer lies in, as kernels see it.
-struct WindowPlace {
+struct WindowLocation {
   std::uint64_t number = 0;  // The same on all ranks; 0 for no window.
   std::size_t offset = 0;
   const std::byte* firstRanksStart = nullptr;
   std::size_t bytesApart = 0;
 };
-using WindowFinder = std::function<WindowPlace(std::span<const std::byte> buffer)>;
+using WindowFinder = std::function<WindowLocation(std::span<const std::byte> buffer)>;
 
 // For a call on host memory that is about to run. An earlier call of its group may have written the factor.
 inline void fetchFactor(Call& call) {

@@ -35,50 +35,52 @@ struct CollectAfterwards {
   CollectAfterwards() = default;
   CollectAfterwards(const CollectAfterwards&) = delete;
   CollectAfterwards& operator=(const CollectAfterwards&) = delete;
-  ~CollectAfterwards() { Custodian::get().collect(); }
+  ~CollectAfterwards() { DeferredFreer::get().collect(); }
 };
 
 class GpuExecutor final : public Executor {
  public:
-  using MakePath = std::function<std::unique_ptr<Path>(Station&)>;
+  using MakePath = std::function<std::unique_ptr<Path>(RankContext&)>;
 
-  GpuExecutor(const Membership& member, const Membership& world, Carver& carver, const MakePath& makePath,
+  GpuExecutor(const Membership& member, const Membership& world, BumpAllocator& allocator, const MakePath& makePath,
               std::unique_ptr<Layout> ownLayout = nullptr)
       : ownLayout_(std::move(ownLayout)),
-        station_(member, world, Signals(carver, member.layout.ranks())),
-        ordering_(station_),
-        pageable_(station_),
-        oneSided_(station_),
-        spoiler_(station_) {
+        context_(member, world, Flags(allocator, member.layout.ranks())),
+        ordering_(context_),
+        pageable_(context_),
+        oneSided_(context_),
+        poisoner_(context_) {
     driver().loadKernels();
-    if (station_.worldRanks > 1) path_ = makePath(station_);
+    if (context_.worldRanks > 1) path_ = makePath(context_);
     // Freeing waits for the whole device, which a program expects here and not between its later calls.
-    Custodian::get().collect();
+    DeferredFreer::get().collect();
   }
 
-  void spanHosts(const Membership& world, const cluster::Liaison& liaison) { far_.emplace(station_, world, liaison); }
+  void spanHosts(const Membership& world, const cluster::ControlCallbacks& controlCallbacks) {
+    network_.emplace(context_, world, controlCallbacks);
+  }
 
   void check(std::span<const Call> calls) override {
-    const DeviceScope scope(station_.device());
+    const DeviceScope scope(context_.device());
     ordering_.choose(calls);
-    if (far_) far_->check(calls);
+    if (network_) network_->check(calls);
   }
 
   void begin(std::span<Call> calls) override {
-    const DeviceScope scope(station_.device());
-    station_.ownSignals().thread.store(Patience::thisThread(), std::memory_order_relaxed);
+    const DeviceScope scope(context_.device());
+    context_.ownFlags().thread.store(HostWaitPolicy::thisThread(), std::memory_order_relaxed);
     if (path_) path_->prepare();
     launch_.emplace();
-    station_.calls = {};
+    context_.calls = {};
     ordering_.open();
     pageable_.substitute(calls);
-    remaining_ = station_.calls = calls;
+    remaining_ = context_.calls = calls;
     phase_ = Phase::BetweenBatches;
   }
 
   Progress advance(Duration stalled) override {
     if (phase_ == Phase::InBatch && path_->waitsForThreads(stalled)) return Progress::Blocked;
-    const DeviceScope scope(station_.device());
+    const DeviceScope scope(context_.device());
     if (phase_ == Phase::Computing || phase_ == Phase::CopyingBack) return awaitPageableOutputs();
     while (phase_ == Phase::BetweenBatches && !remaining_.empty()) {
       if (!remaining_[0].shape.isOneSided()) {
@@ -94,14 +96,14 @@ class GpuExecutor final : public Executor {
       if (progress != Progress::Done) return progress;
       phase_ = Phase::BetweenBatches;
       if (!remaining_.empty()) {
-        station_.flush();
+        context_.flush();
         return Progress::Moved;
       }
       if (pageable_.empty()) return finish(path_->ending());
     }
     if (pageable_.empty()) return finish();
-    if (station_.capture != 0) {
-      station_.endGroup();  // So that poison is copied back too.
+    if (context_.capture != 0) {
+      context_.endGroup();  // So that poison is copied back too.
       pageable_.copyOutputsBack();
       return finish();
     }
@@ -113,11 +115,11 @@ class GpuExecutor final : public Executor {
   void abandon() noexcept override {
     if (!launch_) return;
     if (path_) path_->abandon();
-    if (far_) far_->wire().abandon();
-    pageable_.spoilOutputs();
+    if (network_) network_->wire().abandon();
+    pageable_.poisonOutputs();
     try {
-      const DeviceScope scope(station_.device());
-      station_.failGroup();
+      const DeviceScope scope(context_.device());
+      context_.failGroup();
       finish();
     } catch (const std::exception&) {  // The first error is the one to report.
     }
@@ -125,26 +127,26 @@ class GpuExecutor final : public Executor {
   }
 
   bool idle() override {
-    const DeviceScope scope(station_.device());
-    return station_.site->idle(station_.rank);
+    const DeviceScope scope(context_.device());
+    return context_.processResources->idle(context_.rank);
   }
 
   StreamPosition inspect() override {
-    for (int peer = 0; peer < station_.ranks(); ++peer) {
-      Complaint& complaint = station_.ownSignals().complaints[peer];
-      if (std::atomic_ref(complaint.made).load() == 0) continue;
-      throw mismatch(complaint.number, station_.rank, complaint.ours, peer, complaint.theirs);
+    for (int peer = 0; peer < context_.ranks(); ++peer) {
+      MismatchReport& report = context_.ownFlags().mismatches[peer];
+      if (std::atomic_ref(report.made).load() == 0) continue;
+      throw mismatch(report.number, context_.rank, report.ours, peer, report.theirs);
     }
-    station_.helperFault.check();
-    StreamPosition position = station_.journal->position();
+    context_.helperFault.check();
+    StreamPosition position = context_.inFlightTracker->position();
     oneSided_.amend(position);
     // A one-sided call across hosts waits for a peer only once the stream is idle.
-    const StreamPosition far = far_ ? far_->wire().position() : StreamPosition{};
+    const StreamPosition far = network_ ? network_->wire().position() : StreamPosition{};
     return far.waitsIn != 0 ? far : position;
   }
 
   std::shared_ptr<void> openToPuts(std::span<std::byte> window) override {
-    return far_ ? far_->wire().porter().open(window) : nullptr;
+    return network_ ? network_->wire().rmaReceiver().open(window) : nullptr;
   }
 
   void useWindows(const WindowFinder& find) override {
@@ -153,19 +155,19 @@ class GpuExecutor final : public Executor {
 
   KernelWords kernelWords() const override { return oneSided_.kernelWords(); }
 
-  void release() override { spoiler_.start(); }
+  void release() override { poisoner_.start(); }
 
   void flush() noexcept override {
     if (path_) path_->flush();
   }
 
-  void finishFailing() noexcept override { spoiler_.awaitStreams(); }
+  void finishFailing() noexcept override { poisoner_.awaitStreams(); }
 
   MemoryUse memoryUse() const override {
     MemoryUse use = path_ ? path_->memoryUse() : MemoryUse{};
     use.heldByGraphs = ordering_.hasCaptured();
     use.deviceBytes += sizeof(Mirror);
-    use.hostBytes += sizeof(RankSignals);
+    use.hostBytes += sizeof(RankFlags);
     return use;
   }
 
@@ -173,7 +175,7 @@ class GpuExecutor final : public Executor {
   enum class Phase { BetweenBatches, InBatch, Computing, CopyingBack };
 
   Progress advanceOneSided(const Call& call, Duration stalled) {
-    if (far_) return far_->advance(call);
+    if (network_) return network_->advance(call);
     return oneSided_.tryEnqueue(call, stalled) ? Progress::Done : Progress::Blocked;
   }
 
@@ -186,15 +188,15 @@ class GpuExecutor final : public Executor {
       phase_ = Phase::InBatch;
     } else if (call.input != call.output || call.shape.op != ReduceOp::Copy) {
       ServeWork work{call.shape, 1, {}, {{{call.input, call.output, 0, call.factor}}}};
-      station_.launchServe(work, false);
+      context_.launchServe(work, false);
     }
   }
 
   // A copy to pageable memory blocks inside the driver, so it starts only once there is nothing to wait for.
   Progress awaitPageableOutputs() {
-    if (!station_.site->idle(station_.rank)) return Progress::Blocked;
+    if (!context_.processResources->idle(context_.rank)) return Progress::Blocked;
     if (phase_ == Phase::CopyingBack) return finish();
-    station_.health.check();
+    context_.health.check();
     pageable_.copyOutputsBack();
     ordering_.close();
     phase_ = Phase::CopyingBack;
@@ -210,15 +212,15 @@ class GpuExecutor final : public Executor {
 
   CollectAfterwards collectAfterwards_;
   std::unique_ptr<Layout> ownLayout_;
-  Station station_;
+  RankContext context_;
   Ordering ordering_;
   PageableBuffers pageable_;
   std::unique_ptr<Path> path_;
   OneSided oneSided_;
-  std::optional<FarOneSided> far_;  // Takes its place where there are several hosts.
-  Spoiler spoiler_;
+  std::optional<NetworkOneSided> network_;  // Takes its place where there are several hosts.
+  Poisoner poisoner_;
 
-  std::optional<Custodian::Launch> launch_;
+  std::optional<DeferredFreer::Launch> launch_;
   std::span<const Call> remaining_;
   Phase phase_ = Phase::BetweenBatches;
 };
@@ -226,46 +228,50 @@ class GpuExecutor final : public Executor {
 // Ranks of one process need no memory that others can map, so they can do without registering the shared memory.
 struct ExecutorMemory {
   explicit ExecutorMemory(const Membership& member)
-      : site(Site::of(member.memory, member.layout.ranks(), member.layout[member.rank].device)),
-        carver(member.memory.get()) {
+      : processResources(ProcessResources::of(member.memory, member.layout.ranks(), member.layout[member.rank].device)),
+        allocator(member.memory.get()) {
     if (!member.layout.oneProcess()) return;
-    carver = Carver(site->pinOrReplace(Signals(carver, member.layout.ranks()).pages, sharedBytes(member.layout)));
+    allocator = BumpAllocator(
+        processResources->pinOrReplace(Flags(allocator, member.layout.ranks()).pages, sharedBytes(member.layout)));
   }
 
-  std::shared_ptr<Site> site;  // Held until the station has it, or the custodian could free it.
-  Carver carver;
+  std::shared_ptr<ProcessResources>
+      processResources;  // Held until the station has it, or the deferred freer could free it.
+  BumpAllocator allocator;
 };
 
 }  // namespace
 
 std::size_t sharedBytes(const Layout& layout) {
-  Carver carver;
-  static_cast<void>(Signals(carver, layout.ranks()));
-  if (layout.ranks() > 1) makerFor(layout).reserve(carver, layout);
-  return carver.used();
+  BumpAllocator allocator;
+  static_cast<void>(Flags(allocator, layout.ranks()));
+  if (layout.ranks() > 1) makerFor(layout).reserve(allocator, layout);
+  return allocator.used();
 }
 
 std::unique_ptr<Executor> makeExecutor(const Membership& member, const Barrier& barrier) {
   const DeviceScope scope(member.layout[member.rank].device);
   ExecutorMemory memory(member);
-  Carver& carver = memory.carver;
-  auto executor = std::make_unique<GpuExecutor>(
-      member, member, carver, [&](Station& station) { return makerFor(member.layout).make(carver, station, barrier); });
+  BumpAllocator& allocator = memory.allocator;
+  auto executor = std::make_unique<GpuExecutor>(member, member, allocator, [&](RankContext& context) {
+    return makerFor(member.layout).make(allocator, context, barrier);
+  });
   // Memory can be freed only after the peers that mapped it have collected too.
   barrier();
-  Custodian::get().collect();
+  DeferredFreer::get().collect();
   return executor;
 }
 
-std::unique_ptr<Executor> makeClusterExecutor(const Membership& world, const cluster::Liaison& liaison) {
+std::unique_ptr<Executor> makeClusterExecutor(const Membership& world,
+                                              const cluster::ControlCallbacks& controlCallbacks) {
   const DeviceScope scope(world.layout[world.rank].device);
   auto layout = std::make_unique<Layout>(std::vector{world.layout[world.rank]});
   const Membership alone{0, *layout, world.health, world.doorbells.subspan(world.rank, 1),
                          makePrivatePages(sharedBytes(*layout))};
   ExecutorMemory memory(alone);
-  const auto makePath = [&](Station& station) { return makeClusterPath(station, world, liaison); };
-  auto executor = std::make_unique<GpuExecutor>(alone, world, memory.carver, makePath, std::move(layout));
-  if (liaison.switchboard != nullptr) executor->spanHosts(world, liaison);
+  const auto makePath = [&](RankContext& context) { return makeClusterPath(context, world, controlCallbacks); };
+  auto executor = std::make_unique<GpuExecutor>(alone, world, memory.allocator, makePath, std::move(layout));
+  if (controlCallbacks.connectionManager != nullptr) executor->spanHosts(world, controlCallbacks);
   return executor;
 }
 

@@ -17,23 +17,23 @@ void prefetchToWrite(const void* address) {
 }
 
 // None where slots are too small.
-std::size_t bytesToCut(const LinkControl& control, const Fabric& fabric) {
+std::size_t bytesToCut(const LinkControl& control, const LinkGeometry& geometry) {
   const std::size_t wanted = control.headerDepth() / kLinkDepth * kLeastCellBytes;
-  return wanted <= fabric.leastSlotBytes() ? wanted : 0;
+  return wanted <= geometry.leastSlotBytes() ? wanted : 0;
 }
 
 }  // namespace
 
-Links::Links(const Membership& member, const LinkControl& control, const Fabric& fabric, bool onHost)
+Links::Links(const Membership& member, const LinkControl& control, const LinkGeometry& geometry, bool onHost)
     : rank_(member.rank),
       inlineBytes_(onHost ? kInlineBytes : 0),
-      cutBytes_(onHost ? bytesToCut(control, fabric) : 0),
-      arenaMap_(fabric),
+      cutBytes_(onHost ? bytesToCut(control, geometry) : 0),
+      arenaMap_(geometry),
       doorbells_(member.doorbells),
-      peers_(fabric.ranks),
-      sources_(fabric.ranks),
-      destinations_(fabric.ranks),
-      factors_(fabric.ranks) {
+      peers_(geometry.ranks),
+      sources_(geometry.ranks),
+      destinations_(geometry.ranks),
+      factors_(geometry.ranks) {
   const auto connect = [&](LinkEnd& end, Lane lane, int sender, int receiver) {
     end.headers = control.headers(lane, sender, receiver);
     end.lastHeader = control.headerDepth() - 1;
@@ -41,7 +41,7 @@ Links::Links(const Membership& member, const LinkControl& control, const Fabric&
     end.released = &control.credit(lane, sender, receiver).released;
   };
   connect(multicast_, kMulticastLane, rank_, rank_);
-  for (int peer = 0; peer < fabric.ranks; ++peer) {
+  for (int peer = 0; peer < geometry.ranks; ++peer) {
     for (const Lane lane : {kCollectiveLane, kTransferLane, kMulticastLane}) {
       connect(peers_[peer].out[lane], lane, rank_, peer);
       connect(peers_[peer].in[lane], lane, peer, rank_);
@@ -63,12 +63,12 @@ void Links::attach(int rank, std::byte* arena) {
   }
 }
 
-Lane Links::laneOf(const Run& run, Route route) {
+Lane Links::laneOf(const ActiveCall& run, Route route) {
   if (route == Route::Multicast) return kMulticastLane;
   return run.call->shape.isTransfer() ? kTransferLane : kCollectiveLane;
 }
 
-bool Links::ready(const Run& run) {
+bool Links::ready(const ActiveCall& run) {
   const Ends& from = run.stage().from;
   const Lane inLane = laneOf(run, from.route);
   for (int peer = from.peers.first; peer < from.peers.end; ++peer) {
@@ -92,7 +92,7 @@ void Links::failMismatch(const Call& call, int peer, const Shape& theirs) const 
   throw mismatch(call.number, rank_, call.shape, peer, theirs);
 }
 
-Move Links::open(const Run& run, const Step& step) {
+Move Links::open(const ActiveCall& run, const Step& step) {
   const Call& call = *run.call;
   const Placement placement = placementOf(run.schedule.chunkBytes);
   const Lane inLane = laneOf(run, step.from.route);
@@ -132,14 +132,14 @@ Move Links::open(const Run& run, const Step& step) {
   return {sources_.data(), destinations_.data(), factors_.data(), sources, destinations};
 }
 
-void Links::close(const Run& run, const Step& step) {
+void Links::close(const ActiveCall& run, const Step& step) {
   const Placement placement = placementOf(run.schedule.chunkBytes);
   const Lane outLane = laneOf(run, step.to.route);
   if (outLane == kMulticastLane) multicast_.publish(*run.call, placement, step.to.route);
   for (int peer = step.to.peers.first; peer < step.to.peers.end; ++peer) {
     if (!step.to.peers.has(peer, rank_) || step.to.route == Route::Reply) continue;
     if (outLane != kMulticastLane) peers_[peer].out[outLane].publish(*run.call, placement, step.to.route);
-    ring(peer);
+    notify(peer);
   }
   const Lane inLane = laneOf(run, step.from.route);
   for (int peer = step.from.peers.first; peer < step.from.peers.end; ++peer) {

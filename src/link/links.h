@@ -21,17 +21,17 @@ struct Move {
 class Links {
  public:
   // Arenas in host memory let small messages take short cuts.
-  Links(const Membership& member, const LinkControl& control, const Fabric& fabric, bool onHost);
+  Links(const Membership& member, const LinkControl& control, const LinkGeometry& geometry, bool onHost);
 
   // Says where a rank's arena is, before any payload goes through it.
   void attach(int rank, std::byte* arena);
 
   // Whether every step of the run's current stage has its data, and room for its result.
-  bool ready(const Run& run);
+  bool ready(const ActiveCall& run);
   // Fails if a peer's message belongs to a different call.
-  Move open(const Run& run, const Step& step);
+  Move open(const ActiveCall& run, const Step& step);
   // Publishes what the step wrote, and frees what it read.
-  void close(const Run& run, const Step& step);
+  void close(const ActiveCall& run, const Step& step);
 
   // Single messages, for a caller that needs no schedule. A multicast is written once, to any peer.
   struct Message {
@@ -53,7 +53,7 @@ class Links {
     return queue.slot(queue.count, placement);
   }
   void publish(int peer, Lane lane, const Call& call, Placement placement);
-  void ring(int peer) const { doorbells_[peer].ring(); }
+  void notify(int peer) const { doorbells_[peer].notify(); }
 
   bool hasMessage(int peer, Lane lane) const { return peers_[peer].in[lane].hasMessage(); }
   // The same, for the message of a call.
@@ -74,7 +74,7 @@ class Links {
   }
   void release(int peer, Lane lane) {
     peers_[peer].in[lane].release();
-    ring(peer);
+    notify(peer);
   }
 
  private:
@@ -118,7 +118,7 @@ class Links {
     for (const std::byte* line = first; line < start + bytes; line += kCacheLineBytes) visit(line);
   }
 
-  static Lane laneOf(const Run& run, Route route);
+  static Lane laneOf(const ActiveCall& run, Route route);
   SendingEnd& queueTo(int peer, Lane lane) { return lane == kMulticastLane ? multicast_ : peers_[peer].out[lane]; }
   [[noreturn, gnu::cold]] void failMismatch(const Call& call, int peer, const Shape& theirs) const;
 

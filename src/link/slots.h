@@ -39,12 +39,12 @@ enum Lane { kCollectiveLane, kTransferLane, kMulticastLane, kLaneCount };
 class LinkControl {
  public:
   // The depth is a power of two.
-  LinkControl(Carver& carver, int ranks, std::size_t headerDepth = kLeastHeaderDepth)
+  LinkControl(BumpAllocator& allocator, int ranks, std::size_t headerDepth = kLeastHeaderDepth)
       : ranks_(ranks),
         depth_(headerDepth),
-        credits_(carver.take<Credit>(ranks_ * ranks_ * kLaneCount)),
-        multicast_(carver.take<SlotHeader>(ranks_ * depth_)),
-        pairs_(carver.take<SlotHeader>(ranks_ * ranks_ * kMulticastLane * depth_)) {}
+        credits_(allocator.take<Credit>(ranks_ * ranks_ * kLaneCount)),
+        multicast_(allocator.take<SlotHeader>(ranks_ * depth_)),
+        pairs_(allocator.take<SlotHeader>(ranks_ * ranks_ * kMulticastLane * depth_)) {}
 
   std::size_t headerDepth() const { return depth_; }
   Credit& credit(Lane lane, int sender, int receiver) const {
@@ -66,9 +66,9 @@ class LinkControl {
 // A rank's arena holds the payload of the links into it, and of its multicasts. It may be in device memory.
 class ArenaMap {
  public:
-  explicit constexpr ArenaMap(const Fabric& fabric)
-      : slotBytes_{fabric.collectiveSlotBytes, fabric.transferSlotBytes, fabric.multicastSlotBytes},
-        senders_(fabric.ranks - 1) {}
+  explicit constexpr ArenaMap(const LinkGeometry& geometry)
+      : slotBytes_{geometry.collectiveSlotBytes, geometry.transferSlotBytes, geometry.multicastSlotBytes},
+        senders_(geometry.ranks - 1) {}
 
   constexpr std::size_t slotBytes(Lane lane) const { return slotBytes_[lane]; }
   constexpr std::size_t bytes() const { return laneOffset(kMulticastLane) + kLinkDepth * slotBytes_[kMulticastLane]; }

@@ -21,12 +21,12 @@ void Chains::link(std::span<const Call> calls) {
   for (const int head : heads_) lastOfChain_[chainOf(calls[head].shape)] = kEnd;
 }
 
-void Agenda::load(std::span<const Call> calls) {
+void WorkQueue::load(std::span<const Call> calls) {
   calls_ = calls;
   runs_.clear();
   waiting_.clear();
   if (calls.size() == 1) {
-    runs_.emplace_back(calls[0], rank_, fabric_);
+    runs_.emplace_back(calls[0], rank_, geometry_);
     return;
   }
   chains_.link(calls);
@@ -35,24 +35,24 @@ void Agenda::load(std::span<const Call> calls) {
   startWhatMay();
 }
 
-void Agenda::startWhatMay() {
+void WorkQueue::startWhatMay() {
   std::erase_if(waiting_, [&](int call) {
     if (!dependencies_.mayStart(call)) return false;
-    runs_.emplace_back(calls_[call], rank_, fabric_);
+    runs_.emplace_back(calls_[call], rank_, geometry_);
     return true;
   });
 }
 
-bool Agenda::renew() {
+bool WorkQueue::renew() {
   for (std::size_t index = runs_.size(); index-- > 0;) {
-    Run& run = runs_[index];
+    ActiveCall& run = runs_[index];
     if (!run.pipeline.done()) continue;
     if (calls_.size() > 1) {
       const auto call = static_cast<int>(run.call - calls_.data());
       dependencies_.noteDone(call);
       const int next = chains_.after(call);
       if (next != Chains::kEnd && dependencies_.mayStart(next)) {
-        run = Run(calls_[next], rank_, fabric_);
+        run = ActiveCall(calls_[next], rank_, geometry_);
         continue;
       }
       if (next != Chains::kEnd) waiting_.push_back(next);

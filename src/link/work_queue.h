@@ -11,10 +11,10 @@
 namespace tutti {
 
 // A call and how far it has come.
-struct Run {
-  Run(const Call& toRun, int rank, const Fabric& fabric)
+struct ActiveCall {
+  ActiveCall(const Call& toRun, int rank, const LinkGeometry& geometry)
       : call(&toRun),
-        schedule(scheduleFor(toRun.shape, rank, fabric)),
+        schedule(scheduleFor(toRun.shape, rank, geometry)),
         pipeline(schedule.stageCount, schedule.passes) {}
 
   const Stage& stage() const { return schedule.stages[pipeline.stage()]; }
@@ -53,15 +53,15 @@ class Chains {
   std::vector<int> lastOfChain_;
 };
 
-class Agenda {
+class WorkQueue {
  public:
-  Agenda(int rank, const Fabric& fabric)
-      : rank_(rank), fabric_(fabric), chains_(fabric.ranks), dependencies_(rank, fabric.ranks) {}
+  WorkQueue(int rank, const LinkGeometry& geometry)
+      : rank_(rank), geometry_(geometry), chains_(geometry.ranks), dependencies_(rank, geometry.ranks) {}
 
   bool haveDependencies(std::span<const Call> calls) { return dependencies_.find(calls); }
   void load(std::span<const Call> calls);
-  Run runOf(const Call& call) const { return {call, rank_, fabric_}; }
-  std::span<Run> runs() { return runs_; }
+  ActiveCall runOf(const Call& call) const { return {call, rank_, geometry_}; }
+  std::span<ActiveCall> runs() { return runs_; }
   // Replaces each finished run with the next of its chain, once that may start. Returns false once none is left.
   bool renew();
 
@@ -69,11 +69,11 @@ class Agenda {
   void startWhatMay();
 
   int rank_;
-  Fabric fabric_;
+  LinkGeometry geometry_;
   Chains chains_;
   Dependencies dependencies_;
   std::span<const Call> calls_;
-  std::vector<Run> runs_;
+  std::vector<ActiveCall> runs_;
   std::vector<int> waiting_;  // Next in their chains, but in need of an earlier call of another.
 };
 

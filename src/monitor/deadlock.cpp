@@ -7,9 +7,9 @@ namespace tutti {
 namespace {
 
 // Tells a blocking host call from the rank's other calls. Zero if it is not waiting in one.
-std::uint64_t blockingCallOf(const Records& records, int rank) {
-  const RankRecord& record = records.ranks[rank];
-  if (records.isRemote(rank) || records.places[rank].onGpu || record.presence != Presence::Present) return 0;
+std::uint64_t blockingCallOf(const ControlBlock& block, int rank) {
+  const RankRecord& record = block.ranks[rank];
+  if (block.isRemote(rank) || block.peerInfos[rank].onGpu || record.presence != Presence::Present) return 0;
   const CallKinds kinds = record.inCall;
   const bool blocks = kinds != 0 && (kinds & ~(kInCollective | kInTransfer)) == 0;
   if (!blocks || record.waitingSince.load() == Clock::time_point()) return 0;
@@ -17,17 +17,17 @@ std::uint64_t blockingCallOf(const Records& records, int rank) {
 }
 
 // The call of `rank` that cannot end until `peer` makes another. A send is never one: it may fit in a buffer.
-std::optional<std::string> callStarvedBy(const Records& records, int rank, int peer) {
-  const RankRecord& record = records.ranks[rank];
-  if (const std::uint64_t number = record.collectives; number > records.ranks[peer].collectives) {
-    const std::optional<LoggedCall> call = records.collectiveLog(rank).read(number);
-    if (call && call->shape.bytes != 0 && extentOf(call->shape, rank, records.rankCount()).outputBlocks != 0 &&
-        extentOf(call->shape, peer, records.rankCount()).inputBlocks != 0) {
+std::optional<std::string> callStarvedBy(const ControlBlock& block, int rank, int peer) {
+  const RankRecord& record = block.ranks[rank];
+  if (const std::uint64_t number = record.collectives; number > block.ranks[peer].collectives) {
+    const std::optional<LoggedCall> call = block.collectiveLog(rank).read(number);
+    if (call && call->shape.bytes != 0 && extentOf(call->shape, rank, block.rankCount()).outputBlocks != 0 &&
+        extentOf(call->shape, peer, block.rankCount()).inputBlocks != 0) {
       return describeNumbered(number, call->shape);
     }
   }
-  if (records.transfers(rank, peer).receives <= records.transfers(peer, rank).sends) return std::nullopt;
-  for (std::uint64_t number = record.transfers; const auto call = records.transferLog(rank).read(number); --number) {
+  if (block.transfers(rank, peer).receives <= block.transfers(peer, rank).sends) return std::nullopt;
+  for (std::uint64_t number = record.transfers; const auto call = block.transferLog(rank).read(number); --number) {
     if (call->shape.collective != Collective::Recv || call->shape.peer != peer) continue;
     return call->shape.bytes != 0 ? std::optional(describeNumbered(number, call->shape)) : std::nullopt;
   }
@@ -36,13 +36,13 @@ std::optional<std::string> callStarvedBy(const Records& records, int rank, int p
 
 }  // namespace
 
-std::optional<Error> findDeadlock(const Records& records, int rank) {
+std::optional<Error> findDeadlock(const ControlBlock& block, int rank) {
   std::map<int, std::uint64_t> blocked;
-  for (int other = 0; other < records.rankCount(); ++other) {
-    if (const std::uint64_t call = blockingCallOf(records, other)) blocked.emplace(other, call);
+  for (int other = 0; other < block.rankCount(); ++other) {
+    if (const std::uint64_t call = blockingCallOf(block, other)) blocked.emplace(other, call);
   }
   // Collectives alone form no circle, because they wait only for ranks that have made fewer.
-  const auto transfers = [&](const auto& entry) { return (records.ranks[entry.first].inCall & kInTransfer) != 0; };
+  const auto transfers = [&](const auto& entry) { return (block.ranks[entry.first].inCall & kInTransfer) != 0; };
   if (!blocked.contains(rank) || std::none_of(blocked.begin(), blocked.end(), transfers)) return std::nullopt;
 
   struct Hold {
@@ -55,7 +55,7 @@ std::optional<Error> findDeadlock(const Records& records, int rank) {
     const int waiter = reached[next];
     for (const auto& [peer, unused] : blocked) {
       if (peer == waiter || heldUpBy.contains(peer)) continue;
-      if (std::optional<std::string> call = callStarvedBy(records, waiter, peer)) {
+      if (std::optional<std::string> call = callStarvedBy(block, waiter, peer)) {
         heldUpBy.emplace(peer, Hold{waiter, *std::move(call)});
         reached.push_back(peer);
       }
@@ -68,7 +68,7 @@ std::optional<Error> findDeadlock(const Records& records, int rank) {
   do {
     const auto& [waiter, call] = heldUpBy.at(awaited);
     // The records were not all read at one instant.
-    if (blockingCallOf(records, waiter) != blocked.at(waiter)) return std::nullopt;
+    if (blockingCallOf(block, waiter) != blocked.at(waiter)) return std::nullopt;
     account = text("; rank {} waits for rank {} in {}{}", waiter, awaited, call, account);
     awaited = waiter;
   } while (awaited != rank);

@@ -8,10 +8,10 @@
 namespace tutti {
 
 // Compares the collectives after number `compared`, and moves that on.
-std::optional<Error> findDisagreement(const Commons& commons, int peer, std::uint64_t& compared);
+std::optional<Error> findDisagreement(const RankControl& control, int peer, std::uint64_t& compared);
 // Among this rank's last collectives, with any peer.
-std::optional<Error> findRecentDisagreement(const Commons& commons, std::uint64_t recent);
+std::optional<Error> findRecentDisagreement(const RankControl& control, std::uint64_t recent);
 // The logs show where a disagreement began, which may be before the call that came upon it.
-Error traceBack(const Commons& commons, const Error& error);
+Error traceBack(const RankControl& control, const Error& error);
 
 }  // namespace tutti

@@ -15,8 +15,8 @@
 namespace tutti {
 
 // Whether `peer` might still turn out to have skipped one of this rank's calls, so that waiting for it can pay.
-bool isUnconfirmedBy(const Commons& commons, int peer);
+bool isUnconfirmedBy(const RankControl& control, int peer);
 // For a rank that has finished: a call that only one of it and a finished peer made, or that the two made differently.
-std::optional<Error> findUnmatchedCall(const Commons& commons);
+std::optional<Error> findUnmatchedCall(const RankControl& control);
 
 }  // namespace tutti

@@ -8,7 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 using net::Frame;
 
-enum class Item { Standing, Failure, Inquiry, Calls };
+enum class Item { PeerReport, Failure, Inquiry, Calls };
 
 // Whoever tells of a rank that is gone uses these, which outrank all that it said itself.
 constexpr std::uint32_t kGoneVersion = UINT32_MAX - 1;
@@ -57,11 +57,11 @@ struct TransferRun {
   std::uint64_t receives;
 };
 
-std::vector<TransferRun> transferRunsOf(const Records& records, int rank) {
+std::vector<TransferRun> transferRunsOf(const ControlBlock& block, int rank) {
   std::vector<TransferRun> runs;
   TransferRun last{};
-  for (int peer = 0; peer < records.rankCount() && records.ranks[rank].transfers != 0; ++peer) {
-    const TransferCounts& counts = records.transfers(rank, peer);
+  for (int peer = 0; peer < block.rankCount() && block.ranks[rank].transfers != 0; ++peer) {
+    const TransferCounts& counts = block.transfers(rank, peer);
     if (counts.sends == last.sends && counts.receives == last.receives) continue;
     last = runs.emplace_back(TransferRun{peer, counts.sends, counts.receives});
   }
@@ -78,7 +78,7 @@ void raiseTo(std::atomic<T>& shared, T value) {
 }  // namespace
 
 // In a frame, the TransferRuns of a finished rank follow it.
-struct News::Standing {
+struct Gossip::PeerReport {
   int rank;
   std::uint32_t version;
   std::uint32_t inquiry;  // The last that it has answered.
@@ -101,124 +101,125 @@ struct News::Standing {
   WaitSummary wait;
 };
 
-News::News(const Commons& commons, StallPolicy policy)
-    : commons_(commons),
-      inquiryInterval_(inquiryInterval(commons.rankCount(), policy)),
-      passedOn_(commons.rankCount()),
-      told_(Presence::Present, commons.own().exchanges, 0, false) {
-  for (int rank = 0; rank < commons.rankCount(); ++rank) {
-    if (!commons.isRemote(rank)) hostMates_.push_back(rank);
+Gossip::Gossip(const RankControl& control, StallPolicy policy)
+    : control_(control),
+      inquiryInterval_(inquiryInterval(control.rankCount(), policy)),
+      passedOn_(control.rankCount()),
+      told_(Presence::Present, control.own().exchanges, 0, false) {
+  for (int rank = 0; rank < control.rankCount(); ++rank) {
+    if (!control.isRemote(rank)) hostMates_.push_back(rank);
   }
 }
 
-News::Standing News::standingOf(int rank, std::uint32_t version) const {
-  const RankRecord& record = commons_.ranks[rank];
-  Standing standing{};
-  standing.rank = rank;
-  standing.presence = record.presence;  // First, so that the counts of a rank that has gone are its last.
-  standing.version = std::max(version, isGone(standing.presence) ? finalVersionOf(record) : 0);
+Gossip::PeerReport Gossip::peerReportOf(int rank, std::uint32_t version) const {
+  const RankRecord& record = control_.ranks[rank];
+  PeerReport peerReport{};
+  peerReport.rank = rank;
+  peerReport.presence = record.presence;  // First, so that the counts of a rank that has gone are its last.
+  peerReport.version = std::max(version, isGone(peerReport.presence) ? finalVersionOf(record) : 0);
   // This host has only a part of the final counts of a rank on another.
-  standing.finished = !commons_.isRemote(rank) && commons_.hasFinalCounts(rank);
-  standing.capturedGraphs = record.capturedGraphs;
-  standing.stuck = record.stuck;
-  standing.inquiry = inquiry_;
-  standing.unannounced = record.leftUnannounced;
-  standing.inCall = record.inCall;
-  standing.streamWaitsIn = record.streamWaitsIn;
-  standing.thread = record.thread;
-  standing.exchanges = record.exchanges;
-  standing.exchanged = {record.exchanged[0], record.exchanged[1]};
-  standing.collectives = record.collectives;
-  standing.collectivesReached = record.collectivesReached;
-  standing.transfers = record.transfers;
-  standing.digest = record.digest;
-  if (standing.finished) standing.lastCollective = commons_.lastCollectiveOf(rank);
-  if (waitTold_ != Clock::time_point() && rank == commons_.rank()) {
+  peerReport.finished = !control_.isRemote(rank) && control_.hasFinalCounts(rank);
+  peerReport.capturedGraphs = record.capturedGraphs;
+  peerReport.stuck = record.stuck;
+  peerReport.inquiry = inquiry_;
+  peerReport.unannounced = record.leftUnannounced;
+  peerReport.inCall = record.inCall;
+  peerReport.streamWaitsIn = record.streamWaitsIn;
+  peerReport.thread = record.thread;
+  peerReport.exchanges = record.exchanges;
+  peerReport.exchanged = {record.exchanged[0], record.exchanged[1]};
+  peerReport.collectives = record.collectives;
+  peerReport.collectivesReached = record.collectivesReached;
+  peerReport.transfers = record.transfers;
+  peerReport.digest = record.digest;
+  if (peerReport.finished) peerReport.lastCollective = control_.lastCollectiveOf(rank);
+  if (waitTold_ != Clock::time_point() && rank == control_.rank()) {
     const Clock::time_point now = Clock::now();
-    standing.waited = now - waitTold_;
-    if (const std::optional<WaitView> wait = waitOf(commons_, rank, now)) standing.wait = summarize(*wait);
+    peerReport.waited = now - waitTold_;
+    if (const std::optional<WaitView> wait = waitOf(control_, rank, now)) peerReport.wait = summarize(*wait);
   }
-  return standing;
+  return peerReport;
 }
 
-Frame News::frameOf(const Standing& standing) const {
-  Frame frame(Item::Standing);
-  frame.put(standing);
-  return standing.finished ? frame.putAll(transferRunsOf(commons_, standing.rank)) : frame;
+Frame Gossip::frameOf(const PeerReport& peerReport) const {
+  Frame frame(Item::PeerReport);
+  frame.put(peerReport);
+  return peerReport.finished ? frame.putAll(transferRunsOf(control_, peerReport.rank)) : frame;
 }
 
 // Every report of a rank's final counts is the same, so it does not matter in what order the ranks of a host store
 // them.
-void News::mirrorFinalCounts(const Standing& standing, Frame& frame) const {
-  RankRecord& record = commons_.ranks[standing.rank];
-  if (!standing.finished || record.finished) return;
+void Gossip::mirrorFinalCounts(const PeerReport& peerReport, Frame& frame) const {
+  RankRecord& record = control_.ranks[peerReport.rank];
+  if (!peerReport.finished || record.finished) return;
   const std::vector<TransferRun> runs = frame.takeRest<TransferRun>();
   for (const int mate : hostMates_) {
     const auto after = std::ranges::upper_bound(runs, mate, {}, &TransferRun::firstPeer);
     if (after == runs.begin()) continue;
-    TransferCounts& counts = commons_.finalTransfers(standing.rank, mate);
+    TransferCounts& counts = control_.finalTransfers(peerReport.rank, mate);
     counts.sends = std::prev(after)->sends;
     counts.receives = std::prev(after)->receives;
   }
-  raiseTo(record.collectives, standing.collectives);
-  raiseTo(record.transfers, standing.transfers);
-  record.digest = standing.digest;
-  record.mirroredLastCollective.store(standing.lastCollective);
-  record.capturedGraphs = standing.capturedGraphs;
+  raiseTo(record.collectives, peerReport.collectives);
+  raiseTo(record.transfers, peerReport.transfers);
+  record.digest = peerReport.digest;
+  record.mirroredLastCollective.store(peerReport.lastCollective);
+  record.capturedGraphs = peerReport.capturedGraphs;
   record.finished = true;
-  for (const int mate : hostMates_) commons_.doorbells[mate].ring();
+  for (const int mate : hostMates_) control_.doorbells[mate].notify();
 }
 
-void News::mirror(const Standing& standing) const {
-  RankRecord& record = commons_.ranks[standing.rank];
+void Gossip::mirror(const PeerReport& peerReport) const {
+  RankRecord& record = control_.ranks[peerReport.rank];
   const MirrorLock lock(record.mirroring);
-  if (standing.inquiry >= inquiry_) record.heartbeat = Clock::time_point();
-  if (standing.version <= record.mirroredVersion) return;
-  raiseTo(record.mirroredVersion, standing.version);
-  record.mirroredInquiry = standing.inquiry;
-  if (standing.version == kMissedVersion) record.missed = true;
+  if (peerReport.inquiry >= inquiry_) record.heartbeat = Clock::time_point();
+  if (peerReport.version <= record.mirroredVersion) return;
+  raiseTo(record.mirroredVersion, peerReport.version);
+  record.mirroredInquiry = peerReport.inquiry;
+  if (peerReport.version == kMissedVersion) record.missed = true;
   if (isGone(record.presence)) return;
-  const bool mayEndAWait = standing.presence != record.presence || standing.exchanges > record.exchanges;
-  record.leftUnannounced = standing.unannounced;
-  record.inCall = standing.inCall;
-  record.streamWaitsIn = standing.streamWaitsIn;
-  record.stuck = standing.stuck;
-  record.thread = standing.thread;
-  if (standing.exchanges > record.exchanges) {
-    for (const std::size_t parity : {0, 1}) record.exchanged.at(parity) = standing.exchanged.at(parity);
-    raiseTo(record.exchanges, standing.exchanges);
+  const bool mayEndAWait = peerReport.presence != record.presence || peerReport.exchanges > record.exchanges;
+  record.leftUnannounced = peerReport.unannounced;
+  record.inCall = peerReport.inCall;
+  record.streamWaitsIn = peerReport.streamWaitsIn;
+  record.stuck = peerReport.stuck;
+  record.thread = peerReport.thread;
+  if (peerReport.exchanges > record.exchanges) {
+    for (const std::size_t parity : {0, 1}) record.exchanged.at(parity) = peerReport.exchanged.at(parity);
+    raiseTo(record.exchanges, peerReport.exchanges);
   }
-  raiseTo(record.collectives, standing.collectives);
-  record.collectivesReached = standing.collectivesReached;
-  raiseTo(record.transfers, standing.transfers);
+  raiseTo(record.collectives, peerReport.collectives);
+  record.collectivesReached = peerReport.collectivesReached;
+  raiseTo(record.transfers, peerReport.transfers);
   record.mirroredAt = Clock::now();
-  record.mirroredWait.store(standing.wait);
-  record.waitingSince = standing.waited == Duration() ? Clock::time_point() : Clock::now() - standing.waited;
-  record.setPresence(standing.presence);
+  record.mirroredWait.store(peerReport.wait);
+  record.waitingSince = peerReport.waited == Duration() ? Clock::time_point() : Clock::now() - peerReport.waited;
+  record.setPresence(peerReport.presence);
   if (!mayEndAWait) return;
-  for (const int mate : hostMates_) commons_.doorbells[mate].ring();
+  for (const int mate : hostMates_) control_.doorbells[mate].notify();
 }
 
-bool News::hear(int from, Frame frame) {
+bool Gossip::hear(int from, Frame frame) {
   switch (frame.kind<Item>()) {
-    case Item::Standing: {
-      const auto standing = frame.take<Standing>();
-      if (standing.presence > Presence::Lost) fail(Status::RemoteError, "rank {} sent news that makes no sense", from);
-      if (standing.rank == commons_.rank() && standing.presence >= Presence::Died) commons_.own().givenUp = true;
-      if (standing.version <= passedOn_.at(standing.rank) || standing.rank == commons_.rank()) return false;
-      if (commons_.isRemote(standing.rank)) {
-        mirrorFinalCounts(standing, frame);  // First, since a rank stops waiting for these once their owner is gone.
-        mirror(standing);
-      } else if (isGone(standing.presence) && !isGone(commons_.ranks[standing.rank].presence)) {
+    case Item::PeerReport: {
+      const auto peerReport = frame.take<PeerReport>();
+      if (peerReport.presence > Presence::Lost)
+        fail(Status::RemoteError, "rank {} sent news that makes no sense", from);
+      if (peerReport.rank == control_.rank() && peerReport.presence >= Presence::Died) control_.own().givenUp = true;
+      if (peerReport.version <= passedOn_.at(peerReport.rank) || peerReport.rank == control_.rank()) return false;
+      if (control_.isRemote(peerReport.rank)) {
+        mirrorFinalCounts(peerReport, frame);  // First, since a rank stops waiting for these once their owner is gone.
+        mirror(peerReport);
+      } else if (isGone(peerReport.presence) && !isGone(control_.ranks[peerReport.rank].presence)) {
         return false;  // This host knows better.
-      } else if (standing.version == kMissedVersion) {
-        commons_.ranks[standing.rank].missed = true;
+      } else if (peerReport.version == kMissedVersion) {
+        control_.ranks[peerReport.rank].missed = true;
       }
-      passedOn_[standing.rank] = standing.version;
+      passedOn_[peerReport.rank] = peerReport.version;
       return true;
     }
     case Item::Failure:
-      commons_.report(frame.takeError());
+      control_.report(frame.takeError());
       return false;
     case Item::Inquiry: {
       const auto inquiry = frame.take<std::uint32_t>();
@@ -239,102 +240,102 @@ bool News::hear(int from, Frame frame) {
 }
 
 // A mirror's heartbeat is when an answer that has not come was due, which is how a stopped rank shows.
-void News::noteInquiry(std::uint32_t inquiry) {
+void Gossip::noteInquiry(std::uint32_t inquiry) {
   inquiry_ = inquiry;
   inquiredAt_ = Clock::now();
-  const Clock::time_point due = inquiredAt_ + affordableInterval(commons_.rankCount()) / 4;
-  for (int rank = 0; rank < commons_.rankCount(); ++rank) {
-    RankRecord& record = commons_.ranks[rank];
+  const Clock::time_point due = inquiredAt_ + affordableInterval(control_.rankCount()) / 4;
+  for (int rank = 0; rank < control_.rankCount(); ++rank) {
+    RankRecord& record = control_.ranks[rank];
     Clock::time_point unasked;
-    if (commons_.isRemote(rank) && record.mirroredInquiry < inquiry) {
+    if (control_.isRemote(rank) && record.mirroredInquiry < inquiry) {
       record.heartbeat.compare_exchange_strong(unasked, due);
     }
   }
 }
 
 // Inquiries grow rarer as a wait goes on.
-bool News::shouldInquire() const {
-  const Clock::time_point since = commons_.own().waitingSince;
-  if (since == Clock::time_point() || commons_.health->failed()) return false;
+bool Gossip::shouldInquire() const {
+  const Clock::time_point since = control_.own().waitingSince;
+  if (since == Clock::time_point() || control_.health->failed()) return false;
   const Clock::time_point now = Clock::now();
   return now - since > inquiryInterval_ &&
          now - inquiredAt_ > std::max(inquiryInterval_, std::min<Duration>((now - since) / 2, 2s));
 }
 
-void News::compareCalls() {
-  const auto ours = commons_.collectiveLog(commons_.rank());
+void Gossip::compareCalls() {
+  const auto ours = control_.collectiveLog(control_.rank());
   for (auto& [peer, calls] : uncompared_) {
     for (; !calls.empty() && calls.front().first <= ours.count(); calls.pop_front()) {
       const auto& [number, theirs] = calls.front();
       const std::optional<LoggedCall> own = ours.read(number);
-      if (own && own->shape != theirs) commons_.report(mismatch(number, commons_.rank(), own->shape, peer, theirs));
+      if (own && own->shape != theirs) control_.report(mismatch(number, control_.rank(), own->shape, peer, theirs));
     }
   }
 }
 
-void News::pronounce(int rank, Presence presence, bool unannounced) {
-  Standing standing = standingOf(rank, kGoneVersion);
-  if (isGone(standing.presence)) return;
-  standing.presence = presence;
-  standing.unannounced = unannounced;
-  standing.inCall = 0;
-  mirror(standing);
-  pronounced_.push_back(rank);
+void Gossip::declareGone(int rank, Presence presence, bool unannounced) {
+  PeerReport peerReport = peerReportOf(rank, kGoneVersion);
+  if (isGone(peerReport.presence)) return;
+  peerReport.presence = presence;
+  peerReport.unannounced = unannounced;
+  peerReport.inCall = 0;
+  mirror(peerReport);
+  declaredGone_.push_back(rank);
 }
 
-std::vector<Frame> News::gather() {
+std::vector<Frame> Gossip::gather() {
   std::vector<Frame> frames;
   compareCalls();
   const auto tell = [&](int rank, std::uint32_t version) {
-    const Standing standing = standingOf(rank, version);
-    frames.push_back(frameOf(standing));
-    passedOn_[rank] = standing.version;
+    const PeerReport peerReport = peerReportOf(rank, version);
+    frames.push_back(frameOf(peerReport));
+    passedOn_[rank] = peerReport.version;
   };
   const auto tellIfGone = [&](int rank) {
-    if (finalVersionOf(commons_.ranks[rank]) > passedOn_[rank]) tell(rank, 0);
+    if (finalVersionOf(control_.ranks[rank]) > passedOn_[rank]) tell(rank, 0);
   };
   // Who is gone comes before the failure that it caused, and that before the leaving that it causes.
-  const bool goesNow = isGone(commons_.own().presence);
-  if (commons_.health->failed() && !failureTold_) {
-    for (int rank = 0; rank < commons_.rankCount(); ++rank) {
-      if (rank != commons_.rank() && (commons_.ranks[rank].missed || commons_.ranks[rank].presence > Presence::Left)) {
+  const bool goesNow = isGone(control_.own().presence);
+  if (control_.health->failed() && !failureTold_) {
+    for (int rank = 0; rank < control_.rankCount(); ++rank) {
+      if (rank != control_.rank() && (control_.ranks[rank].missed || control_.ranks[rank].presence > Presence::Left)) {
         tellIfGone(rank);
       }
     }
-    frames.push_back(Frame(Item::Failure).putError(commons_.health->failure()));
+    frames.push_back(Frame(Item::Failure).putError(control_.health->failure()));
     failureTold_ = true;
   }
-  for (const int rank : std::exchange(pronounced_, {})) tellIfGone(rank);
+  for (const int rank : std::exchange(declaredGone_, {})) tellIfGone(rank);
   for (const int mate : hostMates_) {
-    if (mate != commons_.rank() || goesNow) tellIfGone(mate);
+    if (mate != control_.rank() || goesNow) tellIfGone(mate);
   }
   if (shouldInquire()) {
     noteInquiry(inquiry_ + 1);
     frames.push_back(Frame(Item::Inquiry).put(inquiry_));
   }
-  const decltype(told_) state(commons_.own().presence, commons_.own().exchanges, inquiry_, commons_.own().finished);
-  const Clock::time_point waitingSince = commons_.own().waitingSince;
+  const decltype(told_) state(control_.own().presence, control_.own().exchanges, inquiry_, control_.own().finished);
+  const Clock::time_point waitingSince = control_.own().waitingSince;
   const bool waitIsOver = waitTold_ != Clock::time_point() && waitTold_ != waitingSince;
   if (!isGone(std::get<0>(state)) && (std::exchange(told_, state) != state || waitIsOver)) {
     waitTold_ = Clock::now() - waitingSince > kShortestInquiryInterval / 2 ? waitingSince : Clock::time_point();
-    tell(commons_.rank(), passedOn_[commons_.rank()] + 1);
+    tell(control_.rank(), passedOn_[control_.rank()] + 1);
   }
   return frames;
 }
 
-std::vector<Frame> News::catchUp() {
+std::vector<Frame> Gossip::catchUp() {
   std::vector<Frame> frames;
-  for (int rank = 0; rank < commons_.rankCount(); ++rank) {
-    if (passedOn_[rank] >= kGoneVersion || (rank == commons_.rank() && passedOn_[rank] != 0)) {
-      frames.push_back(frameOf(standingOf(rank, passedOn_[rank])));
+  for (int rank = 0; rank < control_.rankCount(); ++rank) {
+    if (passedOn_[rank] >= kGoneVersion || (rank == control_.rank() && passedOn_[rank] != 0)) {
+      frames.push_back(frameOf(peerReportOf(rank, passedOn_[rank])));
     }
   }
-  if (failureTold_) frames.push_back(Frame(Item::Failure).putError(commons_.health->failure()));
+  if (failureTold_) frames.push_back(Frame(Item::Failure).putError(control_.health->failure()));
   return frames;
 }
 
-std::optional<Frame> News::recentCalls() {
-  const auto log = commons_.collectiveLog(commons_.rank());
+std::optional<Frame> Gossip::recentCalls() {
+  const auto log = control_.collectiveLog(control_.rank());
   const std::uint64_t last = log.count();
   if (callsTold_ == last) return std::nullopt;
   std::vector<Shape> shapes;

@@ -12,9 +12,9 @@
 
 namespace tutti {
 
-class News {
+class Gossip {
  public:
-  News(const Commons& commons, StallPolicy policy);
+  Gossip(const RankControl& control, StallPolicy policy);
 
   // Returns whether the frame should be passed on.
   bool hear(int from, net::Frame frame);
@@ -26,24 +26,24 @@ class News {
   std::optional<net::Frame> recentCalls();
 
   // For a rank on another host that can no longer speak for itself.
-  void pronounce(int rank, Presence presence, bool unannounced = false);
+  void declareGone(int rank, Presence presence, bool unannounced = false);
 
  private:
-  struct Standing;
+  struct PeerReport;
 
-  Standing standingOf(int rank, std::uint32_t version) const;
-  net::Frame frameOf(const Standing& standing) const;
-  void mirror(const Standing& standing) const;
-  void mirrorFinalCounts(const Standing& standing, net::Frame& frame) const;
+  PeerReport peerReportOf(int rank, std::uint32_t version) const;
+  net::Frame frameOf(const PeerReport& peerReport) const;
+  void mirror(const PeerReport& peerReport) const;
+  void mirrorFinalCounts(const PeerReport& peerReport, net::Frame& frame) const;
   void noteInquiry(std::uint32_t inquiry);
   bool shouldInquire() const;
   void compareCalls();
 
-  const Commons& commons_;
+  const RankControl& control_;
   Duration inquiryInterval_;
   std::vector<int> hostMates_;
   std::vector<std::uint32_t> passedOn_;  // The version of each rank's standing.
-  std::vector<int> pronounced_;
+  std::vector<int> declaredGone_;
   std::uint32_t inquiry_ = 0;
   Clock::time_point inquiredAt_;
   std::tuple<Presence, std::uint64_t, std::uint32_t, bool> told_;

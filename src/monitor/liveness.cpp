@@ -39,35 +39,38 @@ std::optional<int> statusOfExiting(int pid) {
 
 }  // namespace
 
-Liveness::Liveness(const Commons& commons) : commons_(commons), processes_(commons.rankCount()) {
-  const Place& own = commons.places[commons.rank()];
-  for (int distance = 1; distance < std::min(commons.rankCount(), kMostProcessHandles + 1); ++distance) {
-    const int peer = (commons.rank() + distance) % commons.rankCount();
-    const Place& place = commons.places[peer];
-    if (commons.isRemote(peer) || place.process == own.process || place.pidNamespace != own.pidNamespace) continue;
-    processes_[peer] = sharedByKey<FileDescriptor>(place.process, [&] {
-      return std::make_shared<FileDescriptor>(FileDescriptor(static_cast<int>(syscall(SYS_pidfd_open, place.pid, 0))));
+Liveness::Liveness(const RankControl& control) : control_(control), processes_(control.rankCount()) {
+  const PeerInfo& own = control.peerInfos[control.rank()];
+  for (int distance = 1; distance < std::min(control.rankCount(), kMostProcessHandles + 1); ++distance) {
+    const int peer = (control.rank() + distance) % control.rankCount();
+    const PeerInfo& peerInfo = control.peerInfos[peer];
+    if (control.isRemote(peer) || peerInfo.process == own.process || peerInfo.pidNamespace != own.pidNamespace)
+      continue;
+    processes_[peer] = sharedByKey<FileDescriptor>(peerInfo.process, [&] {
+      return std::make_shared<FileDescriptor>(
+          FileDescriptor(static_cast<int>(syscall(SYS_pidfd_open, peerInfo.pid, 0))));
     });
   }
 }
 
 bool Liveness::exitedCleanly(int peer) const {
   if (!processes_[peer]) return false;
-  const std::optional<int> early = statusOfExiting(commons_.places[peer].pid);
+  const std::optional<int> early = statusOfExiting(control_.peerInfos[peer].pid);
   const std::optional<int> late = statusOfReaped(*processes_[peer]);
   return (late ? late : early) == 0;
 }
 
 void Liveness::check(int peer) const {
-  RankRecord& theirs = commons_.ranks[peer];
+  RankRecord& theirs = control_.ranks[peer];
   Presence presence = theirs.presence;
-  const Place& place = commons_.places[peer];
-  if (presence == Presence::Joining || isGone(presence) || place.process == commons_.places[commons_.rank()].process)
+  const PeerInfo& peerInfo = control_.peerInfos[peer];
+  if (presence == Presence::Joining || isGone(presence) ||
+      peerInfo.process == control_.peerInfos[control_.rank()].process)
     return;
-  if (commons_.isRemote(peer) || commons_.memory().markedByAnother(peer)) return;
+  if (control_.isRemote(peer) || control_.memory().markedByAnother(peer)) return;
   // _exit(0) skips the exit handlers, through which a process says that it is leaving.
   const bool left = theirs.inCall == 0 && exitedCleanly(peer);
-  if (left && place.onGpu && !isGone(theirs.presence)) theirs.leftUnannounced = true;
+  if (left && peerInfo.onGpu && !isGone(theirs.presence)) theirs.leftUnannounced = true;
   theirs.presence.compare_exchange_strong(presence, left ? Presence::Left : Presence::Died);
 }
 

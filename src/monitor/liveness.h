@@ -7,7 +7,7 @@ namespace tutti {
 
 class Liveness {
  public:
-  explicit Liveness(const Commons& commons);
+  explicit Liveness(const RankControl& control);
 
   // Notes in a peer's record if its process has ended. Any thread may call it.
   void check(int peer) const;
@@ -15,7 +15,7 @@ class Liveness {
  private:
   bool exitedCleanly(int peer) const;
 
-  const Commons& commons_;
+  const RankControl& control_;
   std::vector<std::shared_ptr<FileDescriptor>> processes_;
 };
 

@@ -4,18 +4,18 @@
 
 namespace tutti {
 
-void checkQuorum(const Records& records, const RankSet& excluded) {
+void checkQuorum(const ControlBlock& block, const RankSet& excluded) {
   const Clock::time_point now = Clock::now();
   // A program with a timeout of its own can shrink before Tutti has given a silent link up.
   const auto isSilent = [&](int rank) {
-    const RankRecord& record = records.ranks[rank];
-    return records.isRemote(rank) && (record.presence == Presence::Lost || isStopped(record, now));
+    const RankRecord& record = block.ranks[rank];
+    return block.isRemote(rank) && (record.presence == Presence::Lost || isStopped(record, now));
   };
   // A rank that only refused a connection may have left for a communicator of the other side.
-  const auto vanished = [&](int rank) { return records.isRemote(rank) && records.ranks[rank].leftUnannounced; };
+  const auto vanished = [&](int rank) { return block.isRemote(rank) && block.ranks[rank].leftUnannounced; };
   std::vector<int> members;
   std::vector<int> outOfReach;
-  for (int rank = 0; rank < records.rankCount(); ++rank) {
+  for (int rank = 0; rank < block.rankCount(); ++rank) {
     if (!excluded[rank]) members.push_back(rank);
     if (excluded[rank] && (isSilent(rank) || vanished(rank))) outOfReach.push_back(rank);
   }

@@ -11,6 +11,6 @@
 namespace tutti {
 
 // Fails unless the ranks that are not excluded may go on.
-void checkQuorum(const Records& records, const RankSet& excluded);
+void checkQuorum(const ControlBlock& block, const RankSet& excluded);
 
 }  // namespace tutti

@@ -13,12 +13,12 @@
 
 namespace tutti {
 
-class Courier final : private net::Task {
+class RasAgent final : private net::Task {
  public:
-  Courier(const Commons& commons, const net::Secret& secret);
-  ~Courier() override;
+  RasAgent(const RankControl& control, const net::Secret& secret);
+  ~RasAgent() override;
 
-  net::Switchboard& switchboard() { return switchboard_; }
+  net::ConnectionManager& connectionManager() { return connectionManager_; }
 
   // Call it once the directory is complete.
   void start(StallPolicy policy);
@@ -31,9 +31,9 @@ class Courier final : private net::Task {
  private:
   struct Neighbour {
     int rank;
-    net::Line line;
+    net::FrameSocket line;
   };
-  struct Suspicion {
+  struct Suspect {
     Clock::time_point due;
     Presence verdict;
   };
@@ -50,19 +50,19 @@ class Courier final : private net::Task {
   void welcome(net::Connected connected);
   bool hear(Neighbour& neighbour);
   void suspect(int rank, Presence verdict, Duration grace);
-  void pronounceDue();
+  void declareOverdueGone();
   void mendRing();
   void tellAll(const net::Frame& frame, const Neighbour* except = nullptr);
   void tellCalls();
   void hangUp();
 
-  const Commons& commons_;
-  net::Switchboard switchboard_;
-  std::optional<News> news_;
+  const RankControl& control_;
+  net::ConnectionManager connectionManager_;
+  std::optional<Gossip> gossip_;
   std::list<Neighbour> neighbours_;
   std::set<int> called_;
-  std::map<int, Suspicion> suspicions_;
-  Clock::time_point nextChores_;
+  std::map<int, Suspect> suspicions_;
+  Clock::time_point nextAsyncJobs_;
   Clock::time_point nextLinkCheck_;
   bool isPaused_ = false;  // For a round after an error, which a descriptor that stays ready might repeat.
   int lastSuccessor_ = -1;

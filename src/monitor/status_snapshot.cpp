@@ -21,28 +21,28 @@ namespace fs = std::filesystem;
 
 class Reader {
  public:
-  Reader(const Records& records, std::size_t recentCalls) : records_(records), recentCalls_(recentCalls) {}
+  Reader(const ControlBlock& block, std::size_t recentCalls) : block_(block), recentCalls_(recentCalls) {}
 
   CommunicatorView read() const {
-    const Layout layout(records_.places);
-    const PathAccount path = accountOfPath(layout, records_.preamble->stagesThroughHost);
-    CommunicatorView view{records_.preamble->name, path.name, path.reason, {}, {}};
+    const Layout layout(block_.peerInfos);
+    const PathAccount path = accountOfPath(layout, block_.header->stagesThroughHost);
+    CommunicatorView view{block_.header->name, path.name, path.reason, {}, {}};
     if (layout.hosts() > 1) {
-      const auto offersFabric = [](const net::Listing& listing) { return listing.offersFabric; };
-      const bool formed = records_.preamble->formation == Preamble::Formation::Formed;
-      const auto offers = formed ? std::ranges::count_if(records_.directory, offersFabric) : 0;
+      const auto offersRdma = [](const net::ConnectHandle& connectHandle) { return connectHandle.offersRdma; };
+      const bool formed = block_.header->formation == ControlHeader::Formation::Formed;
+      const auto offers = formed ? std::ranges::count_if(block_.directory, offersRdma) : 0;
       view.path = text("shared memory within hosts, {} between", offers < 2                 ? "TCP"
                                                                  : offers == layout.ranks() ? "UCX"
                                                                                             : "UCX or TCP");
     }
-    if (records_.health->failed()) view.failure = withRankLocations(records_.health->failure(), records_.places);
-    for (int rank = 0; rank < records_.rankCount(); ++rank) {
-      const RankRecord& record = records_.ranks[rank];
+    if (block_.health->failed()) view.failure = withRankLocations(block_.health->failure(), block_.peerInfos);
+    for (int rank = 0; rank < block_.rankCount(); ++rank) {
+      const RankRecord& record = block_.ranks[rank];
       view.ranks.push_back({layout[rank], record.presence, record.thread, isStopped(record, now_), isStuck(record),
                             record.inCall != 0, record.collectives, record.transfers,
-                            recent(rank, records_.collectiveLog(rank)), recent(rank, records_.transferLog(rank)),
-                            waitOf(records_, rank, now_), records_.isRemote(rank)});
-      if (records_.isRemote(rank)) view.ranks.back().place.pid = 0;
+                            recent(rank, block_.collectiveLog(rank)), recent(rank, block_.transferLog(rank)),
+                            waitOf(block_, rank, now_), block_.isRemote(rank)});
+      if (block_.isRemote(rank)) view.ranks.back().peerInfo.pid = 0;
     }
     return view;
   }
@@ -51,7 +51,7 @@ class Reader {
   template <class Log>
   std::vector<CallView> recent(int rank, const Log& log) const {
     std::vector<CallView> calls;
-    if (records_.isRemote(rank)) return calls;
+    if (block_.isRemote(rank)) return calls;
     for (std::uint64_t number = log.count(); calls.size() < recentCalls_; --number) {
       const std::optional<LoggedCall> call = log.read(number);
       if (!call) break;
@@ -65,23 +65,23 @@ class Reader {
 
   // The ticks since the communicator was made give the counter's rate.
   Seconds timeOf(std::uint64_t ticks) const {
-    const Preamble& preamble = *records_.preamble;
+    const ControlHeader& header = *block_.header;
     const double share =
-        static_cast<double>(ticks - preamble.bornTicks) / static_cast<double>(nowTicks_ - preamble.bornTicks);
-    return preamble.born.time_since_epoch() + share * Seconds(now_ - preamble.born);
+        static_cast<double>(ticks - header.bornTicks) / static_cast<double>(nowTicks_ - header.bornTicks);
+    return header.born.time_since_epoch() + share * Seconds(now_ - header.born);
   }
 
-  const Records& records_;
+  const ControlBlock& block_;
   std::size_t recentCalls_;
   Clock::time_point now_ = Clock::now();
   std::uint64_t nowTicks_ = ticksNow();
 };
 
-class Surveyor {
+class SnapshotTaker {
  public:
-  explicit Surveyor(std::size_t recentCalls) : recentCalls_(recentCalls) {}
+  explicit SnapshotTaker(std::size_t recentCalls) : recentCalls_(recentCalls) {}
 
-  Survey run() {
+  StatusSnapshot run() {
     // Closing a second descriptor of its own shared memory would drop this process's marks, so that memory is read
     // through the mappings that it has, and it may not gain any meanwhile.
     auto& own = immortal<SharedTable<SharedMemory>>();
@@ -95,72 +95,72 @@ class Surveyor {
       if (process.filename().string().find_first_not_of("0123456789") != std::string::npos) continue;
       for (const std::filesystem::path descriptor : entriesOf(process / "fd")) visit(descriptor);
     }
-    std::sort(survey_.communicators.begin(), survey_.communicators.end(),
+    std::sort(snapshot_.communicators.begin(), snapshot_.communicators.end(),
               [](const CommunicatorView& left, const CommunicatorView& right) { return left.name < right.name; });
-    survey_.taken = Clock::now().time_since_epoch();
-    return std::move(survey_);
+    snapshot_.taken = Clock::now().time_since_epoch();
+    return std::move(snapshot_);
   }
 
  private:
   void visit(const fs::path& descriptor) {
     std::error_code error;
-    if (fs::read_symlink(descriptor, error) != text("/memfd:{} (deleted)", kRecordsFileName)) return;
+    if (fs::read_symlink(descriptor, error) != text("/memfd:{} (deleted)", kControlBlockFileName)) return;
     // This opens nothing that closing could affect, and keeps the file even if the descriptor is reused.
     const FileDescriptor pinned(open(descriptor.c_str(), O_PATH | O_CLOEXEC));
     struct stat status {};
     if (fstat(pinned.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid()) return;
-    if (status.st_size < static_cast<off_t>(sizeof(Preamble)) || !seen_.insert(status.st_ino).second) return;
+    if (status.st_size < static_cast<off_t>(sizeof(ControlHeader)) || !seen_.insert(status.st_ino).second) return;
     FileDescriptor file(open(text("/proc/self/fd/{}", pinned.get()).c_str(), O_RDONLY | O_CLOEXEC));
     if (file) add(SharedMemory(std::move(file), SharedMemory::kReadOnly));
   }
 
   void add(const SharedMemory& memory) {
-    const Preamble& preamble = *reinterpret_cast<const Preamble*>(memory.data());
-    const std::uint32_t protocol = preamble.protocol;
+    const ControlHeader& header = *reinterpret_cast<const ControlHeader*>(memory.data());
+    const std::uint32_t protocol = header.protocol;
     if (protocol == 0) return;
-    if (protocol != net::kProtocol || preamble.ranks < 1 || preamble.ranks > kMaxRanks ||
-        measure<Records>(preamble.ranks) > memory.size()) {
-      ++survey_.unreadable;
+    if (protocol != net::kProtocol || header.ranks < 1 || header.ranks > kMaxRanks ||
+        measure<ControlBlock>(header.ranks) > memory.size()) {
+      ++snapshot_.unreadable;
       return;
     }
-    CommunicatorView view = Reader(Records::at(memory.data(), preamble.ranks), recentCalls_).read();
-    for (int rank = 0; rank < preamble.ranks; ++rank) {
+    CommunicatorView view = Reader(ControlBlock::at(memory.data(), header.ranks), recentCalls_).read();
+    for (int rank = 0; rank < header.ranks; ++rank) {
       RankView& seen = view.ranks[rank];
       // A rank in a container knows only its pid there. The kernel translates that of a lock's holder.
-      if (!seen.isRemote && seen.place.pidNamespace != pidNamespace_)
-        seen.place.pid = memory.holderOfMark(rank).value_or(0);
+      if (!seen.isRemote && seen.peerInfo.pidNamespace != pidNamespace_)
+        seen.peerInfo.pid = memory.holderOfMark(rank).value_or(0);
       // A forked child can keep the memory after every rank that would have noted a death is gone.
-      if (seen.stopped && !seen.isRemote && seen.place.process != processToken() && !memory.markedByAnother(rank)) {
+      if (seen.stopped && !seen.isRemote && seen.peerInfo.process != processToken() && !memory.markedByAnother(rank)) {
         seen.presence = Presence::Died;
         seen.stopped = false;
         seen.wait.reset();
       }
     }
-    survey_.communicators.push_back(std::move(view));
+    snapshot_.communicators.push_back(std::move(view));
   }
 
   std::size_t recentCalls_;
   std::uint64_t pidNamespace_ = pidNamespace();
   std::set<ino_t> seen_;
-  Survey survey_;
+  StatusSnapshot snapshot_;
 };
 
 using Thread = std::pair<std::uint64_t, int>;
 
-Thread threadOf(const RankView& rank) { return {rank.place.process, rank.thread}; }
+Thread threadOf(const RankView& rank) { return {rank.peerInfo.process, rank.thread}; }
 
 }  // namespace
 
-Survey takeSurvey(std::size_t recentCalls) { return Surveyor(recentCalls).run(); }
+StatusSnapshot takeStatusSnapshot(std::size_t recentCalls) { return SnapshotTaker(recentCalls).run(); }
 
-std::vector<RankIndex> findCircle(const Survey& survey, RankIndex start) {
+std::vector<RankIndex> findCycle(const StatusSnapshot& snapshot, RankIndex start) {
   const auto at = [&](RankIndex index) -> const RankView& {
-    return survey.communicators[index.communicator].ranks[index.rank];
+    return snapshot.communicators[index.communicator].ranks[index.rank];
   };
   if (!at(start).wait) return {};
   std::multimap<Thread, RankIndex> waitersOfThread;
-  for (std::size_t communicator = 0; communicator < survey.communicators.size(); ++communicator) {
-    for (int rank = 0; rank < std::ssize(survey.communicators[communicator].ranks); ++rank) {
+  for (std::size_t communicator = 0; communicator < snapshot.communicators.size(); ++communicator) {
+    for (int rank = 0; rank < std::ssize(snapshot.communicators[communicator].ranks); ++rank) {
       if (at({communicator, rank}).wait)
         waitersOfThread.emplace(threadOf(at({communicator, rank})), RankIndex{communicator, rank});
     }
@@ -174,11 +174,10 @@ std::vector<RankIndex> findCircle(const Survey& survey, RankIndex start) {
     for (const int awaited : at(waiter).wait->awaited) {
       const Thread thread = threadOf(at({waiter.communicator, awaited}));
       if (thread == threadOf(at(start))) {
-        std::vector<RankIndex> circle;
-        for (std::size_t entry = next; entry != 0; entry = reached[entry].second)
-          circle.push_back(reached[entry].first);
-        circle.push_back(start);
-        return {circle.rbegin(), circle.rend()};
+        std::vector<RankIndex> cycle;
+        for (std::size_t entry = next; entry != 0; entry = reached[entry].second) cycle.push_back(reached[entry].first);
+        cycle.push_back(start);
+        return {cycle.rbegin(), cycle.rend()};
       }
       if (!visited.insert(thread).second) continue;
       const auto [first, end] = waitersOfThread.equal_range(thread);
@@ -197,8 +196,8 @@ std::string describeWait(int rank, int ranks, const WaitView& wait) {
   return describeWait(rank, ranks, wait.waited, forItself ? "its own thread" : nameRanks(wait.awaited), wait.what);
 }
 
-std::string describeWait(const Survey& survey, RankIndex waiter) {
-  const std::vector<RankView>& ranks = survey.communicators[waiter.communicator].ranks;
+std::string describeWait(const StatusSnapshot& snapshot, RankIndex waiter) {
+  const std::vector<RankView>& ranks = snapshot.communicators[waiter.communicator].ranks;
   return ranks[waiter.rank].wait ? describeWait(waiter.rank, static_cast<int>(ranks.size()), *ranks[waiter.rank].wait)
                                  : "";
 }

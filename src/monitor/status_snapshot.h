@@ -31,7 +31,7 @@ struct WaitView {
 };
 
 struct RankView {
-  Place place;  // Its pid is the one in the surveyor's pid namespace, or 0 if that is not known.
+  PeerInfo peerInfo;  // Its pid is the one in the surveyor's pid namespace, or 0 if that is not known.
   Presence presence;
   int thread;    // That made its latest call.
   bool stopped;  // Its process lives but has not run for a while.
@@ -53,14 +53,14 @@ struct CommunicatorView {
   std::vector<RankView> ranks;
 };
 
-struct Survey {
+struct StatusSnapshot {
   Seconds taken;  // On the same clock as the calls.
   std::vector<CommunicatorView> communicators;
   int unreadable = 0;  // Communicators of another version of Tutti.
 };
 
 // Keeps at most `recentCalls` of each kind for each rank.
-Survey takeSurvey(std::size_t recentCalls);
+StatusSnapshot takeStatusSnapshot(std::size_t recentCalls);
 
 // Positions in a survey.
 struct RankIndex {
@@ -70,9 +70,9 @@ struct RankIndex {
 
 // Waiting ranks, each held up by the thread of the next and the last by that of the first. Empty if `start` is in no
 // such circle.
-std::vector<RankIndex> findCircle(const Survey& survey, RankIndex start);
+std::vector<RankIndex> findCycle(const StatusSnapshot& snapshot, RankIndex start);
 std::string describeWait(int rank, int ranks, Seconds waited, std::string_view awaited, std::string_view call);
 std::string describeWait(int rank, int ranks, const WaitView& wait);
-std::string describeWait(const Survey& survey, RankIndex waiter);
+std::string describeWait(const StatusSnapshot& snapshot, RankIndex waiter);
 
 }  // namespace tutti

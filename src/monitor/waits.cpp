@@ -7,10 +7,10 @@ namespace {
 
 class Inquiry {
  public:
-  Inquiry(const Records& records, int rank, Clock::time_point now)
-      : records_(records),
+  Inquiry(const ControlBlock& block, int rank, Clock::time_point now)
+      : block_(block),
         rank_(rank),
-        own_(records.ranks[rank]),
+        own_(block.ranks[rank]),
         now_(now),
         onStream_(own_.streamWaitsIn != 0),
         kinds_(onStream_ ? own_.streamWaitsIn : own_.inCall),
@@ -29,7 +29,7 @@ class Inquiry {
     if (wait.awaited.empty() && (kinds_ & (kInCollective | kInGraph)) == kInCollective) wait = inCollective();
     if (wait.awaited.empty() && (kinds_ & (kInTransfer | kInGraph)) == kInTransfer) wait = inTransfer();
     // A GPU rank's thread may well be inside the driver for long, behind the program's own kernels.
-    const bool onCpu = !onStream_ && !records_.places[rank_].onGpu;
+    const bool onCpu = !onStream_ && !block_.peerInfos[rank_].onGpu;
     if (onCpu && own_.stuck) return {wait.what.empty() ? "a call" : wait.what, {}, {rank_}, false};
     if (!wait.awaited.empty() || kinds_ == 0) return wait;
     if ((kinds_ & kInGraph) != 0) wait.what = "a replayed graph";
@@ -47,12 +47,12 @@ class Inquiry {
   }
 
  private:
-  const RankRecord& record(int rank) const { return records_.ranks[rank]; }
+  const RankRecord& record(int rank) const { return block_.ranks[rank]; }
 
   template <class Condition>
   std::vector<int> peersThat(Condition condition) const {
     std::vector<int> peers;
-    for (int peer = 0; peer < records_.rankCount(); ++peer) {
+    for (int peer = 0; peer < block_.rankCount(); ++peer) {
       const bool involved = onStream_ ? (own_.streamPeers >> peer % 64 & 1) != 0
                                       : transferPeers_.empty() || transferPeers_.contains(peer);
       if (peer != rank_ && involved && condition(peer)) peers.push_back(peer);
@@ -65,7 +65,7 @@ class Inquiry {
   std::set<int> peersOfHostTransfers() const {
     std::set<int> peers;
     if ((kinds_ & kInRequests) != 0) return peers;
-    const auto log = records_.transferLog(rank_);
+    const auto log = block_.transferLog(rank_);
     std::uint64_t number = log.count();
     for (const auto last = log.read(number); const auto call = log.read(number); --number) {
       if (!last || call->startTicks != last->startTicks) return peers;
@@ -105,17 +105,17 @@ class Inquiry {
   // What a rank on another host said before this wait began does not show that it is late.
   bool isUpToDate(int peer) const {
     const RankRecord& theirs = record(peer);
-    return !records_.isRemote(peer) || theirs.mirroredAt.load() >= own_.waitingSince.load() ||
-           isGone(theirs.presence) || isStopped(theirs, now_);
+    return !block_.isRemote(peer) || theirs.mirroredAt.load() >= own_.waitingSince.load() || isGone(theirs.presence) ||
+           isStopped(theirs, now_);
   }
 
   WaitView inCollective() const {
     const std::uint64_t reached = collectivesReached(rank_);
     std::uint64_t number = reached;
-    for (int peer = 0; peer < records_.rankCount(); ++peer) {
+    for (int peer = 0; peer < block_.rankCount(); ++peer) {
       if (isUpToDate(peer)) number = std::min(number, collectivesReached(peer) + 1);
     }
-    const std::optional<LoggedCall> call = records_.collectiveLog(rank_).read(number);
+    const std::optional<LoggedCall> call = block_.collectiveLog(rank_).read(number);
     return {call ? describeNumbered(number, call->shape) : text("collective {}", number), {}, peersThat([&](int peer) {
               return isUpToDate(peer) && collectivesReached(peer) < number;
             })};
@@ -132,7 +132,7 @@ class Inquiry {
     if (const int signaller = own_.signaller; signaller >= 0) wait.awaited = {signaller};
     for (const bool gone : {false, true}) {
       if (!wait.awaited.empty()) break;
-      for (int peer = 0; peer < records_.rankCount(); ++peer) {
+      for (int peer = 0; peer < block_.rankCount(); ++peer) {
         if (peer != rank_ && isGone(record(peer).presence) == gone) wait.awaited.push_back(peer);
       }
     }
@@ -140,13 +140,13 @@ class Inquiry {
   }
 
   WaitView inTransfer() const {
-    WaitView wait{"a transfer", {}, peersThat([&](int peer) { return records_.owesTransfer(peer, rank_); })};
+    WaitView wait{"a transfer", {}, peersThat([&](int peer) { return block_.owesTransfer(peer, rank_); })};
     // A rank on another host counts as late until its data has come. If it is out of reach, it may well have called.
-    const auto isOutOfReach = [&](int peer) { return records_.isRemote(peer) && isStopped(record(peer), now_); };
+    const auto isOutOfReach = [&](int peer) { return block_.isRemote(peer) && isStopped(record(peer), now_); };
     wait.needsTheirCalls = std::ranges::none_of(wait.awaited, isOutOfReach);
     // A stream may be far behind the latest call.
     std::uint64_t number = onStream_ ? own_.streamTransfer.load() : own_.transfers.load();
-    for (; const auto call = records_.transferLog(rank_).read(number); number += onStream_ ? 1 : -1) {
+    for (; const auto call = block_.transferLog(rank_).read(number); number += onStream_ ? 1 : -1) {
       if (!wait.awaited.empty() && call->shape.peer != wait.awaited[0]) continue;
       wait.what = describeNumbered(number, call->shape);
       break;
@@ -154,7 +154,7 @@ class Inquiry {
     return wait;
   }
 
-  const Records& records_;
+  const ControlBlock& block_;
   int rank_;
   const RankRecord& own_;
   Clock::time_point now_;
@@ -189,12 +189,12 @@ bool isStopped(const RankRecord& record, Clock::time_point now) {
          now - heartbeat > std::chrono::milliseconds(400);
 }
 
-std::optional<WaitView> waitOf(const Records& records, int rank, Clock::time_point now) {
-  const RankRecord& record = records.ranks[rank];
+std::optional<WaitView> waitOf(const ControlBlock& block, int rank, Clock::time_point now) {
+  const RankRecord& record = block.ranks[rank];
   const Clock::time_point since = record.waitingSince;
   if (since == Clock::time_point() || isGone(record.presence)) return std::nullopt;
-  WaitView wait = records.isRemote(rank) ? viewOf(record.mirroredWait.load(), records.rankCount())
-                                         : Inquiry(records, rank, now).run();
+  WaitView wait =
+      block.isRemote(rank) ? viewOf(record.mirroredWait.load(), block.rankCount()) : Inquiry(block, rank, now).run();
   wait.waited = std::max(now - since, Duration::zero());
   return wait.awaited.empty() ? std::nullopt : std::optional(std::move(wait));
 }

@@ -11,6 +11,6 @@ WaitSummary summarize(const WaitView& wait);
 bool isStopped(const RankRecord& record, Clock::time_point now);
 // Whether a rank's thread has stopped inside a call, as it does in a signal handler that never returns.
 inline bool isStuck(const RankRecord& record) { return record.stuck && !isGone(record.presence); }
-std::optional<WaitView> waitOf(const Records& records, int rank, Clock::time_point now);
+std::optional<WaitView> waitOf(const ControlBlock& block, int rank, Clock::time_point now);
 
 }  // namespace tutti

@@ -23,16 +23,16 @@ constexpr Duration kLongestWithoutPoll = 8 * Waiter::kLongestNap;
 constexpr Duration kIdleAfter = std::chrono::seconds(1);
 constexpr Duration kIdleCheckInterval = std::chrono::milliseconds(200);
 
-class Watch {
+class WatchdogThread {
  public:
-  Watch() : thread_(startThread("tutti-watch", [this](const std::stop_token& stop) { run(stop); })) {}
+  WatchdogThread() : thread_(startThread("tutti-watchdog", [this](const std::stop_token& stop) { run(stop); })) {}
 
-  void add(Watched& rank) {
+  void add(Watchdog& rank) {
     const std::lock_guard lock(mutex_);
     ranks_.push_back(&rank);
   }
 
-  void remove(Watched& rank) {
+  void remove(Watchdog& rank) {
     const std::lock_guard lock(mutex_);
     std::erase(ranks_, &rank);
   }
@@ -44,34 +44,34 @@ class Watch {
     std::unique_lock lock(mutex_);
     while (!wake_.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
       const Clock::time_point now = Clock::now();
-      for (Watched* rank : ranks_) rank->look(now);
+      for (Watchdog* rank : ranks_) rank->look(now);
     }
   }
 
   std::mutex mutex_;
   std::condition_variable_any wake_;
-  std::vector<Watched*> ranks_;
+  std::vector<Watchdog*> ranks_;
   std::jthread thread_;
 };
 
-Watched::Watched(const Commons& commons, const Liveness& liveness, StallPolicy policy, WatchHooks hooks)
-    : commons_(commons),
+Watchdog::Watchdog(const RankControl& control, const Liveness& liveness, StallPolicy policy, WatchdogHooks hooks)
+    : control_(control),
       liveness_(liveness),
       policy_(policy),
       hooks_(std::move(hooks)),
-      compared_(commons.rankCount()),
-      watch_(sharedByKey<Watch>(processToken(), [] { return std::make_shared<Watch>(); })) {
-  commons_.own().heartbeat = Clock::now();
-  watch_->add(*this);
+      compared_(control.rankCount()),
+      thread_(sharedByKey<WatchdogThread>(processToken(), [] { return std::make_shared<WatchdogThread>(); })) {
+  control_.own().heartbeat = Clock::now();
+  thread_->add(*this);
 }
 
-Watched::~Watched() { watch_->remove(*this); }
+Watchdog::~Watchdog() { thread_->remove(*this); }
 
-void Watched::look(Clock::time_point now) noexcept {
+void Watchdog::look(Clock::time_point now) noexcept {
   try {
     const bool checksPeers = now - activeAt_ < kIdleAfter || now - peersCheckedAt_ >= kIdleCheckInterval;
     // Each rank minds its successor, and one more in turn in case that rank's own minder is stopped.
-    const int successor = checksPeers ? nextAlive(commons_.rank()) : commons_.rank();
+    const int successor = checksPeers ? nextAlive(control_.rank()) : control_.rank();
     if (checksPeers) {
       peersCheckedAt_ = now;
       roaming_ = nextAlive(roaming_);
@@ -79,49 +79,49 @@ void Watched::look(Clock::time_point now) noexcept {
       liveness_.check(roaming_);
     }
     noteProgress(now);
-    if (checksPeers && !commons_.health->failed()) {
-      for (int peer = 0; peer < commons_.rankCount(); ++peer) {
-        if (peer != successor && commons_.ranks[peer].presence == Presence::Present) continue;
-        if (const auto found = findDisagreement(commons_, peer, compared_[peer])) throw Error(*found);
+    if (checksPeers && !control_.health->failed()) {
+      for (int peer = 0; peer < control_.rankCount(); ++peer) {
+        if (peer != successor && control_.ranks[peer].presence == Presence::Present) continue;
+        if (const auto found = findDisagreement(control_, peer, compared_[peer])) throw Error(*found);
       }
-      for (int peer = 0; peer < commons_.rankCount(); ++peer) checkNotNeeded(peer);
+      for (int peer = 0; peer < control_.rankCount(); ++peer) checkNotNeeded(peer);
       checkStall(now);
     }
   } catch (const Error& error) {
-    commons_.report(traceBack(commons_, error));
+    control_.report(traceBack(control_, error));
   } catch (const std::exception&) {  // Out of memory, say. The next look may do better.
   }
   try {
-    if (commons_.health->failed()) hooks_.onFailure();
+    if (control_.health->failed()) hooks_.onFailure();
   } catch (const std::exception&) {
   }
 }
 
-int Watched::nextAlive(int after) const {
-  for (int distance = 1; distance <= commons_.rankCount(); ++distance) {
-    const int rank = (after + distance) % commons_.rankCount();
-    if (commons_.isRemote(rank)) continue;
-    const Presence presence = commons_.ranks[rank].presence;
+int Watchdog::nextAlive(int after) const {
+  for (int distance = 1; distance <= control_.rankCount(); ++distance) {
+    const int rank = (after + distance) % control_.rankCount();
+    if (control_.isRemote(rank)) continue;
+    const Presence presence = control_.ranks[rank].presence;
     if (presence != Presence::Joining && !isGone(presence)) return rank;
   }
-  return commons_.rank();
+  return control_.rank();
 }
 
-void Watched::checkNotNeeded(int peer) const {
-  const RankRecord& theirs = commons_.ranks[peer];
+void Watchdog::checkNotNeeded(int peer) const {
+  const RankRecord& theirs = control_.ranks[peer];
   const Presence presence = theirs.presence;
   if (presence == Presence::Joining || presence == Presence::Present) return;
-  const bool withdrawn = commons_.own().presence != Presence::Present;
-  const bool isBehind = commons_.own().collectives > theirs.collectives;
+  const bool withdrawn = control_.own().presence != Presence::Present;
+  const bool isBehind = control_.own().collectives > theirs.collectives;
   // What a rank on another host sent before it left may still be on its way, so only the executor can tell.
-  const bool awaited = commons_.isRemote(peer) ? isBehind && !theirs.leftUnannounced
-                                               : isBehind || commons_.owesTransfer(peer, commons_.rank());
+  const bool awaited = control_.isRemote(peer) ? isBehind && !theirs.leftUnannounced
+                                               : isBehind || control_.owesTransfer(peer, control_.rank());
   if (presence >= Presence::Died || (awaited && !withdrawn) || (theirs.inCall & ~kInExchange) != 0)
-    throw commons_.absenceOf(peer);
+    throw control_.absenceOf(peer);
 }
 
-void Watched::noteProgress(Clock::time_point now) {
-  RankRecord& own = commons_.own();
+void Watchdog::noteProgress(Clock::time_point now) {
+  RankRecord& own = control_.own();
   // Time for which this process was stopped is not time that it waited for others.
   const bool wasStopped = isStopped(own, now);
   own.heartbeat = now;
@@ -149,50 +149,52 @@ void Watched::noteProgress(Clock::time_point now) {
 }
 
 // The last rank to enter a circle finds it at once, so the checks can grow rare.
-void Watched::checkDeadlock(Seconds waited) {
+void Watchdog::checkDeadlock(Seconds waited) {
   if (waited < kWaitBeforeDeadlockCheck + 2 * waitedAtDeadlockCheck_) return;
   waitedAtDeadlockCheck_ = waited;
-  if (const std::optional<Error> found = findDeadlock(commons_, commons_.rank())) throw Error(*found);
+  if (const std::optional<Error> found = findDeadlock(control_, control_.rank())) throw Error(*found);
 }
 
-void Watched::checkStall(Clock::time_point now) {
-  const std::optional<WaitView> wait = waitOf(commons_, commons_.rank(), now);
+void Watchdog::checkStall(Clock::time_point now) {
+  const std::optional<WaitView> wait = waitOf(control_, control_.rank(), now);
   if (!wait) goneSince_ = Clock::time_point::max();
   if (!wait) return;
   // The counts of calls say nothing of replayed graphs, nor of a stream that its process abandoned.
   const auto gone = std::find_if(wait->awaited.begin(), wait->awaited.end(), [&](int peer) {
-    return !commons_.isRemote(peer) && isGone(commons_.ranks[peer].presence);
+    return !control_.isRemote(peer) && isGone(control_.ranks[peer].presence);
   });
   goneSince_ = gone == wait->awaited.end() ? Clock::time_point::max() : std::min(goneSince_, now);
-  if (goneSince_ < now - kTimeToNotice && wait->waited > kTimeToNotice) throw commons_.absenceOf(*gone);
+  if (goneSince_ < now - kTimeToNotice && wait->waited > kTimeToNotice) throw control_.absenceOf(*gone);
   checkDeadlock(wait->waited);
   if (policy_.timeout != Duration::zero() && wait->waited >= policy_.timeout) {
     throw Error(Status::RemoteError, describeStall(*wait, now) + " (TUTTI_TIMEOUT)");
   }
   if (policy_.report != Duration::zero() && wait->waited >= policy_.report && !std::exchange(stallReported_, true)) {
-    log::alert(withRankLocations(describeStall(*wait, now), commons_.places));
+    log::alert(withRankLocations(describeStall(*wait, now), control_.peerInfos));
   }
 }
 
-std::string Watched::describeStall(const WaitView& wait, Clock::time_point now) const {
-  std::string account = describeWait(commons_.rank(), commons_.rankCount(), wait);
+std::string Watchdog::describeStall(const WaitView& wait, Clock::time_point now) const {
+  std::string account = describeWait(control_.rank(), control_.rankCount(), wait);
   for (const int peer : wait.awaited) {
-    if (isStopped(commons_.ranks[peer], now)) {
-      account += text("; the process of rank {} is stopped{}", peer, commons_.isRemote(peer) ? " or out of reach" : "");
-    } else if (isStuck(commons_.ranks[peer])) {
+    if (isStopped(control_.ranks[peer], now)) {
+      account += text("; the process of rank {} is stopped{}", peer, control_.isRemote(peer) ? " or out of reach" : "");
+    } else if (isStuck(control_.ranks[peer])) {
       account += text("; the thread of rank {} is stuck inside its call", peer);
     }
   }
-  const Survey survey = takeSurvey(0);
-  for (std::size_t index = 0; index < survey.communicators.size(); ++index) {
-    if (survey.communicators[index].name != commons_.preamble->name) continue;
-    if (survey.communicators[index].ranks.size() != commons_.ranks.size()) continue;
+  const StatusSnapshot snapshot = takeStatusSnapshot(0);
+  for (std::size_t index = 0; index < snapshot.communicators.size(); ++index) {
+    if (snapshot.communicators[index].name != control_.header->name) continue;
+    if (snapshot.communicators[index].ranks.size() != control_.ranks.size()) continue;
     const char* lead = "; these waits form a circle:";
-    for (const RankIndex waiter : findCircle(survey, {index, commons_.rank()})) {
-      const CommunicatorView& its = survey.communicators[waiter.communicator];
-      const Place& place = its.ranks[waiter.rank].place;
-      account += text("{} in communicator {:#x}, {}", std::exchange(lead, ";"), its.name, describeWait(survey, waiter));
-      if (place.inSubgroup && place.pid != 0) account += text(" (process {} on {})", place.pid, place.hostLabel());
+    for (const RankIndex waiter : findCycle(snapshot, {index, control_.rank()})) {
+      const CommunicatorView& its = snapshot.communicators[waiter.communicator];
+      const PeerInfo& peerInfo = its.ranks[waiter.rank].peerInfo;
+      account +=
+          text("{} in communicator {:#x}, {}", std::exchange(lead, ";"), its.name, describeWait(snapshot, waiter));
+      if (peerInfo.inSubgroup && peerInfo.pid != 0)
+        account += text(" (process {} on {})", peerInfo.pid, peerInfo.hostLabel());
     }
   }
   return account;

@@ -9,24 +9,24 @@
 
 namespace tutti {
 
-class Watch;
+class WatchdogThread;
 
 // The rank's executor, as the control thread sees it. Neither call may block.
-struct WatchHooks {
+struct WatchdogHooks {
   std::function<StreamPosition()> inspect;  // Throws if a kernel has found a fault.
   std::function<void()> onFailure;          // At each look once the communicator has failed.
 };
 
 // Keeps one rank under watch for as long as it lives.
-class Watched {
+class Watchdog {
  public:
-  Watched(const Commons& commons, const Liveness& liveness, StallPolicy policy, WatchHooks hooks);
-  Watched(const Watched&) = delete;
-  Watched& operator=(const Watched&) = delete;
-  ~Watched();
+  Watchdog(const RankControl& control, const Liveness& liveness, StallPolicy policy, WatchdogHooks hooks);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog();
 
  private:
-  friend class Watch;
+  friend class WatchdogThread;
 
   void look(Clock::time_point now) noexcept;
   int nextAlive(int after) const;
@@ -36,12 +36,12 @@ class Watched {
   void checkStall(Clock::time_point now);
   std::string describeStall(const WaitView& wait, Clock::time_point now) const;
 
-  const Commons& commons_;
+  const RankControl& control_;
   const Liveness& liveness_;
   StallPolicy policy_;
-  WatchHooks hooks_;
+  WatchdogHooks hooks_;
   std::vector<std::uint64_t> compared_;  // With each peer.
-  std::shared_ptr<Watch> watch_;
+  std::shared_ptr<WatchdogThread> thread_;
   int roaming_ = 0;
   std::uint64_t progressAtLastLook_ = 0;
   std::uint64_t pollsAtLastLook_ = 0;

@@ -42,7 +42,7 @@ std::optional<Address> addressIn(const sockaddr* raw, int family) {
 }
 
 // An address on the loopback interface may be the host's routed one, or one that many hosts share.
-enum class Promise { Fabric, Ordinary, OnLoopbackInterface, Bridge, Loopback };
+enum class Promise { LinkGeometry, Ordinary, OnLoopbackInterface, Bridge, Loopback };
 
 Promise promiseOf(const ifaddrs& interface, const Address& address) {
   if (address.isV6 ? std::memcmp(address.bytes.data(), &in6addr_loopback, sizeof(in6_addr)) == 0
@@ -51,7 +51,7 @@ Promise promiseOf(const ifaddrs& interface, const Address& address) {
   }
   if ((interface.ifa_flags & IFF_LOOPBACK) != 0) return Promise::OnLoopbackInterface;
   if (passesFilter(interface.ifa_name, "docker,virbr,br-,veth,cni,lxc,podman")) return Promise::Bridge;
-  return passesFilter(interface.ifa_name, "ib,hsn") ? Promise::Fabric : Promise::Ordinary;
+  return passesFilter(interface.ifa_name, "ib,hsn") ? Promise::LinkGeometry : Promise::Ordinary;
 }
 
 struct Candidate {
@@ -148,7 +148,7 @@ std::string Address::text() const {
   return isV6 ? tutti::text("[{}]", digits.data()) : digits.data();
 }
 
-Contact::Contact(const std::vector<Address>& addresses, std::uint16_t port)
+AddressList::AddressList(const std::vector<Address>& addresses, std::uint16_t port)
     : port_(port), v6_(0), count_(0), leftOut_(0), packed_{} {
   std::size_t used = 0;
   for (const Address& address : addresses) {
@@ -160,7 +160,7 @@ Contact::Contact(const std::vector<Address>& addresses, std::uint16_t port)
   leftOut_ = static_cast<std::uint8_t>(std::min<std::size_t>(addresses.size() - count_, UINT8_MAX));
 }
 
-std::vector<Address> Contact::addresses() const {
+std::vector<Address> AddressList::addresses() const {
   std::vector<Address> unpacked;
   for (std::size_t used = 0; unpacked.size() < std::min<std::size_t>(count_, kMostAddresses);) {
     Address address{.isV6 = (v6_ >> unpacked.size() & 1) != 0, .bytes = {}};
@@ -192,9 +192,10 @@ std::vector<std::string> ownInterfaces(const Settings& settings) {
   return distinct(candidates, &Candidate::interface);
 }
 
-Contact ownContact(const Settings& settings, std::uint16_t port) {
+AddressList ownAddressList(const Settings& settings, std::uint16_t port) {
   const std::vector<Candidate> candidates = ownCandidates(settings);
-  const std::vector<Address> chosen = Contact(distinct(takingTurns(candidates), &Candidate::address), port).addresses();
+  const std::vector<Address> chosen =
+      AddressList(distinct(takingTurns(candidates), &Candidate::address), port).addresses();
   std::vector<Address> addresses = distinct(candidates, &Candidate::address);
   std::stable_partition(addresses.begin(), addresses.end(),
                         [&](const Address& address) { return holds(chosen, address); });
@@ -212,7 +213,7 @@ HostAndPort::HostAndPort(std::string_view setting, std::string_view value) {
   host = bracketed ? value.substr(1, colon - 2) : value.substr(0, colon);
 }
 
-Contact HostAndPort::resolve(const Settings& settings) const {
+AddressList HostAndPort::resolve(const Settings& settings) const {
   addrinfo hints{};
   hints.ai_family = wantedFamily(settings);
   hints.ai_socktype = SOCK_STREAM;

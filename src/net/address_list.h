@@ -19,11 +19,11 @@ struct Address {
 };
 
 // It is small enough for a unique id.
-class Contact {
+class AddressList {
  public:
-  Contact() = default;
+  AddressList() = default;
   // Keeps as many as fit, from the front.
-  Contact(const std::vector<Address>& addresses, std::uint16_t port);
+  AddressList(const std::vector<Address>& addresses, std::uint16_t port);
 
   explicit operator bool() const { return port_ != 0; }
   std::vector<Address> addresses() const;
@@ -48,12 +48,12 @@ bool isOwn(const Address& address);
 // The names of the interfaces that have ownAddresses(). Container bridges count only if there is nothing better.
 std::vector<std::string> ownInterfaces(const Settings& settings);
 // Where they do not all fit, no kind of interface, family or interface crowds out the others.
-Contact ownContact(const Settings& settings, std::uint16_t port);
+AddressList ownAddressList(const Settings& settings, std::uint16_t port);
 
 struct HostAndPort {
   // Takes `host:port` or `[IPv6 address]:port`.
   HostAndPort(std::string_view setting, std::string_view value);
-  Contact resolve(const Settings& settings) const;
+  AddressList resolve(const Settings& settings) const;
 
   std::string host;
   std::uint16_t port = 0;

@@ -11,8 +11,9 @@ enum class Opening { Call, Answer };
 
 }  // namespace
 
-Switchboard::Switchboard(const Settings& settings, const Secret& secret, int rank, std::span<Listing> directory,
-                         Doorbell& bell, std::function<std::string(int)> hostOf)
+ConnectionManager::ConnectionManager(const Settings& settings, const Secret& secret, int rank,
+                                     std::span<ConnectHandle> directory, Doorbell& bell,
+                                     std::function<std::string(int)> hostOf)
     : secret_(secret),
       rank_(rank),
       directory_(directory),
@@ -20,37 +21,37 @@ Switchboard::Switchboard(const Settings& settings, const Secret& secret, int ran
       hostOf_(std::move(hostOf)),
       timeout_(LinkTimeout::from(settings)),
       awaited_(checkSystem(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
-      room_(settings, {}, secret, directory[rank].room = randomWord(),
-            {[this](Line line, Frame first) { admit(std::move(line), std::move(first)); },
-             [this](const Error& error) {
-               const std::lock_guard lock(mutex_);
-               fault_ = error;
-               faultTime_ = Clock::now();
-             }}) {
-  directory[rank].contact = room_.contact();
+      service_(settings, {}, secret, directory[rank].service = randomWord(),
+               {[this](FrameSocket line, Frame first) { admit(std::move(line), std::move(first)); },
+                [this](const Error& error) {
+                  const std::lock_guard lock(mutex_);
+                  fault_ = error;
+                  faultTime_ = Clock::now();
+                }}) {
+  directory[rank].addressList = service_.addressList();
   raiseDescriptorLimit();  // An all-to-all takes one for each peer.
 }
 
-void Switchboard::offerFabric(std::string greeting, bool knowsGpus) {
-  directory_[rank_].offersFabric = true;
-  directory_[rank_].fabricKnowsGpus = knowsGpus;
+void ConnectionManager::offerRdma(std::string workerAddress, bool knowsGpus) {
+  directory_[rank_].offersRdma = true;
+  directory_[rank_].rdmaKnowsGpus = knowsGpus;
   const std::lock_guard lock(mutex_);
-  greeting_ = std::move(greeting);
+  workerAddress_ = std::move(workerAddress);
 }
 
-void Switchboard::admit(Line line, Frame first) {
+void ConnectionManager::admit(FrameSocket line, Frame first) {
   Connected connected{.peer = first.take<int>(), .use = first.take<Use>(), .dialed = false};
   if (connected.peer < 0 || connected.peer >= std::ssize(directory_) || connected.use > Use::Puts) return;
-  connected.greeting = first.takeText();
+  connected.workerAddress = first.takeText();
   std::unique_lock lock(mutex_);
 
-  line.send(Frame(Opening::Answer).putAll(greeting_));
+  line.send(Frame(Opening::Answer).putAll(workerAddress_));
   lock.unlock();
   connected.socket = std::move(line.socket());
   deliver(std::move(connected));
 }
 
-void Switchboard::deliver(Connected connected) {
+void ConnectionManager::deliver(Connected connected) {
   connected.socket.describeSilenceAs(
       text("rank {} has had no answer from rank {} on {}", rank_, connected.peer, hostOf_(connected.peer)));
   const std::lock_guard lock(mutex_);
@@ -64,34 +65,35 @@ void Switchboard::deliver(Connected connected) {
   }
   const std::tuple key(connected.peer, connected.use, connected.dialed);
   ready_.insert_or_assign(key, std::move(connected));
-  bell_.ring();
+  bell_.notify();
 }
 
-void Switchboard::call(int peer, Use use) {
+void ConnectionManager::call(int peer, Use use) {
   const std::lock_guard lock(mutex_);
-  requested_.push_back({{peer, use, true}, Dial(directory_[peer].contact, secret_, directory_[peer].room, timeout_)});
+  requested_.push_back(
+      {{peer, use, true}, Connector(directory_[peer].addressList, secret_, directory_[peer].service, timeout_)});
   wake();
 }
 
-std::optional<Connected> Switchboard::pickUp(int peer, Use use, bool dialed) {
+std::optional<Connected> ConnectionManager::takeConnection(int peer, Use use, bool dialed) {
   std::unique_lock lock(mutex_);
   if (auto found = ready_.extract({peer, use, dialed})) return std::move(found.mapped());
   lock.unlock();
-  if (!dialed) checkTakesCalls();
+  if (!dialed) checkAccepts();
   return std::nullopt;
 }
 
-void Switchboard::checkTakesCalls() {
+void ConnectionManager::checkAccepts() {
   const std::lock_guard lock(mutex_);
   if (fault_ && Clock::now() < faultTime_ + kFaultLifetime) throw Error(*fault_);
 }
 
-void Switchboard::forwardPuts(std::function<void(Connected)> take) {
+void ConnectionManager::forwardPuts(std::function<void(Connected)> take) {
   const std::lock_guard lock(mutex_);
   takePuts_ = std::move(take);
 }
 
-void Switchboard::ringWhenReady(const Socket& socket, bool forReading, bool forWriting) const {
+void ConnectionManager::notifyWhenReady(const Socket& socket, bool forReading, bool forWriting) const {
   epoll_event event{.events = EPOLLONESHOT | (forReading ? EPOLLIN : 0U) | (forWriting ? EPOLLOUT : 0U), .data = {}};
   // Should both fail, the rank looks again after its nap.
   if (epoll_ctl(awaited_.get(), EPOLL_CTL_MOD, socket.descriptor(), &event) < 0) {
@@ -99,17 +101,17 @@ void Switchboard::ringWhenReady(const Socket& socket, bool forReading, bool forW
   }
 }
 
-void Switchboard::watch(Poller& poller) const {
-  poller.add(buzzer_.descriptor());
+void ConnectionManager::watch(Poller& poller) const {
+  poller.add(eventFd_.descriptor());
   poller.add(awaited_.get());
-  for (const Outgoing& call : outgoing_) call.line ? call.line.watch(poller) : call.dial.watch(poller);
+  for (const Outgoing& call : outgoing_) call.line ? call.line.watch(poller) : call.connector.watch(poller);
 }
 
-std::vector<Connected> Switchboard::advance(const Poller& poller) {
-  if (poller.mayBeReady(buzzer_.descriptor())) buzzer_.clear();
+std::vector<Connected> ConnectionManager::advance(const Poller& poller) {
+  if (poller.mayBeReady(eventFd_.descriptor())) eventFd_.clear();
   std::array<epoll_event, 16> events{};
   if (poller.mayBeReady(awaited_.get()) && epoll_wait(awaited_.get(), events.data(), events.size(), 0) > 0)
-    bell_.ring();
+    bell_.notify();
   std::unique_lock lock(mutex_);
   outgoing_.splice(outgoing_.end(), requested_);
   lock.unlock();
@@ -122,27 +124,27 @@ std::vector<Connected> Switchboard::advance(const Poller& poller) {
   return std::exchange(control_, {});
 }
 
-bool Switchboard::advance(Outgoing& call) {
+bool ConnectionManager::advance(Outgoing& call) {
   Connected& result = call.result;
   if (!call.line) {
-    call.line = Line(call.dial.advance());
+    call.line = FrameSocket(call.connector.advance());
     if (!call.line) {
-      result.failure = call.dial.failure();
-      if (result.failure) result.account = call.dial.account();
+      result.failure = call.connector.failure();
+      if (result.failure) result.account = call.connector.account();
       return result.failure.has_value();
     }
     const std::lock_guard lock(mutex_);
-    call.line.queue(Frame(Opening::Call).put(rank_).put(result.use).putAll(greeting_));
+    call.line.queue(Frame(Opening::Call).put(rank_).put(result.use).putAll(workerAddress_));
   }
   call.line.flush();
   if (std::optional<Frame> answer = call.line.receiveExactly()) {
-    result.greeting = answer->takeText();
+    result.workerAddress = answer->takeText();
     result.socket = std::move(call.line.socket());
     return true;
   }
   call.line.socket().checkSilence();
   if (!call.line.socket().ended()) return false;
-  result.failure = call.line.socket().isCutOff() ? Dial::Failure::Unreachable : Dial::Failure::Refused;
+  result.failure = call.line.socket().isCutOff() ? Connector::Failure::Unreachable : Connector::Failure::Refused;
   result.account = "the connection ended as soon as it was made";
   return true;
 }

@@ -10,11 +10,11 @@
 
 namespace tutti::net {
 
-struct Listing {
-  Contact contact;
-  bool offersFabric;
-  bool fabricKnowsGpus;
-  std::uint64_t room;
+struct ConnectHandle {
+  AddressList addressList;
+  bool offersRdma;
+  bool rdmaKnowsGpus;
+  std::uint64_t service;
 };
 
 enum class Use : std::uint8_t { Control, Collectives, Transfers, Puts };
@@ -24,35 +24,35 @@ struct Connected {
   Use use;
   bool dialed;
   Socket socket{};
-  std::string greeting{};  // The peer's.
-  std::optional<Dial::Failure> failure{};
+  std::string workerAddress{};  // The peer's.
+  std::optional<Connector::Failure> failure{};
   std::string account{};
 };
 
-class Switchboard {
+class ConnectionManager {
  public:
   // It lists this rank in the directory. `bell` rings whenever there is something to pick up. `hostOf` names a rank's
   // host for messages.
-  Switchboard(const Settings& settings, const Secret& secret, int rank, std::span<Listing> directory, Doorbell& bell,
-              std::function<std::string(int)> hostOf);
+  ConnectionManager(const Settings& settings, const Secret& secret, int rank, std::span<ConnectHandle> directory,
+                    Doorbell& bell, std::function<std::string(int)> hostOf);
 
   LinkTimeout timeout() const { return timeout_; }
-  const Room& room() const { return room_; }
-  const Listing& listingOf(int rank) const { return directory_[rank]; }
+  const Service& service() const { return service_; }
+  const ConnectHandle& connectHandleOf(int rank) const { return directory_[rank]; }
   // Every peer gets the greeting on connecting. Call it before the listing is given out.
-  void offerFabric(std::string greeting, bool knowsGpus);
+  void offerRdma(std::string workerAddress, bool knowsGpus);
 
   void call(int peer, Use use);
   // Fails if this rank can take no calls.
-  std::optional<Connected> pickUp(int peer, Use use, bool dialed);
-  void checkTakesCalls();
+  std::optional<Connected> takeConnection(int peer, Use use, bool dialed);
+  void checkAccepts();
   // Gives `take` the calls for puts that peers make, on a thread that it must not block. An empty one ends that.
   void forwardPuts(std::function<void(Connected)> take);
   // Rings the bell once. A sleeping rank waits for its sockets this way.
-  void ringWhenReady(const Socket& socket, bool forReading, bool forWriting) const;
+  void notifyWhenReady(const Socket& socket, bool forReading, bool forWriting) const;
 
   // For the driving thread.
-  void wake() const { buzzer_.press(); }
+  void wake() const { eventFd_.signal(); }
   void watch(Poller& poller) const;
   bool isDialing() const { return !outgoing_.empty(); }
   // Gives the new control connections, and the calls for them that failed.
@@ -61,26 +61,26 @@ class Switchboard {
  private:
   struct Outgoing {
     Connected result;
-    Dial dial;
-    Line line{};
+    Connector connector;
+    FrameSocket line{};
   };
 
-  void admit(Line line, Frame first);
+  void admit(FrameSocket line, Frame first);
   bool advance(Outgoing& call);
   void deliver(Connected connected);
 
   Secret secret_;
   int rank_;
-  std::span<Listing> directory_;
+  std::span<ConnectHandle> directory_;
   Doorbell& bell_;
   std::function<std::string(int)> hostOf_;
   LinkTimeout timeout_;
-  Buzzer buzzer_;
+  EventFd eventFd_;
   FileDescriptor awaited_;
   std::list<Outgoing> outgoing_;
 
   std::mutex mutex_;
-  std::string greeting_;
+  std::string workerAddress_;
   std::list<Outgoing> requested_;
   std::map<std::tuple<int, Use, bool>, Connected> ready_;
   std::vector<Connected> control_;
@@ -88,7 +88,7 @@ class Switchboard {
   std::optional<Error> fault_;
   Clock::time_point faultTime_;
 
-  Room room_;
+  Service service_;
 };
 
 }  // namespace tutti::net

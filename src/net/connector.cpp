@@ -28,21 +28,25 @@ bool isConnected(const Socket& socket) {
 
 }  // namespace
 
-Dial::Dial(const Contact& contact, const Secret& secret, std::uint64_t room, LinkTimeout timeout)
-    : port_(contact.port()), leftOut_(contact.leftOut()), secret_(secret), room_(room), timeout_(timeout) {
-  for (const Address& address : contact.addresses()) {
+Connector::Connector(const AddressList& addressList, const Secret& secret, std::uint64_t service, LinkTimeout timeout)
+    : port_(addressList.port()),
+      leftOut_(addressList.leftOut()),
+      secret_(secret),
+      service_(service),
+      timeout_(timeout) {
+  for (const Address& address : addressList.addresses()) {
     attempts_.push_back({address, began_ + std::ssize(attempts_) * kHeadStart});
   }
 }
 
-void Dial::watch(Poller& poller) const {
+void Connector::watch(Poller& poller) const {
   for (const Attempt& attempt : attempts_) {
     if (attempt.handshake.socket) poller.add(attempt.handshake.socket.descriptor());
   }
 }
 
 // An address that has refused is tried again too while another keeps the dial going, since its listener may yet come.
-Socket Dial::advance() {
+Socket Connector::advance() {
   const Clock::time_point now = Clock::now();
   bool allBeforeFailed = true;
   for (Attempt& attempt : attempts_) {
@@ -54,7 +58,7 @@ Socket Dial::advance() {
   return {};
 }
 
-bool Dial::advance(Attempt& attempt, Clock::time_point now) {
+bool Connector::advance(Attempt& attempt, Clock::time_point now) {
   Handshake& handshake = attempt.handshake;
   Socket& socket = handshake.socket;
   if (!socket) {
@@ -73,7 +77,7 @@ bool Dial::advance(Attempt& attempt, Clock::time_point now) {
         attempt, Failure::Rejected,
         text("it has another version of Tutti, with wire version {} and not {}", challenge->protocol, kProtocol));
   } else if (!handshake.response) {
-    handshake.response = Response::to(*challenge, secret_, room_);
+    handshake.response = Response::to(*challenge, secret_, service_);
     socket.write(&*handshake.response, sizeof(Response));
   } else if (const Signature* answer = handshake.confirmation.readFrom(socket)) {
     if (matches(*answer, handshake.response->confirmation(*challenge, secret_, true))) return true;
@@ -86,7 +90,7 @@ bool Dial::advance(Attempt& attempt, Clock::time_point now) {
   return false;
 }
 
-void Dial::noteEnd(Attempt& attempt, Clock::time_point now) {
+void Connector::noteEnd(Attempt& attempt, Clock::time_point now) {
   const int error = attempt.handshake.socket.error();
   // A listener that is crowded, or that this process or an outage kept waiting, drops callers that have yet to prove
   // themselves.
@@ -104,7 +108,7 @@ void Dial::noteEnd(Attempt& attempt, Clock::time_point now) {
   attempt.hasNoRoute = error == ENETUNREACH;
 }
 
-void Dial::noteFailure(Attempt& attempt, Failure failure, std::string reason) {
+void Connector::noteFailure(Attempt& attempt, Failure failure, std::string reason) {
   const Clock::time_point now = Clock::now();
   const bool wasSilentThroughout = attempt.handshake.socket.error() == ETIMEDOUT;
   attempt = {.address = attempt.address,
@@ -117,7 +121,7 @@ void Dial::noteFailure(Attempt& attempt, Failure failure, std::string reason) {
 }
 
 // Call it once every address has failed. It gives nothing while an outage could be the cause.
-std::optional<Dial::Failure> Dial::conclude() const {
+std::optional<Connector::Failure> Connector::conclude() const {
   std::vector<const Attempt*> telling;
   for (const Attempt& attempt : attempts_) {
     if (attempt.failure == Failure::NoResources) return attempt.failure;
@@ -139,7 +143,7 @@ std::optional<Dial::Failure> Dial::conclude() const {
   return worst;
 }
 
-std::string Dial::account() const {
+std::string Connector::account() const {
   std::string tried;
   for (const Attempt& attempt : attempts_) {
     const Socket& socket = attempt.handshake.socket;

@@ -7,12 +7,12 @@
 
 namespace tutti::net {
 
-class Dial {
+class Connector {
  public:
   // Later values say more about what is wrong. With NoRoom, the listener knows the secret.
   enum class Failure { Refused, Unreachable, Rejected, NoRoom, NoResources };
 
-  Dial(const Contact& contact, const Secret& secret, std::uint64_t room, LinkTimeout timeout);
+  Connector(const AddressList& addressList, const Secret& secret, std::uint64_t service, LinkTimeout timeout);
 
   void watch(Poller& poller) const;
   // Call it at least every few tens of milliseconds. It gives the socket once.
@@ -27,9 +27,9 @@ class Dial {
  private:
   struct Handshake {
     Socket socket{};
-    Gatherer<Challenge> challenge{};
+    FixedSizeReader<Challenge> challenge{};
     std::optional<Response> response{};
-    Gatherer<Signature> confirmation{};
+    FixedSizeReader<Signature> confirmation{};
   };
   struct Attempt {
     Address address;
@@ -50,7 +50,7 @@ class Dial {
   std::uint16_t port_;
   int leftOut_;
   Secret secret_;
-  std::uint64_t room_;
+  std::uint64_t service_;
   LinkTimeout timeout_;
   Clock::time_point began_ = Clock::now();
   std::vector<Attempt> attempts_;

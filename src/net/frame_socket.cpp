@@ -2,26 +2,26 @@
 
 namespace tutti::net {
 
-Circular::Circular(const Frame& frame) {
+SharedFrame::SharedFrame(const Frame& frame) {
   std::string bytes;
   frame.appendTo(bytes);
   bytes_ = std::make_shared<const std::string>(std::move(bytes));
 }
 
-void Line::send(const Circular& circular) {
+void FrameSocket::send(const SharedFrame& sharedFrame) {
   if (!unsent_.empty()) ahead_.push_back(std::make_shared<const std::string>(unsent_));
   unsent_.clear();
-  ahead_.push_back(circular.bytes_);
+  ahead_.push_back(sharedFrame.bytes_);
   flush();
 }
 
-std::size_t Line::backlog() const {
+std::size_t FrameSocket::backlog() const {
   std::size_t bytes = unsent_.size();
   for (const auto& piece : ahead_) bytes += piece->size();
   return bytes - sentOfFirstAhead_;
 }
 
-void Line::flush() {
+void FrameSocket::flush() {
   while (!ahead_.empty()) {
     const std::string_view rest = std::string_view(*ahead_.front()).substr(sentOfFirstAhead_);
     const std::size_t sent = socket_.write(rest.data(), rest.size());
@@ -34,10 +34,10 @@ void Line::flush() {
   if (socket_.ended()) unsent_.clear();
 }
 
-std::optional<Frame> Line::receive() { return receiveFrame(false); }
-std::optional<Frame> Line::receiveExactly() { return receiveFrame(true); }
+std::optional<Frame> FrameSocket::receive() { return receiveFrame(false); }
+std::optional<Frame> FrameSocket::receiveExactly() { return receiveFrame(true); }
 
-std::optional<Frame> Line::receiveFrame(bool exactly) {
+std::optional<Frame> FrameSocket::receiveFrame(bool exactly) {
   std::array<char, 16 * kKiB> bytes;
   while (parser_.missing() != 0) {
     const std::size_t count =

@@ -9,20 +9,20 @@
 namespace tutti::net {
 
 // A frame that is held once, however many lines it goes out on.
-class Circular {
+class SharedFrame {
  public:
-  explicit Circular(const Frame& frame);
+  explicit SharedFrame(const Frame& frame);
 
  private:
-  friend class Line;
+  friend class FrameSocket;
 
   std::shared_ptr<const std::string> bytes_;
 };
 
-class Line {
+class FrameSocket {
  public:
-  Line() = default;
-  explicit Line(Socket socket) : socket_(std::move(socket)) {}
+  FrameSocket() = default;
+  explicit FrameSocket(Socket socket) : socket_(std::move(socket)) {}
 
   explicit operator bool() const { return static_cast<bool>(socket_); }
   Socket& socket() { return socket_; }
@@ -36,7 +36,7 @@ class Line {
     queue(frame);
     flush();
   }
-  void send(const Circular& circular);
+  void send(const SharedFrame& sharedFrame);
   std::size_t backlog() const;
   void watch(Poller& poller) const { poller.add(socket_.descriptor(), backlog() != 0); }
 

@@ -5,7 +5,7 @@ namespace {
 
 Signature signExchange(std::string_view side, const Challenge& challenge, const Response& response,
                        const Secret& secret) {
-  return secret.sign(side, {std::as_bytes(std::span(&challenge, 1)), std::as_bytes(std::span(&response.room, 1)),
+  return secret.sign(side, {std::as_bytes(std::span(&challenge, 1)), std::as_bytes(std::span(&response.service, 1)),
                             std::as_bytes(std::span(response.nonce))});
 }
 
@@ -13,8 +13,8 @@ Signature signExchange(std::string_view side, const Challenge& challenge, const 
 
 Challenge Challenge::fresh() { return {kMagic, kProtocol, {randomWord(), randomWord()}}; }
 
-Response Response::to(const Challenge& challenge, const Secret& secret, std::uint64_t room) {
-  Response response{secret.label(), room, {randomWord(), randomWord()}, {}};
+Response Response::to(const Challenge& challenge, const Secret& secret, std::uint64_t service) {
+  Response response{secret.label(), service, {randomWord(), randomWord()}, {}};
   response.signature = signExchange("caller", challenge, response, secret);
   return response;
 }

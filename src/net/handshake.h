@@ -26,20 +26,20 @@ struct Challenge {
 };
 
 struct Response {
-  static Response to(const Challenge& challenge, const Secret& secret, std::uint64_t room);
+  static Response to(const Challenge& challenge, const Secret& secret, std::uint64_t service);
   bool proves(const Challenge& challenge, const Secret& secret) const;
   // What the listener sends back. It sends zeros to refuse.
   Signature confirmation(const Challenge& challenge, const Secret& secret, bool hasRoom) const;
 
   std::uint64_t secretLabel;
-  std::uint64_t room;
+  std::uint64_t service;
   Nonce nonce;
   Signature signature;
 };
 
 // Gathers one such message, and reads nothing beyond it.
 template <class Message>
-class Gatherer {
+class FixedSizeReader {
  public:
   const Message* readFrom(Socket& socket) {
     auto* const bytes = reinterpret_cast<std::byte*>(&message_);

@@ -76,9 +76,9 @@ std::vector<Socket> listenWithin(const std::vector<Address>& addresses, PortRang
 
 }  // namespace
 
-class Room::Door {
+class Service::Listener {
  public:
-  Door(const Settings& settings, const Contact& fixed) {
+  Listener(const Settings& settings, const AddressList& fixed) {
     const std::uint16_t fixedPort = fixed.port();
     std::vector<Address> allowed = ownAddresses(settings);
     for (const Address& named : fixed.addresses()) {
@@ -90,42 +90,42 @@ class Room::Door {
     listeners_ = listenWithin(confined ? allowed : std::vector{any},
                               fixedPort != 0 ? PortRange{fixedPort, fixedPort} : allowedPorts(settings),
                               LinkTimeout::from(settings));
-    contact_ = ownContact(settings, listeners_[0].port());
+    addressList_ = ownAddressList(settings, listeners_[0].port());
   }
 
-  const Contact& contact() const { return contact_; }
+  const AddressList& addressList() const { return addressList_; }
 
-  void add(const Room& room) {
+  void add(const Service& service) {
     const std::lock_guard lock(mutex_);
     if (!thread_.joinable()) {
-      thread_ = startThread("tutti-door", [this](const std::stop_token& stop) { run(stop); });
+      thread_ = startThread("tutti-listener", [this](const std::stop_token& stop) { run(stop); });
       // Programs fork once they have an id. Under a sanitizer the child would hang if this thread were then allocating.
       settled_.wait(false);
     }
-    rooms_.emplace(room.secretLabel_, &room);
+    services_.emplace(service.secretLabel_, &service);
   }
 
-  void remove(const Room& room) {
+  void remove(const Service& service) {
     const std::lock_guard lock(mutex_);
-    const auto [first, end] = rooms_.equal_range(room.secretLabel_);
-    rooms_.erase(std::find_if(first, end, [&](const auto& entry) { return entry.second == &room; }));
+    const auto [first, end] = services_.equal_range(service.secretLabel_);
+    services_.erase(std::find_if(first, end, [&](const auto& entry) { return entry.second == &service; }));
   }
 
  private:
   struct Caller {
-    Line line;
+    FrameSocket line;
     Challenge challenge = Challenge::fresh();
     Clock::time_point deadline = Clock::now() + kTimeToProve;
-    Gatherer<Response> response{};
+    FixedSizeReader<Response> response{};
     std::optional<Response> proof{};
   };
 
   void run(const std::stop_token& stop) {
-    const std::stop_callback wake(stop, [this] { buzzer_.press(); });
+    const std::stop_callback wake(stop, [this] { eventFd_.signal(); });
     Poller poller;
     while (!stop.stop_requested()) {
       try {
-        poller.add(buzzer_.descriptor());
+        poller.add(eventFd_.descriptor());
         for (const Socket& listener : listeners_) poller.add(listener.descriptor());
         for (const Caller& caller : callers_) caller.line.watch(poller);
         settle();
@@ -160,7 +160,7 @@ class Room::Door {
     if (exhausted || (socket && unproven == kMostUnproven)) callers_.erase(oldest);
     if (!socket) return;
     faults_ = 0;
-    Caller& caller = callers_.emplace_back(Caller{Line(std::move(socket))});
+    Caller& caller = callers_.emplace_back(Caller{FrameSocket(std::move(socket))});
     caller.line.socket().write(&caller.challenge, sizeof caller.challenge);
   }
 
@@ -174,7 +174,8 @@ class Room::Door {
       std::optional<Frame> frame = caller.line.receiveExactly();
       if (!frame) return caller.line.ended();
       const std::lock_guard lock(mutex_);
-      if (const Room* room = roomFor(*caller.proof)) room->hooks_.admit(std::move(caller.line), *std::move(frame));
+      if (const Service* service = roomFor(*caller.proof))
+        service->hooks_.admit(std::move(caller.line), *std::move(frame));
     } catch (const std::exception&) {  // Hanging up tells the caller.
     }
     return true;
@@ -182,9 +183,9 @@ class Room::Door {
 
   bool check(Caller& caller, const Response& response) {
     const std::lock_guard lock(mutex_);
-    const auto found = rooms_.find(response.secretLabel);
+    const auto found = services_.find(response.secretLabel);
     Signature confirmation{};
-    if (found != rooms_.end() && response.proves(caller.challenge, found->second->secret_)) {
+    if (found != services_.end() && response.proves(caller.challenge, found->second->secret_)) {
       if (roomFor(response) != nullptr) caller.proof = response;
       confirmation = response.confirmation(caller.challenge, found->second->secret_, caller.proof.has_value());
     }
@@ -192,10 +193,10 @@ class Room::Door {
     return caller.proof.has_value();
   }
 
-  const Room* roomFor(const Response& response) const {
-    const auto [first, end] = rooms_.equal_range(response.secretLabel);
+  const Service* roomFor(const Response& response) const {
+    const auto [first, end] = services_.equal_range(response.secretLabel);
     const auto found =
-        std::find_if(first, end, [&](const auto& entry) { return entry.second->number_ == response.room; });
+        std::find_if(first, end, [&](const auto& entry) { return entry.second->number_ == response.service; });
     return found != end ? found->second : nullptr;
   }
 
@@ -203,42 +204,43 @@ class Room::Door {
     std::this_thread::sleep_for(kPauseWhenExhausted);
     if (++faults_ < kFaultsBeforeReporting) return;
     // The rooms may have nobody to tell, since those concerned are the ones kept out.
-    if (faults_ == kFaultsBeforeReporting) log::alert(text("port {}: {}", contact_.port(), error.what()));
+    if (faults_ == kFaultsBeforeReporting) log::alert(text("port {}: {}", addressList_.port(), error.what()));
     const std::lock_guard lock(mutex_);
-    for (const auto& [label, room] : rooms_) room->hooks_.onFault(error);
+    for (const auto& [label, service] : services_) service->hooks_.onFault(error);
   }
 
   std::vector<Socket> listeners_;
-  Contact contact_{};
-  Buzzer buzzer_;
+  AddressList addressList_{};
+  EventFd eventFd_;
   std::list<Caller> callers_;
   int faults_ = 0;  // Since a caller was last taken.
   std::mutex mutex_;
-  std::multimap<std::uint64_t, const Room*> rooms_;  // By the label of the secret.
+  std::multimap<std::uint64_t, const Service*> services_;  // By the label of the secret.
   std::atomic<bool> settled_ = false;
   std::jthread thread_;
 };
 
-Room::Room(const Settings& settings, const Contact& fixed, const Secret& secret, std::uint64_t number, Hooks hooks)
+Service::Service(const Settings& settings, const AddressList& fixed, const Secret& secret, std::uint64_t number,
+                 Hooks hooks)
     : secret_(secret), secretLabel_(secret.label()), number_(number), hooks_(std::move(hooks)) {
   const std::string kind = text("{} {} {} {} {} {} {}", processToken(), networkToken(), fixed.port(),
                                 settings.value("TUTTI_PORT_RANGE"), settings.value("NCCL_SOCKET_IFNAME"),
                                 settings.value("NCCL_SOCKET_FAMILY"), settings.value("TUTTI_LINK_TIMEOUT"));
-  door_ = sharedByKey<Door>(hashText(kind), [&] { return std::make_shared<Door>(settings, fixed); });
-  door_->add(*this);
+  listener_ = sharedByKey<Listener>(hashText(kind), [&] { return std::make_shared<Listener>(settings, fixed); });
+  listener_->add(*this);
 }
 
-Room::Room(const Room& neighbour, std::uint64_t number, Hooks hooks)
+Service::Service(const Service& neighbour, std::uint64_t number, Hooks hooks)
     : secret_(neighbour.secret_),
       secretLabel_(neighbour.secretLabel_),
       number_(number),
       hooks_(std::move(hooks)),
-      door_(neighbour.door_) {
-  door_->add(*this);
+      listener_(neighbour.listener_) {
+  listener_->add(*this);
 }
 
-Room::~Room() { door_->remove(*this); }
+Service::~Service() { listener_->remove(*this); }
 
-const Contact& Room::contact() const { return door_->contact(); }
+const AddressList& Service::addressList() const { return listener_->addressList(); }
 
 }  // namespace tutti::net

@@ -10,33 +10,33 @@
 
 namespace tutti::net {
 
-class Room {
+class Service {
  public:
   // They run on the door's thread and must not block. `admit` gets the caller's first frame. `onFault` runs
   // again and again once callers have been kept out for a while.
   struct Hooks {
-    std::function<void(Line, Frame)> admit;
+    std::function<void(FrameSocket, Frame)> admit;
     std::function<void(const Error&)> onFault = [](const Error&) {};
   };
 
   // Without a `fixed` contact it takes any port that the settings allow. Nothing calls the hooks once it is destroyed.
-  Room(const Settings& settings, const Contact& fixed, const Secret& secret, std::uint64_t number, Hooks hooks);
+  Service(const Settings& settings, const AddressList& fixed, const Secret& secret, std::uint64_t number, Hooks hooks);
   // At the same door, and with the same secret.
-  Room(const Room& neighbour, std::uint64_t number, Hooks hooks);
-  Room(const Room&) = delete;
-  Room& operator=(const Room&) = delete;
-  ~Room();
+  Service(const Service& neighbour, std::uint64_t number, Hooks hooks);
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  ~Service();
 
-  const Contact& contact() const;
+  const AddressList& addressList() const;
 
  private:
-  class Door;
+  class Listener;
 
   Secret secret_;
   std::uint64_t secretLabel_;
   std::uint64_t number_;
   Hooks hooks_;
-  std::shared_ptr<Door> door_;
+  std::shared_ptr<Listener> listener_;
 };
 
 }  // namespace tutti::net

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kSurveyInterval = 50ms;
+constexpr Duration kSnapshotInterval = 50ms;
 constexpr Duration kTimeBeforeParking = 100ms;
 constexpr Duration kPauseAfterFault = 20ms;
 
@@ -31,7 +31,7 @@ class Reactor {
   void add(Task& task) {
     const std::lock_guard lock(mutex_);
     entries_.push_back({&task});
-    buzzer_.press();
+    eventFd_.signal();
   }
 
   void remove(Task& task) {
@@ -39,7 +39,7 @@ class Reactor {
     const auto entry = std::ranges::find(entries_, &task, &Entry::task);
     unpark(*entry);
     entries_.erase(entry);
-    buzzer_.press();  // A socket stays open for as long as poll() waits for it.
+    eventFd_.signal();  // A socket stays open for as long as poll() waits for it.
   }
 
  private:
@@ -52,7 +52,7 @@ class Reactor {
   };
 
   void run(const std::stop_token& stop) {
-    const std::stop_callback wake(stop, [this] { buzzer_.press(); });
+    const std::stop_callback wake(stop, [this] { eventFd_.signal(); });
     Poller poller;
     while (!stop.stop_requested()) {
       try {
@@ -69,10 +69,10 @@ class Reactor {
   Clock::time_point prepare(Poller& poller) {
     const std::lock_guard lock(mutex_);
     const Clock::time_point now = Clock::now();
-    if (now >= nextSurvey_) survey(now);
-    poller.add(buzzer_.descriptor());
+    if (now >= nextSnapshot_) snapshot(now);
+    poller.add(eventFd_.descriptor());
     poller.add(parked_.get());
-    Clock::time_point next = nextSurvey_;
+    Clock::time_point next = nextSnapshot_;
     for (Entry& entry : entries_) {
       if (entry.isParked) continue;
       const std::size_t first = poller.watched().size();
@@ -85,8 +85,8 @@ class Reactor {
     return next;
   }
 
-  void survey(Clock::time_point now) {
-    nextSurvey_ = now + kSurveyInterval;
+  void snapshot(Clock::time_point now) {
+    nextSnapshot_ = now + kSnapshotInterval;
     for (Entry& entry : entries_) {
       if (!entry.task->isBusy(now)) continue;
       entry.lastActive = now;
@@ -96,7 +96,7 @@ class Reactor {
 
   void dispatch(const Poller& poller) {
     const std::lock_guard lock(mutex_);
-    if (poller.mayBeReady(buzzer_.descriptor())) buzzer_.clear();
+    if (poller.mayBeReady(eventFd_.descriptor())) eventFd_.clear();
     const Clock::time_point now = Clock::now();
     std::array<epoll_event, 64> events{};
     const int count = poller.mayBeReady(parked_.get()) ? epoll_wait(parked_.get(), events.data(), events.size(), 0) : 0;
@@ -133,8 +133,8 @@ class Reactor {
 
   std::mutex mutex_;
   std::list<Entry> entries_;
-  Clock::time_point nextSurvey_;
-  Buzzer buzzer_;
+  Clock::time_point nextSnapshot_;
+  EventFd eventFd_;
   FileDescriptor parked_;
   std::jthread thread_;
 };

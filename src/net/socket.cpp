@@ -287,11 +287,11 @@ bool Poller::mayBeReady(int descriptor) const {
   return found == ready_.end() || found->second;
 }
 
-Buzzer::Buzzer() : event_(checkSystem(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event")) {}
+EventFd::EventFd() : event_(checkSystem(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event")) {}
 
-void Buzzer::press() const { eventfd_write(event_.get(), 1); }
+void EventFd::signal() const { eventfd_write(event_.get(), 1); }
 
-void Buzzer::clear() const {
+void EventFd::clear() const {
   eventfd_t presses = 0;
   eventfd_read(event_.get(), &presses);
 }

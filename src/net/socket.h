@@ -90,12 +90,12 @@ class Poller {
 };
 
 // Wakes a thread that waits in a Poller.
-class Buzzer {
+class EventFd {
  public:
-  Buzzer();
+  EventFd();
 
   int descriptor() const { return event_.get(); }
-  void press() const;
+  void signal() const;
   void clear() const;
 
  private:

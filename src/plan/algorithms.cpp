@@ -22,29 +22,29 @@ constexpr Ends justPeers(Peers peers, Route route = Route::Direct) { return with
 
 class Builder {
  public:
-  Builder(Schedule& schedule, const Shape& shape, int rank, const Fabric& fabric)
+  Builder(Schedule& schedule, const Shape& shape, int rank, const LinkGeometry& geometry)
       : schedule_(schedule),
         shape_(shape),
-        fabric_(fabric),
-        everyone_(Peers::all(fabric.ranks)),
+        geometry_(geometry),
+        everyone_(Peers::all(geometry.ranks)),
         root_(Peers::only(shape.peer)),
         isRoot_(shape.peer == rank),
-        slotBytes_(shape.isTransfer() ? fabric.transferSlotBytes : fabric.collectiveSlotBytes) {
+        slotBytes_(shape.isTransfer() ? geometry.transferSlotBytes : geometry.collectiveSlotBytes) {
     schedule_.rank = rank;
-    schedule_.ranks = fabric.ranks;
+    schedule_.ranks = geometry.ranks;
     schedule_.partBytes = shape.bytes;
   }
 
   void build() {
     addStages();
     const std::size_t bytes = schedule_.partBytes;
-    if (bytes <= std::min(fabric_.leastChunkBytes, slotBytes_) || shape_.collective == Collective::Local) {
+    if (bytes <= std::min(geometry_.leastChunkBytes, slotBytes_) || shape_.collective == Collective::Local) {
       schedule_.chunkBytes = bytes;
       schedule_.passes = 1;
       return;
     }
-    const std::size_t even = roundUp(divideUp(bytes, fabric_.wantedPasses), kPartAlignment);
-    schedule_.chunkBytes = std::min(std::max(even, fabric_.leastChunkBytes), slotBytes_);
+    const std::size_t even = roundUp(divideUp(bytes, geometry_.wantedPasses), kPartAlignment);
+    schedule_.chunkBytes = std::min(std::max(even, geometry_.leastChunkBytes), slotBytes_);
     schedule_.passes = divideUp(bytes, schedule_.chunkBytes);
   }
 
@@ -52,14 +52,14 @@ class Builder {
   void addStages() {
     switch (shape_.collective) {
       case Collective::AllReduce:
-        return isSmall() ? allReduceInOneHop() : allReduceByParts();
+        return isSmall() ? allReduceInOneSendRecv() : allReduceByParts();
       case Collective::Reduce:
-        return isSmall() || fabric_.ranks == 2 || fabric_.sharesCores ? reduceAtRoot() : reduceByParts();
+        return isSmall() || geometry_.ranks == 2 || geometry_.sharesCores ? reduceAtRoot() : reduceByParts();
       case Collective::ReduceScatter:
         deal();
         return fold(kPartOfBuffer, kBuffer);
       case Collective::Broadcast:
-        return isSmall() || fabric_.ranks == 2 || sharesSlots() ? broadcastFromRoot() : broadcastByRelay();
+        return isSmall() || geometry_.ranks == 2 || sharesSlots() ? broadcastFromRoot() : broadcastByRelay();
       case Collective::AllGather:
         return allGather();
       case Collective::AllToAll:
@@ -87,7 +87,7 @@ class Builder {
   }
 
   // Every rank gets every input and reduces all of it.
-  void allReduceInOneHop() {
+  void allReduceInOneSendRecv() {
     const Route route = routeToEveryone();
     move(kBuffer, justPeers(everyone_, route));
     fold(kBuffer, kBuffer, route);
@@ -97,7 +97,7 @@ class Builder {
   // reducer's cache already holds.
   void allReduceByParts() {
     const Route route = sharesSlots() ? Route::Reply : Route::Direct;
-    cutIntoParts(fabric_.ranks);
+    cutIntoParts(geometry_.ranks);
     deal(sharesSlots() ? Route::Request : Route::Direct);
     fold(kPartOfBuffer, withPeers(kPartOfBuffer, everyone_, route));
     collect(everyone_, route);
@@ -106,7 +106,7 @@ class Builder {
   void reduceAtRoot() { isRoot_ ? fold(kBuffer, kBuffer) : move(kBuffer, justPeers(root_)); }
 
   void reduceByParts() {
-    cutIntoParts(fabric_.ranks);
+    cutIntoParts(geometry_.ranks);
     deal();
     fold(kPartOfBuffer, isRoot_ ? kPartOfBuffer : justPeers(root_));
     if (isRoot_) collect(everyone_);
@@ -119,8 +119,8 @@ class Builder {
 
   // The root sends each byte once, and the others pass their parts on.
   void broadcastByRelay() {
-    const Peers others = Peers::all(fabric_.ranks, shape_.peer);
-    cutIntoParts(fabric_.ranks - 1);
+    const Peers others = Peers::all(geometry_.ranks, shape_.peer);
+    cutIntoParts(geometry_.ranks - 1);
     schedule_.partless = shape_.peer;
     if (isRoot_) return add({kPartOfBuffer, withPeers(kPartOfBuffer, others), Fan::PerDestination});
     move(justPeers(root_), withPeers(kPartOfBuffer, others));
@@ -149,17 +149,17 @@ class Builder {
   }
 
   Route routeToEveryone() {
-    if (!sharesSlots() || fabric_.ranks == 2) return Route::Direct;
-    slotBytes_ = fabric_.multicastSlotBytes;
+    if (!sharesSlots() || geometry_.ranks == 2) return Route::Direct;
+    slotBytes_ = geometry_.multicastSlotBytes;
     return Route::Multicast;
   }
 
-  bool isSmall() const { return shape_.bytes <= fabric_.wholeMessageBytes; }
-  bool sharesSlots() const { return fabric_.multicastSlotBytes != 0; }
+  bool isSmall() const { return shape_.bytes <= geometry_.wholeMessageBytes; }
+  bool sharesSlots() const { return geometry_.multicastSlotBytes != 0; }
 
   Schedule& schedule_;
   const Shape& shape_;
-  const Fabric& fabric_;
+  const LinkGeometry& geometry_;
   Peers everyone_;
   Peers root_;
   bool isRoot_;
@@ -168,9 +168,9 @@ class Builder {
 
 }  // namespace
 
-Schedule scheduleFor(const Shape& shape, int rank, const Fabric& fabric) {
+Schedule scheduleFor(const Shape& shape, int rank, const LinkGeometry& geometry) {
   Schedule schedule;
-  Builder(schedule, shape, rank, fabric).build();
+  Builder(schedule, shape, rank, geometry).build();
   return schedule;
 }
 

@@ -9,7 +9,7 @@
 namespace tutti {
 
 // What a back end's links offer. It is the same on every rank.
-struct Fabric {
+struct LinkGeometry {
   int ranks;
   std::size_t collectiveSlotBytes;
   std::size_t transferSlotBytes;
@@ -24,6 +24,6 @@ struct Fabric {
   }
 };
 
-Schedule scheduleFor(const Shape& shape, int rank, const Fabric& fabric);
+Schedule scheduleFor(const Shape& shape, int rank, const LinkGeometry& geometry);
 
 }  // namespace tutti

@@ -6,9 +6,10 @@
 
 namespace tutti {
 
-void spoilOutputs(std::span<const Call> calls, int rank, int ranks) {
+void poisonOutputs(std::span<const Call> calls, int rank, int ranks) {
   for (const Call& call : calls) {
-    for (const Spoilage::Part& part : spoilageOf(call, rank, ranks).parts) std::fill_n(part.start, part.bytes, kPoison);
+    for (const PoisonRanges::Part& part : poisonRangesOf(call, rank, ranks).parts)
+      std::fill_n(part.start, part.bytes, kPoison);
   }
 }
 

@@ -173,7 +173,7 @@ struct StreamPosition {
 inline constexpr std::byte kPoison{0xff};
 
 // The bytes that a failed call poisons: its output, less any input that it only reads.
-struct Spoilage {
+struct PoisonRanges {
   struct Part {
     std::byte* start;
     std::size_t bytes;
@@ -182,7 +182,7 @@ struct Spoilage {
   std::array<Part, 2> parts;
 };
 
-constexpr Spoilage spoilageOf(const Call& call, int rank, int ranks) {
+constexpr PoisonRanges poisonRangesOf(const Call& call, int rank, int ranks) {
   const Extent extent = extentOf(call.shape, rank, ranks);
   const std::size_t bytes = extent.outputBlocks * call.shape.bytes;
   if (call.shape.op != ReduceOp::Copy || call.shape.collective == Collective::AllToAll) {
@@ -198,7 +198,7 @@ constexpr Spoilage spoilageOf(const Call& call, int rank, int ranks) {
 }
 
 // For calls on host memory.
-void spoilOutputs(std::span<const Call> calls, int rank, int ranks);
+void poisonOutputs(std::span<const Call> calls, int rank, int ranks);
 
 const char* nameOf(Collective collective);
 std::string describe(const Shape& shape);

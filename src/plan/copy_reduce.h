@@ -6,7 +6,7 @@
 
 namespace tutti {
 
-struct Crossing {
+struct CopyReduceOp {
   int firstSource;
   int sourceCount;
   int inputBlock;
@@ -15,12 +15,12 @@ struct Crossing {
   int outputBlock;
 };
 
-constexpr int crossingCount(const Shape& shape, int ranks) {
+constexpr int copyReduceCount(const Shape& shape, int ranks) {
   const Extent atRoot = extentOf(shape, shape.peer, ranks);
   return atRoot.inputBlocks * atRoot.outputBlocks;
 }
 
-constexpr Crossing crossingOf(const Shape& shape, int ranks, int index) {
+constexpr CopyReduceOp copyReduceOf(const Shape& shape, int ranks, int index) {
   switch (shape.collective) {
     case Collective::Reduce:
       return {0, ranks, 0, shape.peer, 1, 0};

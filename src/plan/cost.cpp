@@ -37,33 +37,33 @@ double onOneHost(const Shape& shape, int ranks, const Medium& medium) {
 // The first pass takes every leg in turn. Each later one costs what the busier of the two media needs for it.
 Estimate acrossHosts(const Shape& shape, std::span<const int> hostOfRank, const Medium& within, const Medium& between) {
   const HostTree tree(hostOfRank);
-  const Cuts cuts(tree, false);
-  const std::size_t chunk = std::min<std::size_t>(shape.bytes, cuts.chunkBytes(shape));
+  const Chunking chunking(tree, false);
+  const std::size_t chunk = std::min<std::size_t>(shape.bytes, chunking.chunkBytes(shape));
   const int rank = shape.isTransfer() ? (shape.peer + 1) % tree.ranks() : shape.peer;
-  const Itinerary itinerary = itineraryFor(shape, chunk, rank, tree, cuts);
+  const TreePlan treePlan = treePlanFor(shape, chunk, rank, tree, chunking);
   const int sharers = shape.isTransfer() ? 1 : tree.mostChildren(0);
   std::set<int> connected;
   double latency = 0;
   std::array<std::array<double, 2>, 2> busy{};  // By whether it crosses the network, then by direction.
-  for (const Leg& leg : itinerary.legs) {
+  for (const Round& round : treePlan.rounds) {
     double slowest = 0;
     for (const bool sends : {false, true}) {
-      for (const Hop& hop : sends ? leg.sends : leg.receives) {
-        const bool crosses = hostOfRank[hop.peer] != hostOfRank[rank];
-        const auto bytes = static_cast<double>(hop.bytes);
+      for (const SendRecv& sendRecv : sends ? round.sends : round.receives) {
+        const bool crosses = hostOfRank[sendRecv.peer] != hostOfRank[rank];
+        const auto bytes = static_cast<double>(sendRecv.bytes);
         busy.at(crosses).at(sends) += crosses ? kMessageMicroseconds + bytes * sharers / between.bytesPerMicrosecond
                                               : bytes / within.bytesPerMicrosecond;
         slowest = std::max(slowest, (crosses ? between : within).microseconds);
-        if (crosses) connected.insert(hop.peer);
+        if (crosses) connected.insert(sendRecv.peer);
       }
     }
     latency += slowest;
   }
   const auto [least, most] = std::minmax({std::max(busy[0][0], busy[0][1]), std::max(busy[1][0], busy[1][1])});
   const double passes = chunk == 0 ? 1 : static_cast<double>(shape.bytes) / static_cast<double>(chunk);
-  const std::size_t passesUnderWay = std::min(itinerary.legs.size() + 1, static_cast<std::size_t>(passes));
-  return {latency + least + passes * most, algorithmFor(shape, tree), static_cast<int>(itinerary.legs.size()),
-          static_cast<int>(connected.size()), passesUnderWay * itinerary.scratchBytes};
+  const std::size_t passesUnderWay = std::min(treePlan.rounds.size() + 1, static_cast<std::size_t>(passes));
+  return {latency + least + passes * most, algorithmFor(shape, tree), static_cast<int>(treePlan.rounds.size()),
+          static_cast<int>(connected.size()), passesUnderWay * treePlan.scratchBytes};
 }
 
 }  // namespace

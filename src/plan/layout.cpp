@@ -8,48 +8,53 @@
 
 namespace tutti {
 
-std::string Place::hostLabel() const { return {hostName.data(), strnlen(hostName.data(), hostName.size())}; }
+std::string PeerInfo::hostLabel() const { return {hostName.data(), strnlen(hostName.data(), hostName.size())}; }
 
-Layout::Layout(std::vector<Place> places) : ownPlaces_(std::move(places)), places_(ownPlaces_) { survey(); }
+Layout::Layout(std::vector<PeerInfo> peerInfos) : ownPeerInfos_(std::move(peerInfos)), peerInfos_(ownPeerInfos_) {
+  analyse();
+}
 
-Layout::Layout(std::span<const Place> places) : places_(places) { survey(); }
+Layout::Layout(std::span<const PeerInfo> peerInfos) : peerInfos_(peerInfos) { analyse(); }
 
 void Layout::findCrowding() {
   struct Machine {
-    decltype(Place::cores) cores;
+    decltype(PeerInfo::cores) cores;
     std::size_t ranks = 0;
     std::map<std::uint32_t, std::size_t> ranksInGroup;
   };
   std::map<std::uint64_t, Machine> machines;
-  for (const Place& place : places_) {
-    Machine& machine = machines[place.machine];
-    machine.cores |= place.cores;
+  for (const PeerInfo& peerInfo : peerInfos_) {
+    Machine& machine = machines[peerInfo.machine];
+    machine.cores |= peerInfo.cores;
     ++machine.ranks;
-    for (const CpuQuota& quota : place.cpuQuotas) {
+    for (const CpuQuota& quota : peerInfo.cpuQuotas) {
       if (quota.millicores != 0) ++machine.ranksInGroup[quota.group];
     }
   }
-  for (const Place& place : places_) {
-    const Machine& machine = machines[place.machine];
+  for (const PeerInfo& peerInfo : peerInfos_) {
+    const Machine& machine = machines[peerInfo.machine];
     const std::size_t cores = machine.cores.count();
     // Ranks cannot use more time than their cores have, so a quota of that much never stops them.
-    const bool isOverQuota = std::any_of(place.cpuQuotas.begin(), place.cpuQuotas.end(), [&](const CpuQuota& quota) {
-      return quota.millicores != 0 && 1000 * std::min(machine.ranksInGroup.at(quota.group), cores) > quota.millicores;
-    });
+    const bool isOverQuota =
+        std::any_of(peerInfo.cpuQuotas.begin(), peerInfo.cpuQuotas.end(), [&](const CpuQuota& quota) {
+          return quota.millicores != 0 &&
+                 1000 * std::min(machine.ranksInGroup.at(quota.group), cores) > quota.millicores;
+        });
     const Crowding byCores = machine.ranks > cores ? Crowding::SharedCores : Crowding::None;
     crowding_.push_back(isOverQuota ? Crowding::OverQuota : byCores);
     crowded_ |= crowding_.back() != Crowding::None;
   }
 }
 
-void Layout::survey() {
+void Layout::analyse() {
   std::map<std::uint64_t, int> hostNumbers;
   std::vector<int> ranksOnHost(ranks());
-  for (const Place& place : places_) {
-    gpuRanks_ += place.onGpu ? 1 : 0;
-    hostOfRank_.push_back(hostNumbers.emplace(place.host, hostNumbers.size()).first->second);
+  for (const PeerInfo& peerInfo : peerInfos_) {
+    gpuRanks_ += peerInfo.onGpu ? 1 : 0;
+    hostOfRank_.push_back(hostNumbers.emplace(peerInfo.host, hostNumbers.size()).first->second);
     if (++ranksOnHost[hostOfRank_.back()] > kMaxRanksOnOneHost) {
-      fail(Status::InvalidUsage, "host {} has more ranks than the limit of {}", place.hostLabel(), kMaxRanksOnOneHost);
+      fail(Status::InvalidUsage, "host {} has more ranks than the limit of {}", peerInfo.hostLabel(),
+           kMaxRanksOnOneHost);
     }
   }
   hosts_ = static_cast<int>(hostNumbers.size());
@@ -66,32 +71,33 @@ void Layout::survey() {
 }
 
 int Layout::ranksInProcessOf(int rank) const {
-  const auto isSibling = [&](const Place& place) { return place.process == places_[rank].process; };
-  return static_cast<int>(std::count_if(places_.begin(), places_.end(), isSibling));
+  const auto isSibling = [&](const PeerInfo& peerInfo) { return peerInfo.process == peerInfos_[rank].process; };
+  return static_cast<int>(std::count_if(peerInfos_.begin(), peerInfos_.end(), isSibling));
 }
 
 int Layout::mostRanksOnOneGpu() const {
   std::ptrdiff_t most = 0;
-  for (const Place& place : places_) {
-    const auto sharesGpu = [&](const Place& other) { return other.gpu == place.gpu; };
-    most = std::max(most, std::count_if(places_.begin(), places_.end(), sharesGpu));
+  for (const PeerInfo& peerInfo : peerInfos_) {
+    const auto sharesGpu = [&](const PeerInfo& other) { return other.gpu == peerInfo.gpu; };
+    most = std::max(most, std::count_if(peerInfos_.begin(), peerInfos_.end(), sharesGpu));
   }
   return static_cast<int>(most);
 }
 
 bool Layout::peerAccessAllowed() const {
-  decltype(Place::farGpus) used, far;
-  for (const Place& place : places_) {
-    if (place.gpuInFile >= 0) used.set(place.gpuInFile), far |= place.farGpus;
+  decltype(PeerInfo::farGpus) used, far;
+  for (const PeerInfo& peerInfo : peerInfos_) {
+    if (peerInfo.gpuInFile >= 0) used.set(peerInfo.gpuInFile), far |= peerInfo.farGpus;
   }
   if ((used & far).any()) return false;
-  return std::all_of(places_.begin(), places_.end(),
-                     [](const Place& place) { return place.peerAccessAllowed && place.forcedPath != GpuPath::Staged; });
+  return std::all_of(peerInfos_.begin(), peerInfos_.end(), [](const PeerInfo& peerInfo) {
+    return peerInfo.peerAccessAllowed && peerInfo.forcedPath != GpuPath::Staged;
+  });
 }
 
 GpuPath Layout::gpuPath() const {
   GpuPath path = GpuPath::Shared;
-  for (const Place& place : places_) path = std::max(path, place.forcedPath);
+  for (const PeerInfo& peerInfo : peerInfos_) path = std::max(path, peerInfo.forcedPath);
   if (path == GpuPath::Shared) {
     const int sharing = mostRanksOnOneGpu();
     if (sharing == ranks()) return GpuPath::Shared;
@@ -104,7 +110,8 @@ int Layout::residentBlocks() const {
   // Half of the multiprocessors saturate a link between GPUs, and leave room for the program's own kernels.
   const int share = std::max(2, mostRanksOnOneGpu());
   int blocks = 64;
-  for (const Place& place : places_) blocks = std::min({blocks, place.mostBlocks, place.multiprocessors / share});
+  for (const PeerInfo& peerInfo : peerInfos_)
+    blocks = std::min({blocks, peerInfo.mostBlocks, peerInfo.multiprocessors / share});
   return std::max(blocks, 1);
 }
 

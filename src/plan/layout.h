@@ -27,7 +27,7 @@ enum class GpuPath : std::uint8_t {
 
 using GpuId = std::array<std::uint8_t, 16>;
 
-struct Place {
+struct PeerInfo {
   std::string hostLabel() const;
 
   std::uint64_t host = 0;     // Equal for ranks that can share memory.
@@ -56,14 +56,14 @@ struct Place {
 class Layout {
  public:
   // Fails if the ranks cannot form a communicator.
-  explicit Layout(std::vector<Place> places);
+  explicit Layout(std::vector<PeerInfo> peerInfos);
   // The same, but the places must outlive it. In a large job the ranks of a host then share one copy.
-  explicit Layout(std::span<const Place> places);
+  explicit Layout(std::span<const PeerInfo> peerInfos);
   Layout(const Layout&) = delete;
   Layout& operator=(const Layout&) = delete;
 
-  int ranks() const { return static_cast<int>(places_.size()); }
-  const Place& operator[](int rank) const { return places_[rank]; }
+  int ranks() const { return static_cast<int>(peerInfos_.size()); }
+  const PeerInfo& operator[](int rank) const { return peerInfos_[rank]; }
 
   int hosts() const { return hosts_; }
   // Hosts are numbered in the order of their lowest ranks.
@@ -78,7 +78,7 @@ class Layout {
   bool crowded() const { return crowded_; }
   // This differs between ranks, so it may only decide how one waits.
   Crowding crowdingOf(int rank) const { return crowding_[rank]; }
-  bool sameProcess(int rank, int other) const { return places_[rank].process == places_[other].process; }
+  bool sameProcess(int rank, int other) const { return peerInfos_[rank].process == peerInfos_[other].process; }
   bool oneProcess() const { return oneProcess_; }
   int ranksInProcessOf(int rank) const;
 
@@ -89,11 +89,11 @@ class Layout {
   int residentBlocks() const;
 
  private:
-  void survey();
+  void analyse();
   void findCrowding();
 
-  std::vector<Place> ownPlaces_;
-  std::span<const Place> places_;
+  std::vector<PeerInfo> ownPeerInfos_;
+  std::span<const PeerInfo> peerInfos_;
   std::vector<int> hostOfRank_;
   std::vector<Crowding> crowding_;
   int hosts_ = 0;

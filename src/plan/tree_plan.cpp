@@ -34,8 +34,8 @@ bool isDealt(const Shape& shape, const HostTree& tree) {
 
 class TreeWalk {
  public:
-  TreeWalk(Itinerary& itinerary, const Shape& shape, std::size_t bytes, int rank, const HostTree& tree)
-      : itinerary_(itinerary),
+  TreeWalk(TreePlan& treePlan, const Shape& shape, std::size_t bytes, int rank, const HostTree& tree)
+      : treePlan_(treePlan),
         shape_(shape),
         tree_(tree),
         bytes_(bytes),
@@ -46,19 +46,21 @@ class TreeWalk {
         fromAll_(shape.collective != Collective::Broadcast && shape.collective != Collective::AllGather),
         toAll_(shape.collective != Collective::Reduce && shape.collective != Collective::ReduceScatter),
         exchangesAtTop_(fromAll_ && toAll_ && !dealt_),
-        upLegs_(fromAll_ || dealt_ ? top_ + 1 - bottom_ : 0) {
-    const int downLegs = toAll_ || dealt_ ? top_ + (exchangesAtTop_ ? 0 : 1) - bottom_ : 0;
-    itinerary.legs.resize(upLegs_ + downLegs);
+        upRounds_(fromAll_ || dealt_ ? top_ + 1 - bottom_ : 0) {
+    const int downRounds = toAll_ || dealt_ ? top_ + (exchangesAtTop_ ? 0 : 1) - bottom_ : 0;
+    treePlan.rounds.resize(upRounds_ + downRounds);
   }
 
   // Unless it is dealt out, the block is held by `root` wherever that can be.
   void add(int root, int inputBlock, int outputBlock) {
     root_ = root;
     rootTurns_ = tree_.turnsTo(root);
-    const Spot input{.area = fromAll_ || root == rank_ ? Spot::Input : Spot::Nowhere, .block = inputBlock};
-    Spot output{.area = toAll_ || root == rank_ ? Spot::Output : Spot::Nowhere, .block = outputBlock};
+    const BufferSlice input{.area = fromAll_ || root == rank_ ? BufferSlice::Input : BufferSlice::Nowhere,
+                            .block = inputBlock};
+    BufferSlice output{.area = toAll_ || root == rank_ ? BufferSlice::Output : BufferSlice::Nowhere,
+                       .block = outputBlock};
     if (!fromAll_ && input) {
-      itinerary_.legs.back().folds.push_back({{input}, output, bytes_, ReduceOp::Copy});
+      treePlan_.rounds.back().folds.push_back({{input}, output, bytes_, ReduceOp::Copy});
       output = input;
     }
     climb(bottom_, rootTurns_, bytes_, input, output);
@@ -66,7 +68,7 @@ class TreeWalk {
 
  private:
   // This rank holds `bytes` for its child of the node at `level`.
-  void climb(int level, HostTree::Turns turns, std::size_t bytes, Spot partial, Spot result) {
+  void climb(int level, HostTree::Turns turns, std::size_t bytes, BufferSlice partial, BufferSlice result) {
     if (level == top_ && exchangesAtTop_) return exchange(turns, bytes, partial, result);
     const int node = tree_.ancestor(rank_, level);
     const int ownChild = tree_.ancestor(rank_, level - 1);
@@ -77,15 +79,16 @@ class TreeWalk {
       if (const int holder = tree_.descend(level, node, turns); holder == rank_) {
         hold(level, turns, length, shifted(partial, start), shifted(result, start));
       } else {
-        if (gives(level - 1, ownChild)) up(level).sends.push_back(hop(holder, shifted(partial, start), length));
-        if (wants(level - 1, ownChild)) down(level).receives.push_back(hop(holder, shifted(result, start), length));
+        if (gives(level - 1, ownChild)) up(level).sends.push_back(sendRecv(holder, shifted(partial, start), length));
+        if (wants(level - 1, ownChild))
+          down(level).receives.push_back(sendRecv(holder, shifted(result, start), length));
       }
       start += share;
       ++turns[level];
     } while (start < bytes);
   }
 
-  void hold(int level, const HostTree::Turns& turns, std::size_t bytes, Spot partial, Spot result) {
+  void hold(int level, const HostTree::Turns& turns, std::size_t bytes, BufferSlice partial, BufferSlice result) {
     const int node = tree_.ancestor(rank_, level);
     if (!result && wants(level, node)) result = scratch(bytes, false);
     if (fromAll_) {
@@ -94,31 +97,31 @@ class TreeWalk {
       partial = result;
     }
     forOtherChildren(level, turns, [&](int child, int holder) {
-      if (!fromAll_ && gives(level - 1, child)) up(level).receives.push_back(hop(holder, result, bytes));
-      if (wants(level - 1, child)) down(level).sends.push_back(hop(holder, result, bytes));
+      if (!fromAll_ && gives(level - 1, child)) up(level).receives.push_back(sendRecv(holder, result, bytes));
+      if (wants(level - 1, child)) down(level).sends.push_back(sendRecv(holder, result, bytes));
     });
     if (level < top_) climb(level + 1, turns, bytes, partial, result);
   }
 
   // Every child's holder folds the top for itself, which saves the hop back.
-  void exchange(const HostTree::Turns& turns, std::size_t bytes, Spot partial, Spot result) {
-    forOtherChildren(top_, turns, [&](int, int holder) { up(top_).sends.push_back(hop(holder, partial, bytes)); });
+  void exchange(const HostTree::Turns& turns, std::size_t bytes, BufferSlice partial, BufferSlice result) {
+    forOtherChildren(top_, turns, [&](int, int holder) { up(top_).sends.push_back(sendRecv(holder, partial, bytes)); });
     fold(top_, turns, bytes, partial, result);
   }
 
-  Spot fold(int level, const HostTree::Turns& turns, std::size_t bytes, Spot own, Spot result) {
+  BufferSlice fold(int level, const HostTree::Turns& turns, std::size_t bytes, BufferSlice own, BufferSlice result) {
     const int node = tree_.ancestor(rank_, level);
     const HostTree::Children children = tree_.children(level, node);
     const bool scales = level == 0 && shape_.op == ReduceOp::PreMulSum;
     if (level == 0 && children.count == 1 && !scales) return own;
-    std::vector<Spot> sources(children.count, own);
+    std::vector<BufferSlice> sources(children.count, own);
     forOtherChildren(level, turns, [&](int child, int holder) {
-      Spot& source = sources[child - children.first] = scratch(bytes, isWide(level - 1, child));
-      up(level).receives.push_back(hop(holder, source, bytes));
+      BufferSlice& source = sources[child - children.first] = scratch(bytes, isWide(level - 1, child));
+      up(level).receives.push_back(sendRecv(holder, source, bytes));
       if (scales) up(level).receives.back().factor = child - children.first;
     });
     const bool justSums = (shape_.op == ReduceOp::PreMulSum && !scales) || (shape_.op == ReduceOp::Avg && level < top_);
-    const Spot destination = level == top_ ? result : scratch(bytes, isWide(level, node));
+    const BufferSlice destination = level == top_ ? result : scratch(bytes, isWide(level, node));
     up(level).folds.push_back(
         {std::move(sources), destination, bytes / elementBytes(shape_.type), justSums ? ReduceOp::Sum : shape_.op});
     return destination;
@@ -143,24 +146,26 @@ class TreeWalk {
   bool gives(int level, int node) const { return fromAll_ || hasRoot(level, node); }
   bool wants(int level, int node) const { return fromAll_ ? toAll_ || hasRoot(level, node) : !hasRoot(level, node); }
 
-  Leg& up(int level) { return itinerary_.legs[level - bottom_]; }
-  Leg& down(int level) { return itinerary_.legs[itinerary_.legs.size() - 1 - (level - bottom_)]; }
+  Round& up(int level) { return treePlan_.rounds[level - bottom_]; }
+  Round& down(int level) { return treePlan_.rounds[treePlan_.rounds.size() - 1 - (level - bottom_)]; }
 
   std::size_t storedBytes(std::size_t bytes, bool wide) const {
     return wide ? bytes / elementBytes(shape_.type) * wideBytes(shape_.type) : bytes;
   }
-  Hop hop(int peer, Spot spot, std::size_t bytes) const { return {peer, spot, storedBytes(bytes, spot.wide)}; }
-  Spot shifted(Spot spot, std::size_t bytes) const {
-    spot.offset += storedBytes(bytes, spot.wide);
-    return spot;
+  SendRecv sendRecv(int peer, BufferSlice slice, std::size_t bytes) const {
+    return {peer, slice, storedBytes(bytes, slice.wide)};
   }
-  Spot scratch(std::size_t bytes, bool wide) {
-    const Spot spot{.area = Spot::Scratch, .wide = wide, .offset = itinerary_.scratchBytes};
-    itinerary_.scratchBytes += roundUp(storedBytes(bytes, wide), kRangeAlignment);
-    return spot;
+  BufferSlice shifted(BufferSlice slice, std::size_t bytes) const {
+    slice.offset += storedBytes(bytes, slice.wide);
+    return slice;
+  }
+  BufferSlice scratch(std::size_t bytes, bool wide) {
+    const BufferSlice slice{.area = BufferSlice::Scratch, .wide = wide, .offset = treePlan_.scratchBytes};
+    treePlan_.scratchBytes += roundUp(storedBytes(bytes, wide), kRangeAlignment);
+    return slice;
   }
 
-  Itinerary& itinerary_;
+  TreePlan& treePlan_;
   const Shape& shape_;
   const HostTree& tree_;
   std::size_t bytes_;
@@ -171,83 +176,88 @@ class TreeWalk {
   bool fromAll_;
   bool toAll_;
   bool exchangesAtTop_;
-  int upLegs_;
+  int upRounds_;
   int root_ = 0;
   HostTree::Turns rootTurns_{};
 };
 
 // Nothing is gained by gathering these within a host: each byte has one source and one destination.
-Leg directLeg(const Shape& shape, std::size_t bytes, int rank, int ranks) {
-  Leg leg;
-  const auto spot = [](Spot::Area area, bool parted, int peer) { return Spot{area, false, parted ? peer : 0}; };
+Round directRound(const Shape& shape, std::size_t bytes, int rank, int ranks) {
+  Round round;
+  const auto slice = [](BufferSlice::Area area, bool parted, int peer) {
+    return BufferSlice{area, false, parted ? peer : 0};
+  };
   const bool deals = shape.collective != Collective::Gather;
   const bool collects = shape.collective != Collective::Scatter;
   const auto flows = [&](int from, int to) { return (collects || from == shape.peer) && (deals || to == shape.peer); };
   for (int distance = 1; distance < ranks; ++distance) {
     const int to = (rank + distance) % ranks;
     const int from = (rank + ranks - distance) % ranks;
-    if (flows(rank, to)) leg.sends.push_back({to, spot(Spot::Input, deals, to), bytes});
-    if (flows(from, rank)) leg.receives.push_back({from, spot(Spot::Output, collects, from), bytes});
+    if (flows(rank, to)) round.sends.push_back({to, slice(BufferSlice::Input, deals, to), bytes});
+    if (flows(from, rank)) round.receives.push_back({from, slice(BufferSlice::Output, collects, from), bytes});
   }
   if (flows(rank, rank)) {
-    leg.folds.push_back({{spot(Spot::Input, deals, rank)}, spot(Spot::Output, collects, rank), bytes, ReduceOp::Copy});
+    round.folds.push_back(
+        {{slice(BufferSlice::Input, deals, rank)}, slice(BufferSlice::Output, collects, rank), bytes, ReduceOp::Copy});
   }
-  return leg;
+  return round;
 }
 
-Leg transferLeg(const Shape& shape, std::size_t bytes, std::size_t messageBytes) {
-  Leg leg;
+Round transferRound(const Shape& shape, std::size_t bytes, std::size_t messageBytes) {
+  Round round;
   const bool sends = shape.collective == Collective::Send;
   std::size_t start = 0;
   do {
-    const Spot spot{.area = sends ? Spot::Input : Spot::Output, .offset = start};
-    (sends ? leg.sends : leg.receives).push_back({shape.peer, spot, std::min(messageBytes, bytes - start)});
+    const BufferSlice slice{.area = sends ? BufferSlice::Input : BufferSlice::Output, .offset = start};
+    (sends ? round.sends : round.receives).push_back({shape.peer, slice, std::min(messageBytes, bytes - start)});
     start += messageBytes;
   } while (start < bytes);
-  return leg;
+  return round;
 }
 
 }  // namespace
 
 // A GPU rank stages its passes in memory of a fixed size, which must hold two messages each way for every peer.
-Cuts::Cuts(const HostTree& tree, bool anyOnGpu)
+Chunking::Chunking(const HostTree& tree, bool anyOnGpu)
     : ranks(tree.ranks()),
-      mostLegs(2 * tree.levels()),
+      mostRounds(2 * tree.levels()),
       passBytes(std::max(ranks > 2 || anyOnGpu ? kMiB : 512 * kKiB, ranks * std::size_t{128})),
-      transferMessageBytes(anyOnGpu ? std::min(256 * kKiB, std::bit_floor(passBytes * mostLegs / 2 / ranks)) : kMiB) {}
+      transferMessageBytes(anyOnGpu ? std::min(256 * kKiB, std::bit_floor(passBytes * mostRounds / 2 / ranks)) : kMiB) {
+}
 
-std::size_t Cuts::chunkBytes(const Shape& shape) const {
+std::size_t Chunking::chunkBytes(const Shape& shape) const {
   if (shape.isTransfer()) return std::max(kMiB, transferMessageBytes);
   if (shape.collective == Collective::Local) return passBytes;
   return hasBlocks(shape) ? roundDown(passBytes / ranks, kRangeAlignment) : std::min(passBytes, kMiB);
 }
 
-Itinerary itineraryFor(const Shape& shape, std::size_t bytes, int rank, const HostTree& tree, const Cuts& cuts) {
-  Itinerary itinerary;
+TreePlan treePlanFor(const Shape& shape, std::size_t bytes, int rank, const HostTree& tree, const Chunking& chunking) {
+  TreePlan treePlan;
   switch (shape.collective) {
     case Collective::AllReduce:
     case Collective::Reduce:
     case Collective::Broadcast:
-      TreeWalk(itinerary, shape, bytes, rank, tree).add(shape.peer, 0, 0);
+      TreeWalk(treePlan, shape, bytes, rank, tree).add(shape.peer, 0, 0);
       break;
     case Collective::ReduceScatter:
     case Collective::AllGather: {
-      TreeWalk walk(itinerary, shape, bytes, rank, tree);
+      TreeWalk walk(treePlan, shape, bytes, rank, tree);
       const bool gathers = shape.collective == Collective::AllGather;
       for (int block = 0; block < tree.ranks(); ++block) walk.add(block, gathers ? 0 : block, gathers ? block : 0);
       break;
     }
     case Collective::Send:
     case Collective::Recv:
-      itinerary.legs.push_back(transferLeg(shape, bytes, cuts.transferMessageBytes));
+      treePlan.rounds.push_back(transferRound(shape, bytes, chunking.transferMessageBytes));
       break;
     case Collective::Local:
-      itinerary.legs.emplace_back().folds.push_back({{{Spot::Input}}, {Spot::Output}, bytes, ReduceOp::Copy});
+      treePlan.rounds.emplace_back().folds.push_back(
+          {{{BufferSlice::Input}}, {BufferSlice::Output}, bytes, ReduceOp::Copy});
       break;
     default:
-      itinerary.legs.push_back(directLeg(shape, bytes, rank, tree.ranks()));
+      treePlan.rounds.push_back(directRound(shape, bytes, rank, tree.ranks()));
   }
-  return itinerary;
+  return treePlan;
 }
 
 const char* algorithmFor(const Shape& shape, const HostTree& tree) {

@@ -18,7 +18,7 @@ constexpr std::size_t wideBytes(DataType type) {
 }
 
 // Where in a pass some elements are.
-struct Spot {
+struct BufferSlice {
   enum Area : std::uint8_t { Nowhere, Input, Output, Scratch };
 
   explicit operator bool() const { return area != Nowhere; }
@@ -29,46 +29,46 @@ struct Spot {
   std::size_t offset = 0;
 };
 
-struct Hop {
+struct SendRecv {
   int peer;
-  Spot spot;
+  BufferSlice slice;
   std::size_t bytes;
   int factor = -1;  // For a message that is received: which of a fold's factors it brings.
 };
 
 struct Fold {
-  std::vector<Spot> sources;
-  Spot destination;
+  std::vector<BufferSlice> sources;
+  BufferSlice destination;
   std::size_t elements;
   ReduceOp op;  // Avg divides by the number of ranks.
 };
 
-struct Leg {
-  std::vector<Hop> sends;
-  std::vector<Hop> receives;
+struct Round {
+  std::vector<SendRecv> sends;
+  std::vector<SendRecv> receives;
   std::vector<Fold> folds;
 };
 
-struct Itinerary {
-  std::vector<Leg> legs;
+struct TreePlan {
+  std::vector<Round> rounds;
   std::size_t scratchBytes = 0;
 };
 
 // How calls are cut up. It is the same on every rank.
-struct Cuts {
-  Cuts(const HostTree& tree, bool anyOnGpu);
+struct Chunking {
+  Chunking(const HostTree& tree, bool anyOnGpu);
 
   // Each end of a transfer may instead take any multiple of `transferMessageBytes`.
   std::size_t chunkBytes(const Shape& shape) const;
 
   int ranks;
-  int mostLegs;
+  int mostRounds;
   std::size_t passBytes;  // The most that a pass of a collective takes from a buffer.
   std::size_t transferMessageBytes;
 };
 
 // For a pass that takes `bytes` of each block.
-Itinerary itineraryFor(const Shape& shape, std::size_t bytes, int rank, const HostTree& tree, const Cuts& cuts);
+TreePlan treePlanFor(const Shape& shape, std::size_t bytes, int rank, const HostTree& tree, const Chunking& chunking);
 const char* algorithmFor(const Shape& shape, const HostTree& tree);
 
 }  // namespace tutti

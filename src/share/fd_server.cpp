@@ -26,27 +26,27 @@ void answer(const LocalSocket& borrower) {
 
 }  // namespace
 
-Loan::Loan(std::span<const FileDescriptor> files) {
+FdOffer::FdOffer(std::span<const FileDescriptor> files) {
   auto& loans = perProcess<Loans>();
   const std::lock_guard lock(loans.mutex);
   loans.files[id_] = files;
 }
 
-Loan::~Loan() {
+FdOffer::~FdOffer() {
   auto& loans = perProcess<Loans>();
   const std::lock_guard lock(loans.mutex);
   loans.files.erase(id_);
 }
 
-std::shared_ptr<Lender> Lender::get() {
-  return sharedByKey<Lender>(processToken(), [] { return std::make_shared<Lender>(); });
+std::shared_ptr<FdServer> FdServer::get() {
+  return sharedByKey<FdServer>(processToken(), [] { return std::make_shared<FdServer>(); });
 }
 
-Lender::Lender()
+FdServer::FdServer()
     : listener_(LocalSocket::listen(name_)),
-      thread_(startThread("tutti-lender", [this](const std::stop_token& stop) { serve(stop); })) {}
+      thread_(startThread("tutti-fds", [this](const std::stop_token& stop) { serve(stop); })) {}
 
-Lender::~Lender() {
+FdServer::~FdServer() {
   thread_.request_stop();
   try {
     LocalSocket::connect(name_);  // Wakes the thread.
@@ -54,7 +54,7 @@ Lender::~Lender() {
   }
 }
 
-void Lender::serve(const std::stop_token& stop) const {
+void FdServer::serve(const std::stop_token& stop) const {
   while (!stop.stop_requested()) {
     try {
       if (listener_.readableWithin(500ms)) answer(listener_.accept());
@@ -69,10 +69,10 @@ std::vector<FileDescriptor> borrow(const Ticket& ticket, const std::function<voi
   constexpr int kAttempts = 4;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     std::this_thread::sleep_for(attempt * 10ms);
-    const LocalSocket lender = LocalSocket::connect(ticket.lender);
-    if (!lender || !lender.send(ticket.loan)) continue;
-    while (!lender.readableWithin(10ms)) interruption();
-    if (std::vector<FileDescriptor> files = lender.receiveFiles(); !files.empty()) return files;
+    const LocalSocket fdServer = LocalSocket::connect(ticket.fdServer);
+    if (!fdServer || !fdServer.send(ticket.loan)) continue;
+    while (!fdServer.readableWithin(10ms)) interruption();
+    if (std::vector<FileDescriptor> files = fdServer.receiveFiles(); !files.empty()) return files;
   }
   return {};
 }

@@ -7,17 +7,17 @@
 namespace tutti::share {
 
 struct Ticket {
-  std::uint64_t lender;
+  std::uint64_t fdServer;
   std::uint64_t loan;
 };
 
 // Keeps descriptors on offer. They must outlive it.
-class Loan {
+class FdOffer {
  public:
-  explicit Loan(std::span<const FileDescriptor> files);
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
-  ~Loan();
+  explicit FdOffer(std::span<const FileDescriptor> files);
+  FdOffer(const FdOffer&) = delete;
+  FdOffer& operator=(const FdOffer&) = delete;
+  ~FdOffer();
 
   std::uint64_t id() const { return id_; }
 
@@ -26,12 +26,12 @@ class Loan {
 };
 
 // The thread that answers for all of a process's loans, for as long as anyone holds it.
-class Lender {
+class FdServer {
  public:
-  static std::shared_ptr<Lender> get();
+  static std::shared_ptr<FdServer> get();
 
-  Lender();
-  ~Lender();
+  FdServer();
+  ~FdServer();
 
   Ticket ticketFor(std::uint64_t loan) const { return {name_, loan}; }
 

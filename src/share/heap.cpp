@@ -48,11 +48,11 @@ class Heap {
     addGap(start, bytes);
   }
 
-  std::optional<Whereabouts> find(std::span<const std::byte> buffer) const {
+  std::optional<HeapLocation> find(std::span<const std::byte> buffer) const {
     for (const auto& segment : std::span(segments_).first(segmentCount_.load(std::memory_order_acquire))) {
       const std::byte* base = segment->memory.data();
       if (contains({base, segment->memory.size()}, buffer)) {
-        return Whereabouts{segment->loan.id(), static_cast<std::uint64_t>(buffer.data() - base)};
+        return HeapLocation{segment->loan.id(), static_cast<std::uint64_t>(buffer.data() - base)};
       }
     }
     return std::nullopt;
@@ -110,6 +110,6 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
           }};
 }
 
-std::optional<Whereabouts> findInHeap(std::span<const std::byte> buffer) { return perProcess<Heap>().find(buffer); }
+std::optional<HeapLocation> findInHeap(std::span<const std::byte> buffer) { return perProcess<Heap>().find(buffer); }
 
 }  // namespace tutti::share

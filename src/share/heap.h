@@ -10,6 +10,6 @@ namespace tutti::share {
 // Whole zeroed pages. Dropping them gives them back to the system, whoever maps them.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 // Takes no lock.
-std::optional<Whereabouts> findInHeap(std::span<const std::byte> buffer);
+std::optional<HeapLocation> findInHeap(std::span<const std::byte> buffer);
 
 }  // namespace tutti::share

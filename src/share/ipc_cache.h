@@ -9,26 +9,26 @@
 namespace tutti::share {
 
 // Plain data, to be given to peers.
-struct Exposure {
+struct ExportedBuffer {
   const std::byte* address;  // In its owner's process.
   Ticket ticket;
   std::uint64_t offset;
 };
 
-class Reach {
+class IpcCache {
  public:
   // `interruption` is called while waiting for another process, and may throw.
-  explicit Reach(std::function<void()> interruption) : interruption_(std::move(interruption)) {}
+  explicit IpcCache(std::function<void()> interruption) : interruption_(std::move(interruption)) {}
 
   // Within a process any buffer will do. Otherwise nothing, unless it is in the heap.
-  std::optional<Exposure> expose(std::span<const std::byte> buffer, bool toOtherProcesses);
+  std::optional<ExportedBuffer> expose(std::span<const std::byte> buffer, bool toOtherProcesses);
   // Where a buffer of another process is in this one. The mapping is kept, and shared with the result's holders. A heap
   // has few segments and reuses them, so the mappings do not grow with the number of buffers.
-  const std::shared_ptr<std::byte>& segmentOf(int owner, const Exposure& exposure);
+  const std::shared_ptr<std::byte>& segmentOf(int owner, const ExportedBuffer& exportedBuffer);
 
  private:
   std::function<void()> interruption_;
-  std::shared_ptr<Lender> lender_;
+  std::shared_ptr<FdServer> fdServer_;
   std::unordered_map<std::uint64_t, std::shared_ptr<std::byte>> segments_;  // By loan.
 };
 

@@ -12,10 +12,10 @@ struct Segment {
       : memory(SharedMemory::createFiles("tutti-buffers", bytes)), loan(memory.files()) {}
 
   SharedMemory memory;
-  Loan loan;
+  FdOffer loan;
 };
 
-struct Whereabouts {
+struct HeapLocation {
   std::uint64_t loan;
   std::uint64_t offset;
 };

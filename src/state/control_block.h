@@ -13,12 +13,12 @@
 
 namespace tutti {
 
-inline constexpr const char* kRecordsFileName = "tutti";
+inline constexpr const char* kControlBlockFileName = "tutti";
 
 using RankSet = std::bitset<kMaxRanks>;
 inline constexpr int kMostAgreements = 16;
 
-struct Preamble {
+struct ControlHeader {
   enum class Formation : std::uint32_t { Forming, Formed, Broken };
 
   std::atomic<std::uint32_t> protocol;  // First in every version, and written once the rest is there.
@@ -121,27 +121,27 @@ struct TransferCounts {
   std::atomic<std::uint64_t> receives;
 };
 
-struct Records {
-  Records(Carver& carver, int rankCount)
-      : preamble(carver.take<Preamble>(1).data()),
-        health(carver.take<Health>(1).data()),
-        places(carver.take<Place>(rankCount)),
-        directory(carver.take<net::Listing>(rankCount)),
-        doorbells(carver.take<Doorbell>(rankCount)),
-        ranks(carver.take<RankRecord>(rankCount)),
-        histories(carver.take<RankHistory>(rankCount)),
+struct ControlBlock {
+  ControlBlock(BumpAllocator& allocator, int rankCount)
+      : header(allocator.take<ControlHeader>(1).data()),
+        health(allocator.take<Health>(1).data()),
+        peerInfos(allocator.take<PeerInfo>(rankCount)),
+        directory(allocator.take<net::ConnectHandle>(rankCount)),
+        doorbells(allocator.take<Doorbell>(rankCount)),
+        ranks(allocator.take<RankRecord>(rankCount)),
+        histories(allocator.take<RankHistory>(rankCount)),
         transfersStride(roundUp(rankCount, kFalseSharingBytes / sizeof(TransferCounts))),
-        transferCounts(carver.take<TransferCounts>(rankCount * transfersStride)),
-        finalCounts(carver.take<TransferCounts>(rankCount * transfersStride)),
-        rest(carver.takePages(0).data()) {}
+        transferCounts(allocator.take<TransferCounts>(rankCount * transfersStride)),
+        finalCounts(allocator.take<TransferCounts>(rankCount * transfersStride)),
+        rest(allocator.takePages(0).data()) {}
 
-  static Records at(std::byte* memory, int rankCount) {
-    Carver carver(memory);
-    return {carver, rankCount};
+  static ControlBlock at(std::byte* memory, int rankCount) {
+    BumpAllocator allocator(memory);
+    return {allocator, rankCount};
   }
 
   int rankCount() const { return static_cast<int>(ranks.size()); }
-  bool isRemote(int rank) const { return places[rank].host != preamble->host; }
+  bool isRemote(int rank) const { return peerInfos[rank].host != header->host; }
   CallLog<kCollectivesKept> collectiveLog(int rank) const {
     return {ranks[rank].collectives, histories[rank].collectives};
   }
@@ -168,10 +168,10 @@ struct Records {
     return own.sends > transfers(peer, rank).receives || own.receives > transfers(peer, rank).sends;
   }
 
-  Preamble* preamble;
+  ControlHeader* header;
   Health* health;
-  std::span<Place> places;
-  std::span<net::Listing> directory;  // Only with several hosts.
+  std::span<PeerInfo> peerInfos;
+  std::span<net::ConnectHandle> directory;  // Only with several hosts.
   std::span<Doorbell> doorbells;
   std::span<RankRecord> ranks;
   std::span<RankHistory> histories;

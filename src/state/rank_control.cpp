@@ -2,7 +2,7 @@
 
 namespace tutti {
 
-void Commons::noteEnd(std::span<const Call> calls) const {
+void RankControl::noteEnd(std::span<const Call> calls) const {
   const std::uint64_t ticks = ticksNow();
   for (const Call& call : calls) {
     if (call.shape.isTransfer()) transferLog(rank_).noteEnd(call.number, ticks);
@@ -10,18 +10,18 @@ void Commons::noteEnd(std::span<const Call> calls) const {
   }
 }
 
-std::vector<std::uint64_t> Commons::exchange(std::uint64_t word, const Interruption& interruption) const {
+std::vector<std::uint64_t> RankControl::exchange(std::uint64_t word, const Interruption& interruption) const {
   std::vector<std::uint64_t> words;
   words.reserve(ranks.size());
   const std::uint64_t round = own().exchanges + 1;
-  const std::unique_ptr<const Commons, void (*)(const Commons*)> exitAfterwards(
-      this, [](const Commons* self) { self->exit(); });
+  const std::unique_ptr<const RankControl, void (*)(const RankControl*)> exitAfterwards(
+      this, [](const RankControl* self) { self->exit(); });
   own().thread = threadId();
   own().inCall = kInExchange;
   own().exchanged[round % 2] = word;
   own().exchanges = round;
-  const bool forming = preamble->formation == Preamble::Formation::Forming;
-  for (Doorbell& bell : doorbells) bell.ring();
+  const bool forming = header->formation == ControlHeader::Formation::Forming;
+  for (Doorbell& bell : doorbells) bell.notify();
   if (!forming) publish_();
 
   Waiter waiter(doorbells[rank_], true);
@@ -39,40 +39,41 @@ std::vector<std::uint64_t> Commons::exchange(std::uint64_t word, const Interrupt
   return words;
 }
 
-void Commons::form(const Interruption& interruption) const {
-  auto outcome = Preamble::Formation::Formed;
+void RankControl::form(const Interruption& interruption) const {
+  auto outcome = ControlHeader::Formation::Formed;
   try {
     exchange(0, interruption);
   } catch (...) {
     report(currentError());
-    outcome = Preamble::Formation::Broken;
+    outcome = ControlHeader::Formation::Broken;
   }
-  auto undecided = Preamble::Formation::Forming;
-  preamble->formation.compare_exchange_strong(undecided, outcome);
-  if (preamble->formation == Preamble::Formation::Broken) throw health->failure();
+  auto undecided = ControlHeader::Formation::Forming;
+  header->formation.compare_exchange_strong(undecided, outcome);
+  if (header->formation == ControlHeader::Formation::Broken) throw health->failure();
 }
 
-RankSet Commons::agree(int agreement, const RankSet& proposal) const {
+RankSet RankControl::agree(int agreement, const RankSet& proposal) const {
   histories[rank_].proposals.at(agreement) = proposal;
   int nobody = 0;
-  preamble->winningProposers[agreement].compare_exchange_strong(nobody, rank_ + 1);
-  return histories[preamble->winningProposers[agreement] - 1].proposals[agreement];
+  header->winningProposers[agreement].compare_exchange_strong(nobody, rank_ + 1);
+  return histories[header->winningProposers[agreement] - 1].proposals[agreement];
 }
 
-void Commons::report(const Error& error) const {
+void RankControl::report(const Error& error) const {
   health->report(error);
-  for (Doorbell& bell : doorbells) bell.ring();
+  for (Doorbell& bell : doorbells) bell.notify();
 }
 
-Error Commons::absenceOf(int rank) const {
+Error RankControl::absenceOf(int rank) const {
   const Presence told = ranks[rank].presence;
   const Presence presence = told == Presence::Present && ranks[rank].finished ? Presence::Left : told;
   if (presence == Presence::Left) ranks[rank].missed = true;
   const char* circumstance = presence >= Presence::Died ? "" : " while the others still needed it";
-  const bool oneHost =
-      std::all_of(places.begin(), places.end(), [&](const Place& place) { return place.host == places[0].host; });
-  return {Status::RemoteError, text("rank {} (process {}{}) {}{}", rank, places[rank].pid,
-                                    oneHost ? "" : " on " + places[rank].hostLabel(), nameOf(presence), circumstance)};
+  const bool oneHost = std::all_of(peerInfos.begin(), peerInfos.end(),
+                                   [&](const PeerInfo& peerInfo) { return peerInfo.host == peerInfos[0].host; });
+  return {Status::RemoteError,
+          text("rank {} (process {}{}) {}{}", rank, peerInfos[rank].pid,
+               oneHost ? "" : " on " + peerInfos[rank].hostLabel(), nameOf(presence), circumstance)};
 }
 
 }  // namespace tutti

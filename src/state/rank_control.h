@@ -13,10 +13,10 @@ namespace tutti {
 // Called now and then during a wait. It ends the wait by throwing.
 using Interruption = std::function<void()>;
 
-class Commons : public Records {
+class RankControl : public ControlBlock {
  public:
-  Commons(std::shared_ptr<SharedMemory> memory, int rank, int rankCount)
-      : Records(at(memory->data(), rankCount)), memory_(std::move(memory)), rank_(rank) {}
+  RankControl(std::shared_ptr<SharedMemory> memory, int rank, int rankCount)
+      : ControlBlock(at(memory->data(), rankCount)), memory_(std::move(memory)), rank_(rank) {}
 
   int rank() const { return rank_; }
   RankRecord& own() const { return ranks[rank_]; }

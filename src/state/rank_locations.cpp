@@ -22,18 +22,18 @@ std::set<std::size_t> ranksNamedIn(std::string_view message, std::size_t ranks) 
   return named;
 }
 
-std::string locationOf(const Place& place) {
-  return text("{}process {} on {}", place.launcherRank < 0 ? "" : text("launcher rank {}, ", place.launcherRank),
-              place.pid, place.hostLabel());
+std::string locationOf(const PeerInfo& peerInfo) {
+  return text("{}process {} on {}", peerInfo.launcherRank < 0 ? "" : text("launcher rank {}, ", peerInfo.launcherRank),
+              peerInfo.pid, peerInfo.hostLabel());
 }
 
 }  // namespace
 
-std::string withRankLocations(std::string message, std::span<const Place> places) {
-  if (std::ranges::none_of(places, &Place::inSubgroup)) return message;
+std::string withRankLocations(std::string message, std::span<const PeerInfo> peerInfos) {
+  if (std::ranges::none_of(peerInfos, &PeerInfo::inSubgroup)) return message;
   std::string legend;
-  for (const std::size_t rank : ranksNamedIn(message, places.size())) {
-    legend += text("{}rank {} is {}", legend.empty() ? "" : "; ", rank, locationOf(places[rank]));
+  for (const std::size_t rank : ranksNamedIn(message, peerInfos.size())) {
+    legend += text("{}rank {} is {}", legend.empty() ? "" : "; ", rank, locationOf(peerInfos[rank]));
   }
   return legend.empty() ? message : text("{} [in this subgroup, {}]", message, legend);
 }

@@ -9,53 +9,54 @@ namespace {
 
 constexpr std::size_t kRingBytesPerRank = 8 * kMiB;
 constexpr std::size_t kLargestRingBytes = 512 * kKiB;
-constexpr std::size_t kParcelsAtOnce = 32;
+constexpr std::size_t kMessagesAtOnce = 32;
 
 // `transfer` moves what it can of the parts, and says how much.
 template <class Transfer>
-bool moveParcels(Parcels& parcels, bool receives, Transfer transfer) {
-  std::array<iovec, 2 * kParcelsAtOnce> parts;
+bool moveMessages(MessageQueue& messages, bool receives, Transfer transfer) {
+  std::array<iovec, 2 * kMessagesAtOnce> parts;
   std::size_t count = 0;
-  for (Parcel& parcel : parcels.pending().first(std::min(kParcelsAtOnce, parcels.pending().size()))) {
-    const std::size_t ofEnvelope = std::min(parcel.moved, sizeof(Envelope));
-    const std::size_t ofData = parcel.moved - ofEnvelope;
-    if (ofEnvelope < sizeof(Envelope)) {
-      parts[count++] = {reinterpret_cast<std::byte*>(&parcel.envelope) + ofEnvelope, sizeof(Envelope) - ofEnvelope};
+  for (Message& message : messages.pending().first(std::min(kMessagesAtOnce, messages.pending().size()))) {
+    const std::size_t ofMessageHeader = std::min(message.moved, sizeof(MessageHeader));
+    const std::size_t ofData = message.moved - ofMessageHeader;
+    if (ofMessageHeader < sizeof(MessageHeader)) {
+      parts[count++] = {reinterpret_cast<std::byte*>(&message.messageHeader) + ofMessageHeader,
+                        sizeof(MessageHeader) - ofMessageHeader};
     }
-    if (ofData < parcel.bytes) parts[count++] = {parcel.data + ofData, parcel.bytes - ofData};
+    if (ofData < message.bytes) parts[count++] = {message.data + ofData, message.bytes - ofData};
   }
   const std::size_t moved = transfer(std::span(parts).first(count));
   for (std::size_t left = moved; left > 0;) {
-    Parcel& oldest = parcels.pending()[0];
-    const std::size_t taken = std::min(left, sizeof(Envelope) + oldest.bytes - oldest.moved);
+    Message& oldest = messages.pending()[0];
+    const std::size_t taken = std::min(left, sizeof(MessageHeader) + oldest.bytes - oldest.moved);
     left -= taken;
     oldest.moved += taken;
-    if (receives && oldest.moved >= sizeof(Envelope)) parcels.checkOldest(oldest.envelope);
-    if (oldest.moved == sizeof(Envelope) + oldest.bytes) parcels.finishOldest();
+    if (receives && oldest.moved >= sizeof(MessageHeader)) messages.checkOldest(oldest.messageHeader);
+    if (oldest.moved == sizeof(MessageHeader) + oldest.bytes) messages.finishOldest();
   }
   return moved != 0;
 }
 
-class TcpWay final : public Way {
+class TcpEndpoint final : public Endpoint {
  public:
-  explicit TcpWay(net::Socket socket) : socket_(std::move(socket)) {}
+  explicit TcpEndpoint(net::Socket socket) : socket_(std::move(socket)) {}
 
   // The kernel throws away what an ended process has left unsent for long. So a call is through only once the receiver
   // has had room for it, and until then its last byte does not count.
-  bool push(Parcels& parcels) override {
-    return moveParcels(parcels, false, [&](std::span<iovec> parts) -> std::size_t {
+  bool push(MessageQueue& messages) override {
+    return moveMessages(messages, false, [&](std::span<iovec> parts) -> std::size_t {
       if (heldBack_ && parts.size() == 1 && parts[0].iov_len == 1 && !socket_.hasSentAll()) return 0;
       socket_.awaitSending(false);
       if (std::exchange(heldBack_, false)) return 1;
       std::size_t whole = 0;
       for (const iovec& part : parts) whole += part.iov_len;
       const std::size_t written = socket_.write(parts);
-      heldBack_ = written == whole && parcels.pending().back().endsCall && !socket_.hasSentAll();
+      heldBack_ = written == whole && messages.pending().back().endsCall && !socket_.hasSentAll();
       return written - (heldBack_ ? 1 : 0);
     });
   }
-  bool pull(Parcels& parcels) override {
-    return moveParcels(parcels, true, [&](std::span<iovec> parts) { return socket_.read(parts); });
+  bool pull(MessageQueue& messages) override {
+    return moveMessages(messages, true, [&](std::span<iovec> parts) { return socket_.read(parts); });
   }
 
   const net::Socket* socketToAwait() override {
@@ -78,19 +79,19 @@ struct Ring {
   std::span<std::byte> data;
 };
 
-class RingWay final : public Way {
+class RingEndpoint final : public Endpoint {
  public:
-  RingWay(Ring out, Ring in, Doorbell& peersBell) : out_(out), in_(in), peersBell_(peersBell) {}
+  RingEndpoint(Ring out, Ring in, Doorbell& peersBell) : out_(out), in_(in), peersBell_(peersBell) {}
 
-  bool push(Parcels& parcels) override {
-    return moveParcels(parcels, false, [&](std::span<iovec> parts) {
+  bool push(MessageQueue& messages) override {
+    return moveMessages(messages, false, [&](std::span<iovec> parts) {
       return copy(out_, out_.counts.written, out_.counts.read.load(std::memory_order_acquire) + out_.data.size(), parts,
                   [](std::byte* ring, std::byte* part, std::size_t bytes) { simd::copy(part, bytes, ring); });
     });
   }
 
-  bool pull(Parcels& parcels) override {
-    return moveParcels(parcels, true, [&](std::span<iovec> parts) {
+  bool pull(MessageQueue& messages) override {
+    return moveMessages(messages, true, [&](std::span<iovec> parts) {
       return copy(in_, in_.counts.read, in_.counts.written.load(std::memory_order_acquire), parts,
                   [](std::byte* ring, std::byte* part, std::size_t bytes) { simd::copy(ring, bytes, part); });
     });
@@ -115,7 +116,7 @@ class RingWay final : public Way {
     }
     if (position == start) return 0;
     own.store(position, std::memory_order_release);
-    peersBell_.ring();
+    peersBell_.notify();
     return position - start;
   }
 
@@ -126,20 +127,22 @@ class RingWay final : public Way {
 
 }  // namespace
 
-Rings::Rings(Carver& carver, int ranksOnHost)
+Rings::Rings(BumpAllocator& allocator, int ranksOnHost)
     : ranks_(ranksOnHost),
       ringBytes_(ranks_ == 1 ? 0 : std::min(kLargestRingBytes, std::bit_floor(kRingBytesPerRank / 2 / ranks_))),
-      counts_(carver.take<Counts>(2 * ranks_ * ranks_)),
-      data_(carver.takePages(counts_.size() * ringBytes_)) {}
+      counts_(allocator.take<Counts>(2 * ranks_ * ranks_)),
+      data_(allocator.takePages(counts_.size() * ringBytes_)) {}
 
-std::unique_ptr<Way> Rings::wayBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const {
+std::unique_ptr<Endpoint> Rings::endpointBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const {
   const auto ring = [&](std::size_t from, std::size_t to) {
     const std::size_t index = 2 * (from * ranks_ + to) + (forTransfers ? 1 : 0);
     return Ring{counts_[index], data_.subspan(index * ringBytes_, ringBytes_)};
   };
-  return std::make_unique<RingWay>(ring(rank, peer), ring(peer, rank), peersBell);
+  return std::make_unique<RingEndpoint>(ring(rank, peer), ring(peer, rank), peersBell);
 }
 
-std::unique_ptr<Way> wayOverTcp(net::Socket socket) { return std::make_unique<TcpWay>(std::move(socket)); }
+std::unique_ptr<Endpoint> endpointOverTcp(net::Socket socket) {
+  return std::make_unique<TcpEndpoint>(std::move(socket));
+}
 
 }  // namespace tutti::cluster

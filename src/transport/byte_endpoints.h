@@ -11,11 +11,11 @@ namespace tutti::cluster {
 // The rings of a host: one for each ordered pair of its ranks, for collectives and again for transfers.
 class Rings {
  public:
-  Rings(Carver& carver, int ranksOnHost);
+  Rings(BumpAllocator& allocator, int ranksOnHost);
 
   std::size_t bytesPerRank() const { return (data_.size() + counts_.size_bytes()) / ranks_; }
   // The ranks are numbered within the host.
-  std::unique_ptr<Way> wayBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const;
+  std::unique_ptr<Endpoint> endpointBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const;
 
   struct Counts {
     alignas(kFalseSharingBytes) std::atomic<std::uint64_t> written;
@@ -29,6 +29,6 @@ class Rings {
   std::span<std::byte> data_;
 };
 
-std::unique_ptr<Way> wayOverTcp(net::Socket socket);
+std::unique_ptr<Endpoint> endpointOverTcp(net::Socket socket);
 
 }  // namespace tutti::cluster

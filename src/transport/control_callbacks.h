@@ -7,14 +7,14 @@
 #include "plan/call.h"
 
 namespace tutti::net {
-class Switchboard;
+class ConnectionManager;
 }
 
 namespace tutti::cluster {
 
 // What the control plane lends the data path.
-struct Liaison {
-  net::Switchboard* switchboard;  // Null on one host.
+struct ControlCallbacks {
+  net::ConnectionManager* connectionManager;  // Null on one host.
   Network network;
   std::function<bool(int)> hasWithdrawn;
   std::function<bool(int)> isGone;

@@ -12,8 +12,8 @@
 namespace tutti::cluster {
 
 // It goes before every message, so that one of another call is never taken for data.
-struct Envelope {
-  static Envelope of(const Call& call) {
+struct MessageHeader {
+  static MessageHeader of(const Call& call) {
     return {call.shape.signature(), call.shape.isTransfer() ? 0 : call.number, call.factor.bits};
   }
 
@@ -28,9 +28,9 @@ class OutOfStep : public Error {
   explicit OutOfStep(const Error& error) : Error(error) {}
 };
 
-struct Parcel {
+struct Message {
   const Call* call;
-  Envelope envelope;  // To send, or as it came.
+  MessageHeader messageHeader;  // To send, or as it came.
   std::byte* data;
   std::size_t bytes;
   bool mayBeOnGpu;
@@ -41,49 +41,49 @@ struct Parcel {
 };
 
 // The messages under way in one direction, oldest first.
-class Parcels {
+class MessageQueue {
  public:
-  Parcels(int rank, int peer) : rank_(rank), peer_(peer) {}
+  MessageQueue(int rank, int peer) : rank_(rank), peer_(peer) {}
 
-  bool empty() const { return first_ == parcels_.size(); }
-  std::span<Parcel> pending() { return std::span(parcels_).subspan(first_); }
+  bool empty() const { return first_ == messages_.size(); }
+  std::span<Message> pending() { return std::span(messages_).subspan(first_); }
 
-  void add(const Parcel& parcel) {
-    if (first_ > parcels_.size() / 2) parcels_.erase(parcels_.begin(), parcels_.begin() + std::exchange(first_, 0));
-    parcels_.push_back(parcel);
-    ++*parcel.outstanding;
+  void add(const Message& message) {
+    if (first_ > messages_.size() / 2) messages_.erase(messages_.begin(), messages_.begin() + std::exchange(first_, 0));
+    messages_.push_back(message);
+    ++*message.outstanding;
   }
 
   // Fails if the envelope that has come for the oldest belongs to another call.
-  void checkOldest(const Envelope& arrived) {
-    const Call& call = *parcels_[first_].call;
-    const Envelope expected = Envelope::of(call);
+  void checkOldest(const MessageHeader& arrived) {
+    const Call& call = *messages_[first_].call;
+    const MessageHeader expected = MessageHeader::of(call);
     if (arrived.collective != expected.collective)
       throw OutOfStep(mismatch(call.number, rank_, call.shape, peer_, call.shape));
     if (arrived.shape != expected.shape) throw mismatch(call.number, rank_, call.shape, peer_, arrived.shape);
-    if (parcels_[first_].factor != nullptr) *parcels_[first_].factor = arrived.factor;
+    if (messages_[first_].factor != nullptr) *messages_[first_].factor = arrived.factor;
   }
 
-  void finishOldest() { --*parcels_[first_++].outstanding; }
+  void finishOldest() { --*messages_[first_++].outstanding; }
 
  private:
   int rank_;
   int peer_;
-  std::vector<Parcel> parcels_;
+  std::vector<Message> messages_;
   std::size_t first_ = 0;
 };
 
 // Nothing here blocks.
-class Way {
+class Endpoint {
  public:
-  Way() = default;
-  Way(const Way&) = delete;
-  Way& operator=(const Way&) = delete;
-  virtual ~Way() = default;
+  Endpoint() = default;
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  virtual ~Endpoint() = default;
 
   // They return whether anything moved.
-  virtual bool push(Parcels& parcels) = 0;
-  virtual bool pull(Parcels& parcels) = 0;
+  virtual bool push(MessageQueue& messages) = 0;
+  virtual bool pull(MessageQueue& messages) = 0;
 
   // The socket whose readiness lets it move, if there is one.
   virtual const net::Socket* socketToAwait() { return nullptr; }

@@ -1,4 +1,4 @@
-// A rank's ways to its peers, each made when it is first needed, and the parcels under way on them.
+// A rank's ways to its peers, each made when it is first needed, and the messages under way on them.
 #pragma once
 
 #include <unordered_map>
@@ -10,22 +10,22 @@
 
 namespace tutti::cluster {
 
-class Routes {
+class EndpointTable {
  public:
   // Collectives share one route to a peer. Transfers have one each way, which the sender opens.
   enum class Purpose { Collectives, Sends, Receives };
 
-  Routes(const Membership& member, const Rings& rings, Liaison liaison);
+  EndpointTable(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks);
 
-  const Liaison& liaison() const { return liaison_; }
+  const ControlCallbacks& controlCallbacks() const { return controlCallbacks_; }
   int indexOnHost(int rank) const;
 
-  // As those of a FabricWire.
-  std::shared_ptr<void> enrol(std::span<std::byte> memory) const;
-  std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer, int peer) const;
+  // As those of a RdmaTransport.
+  std::shared_ptr<void> registerMemory(std::span<std::byte> memory) const;
+  std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, int peer) const;
 
-  Parcels& outTo(int peer, const Shape& shape) { return busyRoute(peer, shape).out; }
-  Parcels& inFrom(int peer, const Shape& shape) { return busyRoute(peer, shape).in; }
+  MessageQueue& outTo(int peer, const Shape& shape) { return busyRoute(peer, shape).out; }
+  MessageQueue& inFrom(int peer, const Shape& shape) { return busyRoute(peer, shape).in; }
   // Returns whether anything moved.
   bool advance();
   // Call it while nothing moves. Fails if something never will.
@@ -38,18 +38,18 @@ class Routes {
   struct Route {
     int peer;
     Purpose purpose;
-    Parcels out;
-    Parcels in;
-    std::unique_ptr<Way> way{};
+    MessageQueue out;
+    MessageQueue in;
+    std::unique_ptr<Endpoint> endpoint{};
     bool isBusy = false;
     bool wasRefused = false;
-    Suspicion suspicion{};
+    FailureDetector failureDetector{};
   };
 
   Route& busyRoute(int peer, const Shape& shape);
   bool dials(const Route& route) const;
-  bool usesFabric(int peer) const;
-  void pickUp(Route& route);
+  bool usesRdma(int peer) const;
+  void takeConnection(Route& route);
   bool advanceBusy();
   void audit(Route& route) const;
 
@@ -59,9 +59,9 @@ class Routes {
   std::span<Doorbell> doorbells_;
   std::vector<int> hostMates_;
   Rings rings_;
-  Liaison liaison_;
-  bool fabricIsForced_ = false;
-  std::unique_ptr<FabricWire> fabric_;
+  ControlCallbacks controlCallbacks_;
+  bool rdmaIsForced_ = false;
+  std::unique_ptr<RdmaTransport> rdma_;
   std::unordered_map<int, Route> routes_;
   std::vector<Route*> busy_;
   Clock::time_point nextAudit_;

@@ -10,7 +10,7 @@ namespace tutti::cluster {
 // For the last data of a rank that has gone, which may trail the news.
 inline constexpr Duration kGraceForData = std::chrono::milliseconds(300);
 
-struct LineState {
+struct ConnectionState {
   bool mayStillBring = false;  // What the peer sent before it left.
   bool wasRefused = false;
   bool hasEnded = false;
@@ -20,11 +20,11 @@ struct LineState {
 // The peer may just have left, which the news will say. Fails if the call failed for any other reason.
 bool wasRefused(const net::Connected& call, const Layout& layout);
 
-class Suspicion {
+class FailureDetector {
  public:
   void clear() { since_ = Clock::time_point::max(); }
   // Call it while nothing moves. Fails once nothing ever will.
-  void review(const Liaison& liaison, const Layout& layout, int peer, LineState line);
+  void review(const ControlCallbacks& controlCallbacks, const Layout& layout, int peer, ConnectionState line);
 
  private:
   Clock::time_point since_ = Clock::time_point::max();

@@ -2,7 +2,7 @@
 
 namespace tutti::cluster {
 
-std::unique_ptr<FabricWire> openUcx(const UcxChoice& /*choice*/, Doorbell& /*bell*/) {
+std::unique_ptr<RdmaTransport> openUcx(const UcxChoice& /*choice*/, Doorbell& /*bell*/) {
   fail(Status::SystemError, "this Tutti was built without UCX's headers (libucx-dev)");
 }
 

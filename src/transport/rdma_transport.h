@@ -11,24 +11,25 @@ namespace tutti::cluster {
 // Between wires that take GPU memory, messages of this size and more go with no copy. A copy would need the driver.
 inline constexpr std::size_t kLeastUncopiedBytes = 16 * kKiB;
 
-class FabricWire {
+class RdmaTransport {
  public:
-  FabricWire() = default;
-  FabricWire(const FabricWire&) = delete;
-  FabricWire& operator=(const FabricWire&) = delete;
-  virtual ~FabricWire() = default;
+  RdmaTransport() = default;
+  RdmaTransport(const RdmaTransport&) = delete;
+  RdmaTransport& operator=(const RdmaTransport&) = delete;
+  virtual ~RdmaTransport() = default;
 
   // What a peer needs to reach this rank.
-  virtual std::string greeting() const = 0;
+  virtual std::string workerAddress() const = 0;
   // Both ends must, for a message to come from or go to a GPU's own memory.
   virtual bool knowsGpus() const = 0;
 
   // `lifeline` carries no data, and ends when the peer's process does.
-  virtual std::unique_ptr<Way> wayTo(std::string_view greeting, net::Socket lifeline, bool forTransfers) = 0;
+  virtual std::unique_ptr<Endpoint> endpointTo(std::string_view workerAddress, net::Socket lifeline,
+                                               bool forTransfers) = 0;
   // Registers memory with the adapters for as long as the result lives.
-  virtual std::shared_ptr<void> enrol(std::span<std::byte> memory) = 0;
+  virtual std::shared_ptr<void> registerMemory(std::span<std::byte> memory) = 0;
   // The same for a GPU rank's buffer. Null if it has to be staged. It may call the GPU's driver.
-  virtual std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer, bool peerKnowsGpus) = 0;
+  virtual std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, bool peerKnowsGpus) = 0;
   // From any thread: gives what has been sent a little time to arrive.
   virtual void flush() noexcept = 0;
   // Ends whatever destroying the ways could not. It is of no use afterwards.
@@ -36,11 +37,11 @@ class FabricWire {
 };
 
 // Null if the settings and the hardware call for TCP. `bell` rings when something has come.
-std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell);
+std::unique_ptr<RdmaTransport> chooseRdmaTransport(const Settings& settings, Network asked, bool onGpu, Doorbell& bell);
 // The same, but it also tries UCX where TCP would do, and fails where that would fall back.
-std::unique_ptr<FabricWire> openFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell);
-inline bool fabricIsForced(Network asked) { return asked == Network::Ucx || asked == Network::Ib; }
-bool fabricIsForbidden(const Settings& settings, Network asked);
+std::unique_ptr<RdmaTransport> openFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell);
+inline bool rdmaIsForced(Network asked) { return asked == Network::Ucx || asked == Network::Ib; }
+bool rdmaIsForbidden(const Settings& settings, Network asked);
 // Such as "mlx5_0:1". The filter is as NCCL_IB_HCA.
 std::vector<std::string> activeRdmaPorts(std::string_view filter);
 
@@ -50,6 +51,6 @@ struct UcxChoice {
   net::LinkTimeout timeout;
 };
 
-std::unique_ptr<FabricWire> openUcx(const UcxChoice& choice, Doorbell& bell);
+std::unique_ptr<RdmaTransport> openUcx(const UcxChoice& choice, Doorbell& bell);
 
 }  // namespace tutti::cluster

@@ -56,16 +56,16 @@ std::vector<std::string> activeRdmaPorts(std::string_view filter) {
   return names;
 }
 
-bool fabricIsForbidden(const Settings& settings, Network asked) {
+bool rdmaIsForbidden(const Settings& settings, Network asked) {
   const bool isDisabled = settings.number("NCCL_IB_DISABLE") != 0;
-  if (isDisabled && fabricIsForced(asked)) {
+  if (isDisabled && rdmaIsForced(asked)) {
     fail(Status::InvalidUsage, "the network {} is asked for, which NCCL_IB_DISABLE=1 forbids",
          asked == Network::Ib ? "IB" : "UCX");
   }
   return isDisabled || asked == Network::Socket;
 }
 
-std::unique_ptr<FabricWire> openFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell) {
+std::unique_ptr<RdmaTransport> openFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell) {
   const std::vector<std::string> ports = activeRdmaPorts(settings.value("NCCL_IB_HCA"));
   if (asked == Network::Ib && ports.empty()) {
     fail(Status::InvalidUsage, "the network IB is asked for (NCCL_NET or config.netName), but no RDMA port is active{}",
@@ -81,9 +81,10 @@ std::unique_ptr<FabricWire> openFabricWire(const Settings& settings, Network ask
 }
 
 // A rank that falls back offers no fabric in its listing, so its peers use TCP with it too.
-std::unique_ptr<FabricWire> chooseFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell) {
-  if (fabricIsForbidden(settings, asked)) return nullptr;
-  if (fabricIsForced(asked)) return openFabricWire(settings, asked, onGpu, bell);
+std::unique_ptr<RdmaTransport> chooseRdmaTransport(const Settings& settings, Network asked, bool onGpu,
+                                                   Doorbell& bell) {
+  if (rdmaIsForbidden(settings, asked)) return nullptr;
+  if (rdmaIsForced(asked)) return openFabricWire(settings, asked, onGpu, bell);
   const std::vector<std::string> ports = activeRdmaPorts(settings.value("NCCL_IB_HCA"));
   try {
     return ports.empty() ? nullptr : openFabricWire(settings, asked, onGpu, bell);

@@ -31,19 +31,19 @@ bool hasEnded(net::Socket& lifeline) {
   return lifeline.ended();
 }
 
-struct Flight {
+struct UcxMessage {
   bool endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
-    return envelopeRequest.endsBy(deadline, worker) && dataRequest.endsBy(deadline, worker);
+    return messageHeaderRequest.endsBy(deadline, worker) && dataRequest.endsBy(deadline, worker);
   }
 
-  Envelope envelope;
-  UcxRequest envelopeRequest{};
+  MessageHeader messageHeader;
+  UcxRequest messageHeaderRequest{};
   UcxRequest dataRequest{};
 };
 
-class UcxWire final : public FabricWire, private net::Task {
+class UcxTransport final : public RdmaTransport, private net::Task {
  public:
-  UcxWire(const UcxChoice& choice, Doorbell& bell)
+  UcxTransport(const UcxChoice& choice, Doorbell& bell)
       : bell_(bell),
         takesGpuMemory_(choice.takesGpuMemory),
         timeout_(choice.timeout),
@@ -54,18 +54,19 @@ class UcxWire final : public FabricWire, private net::Task {
       std::call_once(once, log::alert,
                      "TUTTI_GPU_DIRECT is set, but UCX has no transport for GPUs, so their memory is staged");
     }
-    greeting_ = std::string(reinterpret_cast<const char*>(&tag_), sizeof tag_) + worker_.address();
+    workerAddress_ = std::string(reinterpret_cast<const char*>(&tag_), sizeof tag_) + worker_.address();
     // UCX can block, as it does to connect, so it must not have the thread that carries the news.
     registration_.emplace("tutti-ucx", static_cast<net::Task&>(*this));
   }
-  ~UcxWire() override { shutDown(); }
+  ~UcxTransport() override { shutDown(); }
 
-  std::string greeting() const override { return greeting_; }
+  std::string workerAddress() const override { return workerAddress_; }
   bool knowsGpus() const override { return takesGpuMemory_ && worker_.knowsGpus(); }
-  std::unique_ptr<Way> wayTo(std::string_view greeting, net::Socket lifeline, bool forTransfers) override;
-  std::shared_ptr<void> enrol(std::span<std::byte> memory) override { return worker_.enrol(memory); }
-  std::shared_ptr<void> enrolGpuBuffer(std::span<const std::byte> buffer, bool peerKnowsGpus) override {
-    return takesGpuMemory_ ? worker_.enrolIfReachable(buffer, peerKnowsGpus && knowsGpus()) : nullptr;
+  std::unique_ptr<Endpoint> endpointTo(std::string_view workerAddress, net::Socket lifeline,
+                                       bool forTransfers) override;
+  std::shared_ptr<void> registerMemory(std::span<std::byte> memory) override { return worker_.registerMemory(memory); }
+  std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, bool peerKnowsGpus) override {
+    return takesGpuMemory_ ? worker_.registerIfReachable(buffer, peerKnowsGpus && knowsGpus()) : nullptr;
   }
   void halt() noexcept override { shutDown(); }
 
@@ -89,13 +90,13 @@ class UcxWire final : public FabricWire, private net::Task {
   }
 
  private:
-  friend class UcxWay;
+  friend class UcxEndpoint;
 
   // What a way had under way when it was destroyed.
   struct Stranded {
     std::string address;
-    std::deque<Flight> out;
-    std::deque<Flight> in;
+    std::deque<UcxMessage> out;
+    std::deque<UcxMessage> in;
   };
 
   // A send cannot be called off. The worker is then never used again, and so never reads that buffer.
@@ -104,9 +105,9 @@ class UcxWire final : public FabricWire, private net::Task {
     const std::lock_guard lock(mutex_);
     if (std::exchange(halted_, true)) return;
     const Clock::time_point deadline = Clock::now() + kTimeToEnd;
-    const auto allEnd = [&](const std::deque<Flight>& flights) {
-      return std::all_of(flights.begin(), flights.end(),
-                         [&](const Flight& flight) { return flight.endsBy(deadline, worker_.handle()); });
+    const auto allEnd = [&](const std::deque<UcxMessage>& inFlight) {
+      return std::all_of(inFlight.begin(), inFlight.end(),
+                         [&](const UcxMessage& ucxMessage) { return ucxMessage.endsBy(deadline, worker_.handle()); });
     };
     bool inOrder = true;
     for (const Stranded& stranded : stranded_) {
@@ -120,7 +121,7 @@ class UcxWire final : public FabricWire, private net::Task {
 
   // A peer may need this rank to answer while its program is busy with other things.
   void advance(const net::Poller& poller) override {
-    if (poller.mayBeReady(buzzer_.descriptor())) buzzer_.clear();
+    if (poller.mayBeReady(eventFd_.descriptor())) eventFd_.clear();
     pause_ = kPauseWhilePolled;
     ignoresEvents_ = true;
     if (polled_.exchange(false) && !bell_.isArmed()) return;
@@ -129,11 +130,11 @@ class UcxWire final : public FabricWire, private net::Task {
     ignoresEvents_ = false;
     const bool moved = ucx().progress(worker_.handle()) != 0;
     pause_ = !moved && ucx().arm(worker_.handle()) == UCS_OK ? kPauseOnceArmed : Duration();
-    if (moved) bell_.ring();
+    if (moved) bell_.notify();
   }
 
   Duration watch(net::Poller& poller) override {
-    poller.add(buzzer_.descriptor());
+    poller.add(eventFd_.descriptor());
     if (pause_ == kPauseOnceArmed) poller.add(events_);
     return pause_;
   }
@@ -144,7 +145,7 @@ class UcxWire final : public FabricWire, private net::Task {
   const bool takesGpuMemory_;
   const net::LinkTimeout timeout_;
   std::uint64_t tag_ = randomWord();
-  std::string greeting_;
+  std::string workerAddress_;
   std::mutex mutex_;
   UcxWorker& worker_;
   const int events_;
@@ -153,7 +154,7 @@ class UcxWire final : public FabricWire, private net::Task {
   bool halted_ = false;
   std::atomic<bool> polled_ = false;
   std::atomic<bool> ignoresEvents_ = false;  // The thread does while the rank polls, and must hear when that ends.
-  net::Buzzer buzzer_;
+  net::EventFd eventFd_;
   Duration pause_{};
   std::optional<net::Registration> registration_;
 };
@@ -166,45 +167,45 @@ ucp_request_param_t parametersFor(bool mayBeOnGpu) {
   return parameters;
 }
 
-class UcxWay final : public Way {
+class UcxEndpoint final : public Endpoint {
  public:
-  UcxWay(UcxWire& wire, std::string_view greeting, net::Socket lifeline, bool forTransfers)
+  UcxEndpoint(UcxTransport& wire, std::string_view workerAddress, net::Socket lifeline, bool forTransfers)
       : wire_(wire), lifeline_(std::move(lifeline)) {
     std::uint64_t peersTag = 0;
-    if (greeting.size() <= sizeof peersTag) fail(Status::RemoteError, "a peer sent no UCX address");
-    greeting.copy(reinterpret_cast<char*>(&peersTag), sizeof peersTag);
+    if (workerAddress.size() <= sizeof peersTag) fail(Status::RemoteError, "a peer sent no UCX address");
+    workerAddress.copy(reinterpret_cast<char*>(&peersTag), sizeof peersTag);
     const auto tagFor = [&](std::uint64_t from, std::uint64_t to) {
       return (3 * from + to) << 2 | (forTransfers ? 2 : 0);
     };
     outTag_ = tagFor(wire.tag_, peersTag);
     inTag_ = tagFor(peersTag, wire.tag_);
-    address_ = greeting.substr(sizeof peersTag);
+    address_ = workerAddress.substr(sizeof peersTag);
     const std::lock_guard lock(wire_.mutex_);
     wire_.lifelines_.insert(&lifeline_);
   }
 
-  ~UcxWay() override {
+  ~UcxEndpoint() override {
     const std::lock_guard lock(wire_.mutex_);
     wire_.lifelines_.erase(&lifeline_);
-    for (const Flight& flight : in_) {
-      flight.envelopeRequest.cancel(wire_.worker_.handle());
-      flight.dataRequest.cancel(wire_.worker_.handle());
+    for (const UcxMessage& ucxMessage : in_) {
+      ucxMessage.messageHeaderRequest.cancel(wire_.worker_.handle());
+      ucxMessage.dataRequest.cancel(wire_.worker_.handle());
     }
     if (!in_.empty() || !out_.empty()) wire_.stranded_.push_back({address_, std::move(out_), std::move(in_)});
   }
 
-  bool push(Parcels& parcels) override {
-    return move(parcels, out_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
-      if (endpoint().failed) return UCS_STATUS_PTR(UCS_ERR_UNREACHABLE);
-      endpoint().hasUnflushed = true;
-      return ucx().send(endpoint().handle, data, bytes, outTag_ | part, &how);
+  bool push(MessageQueue& messages) override {
+    return move(messages, out_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
+      if (ucpEndpoint().failed) return UCS_STATUS_PTR(UCS_ERR_UNREACHABLE);
+      ucpEndpoint().hasUnflushed = true;
+      return ucx().send(ucpEndpoint().handle, data, bytes, outTag_ | part, &how);
     });
   }
 
-  bool pull(Parcels& parcels) override {
-    return move(parcels, in_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
+  bool pull(MessageQueue& messages) override {
+    return move(messages, in_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
       // Only closing it can end a receive that has begun.
-      if (bytes >= (wire_.takesGpuMemory_ ? kLeastUncopiedBytes : kLargeMessageBytes)) endpoint();
+      if (bytes >= (wire_.takesGpuMemory_ ? kLeastUncopiedBytes : kLargeMessageBytes)) ucpEndpoint();
       return ucx().receive(wire_.worker_.handle(), data, bytes, inTag_ | part, ~ucp_tag_t{0}, &how);
     });
   }
@@ -216,31 +217,32 @@ class UcxWay final : public Way {
   }
 
  private:
-  UcxEndpoint& endpoint() {
-    if (endpoint_ == nullptr) endpoint_ = &wire_.worker_.endpointFor(address_);
-    return *endpoint_;
+  UcpEndpoint& ucpEndpoint() {
+    if (ucpEndpoint_ == nullptr) ucpEndpoint_ = &wire_.worker_.endpointFor(address_);
+    return *ucpEndpoint_;
   }
 
   template <class Start>
-  bool move(Parcels& parcels, std::deque<Flight>& flights, Start start) {
+  bool move(MessageQueue& messages, std::deque<UcxMessage>& inFlight, Start start) {
     std::unique_lock lock(wire_.mutex_);
     wire_.polled_.store(true, std::memory_order_relaxed);
-    while (flights.size() < std::min(kMostInFlight, parcels.pending().size())) {
-      const Parcel& parcel = parcels.pending()[flights.size()];
-      Flight& flight = flights.emplace_back(Flight{parcel.envelope});
-      flight.envelopeRequest = UcxRequest(start(&flight.envelope, sizeof flight.envelope, 0, parametersFor(false)));
-      if (parcel.bytes != 0)
-        flight.dataRequest = UcxRequest(start(parcel.data, parcel.bytes, 1, parametersFor(parcel.mayBeOnGpu)));
+    while (inFlight.size() < std::min(kMostInFlight, messages.pending().size())) {
+      const Message& message = messages.pending()[inFlight.size()];
+      UcxMessage& ucxMessage = inFlight.emplace_back(UcxMessage{message.messageHeader});
+      ucxMessage.messageHeaderRequest =
+          UcxRequest(start(&ucxMessage.messageHeader, sizeof ucxMessage.messageHeader, 0, parametersFor(false)));
+      if (message.bytes != 0)
+        ucxMessage.dataRequest = UcxRequest(start(message.data, message.bytes, 1, parametersFor(message.mayBeOnGpu)));
     }
     bool moved = ucx().progress(wire_.worker_.handle()) != 0;
-    for (; !flights.empty() && succeeded(flights.front().envelopeRequest); flights.pop_front()) {
-      if (&flights == &in_) parcels.checkOldest(flights.front().envelope);
-      if (!succeeded(flights.front().dataRequest)) break;
-      parcels.finishOldest();
+    for (; !inFlight.empty() && succeeded(inFlight.front().messageHeaderRequest); inFlight.pop_front()) {
+      if (&inFlight == &in_) messages.checkOldest(inFlight.front().messageHeader);
+      if (!succeeded(inFlight.front().dataRequest)) break;
+      messages.finishOldest();
       moved = true;
     }
     lock.unlock();  // The thread is shared, so it does not wait for the lock.
-    if (wire_.bell_.isArmed() && wire_.ignoresEvents_.exchange(false)) wire_.buzzer_.press();
+    if (wire_.bell_.isArmed() && wire_.ignoresEvents_.exchange(false)) wire_.eventFd_.signal();
     return moved;
   }
 
@@ -251,27 +253,28 @@ class UcxWay final : public Way {
     return status == UCS_OK;
   }
 
-  UcxWire& wire_;
+  UcxTransport& wire_;
   net::Socket lifeline_;
 
   ucp_tag_t outTag_;
   ucp_tag_t inTag_;
   std::string address_;
-  UcxEndpoint* endpoint_ = nullptr;
-  std::deque<Flight> out_;
-  std::deque<Flight> in_;
+  UcpEndpoint* ucpEndpoint_ = nullptr;
+  std::deque<UcxMessage> out_;
+  std::deque<UcxMessage> in_;
   ucs_status_t fault_ = UCS_OK;
   Clock::time_point faultTime_;
 };
 
-std::unique_ptr<Way> UcxWire::wayTo(std::string_view greeting, net::Socket lifeline, bool forTransfers) {
-  return std::make_unique<UcxWay>(*this, greeting, std::move(lifeline), forTransfers);
+std::unique_ptr<Endpoint> UcxTransport::endpointTo(std::string_view workerAddress, net::Socket lifeline,
+                                                   bool forTransfers) {
+  return std::make_unique<UcxEndpoint>(*this, workerAddress, std::move(lifeline), forTransfers);
 }
 
 }  // namespace
 
-std::unique_ptr<FabricWire> openUcx(const UcxChoice& choice, Doorbell& bell) {
-  return std::make_unique<UcxWire>(choice, bell);
+std::unique_ptr<RdmaTransport> openUcx(const UcxChoice& choice, Doorbell& bell) {
+  return std::make_unique<UcxTransport>(choice, bell);
 }
 
 }  // namespace tutti::cluster

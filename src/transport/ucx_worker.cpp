@@ -138,7 +138,7 @@ UcxWorker& UcxWorker::borrow(const UcxChoice& choice) {
 
 // UCX starts even if it can use none of its devices, or none with events, as on EFA. Only an endpoint shows that.
 ucs_status_t UcxWorker::sendToSelf() {
-  const UcxEndpoint& endpoint = endpointFor(address());
+  const UcpEndpoint& endpoint = endpointFor(address());
   if (endpoint.failed) return UCS_ERR_UNREACHABLE;
   const ucp_request_param_t plain{};
   const ucp_tag_t tag = randomWord();
@@ -202,7 +202,7 @@ ucs_status_t UcxWorker::map(std::span<const std::byte> memory, bool isOfHost, Ma
   return status;
 }
 
-std::shared_ptr<void> UcxWorker::enrol(std::span<std::byte> memory) const {
+std::shared_ptr<void> UcxWorker::registerMemory(std::span<std::byte> memory) const {
   Mapping mapping;
   ucx().check(map(memory, true, mapping), "register memory");
   return mapping;
@@ -210,7 +210,7 @@ std::shared_ptr<void> UcxWorker::enrol(std::span<std::byte> memory) const {
 
 // UCX takes whatever it does not recognise for host memory, and would crash on copying it. What it takes for managed
 // memory, as it does a pool's, it copies through the driver.
-std::shared_ptr<void> UcxWorker::enrolIfReachable(std::span<const std::byte> memory, bool orOfGpu) const {
+std::shared_ptr<void> UcxWorker::registerIfReachable(std::span<const std::byte> memory, bool orOfGpu) const {
   const bool hostReaches = isReadable(memory.data());
   Mapping mapping;
   if ((!hostReaches && !orOfGpu) || map(memory, false, mapping) != UCS_OK) return nullptr;
@@ -221,16 +221,16 @@ std::shared_ptr<void> UcxWorker::enrolIfReachable(std::span<const std::byte> mem
   return orOfGpu && (UCS_BIT(attributes.mem_type) & kGpuMemoryTypes) != 0 ? mapping : nullptr;
 }
 
-UcxEndpoint& UcxWorker::endpointFor(const std::string& address) {
+UcpEndpoint& UcxWorker::endpointFor(const std::string& address) {
   const auto [entry, isNew] = endpoints_.try_emplace(address);
-  UcxEndpoint& endpoint = entry->second;
+  UcpEndpoint& endpoint = entry->second;
   if (!isNew) return endpoint;
   ucp_ep_params_t parameters{};
   parameters.field_mask =
       UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   parameters.address = reinterpret_cast<const ucp_address_t*>(address.data());
   parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-  parameters.err_handler = {[](void* own, ucp_ep_h, ucs_status_t) { static_cast<UcxEndpoint*>(own)->failed = true; },
+  parameters.err_handler = {[](void* own, ucp_ep_h, ucs_status_t) { static_cast<UcpEndpoint*>(own)->failed = true; },
                             &endpoint};
   reserveStandardDescriptors();
   if (ucx().createEndpoint(handle_, &parameters, &endpoint.handle) != UCS_OK) endpoint = {.failed = true};

@@ -35,7 +35,7 @@ class UcxRequest {
   ucs_status_ptr_t handle_ = nullptr;
 };
 
-struct UcxEndpoint {
+struct UcpEndpoint {
   ucp_ep_h handle = nullptr;
   bool failed = false;
   bool hasUnflushed = false;
@@ -52,12 +52,12 @@ class UcxWorker {
   std::string address() const;
 
   bool knowsGpus() const;
-  std::shared_ptr<void> enrol(std::span<std::byte> memory) const;
+  std::shared_ptr<void> registerMemory(std::span<std::byte> memory) const;
   // Null unless it is host memory, or with `orOfGpu` a GPU's own.
-  std::shared_ptr<void> enrolIfReachable(std::span<const std::byte> memory, bool orOfGpu) const;
+  std::shared_ptr<void> registerIfReachable(std::span<const std::byte> memory, bool orOfGpu) const;
 
   // Its handle is null if the peer cannot be reached.
-  UcxEndpoint& endpointFor(const std::string& address);
+  UcpEndpoint& endpointFor(const std::string& address);
   // Ends whatever is under way with that peer.
   void close(const std::string& address, Clock::time_point deadline);
   // Returns whether all that was sent has arrived, or never will.
@@ -75,7 +75,7 @@ class UcxWorker {
   std::uint64_t kind_;
   ucp_worker_h handle_ = nullptr;
   bool borrowed_ = true;
-  std::map<std::string, UcxEndpoint> endpoints_;
+  std::map<std::string, UcpEndpoint> endpoints_;
 };
 
 }  // namespace tutti::cluster

@@ -18,11 +18,11 @@ FlatSpace::Plot FlatSpace::take(std::size_t bytes, int rows) {
   return {{rows_, rows_.get() + std::exchange(usedBytes_, usedBytes_ + bytes)}, rowBytes_};
 }
 
-gpu::Memory FlatSpace::publish(const Head& description, int ranks, int nearRanks) {
+gpu::Memory FlatSpace::publish(const Head& description, int ranks, int lsaSize) {
   Head head = description;
   std::vector<int> rows(ranks, INT_MIN);
-  for (int near = 0; near < nearRanks; ++near) {
-    rows[head.rank - head.nearRank + near] = near * static_cast<int>(head.rowsApart);
+  for (int lsa = 0; lsa < lsaSize; ++lsa) {
+    rows[head.rank - head.lsaRank + lsa] = lsa * static_cast<int>(head.rowsApart);
   }
   std::vector<std::byte> bytes(roundUp(sizeof head + std::span(rows).size_bytes(), alignof(Head)));
   if (!heads_ || headBytesUsed_ + bytes.size() > gpu::kAllocationUnit) {

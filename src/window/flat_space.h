@@ -13,7 +13,7 @@ namespace tutti::window {
 struct alignas(128) Head {
   void* unused;
   std::byte* firstRanksStart;
-  int nearRank;
+  int lsaRank;
   int rank;
   std::uint32_t rowsApart;  // In units of kRowBytes.
   std::array<std::uint32_t, 17> multimemAndGin{};
@@ -34,7 +34,7 @@ class FlatSpace {
   Plot take(std::size_t bytes, int rows);
   // Puts a copy in device memory, with its table. Unlike an allocation of its own, dropping it never waits for the
   // device.
-  gpu::Memory publish(const Head& description, int ranks, int nearRanks);
+  gpu::Memory publish(const Head& description, int ranks, int lsaSize);
 
  private:
   gpu::Memory rows_;

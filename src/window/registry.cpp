@@ -40,7 +40,7 @@ Registry::~Registry() {
     retired_.push_back(std::move(entry));
   }
   if (!gpu_ || std::none_of(retired_.begin(), retired_.end(), [](const Entry& entry) { return entry.window; })) return;
-  gpu::Custodian::get().discard(std::shared_ptr<void>(nullptr, [device = *gpu_, kept = std::move(retired_)](void*) {
+  gpu::DeferredFreer::get().discard(std::shared_ptr<void>(nullptr, [device = *gpu_, kept = std::move(retired_)](void*) {
     try {
       const gpu::DeviceScope scope(device);
       gpu::driver().awaitDevice();
@@ -74,34 +74,35 @@ void* Registry::addBuffer(const Layout& layout, int rank, std::span<std::byte> b
   return handle;
 }
 
-std::shared_ptr<Window> Registry::addWindow(const Party& party, std::span<std::byte> buffer) {
-  auto window = std::make_shared<Window>(party, buffer, space_);
-  add(party.place(), window->handle(), {.window = window, .number = ++windowsMade_});
+std::shared_ptr<Window> Registry::addWindow(const WindowTeam& team, std::span<std::byte> buffer) {
+  auto window = std::make_shared<Window>(team, buffer, space_);
+  add(team.peerInfo(), window->handle(), {.window = window, .number = ++windowsMade_});
   return window;
 }
 
-std::shared_ptr<Window> Registry::addKernelWindow(const Party& party, std::size_t bytes, std::shared_ptr<void> kept) {
+std::shared_ptr<Window> Registry::addKernelWindow(const WindowTeam& team, std::size_t bytes,
+                                                  std::shared_ptr<void> kept) {
   gpu::Memory memory;
-  party.together("allocate its device communicator", [&] {
-    const gpu::DeviceScope scope(party.place().device);
+  team.together("allocate its device communicator", [&] {
+    const gpu::DeviceScope scope(team.peerInfo().device);
     memory = gpu::driver().allocateVirtual(bytes);
     zero({memory.get(), bytes});
   });
-  auto window = std::make_shared<Window>(party, std::span(memory.get(), bytes), space_);
+  auto window = std::make_shared<Window>(team, std::span(memory.get(), bytes), space_);
   window->keep(std::move(memory));
   window->keep(std::move(kept));
-  add(party.place(), window->handle(), {.window = window, .forKernels = true});
+  add(team.peerInfo(), window->handle(), {.window = window, .forKernels = true});
   return window;
 }
 
-void Registry::add(const Place& place, const void* handle, Entry entry) {
+void Registry::add(const PeerInfo& peerInfo, const void* handle, Entry entry) {
   if (entry.window) {
     auto& directory = immortal<Directory>();
     const std::lock_guard lock(directory.mutex);
     directory.windows[handle] = entry.window;
   }
   const std::lock_guard lock(mutex_);
-  if (place.onGpu) gpu_ = place.device;
+  if (peerInfo.onGpu) gpu_ = peerInfo.device;
   const Entry& added = entries_[handle] = std::move(entry);
   if (added.number != 0) windowsByStart_.emplace(added.window->own().data(), &added);
 }
@@ -134,7 +135,7 @@ std::shared_ptr<Window> Registry::window(const void* handle) const {
   return found->second.window;
 }
 
-WindowPlace Registry::placeOf(std::span<const std::byte> buffer) {
+WindowLocation Registry::locationOf(std::span<const std::byte> buffer) {
   const std::lock_guard lock(mutex_);
   auto nearest = windowsByStart_.lower_bound(buffer.data());
   while (nearest != windowsByStart_.end() && !nearest->second->window->isIntact())

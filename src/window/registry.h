@@ -18,15 +18,15 @@ class Registry {
 
   // Lets peers reach the buffer if that needs doing and can be done, and gives a handle either way.
   void* addBuffer(const Layout& layout, int rank, std::span<std::byte> buffer);
-  std::shared_ptr<Window> addWindow(const Party& party, std::span<std::byte> buffer);
+  std::shared_ptr<Window> addWindow(const WindowTeam& team, std::span<std::byte> buffer);
   // A window of zeroed device memory, for the barriers and signals of the program's kernels. `kept` lasts as long.
-  std::shared_ptr<Window> addKernelWindow(const Party& party, std::size_t bytes, std::shared_ptr<void> kept);
+  std::shared_ptr<Window> addKernelWindow(const WindowTeam& team, std::size_t bytes, std::shared_ptr<void> kept);
   // Takes either kind of handle. What a stream may still use is kept until `streamsAreIdle` at a later removal.
   // It gives what keeps a window open to puts from other hosts.
   std::shared_ptr<void> remove(const void* handle, const std::function<bool()>& streamsAreIdle);
 
   std::shared_ptr<Window> window(const void* handle) const;
-  WindowPlace placeOf(std::span<const std::byte> buffer);
+  WindowLocation locationOf(std::span<const std::byte> buffer);
   // Of any of this process's communicators.
   static std::shared_ptr<Window> anyWindow(const void* handle);
   // Whether the program's own kernels may be waiting for peers.
@@ -40,7 +40,7 @@ class Registry {
     std::uint64_t number = 0;  // Among the program's windows.
   };
 
-  void add(const Place& place, const void* handle, Entry entry);
+  void add(const PeerInfo& peerInfo, const void* handle, Entry entry);
 
   mutable std::mutex mutex_;
   std::map<const void*, Entry> entries_;

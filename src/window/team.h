@@ -14,7 +14,7 @@
 namespace tutti::window {
 
 // The ranks that can load and store each other's memory: NCCL's LSA team.
-struct Neighbourhood {
+struct LsaTeam {
   int first;
   int size;
 
@@ -22,11 +22,11 @@ struct Neighbourhood {
 };
 
 // Teams are runs of ranks, and all of one size.
-inline Neighbourhood neighbourhoodOf(const Layout& layout, int rank, bool gpusReachEachOther) {
+inline LsaTeam lsaTeamOf(const Layout& layout, int rank, bool gpusReachEachOther) {
   int size = layout.ranks();
   for (int next = 1; next < layout.ranks(); ++next) {
-    const Place& left = layout[next - 1];
-    const Place& right = layout[next];
+    const PeerInfo& left = layout[next - 1];
+    const PeerInfo& right = layout[next];
     const bool peerAccess = gpusReachEachOther && left.peerAccessAllowed && right.peerAccessAllowed;
     const bool reaches =
         layout.sameHost(next - 1, next) && left.onGpu == right.onGpu && (peerAccess || left.gpu == right.gpu);
@@ -35,13 +35,13 @@ inline Neighbourhood neighbourhoodOf(const Layout& layout, int rank, bool gpusRe
   return {rank / size * size, size};
 }
 
-// Thrown on all ranks if one could not do its part for a window, and may do without. See Party::mayDecline.
+// Thrown on all ranks if one could not do its part for a window, and may do without. See WindowTeam::mayDecline.
 class Declined : public Error {
  public:
   explicit Declined(const Error& cause) : Error(cause) {}
 };
 
-struct Party {
+struct WindowTeam {
   // Every rank's value, once all have called.
   template <class Value>
   std::vector<Value> allGather(const Value& own) const {
@@ -85,11 +85,11 @@ struct Party {
     if (failure) throw Declined(*failure);
   }
 
-  const Place& place() const { return layout[rank]; }
+  const PeerInfo& peerInfo() const { return layout[rank]; }
 
   int rank;
   const Layout& layout;
-  Neighbourhood near;
+  LsaTeam lsa;
   std::function<std::vector<std::uint64_t>(std::uint64_t)> exchange;
   std::function<void()> interruption;  // Ends a wait by throwing.
   std::function<std::shared_ptr<void>(std::span<std::byte>)> openToPuts;

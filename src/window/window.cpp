@@ -12,44 +12,45 @@ constexpr const char* kMapping = "map its peers' windows";
 }  // namespace
 
 // CPU and GPU ranks can be in one communicator, so both kinds make the same exchanges.
-Window::Window(const Party& party, std::span<std::byte> buffer, FlatSpace& space)
-    : own_(buffer), ranks_(party.layout.ranks()), near_(party.near) {
-  const bool onGpu = party.place().onGpu;
-  share::Reach reach(party.interruption);
+Window::Window(const WindowTeam& team, std::span<std::byte> buffer, FlatSpace& space)
+    : own_(buffer), ranks_(team.layout.ranks()), lsa_(team.lsa) {
+  const bool onGpu = team.peerInfo().onGpu;
+  share::IpcCache ipcCache(team.interruption);
   Offer own{};
-  party.together(
-      kOffering, [&] { own = onGpu ? offerOnGpu(party) : offerOnHost(party, reach); },
+  team.together(
+      kOffering, [&] { own = onGpu ? offerOnGpu(team) : offerOnHost(team, ipcCache); },
       ": allocate the buffer with ncclMemAlloc");
   // It opens first, since a peer may put as soon as its own registration has returned.
-  opening_ = party.openToPuts(own_);
-  const std::vector<Offer> offers = party.allGather(own);
+  opening_ = team.openToPuts(own_);
+  const std::vector<Offer> offers = team.allGather(own);
   std::size_t mostSegments = 0;
   for (const Offer& offer : offers) {
     mostSegments = std::max(mostSegments, offer.segments);
-    if (party.layout.hosts() > 1) atOwners_.emplace_back(const_cast<std::byte*>(offer.exposure.address), offer.bytes);
+    if (team.layout.hosts() > 1)
+      atOwners_.emplace_back(const_cast<std::byte*>(offer.exportedBuffer.address), offer.bytes);
   }
-  const std::span nearOffers = std::span(offers).subspan(near_.first, near_.size);
-  party.together(kMapping,
-                 [&] { onGpu ? reserveOnGpu(party, nearOffers, space) : mapOnHost(party, nearOffers, reach); });
-  for (std::size_t index = 0; index < mostSegments; ++index) mapSegment(party, index);
+  const std::span nearOffers = std::span(offers).subspan(lsa_.first, lsa_.size);
+  team.together(kMapping,
+                [&] { onGpu ? reserveOnGpu(team, nearOffers, space) : mapOnHost(team, nearOffers, ipcCache); });
+  for (std::size_t index = 0; index < mostSegments; ++index) mapSegment(team, index);
 }
 
-Window::Offer Window::offerOnHost(const Party& party, share::Reach& reach) const {
+Window::Offer Window::offerOnHost(const WindowTeam& team, share::IpcCache& ipcCache) const {
   bool far = false;
-  for (int rank = near_.first; near_.has(rank); ++rank) far |= !party.layout.sameProcess(rank, party.rank);
-  const std::optional<share::Exposure> exposure = reach.expose(own_, far);
-  if (!exposure) {
+  for (int rank = lsa_.first; lsa_.has(rank); ++rank) far |= !team.layout.sameProcess(rank, team.rank);
+  const std::optional<share::ExportedBuffer> exportedBuffer = ipcCache.expose(own_, far);
+  if (!exportedBuffer) {
     fail(Status::InvalidArgument, "other processes cannot map this buffer: allocate a window with ncclMemAlloc");
   }
-  return {*exposure, own_.size(), 0, 0};
+  return {*exportedBuffer, own_.size(), 0, 0};
 }
 
-void Window::mapOnHost(const Party& party, std::span<const Offer> offers, share::Reach& reach) {
-  for (int rank = near_.first; const Offer& offer : offers) {
-    auto* start = const_cast<std::byte*>(offer.exposure.address);
-    if (!party.layout.sameProcess(rank, party.rank)) {
-      const std::shared_ptr<std::byte>& segment = reach.segmentOf(rank, offer.exposure);
-      start = segment.get() + offer.exposure.offset;
+void Window::mapOnHost(const WindowTeam& team, std::span<const Offer> offers, share::IpcCache& ipcCache) {
+  for (int rank = lsa_.first; const Offer& offer : offers) {
+    auto* start = const_cast<std::byte*>(offer.exportedBuffer.address);
+    if (!team.layout.sameProcess(rank, team.rank)) {
+      const std::shared_ptr<std::byte>& segment = ipcCache.segmentOf(rank, offer.exportedBuffer);
+      start = segment.get() + offer.exportedBuffer.offset;
       keep(segment);
     }
     parts_.emplace_back(start, offer.bytes);
@@ -59,8 +60,8 @@ void Window::mapOnHost(const Party& party, std::span<const Offer> offers, share:
 }
 
 // A program can map several allocations side by side, as PyTorch's expandable segments do.
-Window::Offer Window::offerOnGpu(const Party& party) {
-  const gpu::DeviceScope scope(party.place().device);
+Window::Offer Window::offerOnGpu(const WindowTeam& team) {
+  const gpu::DeviceScope scope(team.peerInfo().device);
   std::byte* next = own_.data();
   while (next < own_.data() + own_.size()) {
     keep(gpu::driver().adoptVirtual(next));
@@ -80,52 +81,52 @@ Window::Offer Window::offerOnGpu(const Party& party) {
 }
 
 // Only whole allocations can be mapped, so each rank's are shifted until its window lines up with the others.
-void Window::reserveOnGpu(const Party& party, std::span<const Offer> offers, FlatSpace& space) {
-  const gpu::DeviceScope scope(party.place().device);
+void Window::reserveOnGpu(const WindowTeam& team, std::span<const Offer> offers, FlatSpace& space) {
+  const gpu::DeviceScope scope(team.peerInfo().device);
   std::size_t before = 0;
   std::size_t after = 0;
   for (int index = 0; const Offer& offer : offers) {
-    if ((offer.exposure.offset - offers[0].exposure.offset) % gpu::kAllocationUnit != 0) {
+    if ((offer.exportedBuffer.offset - offers[0].exportedBuffer.offset) % gpu::kAllocationUnit != 0) {
       fail(Status::InvalidArgument, "the window starts {} bytes into its allocation on rank {}, but {} on rank {}",
-           offers[0].exposure.offset, near_.first, offer.exposure.offset, near_.first + index);
+           offers[0].exportedBuffer.offset, lsa_.first, offer.exportedBuffer.offset, lsa_.first + index);
     }
-    before = std::max(before, offer.exposure.offset);
-    after = std::max(after, offer.segmentsBytes - offer.exposure.offset);
+    before = std::max(before, offer.exportedBuffer.offset);
+    after = std::max(after, offer.segmentsBytes - offer.exportedBuffer.offset);
     ++index;
   }
-  const FlatSpace::Plot plot = space.take(roundUp(before + after, gpu::kAllocationUnit), near_.size);
+  const FlatSpace::Plot plot = space.take(roundUp(before + after, gpu::kAllocationUnit), lsa_.size);
   addresses_ = plot.start;
   for (int index = 0; const Offer& offer : offers) {
     parts_.emplace_back(plot.start.get() + index++ * plot.rowBytes + before, offer.bytes);
   }
-  description_ = {nullptr, parts_[0].data(), party.rank - near_.first, party.rank,
+  description_ = {nullptr, parts_[0].data(), team.rank - lsa_.first, team.rank,
                   static_cast<std::uint32_t>(plot.rowBytes / FlatSpace::kRowBytes)};
-  head_ = space.publish(description_, ranks_, near_.size);
+  head_ = space.publish(description_, ranks_, lsa_.size);
 }
 
 // Segments go one at a time because each takes a descriptor, and a window can have thousands.
-void Window::mapSegment(const Party& party, std::size_t index) {
+void Window::mapSegment(const WindowTeam& team, std::size_t index) {
   FileDescriptor file;
-  std::optional<share::Loan> loan;
-  std::shared_ptr<share::Lender> lender;
+  std::optional<share::FdOffer> loan;
+  std::shared_ptr<share::FdServer> fdServer;
   SegmentOffer own{};
-  party.together(kExporting, [&] {
+  team.together(kExporting, [&] {
     if (index >= segments_.size()) return;
-    const gpu::DeviceScope scope(party.place().device);
+    const gpu::DeviceScope scope(team.peerInfo().device);
     const gpu::Allocation& segment = segments_[index];
-    lender = share::Lender::get();
+    fdServer = share::FdServer::get();
     reserveStandardDescriptors();
     file = gpu::driver().exportVirtual(segment.base);
-    own = {lender->ticketFor(loan.emplace(std::span(&file, 1)).id()), segment.base - own_.data(), segment.bytes};
+    own = {fdServer->ticketFor(loan.emplace(std::span(&file, 1)).id()), segment.base - own_.data(), segment.bytes};
   });
-  const std::vector<SegmentOffer> offers = party.allGather(own);
-  party.together(kMapping, [&] {
-    for (int rank = near_.first; near_.has(rank); ++rank) {
+  const std::vector<SegmentOffer> offers = team.allGather(own);
+  team.together(kMapping, [&] {
+    for (int rank = lsa_.first; lsa_.has(rank); ++rank) {
       const auto& [ticket, start, bytes] = offers[rank];
       if (bytes == 0) continue;
-      const std::vector<FileDescriptor> theirs = share::borrow(ticket, party.interruption);
+      const std::vector<FileDescriptor> theirs = share::borrow(ticket, team.interruption);
       if (theirs.empty()) fail(Status::RemoteError, "rank {} no longer has its window", rank);
-      const gpu::DeviceScope scope(party.place().device);
+      const gpu::DeviceScope scope(team.peerInfo().device);
       keep(gpu::driver().mapAt(of(rank).data() + start, theirs.front(), bytes));
     }
   });

@@ -10,15 +10,15 @@ namespace tutti::window {
 class Window {
  public:
   // All ranks make theirs together, and either all succeed or none does.
-  Window(const Party& party, std::span<std::byte> buffer, FlatSpace& space);
+  Window(const WindowTeam& team, std::span<std::byte> buffer, FlatSpace& space);
 
   void* handle() const { return head_.get(); }
   const Head& head() const { return description_; }
   std::span<std::byte> own() const { return own_; }
   int ranks() const { return ranks_; }
-  const Neighbourhood& near() const { return near_; }
+  const LsaTeam& lsa() const { return lsa_; }
   // Where a neighbour's buffer is for this rank.
-  std::span<std::byte> of(int rank) const { return parts_[rank - near_.first]; }
+  std::span<std::byte> of(int rank) const { return parts_[rank - lsa_.first]; }
   // Where this rank's puts to any rank go: with several hosts, to an address in that rank's own process.
   std::span<std::byte> targetOf(int rank) const { return atOwners_.empty() ? of(rank) : atOwners_[rank]; }
 
@@ -34,7 +34,7 @@ class Window {
 
  private:
   struct Offer {
-    share::Exposure exposure;  // On a GPU its offset is into the first segment.
+    share::ExportedBuffer exportedBuffer;  // On a GPU its offset is into the first segment.
     std::uint64_t bytes;
     std::uint64_t segments;
     std::uint64_t segmentsBytes;
@@ -46,15 +46,15 @@ class Window {
     std::uint64_t bytes;
   };
 
-  Offer offerOnHost(const Party& party, share::Reach& reach) const;
-  Offer offerOnGpu(const Party& party);
-  void mapOnHost(const Party& party, std::span<const Offer> offers, share::Reach& reach);
-  void reserveOnGpu(const Party& party, std::span<const Offer> offers, FlatSpace& space);
-  void mapSegment(const Party& party, std::size_t index);
+  Offer offerOnHost(const WindowTeam& team, share::IpcCache& ipcCache) const;
+  Offer offerOnGpu(const WindowTeam& team);
+  void mapOnHost(const WindowTeam& team, std::span<const Offer> offers, share::IpcCache& ipcCache);
+  void reserveOnGpu(const WindowTeam& team, std::span<const Offer> offers, FlatSpace& space);
+  void mapSegment(const WindowTeam& team, std::size_t index);
 
   std::span<std::byte> own_;
   int ranks_;
-  Neighbourhood near_;
+  LsaTeam lsa_;
   std::vector<std::span<std::byte>> parts_;
   std::vector<std::span<std::byte>> atOwners_;
   std::vector<gpu::Allocation> segments_;  // That hold this rank's buffer, on a GPU.

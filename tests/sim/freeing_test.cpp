@@ -20,7 +20,7 @@ RANK_TEST(Freeing, OfWhatAGraphKeptIsOverOnceANewCommunicatorIsMade, .ranks = {2
   rank.world = rank.join();
   rank.barrier();
   auto hold = rank.backend.hold(rank.stream());
-  sleepMilliseconds(120);  // Two of the custodian's rounds.
+  sleepMilliseconds(120);  // Two of the deferred freer's rounds.
   MUST(rank.sum(values));
   rank.barrier();
   hold.reset();

@@ -10,7 +10,7 @@ using namespace tutti::gpu;
 // Blocks that wait for peers need threads of their own. The others run in turn, and two show as much as many.
 template <class Parameters>
 Work bind(void (*body)(const Parameters&), Grid grid, const void* parameters, bool resident) {
-  if (std::is_same_v<Parameters, SweepWork>) {
+  if (std::is_same_v<Parameters, VectorWork>) {
     grid.blocks *= kSweepThreads;  // None of its threads takes on another's share.
   } else if (!resident) {
     grid.blocks = std::min(grid.blocks, 2);

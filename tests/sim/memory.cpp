@@ -29,7 +29,7 @@ struct Header {
 // The devices that can reach a mapping, besides the one that made it.
 enum class Visitors { None, Peers, All };
 
-struct Reach {
+struct IpcCache {
   const std::byte* end;
   Device* home;
   Visitors visitors;
@@ -37,7 +37,7 @@ struct Reach {
 
 struct Allocations {
   std::mutex mutex;
-  std::map<const void*, Reach, std::greater<>> reaches;  // Of imports too.
+  std::map<const void*, IpcCache, std::greater<>> reaches;  // Of imports too.
   std::map<const void*, std::pair<Allocation, int>, std::greater<>> byBase;
   std::uint64_t made = 0;
 };

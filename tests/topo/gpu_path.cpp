@@ -6,13 +6,13 @@
 
 int main(int argc, char** argv) {
   const tutti::Settings settings;
-  std::vector<tutti::Place> places;
+  std::vector<tutti::PeerInfo> peerInfos;
   for (int rank = 0; rank + 1 < argc; ++rank) {
-    tutti::Place place;
-    place.onGpu = true;
-    place.device = std::atoi(argv[rank + 1]);
-    place.gpu[15] = place.device;
-    places.push_back(applyTopology(place, settings, rank));
+    tutti::PeerInfo peerInfo;
+    peerInfo.onGpu = true;
+    peerInfo.device = std::atoi(argv[rank + 1]);
+    peerInfo.gpu[15] = peerInfo.device;
+    peerInfos.push_back(applyTopology(peerInfo, settings, rank));
   }
-  std::puts(tutti::Layout(places).gpuPath() == tutti::GpuPath::Staged ? "staged" : "peer");
+  std::puts(tutti::Layout(peerInfos).gpuPath() == tutti::GpuPath::Staged ? "staged" : "peer");
 }

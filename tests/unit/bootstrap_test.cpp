@@ -1,4 +1,4 @@
-// What hosts and conveners say to each other, over the loopback address.
+// What hosts and bootstrap roots say to each other, over the loopback address.
 #include <gtest/gtest.h>
 
 #include <future>
@@ -23,49 +23,50 @@ bool showsSecret(const Frame& frame, const net::Secret& secret) {
   });
 }
 
-TEST(Meeting, PutsNoSecretOnTheWire) {
+TEST(BootstrapResult, PutsNoSecretOnTheWire) {
   const JobId nearest = JobId::random();
   const JobId another = JobId::random();
   std::promise<Frame> first;
-  const net::Room room(Settings(), {}, nearest.secret, nearest.name,
-                       {[&](net::Line, Frame frame) { first.set_value(std::move(frame)); }});
-  Uplink uplink({nearest.convenedAt(JobId::Kind::Derived, room.contact()), nearest.renamed("its parent"), another}, 1);
+  const net::Service service(Settings(), {}, nearest.secret, nearest.name,
+                             {[&](net::FrameSocket, Frame frame) { first.set_value(std::move(frame)); }});
+  BootstrapClient bootstrapClient(
+      {nearest.withRootAt(JobId::Kind::Derived, service.addressList()), nearest.renamed("its parent"), another}, 1);
   std::future<Frame> heard = first.get_future();
   for (const auto deadline = Clock::now() + kPatience; heard.wait_for(1ms) != std::future_status::ready;) {
     ASSERT_LT(Clock::now(), deadline);
-    uplink.advance();
+    bootstrapClient.advance();
   }
   const Frame frame = heard.get();
   EXPECT_FALSE(showsSecret(frame, nearest.secret));
   EXPECT_FALSE(showsSecret(frame, another.secret));
 }
 
-TEST(Meeting, RefersTheSeventeenthHostToTheFirstWithNoSecretOnTheWire) {
+TEST(BootstrapResult, RefersTheSeventeenthHostToTheFirstWithNoSecretOnTheWire) {
   const JobId id = JobId::random();
-  const Convener root(id, Settings());
-  std::vector<net::Line> lines;
+  const BootstrapRoot root(id, Settings());
+  std::vector<net::FrameSocket> lines;
   std::vector<Frame> answers;
   const auto deadline = Clock::now() + kPatience;
   for (std::uint64_t host = 0; host < 17; ++host) {
-    net::Line& line = lines.emplace_back();
-    for (net::Dial dial(root.contact(), id.secret, id.name, net::LinkTimeout::from(Settings())); !line;
-         line = net::Line(dial.advance()))
+    net::FrameSocket& line = lines.emplace_back();
+    for (net::Connector connector(root.addressList(), id.secret, id.name, net::LinkTimeout::from(Settings())); !line;
+         line = net::FrameSocket(connector.advance()))
       ASSERT_LT(Clock::now(), deadline);
-    const std::array volunteer = {id.renamed(std::to_string(host))};
-    Frame enrolment(Motion::Enrol);
-    line.send(putIds(enrolment.put(host).put(Approach::Volunteering), volunteer, id.secret));
+    const std::array dynamicRelay = {id.renamed(std::to_string(host))};
+    Frame join(BootstrapMessage::Join);
+    line.send(putIds(join.put(host).put(JoinKind::OffersRelay), dynamicRelay, id.secret));
     std::optional<Frame> answer;
     while (!(answer = line.receive())) ASSERT_LT(Clock::now(), deadline);
     answers.push_back(*answer);
   }
-  EXPECT_EQ(answers[15].kind<Motion>(), Motion::Welcome);
-  ASSERT_EQ(answers[16].kind<Motion>(), Motion::Referral);
+  EXPECT_EQ(answers[15].kind<BootstrapMessage>(), BootstrapMessage::Welcome);
+  ASSERT_EQ(answers[16].kind<BootstrapMessage>(), BootstrapMessage::Redirect);
   EXPECT_FALSE(showsSecret(answers[16], id.secret));
   EXPECT_TRUE(takeIds(answers[16], id.secret).at(0).isSameJob(id.renamed("0")));
 }
 
-TEST(Meeting, GivesNoConvenerMoreThanSixteenOfTheMostHosts) {
-  Volunteers volunteers;
+TEST(BootstrapResult, GivesNoBootstrapRootMoreThanSixteenOfTheMostHosts) {
+  DynamicRelays volunteers;
   std::vector<std::size_t> hostsUnder(kMaxRanks + 1);
   std::vector<std::uint64_t> parents(kMaxRanks + 1);
   for (std::uint64_t host = 1; host <= kMaxRanks; ++host) {
@@ -81,44 +82,44 @@ TEST(Meeting, GivesNoConvenerMoreThanSixteenOfTheMostHosts) {
   }
 }
 
-TEST(Meeting, CallsTheRollThroughTwoLevelsOfVolunteers) {
+TEST(BootstrapResult, CallsTheRollThroughTwoLevelsOfVolunteers) {
   constexpr int kHosts = 16 + 16 * 16 + 20;
   raiseDescriptorLimit();
   const JobId id = JobId::random();
-  const Convener root(id, Settings());
-  std::vector<Delegate> hosts;
+  const BootstrapRoot root(id, Settings());
+  std::vector<HostLeader> hosts;
   for (int rank = 0; rank < kHosts; ++rank) {
-    Delegate& host = hosts.emplace_back(rank + 1, rank, kHosts);
-    host.noteRoute({id.convenedAt(JobId::Kind::Issued, root.contact())}, rank);
-    Arrival arrival{rank, {}};
-    arrival.place.host = rank + 1;
-    host.noteArrival(arrival);
+    HostLeader& host = hosts.emplace_back(rank + 1, rank, kHosts);
+    host.noteRoute({id.withRootAt(JobId::Kind::Issued, root.addressList())}, rank);
+    JoinedRank joined{rank, {}};
+    joined.peerInfo.host = rank + 1;
+    host.noteArrival(joined);
   }
   const auto deadline = Clock::now() + kPatience;
   for (int rolled = 0; rolled < kHosts; std::this_thread::sleep_for(1ms)) {
     ASSERT_LT(Clock::now(), deadline);
-    for (Delegate& host : hosts) {
-      const std::optional<std::vector<Place>> roll = host.advance();
-      for (int rank = 0; roll && rank < kHosts; ++rank) ASSERT_EQ((*roll)[rank].host, rank + 1U);
-      rolled += roll ? 1 : 0;
+    for (HostLeader& host : hosts) {
+      const std::optional<std::vector<PeerInfo>> peerTable = host.advance();
+      for (int rank = 0; peerTable && rank < kHosts; ++rank) ASSERT_EQ((*peerTable)[rank].host, rank + 1U);
+      rolled += peerTable ? 1 : 0;
     }
   }
 }
 
 // Rank 0 may come to its host only after that has been referred.
-TEST(Meeting, FailsOnRankZerosHostWhenItsVolunteerGoes) {
+TEST(BootstrapResult, FailsOnRankZerosHostWhenItsVolunteerGoes) {
   constexpr int kRanks = 20;
   JobId id = JobId::random();
-  const Convener root(id, Settings());
-  id = id.convenedAt(JobId::Kind::Fixed, root.contact());
-  std::list<Delegate> hosts;
+  const BootstrapRoot root(id, Settings());
+  id = id.withRootAt(JobId::Kind::Fixed, root.addressList());
+  std::list<HostLeader> hosts;
   const auto advanceFor = [&](Duration time) {
     for (const auto end = Clock::now() + time; Clock::now() < end; std::this_thread::sleep_for(1ms)) {
-      for (Delegate& host : hosts) host.advance();
+      for (HostLeader& host : hosts) host.advance();
     }
   };
   for (int rank = 1; rank <= 17; ++rank) {
-    Delegate& host = hosts.emplace_back(rank, rank, kRanks);
+    HostLeader& host = hosts.emplace_back(rank, rank, kRanks);
     host.noteRoute({id}, rank);
     host.noteArrival({rank, {}});
     do advanceFor(2ms);
@@ -129,23 +130,23 @@ TEST(Meeting, FailsOnRankZerosHostWhenItsVolunteerGoes) {
   EXPECT_THROW(advanceFor(5s), Error);
 }
 
-TEST(Meeting, KeepsLargeCircularsInOrderAmongFrames) {
+TEST(BootstrapResult, KeepsLargeCircularsInOrderAmongFrames) {
   const auto timeout = net::LinkTimeout::from(Settings());
   const net::Socket listener = net::Socket::listen({false, {127, 0, 0, 1}}, 0, timeout);
-  net::Line sender(net::Socket::connect({false, {127, 0, 0, 1}}, listener.port(), timeout));
+  net::FrameSocket sender(net::Socket::connect({false, {127, 0, 0, 1}}, listener.port(), timeout));
   std::vector<std::string> sent;
   for (const std::size_t bytes : {3 * kMiB, 10UL, 0UL, 7 * kMiB, 5 * kMiB, 1UL}) {
     const Frame frame = Frame(sent.size()).putAll(std::string(bytes, static_cast<char>('a' + sent.size())));
-    sent.size() % 3 == 0 ? sender.send(net::Circular(frame)) : sender.send(frame);
+    sent.size() % 3 == 0 ? sender.send(net::SharedFrame(frame)) : sender.send(frame);
     frame.appendTo(sent.emplace_back());
   }
   EXPECT_GT(sender.backlog(), 0U);
-  net::Line receiver;
+  net::FrameSocket receiver;
   std::vector<std::string> received;
   for (const auto deadline = Clock::now() + kPatience; received.size() < sent.size(); sender.flush()) {
     ASSERT_LT(Clock::now(), deadline);
     if (!receiver) {
-      receiver = net::Line(listener.accept());
+      receiver = net::FrameSocket(listener.accept());
     } else if (const std::optional<Frame> frame = receiver.receive()) {
       frame->appendTo(received.emplace_back());
     }

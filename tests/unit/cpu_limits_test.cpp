@@ -99,15 +99,15 @@ TEST_F(ControlGroups, WhatCannotBeReadIsNoQuota) {
   EXPECT_EQ(millicores(), Millicores{});
 }
 
-Place placeOn(std::uint64_t machine, int cores, const CpuQuotas& quotas = {}) {
-  Place place{.host = machine, .machine = machine, .cores = {}, .cpuQuotas = quotas};
-  for (int core = 0; core < cores; ++core) place.cores.set(core);
-  return place;
+PeerInfo placeOn(std::uint64_t machine, int cores, const CpuQuotas& quotas = {}) {
+  PeerInfo peerInfo{.host = machine, .machine = machine, .cores = {}, .cpuQuotas = quotas};
+  for (int core = 0; core < cores; ++core) peerInfo.cores.set(core);
+  return peerInfo;
 }
 
-std::vector<Crowding> crowdingOf(const std::vector<Place>& places) {
-  const Layout layout(places);
-  std::vector<Crowding> all(places.size());
+std::vector<Crowding> crowdingOf(const std::vector<PeerInfo>& peerInfos) {
+  const Layout layout(peerInfos);
+  std::vector<Crowding> all(peerInfos.size());
   for (int rank = 0; rank < layout.ranks(); ++rank) all[rank] = layout.crowdingOf(rank);
   EXPECT_EQ(layout.crowded(), all != std::vector(all.size(), Crowding::None));
   return all;

@@ -11,10 +11,10 @@ namespace tutti {
 namespace {
 
 struct LinkMemory {
-  LinkMemory(Carver& carver, const Fabric& fabric, std::size_t headerDepth)
-      : control(carver, fabric.ranks, headerDepth),
-        doorbells(carver.take<Doorbell>(fabric.ranks)),
-        arena(carver.takePages(ArenaMap(fabric).bytes())) {}
+  LinkMemory(BumpAllocator& allocator, const LinkGeometry& geometry, std::size_t headerDepth)
+      : control(allocator, geometry.ranks, headerDepth),
+        doorbells(allocator.take<Doorbell>(geometry.ranks)),
+        arena(allocator.takePages(ArenaMap(geometry).bytes())) {}
 
   LinkControl control;
   std::span<Doorbell> doorbells;
@@ -23,14 +23,14 @@ struct LinkMemory {
 
 // Rank 0 sends runs of one size and then another. Rank 1 reads only when it has to, so the queue is always full.
 // Gives the most messages that were under way.
-std::size_t sendToTheSlowestReader(const Fabric& fabric, std::size_t headerDepth) {
-  const auto pages = makePrivatePages(measure<LinkMemory>(fabric, headerDepth));
-  Carver carver(pages.get());
-  const LinkMemory memory(carver, fabric, headerDepth);
-  const Layout layout(std::vector<Place>(2));
+std::size_t sendToTheSlowestReader(const LinkGeometry& geometry, std::size_t headerDepth) {
+  const auto pages = makePrivatePages(measure<LinkMemory>(geometry, headerDepth));
+  BumpAllocator allocator(pages.get());
+  const LinkMemory memory(allocator, geometry, headerDepth);
+  const Layout layout(std::vector<PeerInfo>(2));
   Health health{};
-  Links sender({0, layout, health, memory.doorbells, {}}, memory.control, fabric, true);
-  Links reader({1, layout, health, memory.doorbells, {}}, memory.control, fabric, true);
+  Links sender({0, layout, health, memory.doorbells, {}}, memory.control, geometry, true);
+  Links reader({1, layout, health, memory.doorbells, {}}, memory.control, geometry, true);
   sender.attach(1, memory.arena.data());
   reader.attach(1, memory.arena.data());
 
@@ -40,7 +40,7 @@ std::size_t sendToTheSlowestReader(const Fabric& fabric, std::size_t headerDepth
   std::size_t bytes = 0;
   for (int message = 0; message < 4000; ++message) {
     if (random() % 12 == 0)
-      bytes = std::min((std::size_t{64} << random() % 10) + random() % 2, fabric.collectiveSlotBytes);
+      bytes = std::min((std::size_t{64} << random() % 10) + random() % 2, geometry.collectiveSlotBytes);
     const Placement placement = sender.placementOf(bytes);
     for (; !sender.hasRoom(1, kCollectiveLane, placement); unread.pop_front()) {
       const auto& [call, sent] = unread.at(0);
@@ -61,12 +61,12 @@ std::size_t sendToTheSlowestReader(const Fabric& fabric, std::size_t headerDepth
 }
 
 TEST(Links, NeverOverwriteAnUnreadMessageWhenSizesChange) {
-  Fabric fabric = host::fabricFor(Layout(std::vector<Place>(2)));
+  LinkGeometry geometry = cpu::geometryFor(Layout(std::vector<PeerInfo>(2)));
   for (const std::size_t slotBytes : {4 * kKiB, 32 * kKiB, 128 * kKiB}) {
-    fabric.collectiveSlotBytes = slotBytes;
+    geometry.collectiveSlotBytes = slotBytes;
     for (const std::size_t headerDepth : {16, 64}) {
       SCOPED_TRACE(testing::Message() << "slots of " << slotBytes << " bytes, " << headerDepth << " headers");
-      EXPECT_GT(sendToTheSlowestReader(fabric, headerDepth), 2 * kLinkDepth);
+      EXPECT_GT(sendToTheSlowestReader(geometry, headerDepth), 2 * kLinkDepth);
     }
   }
 }

@@ -4,11 +4,11 @@
 
 #include <array>
 
-namespace tutti::host {
+namespace tutti::cpu {
 namespace {
 
 // Gives the share of the writes that were streamed.
-double writeAt(StoreChoice& choice, int writes, float cachedCost, float streamedCost) {
+double writeAt(NonTemporalTuner& choice, int writes, float cachedCost, float streamedCost) {
   int streamed = 0;
   for (int write = 0; write < writes; ++write) {
     streamed += choice.streams() ? 1 : 0;
@@ -17,8 +17,8 @@ double writeAt(StoreChoice& choice, int writes, float cachedCost, float streamed
   return static_cast<double>(streamed) / writes;
 }
 
-TEST(StoreChoice, FollowsAPeerThatMovesAwayAndBack) {
-  StoreChoice choice(1.5);
+TEST(NonTemporalTuner, FollowsAPeerThatMovesAwayAndBack) {
+  NonTemporalTuner choice(1.5);
   EXPECT_LT(writeAt(choice, 10'000, 1, 1.2), 0.02);
   EXPECT_GT(writeAt(choice, 200, 4, 1.2), 0.8);
   EXPECT_GT(writeAt(choice, 10'000, 4, 1.2), 0.98);
@@ -27,11 +27,11 @@ TEST(StoreChoice, FollowsAPeerThatMovesAwayAndBack) {
 }
 
 // A place that was last streamed to is slow to write through the cache, whoever reads it.
-TEST(StoreChoice, TimesOnlyPlacesThatTheTrialHasWrittenBefore) {
+TEST(NonTemporalTuner, TimesOnlyPlacesThatTheTrialHasWrittenBefore) {
   constexpr std::uint32_t kCells = 8;
   std::array<bool, std::size_t{kCells} * kLinkDepth> isInMemory{};
   isInMemory.fill(true);
-  StoreChoice choice(1.5);
+  NonTemporalTuner choice(1.5);
   int streamed = 0;
   for (std::size_t write = 0; write < 20'000; ++write) {
     const bool wasInMemory = std::exchange(isInMemory[write % isInMemory.size()], choice.streams());
@@ -42,11 +42,11 @@ TEST(StoreChoice, TimesOnlyPlacesThatTheTrialHasWrittenBefore) {
   EXPECT_LT(streamed, 1'000);
 }
 
-TEST(StoreChoice, SoonDoubtsATrialThatMetPageFaults) {
-  StoreChoice choice(1.5);
+TEST(NonTemporalTuner, SoonDoubtsATrialThatMetPageFaults) {
+  NonTemporalTuner choice(1.5);
   writeAt(choice, 16, 4, 50);
   EXPECT_GT(writeAt(choice, 100, 4, 1), 0.5);
 }
 
 }  // namespace
-}  // namespace tutti::host
+}  // namespace tutti::cpu

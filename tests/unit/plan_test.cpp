@@ -13,7 +13,7 @@ constexpr std::array kCollectives = {Collective::AllReduce, Collective::Reduce, 
                                      Collective::Gather,    Collective::Scatter};
 
 // Tiny slots make small messages take many passes.
-Fabric tinyFabric(int ranks, bool sharesSlots, std::size_t wholeMessageBytes) {
+LinkGeometry tinyFabric(int ranks, bool sharesSlots, std::size_t wholeMessageBytes) {
   return {ranks, 256, 256, sharesSlots ? 384U : 0U, wholeMessageBytes, 128, 2};
 }
 
@@ -23,7 +23,7 @@ TEST(Schedules, GiveEveryByteItsRanksInOrderWithoutDeadlock) {
     for (const Collective collective : kCollectives) {
       for (int trialNumber = 0; trialNumber < (ranks < 16 ? 24 : 4); ++trialNumber) {
         Shape shape{0, collective, DataType::Uint8, ReduceOp::Sum, false, static_cast<std::int16_t>(random() % ranks)};
-        const bool hasBlocks = crossingCount(shape, ranks) > 1;
+        const bool hasBlocks = copyReduceCount(shape, ranks) > 1;
         const std::size_t most = hasBlocks ? 16000 / ranks : std::min(2000 * ranks, 20000);
         shape.bytes = 1 + random() % (trialNumber % 3 == 2 ? 300 : most);
         const Trial trial{shape, tinyFabric(ranks, trialNumber % 2 == 0, trialNumber % 8 < 6 ? 200 : 3000),
@@ -69,13 +69,14 @@ TEST(Crossings, WriteEachOutputBlockOnceFromTheRightInputs) {
       const Shape shape{.bytes = 1, .collective = collective, .peer = static_cast<std::int16_t>(ranks / 2)};
       std::vector<std::vector<Symbol>> outputs(ranks);
       for (int rank = 0; rank < ranks; ++rank) outputs[rank].resize(extentOf(shape, rank, ranks).outputBlocks);
-      for (int index = 0; index < crossingCount(shape, ranks); ++index) {
-        const Crossing crossing = crossingOf(shape, ranks, index);
-        for (int to = 0; to < crossing.destinationCount; ++to) {
-          Symbol& written = outputs.at(crossing.firstDestination + to).at(crossing.outputBlock);
+      for (int index = 0; index < copyReduceCount(shape, ranks); ++index) {
+        const CopyReduceOp copyReduce = copyReduceOf(shape, ranks, index);
+        for (int to = 0; to < copyReduce.destinationCount; ++to) {
+          Symbol& written = outputs.at(copyReduce.firstDestination + to).at(copyReduce.outputBlock);
           ASSERT_EQ(written.count, 0);
-          written = {static_cast<std::uint32_t>(crossing.inputBlock), static_cast<std::int16_t>(crossing.firstSource),
-                     static_cast<std::int16_t>(crossing.sourceCount)};
+          written = {static_cast<std::uint32_t>(copyReduce.inputBlock),
+                     static_cast<std::int16_t>(copyReduce.firstSource),
+                     static_cast<std::int16_t>(copyReduce.sourceCount)};
         }
       }
       for (int rank = 0; rank < ranks; ++rank) {
@@ -87,13 +88,13 @@ TEST(Crossings, WriteEachOutputBlockOnceFromTheRightInputs) {
   }
 }
 
-std::vector<Place> onGpus(const std::vector<std::uint8_t>& gpus) {
-  std::vector<Place> places;
-  places.reserve(gpus.size());
+std::vector<PeerInfo> onGpus(const std::vector<std::uint8_t>& gpus) {
+  std::vector<PeerInfo> peerInfos;
+  peerInfos.reserve(gpus.size());
   for (const std::uint8_t gpu : gpus) {
-    places.push_back({.onGpu = true, .multiprocessors = 132, .mostBlocks = 1024, .gpu = {gpu}, .cores = 1});
+    peerInfos.push_back({.onGpu = true, .multiprocessors = 132, .mostBlocks = 1024, .gpu = {gpu}, .cores = 1});
   }
-  return places;
+  return peerInfos;
 }
 
 TEST(Layouts, ChooseThePathFromHowGpusAreShared) {
@@ -103,24 +104,24 @@ TEST(Layouts, ChooseThePathFromHowGpusAreShared) {
 }
 
 TEST(Layouts, FollowTheMostCautiousRank) {
-  std::vector<Place> places = onGpus({0, 1, 2});
-  places[2].peerAccessAllowed = false;
-  places[1].mostBlocks = 3;
-  EXPECT_EQ(Layout(places).gpuPath(), GpuPath::Staged);
-  EXPECT_EQ(Layout(places).residentBlocks(), 3);
+  std::vector<PeerInfo> peerInfos = onGpus({0, 1, 2});
+  peerInfos[2].peerAccessAllowed = false;
+  peerInfos[1].mostBlocks = 3;
+  EXPECT_EQ(Layout(peerInfos).gpuPath(), GpuPath::Staged);
+  EXPECT_EQ(Layout(peerInfos).residentBlocks(), 3);
 
-  places = onGpus({0, 0, 0, 0});
-  places[3].forcedPath = GpuPath::Peer;
-  EXPECT_EQ(Layout(places).gpuPath(), GpuPath::Peer);
-  EXPECT_EQ(Layout(places).residentBlocks(), 132 / 4);
+  peerInfos = onGpus({0, 0, 0, 0});
+  peerInfos[3].forcedPath = GpuPath::Peer;
+  EXPECT_EQ(Layout(peerInfos).gpuPath(), GpuPath::Peer);
+  EXPECT_EQ(Layout(peerInfos).residentBlocks(), 132 / 4);
 }
 
 TEST(Layouts, RefuseWhatNoPathServes) {
   EXPECT_THROW(Layout(onGpus(std::vector<std::uint8_t>(kMaxRanksOnOneGpu + 1))), Error);
-  std::vector<Place> places = onGpus({0, 0});
-  places[1].onGpu = false;
-  EXPECT_FALSE(Layout{places}.isUniform());
-  EXPECT_THROW(Layout(std::vector<Place>(kMaxRanksOnOneHost + 1)), Error);
+  std::vector<PeerInfo> peerInfos = onGpus({0, 0});
+  peerInfos[1].onGpu = false;
+  EXPECT_FALSE(Layout{peerInfos}.isUniform());
+  EXPECT_THROW(Layout(std::vector<PeerInfo>(kMaxRanksOnOneHost + 1)), Error);
 }
 
 }  // namespace

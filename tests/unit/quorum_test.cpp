@@ -12,21 +12,21 @@ namespace {
 // refused a connection.
 bool mayGoOn(std::string_view view) {
   const int ranks = static_cast<int>(view.size());
-  const Commons commons(
-      std::make_shared<SharedMemory>(SharedMemory::createFile("quorum test", measure<Records>(ranks))), 0, ranks);
+  const RankControl control(
+      std::make_shared<SharedMemory>(SharedMemory::createFile("quorum test", measure<ControlBlock>(ranks))), 0, ranks);
   RankSet excluded;
   for (int rank = 0; rank < ranks; ++rank) {
     const char state = view[rank];
-    commons.places[rank].host = state == 'm' ? 0 : 1;
-    commons.ranks[rank].presence = state == 'm'   ? Presence::Present
+    control.peerInfos[rank].host = state == 'm' ? 0 : 1;
+    control.ranks[rank].presence = state == 'm'   ? Presence::Present
                                    : state == 'd' ? Presence::Died
                                    : state == 'u' ? Presence::Lost
                                                   : Presence::Left;
-    commons.ranks[rank].leftUnannounced = state == 'v';
+    control.ranks[rank].leftUnannounced = state == 'v';
     excluded[rank] = state != 'm';
   }
   try {
-    checkQuorum(commons, excluded);
+    checkQuorum(control, excluded);
   } catch (const Error&) {
     return false;
   }

@@ -164,9 +164,9 @@ class Machine {
   }
 
   void send(Link& out, const Chunk& chunk, Route route) const {
-    const Fabric& fabric = trial_.fabric;
-    require(route == Route::Direct || fabric.multicastSlotBytes != 0, "a route that the fabric lacks");
-    require(chunk.size() <= (route == Route::Multicast ? fabric.multicastSlotBytes : fabric.collectiveSlotBytes),
+    const LinkGeometry& geometry = trial_.geometry;
+    require(route == Route::Direct || geometry.multicastSlotBytes != 0, "a route that the fabric lacks");
+    require(chunk.size() <= (route == Route::Multicast ? geometry.multicastSlotBytes : geometry.collectiveSlotBytes),
             "a chunk is larger than its slot");
     if (route == Route::Reply) {
       out.replies.push_back(chunk);
@@ -206,8 +206,9 @@ Symbol expectedOutput(const Shape& shape, int ranks, int rank, std::size_t offse
 }
 
 std::vector<Schedule> schedulesFor(const Trial& trial) {
-  std::vector<Schedule> schedules(trial.fabric.ranks);
-  for (int rank = 0; rank < trial.fabric.ranks; ++rank) schedules[rank] = scheduleFor(trial.shape, rank, trial.fabric);
+  std::vector<Schedule> schedules(trial.geometry.ranks);
+  for (int rank = 0; rank < trial.geometry.ranks; ++rank)
+    schedules[rank] = scheduleFor(trial.shape, rank, trial.geometry);
   return schedules;
 }
 
@@ -218,7 +219,7 @@ std::string verify(const Trial& trial, const std::vector<Schedule>& schedules, s
     machine.checkResults();
     return {};
   } catch (const std::logic_error& error) {
-    return text("{} in {} on {} ranks{}", error.what(), describe(trial.shape), trial.fabric.ranks,
+    return text("{} in {} on {} ranks{}", error.what(), describe(trial.shape), trial.geometry.ranks,
                 trial.inPlace ? ", in place" : "");
   }
 }

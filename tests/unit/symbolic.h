@@ -23,7 +23,7 @@ Symbol expectedOutput(const Shape& shape, int ranks, int rank, std::size_t offse
 
 struct Trial {
   Shape shape;
-  Fabric fabric;
+  LinkGeometry geometry;
   bool inPlace = false;
   int linkDepth = kLinkDepth;
 };

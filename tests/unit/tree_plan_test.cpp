@@ -1,4 +1,4 @@
-// Runs every rank's itinerary on symbols. A symbol stands for 64 bytes, and records what was folded in what order.
+// Runs every rank's tree plan on symbols. A symbol stands for 64 bytes, and records what was folded in what order.
 #include "plan/tree_plan.h"
 
 #include <gtest/gtest.h>
@@ -48,43 +48,46 @@ class Rehearsal {
   Rehearsal(const Shape& shape, std::size_t cells, std::vector<int> hostOfRank)
       : shape_(shape), cells_(cells), hostOfRank_(std::move(hostOfRank)), tree_(hostOfRank_), memory_(tree_.ranks()) {
     for (int rank = 0; rank < tree_.ranks(); ++rank) {
-      itineraries_.push_back(itineraryFor(shape, cells * kCellBytes, rank, tree_, Cuts(tree_, false)));
+      treePlans_.push_back(treePlanFor(shape, cells * kCellBytes, rank, tree_, Chunking(tree_, false)));
       fillBuffers(rank);
     }
   }
 
   // A leg's receives must be met by that leg's sends, so no rank can wait for a later one.
   void run() {
-    for (std::size_t leg = 0; leg < itineraries_[0].legs.size(); ++leg) {
+    for (std::size_t round = 0; round < treePlans_[0].rounds.size(); ++round) {
       std::map<std::pair<int, int>, std::deque<std::vector<Symbol>>> underWay;
       for (int rank = 0; rank < tree_.ranks(); ++rank) {
-        for (const Hop& hop : itineraries_[rank].legs.at(leg).sends) {
-          std::vector<Symbol>& message = underWay[{rank, hop.peer}].emplace_back();
-          for (std::size_t cell = 0; cell < hop.bytes / kCellBytes; ++cell) message.push_back(at(rank, hop.spot, cell));
-          if (hostOfRank_[rank] != hostOfRank_[hop.peer]) bytesBetweenHosts += hop.bytes;
+        for (const SendRecv& sendRecv : treePlans_[rank].rounds.at(round).sends) {
+          std::vector<Symbol>& message = underWay[{rank, sendRecv.peer}].emplace_back();
+          for (std::size_t cell = 0; cell < sendRecv.bytes / kCellBytes; ++cell)
+            message.push_back(at(rank, sendRecv.slice, cell));
+          if (hostOfRank_[rank] != hostOfRank_[sendRecv.peer]) bytesBetweenHosts += sendRecv.bytes;
         }
       }
       for (int rank = 0; rank < tree_.ranks(); ++rank) {
-        for (const Hop& hop : itineraries_[rank].legs[leg].receives) {
-          auto& queue = underWay.at({hop.peer, rank});
-          ASSERT_EQ(queue.at(0).size(), hop.bytes / kCellBytes);
-          for (std::size_t cell = 0; cell < queue[0].size(); ++cell) at(rank, hop.spot, cell) = queue[0][cell];
+        for (const SendRecv& sendRecv : treePlans_[rank].rounds[round].receives) {
+          auto& queue = underWay.at({sendRecv.peer, rank});
+          ASSERT_EQ(queue.at(0).size(), sendRecv.bytes / kCellBytes);
+          for (std::size_t cell = 0; cell < queue[0].size(); ++cell) at(rank, sendRecv.slice, cell) = queue[0][cell];
           queue.pop_front();
         }
-        for (const Fold& fold : itineraries_[rank].legs[leg].folds) apply(rank, fold);
+        for (const Fold& fold : treePlans_[rank].rounds[round].folds) apply(rank, fold);
       }
       for (const auto& [pair, unread] : underWay) ASSERT_TRUE(unread.empty());
     }
   }
 
   void check() {
-    for (int index = 0; index < crossingCount(shape_, tree_.ranks()); ++index) {
-      const Crossing crossing = crossingOf(shape_, tree_.ranks(), index);
+    for (int index = 0; index < copyReduceCount(shape_, tree_.ranks()); ++index) {
+      const CopyReduceOp copyReduce = copyReduceOf(shape_, tree_.ranks(), index);
       for (std::size_t cell = 0; cell < cells_; ++cell) {
-        const Symbol expected = crossing.sourceCount == 1 ? inputSymbol(crossing.firstSource, crossing.inputBlock, cell)
-                                                          : promisedSum(hostOfRank_, crossing.inputBlock, cell);
-        for (int to = crossing.firstDestination; to < crossing.firstDestination + crossing.destinationCount; ++to) {
-          ASSERT_EQ(at(to, {Spot::Output, false, crossing.outputBlock}, cell), expected) << "at rank " << to;
+        const Symbol expected = copyReduce.sourceCount == 1
+                                    ? inputSymbol(copyReduce.firstSource, copyReduce.inputBlock, cell)
+                                    : promisedSum(hostOfRank_, copyReduce.inputBlock, cell);
+        for (int to = copyReduce.firstDestination; to < copyReduce.firstDestination + copyReduce.destinationCount;
+             ++to) {
+          ASSERT_EQ(at(to, {BufferSlice::Output, false, copyReduce.outputBlock}, cell), expected) << "at rank " << to;
         }
       }
     }
@@ -96,20 +99,20 @@ class Rehearsal {
   void fillBuffers(int rank) {
     const Extent extent = extentOf(shape_, rank, tree_.ranks());
     for (std::size_t cell = 0; cell < extent.inputBlocks * cells_; ++cell) {
-      memory_[rank][Spot::Input].push_back(inputSymbol(rank, static_cast<int>(cell / cells_), cell % cells_));
+      memory_[rank][BufferSlice::Input].push_back(inputSymbol(rank, static_cast<int>(cell / cells_), cell % cells_));
     }
-    memory_[rank][Spot::Output].resize(extent.outputBlocks * cells_);
-    memory_[rank][Spot::Scratch].resize(itineraries_[rank].scratchBytes / kCellBytes);
+    memory_[rank][BufferSlice::Output].resize(extent.outputBlocks * cells_);
+    memory_[rank][BufferSlice::Scratch].resize(treePlans_[rank].scratchBytes / kCellBytes);
   }
 
-  Symbol& at(int rank, const Spot& spot, std::size_t cell) {
-    return memory_[rank][spot.area].at(spot.block * cells_ + spot.offset / kCellBytes + cell);
+  Symbol& at(int rank, const BufferSlice& slice, std::size_t cell) {
+    return memory_[rank][slice.area].at(slice.block * cells_ + slice.offset / kCellBytes + cell);
   }
 
   void apply(int rank, const Fold& fold) {
     for (std::size_t cell = 0; cell < fold.elements / kCellBytes; ++cell) {
       std::vector<Symbol> terms;
-      for (const Spot& source : fold.sources) terms.push_back(at(rank, source, cell));
+      for (const BufferSlice& source : fold.sources) terms.push_back(at(rank, source, cell));
       at(rank, fold.destination, cell) = foldOf(terms);
     }
   }
@@ -118,7 +121,7 @@ class Rehearsal {
   std::size_t cells_;
   std::vector<int> hostOfRank_;
   HostTree tree_;
-  std::vector<Itinerary> itineraries_;
+  std::vector<TreePlan> treePlans_;
   std::vector<std::array<std::vector<Symbol>, 4>> memory_;
 };
 
@@ -132,7 +135,7 @@ std::vector<int> randomHosts(int hosts, int ranks, std::mt19937& random) {
   return hostOfRank;
 }
 
-TEST(Itineraries, GiveEveryByteThePromisedOrderWhateverTheSize) {
+TEST(TreePlans, GiveEveryByteThePromisedOrderWhateverTheSize) {
   std::mt19937 random(1);
   for (const int hosts : {1, 2, 3, 5, 16, 17, 33, 260}) {
     for (int trial = 0; trial < (hosts < 30 ? 12 : 2); ++trial) {
@@ -142,7 +145,7 @@ TEST(Itineraries, GiveEveryByteThePromisedOrderWhateverTheSize) {
         Shape shape{trial % 2 == 0 ? kCellBytes : kMiB, static_cast<Collective>(kind), DataType::Uint8, ReduceOp::Sum};
         shape.peer = static_cast<std::int16_t>(random() % ranks);
         SCOPED_TRACE(describe(shape) + " on " + std::to_string(hosts) + " hosts, trial " + std::to_string(trial));
-        Rehearsal rehearsal(shape, crossingCount(shape, ranks) > 1 ? 1 : 1 + random() % 300, hostOfRank);
+        Rehearsal rehearsal(shape, copyReduceCount(shape, ranks) > 1 ? 1 : 1 + random() % 300, hostOfRank);
         ASSERT_NO_FATAL_FAILURE(rehearsal.run());
         ASSERT_NO_FATAL_FAILURE(rehearsal.check());
       }
@@ -150,7 +153,7 @@ TEST(Itineraries, GiveEveryByteThePromisedOrderWhateverTheSize) {
   }
 }
 
-TEST(Itineraries, SendNoMoreBetweenHostsThanMustGo) {
+TEST(TreePlans, SendNoMoreBetweenHostsThanMustGo) {
   std::mt19937 random(2);
   for (const int hosts : {2, 7, 40}) {
     const int ranks = 3 * hosts;
@@ -164,21 +167,21 @@ TEST(Itineraries, SendNoMoreBetweenHostsThanMustGo) {
   }
 }
 
-TEST(Itineraries, SendHalfPrecisionSumsWideOnlyWhereTheyCouldOverflow) {
+TEST(TreePlans, SendHalfPrecisionSumsWideOnlyWhereTheyCouldOverflow) {
   const HostTree tree(std::vector{0, 0, 1, 1});
   for (const auto& [type, bytes] : std::map<DataType, std::size_t>{
            {DataType::Bfloat16, 64}, {DataType::Float16, 128}, {DataType::Float8E5M2, 256}}) {
-    const Itinerary itinerary =
-        itineraryFor({64, Collective::AllReduce, type, ReduceOp::Sum}, 64, 0, tree, Cuts(tree, false));
-    EXPECT_EQ(itinerary.legs.at(1).sends.at(0).bytes, bytes) << nameOf(type);
+    const TreePlan treePlan =
+        treePlanFor({64, Collective::AllReduce, type, ReduceOp::Sum}, 64, 0, tree, Chunking(tree, false));
+    EXPECT_EQ(treePlan.rounds.at(1).sends.at(0).bytes, bytes) << nameOf(type);
   }
 }
 
-TEST(Itineraries, SendIntegerSumsWideOnlyForAnAverage) {
+TEST(TreePlans, SendIntegerSumsWideOnlyForAnAverage) {
   const HostTree tree(std::vector{0, 0, 1, 1});
   const auto bytesSent = [&](DataType type, ReduceOp op) {
-    return itineraryFor({64, Collective::AllReduce, type, op}, 64, 0, tree, Cuts(tree, false))
-        .legs.at(1)
+    return treePlanFor({64, Collective::AllReduce, type, op}, 64, 0, tree, Chunking(tree, false))
+        .rounds.at(1)
         .sends.at(0)
         .bytes;
   };
@@ -189,7 +192,7 @@ TEST(Itineraries, SendIntegerSumsWideOnlyForAnAverage) {
   }
 }
 
-TEST(Itineraries, OfAnAllReduceGrowWithTheLogarithmOfTheHosts) {
+TEST(TreePlans, OfAnAllReduceGrowWithTheLogarithmOfTheHosts) {
   for (const std::size_t bytes : {std::size_t{8}, 256 * kMiB}) {
     for (const auto& [hosts, levels] : std::map<int, int>{{16, 1}, {256, 2}, {2048, 3}}) {
       const Estimate cost =

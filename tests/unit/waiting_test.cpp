@@ -127,7 +127,7 @@ TEST(Waiter, ThatMayNotYieldArmsItsBellAndLetsTheCallerPollBeforeItSleeps) {
     EXPECT_GT(waiter.waited(), Duration::zero());  // The cluster engine watches its sockets only then.
     waiter.pause();
     EXPECT_EQ(bells[0].yieldRecord().changedAt.load(), Clock::time_point()) << "it has left the core";
-    bells[0].ring();
+    bells[0].notify();
     EXPECT_FALSE(bells[0].isArmed());
   }
 }

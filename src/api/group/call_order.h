@@ -58,7 +58,7 @@ class CallOrder {
   int ranks_ = 0;
   std::vector<Call> calls_;
   std::vector<Call> held_;
-  Waves waves_;
+  DependencyBatches waves_;
   bool holdsSelfTransfers_ = false;
   Accesses hull_{};  // Around the buffers of the first `enclosed_` held transfers.
   std::size_t enclosed_ = 0;

@@ -4,7 +4,7 @@
 
 namespace tutti::api {
 
-void Waves::note(std::span<const Call> transfers, std::uint64_t innerGroup) {
+void DependencyBatches::note(std::span<const Call> transfers, std::uint64_t innerGroup) {
   const Call& newest = transfers.back();
   if (innerGroup != innerGroup_) {
     for (; innerGroupStart_ + 1 < transfers.size(); ++innerGroupStart_) {
@@ -29,13 +29,13 @@ void Waves::note(std::span<const Call> transfers, std::uint64_t innerGroup) {
   hull_ = {};
 }
 
-std::span<const Call> Waves::select(std::span<const Call> transfers, std::size_t wave) const {
+std::span<const Call> DependencyBatches::select(std::span<const Call> transfers, std::size_t wave) const {
   if (wave > starts_.size()) return {};
   const std::size_t end = wave < starts_.size() ? starts_[wave] : transfers.size();
   return transfers.first(end).subspan(wave == 0 ? 0 : starts_[wave - 1]);
 }
 
-void Waves::clear() {
+void DependencyBatches::clear() {
   starts_.clear();
   innerGroupStart_ = indexedEnd_ = 0;
   hull_ = {};

@@ -11,7 +11,7 @@
 
 namespace tutti::api {
 
-class Waves {
+class DependencyBatches {
  public:
   // Call after adding a transfer within an inner group. `innerGroup` differs from one such group to the next.
   void note(std::span<const Call> transfers, std::uint64_t innerGroup);

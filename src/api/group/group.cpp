@@ -13,33 +13,34 @@ namespace {
 
 constinit thread_local Group* threadGroup = nullptr;
 
-std::optional<Error> runInOrder(const std::vector<Chore>& chores) {
+std::optional<Error> runInOrder(const std::vector<AsyncJob>& asyncJobs) {
   std::optional<Error> failure;
-  for (const Chore& chore : chores) {
+  for (const AsyncJob& asyncJob : asyncJobs) {
     try {
-      chore.run();
+      asyncJob.run();
     } catch (...) {
       if (!failure) failure = currentError();
-      if (chore.mode == Chore::Mode::Blocking) chore.undo();
+      if (asyncJob.mode == AsyncJob::Mode::Blocking) asyncJob.undo();
     }
   }
   return failure;
 }
 
-void startInBackground(std::vector<Chore> chores) {
-  const Use use(chores[0].subject);
-  use->startInBackground([chores = std::move(chores)] {
-    std::optional<Error> failure = runInOrder(chores);
+void startInBackground(std::vector<AsyncJob> asyncJobs) {
+  const Use use(asyncJobs[0].subject);
+  use->startInBackground([asyncJobs = std::move(asyncJobs)] {
+    std::optional<Error> failure = runInOrder(asyncJobs);
     if (failure) log::warn(failure->what());
     return failure;
   });
 }
 
-Status runChores(std::vector<Chore> chores) {
-  std::map<ncclComm_t, std::vector<Chore>> background;
-  std::map<ncclComm_t, std::vector<Chore>> awaited;
-  for (Chore& chore : chores) {
-    (chore.mode == Chore::Mode::Background ? background : awaited)[chore.subject].push_back(std::move(chore));
+Status runAsyncJobs(std::vector<AsyncJob> asyncJobs) {
+  std::map<ncclComm_t, std::vector<AsyncJob>> background;
+  std::map<ncclComm_t, std::vector<AsyncJob>> awaited;
+  for (AsyncJob& asyncJob : asyncJobs) {
+    (asyncJob.mode == AsyncJob::Mode::Background ? background : awaited)[asyncJob.subject].push_back(
+        std::move(asyncJob));
   }
   for (auto& [subject, sequence] : background) startInBackground(std::move(sequence));
 
@@ -58,7 +59,7 @@ Status runChores(std::vector<Chore> chores) {
         run({});
       } catch (...) {  // This thread has been cancelled, and the others must end before it can.
         for (const auto& [subject, sequence] : awaited) {
-          for (const Chore& chore : sequence) chore.undo();
+          for (const AsyncJob& asyncJob : sequence) asyncJob.undo();
         }
         throw;
       }
@@ -72,13 +73,13 @@ Status runChores(std::vector<Chore> chores) {
 
 }  // namespace
 
-Chore choreOn(ncclComm_t subject, const Config& config, std::function<void()> run, std::function<void()> undo) {
-  if (!config.blocking) return {subject, Chore::Mode::Background, std::move(run), std::move(undo)};
+AsyncJob asyncJobOn(ncclComm_t subject, const Config& config, std::function<void()> run, std::function<void()> undo) {
+  if (!config.blocking) return {subject, AsyncJob::Mode::Background, std::move(run), std::move(undo)};
   const auto runInUse = [subject, run = std::move(run)] {
     const Use use(subject);
     run();
   };
-  return {subject, Chore::Mode::Blocking, runInUse, std::move(undo)};
+  return {subject, AsyncJob::Mode::Blocking, runInUse, std::move(undo)};
 }
 
 // A thread_local object would be gone before the main thread's static destructors, which may still open groups.
@@ -108,20 +109,21 @@ void Group::add(ncclComm_t handle, const Communicator& communicator, const Call&
   batchOf(handle, communicator).calls.add(call, depth > 1 ? innerGroupsEnded + 1 : 0);
 }
 
-Status Group::submit(Chore chore) {
-  if (!isOpen()) return runChores({std::move(chore)});
-  std::vector<Chore>& chores = current().chores_;
-  const auto isOpposite = [&](const Chore& other) {
-    return other.mode != chore.mode && other.mode != Chore::Mode::Teardown && chore.mode != Chore::Mode::Teardown;
+Status Group::submit(AsyncJob asyncJob) {
+  if (!isOpen()) return runAsyncJobs({std::move(asyncJob)});
+  std::vector<AsyncJob>& asyncJobs = current().asyncJobs_;
+  const auto isOpposite = [&](const AsyncJob& other) {
+    return other.mode != asyncJob.mode && other.mode != AsyncJob::Mode::Teardown &&
+           asyncJob.mode != AsyncJob::Mode::Teardown;
   };
-  const bool mixed = std::any_of(chores.begin(), chores.end(), isOpposite);
-  chores.push_back(std::move(chore));
+  const bool mixed = std::any_of(asyncJobs.begin(), asyncJobs.end(), isOpposite);
+  asyncJobs.push_back(std::move(asyncJob));
   if (mixed) fail(Status::InvalidArgument, "a group cannot mix blocking and nonblocking communicators");
   return Status::Success;
 }
 
-void Group::spoil(ncclResult_t result) noexcept {
-  if (isOpen() && spoiled == ncclSuccess) spoiled = result;
+void Group::markFailed(ncclResult_t result) noexcept {
+  if (isOpen() && firstError == ncclSuccess) firstError = result;
 }
 
 bool Group::leave() {
@@ -130,15 +132,15 @@ bool Group::leave() {
     ++innerGroupsEnded;
     return false;
   }
-  if (spoiled == ncclSuccess) return true;
+  if (firstError == ncclSuccess) return true;
   current().reset();
-  throw Error(static_cast<Status>(std::exchange(spoiled, ncclSuccess)),
+  throw Error(static_cast<Status>(std::exchange(firstError, ncclSuccess)),
               text("the group was dropped after this error: {}", log::lastError()));
 }
 
 void Group::cancel() noexcept {
   if (--depth > 0) return;
-  spoiled = ncclSuccess;
+  firstError = ncclSuccess;
   if (threadGroup != nullptr) threadGroup->reset();
 }
 
@@ -151,13 +153,13 @@ Status Group::end() {
     group.reset();
     throw;
   }
-  if (group.chores_.empty()) {
+  if (group.asyncJobs_.empty()) {
     group.dropCalls();
     return Status::Success;
   }
-  std::vector<Chore> chores = std::exchange(group.chores_, {});
+  std::vector<AsyncJob> asyncJobs = std::exchange(group.asyncJobs_, {});
   group.reset();
-  return runChores(std::move(chores));
+  return runAsyncJobs(std::move(asyncJobs));
 }
 
 double Group::simulateEnd() {
@@ -170,7 +172,7 @@ double Group::simulateEnd() {
     const Use use(batch.handle);
     double microseconds = 0;
     batch.calls.forEach([&](const Call& call) {
-      microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, use->connection().layout());
+      microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, use->resources().layout());
     });
     slowest = std::max(slowest, microseconds);
   }
@@ -181,7 +183,7 @@ double Group::simulateEnd() {
 bool Group::launchAlone(Batch& batch) {
   const Use use(batch.handle, Use::kCall);
   if (use->device().hostRuntime() != nullptr) return false;
-  Submission submission = prepare(use->connection(), batch.calls.finish());
+  Submission submission = prepare(use->resources(), batch.calls.finish());
   drive({&submission, 1});
   return true;
 }
@@ -194,7 +196,7 @@ void Group::launchCalls() {
     if (use->device().hostRuntime() != nullptr) {
       streamed.push_back({batch.handle, std::vector(calls.begin(), calls.end())});
     } else {
-      submissions_.push_back(prepare(use->connection(), calls));
+      submissions_.push_back(prepare(use->resources(), calls));
     }
   }
   if (!streamed.empty()) putOnHostStreams(std::move(streamed));
@@ -211,9 +213,9 @@ inline void Group::dropCalls() {
 void Group::reset() {
   dropCalls();
   // An abort must happen even if its group does not.
-  for (const Chore& chore : std::exchange(chores_, {})) {
-    if (chore.mode == Chore::Mode::Teardown) runInOrder({chore});
-    chore.undo();
+  for (const AsyncJob& asyncJob : std::exchange(asyncJobs_, {})) {
+    if (asyncJob.mode == AsyncJob::Mode::Teardown) runInOrder({asyncJob});
+    asyncJob.undo();
   }
 }
 

@@ -13,7 +13,7 @@
 namespace tutti::api {
 
 // Work that may wait for other ranks and is not a transfer of data: creation, splitting, teardown.
-struct Chore {
+struct AsyncJob {
   enum class Mode { Blocking, Background, Teardown };
 
   ncclComm_t subject;  // A communicator's chores run in order; those of different ones run together.
@@ -23,7 +23,7 @@ struct Chore {
 };
 
 // A chore that blocks or not as the communicator is configured to. The communicator outlives `run`.
-Chore choreOn(
+AsyncJob asyncJobOn(
     ncclComm_t subject, const Config& config, std::function<void()> run, std::function<void()> undo = [] {});
 
 class Group {
@@ -39,9 +39,9 @@ class Group {
 
   void add(ncclComm_t handle, const Communicator& communicator, const Call& call);
   // Outside a group the chore starts at once.
-  static Status submit(Chore chore);
+  static Status submit(AsyncJob asyncJob);
   // Makes the open group fail, if there is one.
-  static void spoil(ncclResult_t result) noexcept;
+  static void markFailed(ncclResult_t result) noexcept;
 
  private:
   struct Batch {
@@ -59,11 +59,11 @@ class Group {
 
   static constinit thread_local inline int depth = 0;
   static constinit thread_local inline std::uint64_t innerGroupsEnded = 0;
-  static constinit thread_local inline ncclResult_t spoiled = ncclSuccess;
+  static constinit thread_local inline ncclResult_t firstError = ncclSuccess;
 
   std::vector<Batch> batches_;  // Kept with their capacity, so that a warm group allocates nothing.
   std::size_t batchCount_ = 0;
-  std::vector<Chore> chores_;
+  std::vector<AsyncJob> asyncJobs_;
   std::vector<Use> uses_;
   std::vector<Submission> submissions_;
 };
@@ -72,7 +72,7 @@ class Group {
 template <class Body>
 ncclResult_t guardedInGroup(const char* function, Body&& body) {
   const ncclResult_t result = guarded(function, body);
-  if (result != ncclSuccess && result != ncclInProgress) Group::spoil(result);
+  if (result != ncclSuccess && result != ncclInProgress) Group::markFailed(result);
   return result;
 }
 

@@ -20,7 +20,7 @@ class Attendance {
  public:
   explicit Attendance(const Communicator& communicator)
       : rank_(communicator.rank()),
-        roll_(sharedByKey<Roll>(communicator.connection().name(), [] { return std::make_shared<Roll>(); })) {
+        roll_(sharedByKey<Roll>(communicator.resources().name(), [] { return std::make_shared<Roll>(); })) {
     const std::lock_guard lock(roll_->mutex);
     std::list<Attendance*>& queue = roll_->byRank[rank_];
     place_ = queue.insert(queue.end(), this);
@@ -87,10 +87,10 @@ class Launch {
     const int thread = runtime.threadOf(*launch->streams_.begin());
     for (const Part& part : launch->parts_) {
       const Use use(part.share.handle);
-      use->backlog().extend(runtime, ticket, part.keepsakesWhileQueued);
+      use->backlog().extend(runtime, ticket, part.keepAlivesWhileQueued);
       part.attendance->noteQueued(ticket);
       // A report of a deadlock follows the waits from a late rank to whatever its thread is stuck in.
-      RankRecord& record = use->anyConnection().commons().own();
+      RankRecord& record = use->anyResources().control().own();
       if (record.inCall == 0) record.thread = thread;
     }
   }
@@ -98,7 +98,7 @@ class Launch {
   void runOnThisThread(HostRuntime& runtime) {
     const HostRuntime::Ticket reached = follow(runtime, {});
     while (!runtime.finishesWithin(reached, std::chrono::milliseconds(5))) {
-      for (const Part& part : parts_) Use(part.share.handle)->connection().checkHealth();
+      for (const Part& part : parts_) Use(part.share.handle)->resources().checkHealth();
     }
     run(runtime);
     if (failure_) throw Error(*failure_);
@@ -110,8 +110,8 @@ class Launch {
     int rank;
     int ranks;
     std::unique_ptr<Attendance> attendance;
-    std::shared_ptr<Backlog::Keepsakes> keepsakes = std::make_shared<Backlog::Keepsakes>();
-    std::weak_ptr<Backlog::Keepsakes> keepsakesWhileQueued = keepsakes;
+    std::shared_ptr<Backlog::KeepAlives> keepAlives = std::make_shared<Backlog::KeepAlives>();
+    std::weak_ptr<Backlog::KeepAlives> keepAlivesWhileQueued = keepAlives;
   };
 
   // A rank's calls keep their order even on different streams.
@@ -128,7 +128,7 @@ class Launch {
   void run(HostRuntime& runtime) {
     for (const Part& part : parts_) part.attendance->callPeers(runtime);
     driveParts();
-    for (Part& part : parts_) part.keepsakes.reset();
+    for (Part& part : parts_) part.keepAlives.reset();
   }
 
   void driveParts() {
@@ -138,11 +138,11 @@ class Launch {
       try {
         const Use& use = uses.emplace_back(part.share.handle);
         // The program may be finalizing the communicator by now, which waits for these calls.
-        submissions.push_back(prepare(use->anyConnection(), part.share.calls));
+        submissions.push_back(prepare(use->anyResources(), part.share.calls));
       } catch (...) {
         // Nobody gets a result code from a stream, so a queued call is poisoned even if it could not begin.
         if (!failure_) failure_ = currentError();
-        spoilOutputs(part.share.calls, part.rank, part.ranks);
+        poisonOutputs(part.share.calls, part.rank, part.ranks);
       }
     }
     try {
@@ -176,16 +176,16 @@ bool usesPageableMemory(const Call& call, const Communicator& communicator) {
 // If another thread has a rank on the same device, a call that stood on a blocking stream would hold up that thread's
 // copies and its use of the legacy stream, and so the call that it is waiting for.
 bool sharesDeviceWithAnotherThread(const Communicator& communicator, std::span<const StreamedCalls> group) {
-  const Connection& connection = communicator.connection();
-  const Layout& layout = connection.layout();
-  const Place& own = layout[communicator.rank()];
+  const CommResources& resources = communicator.resources();
+  const Layout& layout = resources.layout();
+  const PeerInfo& own = layout[communicator.rank()];
   int sharers = 0;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
     sharers += layout[rank].process == own.process && layout[rank].device == own.device ? 1 : 0;
   }
   return sharers > 1 && sharers > std::count_if(group.begin(), group.end(), [&](const StreamedCalls& calls) {
                           const Use other(calls.handle);
-                          return other->connection().name() == connection.name() &&
+                          return other->resources().name() == resources.name() &&
                                  other->device().number() == communicator.device().number();
                         });
 }
@@ -194,7 +194,7 @@ bool mustRunAtOnce(std::span<const StreamedCalls> group, HostRuntime& runtime) {
   bool must = false;
   for (const StreamedCalls& calls : group) {
     const Use use(calls.handle);
-    use->connection().checkHealth();
+    use->resources().checkHealth();
     const bool shares = sharesDeviceWithAnotherThread(*use, group);
     for (const Call& call : calls.calls)
       must |= usesPageableMemory(call, *use) || (shares && runtime.isBlocking(call.stream));

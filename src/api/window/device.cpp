@@ -26,13 +26,13 @@ std::size_t lsaBarrierBytes(int barriers, int ranks) {
 
 // GIN's signals are atomic additions in a peer's memory. Over PCIe these are not atomic, and signals would be lost.
 bool hasPeerAtomics(const Communicator& communicator) {
-  const Connection& connection = communicator.anyConnection();
-  return connection.layout().mostRanksOnOneGpu() == communicator.ranks() ||
-         connection.executor().memoryUse().hasPeerAtomics;
+  const CommResources& resources = communicator.anyResources();
+  return resources.layout().mostRanksOnOneGpu() == communicator.ranks() ||
+         resources.executor().memoryUse().hasPeerAtomics;
 }
 
 void checkSupported(const ncclDevCommRequirements& needs, const Communicator& communicator, int teams) {
-  if (!communicator.connection().layout().onGpu())
+  if (!communicator.resources().layout().onGpu())
     fail(Status::InvalidUsage, "the device API needs a GPU on every rank");
   if (!windowsAllowed(communicator)) fail(Status::InvalidUsage, "NCCL_WIN_ENABLE=0 turns the device API off");
   bool multimem = needs.lsaMultimem;
@@ -106,14 +106,14 @@ class Allotment {
 std::uint32_t reciprocalOf(int divisor) { return static_cast<std::uint32_t>((std::uint64_t{1} << 32) / divisor); }
 
 void completeDevComm(Communicator& communicator, ncclDevComm& comm, const Allotment& allotment) {
-  const window::Party party = partyOf(communicator);
-  const std::vector<std::uint64_t> fingerprints = party.exchange(allotment.fingerprint());
+  const window::WindowTeam team = windowTeamOf(communicator);
+  const std::vector<std::uint64_t> fingerprints = team.exchange(allotment.fingerprint());
   for (int rank = 1; rank < comm.nRanks; ++rank) {
     if (fingerprints[rank] == fingerprints[0]) continue;
     fail(Status::InvalidUsage, "ranks 0 and {} did not ask for the same device communicator", rank);
   }
-  const KernelWords words = communicator.anyConnection().executor().kernelWords();
-  const auto window = communicator.registry().addKernelWindow(party, allotment.bytes(), words.owner);
+  const KernelWords words = communicator.anyResources().executor().kernelWords();
+  const auto window = communicator.registry().addKernelWindow(team, allotment.bytes(), words.owner);
   comm.resourceWindow = static_cast<ncclWindow_t>(window->handle());
   std::memcpy(&comm.resources, &window->head(), offsetof(ncclWindow_vidmem, mcOffset4K));
   comm.abortFlag = static_cast<const std::uint32_t*>(words.failed);
@@ -129,7 +129,7 @@ ncclTeam teamOf(const char* function, ncclComm_t handle, TeamKind kind) {
     const Use use(handle);
     use->requireSettled();
     const ncclTeam world{use->ranks(), use->rank(), 1};
-    const int inner = kind == TeamKind::World ? world.nRanks : kind == TeamKind::Alone ? 1 : neighbourhoodOf(*use).size;
+    const int inner = kind == TeamKind::World ? world.nRanks : kind == TeamKind::Alone ? 1 : lsaTeamOf(*use).size;
     result = kind == TeamKind::Rail ? ncclTeamOuterFactor(world, inner) : ncclTeamInnerFactor(world, inner);
   });
   return result;
@@ -155,9 +155,9 @@ TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props)
     all.cudaDev = use->device().number();
     all.nvmlDev = use->device().realNumber();
     if (!use->suspended()) {
-      all.nLsaTeams = use->ranks() / neighbourhoodOf(*use).size;
-      all.deviceApiSupport = windowsAllowed(*use) && use->anyConnection().layout().onGpu();
-      all.hostRmaSupport = windowsAllowed(*use) && (all.nLsaTeams == 1 || use->anyConnection().layout().hosts() > 1);
+      all.nLsaTeams = use->ranks() / lsaTeamOf(*use).size;
+      all.deviceApiSupport = windowsAllowed(*use) && use->anyResources().layout().onGpu();
+      all.hostRmaSupport = windowsAllowed(*use) && (all.nLsaTeams == 1 || use->anyResources().layout().hosts() > 1);
     }
     const bool hasGin = all.deviceApiSupport && all.nLsaTeams == 1 && isOurs(all.version) && hasPeerAtomics(*use);
     all.ginType = all.railedGinType = hasGin ? NCCL_GIN_TYPE_PROXY : NCCL_GIN_TYPE_NONE;
@@ -168,22 +168,22 @@ TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props)
 TUTTI_API(ncclDevCommCreate, ncclComm_t comm, const ncclDevCommRequirements_t* reqs, ncclDevComm_t* outDevComm) {
   return guardedInGroup(__func__, [&] {
     const Use use(comm);
-    use->connection().checkHealth();
+    use->resources().checkHealth();
     const ncclDevCommRequirements needs = readRequirements(reqs);
     required(outDevComm, "outDevComm");
-    const window::Neighbourhood near = neighbourhoodOf(*use);
-    checkSupported(needs, *use, use->ranks() / near.size);
+    const window::LsaTeam lsa = lsaTeamOf(*use);
+    checkSupported(needs, *use, use->ranks() / lsa.size);
     ncclDevComm made{};
     made.magic = NCCL_API_MAGIC;
     made.version = needs.version & ~TUTTI_DEVICE_API_MARK;
     made.rank = use->rank();
     made.nRanks = use->ranks();
     made.nRanks_rcp32 = reciprocalOf(made.nRanks);
-    made.lsaRank = made.rank - near.first;
-    made.lsaSize = near.size;
-    made.lsaSize_rcp32 = reciprocalOf(near.size);
+    made.lsaRank = made.rank - lsa.first;
+    made.lsaSize = lsa.size;
+    made.lsaSize_rcp32 = reciprocalOf(lsa.size);
     const Allotment allotment(needs, made);
-    return Group::submit(choreOn(comm, use->config(), [=, version = needs.version, &communicator = *use]() mutable {
+    return Group::submit(asyncJobOn(comm, use->config(), [=, version = needs.version, &communicator = *use]() mutable {
       completeDevComm(communicator, made, allotment);
       writeDevComm(made, version, outDevComm);
     }));

@@ -15,7 +15,7 @@ static_assert(sizeof(ncclDevComm) == 240 && offsetof(ncclDevComm, lsaBarrier) ==
 static_assert(offsetof(ncclWindow_vidmem, stride4G) == offsetof(window::Head, rowsApart) &&
               offsetof(window::Head, rowsOfRanks) == 96);
 
-constexpr std::size_t kPreambleBytes = offsetof(ncclDevCommRequirements, resourceRequirementsList);
+constexpr std::size_t kPrefixBytes = offsetof(ncclDevCommRequirements, resourceRequirementsList);
 constexpr unsigned kFirstUnknownVersion = NCCL_VERSION(2, 33, 0);
 
 // 2.31 and 2.32 add fields at the end of the requirements and of the properties.
@@ -96,8 +96,8 @@ ncclDevCommRequirements readRequirements(const ncclDevCommRequirements* given) {
   read.common = NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER;
   if (required(given, "reqs").magic != NCCL_API_MAGIC) {
     // NCCL 2.28 has the same fields as far as ginCounterCount, with nothing before them.
-    std::memcpy(reinterpret_cast<std::byte*>(&read) + kPreambleBytes, given,
-                offsetof(ncclDevCommRequirements, ginConnectionType) - kPreambleBytes);
+    std::memcpy(reinterpret_cast<std::byte*>(&read) + kPrefixBytes, given,
+                offsetof(ncclDevCommRequirements, ginConnectionType) - kPrefixBytes);
     read.common.version = NCCL_VERSION(2, 28, 0);
     return read.common;
   }
@@ -132,7 +132,7 @@ ncclCommProperties blankProperties(const ncclCommProperties* given) {
       given->size < offsetof(ncclCommProperties, deviceApiSupport)) {
     fail(Status::InvalidUsage, "props was not set up with NCCL_COMM_PROPERTIES_INITIALIZER");
   }
-  return readUpTo(given, kPreambleBytes, ncclCommProperties{});
+  return readUpTo(given, kPrefixBytes, ncclCommProperties{});
 }
 
 void writeProperties(const ncclCommProperties& properties, std::uint64_t commHash, void* to) {

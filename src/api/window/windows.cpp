@@ -13,22 +13,22 @@
 namespace tutti::api {
 
 bool windowsAllowed(const Communicator& communicator) {
-  return std::ranges::all_of(communicator.anyConnection().commons().places, &Place::windowsAllowed);
+  return std::ranges::all_of(communicator.anyResources().control().peerInfos, &PeerInfo::windowsAllowed);
 }
 
-window::Party partyOf(Communicator& communicator) {
-  Connection& connection = communicator.anyConnection();
+window::WindowTeam windowTeamOf(Communicator& communicator) {
+  CommResources& resources = communicator.anyResources();
   const Interruption interruption = [&] {
     if (communicator.cancelled()) fail(Status::RemoteError, "rank {} aborted", communicator.rank());
     if (communicator.revoked()) fail(Status::InvalidUsage, "the communicator has been revoked");
-    connection.checkHealth();
+    resources.checkHealth();
   };
   return {communicator.rank(),
-          connection.layout(),
-          neighbourhoodOf(communicator),
-          [&connection, interruption](std::uint64_t word) { return connection.commons().exchange(word, interruption); },
+          resources.layout(),
+          lsaTeamOf(communicator),
+          [&resources, interruption](std::uint64_t word) { return resources.control().exchange(word, interruption); },
           interruption,
-          [&connection](std::span<std::byte> window) { return connection.executor().openToPuts(window); }};
+          [&resources](std::span<std::byte> window) { return resources.executor().openToPuts(window); }};
 }
 
 void deregister(Communicator& communicator, const void* handle) {
@@ -36,10 +36,10 @@ void deregister(Communicator& communicator, const void* handle) {
     try {
       if (communicator.suspended()) return true;
       // The driver may be locked by a thread that waits for a stuck stream, and programs deregister before they abort.
-      const Connection& connection = communicator.anyConnection();
+      const CommResources& resources = communicator.anyResources();
       if (!communicator.device().isGpu()) return !communicator.backlog().pending();
-      return !connection.health().failed() && connection.commons().own().streamWaitsIn == 0 &&
-             connection.executor().idle();
+      return !resources.health().failed() && resources.control().own().streamWaitsIn == 0 &&
+             resources.executor().idle();
     } catch (const Error&) {
       return false;
     }
@@ -59,18 +59,18 @@ std::span<std::byte> checkedBuffer(void* buff, std::size_t size) {
 ncclWindow_t registerWindow(Communicator& communicator, std::span<std::byte> buffer) {
   if (!windowsAllowed(communicator)) return nullptr;
   window::Registry& registry = communicator.registry();
-  window::Party party = partyOf(communicator);
-  party.mayDecline =
-      party.place().onGpu && (party.near.size < communicator.ranks() || Settings().number("NCCL_CUMEM_ENABLE") == 0);
+  window::WindowTeam team = windowTeamOf(communicator);
+  team.mayDecline =
+      team.peerInfo().onGpu && (team.lsa.size < communicator.ranks() || Settings().number("NCCL_CUMEM_ENABLE") == 0);
   std::shared_ptr<window::Window> window;
   try {
-    window = registry.addWindow(party, buffer);
+    window = registry.addWindow(team, buffer);
   } catch (const window::Declined& cause) {
     log::warn(text("ncclCommWindowRegister gives a null window: {}", cause.what()));
     return nullptr;
   }
-  if (window->near().size == communicator.ranks()) {
-    communicator.anyConnection().executor().useWindows([&registry](auto part) { return registry.placeOf(part); });
+  if (window->lsa().size == communicator.ranks()) {
+    communicator.anyResources().executor().useWindows([&registry](auto part) { return registry.locationOf(part); });
   }
   return static_cast<ncclWindow_t>(window->handle());
 }
@@ -78,15 +78,15 @@ ncclWindow_t registerWindow(Communicator& communicator, std::span<std::byte> buf
 // NCCL has one signal for each pair of ranks, in one context.
 Call checkedSignalCall(const Communicator& communicator, Collective kind, int peer, int sigIdx, int ctx, unsigned flags,
                        cudaStream_t stream) {
-  Connection& connection = communicator.connection();
-  connection.checkHealth();
+  CommResources& resources = communicator.resources();
+  resources.checkHealth();
   if (peer < 0 || peer >= communicator.ranks()) {
     fail(Status::InvalidArgument, "peer {} is not one of the {} ranks", peer, communicator.ranks());
   }
   if (sigIdx != 0 || ctx != 0 || flags != 0) {
     fail(Status::InvalidArgument, "sigIdx, ctx and flags must be 0, not {}, {} and {}", sigIdx, ctx, flags);
   }
-  if (!connection.layout().isUniform() && connection.layout().hosts() == 1) {
+  if (!resources.layout().isUniform() && resources.layout().hosts() == 1) {
     fail(Status::InvalidUsage, "not supported: on one host, one-sided calls need all ranks on one kind of device");
   }
   return {.shape = {.bytes = 0, .collective = kind, .peer = static_cast<std::int16_t>(peer)},
@@ -128,7 +128,7 @@ TUTTI_API(ncclCommRegister, ncclComm_t comm, void* buff, size_t size, void** han
     use->requireSettled();
     void*& result = required(handle, "handle") = nullptr;
     if (size == 0) return;
-    result = use->registry().addBuffer(use->anyConnection().layout(), use->rank(), checkedBuffer(buff, size));
+    result = use->registry().addBuffer(use->anyResources().layout(), use->rank(), checkedBuffer(buff, size));
   });
 }
 
@@ -142,12 +142,13 @@ TUTTI_API(ncclCommDeregister, ncclComm_t comm, void* handle) {
 TUTTI_API(ncclCommWindowRegister, ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win, int /*winFlags*/) {
   return guardedInGroup(__func__, [&] {
     const Use use(comm);
-    use->connection().checkHealth();
+    use->resources().checkHealth();
     required(win, "win") = nullptr;
     if (size == 0) fail(Status::InvalidArgument, "a window cannot be empty");
-    return Group::submit(choreOn(comm, use->config(), [&communicator = *use, buffer = checkedBuffer(buff, size), win] {
-      *win = registerWindow(communicator, buffer);
-    }));
+    return Group::submit(
+        asyncJobOn(comm, use->config(), [&communicator = *use, buffer = checkedBuffer(buff, size), win] {
+          *win = registerWindow(communicator, buffer);
+        }));
   });
 }
 
@@ -169,10 +170,10 @@ TUTTI_API(ncclGetLsaDevicePointer, ncclWindow_t handle, size_t offset, int lsaRa
   return guarded(__func__, [&] {
     void*& result = required(outPtr, "outPtr") = nullptr;
     const auto window = window::Registry::anyWindow(handle);
-    if (lsaRank < 0 || lsaRank >= window->near().size) {
-      fail(Status::InvalidArgument, "lsaRank {} is not one of the team's {} ranks", lsaRank, window->near().size);
+    if (lsaRank < 0 || lsaRank >= window->lsa().size) {
+      fail(Status::InvalidArgument, "lsaRank {} is not one of the team's {} ranks", lsaRank, window->lsa().size);
     }
-    const int rank = window->near().first + lsaRank;
+    const int rank = window->lsa().first + lsaRank;
     result = placeIn(window->of(rank), rank, offset, 0);
   });
 }
@@ -184,7 +185,7 @@ TUTTI_API(ncclGetPeerDevicePointer, ncclWindow_t handle, size_t offset, int peer
     if (peer < 0 || peer >= window->ranks()) {
       fail(Status::InvalidArgument, "peer {} is not one of the {} ranks", peer, window->ranks());
     }
-    if (window->near().has(peer)) result = placeIn(window->of(peer), peer, offset, 0);
+    if (window->lsa().has(peer)) result = placeIn(window->of(peer), peer, offset, 0);
   });
 }
 
@@ -205,7 +206,7 @@ TUTTI_API(ncclPutSignal, const void* localbuff, size_t count, ncclDataType_t dat
     call.shape.bytes = checkedBytes(count, elementBytes(checkedType(datatype)));
     if (count != 0) call.input = &required(static_cast<const std::byte*>(localbuff), "localbuff");
     const auto window = use->registry().window(peerWin);
-    if (!window->near().has(peer) && use->connection().layout().hosts() == 1) {
+    if (!window->lsa().has(peer) && use->resources().layout().hosts() == 1) {
       fail(Status::InvalidUsage, "not supported: rank {} has no peer access to the GPU of rank {}", use->rank(), peer);
     }
     call.output = placeIn(window->targetOf(peer), peer, peerWinOffset, call.shape.bytes);

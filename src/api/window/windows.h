@@ -5,16 +5,16 @@
 
 namespace tutti::api {
 
-inline window::Neighbourhood neighbourhoodOf(const Communicator& communicator) {
-  const Connection& connection = communicator.anyConnection();
-  return window::neighbourhoodOf(connection.layout(), communicator.rank(),
-                                 !connection.executor().memoryUse().stagesThroughHost);
+inline window::LsaTeam lsaTeamOf(const Communicator& communicator) {
+  const CommResources& resources = communicator.anyResources();
+  return window::lsaTeamOf(resources.layout(), communicator.rank(),
+                           !resources.executor().memoryUse().stagesThroughHost);
 }
 
 // False if any rank has NCCL_WIN_ENABLE=0.
 bool windowsAllowed(const Communicator& communicator);
 // For a chore, which may run while the communicator is unsettled.
-window::Party partyOf(Communicator& communicator);
+window::WindowTeam windowTeamOf(Communicator& communicator);
 void deregister(Communicator& communicator, const void* handle);
 
 }  // namespace tutti::api

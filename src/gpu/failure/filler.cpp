@@ -15,34 +15,36 @@ constexpr Duration kPatienceWithQueue = 10ms;
 
 }  // namespace
 
-Filler::Filler(Place place)
-    : place_(std::move(place)),
+Filler::Filler(Resources resources)
+    : resources_(std::move(resources)),
       thread_(startThread("tutti-filler", [this](const std::stop_token& stop) { run(stop); })) {}
 
 Filler::~Filler() {
   thread_.request_stop();
   standBy(false);
-  bell_.ring();
+  bell_.notify();
 }
 
 void Filler::standBy(bool wanted) {
-  std::atomic_ref(place_.requests->standsBy) = wanted ? 1 : 0;
-  if (wanted) bell_.ring();
+  std::atomic_ref(resources_.requests->standsBy) = wanted ? 1 : 0;
+  if (wanted) bell_.notify();
 }
 
 void Filler::ask(std::span<std::byte> output) {
-  place_.requests->output = {output.data(), output.size()};
-  ++std::atomic_ref(place_.requests->asked);
-  bell_.ring();
+  resources_.requests->output = {output.data(), output.size()};
+  ++std::atomic_ref(resources_.requests->asked);
+  bell_.notify();
 }
 
-bool Filler::idle() const { return std::atomic_ref(place_.requests->done) == std::atomic_ref(place_.requests->asked); }
+bool Filler::idle() const {
+  return std::atomic_ref(resources_.requests->done) == std::atomic_ref(resources_.requests->asked);
+}
 
 void Filler::run(const std::stop_token& stop) {
-  const std::atomic_ref running(place_.requests->running);
+  const std::atomic_ref running(resources_.requests->running);
   // The kernel reads the site's memory, so the thread outlasts it.
   for (Waiter waiter(bell_, true); !contextIsBroken_ && (!stop.stop_requested() || running != 0);) {
-    const bool isNeeded = !idle() || std::atomic_ref(place_.requests->standsBy) != 0;
+    const bool isNeeded = !idle() || std::atomic_ref(resources_.requests->standsBy) != 0;
     try {
       if (watchesContext_ || running != 0) checkContext();
       if (isNeeded && running == 0) serve();
@@ -54,18 +56,18 @@ void Filler::run(const std::stop_token& stop) {
 
 void Filler::checkContext() {
   try {
-    const DeviceScope scope(place_.device);
-    static_cast<void>(place_.site->idle(place_.rank));
+    const DeviceScope scope(resources_.device);
+    static_cast<void>(resources_.processResources->idle(resources_.rank));
   } catch (const Error&) {
     contextIsBroken_ = true;
   }
 }
 
 void Filler::serve() {
-  const DeviceScope scope(place_.device);
-  FillRequests& requests = *place_.requests;
+  const DeviceScope scope(resources_.device);
+  FillRequests& requests = *resources_.requests;
   if (Stream stream = findRunningStream()) {
-    const FillWork work{place_.requestsOnDevice};
+    const FillWork work{resources_.requestsOnDevice};
     std::atomic_ref(requests.running) = 1;
     try {
       driver().launch(stream, Kernel::Fill, {1}, &work);
@@ -81,7 +83,7 @@ void Filler::serve() {
 
 // A spare stream may share its hardware queue with one that is stuck, so each has to show that it can run.
 Stream Filler::findRunningStream() {
-  const FlagAction probe{FlagAction::Write, reinterpret_cast<std::byte*>(&place_.requestsOnDevice->probe)};
+  const FlagAction probe{FlagAction::Write, reinterpret_cast<std::byte*>(&resources_.requestsOnDevice->probe)};
   const auto isIdle = [](const OwnedStream& stream) { return driver().idle(stream.get()); };
   for (std::size_t index = 0; index < kSpareStreams; ++index) {
     if (index == streams_.size()) streams_.push_back(driver().createStream());
@@ -97,12 +99,12 @@ Stream Filler::findRunningStream() {
 
 void Filler::fillByEngine(std::span<std::byte> output) {
   if (!engineStream_) engineStream_ = driver().createStream();
-  for (std::byte& byte : place_.ones) std::atomic_ref(byte).store(kPoison, std::memory_order_relaxed);
-  const std::size_t mostHalfBytes = place_.ones.size() / 2 - kFalseSharingBytes;
+  for (std::byte& byte : resources_.ones) std::atomic_ref(byte).store(kPoison, std::memory_order_relaxed);
+  const std::size_t mostHalfBytes = resources_.ones.size() / 2 - kFalseSharingBytes;
   for (std::size_t done = 0; done < output.size();) {
     const std::size_t halfBytes = std::clamp<std::size_t>((output.size() - done) / 2, 1, mostHalfBytes);
     done = std::min(done + 2 * halfBytes, output.size());
-    driver().copyByEngine(engineStream_.get(), &output[done - 2 * halfBytes], halfBytes, place_.ones);
+    driver().copyByEngine(engineStream_.get(), &output[done - 2 * halfBytes], halfBytes, resources_.ones);
   }
   for (Waiter waiter(bell_, true); !driver().idle(engineStream_.get());) waiter.pause(200us);
 }

@@ -13,8 +13,8 @@ namespace tutti::gpu {
 class Filler {
  public:
   // A rank's part of a site, which stays valid after the communicator has gone.
-  struct Place {
-    std::shared_ptr<Site> site;
+  struct Resources {
+    std::shared_ptr<ProcessResources> processResources;
     int rank;
     int device;
     FillRequests* requests;
@@ -22,7 +22,7 @@ class Filler {
     std::span<std::byte> ones;
   };
 
-  explicit Filler(Place place);
+  explicit Filler(Resources resources);
   Filler(const Filler&) = delete;
   Filler& operator=(const Filler&) = delete;
   ~Filler();
@@ -45,7 +45,7 @@ class Filler {
   Stream findRunningStream();
   void fillByEngine(std::span<std::byte> output);
 
-  Place place_;
+  Resources resources_;
   std::atomic<bool> watchesContext_ = false;
   std::atomic<bool> contextIsBroken_ = false;
   Doorbell bell_{};

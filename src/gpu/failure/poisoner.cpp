@@ -33,29 +33,31 @@ void openGate(Flag& position, std::uint32_t state, std::uint32_t verdict) {
 }  // namespace
 
 // It owns all that it uses, since it may outlive the communicator.
-class Spoiler::Gates {
+class Poisoner::Gates {
  public:
-  explicit Gates(const Station& station)
-      : worldRank_(station.worldRank),
-        poisonsInStream_(station.poisonsInStream),
+  explicit Gates(const RankContext& context)
+      : worldRank_(context.worldRank),
+        poisonsInStream_(context.poisonsInStream),
         timeout_(Settings().duration("TUTTI_POISON_TIMEOUT")),
-        signals_(station.signals),
-        own_(station.ownSignals()),
-        journal_(station.journal),
-        file_(station.file),
-        place_{station.site, station.rank, station.device(), &own_.fill, station.onDevice(&own_.fill), signals_.ones} {
-    for (int rank = 0; rank < station.ranks(); ++rank) inProcess_[rank] = station.layout.sameProcess(rank, place_.rank);
+        signals_(context.signals),
+        own_(context.ownFlags()),
+        inFlightTracker_(context.inFlightTracker),
+        file_(context.file),
+        resources_{context.processResources,     context.rank, context.device(), &own_.fill,
+                   context.onDevice(&own_.fill), signals_.ones} {
+    for (int rank = 0; rank < context.ranks(); ++rank)
+      inProcess_[rank] = context.layout.sameProcess(rank, resources_.rank);
   }
 
   // Ends once it has been asked to stop and no stream can come to a gate any more.
   void run(const std::stop_token& stop) {
-    for (Waiter waiter(bell_, true); !stop.stop_requested() || !journal_->isEmpty();) {
+    for (Waiter waiter(bell_, true); !stop.stop_requested() || !inFlightTracker_->isEmpty();) {
       try {
-        if (!filler_) filler_.emplace(place_);
+        if (!filler_) filler_.emplace(resources_);
         if (filler_->contextIsBroken()) break;
         if (passGates()) waiter.reset();
-        filler_->watchContext(!journal_->allPassed());
-        filler_->standBy(journal_->hasQueuedOutputs() && waiter.waited() < kLongestStandBy);
+        filler_->watchContext(!inFlightTracker_->allPassed());
+        filler_->standBy(inFlightTracker_->hasQueuedOutputs() && waiter.waited() < kLongestStandBy);
       } catch (const std::exception&) {  // Out of memory, say. The gates stay closed until the next round.
       }
       waiter.pause(std::clamp<Duration>(waiter.waited() / 16, 100us, kLongestNap));
@@ -64,7 +66,7 @@ class Spoiler::Gates {
     filler_.reset();
   }
 
-  void wake() { bell_.ring(); }
+  void wake() { bell_.notify(); }
 
  private:
   // Gives whether any stream was let through.
@@ -74,11 +76,11 @@ class Spoiler::Gates {
     for (Flag* position : own_.positions()) {
       const std::uint32_t state = stateOf(*position);
       if ((state & Flag::kAtGate) == 0) continue;
-      filler_->standBy(journal_->hasQueuedOutputs());
+      filler_->standBy(inFlightTracker_->hasQueuedOutputs());
       awaitPeersKernels();
       // A kernel that began before the failure may have finished the call.
       if (stateOf(*position) != state) return true;
-      for (const std::span<std::byte> output : journal_->outputsAt(state)) {
+      for (const std::span<std::byte> output : inFlightTracker_->outputsAt(state)) {
         filler_->ask(output);
         if (!awaitDriver([&] { return filler_->idle(); })) return false;
       }
@@ -95,7 +97,7 @@ class Spoiler::Gates {
       const int peer = peersChecked_;
       const Flag& position = signals_.ranks[peer].position;
       const std::uint32_t state = stateOf(position);
-      if (peer == place_.rank || (state & Flag::kServing) == 0) continue;
+      if (peer == resources_.rank || (state & Flag::kServing) == 0) continue;
       Clock::time_point lastAlive = Clock::now();
       bool reported = false;
       for (Waiter waiter(bell_, true); stateOf(position) == state; waiter.pause(1ms)) {
@@ -143,54 +145,54 @@ class Spoiler::Gates {
   int worldRank_;
   bool poisonsInStream_;
   Duration timeout_;
-  Signals signals_;
-  RankSignals& own_;
-  std::shared_ptr<Journal> journal_;
+  Flags signals_;
+  RankFlags& own_;
+  std::shared_ptr<InFlightTracker> inFlightTracker_;
   const SharedMemory* file_;  // The site keeps it open.
-  Filler::Place place_;
+  Filler::Resources resources_;
   std::bitset<kMaxGpuRanks> inProcess_;
   int peersChecked_ = 0;
   Doorbell bell_{};
   std::optional<Filler> filler_;
 };
 
-Spoiler::Spoiler(Station& station) : station_(station), gates_(std::make_shared<Gates>(station)) {}
+Poisoner::Poisoner(RankContext& context) : context_(context), gates_(std::make_shared<Gates>(context)) {}
 
-Spoiler::~Spoiler() {
-  if (!station_.health.failed()) {
+Poisoner::~Poisoner() {
+  if (!context_.health.failed()) {
     // The streams have drained, so only a graph that is replayed after its communicator's end could come to a gate.
-    for (Flag* position : station_.ownSignals().positions()) position->overrides |= Flag::kAbandoned;
+    for (Flag* position : context_.ownFlags().positions()) position->overrides |= Flag::kAbandoned;
   }
   try {
-    if (station_.health.failed() && !station_.journal->isEmpty()) start();
+    if (context_.health.failed() && !context_.inFlightTracker->isEmpty()) start();
   } catch (const std::exception&) {  // With no thread the gates stay closed.
   }
   if (!thread_.joinable()) return;
   thread_.request_stop();
   gates_->wake();
-  if (!station_.journal->isEmpty()) thread_.detach();
+  if (!context_.inFlightTracker->isEmpty()) thread_.detach();
 }
 
-void Spoiler::start() {
+void Poisoner::start() {
   const std::lock_guard lock(mutex_);
   if (thread_.joinable()) return;
   closeGates();
   releaseWaits();
-  thread_ = startThread("tutti-spoiler", [gates = gates_](const std::stop_token& stop) { gates->run(stop); });
+  thread_ = startThread("tutti-poisoner", [gates = gates_](const std::stop_token& stop) { gates->run(stop); });
 }
 
-void Spoiler::awaitStreams() const noexcept {
+void Poisoner::awaitStreams() const noexcept {
   Doorbell unused{};
-  for (Waiter waiter(unused, true); !station_.journal->allPassed() && waiter.waited() < kPatienceAtTheEnd;)
+  for (Waiter waiter(unused, true); !context_.inFlightTracker->allPassed() && waiter.waited() < kPatienceAtTheEnd;)
     waiter.pause(100us);
 }
 
 // Freeing one rank's waits can free its peers' too, so every rank's gate closes first. Nothing shows whether a stream
 // that stands at its gate just then has got through. But no wait has been released yet, so its results are right, and
 // the gate can be opened for it. Any stream that comes to a gate later is sure to stop there.
-void Spoiler::closeGates() const {
-  const std::atomic_ref failed(*station_.signals.failed);
-  for (RankSignals& theirs : station_.signals.ranks) {
+void Poisoner::closeGates() const {
+  const std::atomic_ref failed(*context_.signals.failed);
+  for (RankFlags& theirs : context_.signals.ranks) {
     theirs.position.overrides &= ~Flag::kHealthy;
     const std::uint32_t state = stateOf(theirs.position);
     if ((state & Flag::kAtGate) != 0 && failed == 0) openGate(theirs.position, state, Flag::kPassed);
@@ -199,13 +201,13 @@ void Spoiler::closeGates() const {
 }
 
 // Peers' waits are released too, since a rank may have to wait for the stream of a peer whose process is stopped.
-void Spoiler::releaseWaits() const {
-  RankSignals& own = station_.ownSignals();
+void Poisoner::releaseWaits() const {
+  RankFlags& own = context_.ownFlags();
   own.sawFailure = true;
   own.releaseGateIfFailed();
-  for (int rank = 0; rank < station_.ranks(); ++rank) {
-    RankSignals& theirs = station_.signals.ranks[rank];
-    if (rank != station_.rank) theirs.gate.release();
+  for (int rank = 0; rank < context_.ranks(); ++rank) {
+    RankFlags& theirs = context_.signals.ranks[rank];
+    if (rank != context_.rank) theirs.gate.release();
     theirs.collective.release();
     theirs.arrivals.lift();
     own.inbox.pending[rank] |= Arrivals::kLifted;

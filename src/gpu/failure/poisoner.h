@@ -2,21 +2,21 @@
 //
 // Each group that waits ends at a gate, and the gates stand open until the communicator fails. Then a thread, which
 // makes no call to the driver, lets each group through once nothing else can write to its outputs. The poison comes
-// from a kernel behind the gate if the group has one (see Station), and otherwise from a Filler before the gate opens.
-// No gate opens without it: if the driver blocks the filler for too long, the process ends.
+// from a kernel behind the gate if the group has one (see RankContext), and otherwise from a Filler before the gate
+// opens. No gate opens without it: if the driver blocks the filler for too long, the process ends.
 #pragma once
 
 #include "gpu/stream/rank_context.h"
 
 namespace tutti::gpu {
 
-class Spoiler {
+class Poisoner {
  public:
-  explicit Spoiler(Station& station);
-  Spoiler(const Spoiler&) = delete;
-  Spoiler& operator=(const Spoiler&) = delete;
+  explicit Poisoner(RankContext& context);
+  Poisoner(const Poisoner&) = delete;
+  Poisoner& operator=(const Poisoner&) = delete;
   // The thread stays for the calls that are still queued, and for graphs that may be.
-  ~Spoiler();
+  ~Poisoner();
 
   // Once the communicator has failed. Ends the waits of the streams, which then stop at their gates.
   void start();
@@ -29,7 +29,7 @@ class Spoiler {
   void closeGates() const;
   void releaseWaits() const;
 
-  Station& station_;
+  RankContext& context_;
   std::shared_ptr<Gates> gates_;
   std::mutex mutex_;
   std::jthread thread_;

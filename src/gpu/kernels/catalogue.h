@@ -19,12 +19,12 @@ auto withKernel(Kernel kernel, Arguments... arguments) {
       return Use<FillWork, device::fill>::of(arguments...);
     case Kernel::Poison:
       return Use<PoisonWork, device::poison>::of(arguments...);
-    case Kernel::CopyingSweep:
-      return Use<SweepWork, device::sweepCopying>::of(arguments...);
-    case Kernel::SummingSweep:
-      return Use<SweepWork, device::sweepSumming<false>>::of(arguments...);
-    case Kernel::Fp8SummingSweep:
-      return Use<SweepWork, device::sweepSumming<true>>::of(arguments...);
+    case Kernel::VectorCopy:
+      return Use<VectorWork, device::copyVectors>::of(arguments...);
+    case Kernel::VectorSum:
+      return Use<VectorWork, device::sumVectors<false>>::of(arguments...);
+    case Kernel::Fp8VectorSum:
+      return Use<VectorWork, device::sumVectors<true>>::of(arguments...);
     case Kernel::Answer:
       return Use<AnswerWork, device::answer>::of(arguments...);
     case Kernel::Serve:
@@ -33,8 +33,8 @@ auto withKernel(Kernel kernel, Arguments... arguments) {
       return Use<FusedWork, device::serveFused>::of(arguments...);
     case Kernel::Copy:
       return Use<CopyWork, device::copy>::of(arguments...);
-    case Kernel::Ordered:
-      return Use<OrderedWork, device::followOrder>::of(arguments...);
+    case Kernel::Described:
+      return Use<DescribedWork, device::runDescriptor>::of(arguments...);
     case Kernel::ResidentCollective:
       return Use<ResidentCollectiveWork, device::runCollective>::of(arguments...);
     case Kernel::ResidentSeries:

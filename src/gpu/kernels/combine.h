@@ -327,7 +327,7 @@ TUTTI_DEVICE_CALLED void copyBytes(const Operands operands, Team team) {
 }
 
 // 0xFF is a NaN in every floating-point type.
-TUTTI_DEVICE_CALLED void spoil(std::byte* start, std::size_t bytes, Team team) {
+TUTTI_DEVICE_CALLED void poison(std::byte* start, std::size_t bytes, Team team) {
   const Body body = bodyOf({&start, nullptr, nullptr, bytes, 1, 0}, sizeof(std::uint64_t));
   TUTTI_KEEP_ROLLED for (std::size_t at = body.first + team.member * sizeof(std::uint64_t); at < body.end;
                          at += team.size * sizeof(std::uint64_t)) {
@@ -338,8 +338,8 @@ TUTTI_DEVICE_CALLED void spoil(std::byte* start, std::size_t bytes, Team team) {
   }
 }
 
-TUTTI_DEVICE void spoil(const Spoilage& spoilage, Team team) {
-  for (const Spoilage::Part& part : spoilage.parts) spoil(part.start, part.bytes, team);
+TUTTI_DEVICE void poison(const PoisonRanges& poisonRanges, Team team) {
+  for (const PoisonRanges::Part& part : poisonRanges.parts) poison(part.start, part.bytes, team);
 }
 
 // Calls `use` with an element of the type.

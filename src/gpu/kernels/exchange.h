@@ -7,8 +7,9 @@
 namespace tutti::gpu::device {
 
 template <class Buffers>
-TUTTI_DEVICE bool needsExchange(const Shape& shape, const Crossing& crossing, const Buffers& from, const Buffers& to) {
-  return shape.collective == Collective::AllToAll && crossing.firstSource != crossing.firstDestination &&
+TUTTI_DEVICE bool needsExchange(const Shape& shape, const CopyReduceOp& copyReduce, const Buffers& from,
+                                const Buffers& to) {
+  return shape.collective == Collective::AllToAll && copyReduce.firstSource != copyReduce.firstDestination &&
          (from.input == from.output || to.input == to.output);
 }
 
@@ -44,13 +45,13 @@ struct ExchangeEnd {
 };
 
 // The crossing back calls it too, with a team of the same size, and the two teams share the bytes.
-TUTTI_DEVICE void exchange(const Crossing& crossing, ExchangeEnd from, ExchangeEnd to, std::size_t offset,
+TUTTI_DEVICE void exchange(const CopyReduceOp& copyReduce, ExchangeEnd from, ExchangeEnd to, std::size_t offset,
                            std::size_t bytes, Team team) {
-  const std::size_t atSender = crossing.inputBlock * from.stride + offset;
-  const std::size_t atReceiver = crossing.outputBlock * to.stride + offset;
+  const std::size_t atSender = copyReduce.inputBlock * from.stride + offset;
+  const std::size_t atReceiver = copyReduce.outputBlock * to.stride + offset;
   const std::array<const std::byte*, 2> sources = {from.input + atSender, to.input + atReceiver};
   const std::array<std::byte*, 2> destinations = {to.output + atReceiver, from.output + atSender};
-  const unsigned firstMember = crossing.firstSource < crossing.firstDestination ? 0 : team.size;
+  const unsigned firstMember = copyReduce.firstSource < copyReduce.firstDestination ? 0 : team.size;
   exchangeBytes({sources.data(), destinations.data(), nullptr, bytes, 2, 2},
                 {firstMember + team.member, 2 * team.size});
 }

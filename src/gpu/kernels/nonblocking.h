@@ -12,7 +12,7 @@ TUTTI_DEVICE bool mayProceed(FailedWord failed) {
 }
 
 TUTTI_DEVICE void giveAnswer(const AnswerWork& work, bool succeeded) {
-  if (!succeeded) spoil(work.spoilage, blockTeam());
+  if (!succeeded) poison(work.poisonRanges, blockTeam());
   syncBlock();
   for (int rank = threadIndex(); rank <= kMaxRanksOnOneGpu; rank += threadCount()) {
     const bool answers = succeeded && rank < kMaxRanksOnOneGpu && (work.ranks >> rank & 1) != 0;
@@ -27,26 +27,26 @@ TUTTI_DEVICE void answer(const AnswerWork& work) { giveAnswer(work, mayProceed(w
 
 TUTTI_DEVICE void serve(const ServeWork& work) {
   TUTTI_BLOCK_SHARED Addresses table;
-  const Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
+  const CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, rowIndex());
   for (int index = threadIndex(); index < work.ranks; index += threadCount()) {
-    if (index < crossing.sourceCount) {
-      const ServeWork::Buffers& source = work.buffers[crossing.firstSource + index];
-      table.sources[index] = source.input + crossing.inputBlock * source.stride;
+    if (index < copyReduce.sourceCount) {
+      const ServeWork::Buffers& source = work.buffers[copyReduce.firstSource + index];
+      table.sources[index] = source.input + copyReduce.inputBlock * source.stride;
       table.factors[index] = readFactor(source.factor, work.shape.type);
     }
-    if (index < crossing.destinationCount) {
-      const ServeWork::Buffers& destination = work.buffers[crossing.firstDestination + index];
-      table.destinations[index] = destination.output + crossing.outputBlock * destination.stride;
+    if (index < copyReduce.destinationCount) {
+      const ServeWork::Buffers& destination = work.buffers[copyReduce.firstDestination + index];
+      table.destinations[index] = destination.output + copyReduce.outputBlock * destination.stride;
     }
   }
   const bool proceeds = mayProceed(work.answer.failed);
-  const ServeWork::Buffers& from = work.buffers[crossing.firstSource];
-  const ServeWork::Buffers& to = work.buffers[crossing.firstDestination];
-  if (proceeds && needsExchange(work.shape, crossing, from, to)) {
-    exchange(crossing, {from.input, from.output, from.stride}, {to.input, to.output, to.stride}, 0, work.shape.bytes,
+  const ServeWork::Buffers& from = work.buffers[copyReduce.firstSource];
+  const ServeWork::Buffers& to = work.buffers[copyReduce.firstDestination];
+  if (proceeds && needsExchange(work.shape, copyReduce, from, to)) {
+    exchange(copyReduce, {from.input, from.output, from.stride}, {to.input, to.output, to.stride}, 0, work.shape.bytes,
              rowTeam());
   } else if (proceeds) {
-    combine(table.operands(work.shape.bytes, crossing.sourceCount, crossing.destinationCount), work.shape.type,
+    combine(table.operands(work.shape.bytes, copyReduce.sourceCount, copyReduce.destinationCount), work.shape.type,
             work.shape.op, rowTeam());
   }
   if (work.answer.failed != nullptr && blockCount() * rowCount() == 1) giveAnswer(work.answer, proceeds);
@@ -57,26 +57,27 @@ TUTTI_DEVICE void serveFused(const FusedWork& work) {
   const Shape& shape = work.shapes[rowIndex()];
   const FusedWork::Buffers* buffers = &work.buffers[static_cast<std::size_t>(rowIndex()) * work.ranks];
   const auto pieces = static_cast<int>(FusedWork::piecesOf(shape));
-  for (int task = blockIndex(); task < pieces * crossingCount(shape, work.ranks); task += blockCount()) {
-    const Crossing crossing = crossingOf(shape, work.ranks, task / pieces);
+  for (int task = blockIndex(); task < pieces * copyReduceCount(shape, work.ranks); task += blockCount()) {
+    const CopyReduceOp copyReduce = copyReduceOf(shape, work.ranks, task / pieces);
     const std::size_t offset = task % pieces * FusedWork::kPieceBytes;
     for (int index = threadIndex(); index < work.ranks; index += threadCount()) {
-      if (index < crossing.sourceCount)
-        table.sources[index] = buffers[crossing.firstSource + index].input + crossing.inputBlock * shape.bytes + offset;
-      if (index < crossing.destinationCount) {
+      if (index < copyReduce.sourceCount)
+        table.sources[index] =
+            buffers[copyReduce.firstSource + index].input + copyReduce.inputBlock * shape.bytes + offset;
+      if (index < copyReduce.destinationCount) {
         table.destinations[index] =
-            buffers[crossing.firstDestination + index].output + crossing.outputBlock * shape.bytes + offset;
+            buffers[copyReduce.firstDestination + index].output + copyReduce.outputBlock * shape.bytes + offset;
       }
     }
     if (!mayProceed(work.failed)) return;
     const std::size_t bytes = std::min(shape.bytes - offset, std::size_t{FusedWork::kPieceBytes});
-    const FusedWork::Buffers& from = buffers[crossing.firstSource];
-    const FusedWork::Buffers& to = buffers[crossing.firstDestination];
-    if (needsExchange(shape, crossing, from, to)) {
-      exchange(crossing, {from.input, from.output, shape.bytes}, {to.input, to.output, shape.bytes}, offset, bytes,
+    const FusedWork::Buffers& from = buffers[copyReduce.firstSource];
+    const FusedWork::Buffers& to = buffers[copyReduce.firstDestination];
+    if (needsExchange(shape, copyReduce, from, to)) {
+      exchange(copyReduce, {from.input, from.output, shape.bytes}, {to.input, to.output, shape.bytes}, offset, bytes,
                blockTeam());
     } else {
-      combine(table.operands(bytes, crossing.sourceCount, crossing.destinationCount), shape.type, shape.op,
+      combine(table.operands(bytes, copyReduce.sourceCount, copyReduce.destinationCount), shape.type, shape.op,
               blockTeam());
     }
     syncBlock();
@@ -96,7 +97,7 @@ TUTTI_DEVICE void fetchWords(T* to, const T* from, std::size_t count) {
   }
 }
 
-TUTTI_DEVICE void fetchOrder(Order& to, const Order& from) {
+TUTTI_DEVICE void fetchDescriptor(WorkDescriptor& to, const WorkDescriptor& from) {
   fetchWords(&to.counts, &from.counts, 1);
   syncBlock();
   fetchWords(to.moves.data(), from.moves.data(), to.counts.moves);
@@ -109,15 +110,15 @@ TUTTI_DEVICE void fetch(const FetchWork& work) {
   Mirror& mirror = *work.mirror;
   fetchWords(&mirror.failed, work.failed, 1);
   if (work.factors != nullptr) fetchWords(mirror.factors.data(), work.factors, mirror.factors.size());
-  if (work.order != nullptr) fetchOrder(mirror.order, *work.order);
+  if (work.order != nullptr) fetchDescriptor(mirror.order, *work.order);
 }
 
-TUTTI_DEVICE void followOrder(const OrderedWork& work) {
-  TUTTI_BLOCK_SHARED Order order;
+TUTTI_DEVICE void runDescriptor(const DescribedWork& work) {
+  TUTTI_BLOCK_SHARED WorkDescriptor order;
   if (!mayProceed(work.failed)) return;
-  fetchOrder(order, *work.order);
+  fetchDescriptor(order, *work.order);
   for (int index = 0; index < order.counts.moves; ++index) {
-    const Order::Move& move = order.moves[index];
+    const WorkDescriptor::Move& move = order.moves[index];
     std::byte* const* addresses = &order.addresses[move.firstAddress];
     combine({addresses, addresses + move.sourceCount, order.factors.data(), move.bytes, move.sourceCount,
              move.destinationCount},

@@ -8,7 +8,7 @@ namespace tutti::gpu::device {
 TUTTI_DEVICE void poison(const PoisonWork& work) {
   if (syncBlockAll(work.gate == nullptr || threadIndex() != 0 || (loadRelaxed(work.gate) & work.failedBit) != 0)) {
     TUTTI_KEEP_ROLLED for (int index = 0; index < work.count; ++index) {
-      spoil(work.outputs[index].start, work.outputs[index].bytes, blockTeam());
+      poison(work.outputs[index].start, work.outputs[index].bytes, blockTeam());
     }
     syncBlock();
   }
@@ -17,21 +17,21 @@ TUTTI_DEVICE void poison(const PoisonWork& work) {
 }
 
 // Gives false once there is no request and none is to be waited for.
-TUTTI_DEVICE bool awaitRequest(const FillRequests& requests, Spoilage::Part& output) {
+TUTTI_DEVICE bool awaitRequest(const FillRequests& requests, PoisonRanges::Part& output) {
   for (; loadAcquire(&requests.asked) == loadRelaxed(&requests.done); relax()) {
     if (loadRelaxed(&requests.standsBy) == 0) return false;
   }
-  const volatile Spoilage::Part& asked = requests.output;
+  const volatile PoisonRanges::Part& asked = requests.output;
   output = {asked.start, asked.bytes};
   return true;
 }
 
 TUTTI_DEVICE void fill(const FillWork& work) {
-  TUTTI_BLOCK_SHARED Spoilage::Part output;
+  TUTTI_BLOCK_SHARED PoisonRanges::Part output;
   FillRequests& requests = *work.requests;
   const bool leads = threadIndex() == 0;
   while (syncBlockAll(!leads || awaitRequest(requests, output))) {
-    spoil(output.start, output.bytes, blockTeam());
+    poison(output.start, output.bytes, blockTeam());
     syncBlock();
     if (leads) storeRelease(&requests.done, loadRelaxed(&requests.done) + 1);
   }

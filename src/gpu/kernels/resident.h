@@ -31,7 +31,7 @@ TUTTI_DEVICE bool await(const ResidentLinks& links, Condition condition) {
 // so a release comes first: a block that reads poison is then sure to find `gaveUp` set.
 TUTTI_DEVICE void giveUp(const ResidentLinks& links, const Call& call) {
   storeRelease(links.gaveUp, 1);
-  spoil(spoilageOf(call, links.rank, links.ranks), blockTeam());
+  poison(poisonRangesOf(call, links.rank, links.ranks), blockTeam());
 }
 
 // The block's last thread has the least to do.
@@ -93,12 +93,12 @@ class Link {
   }
 
   TUTTI_DEVICE void complain(const Shape& shape, std::uint64_t number) const {
-    Complaint& complaint = links_.complaints[peer_];
-    if (loadRelaxed(&complaint.made) != 0) return;
-    complaint.ours = shape;
-    complaint.number = number;
-    complaint.theirs = incoming().shape;
-    storeRelease(&complaint.made, 1);
+    MismatchReport& report = links_.mismatches[peer_];
+    if (loadRelaxed(&report.made) != 0) return;
+    report.ours = shape;
+    report.number = number;
+    report.theirs = incoming().shape;
+    storeRelease(&report.made, 1);
   }
 
   const ResidentLinks& links_;
@@ -305,7 +305,7 @@ class TransferBlock {
       syncBlock();
       if (leads) finishChunk();
     }
-    if (!syncBlockAll(!leads || unfinished_ == 0)) spoilUnfinished();
+    if (!syncBlockAll(!leads || unfinished_ == 0)) poisonUnfinished();
   }
 
  private:
@@ -321,11 +321,11 @@ class TransferBlock {
             .zeroCounts = work_.labels[index]};
   }
 
-  TUTTI_DEVICE void spoilUnfinished() const {
+  TUTTI_DEVICE void poisonUnfinished() const {
     for (int chain = rowIndex(); chain < work_.chains; chain += rowCount()) {
       for (std::uint8_t index = shared_.cursors[chain].transfer; index != kEnd; index = work_.transfers[index].next) {
         const Transfer& transfer = work_.transfers[index];
-        if (!transfer.sends) spoil(transfer.buffer, transfer.bytes, blockTeam());
+        if (!transfer.sends) poison(transfer.buffer, transfer.bytes, blockTeam());
       }
     }
   }

@@ -8,28 +8,28 @@ namespace tutti::gpu::device {
 
 // Calls `move` with the offsets of this thread's vector, if it has one.
 template <class Move>
-TUTTI_DEVICE void sweep(const SweepWork& work, unsigned block, const Crossing& crossing, Move move) {
+TUTTI_DEVICE void sweep(const VectorWork& work, unsigned block, const CopyReduceOp& copyReduce, Move move) {
   const std::size_t bytes = work.shape.bytes;
   const std::size_t at = (std::size_t{block} * threadCount() + threadIndex()) * kVectorBytes;
   if (at >= bytes || (work.failed != nullptr && *work.failed != 0)) return;
-  move({&work.inputs[crossing.firstSource], &work.outputs[crossing.firstDestination], nullptr, bytes,
-        crossing.sourceCount, crossing.destinationCount},
-       crossing.inputBlock * bytes + at, crossing.outputBlock * bytes + at);
+  move({&work.inputs[copyReduce.firstSource], &work.outputs[copyReduce.firstDestination], nullptr, bytes,
+        copyReduce.sourceCount, copyReduce.destinationCount},
+       copyReduce.inputBlock * bytes + at, copyReduce.outputBlock * bytes + at);
 }
 
-TUTTI_DEVICE void sweepCopying(const SweepWork& work) {
-  Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
+TUTTI_DEVICE void copyVectors(const VectorWork& work) {
+  CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, rowIndex());
   unsigned block = blockIndex();
   if (work.stretch != 0) {
     const unsigned stretchBlocks = work.stretch / threadCount();
     const unsigned turn = block / stretchBlocks;
-    const unsigned destinations = crossing.destinationCount - (work.skipsSource ? 1 : 0);
+    const unsigned destinations = copyReduce.destinationCount - (work.skipsSource ? 1 : 0);
     block = turn / destinations * stretchBlocks + block % stretchBlocks;
-    crossing.firstDestination += static_cast<int>(turn % destinations);
-    if (work.skipsSource && crossing.firstDestination >= crossing.firstSource) ++crossing.firstDestination;
-    crossing.destinationCount = 1;
+    copyReduce.firstDestination += static_cast<int>(turn % destinations);
+    if (work.skipsSource && copyReduce.firstDestination >= copyReduce.firstSource) ++copyReduce.firstDestination;
+    copyReduce.destinationCount = 1;
   }
-  sweep(work, block, crossing, [](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
+  sweep(work, block, copyReduce, [](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
     const std::byte* source = operands.sources[0] + inputOffset;
     const auto value = loadPayload<Vector, Caching::Usual>(source);
     TUTTI_KEEP_ROLLED for (int to = 0; to < operands.destinationCount; ++to) {
@@ -40,19 +40,20 @@ TUTTI_DEVICE void sweepCopying(const SweepWork& work) {
 }
 
 template <bool OfFp8>
-TUTTI_DEVICE void sweepSumming(const SweepWork& work) {
-  const Crossing crossing = crossingOf(work.shape, work.ranks, rowIndex());
-  sweep(work, blockIndex(), crossing, [&](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
-    const ReduceOp op = work.shape.op == ReduceOp::Avg ? ReduceOp::Avg : ReduceOp::Sum;
-    Vector result{};
-    withElement(work.shape.type, [&](auto element) {
-      using T = decltype(element);
-      if constexpr (!std::is_integral_v<T> && (sizeof(T) == 1) == OfFp8) {
-        result = reduceAt<T, kVectorBytes / sizeof(T), Caching::Usual>(operands, op, inputOffset);
-      }
-    });
-    storeToAll(operands, outputOffset, result);
-  });
+TUTTI_DEVICE void sumVectors(const VectorWork& work) {
+  const CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, rowIndex());
+  sweep(work, blockIndex(), copyReduce,
+        [&](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
+          const ReduceOp op = work.shape.op == ReduceOp::Avg ? ReduceOp::Avg : ReduceOp::Sum;
+          Vector result{};
+          withElement(work.shape.type, [&](auto element) {
+            using T = decltype(element);
+            if constexpr (!std::is_integral_v<T> && (sizeof(T) == 1) == OfFp8) {
+              result = reduceAt<T, kVectorBytes / sizeof(T), Caching::Usual>(operands, op, inputOffset);
+            }
+          });
+          storeToAll(operands, outputOffset, result);
+        });
 }
 
 }  // namespace tutti::gpu::device

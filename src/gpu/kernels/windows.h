@@ -26,11 +26,11 @@ class WindowBlock {
 
   // False if the schedule has to do it.
   TUTTI_DEVICE bool run() {
-    bool healthy = meet(true);
+    bool healthy = barrier(true);
     if (healthy && !syncBlockAll(agrees_)) return false;
     if (healthy) healthy = call_.shape.collective == Collective::AllReduce ? allReduce() : readBlocks();
     // A peer that gives up takes its buffers back, so a second meeting shows that none had while they were being read.
-    if (!healthy || !meet(false) || !meet(false)) giveUp(links_, call_);
+    if (!healthy || !barrier(false) || !barrier(false)) giveUp(links_, call_);
     return true;
   }
 
@@ -48,7 +48,7 @@ class WindowBlock {
   }
 
   // Returns once this block of every rank has come as far, or false on failure. One thread deals with each rank.
-  TUTTI_DEVICE bool meet(bool first) {
+  TUTTI_DEVICE bool barrier(bool first) {
     Shape shape = call_.shape;
     shape.uneven = true;  // So that no rank could take it for data.
     const ScalarBits factor = first ? readFactor(call_.factor, shape.type) : 0;
@@ -110,7 +110,7 @@ class WindowBlock {
       return sliceOf(sliceOf({0, call_.shape.bytes}, rank, links_.ranks), blockIndex(), blockCount());
     };
     reduce(0, shareOf(links_.rank));
-    if (!meet(false)) return false;
+    if (!barrier(false)) return false;
     for (int distance = 1; distance < links_.ranks; ++distance) {
       const int rank = (links_.rank + distance) % links_.ranks;
       copy(buffers_.outputs[rank], call_.output, shareOf(rank));

@@ -26,8 +26,8 @@ struct AnswerWork {
   std::uint32_t ranks;  // A bit for each to answer.
   std::uint8_t state;
   std::uint8_t positionState;
-  std::uint8_t* position;  // The server's own. It is told either way.
-  Spoilage spoilage;       // The server's own, if it has no gate.
+  std::uint8_t* position;     // The server's own. It is told either way.
+  PoisonRanges poisonRanges;  // The server's own, if it has no gate.
 };
 
 // A whole collective, for ranks that share a GPU. Each row of the grid takes one block of the buffers.
@@ -52,7 +52,7 @@ struct ServeWork {
 
 // The same for copies and sums of floats, where every address and size is a multiple of kVectorBytes. Each thread moves
 // one vector, so the card goes through its memory in order, which is quickest.
-struct SweepWork {
+struct VectorWork {
   Shape shape;
   int ranks;
   unsigned stretch;   // If not 0, so many threads copy to one destination, and the next as many to the next.
@@ -97,7 +97,7 @@ struct CopyWork {
 
 // In pinned memory: what the host asks of the kernel that poisons outputs from a spare stream.
 struct FillRequests {
-  Spoilage::Part output;
+  PoisonRanges::Part output;
   std::uint64_t asked;  // Two counts, which differ while `output` is to be poisoned.
   std::uint64_t done;
   std::uint64_t standsBy;  // Nonzero while the kernel is to wait for more.
@@ -115,11 +115,11 @@ struct PoisonWork {
   std::uint32_t failedBit;
   std::uint8_t stateAfter;  // For the gate's low byte, unless it is 0.
   int count;
-  std::array<Spoilage::Part, 32> outputs;
+  std::array<PoisonRanges::Part, 32> outputs;
 };
 
 // What a host thread tells a kernel that was launched before anyone knew what it would have to do.
-struct Order {
+struct WorkDescriptor {
   static constexpr int kMostMoves = 256;
 
   struct alignas(8) Move {
@@ -148,18 +148,18 @@ struct Order {
 struct Mirror {
   std::uint64_t failed;
   std::array<ScalarBits, kMaxRanksOnOneGpu> factors;
-  Order order;
+  WorkDescriptor order;
 };
 
 struct FetchWork {
   Mirror* mirror;
   FailedWord failed;
-  const ScalarBits* factors;  // Null if not wanted.
-  const Order* order;         // Likewise.
+  const ScalarBits* factors;    // Null if not wanted.
+  const WorkDescriptor* order;  // Likewise.
 };
 
-struct OrderedWork {
-  const Order* order;
+struct DescribedWork {
+  const WorkDescriptor* order;
   FailedWord failed;
 };
 
@@ -184,7 +184,7 @@ struct LinkCounts {
 };
 
 // Where a kernel leaves word of a message that belongs to a different call.
-struct Complaint {
+struct MismatchReport {
   std::uint64_t made;
   Shape ours;
   Shape theirs;
@@ -204,7 +204,7 @@ struct ResidentLinks {
   std::uint32_t* position;
   std::uint32_t stateInside;
   std::uint32_t stateAfter;
-  Complaint* complaints;  // One for each peer.
+  MismatchReport* mismatches;  // One for each peer.
   std::array<std::byte*, kMaxGpuRanks> arenas;
 };
 

@@ -9,11 +9,11 @@
 namespace tutti::gpu {
 namespace {
 
-bool isUnused(const std::shared_ptr<Site>& site) { return site.use_count() == 1; }
+bool isUnused(const std::shared_ptr<ProcessResources>& processResources) { return processResources.use_count() == 1; }
 
-bool isIdle(const std::shared_ptr<Site>& site) {
+bool isIdle(const std::shared_ptr<ProcessResources>& processResources) {
   try {
-    return site->idle();
+    return processResources->idle();
   } catch (const Error&) {
     return true;  // A broken context runs nothing.
   }
@@ -21,112 +21,115 @@ bool isIdle(const std::shared_ptr<Site>& site) {
 
 // Nothing tells when a graph is launched. A free between two ranks' launches would wait for the first, and meanwhile
 // keep the second out of the driver.
-bool staysIdle(const std::shared_ptr<Site>& site) { return !site->mayReplayForSiblings() && isIdle(site); }
+bool staysIdle(const std::shared_ptr<ProcessResources>& processResources) {
+  return !processResources->mayReplayForSiblings() && isIdle(processResources);
+}
 
 }  // namespace
 
-Custodian::Launch::Launch() {
-  Custodian& custodian = get();
-  ++custodian.launches_;
-  while (custodian.freeing_) std::this_thread::sleep_for(std::chrono::microseconds(20));
+DeferredFreer::Launch::Launch() {
+  DeferredFreer& deferredFreer = get();
+  ++deferredFreer.launches_;
+  while (deferredFreer.freeing_) std::this_thread::sleep_for(std::chrono::microseconds(20));
 }
 
-Custodian::Launch::~Launch() { --get().launches_; }
+DeferredFreer::Launch::~Launch() { --get().launches_; }
 
-Custodian& Custodian::get() { return immortal<Custodian>(); }
+DeferredFreer& DeferredFreer::get() { return immortal<DeferredFreer>(); }
 
-void Custodian::keep(std::shared_ptr<Site> site) {
+void DeferredFreer::keep(std::shared_ptr<ProcessResources> processResources) {
   const std::lock_guard lock(mutex_);
-  sites_.push_back(std::move(site));
+  processResources_.push_back(std::move(processResources));
   if (thread_.joinable()) return;
-  thread_ = startThread("tutti-custodian", [this](const std::stop_token& stop) { makeRounds(stop); });
+  thread_ = startThread("tutti-freer", [this](const std::stop_token& stop) { makeRounds(stop); });
   // The thread must not call the GPU runtime while that shuts down.
   if (std::exchange(process_, processToken()) == 0) std::atexit([] { get().stopThread(); });
 }
 
-void Custodian::stopThread() {
+void DeferredFreer::stopThread() {
   if (process_ != processToken()) return;
   std::jthread joinedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   joinedOutsideTheLock = std::move(thread_);
 }
 
-void Custodian::keepWhile(Memory memory, std::function<bool()> isMapped) {
+void DeferredFreer::keepWhile(Memory memory, std::function<bool()> isMapped) {
   const std::lock_guard lock(mutex_);
-  loans_.push_back({std::move(memory), std::move(isMapped)});
+  exportedMemory_.push_back({std::move(memory), std::move(isMapped)});
 }
 
-void Custodian::discard(std::shared_ptr<void> resource) {
+void DeferredFreer::discard(std::shared_ptr<void> resource) {
   const std::lock_guard lock(mutex_);
   discarded_.push_back(std::move(resource));
 }
 
-void Custodian::collect() noexcept {
+void DeferredFreer::collect() noexcept {
   std::jthread joinedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   freeIfQuiet();
   if (holdsNothing()) joinedOutsideTheLock = std::move(thread_);
 }
 
-// The device may be waiting for the custodian's thread to lift a stream's wait.
-void Custodian::freeNow() {
+// The device may be waiting for the deferred freer's thread to lift a stream's wait.
+void DeferredFreer::freeNow() {
   std::vector<std::shared_ptr<void>> freedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   freedOutsideTheLock.swap(discarded_);
-  for (std::shared_ptr<Site>& site : sites_) {
-    if (isUnused(site) && isIdle(site)) freedOutsideTheLock.push_back(std::move(site));
+  for (std::shared_ptr<ProcessResources>& processResources : processResources_) {
+    if (isUnused(processResources) && isIdle(processResources))
+      freedOutsideTheLock.push_back(std::move(processResources));
   }
-  std::erase(sites_, nullptr);
+  std::erase(processResources_, nullptr);
 }
 
-bool Custodian::hasWorkBeside(const Site& site) {
+bool DeferredFreer::hasWorkBeside(const ProcessResources& processResources) {
   const std::lock_guard lock(mutex_);
-  return std::any_of(sites_.begin(), sites_.end(),
-                     [&](const auto& other) { return other.get() != &site && !isIdle(other); });
+  return std::any_of(processResources_.begin(), processResources_.end(),
+                     [&](const auto& other) { return other.get() != &processResources && !isIdle(other); });
 }
 
-void Custodian::freeIfQuiet() {
-  const auto isOver = std::mem_fn(&Loan::isOver);
-  if (discarded_.empty() && std::none_of(sites_.begin(), sites_.end(), isUnused) &&
-      std::none_of(loans_.begin(), loans_.end(), isOver)) {
+void DeferredFreer::freeIfQuiet() {
+  const auto isOver = std::mem_fn(&ExportedMemory::isOver);
+  if (discarded_.empty() && std::none_of(processResources_.begin(), processResources_.end(), isUnused) &&
+      std::none_of(exportedMemory_.begin(), exportedMemory_.end(), isOver)) {
     return;
   }
   freeing_ = true;
-  if (launches_ == 0 && std::all_of(sites_.begin(), sites_.end(), staysIdle)) {
+  if (launches_ == 0 && std::all_of(processResources_.begin(), processResources_.end(), staysIdle)) {
     discarded_.clear();
-    std::erase_if(sites_, isUnused);
-    std::erase_if(loans_, isOver);
+    std::erase_if(processResources_, isUnused);
+    std::erase_if(exportedMemory_, isOver);
   }
   freeing_ = false;
 }
 
-void Custodian::addChore(const void* owner, std::function<void()> chore) {
-  const std::lock_guard lock(choresMutex_);
-  chores_[owner] = std::move(chore);
+void DeferredFreer::addPeriodicTask(const void* owner, std::function<void()> task) {
+  const std::lock_guard lock(tasksMutex_);
+  tasks_[owner] = std::move(task);
 }
 
-void Custodian::removeChore(const void* owner) {
-  const std::lock_guard lock(choresMutex_);
-  chores_.erase(owner);
+void DeferredFreer::removePeriodicTask(const void* owner) {
+  const std::lock_guard lock(tasksMutex_);
+  tasks_.erase(owner);
 }
 
-void Custodian::makeRounds(const std::stop_token& stop) {
-  std::unique_lock choresLock(choresMutex_);
-  while (!wake_.wait_for(choresLock, stop, kRoundInterval, [&] { return stop.stop_requested(); })) {
-    for (const auto& [owner, chore] : chores_) {
+void DeferredFreer::makeRounds(const std::stop_token& stop) {
+  std::unique_lock asyncJobsLock(tasksMutex_);
+  while (!wake_.wait_for(asyncJobsLock, stop, kRoundInterval, [&] { return stop.stop_requested(); })) {
+    for (const auto& [owner, task] : tasks_) {
       try {
-        chore();
+        task();
       } catch (const Error&) {  // The program's next call meets the same fault, and reports it.
       }
     }
-    choresLock.unlock();
+    asyncJobsLock.unlock();
     {
       const std::lock_guard lock(mutex_);
       freeIfQuiet();
       // No later call may come to collect this thread.
       if (holdsNothing() && thread_.get_id() == std::this_thread::get_id()) return thread_.detach();
     }
-    choresLock.lock();
+    asyncJobsLock.lock();
   }
 }
 

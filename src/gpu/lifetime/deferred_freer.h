@@ -1,5 +1,5 @@
 // Freeing GPU memory waits for the whole device and holds up other threads meanwhile. If a stream is waiting for a
-// peer, that can be for ever. So the custodian frees things, and only when no call in the process is under way.
+// peer, that can be for ever. So the deferred freer frees things, and only when no call in the process is under way.
 #pragma once
 
 #include <atomic>
@@ -13,7 +13,7 @@
 
 namespace tutti::gpu {
 
-class Custodian {
+class DeferredFreer {
  public:
   // Lasts while a call is being put on a stream.
   class Launch {
@@ -26,33 +26,33 @@ class Custodian {
 
   static constexpr auto kRoundInterval = std::chrono::milliseconds(50);
 
-  static Custodian& get();
+  static DeferredFreer& get();
 
   // Frees the site once nothing else refers to it.
-  void keep(std::shared_ptr<Site> site);
+  void keep(std::shared_ptr<ProcessResources> processResources);
   // The same for memory that other processes map, which is also kept while `isMapped`.
   void keepWhile(Memory memory, std::function<bool()> isMapped);
   void discard(std::shared_ptr<void> resource);
-  // Frees what can be freed now. The custodian's own thread tries again later.
+  // Frees what can be freed now. The deferred freer's own thread tries again later.
   void collect() noexcept;
   // Even if that means waiting for calls under way.
   void freeNow();
   // Whether another communicator of this process has an unfinished call on a stream.
-  bool hasWorkBeside(const Site& site);
+  bool hasWorkBeside(const ProcessResources& processResources);
 
-  // The custodian's thread runs `chore` now and then, until it is removed.
-  void addChore(const void* owner, std::function<void()> chore);
-  void removeChore(const void* owner);
+  // The deferred freer's thread runs `task` now and then, until it is removed.
+  void addPeriodicTask(const void* owner, std::function<void()> task);
+  void removePeriodicTask(const void* owner);
 
  private:
-  struct Loan {
+  struct ExportedMemory {
     bool isOver() const { return memory.use_count() == 1 && !isMapped(); }
 
     Memory memory;
     std::function<bool()> isMapped;
   };
 
-  bool holdsNothing() const { return sites_.empty() && loans_.empty() && discarded_.empty(); }
+  bool holdsNothing() const { return processResources_.empty() && exportedMemory_.empty() && discarded_.empty(); }
   void makeRounds(const std::stop_token& stop);
   void freeIfQuiet();
   void stopThread();
@@ -61,14 +61,14 @@ class Custodian {
   std::atomic<bool> freeing_ = false;
 
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Site>> sites_;
-  std::vector<Loan> loans_;
+  std::vector<std::shared_ptr<ProcessResources>> processResources_;
+  std::vector<ExportedMemory> exportedMemory_;
   std::vector<std::shared_ptr<void>> discarded_;
   std::jthread thread_;
   std::uint64_t process_ = 0;
 
-  std::mutex choresMutex_;
-  std::map<const void*, std::function<void()>> chores_;
+  std::mutex tasksMutex_;
+  std::map<const void*, std::function<void()>> tasks_;
   std::condition_variable_any wake_;
 };
 

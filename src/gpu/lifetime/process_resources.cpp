@@ -8,21 +8,22 @@
 
 namespace tutti::gpu {
 
-std::shared_ptr<Site> Site::of(const std::shared_ptr<std::byte>& memory, int ranks, int device) {
-  return sharedByKey<Site>(reinterpret_cast<std::uintptr_t>(memory.get()), [&] {
-    auto site = std::make_shared<Site>(memory, ranks, device);
-    Custodian::get().keep(site);
-    return site;
+std::shared_ptr<ProcessResources> ProcessResources::of(const std::shared_ptr<std::byte>& memory, int ranks,
+                                                       int device) {
+  return sharedByKey<ProcessResources>(reinterpret_cast<std::uintptr_t>(memory.get()), [&] {
+    auto processResources = std::make_shared<ProcessResources>(memory, ranks, device);
+    DeferredFreer::get().keep(processResources);
+    return processResources;
   });
 }
 
-std::byte* Site::tryPin(std::span<std::byte> pages) {
+std::byte* ProcessResources::tryPin(std::span<std::byte> pages) {
   Memory& pinned = pinned_[pages.data()];
   if (!pinned) pinned = driver().pin(pages);
   return pinned.get();
 }
 
-std::byte* Site::pin(std::span<std::byte> pages) {
+std::byte* ProcessResources::pin(std::span<std::byte> pages) {
   const std::lock_guard lock(mutex_);
   if (replacement_) return pages.data();
   if (std::byte* onDevice = tryPin(pages)) return onDevice;
@@ -31,14 +32,14 @@ std::byte* Site::pin(std::span<std::byte> pages) {
        "cannot share any. Put this host's ranks in one process, or give each process an NCCL_HOSTID of its own");
 }
 
-std::byte* Site::pinOrReplace(std::span<std::byte> pages, std::size_t bytes) {
+std::byte* ProcessResources::pinOrReplace(std::span<std::byte> pages, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   if (!replacement_ && tryPin(pages) == nullptr) replacement_ = driver().allocatePinned(bytes);
   return replacement_ ? replacement_.get() : memory_.get();
 }
 
 // Registering comes first because the driver can then let go of the memory, in cudaDeviceReset, without unmapping it.
-Site::Pinned Site::allocatePinned(std::size_t bytes) {
+ProcessResources::Pinned ProcessResources::allocatePinned(std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   std::byte* const pages = ownPages_.emplace_back(makePrivatePages(bytes)).get();
   if (std::byte* onDevice = tryPin({pages, bytes})) return {pages, onDevice};
@@ -46,12 +47,12 @@ Site::Pinned Site::allocatePinned(std::size_t bytes) {
   return {ownPages_.back().get(), ownPages_.back().get()};
 }
 
-std::byte* Site::hold(Memory memory) {
+std::byte* ProcessResources::hold(Memory memory) {
   const std::lock_guard lock(mutex_);
   return held_.emplace_back(std::move(memory)).get();
 }
 
-void Site::drop(std::byte* address) {
+void ProcessResources::drop(std::byte* address) {
   std::unique_lock lock(mutex_);
   const auto found =
       std::find_if(held_.begin(), held_.end(), [&](const Memory& held) { return held.get() == address; });
@@ -59,36 +60,36 @@ void Site::drop(std::byte* address) {
   Memory memory = std::move(*found);
   held_.erase(found);
   lock.unlock();
-  Custodian::get().discard(std::move(memory));
+  DeferredFreer::get().discard(std::move(memory));
 }
 
-void Site::createEvents(int rank) {
+void ProcessResources::createEvents(int rank) {
   const auto create = [] { return driver().createEvent(); };
   Events events{create(), create(), create(), create(), create()};
   const std::lock_guard lock(mutex_);
   events_[rank] = std::move(events);
 }
 
-void Site::followChain(Stream stream, std::uint64_t capture, const void* thread) {
+void ProcessResources::followChain(Stream stream, std::uint64_t capture, const void* thread) {
   const std::lock_guard lock(mutex_);
   for (const ChainEnd& end : chainEnds_) {
     if (end.capture == capture && end.thread == thread) driver().await(stream, events_[end.rank].chained, false);
   }
 }
 
-void Site::extendChain(int rank, Stream stream, std::uint64_t capture, const void* thread) {
+void ProcessResources::extendChain(int rank, Stream stream, std::uint64_t capture, const void* thread) {
   const std::lock_guard lock(mutex_);
   driver().record(stream, events_[rank].chained, false);
   std::erase_if(chainEnds_, [&](const ChainEnd& end) { return end.rank == rank || end.thread == thread; });
   chainEnds_.push_back({rank, capture, thread});
 }
 
-bool Site::idle(int rank) const {
+bool ProcessResources::idle(int rank) const {
   const Event* ending = endings_[rank].event;
   return (ending == nullptr || driver().finished(*ending)) && driver().finished(events_[rank].last);
 }
 
-bool Site::idle() const {
+bool ProcessResources::idle() const {
   const DeviceScope scope(device_);
   const std::lock_guard lock(mutex_);
   for (int rank = 0; rank < std::ssize(events_); ++rank) {

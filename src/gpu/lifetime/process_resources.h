@@ -10,7 +10,7 @@
 
 namespace tutti::gpu {
 
-class Site {
+class ProcessResources {
  public:
   struct Events {
     const Event& served(bool inGraph) const { return inGraph ? servedInGraph : servedEagerly; }
@@ -27,10 +27,10 @@ class Site {
     std::byte* onDevice;
   };
 
-  // The site for this shared memory. The custodian keeps it until it is safe to free.
-  static std::shared_ptr<Site> of(const std::shared_ptr<std::byte>& memory, int ranks, int device);
+  // The site for this shared memory. The deferred freer keeps it until it is safe to free.
+  static std::shared_ptr<ProcessResources> of(const std::shared_ptr<std::byte>& memory, int ranks, int device);
 
-  Site(std::shared_ptr<std::byte> memory, int ranks, int device)
+  ProcessResources(std::shared_ptr<std::byte> memory, int ranks, int device)
       : memory_(std::move(memory)), events_(ranks), endings_(ranks), device_(device) {}
 
   // Gives the device address of part of the shared memory, and pins it the first time.

@@ -64,9 +64,9 @@ IpcExport exportAllocation(std::byte* base, std::size_t bytes) {
 
 Memory importAllocation(const IpcExport& exported) {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    // If the freed memory was elsewhere, it shows up once its owner and the custodian have found it.
-    if (attempt > 2) std::this_thread::sleep_for(Custodian::kRoundInterval);
-    if (attempt > 1) Custodian::get().freeNow();
+    // If the freed memory was elsewhere, it shows up once its owner and the deferred freer have found it.
+    if (attempt > 2) std::this_thread::sleep_for(DeferredFreer::kRoundInterval);
+    if (attempt > 1) DeferredFreer::get().freeNow();
     if (Memory memory = tryImport(exported)) return memory;
   }
   fail(Status::DeviceError, "a peer's buffer conflicts with memory that is already mapped");

@@ -10,7 +10,7 @@ void PageableBuffers::findPageable(std::span<Call> calls) {
     return bytes != 0 && driver().isPageable(start);
   };
   for (Call& call : calls) {
-    const Extent extent = extentOf(call.shape, station_.worldRank, station_.worldRanks);
+    const Extent extent = extentOf(call.shape, context_.worldRank, context_.worldRanks);
     const std::size_t inputBytes = extent.inputBlocks * call.shape.bytes;
     const std::size_t outputBytes = extent.outputBlocks * call.shape.bytes;
     const bool inputIsPageable = isPageable(call.input, inputBytes);
@@ -18,8 +18,8 @@ void PageableBuffers::findPageable(std::span<Call> calls) {
     // In place, the input answers for the output too, which saves a call to the driver.
     const bool inPlace = inputBytes != 0 && outputBytes != 0 && call.output == call.input;
     if (inPlace ? inputIsPageable : isPageable(call.output, outputBytes)) {
-      buffers_.push_back(
-          {call.output, outputBytes, nullptr, &call.output, spoilageOf(call, station_.worldRank, station_.worldRanks)});
+      buffers_.push_back({call.output, outputBytes, nullptr, &call.output,
+                          poisonRangesOf(call, context_.worldRank, context_.worldRanks)});
     }
     const std::size_t factorBytes = call.factor.address != nullptr ? elementBytes(call.shape.type) : 0;
     if (isPageable(call.factor.address, factorBytes))
@@ -40,15 +40,15 @@ void PageableBuffers::substitute(std::span<Call> calls) {
 void PageableBuffers::standInFor(std::span<const Buffer> buffers, const std::byte* end) {
   // The buffers may be of different types, and each must stay aligned for its own.
   const std::byte* origin = buffers[0].start - reinterpret_cast<std::uintptr_t>(buffers[0].start) % sizeof(ScalarBits);
-  std::byte* standIn = standIns_.emplace_back(driver().allocateOnStream(station_.stream, end - origin));
+  std::byte* standIn = standIns_.emplace_back(driver().allocateOnStream(context_.stream, end - origin));
   for (const Buffer& buffer : buffers) {
     std::byte* device = standIn + (buffer.start - origin);
     if (buffer.input != nullptr) {
-      driver().copy(station_.stream, device, std::exchange(*buffer.input, device), buffer.bytes);
+      driver().copy(context_.stream, device, std::exchange(*buffer.input, device), buffer.bytes);
       continue;
     }
     *buffer.output = device;
-    for (const Spoilage::Part& part : buffer.written.parts) {
+    for (const PoisonRanges::Part& part : buffer.written.parts) {
       if (part.bytes != 0) outputs_.push_back({{part.start, part.bytes}, standIn + (part.start - origin)});
     }
   }
@@ -56,15 +56,15 @@ void PageableBuffers::standInFor(std::span<const Buffer> buffers, const std::byt
 
 void PageableBuffers::copyOutputsBack() {
   for (const Output& output : outputs_)
-    driver().copy(station_.stream, output.host.data(), output.device, output.host.size());
+    driver().copy(context_.stream, output.host.data(), output.device, output.host.size());
 }
 
-void PageableBuffers::spoilOutputs() const noexcept {
+void PageableBuffers::poisonOutputs() const noexcept {
   for (const Output& output : outputs_) std::ranges::fill(output.host, kPoison);
 }
 
 void PageableBuffers::release() noexcept {
-  for (std::byte* standIn : standIns_) driver().freeOnStream(station_.stream, standIn);
+  for (std::byte* standIn : standIns_) driver().freeOnStream(context_.stream, standIn);
   standIns_.clear();
   outputs_.clear();
 }

@@ -7,14 +7,14 @@ namespace tutti::gpu {
 
 class PageableBuffers {
  public:
-  explicit PageableBuffers(Station& station) : station_(station) {}
+  explicit PageableBuffers(RankContext& context) : context_(context) {}
 
   // Points the calls at the stand-ins, and fills those of the inputs. Buffers that overlap share one, so that a call
   // sees what an earlier one wrote.
   void substitute(std::span<Call> calls);
   bool empty() const { return standIns_.empty(); }
   void copyOutputsBack();
-  void spoilOutputs() const noexcept;
+  void poisonOutputs() const noexcept;
   void release() noexcept;
 
  private:
@@ -24,7 +24,7 @@ class PageableBuffers {
     std::size_t bytes;
     const std::byte** input;
     std::byte** output;
-    Spoilage written = {};
+    PoisonRanges written = {};
   };
   // Bytes of the program's that a call writes.
   struct Output {
@@ -35,7 +35,7 @@ class PageableBuffers {
   void findPageable(std::span<Call> calls);
   void standInFor(std::span<const Buffer> buffers, const std::byte* end);
 
-  Station& station_;
+  RankContext& context_;
   std::vector<Buffer> buffers_;
   std::vector<std::byte*> standIns_;
   std::vector<Output> outputs_;

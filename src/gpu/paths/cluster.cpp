@@ -1,5 +1,5 @@
 // For a communicator that spans hosts, or has CPU ranks too. Paced kernels copy each pass between the buffers and
-// pinned memory, and the pacing thread takes it through the same itinerary as a CPU rank does. A transfer whose
+// pinned memory, and the pacing thread takes it through the same tree plan as a CPU rank does. A transfer whose
 // buffer the wire can reach needs no kernel, only the gate.
 #include <algorithm>
 
@@ -10,55 +10,56 @@
 namespace tutti::gpu {
 namespace {
 
-static_assert(cluster::Staging::kMostBlocks <= Order::kMostMoves);
+static_assert(cluster::Staging::kMostBlocks <= WorkDescriptor::kMostMoves);
 
 class ClusterPath final : public Path {
  public:
-  ClusterPath(Station& station, const Membership& world, const cluster::Rings& rings, cluster::Liaison liaison)
-      : station_(station),
+  ClusterPath(RankContext& context, const Membership& world, const cluster::Rings& rings,
+              cluster::ControlCallbacks controlCallbacks)
+      : context_(context),
         worldMemory_(world.memory),
-        engine_(world, rings, std::move(liaison)),
-        windows_(station.site->allocatePinned(engine_.stagingBytes())),
-        gatekeeper_(station) {
+        engine_(world, rings, std::move(controlCallbacks)),
+        windows_(context.processResources->allocatePinned(engine_.stagingBytes())),
+        proxy_(context) {
     engine_.stageThrough({windows_.onHost, engine_.stagingBytes()});
     for (int peer = 0; peer < world.layout.ranks(); ++peer) {
       sharesContext_ |= peer != world.rank && world.layout.sameProcess(peer, world.rank) && world.layout[peer].onGpu &&
-                        world.layout[peer].device == station.device();
+                        world.layout[peer].device == context.device();
     }
   }
 
   void begin(std::span<const Call> batch) override {
-    cluster::Engine::Enrolments enrolments = engine_.enrolBuffers(batch, seesAdaptersWrites_);
-    Script script{{batch.begin(), batch.end()}, engine_.countStagings(batch, enrolments)};
+    cluster::Engine::MemoryHandles memoryHandles = engine_.registerBuffers(batch, seesAdaptersWrites_);
+    ProxyOp op{{batch.begin(), batch.end()}, engine_.countStagings(batch, memoryHandles)};
     // A few blocks fill the bus, and one alone needs no kernel before it.
     constexpr std::size_t kBytesThatFillTheBus = 256 * kKiB;
-    for (const Call& call : batch) script.largestBytes = std::max<std::size_t>(script.largestBytes, call.shape.bytes);
-    script.largestBytes = std::min(script.largestBytes, kBytesThatFillTheBus);
-    script.start = [this, enrolments = std::move(enrolments)](std::span<const Call> calls) {
-      return std::make_unique<Stagehand>(*this, calls, enrolments);
+    for (const Call& call : batch) op.largestBytes = std::max<std::size_t>(op.largestBytes, call.shape.bytes);
+    op.largestBytes = std::min(op.largestBytes, kBytesThatFillTheBus);
+    op.start = [this, memoryHandles = std::move(memoryHandles)](std::span<const Call> calls) {
+      return std::make_unique<StagingOpState>(*this, calls, memoryHandles);
     };
-    byHand() ? gatekeeper_.beginByHand(std::move(script)) : gatekeeper_.begin(std::move(script));
+    byHand() ? proxy_.beginByHand(std::move(op)) : proxy_.begin(std::move(op));
   }
 
   Progress advance(Duration stalled) override {
-    if (byHand()) return gatekeeper_.advanceByHand(stalled);
-    return gatekeeper_.enqueueSome() ? Progress::Done : Progress::Moved;
+    if (byHand()) return proxy_.advanceByHand(stalled);
+    return proxy_.enqueueSome() ? Progress::Done : Progress::Moved;
   }
 
-  void abandon() noexcept override { gatekeeper_.endByHand(); }
+  void abandon() noexcept override { proxy_.endByHand(); }
   void flush() noexcept override { engine_.flush(); }
   MemoryUse memoryUse() const override { return {.hostBytes = engine_.hostBytes() + engine_.stagingBytes()}; }
 
  private:
-  class Stagehand final : public Act {
+  class StagingOpState final : public ProxyOpState {
    public:
-    Stagehand(ClusterPath& path, std::span<const Call> calls, const cluster::Engine::Enrolments& enrolments)
+    StagingOpState(ClusterPath& path, std::span<const Call> calls, const cluster::Engine::MemoryHandles& memoryHandles)
         : path_(path), engine_(path.engine_) {
-      engine_.load(calls, enrolments);
-      path_.station_.ownSignals().wireHasBuffers =
-          std::ranges::any_of(enrolments, [](const auto& one) { return one != nullptr; });
+      engine_.load(calls, memoryHandles);
+      path_.context_.ownFlags().wireHasBuffers =
+          std::ranges::any_of(memoryHandles, [](const auto& one) { return one != nullptr; });
     }
-    ~Stagehand() override {
+    ~StagingOpState() override {
       if (wasDone_) return;
       engine_.abandon();
       takeBuffersBack();
@@ -69,7 +70,7 @@ class ClusterPath final : public Path {
       for (int block = 0; staging && block < staging->blocks; ++block) {
         const std::byte* from = path_.onDevice(staging->from + block * staging->fromStride);
         std::byte* to = path_.onDevice(staging->to + block * staging->toStride);
-        addMove(path_.station_.ownSignals().order, {&from, &to, nullptr, 1, 1}, staging->bytes, DataType::Uint8,
+        addMove(path_.context_.ownFlags().order, {&from, &to, nullptr, 1, 1}, staging->bytes, DataType::Uint8,
                 ReduceOp::Copy);
       }
       return staging.has_value();
@@ -92,7 +93,7 @@ class ClusterPath final : public Path {
 
    private:
     void takeBuffersBack() {
-      RankSignals& signals = path_.station_.ownSignals();
+      RankFlags& signals = path_.context_.ownFlags();
       signals.wireHasBuffers = false;
       signals.releaseGateIfFailed();
     }
@@ -102,7 +103,7 @@ class ClusterPath final : public Path {
     bool wasDone_ = false;
   };
 
-  bool byHand() const { return sharesContext_ && station_.capture == 0; }
+  bool byHand() const { return sharesContext_ && context_.capture == 0; }
 
   std::byte* onDevice(const std::byte* address) const {
     const std::uintptr_t offset =
@@ -110,21 +111,22 @@ class ClusterPath final : public Path {
     return offset < engine_.stagingBytes() ? windows_.onDevice + offset : const_cast<std::byte*>(address);
   }
 
-  Station& station_;
+  RankContext& context_;
   std::shared_ptr<std::byte> worldMemory_;
   cluster::Engine engine_;
-  Site::Pinned windows_;
+  ProcessResources::Pinned windows_;
   bool sharesContext_ = false;
-  bool seesAdaptersWrites_ = driver().facts(station_.device()).seesAdaptersWrites;
-  Gatekeeper gatekeeper_;
+  bool seesAdaptersWrites_ = driver().facts(context_.device()).seesAdaptersWrites;
+  Proxy proxy_;
 };
 
 }  // namespace
 
-std::unique_ptr<Path> makeClusterPath(Station& station, const Membership& world, cluster::Liaison liaison) {
-  Carver carver(world.memory.get());
-  return std::make_unique<ClusterPath>(station, world, cluster::carveRings(carver, world.layout, world.rank),
-                                       std::move(liaison));
+std::unique_ptr<Path> makeClusterPath(RankContext& context, const Membership& world,
+                                      cluster::ControlCallbacks controlCallbacks) {
+  BumpAllocator allocator(world.memory.get());
+  return std::make_unique<ClusterPath>(context, world, cluster::allocateRings(allocator, world.layout, world.rank),
+                                       std::move(controlCallbacks));
 }
 
 }  // namespace tutti::gpu

@@ -10,7 +10,7 @@ namespace {
 // A peer this little behind is not worth the microseconds that a stream wait adds.
 constexpr Duration kGrace = std::chrono::microseconds(10);
 constexpr std::size_t kBufferedBytes = 256 * kKiB;
-constexpr int kRoundsBeforeLifting = std::chrono::milliseconds(250) / Custodian::kRoundInterval;
+constexpr int kRoundsBeforeLifting = std::chrono::milliseconds(250) / DeferredFreer::kRoundInterval;
 // A program that needs its waits lifted then loses under a hundredth of its time to them.
 constexpr int kRoundsWithoutWaits = 120 * kRoundsBeforeLifting;
 
@@ -22,19 +22,19 @@ void raiseTo(std::atomic<std::uint64_t>& count, std::uint64_t least) {
 
 }  // namespace
 
-Lateness::Lateness(Station& station) : station_(station), patience_(station) {
-  Custodian::get().addChore(this, [this] { reviewWaits(); });
+LaunchDelay::LaunchDelay(RankContext& context) : context_(context), hostWait_(context) {
+  DeferredFreer::get().addPeriodicTask(this, [this] { reviewWaits(); });
 }
 
-Lateness::~Lateness() { Custodian::get().removeChore(this); }
+LaunchDelay::~LaunchDelay() { DeferredFreer::get().removePeriodicTask(this); }
 
-void Lateness::count(std::span<const Call> batch, Tally& tally) {
+void LaunchDelay::count(std::span<const Call> batch, Tally& tally) {
   onThisGpu_.clear();
   elsewhere_.clear();
-  Arrivals& own = station_.ownSignals().*tally.shown;
+  Arrivals& own = context_.ownFlags().*tally.shown;
   // A replay makes no call on the host, so only eager calls count. Nobody would lift a thread's wait on the host.
-  if (station_.capture != 0) {
-    station_.ownSignals().hasCaptured = true;
+  if (context_.capture != 0) {
+    context_.ownFlags().hasCaptured = true;
     if (sharesContext_) own.lift();
     return;
   }
@@ -42,8 +42,8 @@ void Lateness::count(std::span<const Call> batch, Tally& tally) {
   if (batch[0].shape.isCollective()) {
     const std::uint64_t least = tally.collectives + std::min(batch.size(), tally.mostAwaitedOfABatch);
     raiseTo(own.collectives, tally.collectives += batch.size());
-    for (int peer = 0; peer < station_.ranks(); ++peer)
-      expect(peer, (station_.signals.ranks[peer].*tally.shown).collectives, least);
+    for (int peer = 0; peer < context_.ranks(); ++peer)
+      expect(peer, (context_.signals.ranks[peer].*tally.shown).collectives, least);
     return;
   }
   for (const Call& call : batch) {
@@ -51,34 +51,34 @@ void Lateness::count(std::span<const Call> batch, Tally& tally) {
     const int sends = call.shape.collective == Collective::Send ? 1 : 0;
     const std::uint64_t count = ++tally.transfers[peer][sends];
     raiseTo(own.transfers[peer][sends], count);
-    expect(peer, (station_.signals.ranks[peer].*tally.shown).transfers[station_.rank][1 - sends], count);
+    expect(peer, (context_.signals.ranks[peer].*tally.shown).transfers[context_.rank][1 - sends], count);
   }
 }
 
-void Lateness::launched(std::span<const Call> batch) {
+void LaunchDelay::launched(std::span<const Call> batch) {
   if (sharesContext_) count(batch, launches_);
 }
 
-bool Lateness::mayGoOn(Duration stalled) {
-  if (!onThisGpu_.empty() && !patience_.waitIsOver(onThisGpu_, stalled)) return false;
+bool LaunchDelay::mayGoOn(Duration stalled) {
+  if (!onThisGpu_.empty() && !hostWait_.waitIsOver(onThisGpu_, stalled)) return false;
   onThisGpu_.clear();
   return true;
 }
 
-void Lateness::announce(std::size_t collectives) {
-  if (station_.capture == 0) raiseTo(station_.ownSignals().arrivals.collectives, arrivals_.collectives + collectives);
+void LaunchDelay::announce(std::size_t collectives) {
+  if (context_.capture == 0) raiseTo(context_.ownFlags().arrivals.collectives, arrivals_.collectives + collectives);
 }
 
-std::size_t Lateness::mostTogether() const {
+std::size_t LaunchDelay::mostTogether() const {
   std::uint64_t madeByAll = UINT64_MAX;
-  for (int peer = 0; sharesContext_ && station_.capture == 0 && peer < station_.ranks(); ++peer) {
-    if (station_.sharesContextWith(peer))
-      madeByAll = std::min<std::uint64_t>(madeByAll, station_.signals.ranks[peer].arrivals.collectives);
+  for (int peer = 0; sharesContext_ && context_.capture == 0 && peer < context_.ranks(); ++peer) {
+    if (context_.sharesContextWith(peer))
+      madeByAll = std::min<std::uint64_t>(madeByAll, context_.signals.ranks[peer].arrivals.collectives);
   }
   return madeByAll - std::min(madeByAll, arrivals_.collectives);
 }
 
-void Lateness::arrive(std::span<const Call> batch) {
+void LaunchDelay::arrive(std::span<const Call> batch) {
   count(batch, arrivals_);
   // Among several transfers, one could be what a late peer is waiting for. And a small send need not wait at all.
   const Shape& first = batch[0].shape;
@@ -86,23 +86,23 @@ void Lateness::arrive(std::span<const Call> batch) {
   if (first.isTransfer() && (batch.size() > 1 || isSmallSend)) elsewhere_.clear();
 }
 
-void Lateness::expect(int peer, std::atomic<std::uint64_t>& count, std::uint64_t least) {
-  if (peer == station_.rank) return;
-  if (station_.sharesContextWith(peer)) {
-    onThisGpu_.push_back(patience_.expect(peer, count, least));
-    station_.doorbells[peer].ring();
+void LaunchDelay::expect(int peer, std::atomic<std::uint64_t>& count, std::uint64_t least) {
+  if (peer == context_.rank) return;
+  if (context_.sharesContextWith(peer)) {
+    onThisGpu_.push_back(hostWait_.expect(peer, count, least));
+    context_.doorbells[peer].notify();
   } else {
     elsewhere_.push_back({peer, &count, least});
   }
 }
 
-bool Lateness::mayLaunch(Duration stalled) {
+bool LaunchDelay::mayLaunch(Duration stalled) {
   if (!mayGoOn(stalled)) return false;
   if (!hasSeveralQueues_) return true;
   std::erase_if(elsewhere_, std::mem_fn(&Wait::met));
   if (elsewhere_.empty() || roundsWithoutWaits_ > 0) return true;
   if (stalled < kGrace) return false;
-  for (const Wait& wait : elsewhere_) station_.awaitCount(*wait.count, wait.least);
+  for (const Wait& wait : elsewhere_) context_.awaitCount(*wait.count, wait.least);
   const std::lock_guard lock(mutex_);
   onStreams_.insert(onStreams_.end(), elsewhere_.begin(), elsewhere_.end());
   return true;
@@ -110,7 +110,7 @@ bool Lateness::mayLaunch(Duration stalled) {
 
 // The peer may be matching the call with a replay, which it does not count. Or it may need a call of another
 // communicator that is behind the wait in its hardware queue.
-void Lateness::reviewWaits() {
+void LaunchDelay::reviewWaits() {
   if (roundsWithoutWaits_ > 0) --roundsWithoutWaits_;
   bool overdue = false;
   bool peerMayReplay = false;
@@ -119,10 +119,10 @@ void Lateness::reviewWaits() {
   for (Wait& wait : onStreams_) {
     if (++wait.rounds <= kRoundsBeforeLifting) continue;
     overdue = true;
-    peerMayReplay |= station_.signals.ranks[wait.peer].hasCaptured;
+    peerMayReplay |= context_.signals.ranks[wait.peer].hasCaptured;
   }
   lock.unlock();
-  if (!overdue || !(peerMayReplay || Custodian::get().hasWorkBeside(*station_.site))) return;
+  if (!overdue || !(peerMayReplay || DeferredFreer::get().hasWorkBeside(*context_.processResources))) return;
   roundsWithoutWaits_ = kRoundsWithoutWaits;
   lock.lock();
   for (const Wait& wait : onStreams_) raiseTo(*wait.count, wait.least);

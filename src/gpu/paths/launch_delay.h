@@ -1,5 +1,5 @@
 // Keeps a resident kernel from spinning while a peer has not even made its call: the stream waits instead, which takes
-// no multiprocessor. Such a wait is never needed, so the custodian's thread lifts one that might not end.
+// no multiprocessor. Such a wait is never needed, so the deferred freer's thread lifts one that might not end.
 //
 // Threads that are forced onto one GPU wait on the host instead, both before and after each launch. Whatever follows a
 // spinning kernel on its stream can keep another stream's kernel from starting, so it must come after theirs.
@@ -11,12 +11,12 @@
 
 namespace tutti::gpu {
 
-class Lateness {
+class LaunchDelay {
  public:
-  explicit Lateness(Station& station);
-  Lateness(const Lateness&) = delete;
-  Lateness& operator=(const Lateness&) = delete;
-  ~Lateness();
+  explicit LaunchDelay(RankContext& context);
+  LaunchDelay(const LaunchDelay&) = delete;
+  LaunchDelay& operator=(const LaunchDelay&) = delete;
+  ~LaunchDelay();
 
   // Says that this many collectives are coming, before any of them arrives.
   void announce(std::size_t collectives);
@@ -28,13 +28,13 @@ class Lateness {
   bool mayLaunch(Duration stalled);
   void launched(std::span<const Call> batch);
   bool mayGoOn(Duration stalled);
-  bool waitsForThreads(Duration stalled) const { return patience_.isSureToWait(onThisGpu_, stalled); }
-  void abandon() noexcept { patience_.stopWaiting(); }
+  bool waitsForThreads(Duration stalled) const { return hostWait_.isSureToWait(onThisGpu_, stalled); }
+  void abandon() noexcept { hostWait_.stopWaiting(); }
 
  private:
   // A rank counts for itself, since peers may raise the counts that it shows.
   struct Tally {
-    Arrivals RankSignals::*shown;
+    Arrivals RankFlags::*shown;
     // A peer that groups its calls differently may make the later ones only once the first has ended.
     std::size_t mostAwaitedOfABatch;
     std::uint64_t collectives = 0;
@@ -47,20 +47,20 @@ class Lateness {
     int peer;
     std::atomic<std::uint64_t>* count;
     std::uint64_t least;
-    int rounds = 0;  // Of the custodian.
+    int rounds = 0;  // Of the deferred freer.
   };
 
   void count(std::span<const Call> batch, Tally& tally);
   void expect(int peer, std::atomic<std::uint64_t>& count, std::uint64_t least);
   void reviewWaits();
 
-  Station& station_;
-  Patience patience_;
-  bool sharesContext_ = station_.ranksInContext() > 1;
+  RankContext& context_;
+  HostWaitPolicy hostWait_;
+  bool sharesContext_ = context_.ranksInContext() > 1;
   bool hasSeveralQueues_ = driver().hardwareQueues() > 1;  // A wait holds up every stream in its queue.
-  Tally arrivals_{&RankSignals::arrivals, 1};
-  Tally launches_{&RankSignals::launches, SIZE_MAX};
-  std::vector<Patience::Expectation> onThisGpu_;
+  Tally arrivals_{&RankFlags::arrivals, 1};
+  Tally launches_{&RankFlags::launches, SIZE_MAX};
+  std::vector<HostWaitPolicy::Expectation> onThisGpu_;
   std::vector<Wait> elsewhere_;
 
   std::atomic<int> roundsWithoutWaits_ = 0;

@@ -10,7 +10,7 @@ constexpr std::size_t kDeviceLaneBytes = 12 * kMiB;
 constexpr std::size_t kHostLaneBytes = 4 * kMiB;  // Pinning is slow.
 
 // A round is dear, so chunks are as large as they can be.
-Fabric fabricFor(int ranks, std::size_t laneBytes) {
+LinkGeometry geometryFor(int ranks, std::size_t laneBytes) {
   const std::size_t slotBytes = slotBytesWithin(laneBytes, ranks - 1, laneBytes);
   return {.ranks = ranks,
           .collectiveSlotBytes = slotBytes,
@@ -24,43 +24,43 @@ Fabric fabricFor(int ranks, std::size_t laneBytes) {
 class PacedPath final : public Path {
  public:
   struct Region {
-    Region(Carver& carver, const Layout& layout)
-        : control(carver, layout.ranks()),
-          notices(carver.take<Arenas::Notice>(layout.ranks())),
-          hostArenas(carver.takePages(layout.ranks() * 2 * kHostLaneBytes)) {}
+    Region(BumpAllocator& allocator, const Layout& layout)
+        : control(allocator, layout.ranks()),
+          notices(allocator.take<Arenas::Notice>(layout.ranks())),
+          hostArenas(allocator.takePages(layout.ranks() * 2 * kHostLaneBytes)) {}
 
     LinkControl control;
     std::span<Arenas::Notice> notices;
     std::span<std::byte> hostArenas;
   };
 
-  PacedPath(Station& station, const Region& region, const Barrier& barrier)
-      : station_(station),
-        arenas_(Arenas::tryOnDevices(station, region.notices, 2 * kDeviceLaneBytes, 0, barrier)),
-        pacer_(station, region.control, fabricFor(station.ranks(), arenas_ ? kDeviceLaneBytes : kHostLaneBytes)) {
-    if (!arenas_) arenas_.emplace(station, region.hostArenas);
-    for (int rank = 0; rank < station.ranks(); ++rank) pacer_.attach(rank, arenas_->of(rank));
+  PacedPath(RankContext& context, const Region& region, const Barrier& barrier)
+      : context_(context),
+        arenas_(Arenas::tryOnDevices(context, region.notices, 2 * kDeviceLaneBytes, 0, barrier)),
+        linkProxy_(context, region.control, geometryFor(context.ranks(), arenas_ ? kDeviceLaneBytes : kHostLaneBytes)) {
+    if (!arenas_) arenas_.emplace(context, region.hostArenas);
+    for (int rank = 0; rank < context.ranks(); ++rank) linkProxy_.attach(rank, arenas_->of(rank));
   }
 
   void begin(std::span<const Call> batch) override {
     PacedJob job{{batch.begin(), batch.end()}, {}};
-    byHand() ? pacer_.beginByHand(std::move(job)) : pacer_.begin(std::move(job));
+    byHand() ? linkProxy_.beginByHand(std::move(job)) : linkProxy_.begin(std::move(job));
   }
 
   Progress advance(Duration /*stalled*/) override {
-    if (byHand()) return pacer_.advanceByHand();
-    return pacer_.enqueueSome() ? Progress::Done : Progress::Moved;
+    if (byHand()) return linkProxy_.advanceByHand();
+    return linkProxy_.enqueueSome() ? Progress::Done : Progress::Moved;
   }
 
   MemoryUse memoryUse() const override { return arenas_->memoryUse(); }
 
  private:
-  bool byHand() const { return sharesContext_ && station_.capture == 0; }
+  bool byHand() const { return sharesContext_ && context_.capture == 0; }
 
-  const Station& station_;
-  bool sharesContext_ = station_.ranksInContext() > 1;
+  const RankContext& context_;
+  bool sharesContext_ = context_.ranksInContext() > 1;
   std::optional<Arenas> arenas_;
-  Pacer pacer_;
+  LinkProxy linkProxy_;
 };
 
 }  // namespace

@@ -31,22 +31,23 @@ class Path {
 };
 
 struct PathMaker {
-  void (*reserve)(Carver& carver, const Layout& layout);
-  std::unique_ptr<Path> (*make)(Carver& carver, Station& station, const Barrier& barrier);
+  void (*reserve)(BumpAllocator& allocator, const Layout& layout);
+  std::unique_ptr<Path> (*make)(BumpAllocator& allocator, RankContext& context, const Barrier& barrier);
 };
 
 PathMaker sharedPath();
 PathMaker residentPath();
 PathMaker pacedPath();
 // Its station has this rank alone, and `world` has them all.
-std::unique_ptr<Path> makeClusterPath(Station& station, const Membership& world, cluster::Liaison liaison);
+std::unique_ptr<Path> makeClusterPath(RankContext& context, const Membership& world,
+                                      cluster::ControlCallbacks controlCallbacks);
 
 template <class Implementation>
 PathMaker makerOf() {
   using Region = typename Implementation::Region;
-  return {[](Carver& carver, const Layout& layout) { static_cast<void>(Region(carver, layout)); },
-          [](Carver& carver, Station& station, const Barrier& barrier) -> std::unique_ptr<Path> {
-            return std::make_unique<Implementation>(station, Region(carver, station.layout), barrier);
+  return {[](BumpAllocator& allocator, const Layout& layout) { static_cast<void>(Region(allocator, layout)); },
+          [](BumpAllocator& allocator, RankContext& context, const Barrier& barrier) -> std::unique_ptr<Path> {
+            return std::make_unique<Implementation>(context, Region(allocator, context.layout), barrier);
           }};
 }
 

@@ -61,31 +61,31 @@ struct Geometry {
 class ResidentPath final : public Path {
  public:
   struct Region {
-    Region(Carver& carver, const Layout& layout)
-        : notices(carver.take<Arenas::Notice>(layout.ranks())),
-          hostArenas(carver.takePages(layout.ranks() * Geometry(kInHostMemory, layout).arenaBytes)) {}
+    Region(BumpAllocator& allocator, const Layout& layout)
+        : notices(allocator.take<Arenas::Notice>(layout.ranks())),
+          hostArenas(allocator.takePages(layout.ranks() * Geometry(kInHostMemory, layout).arenaBytes)) {}
 
     std::span<Arenas::Notice> notices;
     std::span<std::byte> hostArenas;
   };
 
-  ResidentPath(Station& station, const Region& region, const Barrier& barrier)
-      : station_(station), blocks_(station.layout.residentBlocks()), lateness_(station), chains_(station.ranks()) {
-    Geometry geometry(kInPeerMemory, station.layout);
-    auto arenas = Arenas::tryOnDevices(station, region.notices, geometry.arenaBytes, geometry.wordsBytes, barrier);
+  ResidentPath(RankContext& context, const Region& region, const Barrier& barrier)
+      : context_(context), blocks_(context.layout.residentBlocks()), launchDelay_(context), chains_(context.ranks()) {
+    Geometry geometry(kInPeerMemory, context.layout);
+    auto arenas = Arenas::tryOnDevices(context, region.notices, geometry.arenaBytes, geometry.wordsBytes, barrier);
     if (!arenas) {
-      geometry = Geometry(kInHostMemory, station.layout);
-      arenas.emplace(station, region.hostArenas);
+      geometry = Geometry(kInHostMemory, context.layout);
+      arenas.emplace(context, region.hostArenas);
     }
     describeLinks(geometry, *arenas);
-    fabric_ = {.ranks = station.ranks(),
-               .collectiveSlotBytes = geometry.collectives.slotBytes,
-               .transferSlotBytes = geometry.transfers.slotBytes,
-               .multicastSlotBytes = 0,
-               .wholeMessageBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / station.ranks(),
-               .leastChunkBytes = 8 * kKiB,
-               .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
-    transferFabric_ = fabric_;
+    geometry_ = {.ranks = context.ranks(),
+                 .collectiveSlotBytes = geometry.collectives.slotBytes,
+                 .transferSlotBytes = geometry.transfers.slotBytes,
+                 .multicastSlotBytes = 0,
+                 .wholeMessageBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / context.ranks(),
+                 .leastChunkBytes = 8 * kKiB,
+                 .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
+    transferFabric_ = geometry_;
     transferFabric_.wantedPasses = geometry.transfers.channels;
   }
 
@@ -94,7 +94,7 @@ class ResidentPath final : public Path {
   void begin(std::span<const Call> batch) override {
     batch_ = batch;
     collectivesLeft_ = batch[0].shape.isTransfer() ? batch.first(0) : batch;
-    if (collectivesLeft_.size() > 1) lateness_.announce(collectivesLeft_.size());
+    if (collectivesLeft_.size() > 1) launchDelay_.announce(collectivesLeft_.size());
     cursors_.clear();
     if (batch[0].shape.isTransfer()) {
       chains_.link(batch);
@@ -106,18 +106,18 @@ class ResidentPath final : public Path {
   Progress advance(Duration stalled) override {
     const bool launchesNow = !launched_;
     if (launchesNow) {
-      if (!lateness_.mayLaunch(stalled)) return Progress::Blocked;
+      if (!launchDelay_.mayLaunch(stalled)) return Progress::Blocked;
       launchKernel();
     }
-    if (!lateness_.mayGoOn(launchesNow ? Duration::zero() : stalled))
+    if (!launchDelay_.mayGoOn(launchesNow ? Duration::zero() : stalled))
       return launchesNow ? Progress::Moved : Progress::Blocked;
     if (!hasCallsLeft()) return Progress::Done;
     prepareKernel();
     return Progress::Moved;
   }
 
-  bool waitsForThreads(Duration stalled) const override { return lateness_.waitsForThreads(stalled); }
-  void abandon() noexcept override { lateness_.abandon(); }
+  bool waitsForThreads(Duration stalled) const override { return launchDelay_.waitsForThreads(stalled); }
+  void abandon() noexcept override { launchDelay_.abandon(); }
   MemoryUse memoryUse() const override { return use_; }
   void useWindows(const WindowFinder& find) override { findWindow_ = find; }
 
@@ -127,24 +127,24 @@ class ResidentPath final : public Path {
   void prepareKernel() {
     inKernel_.clear();
     batch_[0].shape.isTransfer() ? prepareTransfers() : prepareCollectives();
-    lateness_.arrive(inKernel_);
+    launchDelay_.arrive(inKernel_);
     launched_ = false;
   }
 
   void launchKernel() {
     const bool isLast = !hasCallsLeft() && isLastBatch();
     if (batch_[0].shape.isTransfer()) {
-      station_.enrol(transfers_.links, isLast);
-      station_.launch(Kernel::ResidentTransfers, grid_, &transfers_);
+      context_.attachPosition(transfers_.links, isLast);
+      context_.launch(Kernel::ResidentTransfers, grid_, &transfers_);
     } else if (inKernel_.size() > 1) {
-      station_.enrol(series_.links, isLast);
-      station_.launch(Kernel::ResidentSeries, grid_, &series_);
+      context_.attachPosition(series_.links, isLast);
+      context_.launch(Kernel::ResidentSeries, grid_, &series_);
     } else {
-      station_.enrol(collective_.links, isLast);
+      context_.attachPosition(collective_.links, isLast);
       suitsWindows(inKernel_[0].shape) ? launchOnWindows()
-                                       : station_.launch(Kernel::ResidentCollective, grid_, &collective_);
+                                       : context_.launch(Kernel::ResidentCollective, grid_, &collective_);
     }
-    lateness_.launched(inKernel_);
+    launchDelay_.launched(inKernel_);
     launched_ = true;
   }
 
@@ -152,7 +152,7 @@ class ResidentPath final : public Path {
   bool suitsWindows(const Shape& shape) const {
     using enum Collective;
     const Collective kind = shape.collective;
-    const std::size_t bytes = shape.bytes * (kind == AllReduce ? 1 : station_.ranks());
+    const std::size_t bytes = shape.bytes * (kind == AllReduce ? 1 : context_.ranks());
     return findWindow_ && bytes >= kLeastWindowBytesForABlock * collective_.links.channels &&
            (kind == AllReduce || kind == ReduceScatter || kind == AllGather || kind == AllToAll);
   }
@@ -161,9 +161,9 @@ class ResidentPath final : public Path {
     const Call& call = collective_.scheduled.call;
     const std::size_t bytes = call.shape.bytes;
     const bool offersOutput = call.shape.collective == Collective::AllReduce;
-    const WindowPlace input =
-        findWindow_({call.input, extentOf(call.shape, station_.rank, station_.ranks()).inputBlocks * bytes});
-    const WindowPlace output = offersOutput ? findWindow_({call.output, bytes}) : WindowPlace{};
+    const WindowLocation input =
+        findWindow_({call.input, extentOf(call.shape, context_.rank, context_.ranks()).inputBlocks * bytes});
+    const WindowLocation output = offersOutput ? findWindow_({call.output, bytes}) : WindowLocation{};
     // An all-to-all in place would overwrite blocks that peers have yet to read.
     const bool declines = (offersOutput && output.number == 0) ||
                           (call.shape.collective == Collective::AllToAll && call.input == call.output);
@@ -171,12 +171,12 @@ class ResidentPath final : public Path {
                                     {{declines ? 0 : input.number, input.offset}, {output.number, output.offset}},
                                     {input.firstRanksStart, input.bytesApart},
                                     {output.firstRanksStart, output.bytesApart}};
-    station_.launch(Kernel::WindowCollective, grid_, &work);
+    context_.launch(Kernel::WindowCollective, grid_, &work);
   }
 
   ScheduledCall scheduleNext() const {
-    ScheduledCall next{collectivesLeft_[0], scheduleFor(collectivesLeft_[0].shape, station_.rank, fabric_)};
-    if (station_.capture != 0) next.call.number = 0;
+    ScheduledCall next{collectivesLeft_[0], scheduleFor(collectivesLeft_[0].shape, context_.rank, geometry_)};
+    if (context_.capture != 0) next.call.number = 0;
     return next;
   }
 
@@ -195,7 +195,7 @@ class ResidentPath final : public Path {
     grid_ = {static_cast<int>(std::min<std::size_t>(collective_.links.channels, first.schedule.passes))};
     takeNext(first);
     if (collectivesLeft_.empty() || !needsOneBlock(first)) return;
-    const std::size_t most = std::min(series_.calls.size(), lateness_.mostTogether());
+    const std::size_t most = std::min(series_.calls.size(), launchDelay_.mostTogether());
     while (!collectivesLeft_.empty() && inKernel_.size() < most) {
       const ScheduledCall next = scheduleNext();
       if (!needsOneBlock(next)) break;
@@ -204,32 +204,32 @@ class ResidentPath final : public Path {
   }
 
   bool isLastBatch() const {
-    return std::none_of(&batch_.back() + 1, &station_.calls.back() + 1,
+    return std::none_of(&batch_.back() + 1, &context_.calls.back() + 1,
                         [](const Call& call) { return kindOf(call.shape) != 0; });
   }
 
   void describeLinks(const Geometry& geometry, Arenas& arenas) {
     const std::size_t countsBytes = (geometry.collectives.links + geometry.transfers.links) * sizeof(LinkCounts);
     const std::size_t privateBytes = countsBytes + sizeof(std::uint64_t);
-    std::byte* privateMemory = station_.site->hold(driver().allocate(privateBytes, privateBytes));
+    std::byte* privateMemory = context_.processResources->hold(driver().allocate(privateBytes, privateBytes));
     use_ = arenas.memoryUse();
     use_.deviceBytes += privateBytes;
     ResidentLinks& links = collective_.links;
-    links = {.rank = station_.rank,
-             .ranks = station_.ranks(),
+    links = {.rank = context_.rank,
+             .ranks = context_.ranks(),
              .channels = geometry.collectives.channels,
              .wordsOffset = 0,
              .payloadOffset = geometry.wordsBytes,
              .slotBytes = geometry.collectives.slotBytes,
              .counts = reinterpret_cast<LinkCounts*>(privateMemory),
-             .failed = station_.failedWord(),
+             .failed = context_.failedWord(),
              .gaveUp = reinterpret_cast<std::uint64_t*>(privateMemory + countsBytes),
              .position = nullptr,
              .stateInside = 0,
              .stateAfter = 0,
-             .complaints = station_.onDevice(station_.ownSignals().complaints.data()),
+             .mismatches = context_.onDevice(context_.ownFlags().mismatches.data()),
              .arenas = {}};
-    for (int rank = 0; rank < station_.ranks(); ++rank) links.arenas[rank] = arenas.of(rank);
+    for (int rank = 0; rank < context_.ranks(); ++rank) links.arenas[rank] = arenas.of(rank);
     transfers_.links = series_.links = links;
     transfers_.links.channels = geometry.transfers.channels;
     transfers_.links.wordsOffset += geometry.collectives.links * sizeof(LinkWords);
@@ -250,7 +250,7 @@ class ResidentPath final : public Path {
       transfers_.heads[transfers_.chains++] = count;
       for (std::size_t taken = 0; (allFit || taken < share) && cursor != Chains::kEnd; ++taken) {
         const Call& call = inKernel_.emplace_back(batch_[cursor]);
-        const Schedule schedule = scheduleFor(call.shape, station_.rank, transferFabric_);
+        const Schedule schedule = scheduleFor(call.shape, context_.rank, transferFabric_);
         const bool sends = call.shape.collective == Collective::Send;
         mostPasses = std::max(mostPasses, schedule.passes);
         if (taken > 0) transfers_.transfers[count - 1].next = count;
@@ -271,14 +271,14 @@ class ResidentPath final : public Path {
     grid_ = {channels, std::clamp(blocks_ / channels, 1, transfers_.chains)};
   }
 
-  Station& station_;
+  RankContext& context_;
   int blocks_;
-  Lateness lateness_;
+  LaunchDelay launchDelay_;
   std::vector<Call> inKernel_;
   Grid grid_{};
   bool launched_ = false;
-  Fabric fabric_{};
-  Fabric transferFabric_{};
+  LinkGeometry geometry_{};
+  LinkGeometry transferFabric_{};
   MemoryUse use_;
   WindowFinder findWindow_;
   ResidentCollectiveWork collective_{};

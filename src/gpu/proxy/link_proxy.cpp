@@ -14,33 +14,33 @@ std::size_t turnEnd(const std::vector<ServedCopy>& chain, std::size_t first, std
 
 }  // namespace
 
-class Pacer::Performance final : public Act {
+class LinkProxy::LinkOpState final : public ProxyOpState {
  public:
-  Performance(Pacer& pacer, std::span<const Call> calls, std::span<const std::vector<ServedCopy>> chains,
+  LinkOpState(LinkProxy& linkProxy, std::span<const Call> calls, std::span<const std::vector<ServedCopy>> chains,
               std::size_t copiesPerTurn)
-      : pacer_(pacer),
-        order_(pacer.station_.ownSignals().order),
+      : linkProxy_(linkProxy),
+        order_(linkProxy.context_.ownFlags().order),
         chains_(chains),
         copiesPerTurn_(copiesPerTurn),
         done_(chains.size()),
         taken_(chains.size()) {
-    pacer_.agenda_.load(calls);
+    linkProxy_.workQueue_.load(calls);
   }
 
   bool finished() const override {
     for (std::size_t chain = 0; chain < done_.size(); ++chain) {
       if (done_[chain] < chains_[chain].size()) return false;
     }
-    return pacer_.agenda_.runs().empty();
+    return linkProxy_.workQueue_.runs().empty();
   }
 
   bool takeWhatIsReady() override {
-    for (Run& run : pacer_.agenda_.runs()) {
-      if (!pacer_.links_.ready(run)) continue;
+    for (ActiveCall& run : linkProxy_.workQueue_.runs()) {
+      if (!linkProxy_.links_.ready(run)) continue;
       running_.push_back(&run);
       run.forEachStep([&](const Step& step) {
         const Shape& shape = run.call->shape;
-        addMove(order_, pacer_.links_.open(run, step), step.bytes, shape.type,
+        addMove(order_, linkProxy_.links_.open(run, step), step.bytes, shape.type,
                 step.reduces ? shape.op : ReduceOp::Copy);
       });
     }
@@ -58,12 +58,12 @@ class Pacer::Performance final : public Act {
   }
 
   void completeTaken() override {
-    for (Run* run : running_) {
-      run->forEachStep([&](const Step& step) { pacer_.links_.close(*run, step); });
+    for (ActiveCall* run : running_) {
+      run->forEachStep([&](const Step& step) { linkProxy_.links_.close(*run, step); });
       run->pipeline.next();
     }
     running_.clear();
-    pacer_.agenda_.renew();
+    linkProxy_.workQueue_.renew();
     for (std::size_t index = 0; index < done_.size(); ++index) {
       if (taken_[index] == done_[index]) continue;
       done_[index] = taken_[index];
@@ -73,46 +73,46 @@ class Pacer::Performance final : public Act {
   }
 
  private:
-  Pacer& pacer_;
-  Order& order_;
+  LinkProxy& linkProxy_;
+  WorkDescriptor& order_;
   std::span<const std::vector<ServedCopy>> chains_;
   std::size_t copiesPerTurn_;
-  std::vector<Run*> running_;
+  std::vector<ActiveCall*> running_;
   std::vector<std::size_t> done_;
   std::vector<std::size_t> taken_;
 };
 
-Pacer::Pacer(Station& station, const LinkControl& control, const Fabric& fabric)
-    : station_(station),
-      fabric_(fabric),
-      links_(station, control, fabric, false),
-      agenda_(station.rank, fabric),
-      attached_(fabric.ranks),
-      gatekeeper_(station) {}
+LinkProxy::LinkProxy(RankContext& context, const LinkControl& control, const LinkGeometry& geometry)
+    : context_(context),
+      geometry_(geometry),
+      links_(context, control, geometry, false),
+      workQueue_(context.rank, geometry),
+      attached_(geometry.ranks),
+      proxy_(context) {}
 
-void Pacer::attach(int rank, std::byte* arena) {
+void LinkProxy::attach(int rank, std::byte* arena) {
   if (!attached_[rank]) links_.attach(rank, arena);
   attached_[rank] = true;
 }
 
 // In the worst case each round has only one thing to do.
-Script Pacer::scriptFor(PacedJob job) {
-  const std::size_t movesForChains = Order::kMostMoves - 2 * fabric_.ranks;
+ProxyOp LinkProxy::opFor(PacedJob job) {
+  const std::size_t movesForChains = WorkDescriptor::kMostMoves - 2 * geometry_.ranks;
   const std::size_t copiesPerTurn = movesForChains / std::max<std::size_t>(1, job.chains.size());
-  Script script{std::move(job.calls)};
-  for (const Call& call : script.calls) {
-    const Schedule schedule = scheduleFor(call.shape, station_.rank, fabric_);
-    script.rounds += schedule.stageCount * schedule.passes;
-    script.largestBytes = std::max(script.largestBytes, schedule.chunkBytes);
+  ProxyOp op{std::move(job.calls)};
+  for (const Call& call : op.calls) {
+    const Schedule schedule = scheduleFor(call.shape, context_.rank, geometry_);
+    op.rounds += schedule.stageCount * schedule.passes;
+    op.largestBytes = std::max(op.largestBytes, schedule.chunkBytes);
   }
   for (const std::vector<ServedCopy>& chain : job.chains) {
-    for (std::size_t at = 0; at < chain.size(); at = turnEnd(chain, at, copiesPerTurn)) ++script.rounds;
-    for (const ServedCopy& served : chain) script.largestBytes = std::max(script.largestBytes, served.copy.bytes);
+    for (std::size_t at = 0; at < chain.size(); at = turnEnd(chain, at, copiesPerTurn)) ++op.rounds;
+    for (const ServedCopy& served : chain) op.largestBytes = std::max(op.largestBytes, served.copy.bytes);
   }
-  script.start = [this, chains = std::move(job.chains), copiesPerTurn](std::span<const Call> calls) {
-    return std::make_unique<Performance>(*this, calls, chains, copiesPerTurn);
+  op.start = [this, chains = std::move(job.chains), copiesPerTurn](std::span<const Call> calls) {
+    return std::make_unique<LinkOpState>(*this, calls, chains, copiesPerTurn);
   };
-  return script;
+  return op;
 }
 
 }  // namespace tutti::gpu

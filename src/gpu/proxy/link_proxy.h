@@ -18,29 +18,29 @@ struct PacedJob {
   std::vector<std::vector<ServedCopy>> chains;  // Each in order.
 };
 
-class Pacer {
+class LinkProxy {
  public:
-  Pacer(Station& station, const LinkControl& control, const Fabric& fabric);
+  LinkProxy(RankContext& context, const LinkControl& control, const LinkGeometry& geometry);
 
   void attach(int rank, std::byte* arena);
 
-  // As those of a Gatekeeper.
-  void begin(PacedJob job) { gatekeeper_.begin(scriptFor(std::move(job))); }
-  bool enqueueSome() { return gatekeeper_.enqueueSome(); }
-  void beginByHand(PacedJob job) { gatekeeper_.beginByHand(scriptFor(std::move(job))); }
-  Progress advanceByHand() { return gatekeeper_.advanceByHand({}); }
+  // As those of a Proxy.
+  void begin(PacedJob job) { proxy_.begin(opFor(std::move(job))); }
+  bool enqueueSome() { return proxy_.enqueueSome(); }
+  void beginByHand(PacedJob job) { proxy_.beginByHand(opFor(std::move(job))); }
+  Progress advanceByHand() { return proxy_.advanceByHand({}); }
 
  private:
-  class Performance;
+  class LinkOpState;
 
-  Script scriptFor(PacedJob job);
+  ProxyOp opFor(PacedJob job);
 
-  Station& station_;
-  Fabric fabric_;
+  RankContext& context_;
+  LinkGeometry geometry_;
   Links links_;
-  Agenda agenda_;
+  WorkQueue workQueue_;
   std::vector<bool> attached_;
-  Gatekeeper gatekeeper_;
+  Proxy proxy_;
 };
 
 }  // namespace tutti::gpu

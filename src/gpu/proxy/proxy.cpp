@@ -17,7 +17,7 @@ Duration pollingNap(const Waiter& waiter) { return std::clamp<Duration>(waiter.w
 
 }  // namespace
 
-void addMove(Order& order, const Move& move, std::size_t bytes, DataType type, ReduceOp op) {
+void addMove(WorkDescriptor& order, const Move& move, std::size_t bytes, DataType type, ReduceOp op) {
   if (bytes == 0 || move.destinationCount == 0) return;
   order.moves.at(order.counts.moves++) = {bytes,
                                           order.counts.addresses,
@@ -36,142 +36,142 @@ void addMove(Order& order, const Move& move, std::size_t bytes, DataType type, R
   std::copy_n(move.factors, move.sourceCount, order.factors.begin());
 }
 
-Gatekeeper::Gatekeeper(Station& station)
-    : station_(station),
-      thread_(startThread("tutti-pacer", [this](const std::stop_token& stop) { serveGate(stop); })) {}
+Proxy::Proxy(RankContext& context)
+    : context_(context),
+      thread_(startThread("tutti-proxy", [this](const std::stop_token& stop) { serveGate(stop); })) {}
 
-Gatekeeper::~Gatekeeper() {
+Proxy::~Proxy() {
   thread_.request_stop();
-  station_.doorbells[station_.rank].ring();
+  context_.doorbells[context_.rank].notify();
 }
 
-void Gatekeeper::prepare(const Script& script) {
-  blocks_ = station_.blocksFor(script.largestBytes, 1);
-  for (const Call& call : script.calls) {
-    if (call.factor.address != nullptr) station_.publishFactor(call);
+void Proxy::prepare(const ProxyOp& op) {
+  blocks_ = context_.blocksFor(op.largestBytes, 1);
+  for (const Call& call : op.calls) {
+    if (call.factor.address != nullptr) context_.publishFactor(call);
   }
 }
 
-std::vector<Call> Gatekeeper::callsNow(const Script& script) const {
-  std::vector<Call> calls = script.calls;
+std::vector<Call> Proxy::callsNow(const ProxyOp& op) const {
+  std::vector<Call> calls = op.calls;
   for (Call& call : calls) {
-    if (call.factor.address != nullptr) call.factor.bits = station_.signals.factors[station_.rank];
+    if (call.factor.address != nullptr) call.factor.bits = context_.signals.factors[context_.rank];
   }
   return calls;
 }
 
-void Gatekeeper::begin(Script script) {
-  const auto kept = std::make_shared<Script>(std::move(script));
+void Proxy::begin(ProxyOp op) {
+  const auto kept = std::make_shared<ProxyOp>(std::move(op));
   roundsLeft_ = kept->rounds;
-  if (station_.capture != 0) driver().keepWithGraph(station_.stream, kept);
+  if (context_.capture != 0) driver().keepWithGraph(context_.stream, kept);
   {
     const std::lock_guard lock(mutex_);
-    dropExpired(tickets_, ticketsKept_, [](const Ticket& old) { return old.script.expired(); });
-    const Ticket ticket{station_.capture == 0 ? kept : nullptr, kept};
+    dropExpired(tickets_, ticketsKept_, [](const Ticket& old) { return old.op.expired(); });
+    const Ticket ticket{context_.capture == 0 ? kept : nullptr, kept};
     do {
       ticket_ = (ticket_ + 1) & kTicketMask;
     } while (!tickets_.emplace(ticket_, ticket).second);
   }
-  station_.doorbells[station_.rank].ring();
+  context_.doorbells[context_.rank].notify();
   prepare(*kept);
   holdAtGate();
 }
 
-void Gatekeeper::beginByHand(Script script) {
-  act_.reset();
+void Proxy::beginByHand(ProxyOp op) {
+  state_.reset();
   kernelRuns_ = false;
-  byHand_ = std::move(script);
+  byHand_ = std::move(op);
   prepare(byHand_);
-  driver().record(station_.stream, station_.site->events(station_.rank).ready, false);
+  driver().record(context_.stream, context_.processResources->events(context_.rank).ready, false);
 }
 
-Progress Gatekeeper::advanceByHand(Duration stalled) {
-  const Event& reached = station_.site->events(station_.rank).ready;
-  const bool moved = act_ && act_->advanceOnHost(stalled);
+Progress Proxy::advanceByHand(Duration stalled) {
+  const Event& reached = context_.processResources->events(context_.rank).ready;
+  const bool moved = state_ && state_->advanceOnHost(stalled);
   const Progress waiting = moved ? Progress::Moved : Progress::Blocked;
-  if ((!act_ || kernelRuns_) && !driver().finished(reached)) return waiting;
+  if ((!state_ || kernelRuns_) && !driver().finished(reached)) return waiting;
   // A kernel does nothing once the communicator has failed.
-  station_.health.check();
-  if (!act_) {
+  context_.health.check();
+  if (!state_) {
     byHand_.calls = callsNow(byHand_);
-    act_ = byHand_.start(byHand_.calls);
+    state_ = byHand_.start(byHand_.calls);
   }
   const bool completes = std::exchange(kernelRuns_, false);
-  if (completes) act_->completeTaken();
-  if (act_->finished()) {
+  if (completes) state_->completeTaken();
+  if (state_->finished()) {
     endByHand();
     return Progress::Done;
   }
-  station_.ownSignals().order.counts = {};
-  kernelRuns_ = act_->takeWhatIsReady();
+  context_.ownFlags().order.counts = {};
+  kernelRuns_ = state_->takeWhatIsReady();
   if (!kernelRuns_) return completes ? Progress::Moved : waiting;
-  station_.launchOrdered(blocks_);
-  driver().record(station_.stream, reached, false);
+  context_.launchDescribed(blocks_);
+  driver().record(context_.stream, reached, false);
   return Progress::Moved;
 }
 
 // A script may keep the program's buffers registered.
-void Gatekeeper::endByHand() noexcept {
-  act_.reset();
+void Proxy::endByHand() noexcept {
+  state_.reset();
   byHand_ = {};
 }
 
-void Gatekeeper::holdAtGate() {
-  Flag& gate = station_.ownSignals().gate;
-  station_.say(gate, ticket_ << Flag::kNoteShift | Flag::kReady);
-  station_.await(gate, Flag::kDone);
+void Proxy::holdAtGate() {
+  Flag& gate = context_.ownFlags().gate;
+  context_.say(gate, ticket_ << Flag::kNoteShift | Flag::kReady);
+  context_.await(gate, Flag::kDone);
 }
 
-bool Gatekeeper::enqueueSome() {
+bool Proxy::enqueueSome() {
   for (std::size_t turn = 0; turn < kRoundsPerTurn && roundsLeft_ > 0; ++turn, --roundsLeft_) {
-    station_.launchOrdered(blocks_);
+    context_.launchDescribed(blocks_);
     holdAtGate();
   }
-  station_.flush();
+  context_.flush();
   return roundsLeft_ == 0;
 }
 
-std::shared_ptr<const Script> Gatekeeper::redeem(std::uint32_t ticket) {
+std::shared_ptr<const ProxyOp> Proxy::redeem(std::uint32_t ticket) {
   const std::lock_guard lock(mutex_);
   Ticket& found = tickets_.at(ticket);
-  std::shared_ptr<const Script> script = found.script.lock();
-  if (!script) fail(Status::InternalError, "a graph ran after it was destroyed");
+  std::shared_ptr<const ProxyOp> op = found.op.lock();
+  if (!op) fail(Status::InternalError, "a graph ran after it was destroyed");
   if (found.eager) tickets_.erase(ticket);
-  return script;
+  return op;
 }
 
-bool Gatekeeper::expectsWork() {
+bool Proxy::expectsWork() {
   const std::lock_guard lock(mutex_);
-  while (!tickets_.empty() && tickets_.begin()->second.script.expired()) tickets_.erase(tickets_.begin());
+  while (!tickets_.empty() && tickets_.begin()->second.op.expired()) tickets_.erase(tickets_.begin());
   return !tickets_.empty();
 }
 
-void Gatekeeper::perform(const Script& script, const std::stop_token& stop) {
-  RankSignals& signals = station_.ownSignals();
-  const std::vector<Call> calls = callsNow(script);
-  const std::unique_ptr<Act> act = script.start(calls);
+void Proxy::perform(const ProxyOp& op, const std::stop_token& stop) {
+  RankFlags& signals = context_.ownFlags();
+  const std::vector<Call> calls = callsNow(op);
+  const std::unique_ptr<ProxyOpState> state = op.start(calls);
   const auto waitUntil = [&](auto condition) {
-    for (Waiter waiter(station_.doorbells, station_.rank, station_.crowding);;) {
-      if (stop.stop_requested() || station_.health.failed()) return false;
+    for (Waiter waiter(context_.doorbells, context_.rank, context_.crowding);;) {
+      if (stop.stop_requested() || context_.health.failed()) return false;
       if (condition()) return true;
-      act->advanceOnHost(waiter.waited()) ? waiter.reset() : waiter.pause(pollingNap(waiter));
+      state->advanceOnHost(waiter.waited()) ? waiter.reset() : waiter.pause(pollingNap(waiter));
     }
   };
-  for (std::size_t round = 0; round < script.rounds; ++round) {
+  for (std::size_t round = 0; round < op.rounds; ++round) {
     signals.order.counts = {};
-    if (!act->finished() && !waitUntil([&] { return act->takeWhatIsReady(); })) return;
+    if (!state->finished() && !waitUntil([&] { return state->takeWhatIsReady(); })) return;
     signals.gate.setDone();
     if (!waitUntil([&] { return signals.gate.isReady(); })) return;
-    act->completeTaken();
+    state->completeTaken();
   }
-  if (waitUntil([&] { return act->finished(); })) signals.gate.setDone();
+  if (waitUntil([&] { return state->finished(); })) signals.gate.setDone();
 }
 
-void Gatekeeper::serveGate(const std::stop_token& stop) {
-  const Flag& gate = station_.ownSignals().gate;
-  Waiter waiter(station_.doorbells, station_.rank, station_.crowding);
+void Proxy::serveGate(const std::stop_token& stop) {
+  const Flag& gate = context_.ownFlags().gate;
+  Waiter waiter(context_.doorbells, context_.rank, context_.crowding);
   try {
-    while (!stop.stop_requested() && !station_.health.failed()) {
+    while (!stop.stop_requested() && !context_.health.failed()) {
       if (gate.isReady()) {
         perform(*redeem(gate.state >> Flag::kNoteShift), stop);
         waiter.reset();
@@ -183,7 +183,7 @@ void Gatekeeper::serveGate(const std::stop_token& stop) {
       }
     }
   } catch (...) {
-    station_.helperFault.report(currentError());
+    context_.helperFault.report(currentError());
   }
 }
 

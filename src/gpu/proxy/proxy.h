@@ -12,12 +12,12 @@
 namespace tutti::gpu {
 
 // One run of some work, from when the stream has reached it.
-class Act {
+class ProxyOpState {
  public:
-  Act() = default;
-  Act(const Act&) = delete;
-  Act& operator=(const Act&) = delete;
-  virtual ~Act() = default;
+  ProxyOpState() = default;
+  ProxyOpState(const ProxyOpState&) = delete;
+  ProxyOpState& operator=(const ProxyOpState&) = delete;
+  virtual ~ProxyOpState() = default;
 
   // Writes the next kernel's order, and returns whether there is one.
   virtual bool takeWhatIsReady() = 0;
@@ -27,55 +27,55 @@ class Act {
   virtual bool advanceOnHost(Duration /*stalled*/) { return false; }
 };
 
-void addMove(Order& order, const Move& move, std::size_t bytes, DataType type, ReduceOp op);
+void addMove(WorkDescriptor& order, const Move& move, std::size_t bytes, DataType type, ReduceOp op);
 
-struct Script {
+struct ProxyOp {
   std::vector<Call> calls;
   std::size_t rounds = 0;
   std::size_t largestBytes = 0;
   // It gets a copy of the calls, with the factors that they have by then. A graph may run it many times.
-  std::function<std::unique_ptr<Act>(std::span<const Call>)> start{};
+  std::function<std::unique_ptr<ProxyOpState>(std::span<const Call>)> start{};
 };
 
-class Gatekeeper {
+class Proxy {
  public:
-  explicit Gatekeeper(Station& station);
-  Gatekeeper(const Gatekeeper&) = delete;
-  Gatekeeper& operator=(const Gatekeeper&) = delete;
-  ~Gatekeeper();
+  explicit Proxy(RankContext& context);
+  Proxy(const Proxy&) = delete;
+  Proxy& operator=(const Proxy&) = delete;
+  ~Proxy();
 
-  void begin(Script script);
+  void begin(ProxyOp op);
   // Puts a few more rounds on the stream, and returns true after the last. Going by turns lets one thread feed several
   // ranks without filling the driver's queue for one of them.
   bool enqueueSome();
 
   // The same work with no gates: the calling thread launches each kernel once its data is there, and so is through only
   // when the work is. It is for ranks whose streams may share a hardware queue, where one's gate would stop another.
-  void beginByHand(Script script);
+  void beginByHand(ProxyOp op);
   Progress advanceByHand(Duration stalled);
   void endByHand() noexcept;
 
  private:
   struct Ticket {
-    std::shared_ptr<const Script> eager;  // Otherwise a graph owns the script.
-    std::weak_ptr<const Script> script;
+    std::shared_ptr<const ProxyOp> eager;  // Otherwise a graph owns the script.
+    std::weak_ptr<const ProxyOp> op;
   };
 
-  void prepare(const Script& script);
-  std::vector<Call> callsNow(const Script& script) const;
+  void prepare(const ProxyOp& op);
+  std::vector<Call> callsNow(const ProxyOp& op) const;
   void holdAtGate();
   void serveGate(const std::stop_token& stop);
-  void perform(const Script& script, const std::stop_token& stop);
-  std::shared_ptr<const Script> redeem(std::uint32_t ticket);
+  void perform(const ProxyOp& op, const std::stop_token& stop);
+  std::shared_ptr<const ProxyOp> redeem(std::uint32_t ticket);
   bool expectsWork();
 
-  Station& station_;
+  RankContext& context_;
   std::uint32_t ticket_ = 0;
   std::size_t roundsLeft_ = 0;
   int blocks_ = 0;
 
-  Script byHand_;
-  std::unique_ptr<Act> act_;
+  ProxyOp byHand_;
+  std::unique_ptr<ProxyOpState> state_;
   bool kernelRuns_ = false;
 
   std::mutex mutex_;

@@ -9,31 +9,31 @@ constexpr std::size_t kPieceBytes = 2 * kMiB;
 
 }  // namespace
 
-void FarOneSided::check(std::span<const Call> calls) const {
-  if (station_.capture == 0 || std::ranges::none_of(calls, &Shape::isOneSided, &Call::shape)) return;
+void NetworkOneSided::check(std::span<const Call> calls) const {
+  if (context_.capture == 0 || std::ranges::none_of(calls, &Shape::isOneSided, &Call::shape)) return;
   fail(Status::InvalidUsage, "not supported: a graph cannot capture one-sided calls across hosts");
 }
 
 // A copy of pageable memory blocks inside the driver, so it starts only once the stream has nothing to wait for.
-Progress FarOneSided::advance(const Call& call) {
+Progress NetworkOneSided::advance(const Call& call) {
   if (phase_ == Phase::Starting) {
-    station_.endGroup();
+    context_.endGroup();
     offset_ = 0;
     phase_ = Phase::Ready;
   }
-  if (phase_ != Phase::Sending && !driver().idle(station_.stream)) return Progress::Blocked;
+  if (phase_ != Phase::Sending && !driver().idle(context_.stream)) return Progress::Blocked;
   // Otherwise a peer could be given the filling of a failed call, and a signal that it is good.
-  station_.health.check();
+  context_.health.check();
   const Progress progress = call.shape.collective == Collective::PutSignal ? put(call) : wait(call);
   if (progress == Progress::Done) phase_ = Phase::Starting;
   return progress;
 }
 
-Progress FarOneSided::put(const Call& call) {
+Progress NetworkOneSided::put(const Call& call) {
   const std::size_t bytes = std::min(kPieceBytes, call.shape.bytes - offset_);
   if (phase_ == Phase::Ready && bytes != 0) {
     piece_.resize(std::max(piece_.size(), bytes));
-    driver().copy(station_.stream, piece_.data(), call.input + offset_, bytes);
+    driver().copy(context_.stream, piece_.data(), call.input + offset_, bytes);
     phase_ = Phase::Copying;
     return Progress::Moved;
   }
@@ -46,14 +46,14 @@ Progress FarOneSided::put(const Call& call) {
   return Progress::Moved;
 }
 
-Progress FarOneSided::wait(const Call& call) {
+Progress NetworkOneSided::wait(const Call& call) {
   if (phase_ == Phase::Copying) {
     deliveries_.clear();
     return Progress::Done;
   }
   if (!wire_.tryWait(call.shape.peer, call.shape.bytes)) return Progress::Blocked;
-  deliveries_ = wire_.porter().takeDeliveries();
-  for (const auto& [address, bytes] : deliveries_) driver().copy(station_.stream, address, bytes.data(), bytes.size());
+  deliveries_ = wire_.rmaReceiver().takeDeliveries();
+  for (const auto& [address, bytes] : deliveries_) driver().copy(context_.stream, address, bytes.data(), bytes.size());
   phase_ = Phase::Copying;
   return Progress::Moved;
 }

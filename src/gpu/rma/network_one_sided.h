@@ -7,10 +7,10 @@
 
 namespace tutti::gpu {
 
-class FarOneSided {
+class NetworkOneSided {
  public:
-  FarOneSided(Station& station, const Membership& world, const cluster::Liaison& liaison)
-      : station_(station), wire_(world, liaison) {}
+  NetworkOneSided(RankContext& context, const Membership& world, const cluster::ControlCallbacks& controlCallbacks)
+      : context_(context), wire_(world, controlCallbacks) {}
 
   cluster::OneSided& wire() { return wire_; }
 
@@ -25,12 +25,12 @@ class FarOneSided {
   Progress put(const Call& call);
   Progress wait(const Call& call);
 
-  Station& station_;
+  RankContext& context_;
   cluster::OneSided wire_;
   Phase phase_ = Phase::Starting;
   std::size_t offset_ = 0;
   std::vector<std::byte> piece_;
-  cluster::Porter::Deliveries deliveries_;
+  cluster::RmaReceiver::Deliveries deliveries_;
 };
 
 }  // namespace tutti::gpu

@@ -19,27 +19,29 @@ void takeSignals(void* address) {
 bool OneSided::tryEnqueue(const Call& call, Duration stalled) {
   const bool waits = call.shape.collective == Collective::WaitSignal;
   if (waits && !mayWait(call.shape.peer, call.shape.bytes, stalled)) return false;
-  // The rest of the group has a journal entry and a gate of its own.
-  station_.endGroup();
-  const bool chained = station_.capture != 0 && station_.ranksInContext() > 1;
-  if (chained) station_.site->followChain(station_.stream, station_.capture, Patience::thisThread());
+  // The rest of the group has a in-flight tracker entry and a gate of its own.
+  context_.endGroup();
+  const bool chained = context_.capture != 0 && context_.ranksInContext() > 1;
+  if (chained) context_.processResources->followChain(context_.stream, context_.capture, HostWaitPolicy::thisThread());
   waits ? wait(call) : put(call);
-  if (chained) station_.site->extendChain(station_.rank, station_.stream, station_.capture, Patience::thisThread());
+  if (chained)
+    context_.processResources->extendChain(context_.rank, context_.stream, context_.capture,
+                                           HostWaitPolicy::thisThread());
   return true;
 }
 
-// A stream that waits for a rank of its own process can hold that rank up (see Patience), so the signals are given
-// a little time to be issued first.
+// A stream that waits for a rank of its own process can hold that rank up (see HostWaitPolicy), so the signals are
+// given a little time to be issued first.
 bool OneSided::mayWait(int peer, std::uint64_t signals, Duration stalled) {
-  if (peer == station_.rank || !station_.layout.sameProcess(peer, station_.rank)) return true;
-  if (station_.capture != 0) return stalled > Duration::zero();
-  if (station_.ownSignals().inbox.issued[peer] >= expected_[peer] + signals) {
-    patience_ = kLongestPatience;
-  } else if (station_.signals.ranks[peer].thread == Patience::thisThread()) {
+  if (peer == context_.rank || !context_.layout.sameProcess(peer, context_.rank)) return true;
+  if (context_.capture != 0) return stalled > Duration::zero();
+  if (context_.ownFlags().inbox.issued[peer] >= expected_[peer] + signals) {
+    hostWait_ = kLongestPatience;
+  } else if (context_.signals.ranks[peer].thread == HostWaitPolicy::thisThread()) {
     if (stalled == Duration::zero()) return false;
   } else {
-    if (stalled < patience_) return false;
-    patience_ = std::max<Duration>(patience_ / 8, std::chrono::milliseconds(1));
+    if (stalled < hostWait_) return false;
+    hostWait_ = std::max<Duration>(hostWait_ / 8, std::chrono::milliseconds(1));
   }
   expected_[peer] += signals;
   return true;
@@ -47,25 +49,25 @@ bool OneSided::mayWait(int peer, std::uint64_t signals, Duration stalled) {
 
 void OneSided::put(const Call& call) {
   const Copy copy{call.input, call.output, call.input != call.output ? call.shape.bytes : 0};
-  station_.launchCopies({&copy, 1});
-  Inbox& inbox = station_.signals.ranks[call.shape.peer].inbox;
-  driver().callOnStream(station_.stream, raiseCount, &inbox.pending[station_.rank]);
+  context_.launchCopies({&copy, 1});
+  Inbox& inbox = context_.signals.ranks[call.shape.peer].inbox;
+  driver().callOnStream(context_.stream, raiseCount, &inbox.pending[context_.rank]);
   // Nobody knows how often a graph will run.
-  station_.capture != 0 ? inbox.issued[station_.rank] |= Arrivals::kLifted : ++inbox.issued[station_.rank];
-  station_.doorbells[call.shape.peer].ring();
+  context_.capture != 0 ? inbox.issued[context_.rank] |= Arrivals::kLifted : ++inbox.issued[context_.rank];
+  context_.doorbells[call.shape.peer].notify();
 }
 
 void OneSided::wait(const Call& call) {
-  Inbox& inbox = station_.ownSignals().inbox;
-  station_.say(inbox.wanted, call.shape.bytes);
-  station_.say(inbox.awaited, call.shape.peer + 1);
-  station_.awaitCount(inbox.pending[call.shape.peer], call.shape.bytes);
-  station_.endGroup();
-  driver().callOnStream(station_.stream, takeSignals, &inbox);
+  Inbox& inbox = context_.ownFlags().inbox;
+  context_.say(inbox.wanted, call.shape.bytes);
+  context_.say(inbox.awaited, call.shape.peer + 1);
+  context_.awaitCount(inbox.pending[call.shape.peer], call.shape.bytes);
+  context_.endGroup();
+  driver().callOnStream(context_.stream, takeSignals, &inbox);
 }
 
 void OneSided::amend(StreamPosition& position) {
-  Inbox& inbox = station_.ownSignals().inbox;
+  Inbox& inbox = context_.ownFlags().inbox;
   const std::uint64_t passed = inbox.waitsPassed;
   const bool moved = std::exchange(waitsSeen_, passed) != passed;
   const int sender = static_cast<int>(inbox.awaited.state) - 1;
@@ -74,7 +76,7 @@ void OneSided::amend(StreamPosition& position) {
     position.waitsIn = kInKernel;
     position.moved = false;
     position.signaller =
-        awaited <= static_cast<std::uint32_t>(station_.worldRanks) ? static_cast<int>(awaited) - 1 : -1;
+        awaited <= static_cast<std::uint32_t>(context_.worldRanks) ? static_cast<int>(awaited) - 1 : -1;
   } else if (sender >= 0 && inbox.pending[sender] < inbox.wanted.state) {
     position.waitsIn = kInSignal;
     position.moved = moved;
@@ -83,7 +85,7 @@ void OneSided::amend(StreamPosition& position) {
 }
 
 KernelWords OneSided::kernelWords() const {
-  return {station_.site, station_.failedWord(), station_.onDevice(&station_.ownSignals().inbox.kernelAwaits)};
+  return {context_.processResources, context_.failedWord(), context_.onDevice(&context_.ownFlags().inbox.kernelAwaits)};
 }
 
 }  // namespace tutti::gpu

@@ -8,11 +8,12 @@ namespace tutti::gpu {
 
 class OneSided {
  public:
-  explicit OneSided(Station& station) : station_(station), expected_(station.ranks()) {}
+  explicit OneSided(RankContext& context) : context_(context), expected_(context.ranks()) {}
 
   // False if it is better to try again.
   bool tryEnqueue(const Call& call, Duration stalled);
-  // For the control thread: amends the journal's account if the stream or a kernel on it waits for a peer's signal.
+  // For the control thread: amends the in-flight tracker's account if the stream or a kernel on it waits for a peer's
+  // signal.
   void amend(StreamPosition& position);
   KernelWords kernelWords() const;
 
@@ -23,9 +24,9 @@ class OneSided {
 
   static constexpr Duration kLongestPatience = std::chrono::milliseconds(500);
 
-  Station& station_;
+  RankContext& context_;
   std::vector<std::uint64_t> expected_;  // From each peer, by the waits so far that were not captured.
-  Duration patience_ = kLongestPatience;
+  Duration hostWait_ = kLongestPatience;
   std::uint64_t waitsSeen_ = 0;
 };
 

@@ -20,8 +20,8 @@ struct CollectiveBoard {
 
   struct alignas(kFalseSharingBytes) Post {
     Shape shape;
-    Exposure input;
-    Exposure output;
+    ExportedBuffer input;
+    ExportedBuffer output;
     Factor factor;
     std::uint64_t capture;
     std::uint64_t end;         // Of the series that the rank's flag is for.
@@ -36,12 +36,12 @@ struct CollectiveBoard {
     int server;  // Of the latest collective, beside the count of those served.
   };
 
-  CollectiveBoard(Carver& carver, int ranks)
-      : served(carver.take<Counter>(1).data()),
-        taken(carver.take<Counter>(1).data()),
-        passed(carver.take<Counter>(ranks)),
-        reached(carver.take<std::atomic<std::uint64_t>>(ranks)),
-        posts(carver.take<Post>(ranks * kPostDepth)) {}
+  CollectiveBoard(BumpAllocator& allocator, int ranks)
+      : served(allocator.take<Counter>(1).data()),
+        taken(allocator.take<Counter>(1).data()),
+        passed(allocator.take<Counter>(ranks)),
+        reached(allocator.take<std::atomic<std::uint64_t>>(ranks)),
+        posts(allocator.take<Post>(ranks * kPostDepth)) {}
 
   Counter* served;
   Counter* taken;                                 // One more than the call at which the latest server began.
@@ -53,13 +53,13 @@ struct CollectiveBoard {
 class SharedCollectives {
  public:
   SharedCollectives(SharedGpu& gpu, const CollectiveBoard& board)
-      : gpu_(gpu), station_(gpu.station), board_(board), fusion_(gpu.station) {}
+      : gpu_(gpu), context_(gpu.context), board_(board), fusion_(gpu.context) {}
 
   void begin(std::span<const Call> batch);
   Progress advance(Duration stalled);
   bool waitsForThreads(Duration stalled) const {
     if (phase_ == Phase::Posting) return holdsBack(stalled);
-    return phase_ == Phase::Lingering && gpu_.patience.isSureToWait(expected_, stalled);
+    return phase_ == Phase::Lingering && gpu_.hostWait.isSureToWait(expected_, stalled);
   }
   void abandon() noexcept;
   const Event* ending() const { return ending_; }
@@ -81,7 +81,7 @@ class SharedCollectives {
   const Call& call() const { return callAt(number_); }
   Post& postOf(int rank, std::uint64_t number) const { return board_.posts[rank * kPostDepth + number % kPostDepth]; }
   Post& postOf(int rank) const { return postOf(rank, number_); }
-  Flag& flagOf(int rank) const { return station_.signals.ranks[rank].collective; }
+  Flag& flagOf(int rank) const { return context_.signals.ranks[rank].collective; }
   std::uint64_t servedCount() const { return board_.served->count.load(std::memory_order_acquire); }
   Staging staging() const;
   std::size_t bytesThisRound() const;
@@ -92,7 +92,7 @@ class SharedCollectives {
   bool fillPost(std::uint64_t number);
   void offer(std::uint64_t limit);
   void commit(std::uint64_t limit);
-  bool isAlone() const { return station_.calls.size() == 1 && staged_ == 0; }
+  bool isAlone() const { return context_.calls.size() == 1 && staged_ == 0; }
   void sayReady();
   Progress contend();
   void pass(std::uint64_t count);
@@ -117,7 +117,7 @@ class SharedCollectives {
   Progress finish(std::uint64_t end);
 
   SharedGpu& gpu_;
-  Station& station_;
+  RankContext& context_;
   CollectiveBoard board_;
   Fusion fusion_;
 
@@ -141,7 +141,7 @@ class SharedCollectives {
   const Event* ending_ = nullptr;
   bool publishedFactors_ = false;
   ServeWork work_{};
-  std::vector<Patience::Expectation> expected_;
+  std::vector<HostWaitPolicy::Expectation> expected_;
   std::vector<Copy> copies_;
 };
 

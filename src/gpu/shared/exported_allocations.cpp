@@ -18,17 +18,17 @@ struct LendingRecords {
 
 std::shared_ptr<LentAllocation> LentAllocation::record(const Allocation& allocation, std::function<bool()> isMapped) {
   auto lent = std::make_shared<LentAllocation>(LentAllocation{allocation, std::move(isMapped)});
-  auto& records = immortal<LendingRecords>();
-  const std::lock_guard lock(records.mutex);
-  std::erase_if(records.all, std::mem_fn(&std::weak_ptr<LentAllocation>::expired));
-  records.all.push_back(lent);
+  auto& block = immortal<LendingRecords>();
+  const std::lock_guard lock(block.mutex);
+  std::erase_if(block.all, std::mem_fn(&std::weak_ptr<LentAllocation>::expired));
+  block.all.push_back(lent);
   return lent;
 }
 
 bool LentAllocation::someAreFreedButMapped() {
-  auto& records = immortal<LendingRecords>();
-  const std::lock_guard lock(records.mutex);
-  return std::ranges::any_of(records.all, [](const std::weak_ptr<LentAllocation>& record) {
+  auto& block = immortal<LendingRecords>();
+  const std::lock_guard lock(block.mutex);
+  return std::ranges::any_of(block.all, [](const std::weak_ptr<LentAllocation>& record) {
     const std::shared_ptr<LentAllocation> lent = record.lock();
     return lent && driver().inspect(lent->allocation.base).id != lent->allocation.id && lent->isMapped();
   });

@@ -17,24 +17,24 @@ Exporter::~Exporter() {
   for (const auto& [id, exported] : exports_) table_.entries[exported.entry].retired = true;
   ++table_.retirements;
   for (const auto& [entry, lent] : lent_) {
-    if (lent->isMapped()) Custodian::get().keepWhile({lent, lent->allocation.base}, lent->isMapped);
+    if (lent->isMapped()) DeferredFreer::get().keepWhile({lent, lent->allocation.base}, lent->isMapped);
   }
 }
 
-std::optional<Exposure> Exporter::expose(const std::byte* address, std::size_t bytes) {
-  if (bytes == 0) return Exposure{};
-  Exposure exposure{const_cast<std::byte*>(address), 0, 0};
-  if (station_.layout.oneProcess()) return exposure;
+std::optional<ExportedBuffer> Exporter::expose(const std::byte* address, std::size_t bytes) {
+  if (bytes == 0) return ExportedBuffer{};
+  ExportedBuffer exportedBuffer{const_cast<std::byte*>(address), 0, 0};
+  if (context_.layout.oneProcess()) return exportedBuffer;
   const Allocation allocation = driver().inspect(address);
-  exposure.offset = address - allocation.base;
-  if (allocation.kind == MemoryKind::Private || exposure.offset + bytes > allocation.bytes) return std::nullopt;
+  exportedBuffer.offset = address - allocation.base;
+  if (allocation.kind == MemoryKind::Private || exportedBuffer.offset + bytes > allocation.bytes) return std::nullopt;
 
   const std::lock_guard lock(mutex_);
   const auto known = exports_.find(allocation.id);
   const std::optional<int> entry = known != exports_.end() ? known->second.entry : add(allocation);
   if (!entry) return std::nullopt;
-  exposure.entry = *entry;
-  return exposure;
+  exportedBuffer.entry = *entry;
+  return exportedBuffer;
 }
 
 std::optional<int> Exporter::add(const Allocation& allocation) {
@@ -47,16 +47,16 @@ std::optional<int> Exporter::add(const Allocation& allocation) {
   ExportTable::Entry& entry = table_.entries[index];
   if (isIpc) {
     entry.ipc = exportAllocation(allocation.base, allocation.bytes);
-    lent_[index] = LentAllocation::record(allocation, watchImporters({station_.memory, &entry.importers}, station_));
+    lent_[index] = LentAllocation::record(allocation, watchImporters({context_.memory, &entry.importers}, context_));
   } else {
     FileDescriptor file = driver().exportVirtual(allocation.base);
     const std::lock_guard lock(filesMutex_);
     files_[index] = std::move(file);
   }
-  if (allocation.kind == MemoryKind::Virtual && !lender_.joinable()) {
-    table_.lenderName = randomWord();
-    auto listener = std::make_shared<LocalSocket>(LocalSocket::listen(table_.lenderName));
-    lender_ = startThread("tutti-lender", [this, listener](const std::stop_token& stop) { lend(*listener, stop); });
+  if (allocation.kind == MemoryKind::Virtual && !fdServer_.joinable()) {
+    table_.fdServerName = randomWord();
+    auto listener = std::make_shared<LocalSocket>(LocalSocket::listen(table_.fdServerName));
+    fdServer_ = startThread("tutti-fds", [this, listener](const std::stop_token& stop) { lend(*listener, stop); });
   }
   entry.kind = allocation.kind;
   entry.bytes = allocation.bytes;
@@ -114,33 +114,35 @@ void Exporter::lend(const LocalSocket& listener, const std::stop_token& stop) {
       if (const auto found = files_.find(entry); found != files_.end()) borrower.sendFile(found->second);
     }
   } catch (...) {
-    station_.helperFault.report(currentError());
+    context_.helperFault.report(currentError());
   }
 }
 
 Importer::~Importer() {
-  for (auto& [entry, mapping] : mappings_) Custodian::get().discard(std::move(mapping));
+  for (auto& [entry, mapping] : mappings_) DeferredFreer::get().discard(std::move(mapping));
 }
 
-std::byte* Importer::reach(int owner, const Exposure& exposure) {
-  if (exposure.address == nullptr || station_.layout.sameProcess(owner, station_.rank)) return exposure.address;
-  ExportTable::Entry& entry = tables_[owner].entries.at(exposure.entry);
+std::byte* Importer::addressOf(int owner, const ExportedBuffer& exportedBuffer) {
+  if (exportedBuffer.address == nullptr || context_.layout.sameProcess(owner, context_.rank))
+    return exportedBuffer.address;
+  ExportTable::Entry& entry = tables_[owner].entries.at(exportedBuffer.entry);
   const std::lock_guard lock(mutex_);
   auto found = mappings_.find(&entry);
   if (found == mappings_.end()) {
-    Memory mapping = listImporter(map(owner, exposure.entry), {station_.memory, &entry.importers}, station_.rank);
+    Memory mapping = listImporter(map(owner, exportedBuffer.entry), {context_.memory, &entry.importers}, context_.rank);
     found = mappings_.emplace(&entry, std::move(mapping)).first;
   }
-  return found->second.get() + exposure.offset;
+  return found->second.get() + exportedBuffer.offset;
 }
 
 Memory Importer::map(int owner, int entry) const {
   const ExportTable::Entry& exported = tables_[owner].entries[entry];
   if (exported.kind == MemoryKind::Ipc) return importAllocation(exported.ipc);
   FileDescriptor file;
-  if (const LocalSocket lender = LocalSocket::connect(tables_[owner].lenderName); lender && lender.send(entry)) {
-    while (!lender.readableWithin(kLenderInterval)) station_.health.check();
-    file = lender.receiveFile();
+  if (const LocalSocket fdServer = LocalSocket::connect(tables_[owner].fdServerName);
+      fdServer && fdServer.send(entry)) {
+    while (!fdServer.readableWithin(kLenderInterval)) context_.health.check();
+    file = fdServer.receiveFile();
   }
   if (!file) fail(Status::RemoteError, "rank {} no longer has the buffer that it passed", owner);
   return driver().importVirtual(file, exported.bytes);
@@ -154,7 +156,7 @@ bool Importer::discardRetired() {
   const std::size_t before = mappings_.size();
   for (auto mapped = mappings_.begin(); mapped != mappings_.end();) {
     const bool retired = mapped->first->retired;
-    if (retired) Custodian::get().discard(std::move(mapped->second));
+    if (retired) DeferredFreer::get().discard(std::move(mapped->second));
     mapped = retired ? mappings_.erase(mapped) : std::next(mapped);
   }
   return mappings_.size() < before;

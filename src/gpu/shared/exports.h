@@ -16,7 +16,7 @@
 
 namespace tutti::gpu {
 
-struct Exposure {
+struct ExportedBuffer {
   std::byte* address;  // In its owner's process.
   std::uint64_t offset;
   std::int32_t entry;
@@ -33,19 +33,19 @@ struct ExportTable {
 
   std::atomic<std::uint64_t> retirements;
   bool ownerMayHaveSiblings;
-  std::uint64_t lenderName;  // Of the socket that hands out descriptors of virtual allocations.
+  std::uint64_t fdServerName;  // Of the socket that hands out descriptors of virtual allocations.
   std::array<Entry, 4096> entries;
 };
 
 class Exporter {
  public:
-  Exporter(const Station& station, ExportTable& table) : station_(station), table_(table) {}
+  Exporter(const RankContext& context, ExportTable& table) : context_(context), table_(table) {}
   Exporter(const Exporter&) = delete;
   Exporter& operator=(const Exporter&) = delete;
   ~Exporter();
 
   // Nothing if other processes cannot be given the buffer.
-  std::optional<Exposure> expose(const std::byte* address, std::size_t bytes);
+  std::optional<ExportedBuffer> expose(const std::byte* address, std::size_t bytes);
   void retireFreed();
   // From now on no peer has to unmap in a call.
   void spareImporters() { sparesImporters_ = true; }
@@ -66,7 +66,7 @@ class Exporter {
   std::size_t overdueBytes() const;
   void lend(const LocalSocket& listener, const std::stop_token& stop);
 
-  const Station& station_;
+  const RankContext& context_;
   ExportTable& table_;
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, Export> exports_;  // By allocation id.
@@ -78,24 +78,24 @@ class Exporter {
   std::uint64_t exportsMade_ = 0;
   std::mutex filesMutex_;  // The lender must never wait behind a driver call.
   std::unordered_map<int, FileDescriptor> files_;
-  std::jthread lender_;
+  std::jthread fdServer_;
 };
 
 class Importer {
  public:
-  Importer(const Station& station, std::span<ExportTable> tables) : station_(station), tables_(tables) {}
+  Importer(const RankContext& context, std::span<ExportTable> tables) : context_(context), tables_(tables) {}
   Importer(const Importer&) = delete;
   Importer& operator=(const Importer&) = delete;
   ~Importer();
 
-  std::byte* reach(int owner, const Exposure& exposure);
-  // Hands retired mappings to the custodian, and says whether there were any.
+  std::byte* addressOf(int owner, const ExportedBuffer& exportedBuffer);
+  // Hands retired mappings to the deferred freer, and says whether there were any.
   bool discardRetired();
 
  private:
   Memory map(int owner, int entry) const;
 
-  const Station& station_;
+  const RankContext& context_;
   std::span<ExportTable> tables_;
   std::mutex mutex_;
   std::unordered_map<const ExportTable::Entry*, Memory> mappings_;

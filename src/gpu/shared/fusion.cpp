@@ -15,18 +15,18 @@ std::size_t capacityFor(int ranks) { return std::min(FusedWork::kMostCalls, Fuse
 
 void Fusion::begin(bool afterWait) {
   afterWait_ = afterWait;
-  work_.ranks = station_.ranks();
+  work_.ranks = context_.ranks();
   mostTasks_ = 0;
   footprints_.clear();
 }
 
 void Fusion::add(const ServeWork& work) {
-  const std::size_t crossings = crossingCount(work.shape, work.ranks);
+  const std::size_t crossings = copyReduceCount(work.shape, work.ranks);
   const std::size_t bytes = work.shape.bytes * crossings;
   const bool fuses = bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum);
   if (!fuses) {
     flush();
-    return station_.launchUnanswered(work, lookForFailure());
+    return context_.launchUnanswered(work, lookForFailure());
   }
   added_.clear();
   for (int rank = 0; rank < work.ranks; ++rank) {
@@ -44,7 +44,7 @@ void Fusion::add(const ServeWork& work) {
 // A failure never ends, so the last look speaks for all.
 void Fusion::end(std::uint32_t answered) {
   flush();
-  if (afterWait_) station_.launchAnswer(work_.failed, answered);
+  if (afterWait_) context_.launchAnswer(work_.failed, answered);
 }
 
 bool Fusion::addedClashes() const {
@@ -53,7 +53,7 @@ bool Fusion::addedClashes() const {
 }
 
 // Each kernel looks afresh: after a failure, a peer waits only so long before it takes its buffers back.
-FailedWord Fusion::lookForFailure() { return work_.failed = afterWait_ ? station_.mirrorFailedWord() : nullptr; }
+FailedWord Fusion::lookForFailure() { return work_.failed = afterWait_ ? context_.mirrorFailedWord() : nullptr; }
 
 void Fusion::flush() {
   if (calls() == 0) return;
@@ -61,7 +61,7 @@ void Fusion::flush() {
   mostTasks_ = 0;
   footprints_.clear();
   lookForFailure();
-  station_.launch(Kernel::ServeFused, grid, &work_);
+  context_.launch(Kernel::ServeFused, grid, &work_);
 }
 
 }  // namespace tutti::gpu

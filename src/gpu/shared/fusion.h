@@ -9,7 +9,7 @@ namespace tutti::gpu {
 
 class Fusion {
  public:
-  explicit Fusion(Station& station) : station_(station) {}
+  explicit Fusion(RankContext& context) : context_(context) {}
 
   // `afterWait` if a stream wait on a peer comes before the series.
   void begin(bool afterWait);
@@ -18,12 +18,12 @@ class Fusion {
   void end(std::uint32_t answered);
 
  private:
-  std::size_t calls() const { return footprints_.size() / station_.ranks(); }
+  std::size_t calls() const { return footprints_.size() / context_.ranks(); }
   bool addedClashes() const;
   FailedWord lookForFailure();
   void flush();
 
-  Station& station_;
+  RankContext& context_;
   bool afterWait_ = false;
   FusedWork work_{};
   std::size_t mostTasks_ = 0;

@@ -12,11 +12,11 @@ namespace {
 class SharedPath final : public Path {
  public:
   struct Region {
-    Region(Carver& carver, const Layout& layout)
-        : notices(carver.take<Arenas::Notice>(layout.ranks())),
-          exports(carver.take<ExportTable>(layout.ranks())),
-          collectives(carver, layout.ranks()),
-          transfers(carver, layout.ranks()) {}
+    Region(BumpAllocator& allocator, const Layout& layout)
+        : notices(allocator.take<Arenas::Notice>(layout.ranks())),
+          exports(allocator.take<ExportTable>(layout.ranks())),
+          collectives(allocator, layout.ranks()),
+          transfers(allocator, layout.ranks()) {}
 
     std::span<Arenas::Notice> notices;
     std::span<ExportTable> exports;
@@ -24,25 +24,25 @@ class SharedPath final : public Path {
     TransferBoard transfers;
   };
 
-  SharedPath(Station& station, const Region& region, const Barrier& barrier)
-      : gpu_{station, Exporter(station, region.exports[station.rank]), Importer(station, region.exports),
-             Patience(station)},
+  SharedPath(RankContext& context, const Region& region, const Barrier& barrier)
+      : gpu_{context, Exporter(context, region.exports[context.rank]), Importer(context, region.exports),
+             HostWaitPolicy(context)},
         collectives_(gpu_, region.collectives),
         transfers_(gpu_, region.transfers) {
-    if (station.layout.oneProcess()) return;
-    gpu_.arenas.emplace(station, region.notices, 2 * kStagingBytes, 0);
+    if (context.layout.oneProcess()) return;
+    gpu_.arenas.emplace(context, region.notices, 2 * kStagingBytes, 0);
     avoidUnmappingInCalls(region.exports, barrier);
-    Custodian::get().addChore(this, [this] {
-      const DeviceScope scope(gpu_.station.device());
+    DeferredFreer::get().addPeriodicTask(this, [this] {
+      const DeviceScope scope(gpu_.context.device());
       gpu_.exporter.retireFreed();
       gpu_.importer.discardRetired();
     });
   }
 
-  ~SharedPath() override { Custodian::get().removeChore(this); }
+  ~SharedPath() override { DeferredFreer::get().removePeriodicTask(this); }
 
   void prepare() override {
-    if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.station.capture == 0) Custodian::get().collect();
+    if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.context.capture == 0) DeferredFreer::get().collect();
   }
 
   bool takesSeries() const override { return true; }
@@ -66,36 +66,36 @@ class SharedPath final : public Path {
   const Event* ending() const override { return isTransfer_ ? nullptr : collectives_.ending(); }
 
   void abandon() noexcept override {
-    gpu_.patience.stopWaiting();
+    gpu_.hostWait.stopWaiting();
     collectives_.abandon();
   }
 
   MemoryUse memoryUse() const override {
     return {.deviceBytes = gpu_.arenas ? gpu_.arenas->memoryUse().deviceBytes : 0,
-            .hostBytes = measure<Region>(gpu_.station.layout) / gpu_.station.ranks()};
+            .hostBytes = measure<Region>(gpu_.context.layout) / gpu_.context.ranks()};
   }
 
  private:
   // Only where a process has had several ranks, since the owners then have to stage some buffers.
   void avoidUnmappingInCalls(std::span<ExportTable> tables, const Barrier& barrier) {
-    const Station& station = gpu_.station;
-    tables[station.rank].ownerMayHaveSiblings = Station::anyHasHadSiblings();
+    const RankContext& context = gpu_.context;
+    tables[context.rank].ownerMayHaveSiblings = RankContext::anyHasHadSiblings();
     barrier();
     if (std::ranges::none_of(tables, &ExportTable::ownerMayHaveSiblings)) return;
     gpu_.exporter.spareImporters();
-    for (int rank = 0; tables[station.rank].ownerMayHaveSiblings && rank < station.ranks(); ++rank)
+    for (int rank = 0; tables[context.rank].ownerMayHaveSiblings && rank < context.ranks(); ++rank)
       gpu_.arenas->of(rank);
     barrier();
   }
 
   template <class Enqueue>
   void inChain(Enqueue enqueue) {
-    Station& station = gpu_.station;
-    if (station.capture == 0 || !station.hasSiblings) return enqueue();
-    station.site->followChain(station.stream, station.capture, Patience::thisThread());
+    RankContext& context = gpu_.context;
+    if (context.capture == 0 || !context.hasSiblings) return enqueue();
+    context.processResources->followChain(context.stream, context.capture, HostWaitPolicy::thisThread());
     enqueue();
-    station.flush();
-    station.site->extendChain(station.rank, station.stream, station.capture, Patience::thisThread());
+    context.flush();
+    context.processResources->extendChain(context.rank, context.stream, context.capture, HostWaitPolicy::thisThread());
   }
 
   SharedGpu gpu_;

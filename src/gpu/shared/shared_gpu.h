@@ -16,15 +16,15 @@ inline constexpr std::size_t kStagingBytes = 12 * kMiB;
 
 struct SharedGpu {
   void checkCaptureAgrees(int peer, bool peerCaptures) const {
-    if (peerCaptures == (station.capture != 0)) return;
+    if (peerCaptures == (context.capture != 0)) return;
     fail(Status::InvalidUsage, "rank {} is capturing a graph but rank {} is not; a call's ranks must all do the same",
-         peerCaptures ? peer : station.rank, peerCaptures ? station.rank : peer);
+         peerCaptures ? peer : context.rank, peerCaptures ? context.rank : peer);
   }
 
-  Station& station;
+  RankContext& context;
   Exporter exporter;
   Importer importer;
-  Patience patience;
+  HostWaitPolicy hostWait;
   std::optional<Arenas> arenas{};  // Not needed within one process.
 };
 

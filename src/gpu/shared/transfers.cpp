@@ -5,7 +5,7 @@
 namespace tutti::gpu {
 namespace {
 
-Fabric linkFabric(int ranks) {
+LinkGeometry linkFabric(int ranks) {
   const std::size_t slotBytes = slotBytesWithin(kStagingBytes, ranks - 1, kStagingBytes);
   return {.ranks = ranks,
           .collectiveSlotBytes = 0,
@@ -19,7 +19,7 @@ Fabric linkFabric(int ranks) {
 }  // namespace
 
 SharedTransfers::SharedTransfers(SharedGpu& gpu, const TransferBoard& board)
-    : gpu_(gpu), station_(gpu.station), board_(board), numbers_(station_.ranks()), order_(station_.ranks()) {}
+    : gpu_(gpu), context_(gpu.context), board_(board), numbers_(context_.ranks()), order_(context_.ranks()) {}
 
 void SharedTransfers::begin(std::span<const Call> batch) {
   batch_ = batch;
@@ -29,10 +29,10 @@ void SharedTransfers::begin(std::span<const Call> batch) {
   linked_.clear();
   firstServed_.reset();
   servesSeveral_ = false;
-  exposures_.resize(batch.size());
+  exportedBuffers_.resize(batch.size());
   order_.link(batch);
   for (const int head : order_.heads()) chains_.push_back(claim(head));
-  station_.flush();
+  context_.flush();
 }
 
 // Claims a whole chain in one step, so that the roles change at most once within it.
@@ -40,7 +40,7 @@ SharedTransfers::Chain SharedTransfers::claim(int head) {
   const int peer = batch_[head].shape.peer;
   const bool sends = batch_[head].shape.collective == Collective::Send;
   TransferLane& lane =
-      board_.lanes[sends ? station_.rank * station_.ranks() + peer : peer * station_.ranks() + station_.rank];
+      board_.lanes[sends ? context_.rank * context_.ranks() + peer : peer * context_.ranks() + context_.rank];
   std::int64_t length = 0;
   for (int call = head; call != Chains::kEnd; call = order_.after(call)) ++length;
   const std::int64_t peerAhead = sends ? -lane.sendsAhead.fetch_add(length) : lane.sendsAhead.fetch_sub(length);
@@ -49,12 +49,13 @@ SharedTransfers::Chain SharedTransfers::claim(int head) {
   std::size_t position = 0;
   for (int call = head; call != Chains::kEnd; call = order_.after(call)) {
     if (position++ < chain.toServe) continue;
-    exposures_[call] = gpu_.exporter.expose(sends ? batch_[call].input : batch_[call].output, batch_[call].shape.bytes);
-    if (!exposures_[call]) continue;
+    exportedBuffers_[call] =
+        gpu_.exporter.expose(sends ? batch_[call].input : batch_[call].output, batch_[call].shape.bytes);
+    if (!exportedBuffers_[call]) continue;
     if (chain.firstExposed == Chains::kEnd) chain.firstExposed = call;
     chain.lastExposed = call;
   }
-  if (chain.firstExposed != Chains::kEnd) station_.say(flagOf(station_.rank, peer, sends), Flag::kReady);
+  if (chain.firstExposed != Chains::kEnd) context_.say(flagOf(context_.rank, peer, sends), Flag::kReady);
   return chain;
 }
 
@@ -70,7 +71,7 @@ Progress SharedTransfers::match() {
   for (Chain& chain : chains_) {
     const int before = chain.next;
     while (chain.next != Chains::kEnd && matchNext(chain)) chain.next = order_.after(chain.next);
-    if (chain.next != before) station_.doorbells[chain.peer].ring();
+    if (chain.next != before) context_.doorbells[chain.peer].notify();
     moved |= chain.next != before;
     complete &= chain.next == Chains::kEnd;
   }
@@ -97,12 +98,12 @@ bool SharedTransfers::matchNext(Chain& chain) {
     chain.servedUpTo = number + 1;
   } else {
     post.bytes = call.shape.bytes;
-    post.buffer = exposures_[chain.next].value_or(Exposure{});
+    post.buffer = exportedBuffers_[chain.next].value_or(ExportedBuffer{});
     post.batch = batchNumber_;
     post.label = call.shape.zeroCounts;
     post.uneven = call.shape.uneven;
-    post.captured = station_.capture != 0;
-    post.linked = !exposures_[chain.next];
+    post.captured = context_.capture != 0;
+    post.linked = !exportedBuffers_[chain.next];
     post.opens = chain.next == chain.firstExposed;
     post.closes = chain.next == chain.lastExposed;
     if (post.linked) linked_.push_back(call);
@@ -118,14 +119,14 @@ void SharedTransfers::take(Chain& chain, const Call& call, const TransferLane::P
                      .uneven = post.uneven,
                      .zeroCounts = post.label};
   if (theirs.signature() != call.shape.signature()) {
-    throw mismatch(call.number, station_.rank, call.shape, chain.peer, theirs);
+    throw mismatch(call.number, context_.rank, call.shape, chain.peer, theirs);
   }
   gpu_.checkCaptureAgrees(chain.peer, post.captured);
   if (post.linked) return linked_.push_back(call);
 
-  std::byte* buffer = gpu_.importer.reach(chain.peer, post.buffer);
+  std::byte* buffer = gpu_.importer.addressOf(chain.peer, post.buffer);
   chain.copies.push_back({chain.sends ? Copy{call.input, buffer, post.bytes} : Copy{buffer, call.output, post.bytes},
-                          &flagOf(chain.peer, station_.rank, !chain.sends), post.opens, post.closes});
+                          &flagOf(chain.peer, context_.rank, !chain.sends), post.opens, post.closes});
   const std::pair served(chain.peer, post.batch);
   servesSeveral_ |= firstServed_.value_or(served) != served;
   firstServed_ = served;
@@ -135,52 +136,52 @@ void SharedTransfers::serveAtOnce() {
   copies_.clear();
   for (const Chain& chain : chains_) {
     for (const ServedCopy& served : chain.copies) {
-      if (served.opens) station_.await(*served.flag, Flag::kReady);
+      if (served.opens) context_.await(*served.flag, Flag::kReady);
       copies_.push_back(served.copy);
     }
   }
-  if (!copies_.empty()) station_.beginServing();
-  station_.launchCopies(copies_);
+  if (!copies_.empty()) context_.beginServing();
+  context_.launchCopies(copies_);
   for (const Chain& chain : chains_) {
-    if (!chain.copies.empty() && chain.copies.back().closes) station_.say(*chain.copies.back().flag, Flag::kDone);
+    if (!chain.copies.empty() && chain.copies.back().closes) context_.say(*chain.copies.back().flag, Flag::kDone);
   }
-  if (!copies_.empty()) station_.endServing();
-  station_.flush();
+  if (!copies_.empty()) context_.endServing();
+  context_.flush();
 }
 
 Progress SharedTransfers::pace() {
-  if (!pacer_->enqueueSome()) return Progress::Moved;
-  station_.endServing();
-  station_.flush();
+  if (!linkProxy_->enqueueSome()) return Progress::Moved;
+  context_.endServing();
+  context_.flush();
   return announceServed();
 }
 
 void SharedTransfers::startPacing() {
-  if (!pacer_) pacer_.emplace(station_, board_.control, linkFabric(station_.ranks()));
+  if (!linkProxy_) linkProxy_.emplace(context_, board_.control, linkFabric(context_.ranks()));
   for (const Call& call : linked_) {
-    const int receiver = call.shape.collective == Collective::Send ? call.shape.peer : station_.rank;
-    pacer_->attach(receiver, gpu_.arenas->of(receiver));
+    const int receiver = call.shape.collective == Collective::Send ? call.shape.peer : context_.rank;
+    linkProxy_->attach(receiver, gpu_.arenas->of(receiver));
   }
   PacedJob job{linked_, {}};
   for (Chain& chain : chains_) {
     if (!chain.copies.empty()) job.chains.push_back(std::move(chain.copies));
   }
-  if (!job.chains.empty()) station_.beginServing();
-  pacer_->begin(std::move(job));
+  if (!job.chains.empty()) context_.beginServing();
+  linkProxy_->begin(std::move(job));
   phase_ = Phase::Pacing;
 }
 
 Progress SharedTransfers::announceServed() {
   expected_.clear();
   for (const Chain& chain : chains_) {
-    if (!station_.layout.sameProcess(chain.peer, station_.rank)) continue;
+    if (!context_.layout.sameProcess(chain.peer, context_.rank)) continue;
     if (chain.servedUpTo != 0) {
       chain.lane->servedUpTo[chain.sends ? 1 : 0].store(chain.servedUpTo, std::memory_order_release);
-      station_.doorbells[chain.peer].ring();
+      context_.doorbells[chain.peer].notify();
     }
     if (chain.firstExposed != Chains::kEnd) {
       expected_.push_back(
-          gpu_.patience.expect(chain.peer, chain.lane->servedUpTo[chain.sends ? 0 : 1], numberOf(chain)));
+          gpu_.hostWait.expect(chain.peer, chain.lane->servedUpTo[chain.sends ? 0 : 1], numberOf(chain)));
     }
   }
   phase_ = Phase::Lingering;
@@ -188,9 +189,9 @@ Progress SharedTransfers::announceServed() {
 }
 
 Progress SharedTransfers::linger(Duration stalled) {
-  if (!expected_.empty() && !gpu_.patience.waitIsOver(expected_, stalled)) return Progress::Blocked;
+  if (!expected_.empty() && !gpu_.hostWait.waitIsOver(expected_, stalled)) return Progress::Blocked;
   for (const Chain& chain : chains_) {
-    if (chain.firstExposed != Chains::kEnd) station_.await(flagOf(station_.rank, chain.peer, chain.sends), Flag::kDone);
+    if (chain.firstExposed != Chains::kEnd) context_.await(flagOf(context_.rank, chain.peer, chain.sends), Flag::kDone);
   }
   return Progress::Done;
 }

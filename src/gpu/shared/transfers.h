@@ -13,7 +13,7 @@ struct TransferLane {
     // Even while the slot is free for the transfer of its turn, odd while it holds that transfer.
     std::atomic<std::uint64_t> stamp;
     std::uint64_t bytes;
-    Exposure buffer;
+    ExportedBuffer buffer;
     std::uint64_t batch;  // The poster's count. All of a batch becomes ready at once.
     std::uint16_t label;
     bool uneven;
@@ -30,7 +30,8 @@ struct TransferLane {
 };
 
 struct TransferBoard {
-  TransferBoard(Carver& carver, int ranks) : lanes(carver.take<TransferLane>(ranks * ranks)), control(carver, ranks) {}
+  TransferBoard(BumpAllocator& allocator, int ranks)
+      : lanes(allocator.take<TransferLane>(ranks * ranks)), control(allocator, ranks) {}
 
   std::span<TransferLane> lanes;
   LinkControl control;
@@ -62,7 +63,7 @@ class SharedTransfers {
   Chain claim(int head);
   std::uint64_t& numberOf(const Chain& chain) { return numbers_[chain.peer][chain.sends ? 1 : 0]; }
   Flag& flagOf(int poster, int server, bool posterSends) const {
-    return station_.signals.ranks[poster].transfers[server][posterSends ? 1 : 0];
+    return context_.signals.ranks[poster].transfers[server][posterSends ? 1 : 0];
   }
 
   Progress match();
@@ -75,9 +76,9 @@ class SharedTransfers {
   Progress linger(Duration stalled);
 
   SharedGpu& gpu_;
-  Station& station_;
+  RankContext& context_;
   TransferBoard board_;
-  std::optional<Pacer> pacer_;
+  std::optional<LinkProxy> linkProxy_;
   std::vector<std::array<std::uint64_t, 2>> numbers_;
   std::uint64_t batchNumber_ = 0;
 
@@ -85,12 +86,12 @@ class SharedTransfers {
   Phase phase_ = Phase::Matching;
   Chains order_;
   std::vector<Chain> chains_;
-  std::vector<std::optional<Exposure>> exposures_;
+  std::vector<std::optional<ExportedBuffer>> exportedBuffers_;
   std::vector<Call> linked_;
   std::optional<std::pair<int, std::uint64_t>> firstServed_;  // A peer and one of its batches.
   bool servesSeveral_ = false;
   std::vector<Copy> copies_;
-  std::vector<Patience::Expectation> expected_;
+  std::vector<HostWaitPolicy::Expectation> expected_;
 };
 
 }  // namespace tutti::gpu

@@ -13,7 +13,7 @@ namespace tutti::gpu {
 // and says Done. No count is involved, so a graph can replay it. Streams write only the low half, and waits also pass
 // on bits of the high half, so that the host can free a stream for good with one store.
 struct alignas(8) Flag {
-  // The low byte. All but the first two are for flags that tell the journal where a stream is.
+  // The low byte. All but the first two are for flags that tell the in-flight tracker where a stream is.
   static constexpr std::uint32_t kReady = 1;
   static constexpr std::uint32_t kDone = 2;
   static constexpr std::uint32_t kPassed = 4;
@@ -61,7 +61,7 @@ struct Inbox {
   std::atomic<std::uint32_t> kernelAwaits;
 };
 
-struct alignas(kFalseSharingBytes) RankSignals {
+struct alignas(kFalseSharingBytes) RankFlags {
   std::array<Flag*, 2> positions() { return {&position, &collective}; }
   // The stream must not go on to spoil or reuse a buffer that a network adapter may still write to.
   void releaseGateIfFailed() {
@@ -81,29 +81,29 @@ struct alignas(kFalseSharingBytes) RankSignals {
   std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
   alignas(kFalseSharingBytes) Arrivals arrivals;
   Arrivals launches;  // Only among threads that are forced onto one GPU.
-  Order order;
+  WorkDescriptor order;
   Inbox inbox;
-  std::array<Complaint, kMaxGpuRanks> complaints;
+  std::array<MismatchReport, kMaxGpuRanks> mismatches;
 };
 
-struct Signals {
+struct Flags {
   static constexpr std::size_t kOnesBytes = 64 * kKiB;
 
-  Signals(Carver& carver, int rankCount)
-      : pages(carver.takePages(kFalseSharingBytes + kOnesBytes + kMaxGpuRanks * sizeof(ScalarBits) +
-                               rankCount * sizeof(RankSignals))) {
-    Carver inner(pages.data());
+  Flags(BumpAllocator& allocator, int rankCount)
+      : pages(allocator.takePages(kFalseSharingBytes + kOnesBytes + kMaxGpuRanks * sizeof(ScalarBits) +
+                                  rankCount * sizeof(RankFlags))) {
+    BumpAllocator inner(pages.data());
     failed = inner.take<std::uint64_t>(1).data();
     factors = inner.take<ScalarBits>(kMaxGpuRanks);
     ones = inner.take<std::byte>(kOnesBytes);
-    ranks = inner.take<RankSignals>(rankCount);
+    ranks = inner.take<RankFlags>(rankCount);
   }
 
   std::span<std::byte> pages;
   std::uint64_t* failed;
   std::span<ScalarBits> factors;  // Each rank's copy of one that is in device memory.
   std::span<std::byte> ones;      // For a copy engine to spoil outputs from.
-  std::span<RankSignals> ranks;
+  std::span<RankFlags> ranks;
 };
 
 }  // namespace tutti::gpu

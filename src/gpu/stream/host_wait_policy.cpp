@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kBeforeLookingForCircles = 100us;
+constexpr Duration kBeforeLookingForCycles = 100us;
 constexpr Duration kLimit = 500ms;
 // A late thread's plain cudaMemcpy waits for every blocking stream, so giving in is riskier there.
 constexpr Duration kLimitOnBlockingStream = 10s;
@@ -20,36 +20,36 @@ constexpr Duration kLeastLimit = 1ms;
 struct Waits {
   struct Wait {
     const void* thread;
-    std::vector<Patience::Expectation> expected;
+    std::vector<HostWaitPolicy::Expectation> expected;
   };
 
   std::mutex mutex;
-  std::map<const Patience*, Wait> byRank;
+  std::map<const HostWaitPolicy*, Wait> byRank;
 };
 
-bool allMet(const std::vector<Patience::Expectation>& expected) {
-  return std::all_of(expected.begin(), expected.end(), std::mem_fn(&Patience::Expectation::met));
+bool allMet(const std::vector<HostWaitPolicy::Expectation>& expected) {
+  return std::all_of(expected.begin(), expected.end(), std::mem_fn(&HostWaitPolicy::Expectation::met));
 }
 
 }  // namespace
 
-Patience::Patience(const Station& station)
-    : station_(station), queuesAreShared_(station.layout.ranksInProcessOf(station.rank) > driver().hardwareQueues()) {}
+HostWaitPolicy::HostWaitPolicy(const RankContext& context)
+    : context_(context), queuesAreShared_(context.layout.ranksInProcessOf(context.rank) > driver().hardwareQueues()) {}
 
-const void* Patience::thisThread() {
+const void* HostWaitPolicy::thisThread() {
   static constinit thread_local char token = 0;
   return &token;
 }
 
-bool Patience::waitIsOver(const std::vector<Expectation>& expected, Duration stalled) {
+bool HostWaitPolicy::waitIsOver(const std::vector<Expectation>& expected, Duration stalled) {
   if (allMet(expected)) {
     timeouts_ = 0;
-  } else if (station_.capture != 0) {
+  } else if (context_.capture != 0) {
     // Nothing that is being captured can block a queue.
     if (stalled == Duration::zero()) return false;
-  } else if (stalled < kBeforeLookingForCircles) {
+  } else if (stalled < kBeforeLookingForCycles) {
     return false;
-  } else if (!closesCircle(expected)) {
+  } else if (!closesCycle(expected)) {
     if (stalled < limit()) return false;
     ++timeouts_;
   }
@@ -57,18 +57,18 @@ bool Patience::waitIsOver(const std::vector<Expectation>& expected, Duration sta
   return true;
 }
 
-bool Patience::isSureToWait(const std::vector<Expectation>& expected, Duration stalled) const {
-  return station_.capture == 0 && stalled < kBeforeLookingForCircles && !allMet(expected);
+bool HostWaitPolicy::isSureToWait(const std::vector<Expectation>& expected, Duration stalled) const {
+  return context_.capture == 0 && stalled < kBeforeLookingForCycles && !allMet(expected);
 }
 
 // Each timeout in a row shortens the limit, since the program evidently needs its calls to return.
-Duration Patience::limit() const {
-  if (queuesAreShared_ || isLegacyStream(station_.stream)) return Duration::max();
-  const Duration first = station_.streamBlocks ? kLimitOnBlockingStream : kLimit;
+Duration HostWaitPolicy::limit() const {
+  if (queuesAreShared_ || isLegacyStream(context_.stream)) return Duration::max();
+  const Duration first = context_.streamBlocks ? kLimitOnBlockingStream : kLimit;
   return std::max(kLeastLimit, first / (1 << 3 * std::min(timeouts_, 5)));
 }
 
-bool Patience::closesCircle(const std::vector<Expectation>& expected) {
+bool HostWaitPolicy::closesCycle(const std::vector<Expectation>& expected) {
   auto& waits = immortal<Waits>();
   const std::lock_guard lock(waits.mutex);
   waits.byRank[this] = {thisThread(), expected};
@@ -94,12 +94,12 @@ bool Patience::closesCircle(const std::vector<Expectation>& expected) {
   return true;
 }
 
-void Patience::wasMet() noexcept {
+void HostWaitPolicy::wasMet() noexcept {
   timeouts_ = 0;
   stopWaiting();
 }
 
-void Patience::stopWaiting() noexcept {
+void HostWaitPolicy::stopWaiting() noexcept {
   if (!std::exchange(listed_, false)) return;
   auto& waits = immortal<Waits>();
   const std::lock_guard lock(waits.mutex);

@@ -13,7 +13,7 @@
 
 namespace tutti::gpu {
 
-class Patience {
+class HostWaitPolicy {
  public:
   // Met once `*counter` reaches `target`.
   struct Expectation {
@@ -24,15 +24,15 @@ class Patience {
     bool met() const { return counter->load(std::memory_order_acquire) >= target; }
   };
 
-  explicit Patience(const Station& station);
-  Patience(const Patience&) = delete;
-  Patience& operator=(const Patience&) = delete;
-  ~Patience() { stopWaiting(); }
+  explicit HostWaitPolicy(const RankContext& context);
+  HostWaitPolicy(const HostWaitPolicy&) = delete;
+  HostWaitPolicy& operator=(const HostWaitPolicy&) = delete;
+  ~HostWaitPolicy() { stopWaiting(); }
 
   static const void* thisThread();
   // Of a rank in this process.
   Expectation expect(int rank, const std::atomic<std::uint64_t>& counter, std::uint64_t target) const {
-    return {station_.signals.ranks[rank].thread.load(std::memory_order_relaxed), &counter, target};
+    return {context_.signals.ranks[rank].thread.load(std::memory_order_relaxed), &counter, target};
   }
 
   // Whether the wait is over, because everything expected has happened or because it is time to give in.
@@ -44,10 +44,10 @@ class Patience {
   void stopWaiting() noexcept;
 
  private:
-  bool closesCircle(const std::vector<Expectation>& expected);
+  bool closesCycle(const std::vector<Expectation>& expected);
   Duration limit() const;
 
-  const Station& station_;
+  const RankContext& context_;
   bool queuesAreShared_;
   int timeouts_ = 0;  // In a row.
   bool listed_ = false;

@@ -15,7 +15,7 @@ constexpr std::uint32_t noteIn(std::uint32_t state) { return state >> Flag::kNot
 
 }  // namespace
 
-Journal::Entry Journal::add(std::span<const Call> calls, bool captured, bool withOutputs) {
+InFlightTracker::Entry InFlightTracker::add(std::span<const Call> calls, bool captured, bool withOutputs) {
   const std::lock_guard lock(mutex_);
   if (captured) {
     dropExpired(captured_, capturedKept_, [](const auto& group) { return group.expired(); });
@@ -37,7 +37,7 @@ Journal::Entry Journal::add(std::span<const Call> calls, bool captured, bool wit
   return {eager_.back().note, nullptr};
 }
 
-void Journal::describe(Group& group, std::uint32_t note, std::span<const Call> calls, bool withOutputs) const {
+void InFlightTracker::describe(Group& group, std::uint32_t note, std::span<const Call> calls, bool withOutputs) const {
   group = {.note = note, .outputs = std::move(group.outputs)};
   group.outputs.clear();
   for (const Call& call : calls) {
@@ -52,13 +52,13 @@ void Journal::describe(Group& group, std::uint32_t note, std::span<const Call> c
       group.lastCollective = call.number;
     }
     if (!withOutputs) continue;
-    for (const Spoilage::Part& part : spoilageOf(call, rank_, ranks_).parts) {
+    for (const PoisonRanges::Part& part : poisonRangesOf(call, rank_, ranks_).parts) {
       if (part.bytes != 0) group.outputs.emplace_back(part.start, part.bytes);
     }
   }
 }
 
-void Journal::forgetPassed() {
+void InFlightTracker::forgetPassed() {
   for (const Flag* position : signals_.positions()) {
     const std::uint32_t state = position->state;
     if (eager_.empty() || (state & kEager) == 0) continue;
@@ -72,14 +72,14 @@ void Journal::forgetPassed() {
   }
 }
 
-const Journal::Group* Journal::find(std::uint32_t state, std::shared_ptr<const Group>& held) const {
+const InFlightTracker::Group* InFlightTracker::find(std::uint32_t state, std::shared_ptr<const Group>& held) const {
   if (!isInside(state)) return nullptr;
   if ((state & kEager) != 0) return !eager_.empty() && eager_.front().note == noteIn(state) ? &eager_.front() : nullptr;
   if (const auto found = captured_.find(noteIn(state)); found != captured_.end()) held = found->second.lock();
   return held.get();
 }
 
-StreamPosition Journal::position() {
+StreamPosition InFlightTracker::position() {
   const std::lock_guard lock(mutex_);
   forgetPassed();
   StreamPosition result;
@@ -100,7 +100,7 @@ StreamPosition Journal::position() {
   return result;
 }
 
-std::vector<std::span<std::byte>> Journal::outputsAt(std::uint32_t state) {
+std::vector<std::span<std::byte>> InFlightTracker::outputsAt(std::uint32_t state) {
   const std::lock_guard lock(mutex_);
   forgetPassed();
   std::shared_ptr<const Group> held;
@@ -108,7 +108,7 @@ std::vector<std::span<std::byte>> Journal::outputsAt(std::uint32_t state) {
   return group != nullptr ? group->outputs : std::vector<std::span<std::byte>>();
 }
 
-bool Journal::hasQueuedOutputs() {
+bool InFlightTracker::hasQueuedOutputs() {
   const std::lock_guard lock(mutex_);
   forgetPassed();
   const auto hasOutputs = [](const Group& group) { return !group.outputs.empty(); };
@@ -119,13 +119,13 @@ bool Journal::hasQueuedOutputs() {
          });
 }
 
-bool Journal::isEmpty() {
+bool InFlightTracker::isEmpty() {
   if (!allPassed()) return false;
   const std::lock_guard lock(mutex_);
   return std::ranges::all_of(captured_, [](const auto& entry) { return entry.second.expired(); });
 }
 
-bool Journal::allPassed() {
+bool InFlightTracker::allPassed() {
   const std::lock_guard lock(mutex_);
   forgetPassed();
   return eager_.empty() && !isInside(signals_.position.state) && !isInside(signals_.collective.state);

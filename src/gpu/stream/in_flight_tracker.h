@@ -10,9 +10,9 @@
 
 namespace tutti::gpu {
 
-class Journal {
+class InFlightTracker {
  public:
-  Journal(RankSignals& signals, int rank, int ranks) : signals_(signals), rank_(rank), ranks_(ranks) {}
+  InFlightTracker(RankFlags& signals, int rank, int ranks) : signals_(signals), rank_(rank), ranks_(ranks) {}
 
   // A flag with no note tells nothing.
   static bool isInside(std::uint32_t state) { return (state & Flag::kReady) != 0 && state >> Flag::kNoteShift != 0; }
@@ -48,7 +48,7 @@ class Journal {
   void forgetPassed();
   const Group* find(std::uint32_t state, std::shared_ptr<const Group>& held) const;
 
-  RankSignals& signals_;
+  RankFlags& signals_;
   int rank_;
   int ranks_;
   std::mutex mutex_;

@@ -7,8 +7,8 @@ namespace tutti::gpu {
 
 class Ordering {
  public:
-  explicit Ordering(Station& station)
-      : station_(station), junction_(driver().createEvent()), lastInGraph_(driver().createEvent()) {}
+  explicit Ordering(RankContext& context)
+      : context_(context), junction_(driver().createEvent()), lastInGraph_(driver().createEvent()) {}
 
   // Picks the station's stream. Fails, having changed nothing, if the streams do not capture alike.
   void choose(std::span<const Call> calls);
@@ -18,10 +18,10 @@ class Ordering {
   bool hasCaptured() const { return lastCapture_ != 0; }
 
  private:
-  const Event& last() const { return station_.site->events(station_.rank).last; }
+  const Event& last() const { return context_.processResources->events(context_.rank).last; }
   void awaitLast(bool external) const;
 
-  Station& station_;
+  RankContext& context_;
   Event junction_;
   Event lastInGraph_;
   std::vector<Stream> others_;

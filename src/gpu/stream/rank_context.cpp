@@ -16,80 +16,81 @@ constinit std::atomic<bool> siblingsSeen = false;
 
 bool hasGpuToItself(const Membership& world) {
   for (int peer = 0; peer < world.layout.ranks(); ++peer) {
-    const Place& place = world.layout[peer];
-    if (peer != world.rank && place.onGpu && place.gpu == world.layout[world.rank].gpu) return false;
+    const PeerInfo& peerInfo = world.layout[peer];
+    if (peer != world.rank && peerInfo.onGpu && peerInfo.gpu == world.layout[world.rank].gpu) return false;
   }
   return true;
 }
 
 }  // namespace
 
-Station::Station(const Membership& member, const Membership& world, const Signals& allSignals)
+RankContext::RankContext(const Membership& member, const Membership& world, const Flags& allFlags)
     : Membership(member),
       worldRank(world.rank),
       worldRanks(world.layout.ranks()),
       crowding(world.layout.crowdingOf(world.rank)),
       hasSiblings(world.layout.ranksInProcessOf(world.rank) > 1),
       poisonsInStream(hasGpuToItself(world) || driver().hardwareQueues() == 1),
-      signals(allSignals),
-      journal(std::make_shared<Journal>(ownSignals(), worldRank, worldRanks)),
-      site(Site::of(member.memory, ranks(), device())),
-      signalsOnDevice_(site->pin(signals.pages)),
-      mirror_(reinterpret_cast<Mirror*>(site->hold(driver().allocate(sizeof(Mirror), 0)))) {
-  site->createEvents(rank);
-  ownSignals().position.overrides = Flag::kHealthy;
+      signals(allFlags),
+      inFlightTracker(std::make_shared<InFlightTracker>(ownFlags(), worldRank, worldRanks)),
+      processResources(ProcessResources::of(member.memory, ranks(), device())),
+      flagsOnDevice_(processResources->pin(signals.pages)),
+      mirror_(reinterpret_cast<Mirror*>(processResources->hold(driver().allocate(sizeof(Mirror), 0)))) {
+  processResources->createEvents(rank);
+  ownFlags().position.overrides = Flag::kHealthy;
   if (hasSiblings) siblingsSeen = true;
 }
 
-bool Station::anyHasHadSiblings() { return siblingsSeen; }
+bool RankContext::anyHasHadSiblings() { return siblingsSeen; }
 
-int Station::ranksInContext() const {
+int RankContext::ranksInContext() const {
   int count = 0;
   for (int peer = 0; peer < ranks(); ++peer) count += sharesContextWith(peer) ? 1 : 0;
   return count;
 }
 
-void Station::add(FlagAction::Kind kind, const void* word, std::uint64_t value) {
+void RankContext::add(FlagAction::Kind kind, const void* word, std::uint64_t value) {
   actions_.push_back({kind, const_cast<std::byte*>(onDevice(static_cast<const std::byte*>(word))), value});
 }
 
-void Station::addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides) {
+void RankContext::addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides) {
   add(FlagAction::Await, &flag, state | std::uint64_t{overrides} << 32);
 }
 
-// Only a group that waits on its stream goes into the journal.
-void Station::enter(Form form) {
+// Only a group that waits on its stream goes into the in-flight tracker.
+void RankContext::enter(Form form) {
   if (form_ != Form::Unseen) return;
-  const Journal::Entry entry = journal->add(calls, capture != 0, form != Form::Ungated && !poisonsInStream);
+  const InFlightTracker::Entry entry =
+      inFlightTracker->add(calls, capture != 0, form != Form::Ungated && !poisonsInStream);
   note_ = entry.note;
   form_ = form;
   if (entry.keep) driver().keepWithGraph(stream, entry.keep);
   if (form == Form::Gated) tellPosition(Flag::kReady);
 }
 
-void Station::say(Flag& flag, std::uint32_t state) {
+void RankContext::say(Flag& flag, std::uint32_t state) {
   enter(Form::Gated);
   add(FlagAction::Write, &flag, state);
 }
 
-void Station::await(Flag& flag, std::uint32_t state) {
+void RankContext::await(Flag& flag, std::uint32_t state) {
   enter(Form::Gated);
   addAwait(flag, state, Flag::kReleased);
 }
 
-void Station::postAlone() {
+void RankContext::postAlone() {
   enter(Form::Posted);
-  add(FlagAction::Write, &ownSignals().collective, note_ | Flag::kReady | Flag::kAtGate);
+  add(FlagAction::Write, &ownFlags().collective, note_ | Flag::kReady | Flag::kAtGate);
 }
 
 // Its flag loses the note, and the group goes on as a gated one.
-void Station::serveAfterAll() {
-  add(FlagAction::Write, &ownSignals().collective, Flag::kReady);
+void RankContext::serveAfterAll() {
+  add(FlagAction::Write, &ownFlags().collective, Flag::kReady);
   form_ = Form::Gated;
   tellPosition(Flag::kReady);
 }
 
-void Station::awaitPostAlone(Flag& flag) {
+void RankContext::awaitPostAlone(Flag& flag) {
   if (form_ == Form::Unseen) {
     enter(Form::Ungated);
     tellPosition(Flag::kReady);
@@ -97,37 +98,37 @@ void Station::awaitPostAlone(Flag& flag) {
   addAwait(flag, Flag::kReady, Flag::kReleased);
 }
 
-void Station::awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least) {
+void RankContext::awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least) {
   enter(Form::Ungated);
   if (actions_.empty()) tellPosition(Flag::kReady);
   add(FlagAction::AwaitCount, &count, least);
 }
 
-void Station::enrol(ResidentLinks& links, bool isLastKernel) {
+void RankContext::attachPosition(ResidentLinks& links, bool isLastKernel) {
   enter(Form::Ungated);
-  links.position = reinterpret_cast<std::uint32_t*>(onDevice(&ownSignals().position));
+  links.position = reinterpret_cast<std::uint32_t*>(onDevice(&ownFlags().position));
   links.stateInside = note_ | Flag::kReady;
   links.stateAfter = note_ | (isLastKernel ? Flag::kPassed : 0);
 }
 
-void Station::beginServing() {
+void RankContext::beginServing() {
   enter(Form::Gated);
   const auto told =
-      std::ranges::find(actions_, reinterpret_cast<std::byte*>(onDevice(&ownSignals().position)), &FlagAction::flag);
+      std::ranges::find(actions_, reinterpret_cast<std::byte*>(onDevice(&ownFlags().position)), &FlagAction::flag);
   if (told == actions_.end()) return tellPosition(Flag::kReady | Flag::kServing);
   told->value |= Flag::kServing;
 }
 
-bool Station::endGroup() {
+bool RankContext::endGroup() {
   const Form form = std::exchange(form_, Form::Unseen);
   if (form == Form::Gated) {
     tellPosition(Flag::kReady | Flag::kAtGate);
-    addAwait(ownSignals().position, Flag::kDone, Flag::kHealthy | Flag::kAbandoned);
-    if (!poisonsInStream || !launchPoison(&ownSignals().position)) tellPosition(Flag::kPassed);
+    addAwait(ownFlags().position, Flag::kDone, Flag::kHealthy | Flag::kAbandoned);
+    if (!poisonsInStream || !launchPoison(&ownFlags().position)) tellPosition(Flag::kPassed);
   } else if (form == Form::Posted) {
-    addAwait(ownSignals().collective, Flag::kDone, Flag::kAbandoned);
-    if (poisonsInStream && !launchPoison(&ownSignals().collective)) {
-      add(FlagAction::Write, &ownSignals().collective, note_ | Flag::kPassed);
+    addAwait(ownFlags().collective, Flag::kDone, Flag::kAbandoned);
+    if (poisonsInStream && !launchPoison(&ownFlags().collective)) {
+      add(FlagAction::Write, &ownFlags().collective, note_ | Flag::kPassed);
     }
   }
   flush();
@@ -135,21 +136,21 @@ bool Station::endGroup() {
 }
 
 // Peers may have been told that the buffers are ready, so the stream must not get to its gate before that has closed.
-void Station::failGroup() {
-  if (form_ == Form::Gated) addAwait(ownSignals().collective, 0, Flag::kReleased);
+void RankContext::failGroup() {
+  if (form_ == Form::Gated) addAwait(ownFlags().collective, 0, Flag::kReleased);
   if (form_ == Form::Ungated) tellPosition(Flag::kPassed);
   endGroup();
   launchPoison(nullptr);
 }
 
-bool Station::launchPoison(Flag* gate) {
+bool RankContext::launchPoison(Flag* gate) {
   PoisonWork work{};
   work.gate = gate != nullptr ? reinterpret_cast<std::uint64_t*>(onDevice(gate)) : nullptr;
   work.failedBit = Flag::kPoison;
   for (const Call& call : calls) {
-    for (const Spoilage::Part& part : spoilageOf(call, worldRank, worldRanks).parts) {
+    for (const PoisonRanges::Part& part : poisonRangesOf(call, worldRank, worldRanks).parts) {
       if (part.bytes == 0) continue;
-      Spoilage::Part& latest = work.outputs[std::max(work.count - 1, 0)];
+      PoisonRanges::Part& latest = work.outputs[std::max(work.count - 1, 0)];
       if (work.count > 0 && latest.start + latest.bytes == part.start) {
         latest.bytes += part.bytes;
         continue;
@@ -167,72 +168,72 @@ bool Station::launchPoison(Flag* gate) {
   return true;
 }
 
-void Station::flush() {
+void RankContext::flush() {
   if (actions_.empty()) return;
   applying_.clear();
   applying_.swap(actions_);  // So that a failure does not leave them for the next group.
   driver().apply(stream, applying_);
 }
 
-void Station::launch(Kernel kernel, Grid grid, const void* work) {
+void RankContext::launch(Kernel kernel, Grid grid, const void* work) {
   flush();
   driver().launch(stream, kernel, grid, work);
 }
 
-int Station::blocksFor(std::size_t bytes, int rows) const {
+int RankContext::blocksFor(std::size_t bytes, int rows) const {
   const std::size_t most = kWaves * kThreadsPerMultiprocessor / kBlockThreads * layout[rank].multiprocessors / rows;
   return static_cast<int>(std::max<std::size_t>(1, std::min(most, divideUp(bytes, kBlockThreads * kVectorBytes))));
 }
 
-FailedWord Station::mirrorFailedWord(bool withFactors, const Order* order) {
+FailedWord RankContext::mirrorFailedWord(bool withFactors, const WorkDescriptor* order) {
   const FetchWork work{mirror_, failedWord(), withFactors ? onDevice(signals.factors.data()) : nullptr, order};
   launch(Kernel::Fetch, {1}, &work);
   return &mirror_->failed;
 }
 
-FailedWord Station::failedWordFor(Grid grid, bool withFactors, const Order* order) {
+FailedWord RankContext::failedWordFor(Grid grid, bool withFactors, const WorkDescriptor* order) {
   return grid.blocks * grid.rows == 1 && !withFactors ? failedWord() : mirrorFailedWord(withFactors, order);
 }
 
-Grid Station::gridFor(const ServeWork& work) const {
-  const int rows = crossingCount(work.shape, work.ranks);
+Grid RankContext::gridFor(const ServeWork& work) const {
+  const int rows = copyReduceCount(work.shape, work.ranks);
   return {blocksFor(work.shape.bytes, rows), rows};
 }
 
-AnswerWork Station::answerTo(std::uint32_t answered, FailedWord failed) const {
+AnswerWork RankContext::answerTo(std::uint32_t answered, FailedWord failed) const {
   const auto lowByte = [&](Flag& flag) { return reinterpret_cast<std::uint8_t*>(onDevice(&flag)); };
   const bool ungated = form_ == Form::Ungated;
   return {failed,
           lowByte(signals.ranks[0].collective),
-          sizeof(RankSignals),
+          sizeof(RankFlags),
           answered,
           Flag::kDone | Flag::kPassed,
           static_cast<std::uint8_t>(ungated ? Flag::kPassed : Flag::kReady),
-          lowByte(ownSignals().position),
-          ungated ? spoilageOf(calls[0], rank, ranks()) : Spoilage{}};
+          lowByte(ownFlags().position),
+          ungated ? poisonRangesOf(calls[0], rank, ranks()) : PoisonRanges{}};
 }
 
-void Station::launchServe(ServeWork& work, bool afterWait, std::uint32_t answered, bool publishedFactors) {
+void RankContext::launchServe(ServeWork& work, bool afterWait, std::uint32_t answered, bool publishedFactors) {
   if (work.shape.bytes == 0 && !afterWait) return;
   const Grid grid = gridFor(work);
   work.answer = afterWait ? answerTo(answered, failedWordFor(grid, publishedFactors)) : AnswerWork{};
-  if (!launchCrossings(work, grid) && afterWait) launch(Kernel::Answer, {1}, &work.answer);
+  if (!launchCopyReduces(work, grid) && afterWait) launch(Kernel::Answer, {1}, &work.answer);
 }
 
-void Station::launchUnanswered(ServeWork work, FailedWord failed) {
+void RankContext::launchUnanswered(ServeWork work, FailedWord failed) {
   work.answer = {};
   work.answer.failed = failed;
-  launchCrossings(work, gridFor(work));
+  launchCopyReduces(work, gridFor(work));
 }
 
-void Station::launchAnswer(FailedWord failed, std::uint32_t answered) {
+void RankContext::launchAnswer(FailedWord failed, std::uint32_t answered) {
   const AnswerWork work = answerTo(answered, failed);
   launch(Kernel::Answer, {1}, &work);
 }
 
-bool Station::launchCrossings(const ServeWork& work, Grid grid) {
+bool RankContext::launchCopyReduces(const ServeWork& work, Grid grid) {
   const bool answers = work.answer.failed != nullptr && grid.blocks * grid.rows == 1;
-  const std::optional<Sweep> sweep = answers ? std::nullopt : sweepFor(work, cacheBytes_);
+  const std::optional<VectorLaunch> sweep = answers ? std::nullopt : vectorLaunchFor(work, cacheBytes_);
   if (!sweep) {
     launch(Kernel::Serve, grid, &work);
     return answers;
@@ -243,17 +244,17 @@ bool Station::launchCrossings(const ServeWork& work, Grid grid) {
   ServeWork tail = work;
   tail.shape.bytes -= swept;
   for (ServeWork::Buffers& buffers : tail.buffers) buffers.skip(swept);
-  return launchCrossings(tail, {1, grid.rows});
+  return launchCopyReduces(tail, {1, grid.rows});
 }
 
-void Station::launchOrdered(int blocks) {
-  OrderedWork work{onDevice(&ownSignals().order), nullptr};
+void RankContext::launchDescribed(int blocks) {
+  DescribedWork work{onDevice(&ownFlags().order), nullptr};
   work.failed = failedWordFor({blocks}, false, work.order);
   if (work.failed != failedWord()) work.order = &mirror_->order;
-  launch(Kernel::Ordered, {blocks}, &work);
+  launch(Kernel::Described, {blocks}, &work);
 }
 
-void Station::launchCopies(std::span<const Copy> copies) {
+void RankContext::launchCopies(std::span<const Copy> copies) {
   CopyWork work{};
   FailedWord mirrored = nullptr;
   while (!copies.empty()) {
@@ -276,7 +277,7 @@ void Station::launchCopies(std::span<const Copy> copies) {
   }
 }
 
-void Station::publishFactor(const Call& call) {
+void RankContext::publishFactor(const Call& call) {
   flush();
   driver().copy(stream, &signals.factors[rank], call.factor.address, elementBytes(call.shape.type));
 }

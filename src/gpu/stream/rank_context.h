@@ -9,10 +9,10 @@
 
 namespace tutti::gpu {
 
-class Station : public Membership {
+class RankContext : public Membership {
  public:
   // `world` is `member`, unless GPUs do nothing for each other. Then `member` has this rank alone.
-  Station(const Membership& member, const Membership& world, const Signals& allSignals);
+  RankContext(const Membership& member, const Membership& world, const Flags& allFlags);
 
   // Of all the stations that this process has made.
   static bool anyHasHadSiblings();
@@ -21,13 +21,13 @@ class Station : public Membership {
   int device() const { return layout[rank].device; }
   bool sharesContextWith(int peer) const { return layout.sameProcess(peer, rank) && layout[peer].device == device(); }
   int ranksInContext() const;
-  RankSignals& ownSignals() const { return signals.ranks[rank]; }
+  RankFlags& ownFlags() const { return signals.ranks[rank]; }
   FailedWord failedWord() const { return onDevice(signals.failed); }
 
   // For anything within the signals.
   template <class T>
   T* onDevice(T* host) const {
-    return reinterpret_cast<T*>(signalsOnDevice_ + (reinterpret_cast<const std::byte*>(host) - signals.pages.data()));
+    return reinterpret_cast<T*>(flagsOnDevice_ + (reinterpret_cast<const std::byte*>(host) - signals.pages.data()));
   }
 
   // The stream for the calls now being launched, and the graph that it is capturing or 0.
@@ -37,7 +37,7 @@ class Station : public Membership {
   std::span<const Call> calls;
 
   // These gather until flush() or a launch, so that the driver gets them in one call. A group that uses the first two
-  // ends at a gate (see Spoiler).
+  // ends at a gate (see Poisoner).
   void say(Flag& flag, std::uint32_t state);
   void await(Flag& flag, std::uint32_t state);
   // A group of one collective needs no gate on the shared GPU. A posting rank's flag is its gate, and a serving rank's
@@ -47,7 +47,7 @@ class Station : public Membership {
   void awaitPostAlone(Flag& flag);
   // Nor does a group of resident kernels, which tell the position and spoil the outputs.
   void awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least);
-  void enrol(ResidentLinks& links, bool isLastKernel);
+  void attachPosition(ResidentLinks& links, bool isLastKernel);
   // Comes after any waits for the flags of peers, and before any kernel that touches their buffers.
   void beginServing();
   // After those kernels, unless the last gives an answer, which does the same.
@@ -62,11 +62,11 @@ class Station : public Membership {
   // `afterWait` if a stream wait on a peer comes before it. It then says Done to the ranks in `answered`.
   void launchServe(ServeWork& work, bool afterWait, std::uint32_t answered = 0, bool publishedFactors = false);
   // For several kernels after one wait, which one answer follows.
-  FailedWord mirrorFailedWord(bool withFactors = false, const Order* order = nullptr);
+  FailedWord mirrorFailedWord(bool withFactors = false, const WorkDescriptor* order = nullptr);
   void launchUnanswered(ServeWork work, FailedWord failed);
   void launchAnswer(FailedWord failed, std::uint32_t answered);
   void launchCopies(std::span<const Copy> copies);
-  void launchOrdered(int blocks);
+  void launchDescribed(int blocks);
   // Blocks for each of `rows` rows that take `bytes` each.
   int blocksFor(std::size_t bytes, int rows) const;
   // Copies a factor from device memory to this rank's signals, where the host and other processes can read it.
@@ -83,10 +83,10 @@ class Station : public Membership {
   // Whether a kernel follows each gate, to poison the group's outputs if it has failed. On a shared GPU that would cost
   // every call a switch between processes, so a spare stream does it instead, if there is a hardware queue for one.
   const bool poisonsInStream;
-  Signals signals;
-  std::shared_ptr<Journal> journal;
+  Flags signals;
+  std::shared_ptr<InFlightTracker> inFlightTracker;
   mutable Health helperFault{};  // What one of this rank's own threads ran into, for the control thread to pass on.
-  std::shared_ptr<Site> site;
+  std::shared_ptr<ProcessResources> processResources;
 
  private:
   enum class Form { Unseen, Gated, Posted, Ungated };
@@ -94,16 +94,16 @@ class Station : public Membership {
   void add(FlagAction::Kind kind, const void* word, std::uint64_t value);
   void addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides);
   void enter(Form form);
-  void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownSignals().position, note_ | state); }
+  void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownFlags().position, note_ | state); }
   // With no `gate` it poisons in any case. Gives false if the calls have no outputs.
   bool launchPoison(Flag* gate);
   AnswerWork answerTo(std::uint32_t answered, FailedWord failed) const;
   Grid gridFor(const ServeWork& work) const;
   // Gives whether its last kernel also answers.
-  bool launchCrossings(const ServeWork& work, Grid grid);
-  FailedWord failedWordFor(Grid grid, bool withFactors = false, const Order* order = nullptr);
+  bool launchCopyReduces(const ServeWork& work, Grid grid);
+  FailedWord failedWordFor(Grid grid, bool withFactors = false, const WorkDescriptor* order = nullptr);
 
-  std::byte* signalsOnDevice_;
+  std::byte* flagsOnDevice_;
   Mirror* mirror_;
   std::size_t cacheBytes_ = driver().facts(device()).cacheBytes;
   std::vector<FlagAction> actions_;

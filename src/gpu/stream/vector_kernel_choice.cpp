@@ -13,28 +13,28 @@ constexpr std::size_t kLeastStretchedBytes = 128 * kMiB;
 constexpr std::size_t kStretchesInTheCache = 12;
 
 std::optional<Kernel> kernelFor(const Shape& shape) {
-  if (shape.op == ReduceOp::Copy) return Kernel::CopyingSweep;
+  if (shape.op == ReduceOp::Copy) return Kernel::VectorCopy;
   if (isInteger(shape.type) || (shape.op != ReduceOp::Sum && shape.op != ReduceOp::Avg)) return std::nullopt;
-  return elementBytes(shape.type) == 1 ? Kernel::Fp8SummingSweep : Kernel::SummingSweep;
+  return elementBytes(shape.type) == 1 ? Kernel::Fp8VectorSum : Kernel::VectorSum;
 }
 
 bool isAligned(const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address) % kVectorBytes == 0; }
 
-bool isInPlace(const Sweep& sweep) {
-  const SweepWork& work = sweep.work;
+bool isInPlace(const VectorLaunch& sweep) {
+  const VectorWork& work = sweep.work;
   for (int row = 0; row < sweep.grid.rows; ++row) {
-    const Crossing crossing = crossingOf(work.shape, work.ranks, row);
-    const std::byte* ownOutput = work.outputs[crossing.firstSource] + crossing.outputBlock * work.shape.bytes;
-    if (work.inputs[crossing.firstSource] != ownOutput) return false;
+    const CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, row);
+    const std::byte* ownOutput = work.outputs[copyReduce.firstSource] + copyReduce.outputBlock * work.shape.bytes;
+    if (work.inputs[copyReduce.firstSource] != ownOutput) return false;
   }
   return true;
 }
 
 // Memory is quickest when it only writes. So a large copy to several places reads a stretch once, and then writes it
 // from the cache to each in turn.
-void cutIntoStretches(Sweep& sweep, std::size_t cacheBytes) {
+void cutIntoStretches(VectorLaunch& sweep, std::size_t cacheBytes) {
   const Shape& shape = sweep.work.shape;
-  const int reached = crossingOf(shape, sweep.work.ranks, 0).destinationCount;
+  const int reached = copyReduceOf(shape, sweep.work.ranks, 0).destinationCount;
   sweep.work.skipsSource = reached > 1 && isInPlace(sweep);
   const int destinations = reached - (sweep.work.skipsSource ? 1 : 0);
   const std::size_t rowBytes = shape.bytes * destinations;
@@ -49,15 +49,15 @@ void cutIntoStretches(Sweep& sweep, std::size_t cacheBytes) {
 
 }  // namespace
 
-std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes) {
+std::optional<VectorLaunch> vectorLaunchFor(const ServeWork& served, std::size_t cacheBytes) {
   const std::optional<Kernel> kernel = kernelFor(served.shape);
   const std::size_t bytes = roundDown(served.shape.bytes, kVectorBytes);
   if (!kernel || bytes == 0 || bytes > kMostBytes) return std::nullopt;
   if (bytes != served.shape.bytes && bytes < kLeastBytesWithTail) return std::nullopt;
 
   const Grid grid{static_cast<int>(divideUp(bytes, kSweepThreads * kVectorBytes)),
-                  crossingCount(served.shape, served.ranks)};
-  Sweep sweep{*kernel, grid, {served.shape, served.ranks, 0, false, served.answer.failed, {}, {}}};
+                  copyReduceCount(served.shape, served.ranks)};
+  VectorLaunch sweep{*kernel, grid, {served.shape, served.ranks, 0, false, served.answer.failed, {}, {}}};
   sweep.work.shape.bytes = bytes;
   for (int rank = 0; rank < served.ranks; ++rank) {
     const ServeWork::Buffers& buffers = served.buffers[rank];
@@ -68,7 +68,7 @@ std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes) {
     sweep.work.inputs[rank] = buffers.input;
     sweep.work.outputs[rank] = buffers.output;
   }
-  if (*kernel == Kernel::CopyingSweep) cutIntoStretches(sweep, cacheBytes);
+  if (*kernel == Kernel::VectorCopy) cutIntoStretches(sweep, cacheBytes);
   return sweep;
 }
 

@@ -8,13 +8,13 @@
 
 namespace tutti::gpu {
 
-struct Sweep {
+struct VectorLaunch {
   Kernel kernel;
   Grid grid;
-  SweepWork work;
+  VectorWork work;
 };
 
 // It may leave a last few bytes that make no whole vector.
-std::optional<Sweep> sweepFor(const ServeWork& served, std::size_t cacheBytes);
+std::optional<VectorLaunch> vectorLaunchFor(const ServeWork& served, std::size_t cacheBytes);
 
 }  // namespace tutti::gpu

@@ -148,9 +148,9 @@ inline constexpr PeerFacts kHiddenPeerFacts{.coherent = false, .nativeAtomics = 
 inline PeerFacts factsBetween(int device, int peer) {
   constexpr std::uint32_t kXgmi = 4;  // HSA_AMD_LINK_INFO_TYPE_XGMI.
   std::uint32_t link = 0;
-  std::uint32_t hops = 0;
+  std::uint32_t sendRecvs = 0;
   const bool coherent = hasFineGrainedMemory(peer) &&
-                        hipExtGetLinkTypeAndHopCount(device, peer, &link, &hops) == hipSuccess && link == kXgmi;
+                        hipExtGetLinkTypeAndHopCount(device, peer, &link, &sendRecvs) == hipSuccess && link == kXgmi;
   static_cast<void>(hipGetLastError());
   return {.coherent = coherent, .nativeAtomics = coherent};
 }

@@ -1,15 +1,15 @@
 # One black-box suite over the public API. A program is the suite, a library, and a definition of makeGpuBackend().
 add_library(conformance_suite OBJECT
-  checks.cpp jobs.cpp main.cpp program.cpp rank.cpp worker.cpp
+  harness/checks.cpp harness/jobs.cpp harness/main.cpp harness/program.cpp harness/rank.cpp harness/worker.cpp
   api_test.cpp collectives_test.cpp groups_test.cpp init_test.cpp numbers_test.cpp programs_test.cpp
   settings_test.cpp streams_test.cpp teardown_test.cpp)
-target_include_directories(conformance_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(conformance_suite PUBLIC harness)
 target_link_libraries(conformance_suite PUBLIC tutti_headers GTest::gtest rapidcheck Threads::Threads)
 target_compile_definitions(conformance_suite PRIVATE TUTTI_NO_CUDA_HEADERS)
 # The time goes into compiling the tests, not into running them, and the other way round for these.
 target_compile_options(conformance_suite PRIVATE -O0)
-add_library(conformance_checker OBJECT batch.cpp calls.cpp reference.cpp)
-add_library(host_backend OBJECT host_backend.cpp)
+add_library(conformance_checker OBJECT harness/batch.cpp harness/calls.cpp harness/reference.cpp)
+add_library(host_backend OBJECT harness/host_backend.cpp)
 foreach(part conformance_checker host_backend)
   target_link_libraries(${part} PRIVATE tutti_headers)
   target_compile_definitions(${part} PRIVATE TUTTI_NO_CUDA_HEADERS)
@@ -50,10 +50,10 @@ endfunction()
 add_executable(conformance)
 target_link_libraries(conformance PRIVATE conformance_suite tutti)
 if(TUTTI_HAVE_CUDA)
-  target_sources(conformance PRIVATE cuda_backend.cpp)
+  target_sources(conformance PRIVATE harness/cuda_backend.cpp)
   target_link_libraries(conformance PRIVATE CUDA::cudart_static)
 else()
-  target_sources(conformance PRIVATE no_gpu_backend.cpp)
+  target_sources(conformance PRIVATE harness/no_gpu_backend.cpp)
 endif()
 
 set(host PROGRAM conformance MEMORY host LABEL host)
@@ -86,7 +86,7 @@ conformance_tests(cuda.mixed ${cuda} LAYOUT mixed ARGUMENTS --quick)
 
 foreach(layout threads processes)
   add_test(NAME conformance.cuda.${layout}.sanitized
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/under_compute_sanitizer.sh $<TARGET_FILE:conformance> --layout=${layout})
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/harness/under_compute_sanitizer.sh $<TARGET_FILE:conformance> --layout=${layout})
   set_tests_properties(conformance.cuda.${layout}.sanitized PROPERTIES
     LABELS gpu TIMEOUT 600 SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
 endforeach()

@@ -6,7 +6,7 @@
 #include <set>
 #include <thread>
 
-#include "batch.h"
+#include "harness/batch.h"
 
 // Checks that a call fails with this code, and leaves a new message that has this word in it.
 #define CHECK_REFUSED(call, code, word) \

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "batch.h"
+#include "harness/batch.h"
 
 namespace conformance {
 namespace {

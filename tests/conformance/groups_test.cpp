@@ -4,7 +4,7 @@
 #include <array>
 #include <thread>
 
-#include "batch.h"
+#include "harness/batch.h"
 
 namespace conformance {
 namespace {

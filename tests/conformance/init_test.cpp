@@ -9,7 +9,7 @@
 #include <cstring>
 #include <set>
 
-#include "batch.h"
+#include "harness/batch.h"
 
 namespace conformance {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "batch.h"
+#include "harness/batch.h"
 
 namespace conformance {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "batch.h"
-#include "program.h"
+#include "harness/batch.h"
+#include "harness/program.h"
 
 namespace conformance {
 namespace {

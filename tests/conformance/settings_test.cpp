@@ -10,7 +10,7 @@
 #include <fstream>
 #include <set>
 
-#include "rank.h"
+#include "harness/rank.h"
 
 #define SETTINGS_TEST(group, title) \
   RANK_TEST(group, title, .ranks = {1}, .needs = kHost, .joined = false, .fresh = true)

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "batch.h"
+#include "harness/batch.h"
 
 namespace conformance {
 namespace {

@@ -12,7 +12,7 @@
 #include <numeric>
 #include <thread>
 
-#include "batch.h"
+#include "harness/batch.h"
 
 namespace conformance {
 namespace {

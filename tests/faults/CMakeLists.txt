@@ -1,12 +1,13 @@
 # Faults among real processes: tests of one scenario each, and a soak of random ones.
-add_library(fault_harness OBJECT job.cpp rank.cpp)
-target_include_directories(fault_harness PUBLIC ../conformance)
+add_library(fault_harness OBJECT harness/job.cpp harness/rank.cpp)
+target_include_directories(fault_harness PUBLIC ../conformance/harness)
 target_link_libraries(fault_harness PUBLIC tutti_headers Threads::Threads)
 target_compile_definitions(fault_harness PUBLIC TUTTI_NO_CUDA_HEADERS)
 
-add_library(faults_objects OBJECT main.cpp calls_test.cpp death_test.cpp init_test.cpp lateness_test.cpp
+add_library(faults_objects OBJECT harness/hosts.cpp harness/main.cpp
+  calls_test.cpp death_test.cpp init_test.cpp lateness_test.cpp
   identity_test.cpp interruption_test.cpp last_calls_test.cpp partition_test.cpp
-  poison_test.cpp recovery_test.cpp shortage_test.cpp hosts.cpp many_hosts_test.cpp network_test.cpp strangers_test.cpp
+  poison_test.cpp recovery_test.cpp shortage_test.cpp many_hosts_test.cpp network_test.cpp strangers_test.cpp
   outage_test.cpp process_state_test.cpp transport_test.cpp)
 target_link_libraries(faults_objects PUBLIC fault_harness GTest::gtest)
 add_library(soak_objects OBJECT soak.cpp)

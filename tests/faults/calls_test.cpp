@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "suite.h"
+#include "harness/suite.h"
 
 namespace faults {
 namespace {

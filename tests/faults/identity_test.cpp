@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "suite.h"
+#include "harness/suite.h"
 
 namespace faults {
 namespace {

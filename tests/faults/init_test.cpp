@@ -9,7 +9,7 @@
 #include <list>
 #include <utility>
 
-#include "hosts.h"
+#include "harness/hosts.h"
 
 namespace faults {
 namespace {

@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "suite.h"
+#include "harness/suite.h"
 
 namespace faults {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <numeric>
 
-#include "hosts.h"
+#include "harness/hosts.h"
 
 namespace faults {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "hosts.h"
+#include "harness/hosts.h"
 
 namespace faults {
 namespace {

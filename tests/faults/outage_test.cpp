@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <functional>
 
-#include "hosts.h"
+#include "harness/hosts.h"
 
 namespace faults {
 namespace {

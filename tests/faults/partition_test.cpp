@@ -1,5 +1,5 @@
 // Shrinking after the network has split a job in two.
-#include "hosts.h"
+#include "harness/hosts.h"
 
 namespace faults {
 namespace {

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "hosts.h"
+#include "harness/hosts.h"
 
 namespace faults {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "hosts.h"
+#include "harness/hosts.h"
 
 namespace faults {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "job.h"
-#include "traffic.h"
+#include "harness/job.h"
+#include "harness/traffic.h"
 
 namespace faults {
 namespace {

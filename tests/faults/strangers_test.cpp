@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "hosts.h"
+#include "harness/hosts.h"
 
 namespace faults {
 namespace {

@@ -54,9 +54,9 @@ void printMeeting() {
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
     const int hosts = ranks / kRanksPerHost;
     const int lines = mostLinesWithOneId(hosts);
-    const int referred = std::max<int>(0, hosts - static_cast<int>(tutti::kRelaysUnderEach));
+    const int referred = std::max<int>(0, hosts - static_cast<int>(tutti::kRelayFanOut));
     const int ids = std::max(1, ranks / kRanksPerId);
-    const int withManyIds = hosts / ids + std::min<int>(ids - 1, tutti::kRelaysUnderEach);
+    const int withManyIds = hosts / ids + std::min<int>(ids - 1, tutti::kRelayFanOut);
     std::printf("%5d %7d %7d %11d %7d\n", ranks, lines + referred, lines, withManyIds, withManyIds);
   }
 }

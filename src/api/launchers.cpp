@@ -32,7 +32,7 @@ ncclUniqueId worldId(const launch::Launcher& launcher, const Settings& settings)
   }
   // Whoever gives the address may have started the ranks in a way that gives them no common name.
   const std::string purpose = text("world {} {}", turn, address.empty() ? launcher.jobName : "");
-  if (address.empty()) address = launcher.meetingAddress(turn);
+  if (address.empty()) address = launcher.bootstrapAddress(turn);
   log::info(log::Topic::Init,
             text("{} gives rank {} of {}; meeting at {}", launcher.variable, launcher.rank, launcher.ranks, address));
   return asUniqueId(JobId::fromAddress(address, launcher.spansHosts).renamed(purpose));

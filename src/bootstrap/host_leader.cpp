@@ -30,7 +30,7 @@ bool HostLeader::mayBeAlone() const {
 }
 
 std::optional<JobId> HostLeader::dynamicRelay() {
-  if (static_cast<std::size_t>(ranks_) <= kRelaysUnderEach || mayBeAlone()) return std::nullopt;
+  if (static_cast<std::size_t>(ranks_) <= kRelayFanOut || mayBeAlone()) return std::nullopt;
   const JobId id = route_[0].renamed(text("volunteer {}", randomWord()));
   try {
     dynamicRelay_ = std::make_unique<BootstrapRoot>(id, Settings(), rank_);

@@ -44,7 +44,7 @@ Error InitArgs::overdue(std::string_view what, std::string_view remark) const {
   const std::string where = parentContext.callOnParent.empty() ? "" : " to " + parentContext.callOnParent;
   const auto [time, setting] = limit();
   const std::string message = text("{}{} within {} s ({})", what, where, Seconds(time).count(), setting);
-  return {Status::RemoteError, withRemark(withRankLocations(message, parentContext.parentPlaces), remark)};
+  return {Status::RemoteError, withRemark(withRankLocations(message, parentContext.parentPeers), remark)};
 }
 
 Error InitArgs::absenceOf(const std::vector<int>& absent, std::string_view remark) const {
@@ -57,10 +57,10 @@ StallReport::StallReport(const InitArgs& initArgs, Duration margin)
 void StallReport::print(std::string_view awaited, std::string_view remark) {
   callOff();
   const ParentContext& parentContext = initArgs_.parentContext;
-  const int ranks = std::max<int>(initArgs_.ranks, std::ssize(parentContext.parentPlaces));
+  const int ranks = std::max<int>(initArgs_.ranks, std::ssize(parentContext.parentPeers));
   const std::string message = describeWait(initArgs_.knownAs(initArgs_.rank), ranks, Clock::now() - start_, awaited,
                                            parentContext.callOnParent.empty() ? "Init" : parentContext.callOnParent);
-  log::alert(withRemark(withRankLocations(message, parentContext.parentPlaces), remark));
+  log::alert(withRemark(withRankLocations(message, parentContext.parentPeers), remark));
 }
 
 }  // namespace tutti

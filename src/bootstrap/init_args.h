@@ -15,7 +15,7 @@ struct ParentContext {
   Interruption checkStillPossible = [] {};  // Throws if a rank is known never to come.
   std::string callOnParent{};               // Empty if there is no parent.
   std::vector<int> parentRanks{};           // Of the ranks that it provides. Programs know them by these numbers.
-  std::span<const PeerInfo> parentPlaces{};
+  std::span<const PeerInfo> parentPeers{};
 };
 
 struct InitArgs {

@@ -8,12 +8,12 @@
 namespace tutti {
 
 inline constexpr std::size_t kMostRelays = 4;
-inline constexpr std::size_t kRelaysUnderEach = 16;
+inline constexpr std::size_t kRelayFanOut = 16;
 
 // Numbered bootstrap roots form a tree with 0 at its root. This gives one and those above it, but for the root.
 inline std::vector<std::size_t> relaysAbove(std::size_t index) {
   std::vector<std::size_t> relays;
-  for (; index > 0; index = (index - 1) / kRelaysUnderEach) relays.push_back(index);
+  for (; index > 0; index = (index - 1) / kRelayFanOut) relays.push_back(index);
   return relays;
 }
 
@@ -23,7 +23,7 @@ class DynamicRelays {
   // Gives the earlier ones that this one's host is to report through, nearest first.
   std::vector<JobId> enlist(const JobId& dynamicRelay) {
     std::vector<JobId> route;
-    for (const std::size_t index : relaysAbove(ids_.size() / kRelaysUnderEach)) route.push_back(ids_[index - 1]);
+    for (const std::size_t index : relaysAbove(ids_.size() / kRelayFanOut)) route.push_back(ids_[index - 1]);
     ids_.push_back(dynamicRelay);
     return route;
   }

@@ -13,12 +13,12 @@ constexpr std::size_t kLeastDirectBytes = 256 * kKiB;
 
 }  // namespace
 
-Rings allocateRings(BumpAllocator& allocator, const Layout& layout, int rank) {
+RingBuffers allocateRingBuffers(BumpAllocator& allocator, const Layout& layout, int rank) {
   const std::span<const int> hosts = layout.hostOfRank();
   return {allocator, static_cast<int>(std::count(hosts.begin(), hosts.end(), hosts[rank]))};
 }
 
-Engine::Engine(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks)
+Engine::Engine(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks)
     : ringBytes_(rings.bytesPerRank()),
       shared_(member, rings, std::move(controlCallbacks)),
       order_(member.layout.ranks()),

@@ -10,14 +10,14 @@
 namespace tutti::cluster {
 
 // A host's shared memory for this.
-Rings allocateRings(BumpAllocator& allocator, const Layout& layout, int rank);
+RingBuffers allocateRingBuffers(BumpAllocator& allocator, const Layout& layout, int rank);
 
 class Engine {
  public:
   // For each of a GPU rank's calls: null if it is staged, or else what lets the wire use its buffer.
   using MemoryHandles = std::vector<std::shared_ptr<void>>;
 
-  Engine(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks);
+  Engine(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks);
 
   // For a GPU rank, whose buffers the CPU cannot reach. It loads one collective at a time, or only transfers.
   std::size_t stagingBytes() const;

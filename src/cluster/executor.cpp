@@ -7,7 +7,7 @@ namespace {
 
 class ClusterExecutor final : public Executor {
  public:
-  ClusterExecutor(const Membership& member, const Rings& rings, const ControlCallbacks& controlCallbacks)
+  ClusterExecutor(const Membership& member, const RingBuffers& rings, const ControlCallbacks& controlCallbacks)
       : memory_(member.memory), engine_(member, rings, controlCallbacks) {
     if (controlCallbacks.connectionManager != nullptr)
       engine_.runOneSidedBy(oneSided_.emplace(member, controlCallbacks));
@@ -54,13 +54,13 @@ class ClusterExecutor final : public Executor {
 
 std::size_t sharedBytes(const Layout& layout, int rank) {
   BumpAllocator allocator;
-  allocateRings(allocator, layout, rank);
+  allocateRingBuffers(allocator, layout, rank);
   return allocator.used();
 }
 
 std::unique_ptr<Executor> makeExecutor(const Membership& member, const ControlCallbacks& controlCallbacks) {
   BumpAllocator allocator(member.memory.get());
-  return std::make_unique<ClusterExecutor>(member, allocateRings(allocator, member.layout, member.rank),
+  return std::make_unique<ClusterExecutor>(member, allocateRingBuffers(allocator, member.layout, member.rank),
                                            controlCallbacks);
 }
 

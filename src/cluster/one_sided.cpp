@@ -15,7 +15,7 @@ OneSided::OneSided(const Membership& member, ControlCallbacks controlCallbacks)
 net::Socket* OneSided::lineTo(int peer) {
   const auto [entry, isNew] = lines_.try_emplace(peer);
   std::optional<net::Connected>& line = entry->second;
-  if (isNew) controlCallbacks_.connectionManager->call(peer, net::Use::Puts);
+  if (isNew) controlCallbacks_.connectionManager->connect(peer, net::Use::Puts);
   if (!line) line = controlCallbacks_.connectionManager->takeConnection(peer, net::Use::Puts, true);
   if (line && !wasRefused(*line, layout_)) return &line->socket;
   wait_.forRoomAt(peer);

@@ -8,7 +8,7 @@ constexpr std::size_t kTransferDepth = 2;
 
 }  // namespace
 
-SharedState::SharedState(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks)
+SharedState::SharedState(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks)
     : rank(member.rank),
       layout(member.layout),
       tree(layout.hostOfRank()),

@@ -11,7 +11,7 @@ namespace tutti::cluster {
 // What the journeys of a rank share.
 class SharedState {
  public:
-  SharedState(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks);
+  SharedState(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks);
 
   // These are kept, since programs repeat their calls.
   std::shared_ptr<const TreePlan> treePlan(const Shape& shape, std::size_t bytes);

@@ -176,7 +176,7 @@ std::optional<Launcher> Launcher::detect() {
   return std::nullopt;
 }
 
-std::string Launcher::meetingAddress(int turn) const {
+std::string Launcher::bootstrapAddress(int turn) const {
   if (firstHost.empty()) {
     fail(Status::InvalidUsage,
          "the launcher that set {} does not say where rank 0 is, and no PMIx library can carry an id: set MASTER_ADDR "

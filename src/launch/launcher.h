@@ -11,7 +11,7 @@ struct Launcher {
   static std::optional<Launcher> detect();
 
   // The `host:port` at which rank 0 can listen for a job's `turn`th meeting. Every rank works out the same.
-  std::string meetingAddress(int turn) const;
+  std::string bootstrapAddress(int turn) const;
 
   std::string variable;  // The one that gave the rank.
   int rank = 0;

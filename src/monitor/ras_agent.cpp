@@ -36,7 +36,7 @@ void RasAgent::start(StallPolicy policy) {
     const int ahead = (control_.rank() + distance) % ranks;
     missing_.insert({{ahead, true}, {(control_.rank() + ranks - distance) % ranks, false}});
     called_.insert(ahead);
-    connectionManager_.call(ahead, net::Use::Control);
+    connectionManager_.connect(ahead, net::Use::Control);
   }
   missingCount_ = missing_.size();
   for (int rank = 0; rank < ranks; ++rank) {
@@ -94,7 +94,7 @@ bool RasAgent::isBusy(Clock::time_point now) {
   const bool hasLostLink = checkLinks(now);
   const std::uint64_t before = std::exchange(lastActivity_, activity());
   return hasLostLink || before != lastActivity_ || control_.own().waitingSince.load() != Clock::time_point() ||
-         connectionManager_.isDialing() || !suspicions_.empty() || !isRingSettled_ || isPaused_;
+         connectionManager_.isConnecting() || !suspicions_.empty() || !isRingSettled_ || isPaused_;
 }
 
 // It grows with every change in this host's memory that other hosts may have to hear of.
@@ -156,8 +156,8 @@ void RasAgent::welcome(net::Connected connected) {
   using Failure = net::Connector::Failure;
   const int peer = connected.peer;
   std::unique_lock lock(mutex_);
-  const bool isFirstCall = missing_.contains({peer, connected.dialed});
-  if (!connected.failure) missing_.erase({peer, connected.dialed});
+  const bool isFirstCall = missing_.contains({peer, connected.isOutgoing});
+  if (!connected.failure) missing_.erase({peer, connected.isOutgoing});
   missingCount_ = missing_.size();
   lock.unlock();
   control_.doorbells[control_.rank()].notify();
@@ -173,7 +173,7 @@ void RasAgent::welcome(net::Connected connected) {
   // A firewall's refusal looks like that of a process that has ended, so the error says what was tried.
   const Error error(closed ? Status::RemoteError : Status::SystemError,
                     text("rank {} cannot reach rank {} on {}: {}", control_.rank(), peer,
-                         control_.peerInfos[peer].hostLabel(), connected.account));
+                         control_.peerInfos[peer].hostLabel(), connected.details));
   if (closed && control_.isRemote(peer)) gossip_->declareGone(peer, Presence::Died);
   control_.report(error);
 }
@@ -225,7 +225,7 @@ void RasAgent::mendRing() {
   } while (successor != control_.rank() && isGone(control_.ranks[successor].presence));
   isRingSettled_ = std::exchange(lastSuccessor_, successor) == successor;
   if (isRingSettled_ && successor != control_.rank() && called_.insert(successor).second) {
-    connectionManager_.call(successor, net::Use::Control);
+    connectionManager_.connect(successor, net::Use::Control);
   }
 }
 

@@ -40,7 +40,7 @@ void ConnectionManager::offerRdma(std::string workerAddress, bool knowsGpus) {
 }
 
 void ConnectionManager::admit(FrameSocket line, Frame first) {
-  Connected connected{.peer = first.take<int>(), .use = first.take<Use>(), .dialed = false};
+  Connected connected{.peer = first.take<int>(), .use = first.take<Use>(), .isOutgoing = false};
   if (connected.peer < 0 || connected.peer >= std::ssize(directory_) || connected.use > Use::Puts) return;
   connected.workerAddress = first.takeText();
   std::unique_lock lock(mutex_);
@@ -59,27 +59,27 @@ void ConnectionManager::deliver(Connected connected) {
     control_.push_back(std::move(connected));
     return wake();
   }
-  if (connected.use == Use::Puts && !connected.dialed) {
+  if (connected.use == Use::Puts && !connected.isOutgoing) {
     if (takePuts_) takePuts_(std::move(connected));
     return;
   }
-  const std::tuple key(connected.peer, connected.use, connected.dialed);
+  const std::tuple key(connected.peer, connected.use, connected.isOutgoing);
   ready_.insert_or_assign(key, std::move(connected));
   bell_.notify();
 }
 
-void ConnectionManager::call(int peer, Use use) {
+void ConnectionManager::connect(int peer, Use use) {
   const std::lock_guard lock(mutex_);
   requested_.push_back(
       {{peer, use, true}, Connector(directory_[peer].addressList, secret_, directory_[peer].service, timeout_)});
   wake();
 }
 
-std::optional<Connected> ConnectionManager::takeConnection(int peer, Use use, bool dialed) {
+std::optional<Connected> ConnectionManager::takeConnection(int peer, Use use, bool isOutgoing) {
   std::unique_lock lock(mutex_);
-  if (auto found = ready_.extract({peer, use, dialed})) return std::move(found.mapped());
+  if (auto found = ready_.extract({peer, use, isOutgoing})) return std::move(found.mapped());
   lock.unlock();
-  if (!dialed) checkAccepts();
+  if (!isOutgoing) checkAccepts();
   return std::nullopt;
 }
 
@@ -130,7 +130,7 @@ bool ConnectionManager::advance(Outgoing& call) {
     call.line = FrameSocket(call.connector.advance());
     if (!call.line) {
       result.failure = call.connector.failure();
-      if (result.failure) result.account = call.connector.account();
+      if (result.failure) result.details = call.connector.account();
       return result.failure.has_value();
     }
     const std::lock_guard lock(mutex_);
@@ -145,7 +145,7 @@ bool ConnectionManager::advance(Outgoing& call) {
   call.line.socket().checkSilence();
   if (!call.line.socket().ended()) return false;
   result.failure = call.line.socket().isCutOff() ? Connector::Failure::Unreachable : Connector::Failure::Refused;
-  result.account = "the connection ended as soon as it was made";
+  result.details = "the connection ended as soon as it was made";
   return true;
 }
 

@@ -22,11 +22,11 @@ enum class Use : std::uint8_t { Control, Collectives, Transfers, Puts };
 struct Connected {
   int peer;
   Use use;
-  bool dialed;
+  bool isOutgoing;
   Socket socket{};
   std::string workerAddress{};  // The peer's.
   std::optional<Connector::Failure> failure{};
-  std::string account{};
+  std::string details{};
 };
 
 class ConnectionManager {
@@ -42,9 +42,9 @@ class ConnectionManager {
   // Every peer gets the greeting on connecting. Call it before the listing is given out.
   void offerRdma(std::string workerAddress, bool knowsGpus);
 
-  void call(int peer, Use use);
+  void connect(int peer, Use use);
   // Fails if this rank can take no calls.
-  std::optional<Connected> takeConnection(int peer, Use use, bool dialed);
+  std::optional<Connected> takeConnection(int peer, Use use, bool isOutgoing);
   void checkAccepts();
   // Gives `take` the calls for puts that peers make, on a thread that it must not block. An empty one ends that.
   void forwardPuts(std::function<void(Connected)> take);
@@ -54,7 +54,7 @@ class ConnectionManager {
   // For the driving thread.
   void wake() const { eventFd_.signal(); }
   void watch(Poller& poller) const;
-  bool isDialing() const { return !outgoing_.empty(); }
+  bool isConnecting() const { return !outgoing_.empty(); }
   // Gives the new control connections, and the calls for them that failed.
   std::vector<Connected> advance(const Poller& poller);
 

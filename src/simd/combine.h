@@ -15,7 +15,7 @@ struct Operands {
   std::size_t bytes;
   int sourceCount;  // At least 1.
   int destinationCount;
-  bool streamFirst;           // Write destinations[0] past the cache, where the processor can.
+  bool nonTemporalFirst;           // Write destinations[0] past the cache, where the processor can.
   int divisor = sourceCount;  // For Avg.
 };
 

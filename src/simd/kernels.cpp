@@ -129,9 +129,9 @@ template <class R, std::size_t... V>
 template <class R>
 [[gnu::noinline]] void combineLong(const Operands& operands) {
   const std::size_t toLine = -reinterpret_cast<std::uintptr_t>(operands.destinations[0]) % kCacheLineBytes;
-  const bool aligning = (operands.streamFirst || operands.bytes >= kAlignFromBytes) && toLine <= operands.bytes &&
+  const bool aligning = (operands.nonTemporalFirst || operands.bytes >= kAlignFromBytes) && toLine <= operands.bytes &&
                         toLine % R::kElementBytes == 0;
-  const bool streaming = operands.streamFirst && aligning && needsWriting<R>(operands, 0);
+  const bool streaming = operands.nonTemporalFirst && aligning && needsWriting<R>(operands, 0);
   const std::size_t begin = aligning ? toLine : 0;
   const std::size_t end = operands.bytes - (operands.bytes - begin) % kBlockBytes<R>;
   if (begin != 0) combineShort<R>(operands, 0, begin);

@@ -75,7 +75,7 @@ class TcpEndpoint final : public Endpoint {
 };
 
 struct Ring {
-  Rings::Counts& counts;
+  RingBuffers::Counts& counts;
   std::span<std::byte> data;
 };
 
@@ -127,13 +127,13 @@ class RingEndpoint final : public Endpoint {
 
 }  // namespace
 
-Rings::Rings(BumpAllocator& allocator, int ranksOnHost)
+RingBuffers::RingBuffers(BumpAllocator& allocator, int ranksOnHost)
     : ranks_(ranksOnHost),
       ringBytes_(ranks_ == 1 ? 0 : std::min(kLargestRingBytes, std::bit_floor(kRingBytesPerRank / 2 / ranks_))),
       counts_(allocator.take<Counts>(2 * ranks_ * ranks_)),
       data_(allocator.takePages(counts_.size() * ringBytes_)) {}
 
-std::unique_ptr<Endpoint> Rings::endpointBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const {
+std::unique_ptr<Endpoint> RingBuffers::endpointBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const {
   const auto ring = [&](std::size_t from, std::size_t to) {
     const std::size_t index = 2 * (from * ranks_ + to) + (forTransfers ? 1 : 0);
     return Ring{counts_[index], data_.subspan(index * ringBytes_, ringBytes_)};

@@ -9,9 +9,9 @@
 namespace tutti::cluster {
 
 // The rings of a host: one for each ordered pair of its ranks, for collectives and again for transfers.
-class Rings {
+class RingBuffers {
  public:
-  Rings(BumpAllocator& allocator, int ranksOnHost);
+  RingBuffers(BumpAllocator& allocator, int ranksOnHost);
 
   std::size_t bytesPerRank() const { return (data_.size() + counts_.size_bytes()) / ranks_; }
   // The ranks are numbered within the host.

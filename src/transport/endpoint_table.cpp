@@ -17,7 +17,7 @@ net::Use useOf(EndpointTable::Purpose purpose) {
 
 }  // namespace
 
-EndpointTable::EndpointTable(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks)
+EndpointTable::EndpointTable(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks)
     : rank_(member.rank),
       layout_(member.layout),
       health_(member.health),
@@ -70,7 +70,7 @@ EndpointTable::Route& EndpointTable::busyRoute(int peer, const Shape& shape) {
   } else if (isNew && rdmaIsForced_ && !usesRdma(peer)) {
     fail(Status::InvalidUsage, "NCCL_NET makes rank {} use UCX, which rank {} does not", rank_, peer);
   } else if (isNew && dials(route)) {
-    controlCallbacks_.connectionManager->call(peer, useOf(purpose));
+    controlCallbacks_.connectionManager->connect(peer, useOf(purpose));
   }
   if (!std::exchange(route.isBusy, true)) busy_.push_back(&route);
   return route;

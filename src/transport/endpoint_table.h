@@ -15,7 +15,7 @@ class EndpointTable {
   // Collectives share one route to a peer. Transfers have one each way, which the sender opens.
   enum class Purpose { Collectives, Sends, Receives };
 
-  EndpointTable(const Membership& member, const Rings& rings, ControlCallbacks controlCallbacks);
+  EndpointTable(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks);
 
   const ControlCallbacks& controlCallbacks() const { return controlCallbacks_; }
   int indexOnHost(int rank) const;
@@ -58,7 +58,7 @@ class EndpointTable {
   const Health& health_;
   std::span<Doorbell> doorbells_;
   std::vector<int> hostMates_;
-  Rings rings_;
+  RingBuffers rings_;
   ControlCallbacks controlCallbacks_;
   bool rdmaIsForced_ = false;
   std::unique_ptr<RdmaTransport> rdma_;

@@ -11,7 +11,7 @@ constexpr Duration kGraceForGossip = std::chrono::seconds(2);
 bool wasRefused(const net::Connected& call, const Layout& layout) {
   if (!call.failure) return false;
   if (net::Connector::isRefusal(*call.failure)) return true;
-  fail(Status::RemoteError, "cannot reach rank {} on {}: {}", call.peer, layout[call.peer].hostLabel(), call.account);
+  fail(Status::RemoteError, "cannot reach rank {} on {}: {}", call.peer, layout[call.peer].hostLabel(), call.details);
 }
 
 // While a rank that has left still has a connection, its data is on the way, however slowly.

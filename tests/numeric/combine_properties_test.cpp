@@ -24,7 +24,7 @@ TEST(CombineProperties, AnyCallMatchesTheReference) {
     std::mt19937_64 random(pick(0, 1 << 30));
     Scenario scenario = randomScenario(type, op, sourceCount, count, random);
     scenario.destinationCount = pick(1, 4);
-    scenario.streamFirst = pick(0, 1) == 1;
+    scenario.nonTemporalFirst = pick(0, 1) == 1;
     scenario.placement = pick(0, 2) == 0 ? Placement::AtPageEnd : Placement::Scattered;
     if (pick(0, 1) == 1) {
       scenario.alias =

@@ -68,7 +68,7 @@ TEST_F(Combine, EveryLengthAgainstGuardPages) {
       Scenario scenario = randomScenario(type, op, 2 + static_cast<int>(random_() % 2), count, random_);
       for (const Placement placement : {Placement::AtPageStart, Placement::AtPageEnd}) {
         scenario.placement = placement;
-        scenario.streamFirst = random_() % 2 == 0;
+        scenario.nonTemporalFirst = random_() % 2 == 0;
         ASSERT_TRUE(matchesReference(scenario));
       }
     }
@@ -81,11 +81,11 @@ TEST_F(Combine, EveryHeadOfAStreamedOrLongDestination) {
     if (op != ReduceOp::Sum && op != ReduceOp::Copy) continue;
     const std::size_t width = elementBytes(type);
     for (std::size_t head = 0; head < 64; head += width) {
-      for (const bool streamFirst : {false, true}) {
-        Scenario scenario = randomScenario(type, op, 2, ((streamFirst ? 576 : 4160) + head) / width, random_);
+      for (const bool nonTemporalFirst : {false, true}) {
+        Scenario scenario = randomScenario(type, op, 2, ((nonTemporalFirst ? 576 : 4160) + head) / width, random_);
         scenario.destinationCount = 2;
         scenario.alias = Alias{1, 0};
-        scenario.streamFirst = streamFirst;
+        scenario.nonTemporalFirst = nonTemporalFirst;
         ASSERT_TRUE(matchesReference(scenario));
       }
     }
@@ -101,7 +101,7 @@ TEST_F(Combine, AnyDestinationMayBeAnySource) {
         scenario.destinationCount = 2;
         for (int pair = 0; pair < 2 * static_cast<int>(scenario.sources.size()); ++pair) {
           scenario.alias = Alias{pair % 2, pair / 2};
-          scenario.streamFirst = random_() % 2 == 0;
+          scenario.nonTemporalFirst = random_() % 2 == 0;
           ASSERT_TRUE(matchesReference(scenario));
         }
       }

@@ -131,7 +131,7 @@ testing::AssertionResult runOn(const simd::InstructionSet& set, const Scenario& 
                                 .bytes = expected.size(),
                                 .sourceCount = static_cast<int>(sources.size()),
                                 .destinationCount = scenario.destinationCount,
-                                .streamFirst = scenario.streamFirst};
+                                .nonTemporalFirst = scenario.nonTemporalFirst};
   scenario.around([&] { set.combiners[static_cast<int>(scenario.type)][static_cast<int>(scenario.op)](operands); });
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -158,7 +158,7 @@ testing::AssertionResult gives(const Scenario& scenario, const Elements& expecte
       return result << "; " << set->name << ' ' << nameOf(scenario.type) << ' ' << nameOf(scenario.op) << " of "
                     << expected.size() << " elements, " << inputs.size() << " sources, " << scenario.destinationCount
                     << " destinations" << (scenario.alias ? ", in place" : "")
-                    << (scenario.streamFirst ? ", streamed" : "");
+                    << (scenario.nonTemporalFirst ? ", streamed" : "");
     }
   }
   return testing::AssertionSuccess();

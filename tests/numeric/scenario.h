@@ -34,7 +34,7 @@ struct Scenario {
   Elements factors = {};
   int destinationCount = 1;
   std::optional<Alias> alias = {};
-  bool streamFirst = false;
+  bool nonTemporalFirst = false;
   Placement placement = Placement::AtPageEnd;
   std::uint32_t scatterSeed = 0;  // Picks each operand's misalignment.
   // Makes the call; a test can put the thread in another state around it.

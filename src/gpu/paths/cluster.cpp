@@ -14,7 +14,7 @@ static_assert(cluster::Staging::kMostBlocks <= WorkDescriptor::kMostMoves);
 
 class ClusterPath final : public Path {
  public:
-  ClusterPath(RankContext& context, const Membership& world, const cluster::Rings& rings,
+  ClusterPath(RankContext& context, const Membership& world, const cluster::RingBuffers& rings,
               cluster::ControlCallbacks controlCallbacks)
       : context_(context),
         worldMemory_(world.memory),
@@ -125,7 +125,7 @@ class ClusterPath final : public Path {
 std::unique_ptr<Path> makeClusterPath(RankContext& context, const Membership& world,
                                       cluster::ControlCallbacks controlCallbacks) {
   BumpAllocator allocator(world.memory.get());
-  return std::make_unique<ClusterPath>(context, world, cluster::allocateRings(allocator, world.layout, world.rank),
+  return std::make_unique<ClusterPath>(context, world, cluster::allocateRingBuffers(allocator, world.layout, world.rank),
                                        std::move(controlCallbacks));
 }
 

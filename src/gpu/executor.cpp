@@ -187,7 +187,7 @@ class GpuExecutor final : public Executor {
       path_->begin(batch);
       phase_ = Phase::InBatch;
     } else if (call.input != call.output || call.shape.op != ReduceOp::Copy) {
-      ServeWork work{call.shape, 1, {}, {{{call.input, call.output, 0, call.factor}}}};
+      CopyReduceWork work{call.shape, 1, {}, {{{call.input, call.output, 0, call.factor}}}};
       context_.launchServe(work, false);
     }
   }

@@ -25,12 +25,12 @@ auto withKernel(Kernel kernel, Arguments... arguments) {
       return Use<VectorWork, device::sumVectors<false>>::of(arguments...);
     case Kernel::Fp8VectorSum:
       return Use<VectorWork, device::sumVectors<true>>::of(arguments...);
-    case Kernel::Answer:
-      return Use<AnswerWork, device::answer>::of(arguments...);
-    case Kernel::Serve:
-      return Use<ServeWork, device::serve>::of(arguments...);
-    case Kernel::ServeFused:
-      return Use<FusedWork, device::serveFused>::of(arguments...);
+    case Kernel::Completion:
+      return Use<CompletionWork, device::complete>::of(arguments...);
+    case Kernel::CopyReduce:
+      return Use<CopyReduceWork, device::runCopyReduce>::of(arguments...);
+    case Kernel::Fused:
+      return Use<FusedWork, device::runFused>::of(arguments...);
     case Kernel::Copy:
       return Use<CopyWork, device::copy>::of(arguments...);
     case Kernel::Described:

@@ -11,37 +11,37 @@ TUTTI_DEVICE bool mayProceed(FailedWord failed) {
   return syncBlockAll(failed == nullptr || threadIndex() != 0 || loadRelaxed(failed) == 0);
 }
 
-TUTTI_DEVICE void giveAnswer(const AnswerWork& work, bool succeeded) {
+TUTTI_DEVICE void signalCompletion(const CompletionWork& work, bool succeeded) {
   if (!succeeded) poison(work.poisonRanges, blockTeam());
   syncBlock();
   for (int rank = threadIndex(); rank <= kMaxRanksOnOneGpu; rank += threadCount()) {
-    const bool answers = succeeded && rank < kMaxRanksOnOneGpu && (work.ranks >> rank & 1) != 0;
-    std::uint8_t* flag = answers                     ? work.firstFlag + rank * work.flagStride
+    const bool completes = succeeded && rank < kMaxRanksOnOneGpu && (work.ranks >> rank & 1) != 0;
+    std::uint8_t* flag = completes                   ? work.firstFlag + rank * work.flagStride
                          : rank == kMaxRanksOnOneGpu ? work.position
                                                      : nullptr;
-    if (flag != nullptr) storeRelease(flag, answers ? work.state : work.positionState);
+    if (flag != nullptr) storeRelease(flag, completes ? work.state : work.positionState);
   }
 }
 
-TUTTI_DEVICE void answer(const AnswerWork& work) { giveAnswer(work, mayProceed(work.failed)); }
+TUTTI_DEVICE void complete(const CompletionWork& work) { signalCompletion(work, mayProceed(work.failed)); }
 
-TUTTI_DEVICE void serve(const ServeWork& work) {
+TUTTI_DEVICE void runCopyReduce(const CopyReduceWork& work) {
   TUTTI_BLOCK_SHARED Addresses table;
   const CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, rowIndex());
   for (int index = threadIndex(); index < work.ranks; index += threadCount()) {
     if (index < copyReduce.sourceCount) {
-      const ServeWork::Buffers& source = work.buffers[copyReduce.firstSource + index];
+      const CopyReduceWork::Buffers& source = work.buffers[copyReduce.firstSource + index];
       table.sources[index] = source.input + copyReduce.inputBlock * source.stride;
       table.factors[index] = readFactor(source.factor, work.shape.type);
     }
     if (index < copyReduce.destinationCount) {
-      const ServeWork::Buffers& destination = work.buffers[copyReduce.firstDestination + index];
+      const CopyReduceWork::Buffers& destination = work.buffers[copyReduce.firstDestination + index];
       table.destinations[index] = destination.output + copyReduce.outputBlock * destination.stride;
     }
   }
-  const bool proceeds = mayProceed(work.answer.failed);
-  const ServeWork::Buffers& from = work.buffers[copyReduce.firstSource];
-  const ServeWork::Buffers& to = work.buffers[copyReduce.firstDestination];
+  const bool proceeds = mayProceed(work.completion.failed);
+  const CopyReduceWork::Buffers& from = work.buffers[copyReduce.firstSource];
+  const CopyReduceWork::Buffers& to = work.buffers[copyReduce.firstDestination];
   if (proceeds && needsExchange(work.shape, copyReduce, from, to)) {
     exchange(copyReduce, {from.input, from.output, from.stride}, {to.input, to.output, to.stride}, 0, work.shape.bytes,
              rowTeam());
@@ -49,10 +49,10 @@ TUTTI_DEVICE void serve(const ServeWork& work) {
     combine(table.operands(work.shape.bytes, copyReduce.sourceCount, copyReduce.destinationCount), work.shape.type,
             work.shape.op, rowTeam());
   }
-  if (work.answer.failed != nullptr && blockCount() * rowCount() == 1) giveAnswer(work.answer, proceeds);
+  if (work.completion.failed != nullptr && blockCount() * rowCount() == 1) signalCompletion(work.completion, proceeds);
 }
 
-TUTTI_DEVICE void serveFused(const FusedWork& work) {
+TUTTI_DEVICE void runFused(const FusedWork& work) {
   TUTTI_BLOCK_SHARED Addresses table;
   const Shape& shape = work.shapes[rowIndex()];
   const FusedWork::Buffers* buffers = &work.buffers[static_cast<std::size_t>(rowIndex()) * work.ranks];
@@ -110,17 +110,17 @@ TUTTI_DEVICE void fetch(const FetchWork& work) {
   Mirror& mirror = *work.mirror;
   fetchWords(&mirror.failed, work.failed, 1);
   if (work.factors != nullptr) fetchWords(mirror.factors.data(), work.factors, mirror.factors.size());
-  if (work.order != nullptr) fetchDescriptor(mirror.order, *work.order);
+  if (work.descriptor != nullptr) fetchDescriptor(mirror.descriptor, *work.descriptor);
 }
 
 TUTTI_DEVICE void runDescriptor(const DescribedWork& work) {
-  TUTTI_BLOCK_SHARED WorkDescriptor order;
+  TUTTI_BLOCK_SHARED WorkDescriptor descriptor;
   if (!mayProceed(work.failed)) return;
-  fetchDescriptor(order, *work.order);
-  for (int index = 0; index < order.counts.moves; ++index) {
-    const WorkDescriptor::Move& move = order.moves[index];
-    std::byte* const* addresses = &order.addresses[move.firstAddress];
-    combine({addresses, addresses + move.sourceCount, order.factors.data(), move.bytes, move.sourceCount,
+  fetchDescriptor(descriptor, *work.descriptor);
+  for (int index = 0; index < descriptor.counts.moves; ++index) {
+    const WorkDescriptor::Move& move = descriptor.moves[index];
+    std::byte* const* addresses = &descriptor.addresses[move.firstAddress];
+    combine({addresses, addresses + move.sourceCount, descriptor.factors.data(), move.bytes, move.sourceCount,
              move.destinationCount},
             move.type, move.op, rowTeam(index));
   }

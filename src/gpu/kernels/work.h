@@ -19,7 +19,7 @@ using FailedWord = const std::uint64_t*;
 
 // Ends a served collective. Only a success says Done, so that the ranks of a failed one stay where they are until their
 // outputs have been spoiled.
-struct AnswerWork {
+struct CompletionWork {
   FailedWord failed;  // Null if no wait came before, and so there is nobody to answer.
   std::uint8_t* firstFlag;
   std::uint32_t flagStride;
@@ -31,7 +31,7 @@ struct AnswerWork {
 };
 
 // A whole collective, for ranks that share a GPU. Each row of the grid takes one block of the buffers.
-struct ServeWork {
+struct CopyReduceWork {
   struct Buffers {
     const std::byte* input;
     std::byte* output;
@@ -46,7 +46,7 @@ struct ServeWork {
 
   Shape shape;
   int ranks;
-  AnswerWork answer;  // A grid of one block gives it, and a larger one is followed by a kernel that does.
+  CompletionWork completion;  // A grid of one block gives it, and a larger one is followed by a kernel that does.
   std::array<Buffers, kMaxRanksOnOneGpu> buffers;
 };
 
@@ -148,18 +148,18 @@ struct WorkDescriptor {
 struct Mirror {
   std::uint64_t failed;
   std::array<ScalarBits, kMaxRanksOnOneGpu> factors;
-  WorkDescriptor order;
+  WorkDescriptor descriptor;
 };
 
 struct FetchWork {
   Mirror* mirror;
   FailedWord failed;
-  const ScalarBits* factors;    // Null if not wanted.
-  const WorkDescriptor* order;  // Likewise.
+  const ScalarBits* factors;         // Null if not wanted.
+  const WorkDescriptor* descriptor;  // Likewise.
 };
 
 struct DescribedWork {
-  const WorkDescriptor* order;
+  const WorkDescriptor* descriptor;
   FailedWord failed;
 };
 

@@ -70,7 +70,7 @@ class ClusterPath final : public Path {
       for (int block = 0; staging && block < staging->blocks; ++block) {
         const std::byte* from = path_.onDevice(staging->from + block * staging->fromStride);
         std::byte* to = path_.onDevice(staging->to + block * staging->toStride);
-        addMove(path_.context_.ownFlags().order, {&from, &to, nullptr, 1, 1}, staging->bytes, DataType::Uint8,
+        addMove(path_.context_.ownFlags().descriptor, {&from, &to, nullptr, 1, 1}, staging->bytes, DataType::Uint8,
                 ReduceOp::Copy);
       }
       return staging.has_value();
@@ -125,8 +125,8 @@ class ClusterPath final : public Path {
 std::unique_ptr<Path> makeClusterPath(RankContext& context, const Membership& world,
                                       cluster::ControlCallbacks controlCallbacks) {
   BumpAllocator allocator(world.memory.get());
-  return std::make_unique<ClusterPath>(context, world, cluster::allocateRingBuffers(allocator, world.layout, world.rank),
-                                       std::move(controlCallbacks));
+  return std::make_unique<ClusterPath>(
+      context, world, cluster::allocateRingBuffers(allocator, world.layout, world.rank), std::move(controlCallbacks));
 }
 
 }  // namespace tutti::gpu

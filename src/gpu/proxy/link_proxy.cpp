@@ -19,7 +19,7 @@ class LinkProxy::LinkOpState final : public ProxyOpState {
   LinkOpState(LinkProxy& linkProxy, std::span<const Call> calls, std::span<const std::vector<ServedCopy>> chains,
               std::size_t copiesPerTurn)
       : linkProxy_(linkProxy),
-        order_(linkProxy.context_.ownFlags().order),
+        descriptor_(linkProxy.context_.ownFlags().descriptor),
         chains_(chains),
         copiesPerTurn_(copiesPerTurn),
         done_(chains.size()),
@@ -40,7 +40,7 @@ class LinkProxy::LinkOpState final : public ProxyOpState {
       running_.push_back(&run);
       run.forEachStep([&](const Step& step) {
         const Shape& shape = run.call->shape;
-        addMove(order_, linkProxy_.links_.open(run, step), step.bytes, shape.type,
+        addMove(descriptor_, linkProxy_.links_.open(run, step), step.bytes, shape.type,
                 step.reduces ? shape.op : ReduceOp::Copy);
       });
     }
@@ -51,7 +51,7 @@ class LinkProxy::LinkOpState final : public ProxyOpState {
       taken_[index] = turnEnd(chain, first, copiesPerTurn_);
       for (std::size_t at = first; at < taken_[index]; ++at) {
         const Copy& copy = chain[at].copy;
-        addMove(order_, {&copy.from, &copy.to, nullptr, 1, 1}, copy.bytes, DataType::Uint8, ReduceOp::Copy);
+        addMove(descriptor_, {&copy.from, &copy.to, nullptr, 1, 1}, copy.bytes, DataType::Uint8, ReduceOp::Copy);
       }
     }
     return !running_.empty() || taken_ != done_;
@@ -74,7 +74,7 @@ class LinkProxy::LinkOpState final : public ProxyOpState {
 
  private:
   LinkProxy& linkProxy_;
-  WorkDescriptor& order_;
+  WorkDescriptor& descriptor_;
   std::span<const std::vector<ServedCopy>> chains_;
   std::size_t copiesPerTurn_;
   std::vector<ActiveCall*> running_;

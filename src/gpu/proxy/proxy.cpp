@@ -17,23 +17,23 @@ Duration pollingNap(const Waiter& waiter) { return std::clamp<Duration>(waiter.w
 
 }  // namespace
 
-void addMove(WorkDescriptor& order, const Move& move, std::size_t bytes, DataType type, ReduceOp op) {
+void addMove(WorkDescriptor& descriptor, const Move& move, std::size_t bytes, DataType type, ReduceOp op) {
   if (bytes == 0 || move.destinationCount == 0) return;
-  order.moves.at(order.counts.moves++) = {bytes,
-                                          order.counts.addresses,
-                                          static_cast<std::uint8_t>(move.sourceCount),
-                                          static_cast<std::uint8_t>(move.destinationCount),
-                                          type,
-                                          op};
+  descriptor.moves.at(descriptor.counts.moves++) = {bytes,
+                                                    descriptor.counts.addresses,
+                                                    static_cast<std::uint8_t>(move.sourceCount),
+                                                    static_cast<std::uint8_t>(move.destinationCount),
+                                                    type,
+                                                    op};
   for (const std::byte* source : std::span(move.sources, move.sourceCount)) {
-    order.addresses.at(order.counts.addresses++) = const_cast<std::byte*>(source);
+    descriptor.addresses.at(descriptor.counts.addresses++) = const_cast<std::byte*>(source);
   }
   for (std::byte* destination : std::span(move.destinations, move.destinationCount)) {
-    order.addresses.at(order.counts.addresses++) = destination;
+    descriptor.addresses.at(descriptor.counts.addresses++) = destination;
   }
   if (op != ReduceOp::PreMulSum) return;
-  order.counts.factors = move.sourceCount;
-  std::copy_n(move.factors, move.sourceCount, order.factors.begin());
+  descriptor.counts.factors = move.sourceCount;
+  std::copy_n(move.factors, move.sourceCount, descriptor.factors.begin());
 }
 
 Proxy::Proxy(RankContext& context)
@@ -102,7 +102,7 @@ Progress Proxy::advanceByHand(Duration stalled) {
     endByHand();
     return Progress::Done;
   }
-  context_.ownFlags().order.counts = {};
+  context_.ownFlags().descriptor.counts = {};
   kernelRuns_ = state_->takeWhatIsReady();
   if (!kernelRuns_) return completes ? Progress::Moved : waiting;
   context_.launchDescribed(blocks_);
@@ -158,7 +158,7 @@ void Proxy::perform(const ProxyOp& op, const std::stop_token& stop) {
     }
   };
   for (std::size_t round = 0; round < op.rounds; ++round) {
-    signals.order.counts = {};
+    signals.descriptor.counts = {};
     if (!state->finished() && !waitUntil([&] { return state->takeWhatIsReady(); })) return;
     signals.gate.setDone();
     if (!waitUntil([&] { return signals.gate.isReady(); })) return;

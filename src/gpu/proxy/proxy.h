@@ -27,7 +27,7 @@ class ProxyOpState {
   virtual bool advanceOnHost(Duration /*stalled*/) { return false; }
 };
 
-void addMove(WorkDescriptor& order, const Move& move, std::size_t bytes, DataType type, ReduceOp op);
+void addMove(WorkDescriptor& descriptor, const Move& move, std::size_t bytes, DataType type, ReduceOp op);
 
 struct ProxyOp {
   std::vector<Call> calls;

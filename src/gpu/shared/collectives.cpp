@@ -294,7 +294,7 @@ void SharedCollectives::describeWork(std::uint64_t number) {
   }
 }
 
-ServeWork::Buffers SharedCollectives::buffersOf(int rank, const Post& post) {
+CopyReduceWork::Buffers SharedCollectives::buffersOf(int rank, const Post& post) {
   Factor factor = post.factor;
   if (factor.address != nullptr && !context_.layout.oneProcess()) {
     factor.address = context_.publishedFactor(rank);
@@ -344,9 +344,9 @@ void SharedCollectives::launchRound(bool isLast) {
   // Ranks that wait for an event have no gate.
   forEachRank(waiting_ != 0 ? claimed_ : 0, [&](int rank) {
     const Call theirs{call().shape, work_.buffers[rank].input, work_.buffers[rank].output};
-    const AnswerWork spoiling{
-        work_.answer.failed, nullptr, 0, 0, 0, 0, nullptr, poisonRangesOf(theirs, rank, context_.ranks())};
-    context_.launch(Kernel::Answer, {1}, &spoiling);
+    const CompletionWork spoiling{
+        work_.completion.failed, nullptr, 0, 0, 0, 0, nullptr, poisonRangesOf(theirs, rank, context_.ranks())};
+    context_.launch(Kernel::Completion, {1}, &spoiling);
   });
 }
 

@@ -110,7 +110,7 @@ class SharedCollectives {
   void answerOffers();
   void checkPosts(std::uint64_t number) const;
   void describeWork(std::uint64_t number);
-  ServeWork::Buffers buffersOf(int rank, const Post& post);
+  CopyReduceWork::Buffers buffersOf(int rank, const Post& post);
   Progress serve();
   void launchRound(bool isLast);
   void launchSeries();
@@ -140,7 +140,7 @@ class SharedCollectives {
   std::uint32_t claimed_ = 0;
   const Event* ending_ = nullptr;
   bool publishedFactors_ = false;
-  ServeWork work_{};
+  CopyReduceWork work_{};
   std::vector<HostWaitPolicy::Expectation> expected_;
   std::vector<Copy> copies_;
 };

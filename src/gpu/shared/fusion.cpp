@@ -20,13 +20,13 @@ void Fusion::begin(bool afterWait) {
   footprints_.clear();
 }
 
-void Fusion::add(const ServeWork& work) {
+void Fusion::add(const CopyReduceWork& work) {
   const std::size_t crossings = copyReduceCount(work.shape, work.ranks);
   const std::size_t bytes = work.shape.bytes * crossings;
   const bool fuses = bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum);
   if (!fuses) {
     flush();
-    return context_.launchUnanswered(work, lookForFailure());
+    return context_.launchWithoutCompletion(work, lookForFailure());
   }
   added_.clear();
   for (int rank = 0; rank < work.ranks; ++rank) {
@@ -42,9 +42,9 @@ void Fusion::add(const ServeWork& work) {
 }
 
 // A failure never ends, so the last look speaks for all.
-void Fusion::end(std::uint32_t answered) {
+void Fusion::end(std::uint32_t completed) {
   flush();
-  if (afterWait_) context_.launchAnswer(work_.failed, answered);
+  if (afterWait_) context_.launchCompletion(work_.failed, completed);
 }
 
 bool Fusion::addedClashes() const {
@@ -61,7 +61,7 @@ void Fusion::flush() {
   mostTasks_ = 0;
   footprints_.clear();
   lookForFailure();
-  context_.launch(Kernel::ServeFused, grid, &work_);
+  context_.launch(Kernel::Fused, grid, &work_);
 }
 
 }  // namespace tutti::gpu

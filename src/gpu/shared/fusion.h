@@ -13,9 +13,9 @@ class Fusion {
 
   // `afterWait` if a stream wait on a peer comes before the series.
   void begin(bool afterWait);
-  void add(const ServeWork& work);
-  // If a wait came before, it then says Done to the ranks in `answered`.
-  void end(std::uint32_t answered);
+  void add(const CopyReduceWork& work);
+  // If a wait came before, it then says Done to the ranks in `completed`.
+  void end(std::uint32_t completed);
 
  private:
   std::size_t calls() const { return footprints_.size() / context_.ranks(); }

@@ -81,7 +81,7 @@ struct alignas(kFalseSharingBytes) RankFlags {
   std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
   alignas(kFalseSharingBytes) Arrivals arrivals;
   Arrivals launches;  // Only among threads that are forced onto one GPU.
-  WorkDescriptor order;
+  WorkDescriptor descriptor;
   Inbox inbox;
   std::array<MismatchReport, kMaxGpuRanks> mismatches;
 };

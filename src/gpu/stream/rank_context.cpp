@@ -185,72 +185,72 @@ int RankContext::blocksFor(std::size_t bytes, int rows) const {
   return static_cast<int>(std::max<std::size_t>(1, std::min(most, divideUp(bytes, kBlockThreads * kVectorBytes))));
 }
 
-FailedWord RankContext::mirrorFailedWord(bool withFactors, const WorkDescriptor* order) {
-  const FetchWork work{mirror_, failedWord(), withFactors ? onDevice(signals.factors.data()) : nullptr, order};
+FailedWord RankContext::mirrorFailedWord(bool withFactors, const WorkDescriptor* descriptor) {
+  const FetchWork work{mirror_, failedWord(), withFactors ? onDevice(signals.factors.data()) : nullptr, descriptor};
   launch(Kernel::Fetch, {1}, &work);
   return &mirror_->failed;
 }
 
-FailedWord RankContext::failedWordFor(Grid grid, bool withFactors, const WorkDescriptor* order) {
-  return grid.blocks * grid.rows == 1 && !withFactors ? failedWord() : mirrorFailedWord(withFactors, order);
+FailedWord RankContext::failedWordFor(Grid grid, bool withFactors, const WorkDescriptor* descriptor) {
+  return grid.blocks * grid.rows == 1 && !withFactors ? failedWord() : mirrorFailedWord(withFactors, descriptor);
 }
 
-Grid RankContext::gridFor(const ServeWork& work) const {
+Grid RankContext::gridFor(const CopyReduceWork& work) const {
   const int rows = copyReduceCount(work.shape, work.ranks);
   return {blocksFor(work.shape.bytes, rows), rows};
 }
 
-AnswerWork RankContext::answerTo(std::uint32_t answered, FailedWord failed) const {
+CompletionWork RankContext::answerTo(std::uint32_t completed, FailedWord failed) const {
   const auto lowByte = [&](Flag& flag) { return reinterpret_cast<std::uint8_t*>(onDevice(&flag)); };
   const bool ungated = form_ == Form::Ungated;
   return {failed,
           lowByte(signals.ranks[0].collective),
           sizeof(RankFlags),
-          answered,
+          completed,
           Flag::kDone | Flag::kPassed,
           static_cast<std::uint8_t>(ungated ? Flag::kPassed : Flag::kReady),
           lowByte(ownFlags().position),
           ungated ? poisonRangesOf(calls[0], rank, ranks()) : PoisonRanges{}};
 }
 
-void RankContext::launchServe(ServeWork& work, bool afterWait, std::uint32_t answered, bool publishedFactors) {
+void RankContext::launchServe(CopyReduceWork& work, bool afterWait, std::uint32_t completed, bool publishedFactors) {
   if (work.shape.bytes == 0 && !afterWait) return;
   const Grid grid = gridFor(work);
-  work.answer = afterWait ? answerTo(answered, failedWordFor(grid, publishedFactors)) : AnswerWork{};
-  if (!launchCopyReduces(work, grid) && afterWait) launch(Kernel::Answer, {1}, &work.answer);
+  work.completion = afterWait ? answerTo(completed, failedWordFor(grid, publishedFactors)) : CompletionWork{};
+  if (!launchCopyReduces(work, grid) && afterWait) launch(Kernel::Completion, {1}, &work.completion);
 }
 
-void RankContext::launchUnanswered(ServeWork work, FailedWord failed) {
-  work.answer = {};
-  work.answer.failed = failed;
+void RankContext::launchWithoutCompletion(CopyReduceWork work, FailedWord failed) {
+  work.completion = {};
+  work.completion.failed = failed;
   launchCopyReduces(work, gridFor(work));
 }
 
-void RankContext::launchAnswer(FailedWord failed, std::uint32_t answered) {
-  const AnswerWork work = answerTo(answered, failed);
-  launch(Kernel::Answer, {1}, &work);
+void RankContext::launchCompletion(FailedWord failed, std::uint32_t completed) {
+  const CompletionWork work = answerTo(completed, failed);
+  launch(Kernel::Completion, {1}, &work);
 }
 
-bool RankContext::launchCopyReduces(const ServeWork& work, Grid grid) {
-  const bool answers = work.answer.failed != nullptr && grid.blocks * grid.rows == 1;
+bool RankContext::launchCopyReduces(const CopyReduceWork& work, Grid grid) {
+  const bool answers = work.completion.failed != nullptr && grid.blocks * grid.rows == 1;
   const std::optional<VectorLaunch> sweep = answers ? std::nullopt : vectorLaunchFor(work, cacheBytes_);
   if (!sweep) {
-    launch(Kernel::Serve, grid, &work);
+    launch(Kernel::CopyReduce, grid, &work);
     return answers;
   }
   launch(sweep->kernel, sweep->grid, &sweep->work);
   const std::size_t swept = sweep->work.shape.bytes;
   if (swept == work.shape.bytes) return false;
-  ServeWork tail = work;
+  CopyReduceWork tail = work;
   tail.shape.bytes -= swept;
-  for (ServeWork::Buffers& buffers : tail.buffers) buffers.skip(swept);
+  for (CopyReduceWork::Buffers& buffers : tail.buffers) buffers.skip(swept);
   return launchCopyReduces(tail, {1, grid.rows});
 }
 
 void RankContext::launchDescribed(int blocks) {
-  DescribedWork work{onDevice(&ownFlags().order), nullptr};
-  work.failed = failedWordFor({blocks}, false, work.order);
-  if (work.failed != failedWord()) work.order = &mirror_->order;
+  DescribedWork work{onDevice(&ownFlags().descriptor), nullptr};
+  work.failed = failedWordFor({blocks}, false, work.descriptor);
+  if (work.failed != failedWord()) work.descriptor = &mirror_->descriptor;
   launch(Kernel::Described, {blocks}, &work);
 }
 
@@ -264,7 +264,7 @@ void RankContext::launchCopies(std::span<const Copy> copies) {
       const Copy& copy = copies[0];
       if (copy.bytes >= kLeastSweptCopyBytes) {
         if (mirrored == nullptr) mirrored = mirrorFailedWord();
-        launchUnanswered({{copy.bytes, Collective::Local}, 1, {}, {{{copy.from, copy.to, 0, {}}}}}, mirrored);
+        launchWithoutCompletion({{copy.bytes, Collective::Local}, 1, {}, {{{copy.from, copy.to, 0, {}}}}}, mirrored);
       } else if (copy.bytes != 0) {
         work.copies[rows++] = copy;
         largest = std::max(largest, copy.bytes);

@@ -59,12 +59,12 @@ class RankContext : public Membership {
   void flush();
 
   void launch(Kernel kernel, Grid grid, const void* work);
-  // `afterWait` if a stream wait on a peer comes before it. It then says Done to the ranks in `answered`.
-  void launchServe(ServeWork& work, bool afterWait, std::uint32_t answered = 0, bool publishedFactors = false);
+  // `afterWait` if a stream wait on a peer comes before it. It then says Done to the ranks in `completed`.
+  void launchServe(CopyReduceWork& work, bool afterWait, std::uint32_t completed = 0, bool publishedFactors = false);
   // For several kernels after one wait, which one answer follows.
-  FailedWord mirrorFailedWord(bool withFactors = false, const WorkDescriptor* order = nullptr);
-  void launchUnanswered(ServeWork work, FailedWord failed);
-  void launchAnswer(FailedWord failed, std::uint32_t answered);
+  FailedWord mirrorFailedWord(bool withFactors = false, const WorkDescriptor* descriptor = nullptr);
+  void launchWithoutCompletion(CopyReduceWork work, FailedWord failed);
+  void launchCompletion(FailedWord failed, std::uint32_t completed);
   void launchCopies(std::span<const Copy> copies);
   void launchDescribed(int blocks);
   // Blocks for each of `rows` rows that take `bytes` each.
@@ -97,11 +97,11 @@ class RankContext : public Membership {
   void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownFlags().position, note_ | state); }
   // With no `gate` it poisons in any case. Gives false if the calls have no outputs.
   bool launchPoison(Flag* gate);
-  AnswerWork answerTo(std::uint32_t answered, FailedWord failed) const;
-  Grid gridFor(const ServeWork& work) const;
+  CompletionWork answerTo(std::uint32_t completed, FailedWord failed) const;
+  Grid gridFor(const CopyReduceWork& work) const;
   // Gives whether its last kernel also answers.
-  bool launchCopyReduces(const ServeWork& work, Grid grid);
-  FailedWord failedWordFor(Grid grid, bool withFactors = false, const WorkDescriptor* order = nullptr);
+  bool launchCopyReduces(const CopyReduceWork& work, Grid grid);
+  FailedWord failedWordFor(Grid grid, bool withFactors = false, const WorkDescriptor* descriptor = nullptr);
 
   std::byte* flagsOnDevice_;
   Mirror* mirror_;

@@ -49,7 +49,7 @@ void cutIntoStretches(VectorLaunch& sweep, std::size_t cacheBytes) {
 
 }  // namespace
 
-std::optional<VectorLaunch> vectorLaunchFor(const ServeWork& served, std::size_t cacheBytes) {
+std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& served, std::size_t cacheBytes) {
   const std::optional<Kernel> kernel = kernelFor(served.shape);
   const std::size_t bytes = roundDown(served.shape.bytes, kVectorBytes);
   if (!kernel || bytes == 0 || bytes > kMostBytes) return std::nullopt;
@@ -57,10 +57,10 @@ std::optional<VectorLaunch> vectorLaunchFor(const ServeWork& served, std::size_t
 
   const Grid grid{static_cast<int>(divideUp(bytes, kSweepThreads * kVectorBytes)),
                   copyReduceCount(served.shape, served.ranks)};
-  VectorLaunch sweep{*kernel, grid, {served.shape, served.ranks, 0, false, served.answer.failed, {}, {}}};
+  VectorLaunch sweep{*kernel, grid, {served.shape, served.ranks, 0, false, served.completion.failed, {}, {}}};
   sweep.work.shape.bytes = bytes;
   for (int rank = 0; rank < served.ranks; ++rank) {
-    const ServeWork::Buffers& buffers = served.buffers[rank];
+    const CopyReduceWork::Buffers& buffers = served.buffers[rank];
     if (!isAligned(buffers.input) || !isAligned(buffers.output) || (grid.rows > 1 && buffers.stride != bytes)) {
       return std::nullopt;
     }

@@ -15,6 +15,6 @@ struct VectorLaunch {
 };
 
 // It may leave a last few bytes that make no whole vector.
-std::optional<VectorLaunch> vectorLaunchFor(const ServeWork& served, std::size_t cacheBytes);
+std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& served, std::size_t cacheBytes);
 
 }  // namespace tutti::gpu

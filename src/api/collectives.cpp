@@ -20,7 +20,7 @@ namespace {
 }
 
 [[gnu::noinline]] void putOnHostStream(ncclComm_t handle, const Call& call) {
-  putOnHostStreams({StreamedCalls{handle, std::vector{call}}});
+  enqueueOnHostStreams({RankCalls{handle, std::vector{call}}});
 }
 
 [[gnu::always_inline]] inline void submit(ncclComm_t handle, const Communicator& communicator, Call& call) {
@@ -36,7 +36,7 @@ namespace {
   }
   if (communicator.device().hostRuntime() != nullptr) return putOnHostStream(handle, call);
   Submission submission = prepare(communicator.resources(), {&call, 1});
-  drive({&submission, 1});
+  runSubmissions({&submission, 1});
 }
 
 [[gnu::noinline]] void submitZeroCount(ncclComm_t handle, const Communicator& communicator, void* stream) {
@@ -47,7 +47,7 @@ namespace {
 }
 
 [[gnu::always_inline]] inline void issueInline(ncclComm_t handle, const Arguments& arguments) {
-  const Use use(handle, Use::kCall);
+  const CommRef use(handle, CommRef::kCall);
   use->resources().checkHealth();
   Call call = checkedCall(arguments, *use);
   if (arguments.count != 0 || call.shape.isTransfer()) return submit(handle, *use, call);
@@ -75,7 +75,7 @@ ncclResult_t issueWithConfig(const char* function, ncclComm_t handle, const Argu
 
 // An all-reduce of nothing, which unlike the program's own is not dropped.
 void issueBarrier(ncclComm_t handle, cudaStream_t stream) {
-  const Use use(handle, Use::kCall);
+  const CommRef use(handle, CommRef::kCall);
   use->resources().checkHealth();
   Call call{.shape = {0, Collective::AllReduce}, .stream = use->device().realStream(stream)};
   submit(handle, *use, call);
@@ -135,7 +135,7 @@ void checkBlocksAreApart(const Call& own, std::span<const Call> transfers) {
 }
 
 int ranksOf(ncclComm_t handle) {
-  const Use use(handle);
+  const CommRef use(handle);
   return use->resources().layout().ranks();
 }
 
@@ -207,7 +207,7 @@ ncclResult_t tuttiAlltoAllv(const void* sendbuff, const size_t* sendcounts, cons
                             ncclComm_t comm, cudaStream_t stream) {
   return asGroup(__func__, [&] {
     const int ranks = ranksOf(comm);
-    const Use use(comm, Use::kCall);
+    const CommRef use(comm, CommRef::kCall);
     Blocks sent(sendbuff, sendcounts, senddispls, datatype);
     Blocks received(recvbuff, recvcounts, recvdispls, datatype);
     Call own{};
@@ -261,7 +261,7 @@ ncclResult_t tuttiReduceScatterv(const void* sendbuff, void* recvbuff, const siz
 TUTTI_API(ncclRedOpCreatePreMulSum, ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
           ncclScalarResidence_t residence, ncclComm_t comm) {
   return guarded(__func__, [&] {
-    const Use use(comm, Use::kCall);
+    const CommRef use(comm, CommRef::kCall);
     use->requireSettled();
     ncclRedOp_t& result = required(op, "op");
     result = static_cast<ncclRedOp_t>(use->addOperator(checkedPreMulSum(scalar, datatype, residence)));
@@ -269,5 +269,5 @@ TUTTI_API(ncclRedOpCreatePreMulSum, ncclRedOp_t* op, void* scalar, ncclDataType_
 }
 
 TUTTI_API(ncclRedOpDestroy, ncclRedOp_t op, ncclComm_t comm) {
-  return guarded(__func__, [&] { Use(comm, Use::kCall)->removeOperator(numberOf(op)); });
+  return guarded(__func__, [&] { CommRef(comm, CommRef::kCall)->removeOperator(numberOf(op)); });
 }

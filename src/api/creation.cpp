@@ -71,8 +71,8 @@ Status initRank(ncclComm_t* comm, int ranks, std::span<const ncclUniqueId> ids, 
 using MakeChild = std::function<std::unique_ptr<Communicator>(Communicator&, const Config&)>;
 
 Status makeChildOf(ncclComm_t handle, ncclComm_t& result, const ncclConfig_t* config, const MakeChild& make) {
-  const Use use(handle);
-  Communicator& parent = *use;
+  const CommRef ref(handle);
+  Communicator& parent = *ref;
   const Config childConfig = config != nullptr ? checkedConfig(config, Settings()) : parent.config();
   return Group::submit(asyncJobOn(handle, parent.config(), [&parent, &result, childConfig, make] {
     std::unique_ptr<Communicator> child = parent.makeChild([&] { return make(parent, childConfig); });
@@ -147,10 +147,10 @@ TUTTI_API(ncclCommInitAll, ncclComm_t* comm, int ndev, const int* devlist) {
 TUTTI_API(ncclCommSplit, ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config) {
   static_assert(kNoColor == NCCL_SPLIT_NOCOLOR);
   return guardedInGroup(__func__, [&] {
-    const Use use(comm);
+    const CommRef ref(comm);
     ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
-    use->requireSettled();
-    if (!use->revoked()) use->resources().checkHealth();
+    ref->requireSettled();
+    if (!ref->revoked()) ref->resources().checkHealth();
     return makeChildOf(comm, result, config,
                        [=](Communicator& parent, const Config& chosen) { return split(parent, color, key, chosen); });
   });
@@ -159,12 +159,12 @@ TUTTI_API(ncclCommSplit, ncclComm_t comm, int color, int key, ncclComm_t* newcom
 TUTTI_API(ncclCommShrink, ncclComm_t comm, int* excludeRanksList, int excludeRanksCount, ncclComm_t* newcomm,
           ncclConfig_t* config, int shrinkFlags) {
   return guardedInGroup(__func__, [&] {
-    const Use use(comm);
+    const CommRef ref(comm);
     ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
-    use->requireNoStep();
+    ref->requireNoStep();
     if ((shrinkFlags & ~NCCL_SHRINK_ABORT) != 0)
       fail(Status::InvalidArgument, "there are no shrinkFlags {:#x}", shrinkFlags);
-    const RankSet excluded = checkedExclusions(*use, excludeRanksList, excludeRanksCount);
+    const RankSet excluded = checkedExclusions(*ref, excludeRanksList, excludeRanksCount);
     return makeChildOf(comm, result, config, [=](Communicator& parent, const Config& chosen) {
       if (shrinkFlags == NCCL_SHRINK_ABORT) parent.revoke(Communicator::Revoker::Shrink);
       return shrink(parent, excluded, chosen);
@@ -175,7 +175,7 @@ TUTTI_API(ncclCommShrink, ncclComm_t comm, int* excludeRanksList, int excludeRan
 ncclResult_t tuttiCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* newcomm, ncclConfig_t* config) {
   return guardedInGroup(__func__, [&] {
     ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
-    Use(comm)->requireNoStep();
+    CommRef(comm)->requireNoStep();
     return makeChildOf(comm, result, config, [](Communicator& parent, const Config& chosen) {
       parent.revoke(Communicator::Revoker::Shrink);
       return shrinkToSurvivors(parent, chosen);
@@ -184,14 +184,14 @@ ncclResult_t tuttiCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* newcomm, nc
 }
 
 ncclResult_t tuttiCommAllowMinority(ncclComm_t comm, int allow) {
-  return guarded(__func__, [&] { Use(comm)->allowMinority(allow != 0); });
+  return guarded(__func__, [&] { CommRef(comm)->allowMinority(allow != 0); });
 }
 
 TUTTI_API(ncclCommGetUniqueId, ncclComm_t comm, ncclUniqueId* uniqueId) {
   return guarded(__func__, [&] {
-    const Use use(comm);
-    use->requireNoStep();
-    writeId(growthId(*use), uniqueId);
+    const CommRef ref(comm);
+    ref->requireNoStep();
+    writeId(growthId(*ref), uniqueId);
   });
 }
 
@@ -201,12 +201,12 @@ TUTTI_API(ncclCommGrow, ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueI
   return guardedInGroup(__func__, [&] {
     if (comm == nullptr)
       return initRank(newcomm, nRanks, {&required(uniqueId, "a new rank's uniqueId"), 1}, rank, config);
-    const Use use(comm);
+    const CommRef ref(comm);
     ncclComm_t& result = required(newcomm, "newcomm") = nullptr;
-    use->requireNoStep();
+    ref->requireNoStep();
     checkRankCount(nRanks);
-    if (nRanks < use->ranks())
-      fail(Status::InvalidArgument, "nRanks is {}, but there are {} already", nRanks, use->ranks());
+    if (nRanks < ref->ranks())
+      fail(Status::InvalidArgument, "nRanks is {}, but there are {} already", nRanks, ref->ranks());
     if (rank != -1)
       fail(Status::InvalidArgument, "rank is {}, but an existing rank keeps its number and passes -1", rank);
     return makeChildOf(comm, result, config,

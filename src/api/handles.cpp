@@ -9,7 +9,7 @@
 
 struct alignas(64) ncclComm {
   static constexpr std::uint32_t kOpen = 1U << 31;
-  static constexpr std::uint32_t kCallers = kOpen - tutti::api::Use::kCall;
+  static constexpr std::uint32_t kCallers = kOpen - tutti::api::CommRef::kCall;
 
   std::atomic<std::uint32_t> state;  // kOpen, plus the purposes of its users.
   tutti::Communicator* communicator;
@@ -131,7 +131,7 @@ bool closeHandle(ncclComm_t handle, Presence how) {
   return true;
 }
 
-Use::Use(ncclComm_t handle, Purpose purpose) : handle_(handle), purpose_(purpose) {
+CommRef::CommRef(ncclComm_t handle, Purpose purpose) : handle_(handle), purpose_(purpose) {
   checkInTable(handle);
   const std::uint32_t state = handle->state.fetch_add(purpose, std::memory_order_acquire);
   const bool open = (state & ncclComm::kOpen) != 0;
@@ -146,7 +146,7 @@ Use::Use(ncclComm_t handle, Purpose purpose) : handle_(handle), purpose_(purpose
   fail(Status::InvalidArgument, "the communicator has been destroyed or aborted");
 }
 
-Use::~Use() {
+CommRef::~CommRef() {
   if (handle_ != nullptr) handle_->state.fetch_sub(purpose_, std::memory_order_release);
 }
 

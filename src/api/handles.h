@@ -22,15 +22,15 @@ bool belongsToThisProcess(ncclComm_t handle);
 void runWithoutBlocking(std::packaged_task<void()> task);
 
 // Keeps a communicator alive. Takes no lock.
-class Use {
+class CommRef {
  public:
-  enum Purpose : std::uint32_t { kLook = 1, kCall = 1U << 16 };
+  enum Purpose : std::uint32_t { kQuery = 1, kCall = 1U << 16 };
 
-  explicit Use(ncclComm_t handle, Purpose purpose = kLook);
-  Use(Use&& other) noexcept
+  explicit CommRef(ncclComm_t handle, Purpose purpose = kQuery);
+  CommRef(CommRef&& other) noexcept
       : handle_(std::exchange(other.handle_, nullptr)), communicator_(other.communicator_), purpose_(other.purpose_) {}
-  Use& operator=(Use&&) = delete;
-  ~Use();
+  CommRef& operator=(CommRef&&) = delete;
+  ~CommRef();
 
   Communicator& operator*() const { return *communicator_; }
   Communicator* operator->() const { return communicator_; }

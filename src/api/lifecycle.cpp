@@ -7,8 +7,8 @@ namespace {
 void close(ncclComm_t handle, Presence how) {
   std::optional<Error> unreported;
   if (how == Presence::Left) {
-    const Use use(handle);
-    if (belongsToThisProcess(handle)) unreported = use->prepareToDestroy(hasCallers(handle));
+    const CommRef ref(handle);
+    if (belongsToThisProcess(handle)) unreported = ref->prepareToDestroy(hasCallers(handle));
   }
   closeHandle(handle, how);
   if (unreported) throw Error(*unreported);
@@ -18,7 +18,7 @@ ncclResult_t tearDown(const char* function, ncclComm_t handle, Presence how) {
   const bool inSignalHandler = LibraryScope::isOpen();
   return guardedInGroup(function, [&] {
     if (handle == nullptr) return Status::Success;
-    static_cast<void>(Use(handle));
+    static_cast<void>(CommRef(handle));
     if (!inSignalHandler) return Group::submit({handle, AsyncJob::Mode::Teardown, [=] { close(handle, how); }});
     // Closing waits for the communicator's calls to return, and the one that the signal interrupted cannot yet.
     runWithoutBlocking(std::packaged_task<void()>([=] { close(handle, how); }));
@@ -45,37 +45,37 @@ TUTTI_API(ncclCommRevoke, ncclComm_t comm, int revokeFlags) {
     if (comm == nullptr) return Status::Success;
     if (revokeFlags != NCCL_REVOKE_DEFAULT)
       fail(Status::InvalidArgument, "there are no revokeFlags {:#x}", revokeFlags);
-    Use(comm)->checkCanRevoke();
+    CommRef(comm)->checkCanRevoke();
     return Group::submit(
-        {comm, AsyncJob::Mode::Teardown, [comm] { Use(comm)->revoke(Communicator::Revoker::Program); }});
+        {comm, AsyncJob::Mode::Teardown, [comm] { CommRef(comm)->revoke(Communicator::Revoker::Program); }});
   });
 }
 
 TUTTI_API(ncclCommFinalize, ncclComm_t comm) {
   return guardedInGroup(__func__, [&] {
     if (comm == nullptr) return Status::Success;
-    const Use use(comm);
-    use->checkCanFinalize();
+    const CommRef ref(comm);
+    ref->checkCanFinalize();
     if (!belongsToThisProcess(comm)) return Status::Success;  // A forked child must not speak for its parent's rank.
     if (hasCallers(comm)) fail(Status::InvalidUsage, "the communicator has a call under way, or unfinished requests");
-    return submitStep(comm, *use, &Communicator::finalize);
+    return submitStep(comm, *ref, &Communicator::finalize);
   });
 }
 
 TUTTI_API(ncclCommSuspend, ncclComm_t comm, int flags) {
   return guardedInGroup(__func__, [&] {
-    const Use use(comm, Use::kCall);
+    const CommRef ref(comm, CommRef::kCall);
     if ((flags & ~NCCL_SUSPEND_MEM) != 0) fail(Status::InvalidArgument, "flags {:#x} are not NCCL_SUSPEND_MEM", flags);
-    use->resources().checkHealth();
-    return flags == 0 ? Status::Success : submitStep(comm, *use, &Communicator::suspend);
+    ref->resources().checkHealth();
+    return flags == 0 ? Status::Success : submitStep(comm, *ref, &Communicator::suspend);
   });
 }
 
 TUTTI_API(ncclCommResume, ncclComm_t comm) {
   return guardedInGroup(__func__, [&] {
-    const Use use(comm);
-    use->checkCanFinalize();
-    if (!use->suspended()) fail(Status::InvalidUsage, "the communicator is not suspended");
-    return submitStep(comm, *use, &Communicator::resume);
+    const CommRef ref(comm);
+    ref->checkCanFinalize();
+    if (!ref->suspended()) fail(Status::InvalidUsage, "the communicator is not suspended");
+    return submitStep(comm, *ref, &Communicator::resume);
   });
 }

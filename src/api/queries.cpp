@@ -13,16 +13,16 @@ namespace {
 template <class Read>
 ncclResult_t query(const char* function, ncclComm_t handle, int* result, Read read) {
   return guarded(function, [&] {
-    const Use use(handle);
-    use->requireSettled();
-    required(result, "the result pointer") = read(*use);
+    const CommRef ref(handle);
+    ref->requireSettled();
+    required(result, "the result pointer") = read(*ref);
   });
 }
 
 std::string lastErrorOf(ncclComm_t handle) {
   try {
     if (handle != nullptr) {
-      if (const std::optional<Error> failure = Use(handle)->failure()) return failure->what();
+      if (const std::optional<Error> failure = CommRef(handle)->failure()) return failure->what();
     }
   } catch (const Error&) {  // Programs ask why a communicator failed after they have aborted it.
   }
@@ -67,8 +67,8 @@ TUTTI_API_AS(void, ncclResetDebugInitInternal, void) { guarded(__func__, log::re
 
 TUTTI_API(ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t* asyncError) {
   return guarded(__func__, [&] {
-    const Use use(comm);
-    required(asyncError, "asyncError") = static_cast<ncclResult_t>(use->status());
+    const CommRef ref(comm);
+    required(asyncError, "asyncError") = static_cast<ncclResult_t>(ref->status());
   });
 }
 
@@ -91,9 +91,9 @@ ncclResult_t tuttiCommIsGpu(ncclComm_t comm, int* isGpu) {
 
 ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int* count) {
   return guarded(__func__, [&] {
-    const Use use(comm);
-    use->requireNoStep();
-    const std::vector<int> failed = use->failedRanks();
+    const CommRef ref(comm);
+    ref->requireNoStep();
+    const std::vector<int> failed = ref->failedRanks();
     required(count, "count") = static_cast<int>(failed.size());
     if (ranks != nullptr) std::copy(failed.begin(), failed.end(), ranks);
   });
@@ -101,9 +101,9 @@ ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int* count) {
 
 TUTTI_API(ncclCommMemStats, ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
   return guarded(__func__, [&] {
-    const Use use(comm);
-    use->requireSettled();
-    const MemoryUse memory = use->memoryUse();
+    const CommRef ref(comm);
+    ref->requireSettled();
+    const MemoryUse memory = ref->memoryUse();
     switch (numberOf(stat)) {
       case ncclStatGpuMemTotal:
         required(value, "value") = memory.deviceBytes;
@@ -112,7 +112,7 @@ TUTTI_API(ncclCommMemStats, ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* v
         required(value, "value") = memory.heldByGraphs ? 0 : memory.deviceBytes;
         break;
       case ncclStatGpuMemSuspended:
-        required(value, "value") = use->suspended() ? 1 : 0;
+        required(value, "value") = ref->suspended() ? 1 : 0;
         break;
       case ncclStatGpuMemPersist:
         required(value, "value") = memory.heldByGraphs ? memory.deviceBytes : 0;

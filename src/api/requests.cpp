@@ -40,8 +40,8 @@ struct RequestQueue {
   }
 
   RequestQueue* older = nullptr;
-  EagerLock mutex;         // Guards the rest.
-  std::optional<Use> use;  // Keeps other calls off the executor, and the communicator alive.
+  EagerLock mutex;             // Guards the rest.
+  std::optional<CommRef> use;  // Keeps other calls off the executor, and the communicator alive.
   StartedCalls calls;
   int waiters = 0;
   bool attended = false;  // By the program, since the progress thread last looked.
@@ -58,7 +58,7 @@ class ProgressThread {
   RequestQueue& requestQueueOf(ncclComm_t handle) {
     static constinit thread_local std::pair<ncclComm_t, RequestQueue*> latest;
     if (latest.second != nullptr && latest.first == handle) return *latest.second;
-    static_cast<void>(Use(handle));
+    static_cast<void>(CommRef(handle));
     const std::lock_guard lock(mutex_);
     const auto [entry, isNew] = requestQueues_.try_emplace(handle);
     if (isNew) {
@@ -163,7 +163,7 @@ tuttiRequest_t startRequest(const tuttiCall_t& wanted, ncclComm_t handle) {
   const std::lock_guard lock(requestQueue.mutex);
   const std::unique_ptr<RequestQueue, void (*)(RequestQueue*)> tidyAfterwards(
       &requestQueue, [](RequestQueue* self) { self->releaseIfIdle(); });
-  if (!requestQueue.use) requestQueue.use.emplace(handle, Use::kCall);
+  if (!requestQueue.use) requestQueue.use.emplace(handle, CommRef::kCall);
   Communicator& communicator = **requestQueue.use;
   communicator.resources().checkHealth();
   if (communicator.device().hostRuntime() != nullptr && communicator.backlog().pending()) {

@@ -22,7 +22,7 @@ class ClusterExecutor final : public Executor {
     return moved ? Progress::Moved : Progress::Blocked;
   }
 
-  std::function<Progress()> beginApart(const Call& transfer) override {
+  std::function<Progress()> beginIndependent(const Call& transfer) override {
     const auto operation = std::make_shared<Operation>();
     engine_.startApart(*operation, transfer);
     return [this, operation] {

@@ -18,7 +18,7 @@ net::Socket* OneSided::lineTo(int peer) {
   if (isNew) controlCallbacks_.connectionManager->connect(peer, net::Use::Puts);
   if (!line) line = controlCallbacks_.connectionManager->takeConnection(peer, net::Use::Puts, true);
   if (line && !wasRefused(*line, layout_)) return &line->socket;
-  wait_.forRoomAt(peer);
+  wait_.forBufferSpace(peer);
   failureDetector_.review(controlCallbacks_, layout_, peer, {.wasRefused = line.has_value()});
   return nullptr;
 }
@@ -49,7 +49,7 @@ Progress OneSided::put(int peer, const PutHeader& header, const std::byte* paylo
     noteMoved();
     return Progress::Moved;
   }
-  wait_.forRoomAt(peer);
+  wait_.forBufferSpace(peer);
   if (!bell_.isArmed()) return Progress::Blocked;
   if (sent_ == whole) socket->awaitSending(true);
   socket->checkError();

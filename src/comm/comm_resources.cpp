@@ -116,7 +116,7 @@ void CommResources::awaitNeighbours(const InitArgs& initArgs) {
 
 CommResources::~CommResources() {
   control_.own().setPresence(Presence::Left);
-  if (health().failed()) executor_->finishFailing();
+  if (health().failed()) executor_->awaitPoisoning();
 }
 
 void CommResources::onFailure() {

@@ -98,7 +98,7 @@ class ProgressLoop {
 
 // Communicators that share a stream run one after another on it, so every rank must take them in the same order,
 // whatever order its program named them in. Host calls need no order, and all progress together.
-void drive(std::span<Submission> submissions) {
+void runSubmissions(std::span<Submission> submissions) {
   const auto turnOf = [](const Submission& submission) {
     return submission.resources->onGpu() ? submission.resources->name() : 0;
   };

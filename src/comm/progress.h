@@ -21,6 +21,6 @@ inline Submission prepare(CommResources& resources, std::span<Call> calls) {
 
 // Returns when host calls have their results and GPU calls are on their streams. A failure ends only its own
 // communicator's calls; the first is thrown once the others are through.
-void drive(std::span<Submission> submissions);
+void runSubmissions(std::span<Submission> submissions);
 
 }  // namespace tutti

@@ -68,7 +68,7 @@ bool StartedCalls::advanceFirst(Executor& executor, Queue& queue) {
     executor.begin({&queue.first->call, 1});
     queue.step = [this, &executor] { return executor.advance(stalled_); };
   } else if (!queue.step) {
-    queue.step = executor.beginApart(queue.first->call);
+    queue.step = executor.beginIndependent(queue.first->call);
   }
   const Progress progress = queue.step();
   if (progress == Progress::Done) finishFirst(queue);

@@ -89,7 +89,7 @@ class CpuExecutor final : public Executor {
     return workQueue_.renew() ? Progress::Moved : Progress::Done;
   }
 
-  std::function<Progress()> beginApart(const Call& transfer) override {
+  std::function<Progress()> beginIndependent(const Call& transfer) override {
     if (eager_.suits(transfer.shape)) {
       return [this, &transfer] {
         return eager_.trySend(transfer) && eager_.tryReceive(transfer) ? Progress::Done : Progress::Blocked;

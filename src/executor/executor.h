@@ -37,7 +37,7 @@ struct MemoryUse {
 };
 
 // Words of host memory for the program's own kernels, at the addresses that they use.
-struct KernelWords {
+struct DevCommFlags {
   std::shared_ptr<void> owner;
   const void* failed = nullptr;  // Nonzero once the communicator has.
   void* awaited = nullptr;       // One more than the rank that a kernel is stuck on.
@@ -79,7 +79,7 @@ class Executor {
 
   // For a host rank: runs a numbered transfer beside whatever else is under way, one at a time for each peer and
   // direction. The result is that transfer's advance().
-  virtual std::function<Progress()> beginApart(const Call& /*transfer*/) { return {}; }
+  virtual std::function<Progress()> beginIndependent(const Call& /*transfer*/) { return {}; }
   // From any thread, before the rank leaves: gives what it has sent a little time to arrive.
   virtual void flush() noexcept {}
 
@@ -91,10 +91,10 @@ class Executor {
   // control thread keeps doing so. It does not block.
   virtual void release() {}
   // Gives that a little time to end. Whatever is left of it goes on after the executor has been destroyed.
-  virtual void finishFailing() noexcept {}
+  virtual void awaitPoisoning() noexcept {}
 
   virtual MemoryUse memoryUse() const = 0;
-  virtual KernelWords kernelWords() const { return {}; }
+  virtual DevCommFlags devCommFlags() const { return {}; }
   // Lets the puts of ranks that cannot map the window land in it, for as long as the result lives.
   virtual std::shared_ptr<void> openToPuts(std::span<std::byte> /*window*/) { return nullptr; }
   // All ranks call it between the same two collectives, once they all map each other's windows.

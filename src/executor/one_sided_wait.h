@@ -9,7 +9,7 @@ namespace tutti {
 
 class OneSidedWait {
  public:
-  void forRoomAt(int peer) { begin(peer, kInPut); }
+  void forBufferSpace(int peer) { begin(peer, kInPut); }
   // `signals` counts all that the peer has ever sent.
   void forSignals(int peer, std::uint64_t signals) {
     signals_.store(signals, std::memory_order_relaxed);

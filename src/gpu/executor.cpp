@@ -153,7 +153,7 @@ class GpuExecutor final : public Executor {
     if (path_) path_->useWindows(find);
   }
 
-  KernelWords kernelWords() const override { return oneSided_.kernelWords(); }
+  DevCommFlags devCommFlags() const override { return oneSided_.devCommFlags(); }
 
   void release() override { poisoner_.start(); }
 
@@ -161,7 +161,7 @@ class GpuExecutor final : public Executor {
     if (path_) path_->flush();
   }
 
-  void finishFailing() noexcept override { poisoner_.awaitStreams(); }
+  void awaitPoisoning() noexcept override { poisoner_.awaitStreams(); }
 
   MemoryUse memoryUse() const override {
     MemoryUse use = path_ ? path_->memoryUse() : MemoryUse{};

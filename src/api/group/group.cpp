@@ -27,8 +27,8 @@ std::optional<Error> runInOrder(const std::vector<AsyncJob>& asyncJobs) {
 }
 
 void startInBackground(std::vector<AsyncJob> asyncJobs) {
-  const Use use(asyncJobs[0].subject);
-  use->startInBackground([asyncJobs = std::move(asyncJobs)] {
+  const CommRef ref(asyncJobs[0].subject);
+  ref->startInBackground([asyncJobs = std::move(asyncJobs)] {
     std::optional<Error> failure = runInOrder(asyncJobs);
     if (failure) log::warn(failure->what());
     return failure;
@@ -75,11 +75,11 @@ Status runAsyncJobs(std::vector<AsyncJob> asyncJobs) {
 
 AsyncJob asyncJobOn(ncclComm_t subject, const Config& config, std::function<void()> run, std::function<void()> undo) {
   if (!config.blocking) return {subject, AsyncJob::Mode::Background, std::move(run), std::move(undo)};
-  const auto runInUse = [subject, run = std::move(run)] {
-    const Use use(subject);
+  const auto runHoldingRef = [subject, run = std::move(run)] {
+    const CommRef ref(subject);
     run();
   };
-  return {subject, AsyncJob::Mode::Blocking, runInUse, std::move(undo)};
+  return {subject, AsyncJob::Mode::Blocking, runHoldingRef, std::move(undo)};
 }
 
 // A thread_local object would be gone before the main thread's static destructors, which may still open groups.
@@ -169,10 +169,10 @@ double Group::simulateEnd() {
   group.reset();
   double slowest = 0;
   for (const Batch& batch : simulated) {
-    const Use use(batch.handle);
+    const CommRef ref(batch.handle);
     double microseconds = 0;
     batch.calls.forEach([&](const Call& call) {
-      microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, use->resources().layout());
+      microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, ref->resources().layout());
     });
     slowest = std::max(slowest, microseconds);
   }
@@ -181,31 +181,31 @@ double Group::simulateEnd() {
 
 // Most groups hold the calls of one rank, and need no lists.
 bool Group::launchAlone(Batch& batch) {
-  const Use use(batch.handle, Use::kCall);
-  if (use->device().hostRuntime() != nullptr) return false;
-  Submission submission = prepare(use->resources(), batch.calls.finish());
-  drive({&submission, 1});
+  const CommRef ref(batch.handle, CommRef::kCall);
+  if (ref->device().hostRuntime() != nullptr) return false;
+  Submission submission = prepare(ref->resources(), batch.calls.finish());
+  runSubmissions({&submission, 1});
   return true;
 }
 
 void Group::launchCalls() {
-  std::vector<StreamedCalls> streamed;
+  std::vector<RankCalls> streamed;
   for (Batch& batch : batches()) {
-    const Use& use = uses_.emplace_back(batch.handle, Use::kCall);
+    const CommRef& ref = refs_.emplace_back(batch.handle, CommRef::kCall);
     const std::span<Call> calls = batch.calls.finish();
-    if (use->device().hostRuntime() != nullptr) {
+    if (ref->device().hostRuntime() != nullptr) {
       streamed.push_back({batch.handle, std::vector(calls.begin(), calls.end())});
     } else {
-      submissions_.push_back(prepare(use->resources(), calls));
+      submissions_.push_back(prepare(ref->resources(), calls));
     }
   }
-  if (!streamed.empty()) putOnHostStreams(std::move(streamed));
-  drive(submissions_);
+  if (!streamed.empty()) enqueueOnHostStreams(std::move(streamed));
+  runSubmissions(submissions_);
 }
 
 inline void Group::dropCalls() {
   submissions_.clear();
-  uses_.clear();
+  refs_.clear();
   for (Batch& batch : batches()) batch.calls.clear();
   batchCount_ = 0;
 }

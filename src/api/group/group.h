@@ -64,7 +64,7 @@ class Group {
   std::vector<Batch> batches_;  // Kept with their capacity, so that a warm group allocates nothing.
   std::size_t batchCount_ = 0;
   std::vector<AsyncJob> asyncJobs_;
-  std::vector<Use> uses_;
+  std::vector<CommRef> refs_;
   std::vector<Submission> submissions_;
 };
 

@@ -67,7 +67,7 @@ class Attendance {
 // Ranks that share a stream cannot take turns on it, since one may need the other. So they are driven together.
 class Launch {
  public:
-  Launch(StreamedCalls calls, const Communicator& communicator) {
+  Launch(RankCalls calls, const Communicator& communicator) {
     for (const Call& call : calls.calls) streams_.insert(call.stream);
     parts_.push_back(
         {std::move(calls), communicator.rank(), communicator.ranks(), std::make_unique<Attendance>(communicator)});
@@ -86,11 +86,11 @@ class Launch {
     const HostRuntime::Ticket ticket = launch->follow(runtime, [launch, &runtime] { launch->run(runtime); });
     const int thread = runtime.threadOf(*launch->streams_.begin());
     for (const Part& part : launch->parts_) {
-      const Use use(part.share.handle);
-      use->backlog().extend(runtime, ticket, part.keepAlivesWhileQueued);
+      const CommRef ref(part.share.handle);
+      ref->backlog().extend(runtime, ticket, part.keepAlivesWhileQueued);
       part.attendance->noteQueued(ticket);
       // A report of a deadlock follows the waits from a late rank to whatever its thread is stuck in.
-      RankRecord& record = use->anyResources().control().own();
+      RankRecord& record = ref->anyResources().control().own();
       if (record.inCall == 0) record.thread = thread;
     }
   }
@@ -98,7 +98,7 @@ class Launch {
   void runOnThisThread(HostRuntime& runtime) {
     const HostRuntime::Ticket reached = follow(runtime, {});
     while (!runtime.finishesWithin(reached, std::chrono::milliseconds(5))) {
-      for (const Part& part : parts_) Use(part.share.handle)->resources().checkHealth();
+      for (const Part& part : parts_) CommRef(part.share.handle)->resources().checkHealth();
     }
     run(runtime);
     if (failure_) throw Error(*failure_);
@@ -106,7 +106,7 @@ class Launch {
 
  private:
   struct Part {
-    StreamedCalls share;
+    RankCalls share;
     int rank;
     int ranks;
     std::unique_ptr<Attendance> attendance;
@@ -119,7 +119,7 @@ class Launch {
     const std::vector<void*> streams(streams_.begin(), streams_.end());
     std::vector<HostRuntime::Ticket> earlier;
     earlier.reserve(parts_.size());
-    for (const Part& part : parts_) earlier.push_back(Use(part.share.handle)->backlog().last());
+    for (const Part& part : parts_) earlier.push_back(CommRef(part.share.handle)->backlog().last());
     HostRuntime::Ticket ticket = runtime.enqueue(streams, earlier, std::move(work));
     if (!ticket) fail(Status::InvalidArgument, "a stream was destroyed before its group ended");
     return ticket;
@@ -132,13 +132,13 @@ class Launch {
   }
 
   void driveParts() {
-    std::vector<Use> uses;
+    std::vector<CommRef> refs;
     std::vector<Submission> submissions;
     for (Part& part : parts_) {
       try {
-        const Use& use = uses.emplace_back(part.share.handle);
+        const CommRef& ref = refs.emplace_back(part.share.handle);
         // The program may be finalizing the communicator by now, which waits for these calls.
-        submissions.push_back(prepare(use->anyResources(), part.share.calls));
+        submissions.push_back(prepare(ref->anyResources(), part.share.calls));
       } catch (...) {
         // Nobody gets a result code from a stream, so a queued call is poisoned even if it could not begin.
         if (!failure_) failure_ = currentError();
@@ -146,7 +146,7 @@ class Launch {
       }
     }
     try {
-      drive(submissions);
+      runSubmissions(submissions);
     } catch (...) {
       if (!failure_) failure_ = currentError();
     }
@@ -175,7 +175,7 @@ bool usesPageableMemory(const Call& call, const Communicator& communicator) {
 
 // If another thread has a rank on the same device, a call that stood on a blocking stream would hold up that thread's
 // copies and its use of the legacy stream, and so the call that it is waiting for.
-bool sharesDeviceWithAnotherThread(const Communicator& communicator, std::span<const StreamedCalls> group) {
+bool sharesDeviceWithAnotherThread(const Communicator& communicator, std::span<const RankCalls> group) {
   const CommResources& resources = communicator.resources();
   const Layout& layout = resources.layout();
   const PeerInfo& own = layout[communicator.rank()];
@@ -183,34 +183,34 @@ bool sharesDeviceWithAnotherThread(const Communicator& communicator, std::span<c
   for (int rank = 0; rank < layout.ranks(); ++rank) {
     sharers += layout[rank].process == own.process && layout[rank].device == own.device ? 1 : 0;
   }
-  return sharers > 1 && sharers > std::count_if(group.begin(), group.end(), [&](const StreamedCalls& calls) {
-                          const Use other(calls.handle);
+  return sharers > 1 && sharers > std::count_if(group.begin(), group.end(), [&](const RankCalls& calls) {
+                          const CommRef other(calls.handle);
                           return other->resources().name() == resources.name() &&
                                  other->device().number() == communicator.device().number();
                         });
 }
 
-bool mustRunAtOnce(std::span<const StreamedCalls> group, HostRuntime& runtime) {
+bool mustRunAtOnce(std::span<const RankCalls> group, HostRuntime& runtime) {
   bool must = false;
-  for (const StreamedCalls& calls : group) {
-    const Use use(calls.handle);
-    use->resources().checkHealth();
-    const bool shares = sharesDeviceWithAnotherThread(*use, group);
+  for (const RankCalls& calls : group) {
+    const CommRef ref(calls.handle);
+    ref->resources().checkHealth();
+    const bool shares = sharesDeviceWithAnotherThread(*ref, group);
     for (const Call& call : calls.calls)
-      must |= usesPageableMemory(call, *use) || (shares && runtime.isBlocking(call.stream));
+      must |= usesPageableMemory(call, *ref) || (shares && runtime.isBlocking(call.stream));
   }
   return must;
 }
 
 }  // namespace
 
-void putOnHostStreams(std::vector<StreamedCalls> group) {
-  HostRuntime& runtime = *Use(group[0].handle)->device().hostRuntime();
+void enqueueOnHostStreams(std::vector<RankCalls> group) {
+  HostRuntime& runtime = *CommRef(group[0].handle)->device().hostRuntime();
   const bool atOnce = mustRunAtOnce(group, runtime);
   std::list<std::shared_ptr<Launch>> launches;
-  for (StreamedCalls& calls : group) {
-    const Use use(calls.handle);
-    auto launch = std::make_shared<Launch>(std::move(calls), *use);
+  for (RankCalls& calls : group) {
+    const CommRef ref(calls.handle);
+    auto launch = std::make_shared<Launch>(std::move(calls), *ref);
     launches.remove_if([&](const std::shared_ptr<Launch>& other) {
       const bool joins = atOnce || launch->sharesStreamWith(*other);
       if (joins) launch->absorb(*other);

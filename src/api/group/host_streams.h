@@ -9,13 +9,13 @@
 namespace tutti::api {
 
 // What a group holds for one rank.
-struct StreamedCalls {
+struct RankCalls {
   ncclComm_t handle;
   std::vector<Call> calls;
 };
 
 // Returns before the calls have run, except where a rank on a GPU would also wait: for pageable memory, and on a
 // blocking stream of a device that threads share.
-void putOnHostStreams(std::vector<StreamedCalls> group);
+void enqueueOnHostStreams(std::vector<RankCalls> group);
 
 }  // namespace tutti::api

@@ -112,7 +112,7 @@ void completeDevComm(Communicator& communicator, ncclDevComm& comm, const Allotm
     if (fingerprints[rank] == fingerprints[0]) continue;
     fail(Status::InvalidUsage, "ranks 0 and {} did not ask for the same device communicator", rank);
   }
-  const KernelWords words = communicator.anyResources().executor().kernelWords();
+  const DevCommFlags words = communicator.anyResources().executor().devCommFlags();
   const auto window = communicator.registry().addKernelWindow(team, allotment.bytes(), words.owner);
   comm.resourceWindow = static_cast<ncclWindow_t>(window->handle());
   std::memcpy(&comm.resources, &window->head(), offsetof(ncclWindow_vidmem, mcOffset4K));
@@ -126,7 +126,7 @@ enum class TeamKind { World, Lsa, Rail, Alone };
 ncclTeam teamOf(const char* function, ncclComm_t handle, TeamKind kind) {
   ncclTeam result{};
   guarded(function, [&] {
-    const Use use(handle);
+    const CommRef use(handle);
     use->requireSettled();
     const ncclTeam world{use->ranks(), use->rank(), 1};
     const int inner = kind == TeamKind::World ? world.nRanks : kind == TeamKind::Alone ? 1 : lsaTeamOf(*use).size;
@@ -147,7 +147,7 @@ using namespace tutti::api;
 
 TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props) {
   return guarded(__func__, [&] {
-    const Use use(comm);
+    const CommRef use(comm);
     use->requireSettled();
     ncclCommProperties all = blankProperties(props);
     all.rank = use->rank();
@@ -167,7 +167,7 @@ TUTTI_API(ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t* props)
 
 TUTTI_API(ncclDevCommCreate, ncclComm_t comm, const ncclDevCommRequirements_t* reqs, ncclDevComm_t* outDevComm) {
   return guardedInGroup(__func__, [&] {
-    const Use use(comm);
+    const CommRef use(comm);
     use->resources().checkHealth();
     const ncclDevCommRequirements needs = readRequirements(reqs);
     required(outDevComm, "outDevComm");
@@ -191,7 +191,7 @@ TUTTI_API(ncclDevCommCreate, ncclComm_t comm, const ncclDevCommRequirements_t* r
 }
 
 TUTTI_API(ncclDevCommDestroy, ncclComm_t comm, const ncclDevComm_t* devComm) {
-  return guarded(__func__, [&] { deregister(*Use(comm), resourceWindowOf(devComm)); });
+  return guarded(__func__, [&] { deregister(*CommRef(comm), resourceWindowOf(devComm)); });
 }
 
 TUTTI_API(ncclLsaBarrierCreateRequirement, ncclTeam_t team, int nBarriers, ncclLsaBarrierHandle_t* outHandle,

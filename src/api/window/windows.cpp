@@ -124,7 +124,7 @@ using namespace tutti::api;
 
 TUTTI_API(ncclCommRegister, ncclComm_t comm, void* buff, size_t size, void** handle) {
   return guarded(__func__, [&] {
-    const Use use(comm);
+    const CommRef use(comm);
     use->requireSettled();
     void*& result = required(handle, "handle") = nullptr;
     if (size == 0) return;
@@ -134,14 +134,14 @@ TUTTI_API(ncclCommRegister, ncclComm_t comm, void* buff, size_t size, void** han
 
 TUTTI_API(ncclCommDeregister, ncclComm_t comm, void* handle) {
   return guarded(__func__, [&] {
-    const Use use(comm);
+    const CommRef use(comm);
     if (handle != nullptr) deregister(*use, handle);
   });
 }
 
 TUTTI_API(ncclCommWindowRegister, ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win, int /*winFlags*/) {
   return guardedInGroup(__func__, [&] {
-    const Use use(comm);
+    const CommRef use(comm);
     use->resources().checkHealth();
     required(win, "win") = nullptr;
     if (size == 0) fail(Status::InvalidArgument, "a window cannot be empty");
@@ -154,14 +154,14 @@ TUTTI_API(ncclCommWindowRegister, ncclComm_t comm, void* buff, size_t size, nccl
 
 TUTTI_API(ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t win) {
   return guarded(__func__, [&] {
-    if (win != nullptr) deregister(*Use(comm), win);
+    if (win != nullptr) deregister(*CommRef(comm), win);
   });
 }
 
 TUTTI_API(ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t win, void** outUserPtr) {
   return guarded(__func__, [&] {
     void*& result = required(outUserPtr, "outUserPtr") = nullptr;
-    const Use use(comm);
+    const CommRef use(comm);
     if (win != nullptr) result = use->registry().window(win)->own().data();
   });
 }
@@ -201,7 +201,7 @@ TUTTI_API(ncclGetMultimemDevicePointer, ncclWindow_t handle, size_t /*offset*/, 
 TUTTI_API(ncclPutSignal, const void* localbuff, size_t count, ncclDataType_t datatype, int peer, ncclWindow_t peerWin,
           size_t peerWinOffset, int sigIdx, int ctx, unsigned flags, ncclComm_t comm, cudaStream_t stream) {
   return asGroup(__func__, [&] {
-    const Use use(comm, Use::kCall);
+    const CommRef use(comm, CommRef::kCall);
     Call call = checkedSignalCall(*use, Collective::PutSignal, peer, sigIdx, ctx, flags, stream);
     call.shape.bytes = checkedBytes(count, elementBytes(checkedType(datatype)));
     if (count != 0) call.input = &required(static_cast<const std::byte*>(localbuff), "localbuff");
@@ -217,7 +217,7 @@ TUTTI_API(ncclPutSignal, const void* localbuff, size_t count, ncclDataType_t dat
 
 TUTTI_API(ncclSignal, int peer, int sigIdx, int ctx, unsigned flags, ncclComm_t comm, cudaStream_t stream) {
   return asGroup(__func__, [&] {
-    const Use use(comm, Use::kCall);
+    const CommRef use(comm, CommRef::kCall);
     use->noteSignal();
     addOneSided(comm, *use, checkedSignalCall(*use, Collective::PutSignal, peer, sigIdx, ctx, flags, stream));
   });
@@ -225,7 +225,7 @@ TUTTI_API(ncclSignal, int peer, int sigIdx, int ctx, unsigned flags, ncclComm_t 
 
 TUTTI_API(ncclWaitSignal, int nDesc, ncclWaitSignalDesc_t* signalDescs, ncclComm_t comm, cudaStream_t stream) {
   return asGroup(__func__, [&] {
-    const Use use(comm, Use::kCall);
+    const CommRef use(comm, CommRef::kCall);
     if (nDesc <= 0) fail(Status::InvalidArgument, "nDesc is {}, and must be at least 1", nDesc);
     for (const ncclWaitSignalDesc_t& wanted : std::span(&required(signalDescs, "signalDescs"), nDesc)) {
       Call call = checkedSignalCall(*use, Collective::WaitSignal, wanted.peer, wanted.sigIdx, wanted.ctx, 0, stream);

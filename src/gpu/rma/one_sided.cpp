@@ -84,7 +84,7 @@ void OneSided::amend(StreamPosition& position) {
   }
 }
 
-KernelWords OneSided::kernelWords() const {
+DevCommFlags OneSided::devCommFlags() const {
   return {context_.processResources, context_.failedWord(), context_.onDevice(&context_.ownFlags().inbox.kernelAwaits)};
 }
 

@@ -15,7 +15,7 @@ class OneSided {
   // For the control thread: amends the in-flight tracker's account if the stream or a kernel on it waits for a peer's
   // signal.
   void amend(StreamPosition& position);
-  KernelWords kernelWords() const;
+  DevCommFlags devCommFlags() const;
 
  private:
   bool mayWait(int peer, std::uint64_t signals, Duration stalled);

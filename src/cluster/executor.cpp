@@ -5,7 +5,7 @@
 namespace tutti::cluster {
 namespace {
 
-class ClusterExecutor final : public Executor {
+class ClusterExecutor final : public Executor, FailureHandler, WindowSupport {
  public:
   ClusterExecutor(const Membership& member, const RingBuffers& rings, const ControlCallbacks& controlCallbacks)
       : memory_(member.memory), engine_(member, rings, controlCallbacks) {
@@ -37,6 +37,8 @@ class ClusterExecutor final : public Executor {
     if (oneSided_) oneSided_->abandon();
   }
 
+  FailureHandler& failureHandler() override { return *this; }
+  WindowSupport& windowSupport() override { return *this; }
   StreamPosition inspect() override { return oneSided_ ? oneSided_->position() : StreamPosition{}; }
   std::shared_ptr<void> openToPuts(std::span<std::byte> window) override {
     return oneSided_ ? oneSided_->rmaReceiver().open(window) : nullptr;

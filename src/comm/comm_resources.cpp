@@ -50,7 +50,7 @@ void CommResources::join(const InitArgs& initArgs, std::optional<HostLeader>& ho
   onGpu_ = control_.peerInfos[initArgs.rank].onGpu;
   liveness_.emplace(control_);
   if (layout_->ranks() > 1) {
-    const auto inspect = [this] { return hasExecutor_ ? executor_->inspect() : StreamPosition{}; };
+    const auto inspect = [this] { return hasExecutor_ ? executor_->failureHandler().inspect() : StreamPosition{}; };
     watchdog_.emplace(control_, *liveness_, initArgs.policy, WatchdogHooks{inspect, [this] { onFailure(); }});
   }
   const Interruption interruption = [&, deadline = initArgs.deadlineFromNow(kDeviceStartUp)] {
@@ -116,7 +116,7 @@ void CommResources::awaitNeighbours(const InitArgs& initArgs) {
 
 CommResources::~CommResources() {
   control_.own().setPresence(Presence::Left);
-  if (health().failed()) executor_->awaitPoisoning();
+  if (health().failed()) executor_->failureHandler().awaitPoisoning();
 }
 
 void CommResources::onFailure() {
@@ -131,7 +131,7 @@ void CommResources::onFailure() {
     }
     announced_ = true;
   }
-  executor_->release();
+  executor_->failureHandler().startPoisoning();
 }
 
 Error CommResources::failure() const { return withRankLocations(health().failure(), control_.peerInfos); }
@@ -171,7 +171,7 @@ Error CommResources::failCall(const Error& error) {
 
 void CommResources::drain(const std::atomic<bool>& cancelled) {
   Waiter waiter(control_.doorbells[control_.rank()], true);
-  while (!cancelled && !executor_->idle()) {
+  while (!cancelled && !executor_->failureHandler().streamsIdle()) {
     checkHealth();
     waiter.pause(std::chrono::milliseconds(1));
   }
@@ -181,7 +181,7 @@ void CommResources::drain(const std::atomic<bool>& cancelled) {
 // That one gets its answer once the stream has been released.
 CommResources::Activity CommResources::askDriver() {
   if (!onGpu_) return Activity::Idle;
-  std::packaged_task<bool()> question([this] { return executor_->idle(); });
+  std::packaged_task<bool()> question([this] { return executor_->failureHandler().streamsIdle(); });
   std::future<bool> answer = question.get_future();
   asker_ = std::jthread(std::move(question));
   if (answer.wait_for(std::chrono::milliseconds(300)) != std::future_status::ready) return Activity::Unknown;

@@ -148,7 +148,7 @@ void Communicator::revoke(Revoker revoker) {
   const auto& inCall = resources.control().own().inCall;
   resources.withdraw(Presence::Revoked, activityOf(inCall != 0 || backlog_.pending() || registry_.hasKernelWindows()));
   while ((inCall & ~kInExchange) != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  if (resources.health().failed()) resources.executor().awaitPoisoning();
+  if (resources.health().failed()) resources.executor().failureHandler().awaitPoisoning();
 }
 
 void Communicator::checkCanFinalize() const {

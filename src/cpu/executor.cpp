@@ -35,7 +35,7 @@ struct Region {
   std::span<std::byte> arenas;
 };
 
-class CpuExecutor final : public Executor {
+class CpuExecutor final : public Executor, FailureHandler {
  public:
   CpuExecutor(const Membership& member, const LinkGeometry& geometry, const Region& region)
       : memory_(member.memory),
@@ -108,6 +108,7 @@ class CpuExecutor final : public Executor {
     oneSided_.abandon();
   }
 
+  FailureHandler& failureHandler() override { return *this; }
   StreamPosition inspect() override { return oneSided_.position(); }
   MemoryUse memoryUse() const override { return {.hostBytes = hostBytes_}; }
 

@@ -1,4 +1,5 @@
-// What a communicator asks of a back end, and what it gives one.
+// The interface between a communicator and its back end: CPU, GPU or cluster. Executor runs calls. Failure handling and
+// windows have interfaces of their own, which it hands out.
 #pragma once
 
 #include <cstring>
@@ -7,20 +8,24 @@
 #include <span>
 
 #include "base/health.h"
+#include "base/immortal.h"
 #include "base/os/system.h"
 #include "base/waiting.h"
+#include "executor/failure_handler.h"
+#include "executor/window_support.h"
 #include "plan/call.h"
 #include "plan/layout.h"
 
 namespace tutti {
 
+// What a back end is given of its communicator.
 struct Membership {
   int rank;
   const Layout& layout;
   Health& health;
   std::span<Doorbell> doorbells;       // One for each rank.
-  std::shared_ptr<std::byte> memory;   // Zeroed, page-aligned and shared by all ranks: the back end's to lay out.
-  const SharedMemory* file = nullptr;  // That `memory` keeps open. It bears a mark for each rank whose process lives.
+  std::shared_ptr<std::byte> memory;   // Zeroed, page-aligned and shared by the host's ranks. The back end lays it out.
+  const SharedMemory* file = nullptr;  // Behind `memory`. Each live rank holds a lock on it, which shows who has died.
 };
 
 // Returns once every rank has called it. For use while an executor is being made.
@@ -32,34 +37,20 @@ struct MemoryUse {
   std::size_t deviceBytes = 0;
   std::size_t hostBytes = 0;
   bool stagesThroughHost = false;
-  bool hasPeerAtomics = false;  // Found between all the GPUs whose memory the path maps.
-  bool heldByGraphs = false;
+  bool hasPeerAtomics = false;  // Between all the GPUs whose memory the path maps.
+  bool heldByGraphs = false;    // A captured graph holds its addresses.
 };
 
-// Words of host memory for the program's own kernels, at the addresses that they use.
-struct DevCommFlags {
-  std::shared_ptr<void> owner;
-  const void* failed = nullptr;  // Nonzero once the communicator has.
-  void* awaited = nullptr;       // One more than the rank that a kernel is stuck on.
-};
-
-// The window that a buffer lies in, as kernels see it.
-struct WindowLocation {
-  std::uint64_t number = 0;  // The same on all ranks; 0 for no window.
-  std::size_t offset = 0;
-  const std::byte* firstRanksStart = nullptr;
-  std::size_t bytesApart = 0;
-};
-using WindowFinder = std::function<WindowLocation(std::span<const std::byte> buffer)>;
-
-// For a call on host memory that is about to run. An earlier call of its group may have written the factor.
+// Reads a PreMulSum's scalar from host memory. An earlier call of the same group may write that scalar, so this must
+// wait until the call is about to run.
 inline void fetchFactor(Call& call) {
   if (call.factor.address == nullptr) return;
   std::memcpy(&call.factor.bits, call.factor.address, elementBytes(call.shape.type));
   call.factor.address = nullptr;
 }
 
-// One thread may drive several ranks, so an executor never waits for a peer: it returns Blocked instead.
+// Runs one rank's calls, for one thread at a time. That thread may be running the calls of other ranks too, so an
+// executor never waits for a peer: it returns Blocked, and is polled again.
 class Executor {
  public:
   Executor() = default;
@@ -67,38 +58,24 @@ class Executor {
   Executor& operator=(const Executor&) = delete;
   virtual ~Executor() = default;
 
-  // Fails if the calls cannot run together.
+  // Fails, and changes nothing, if the calls cannot run as one group.
   virtual void check(std::span<const Call> /*calls*/) {}
-  // `calls` stays valid until advance() returns Done or throws, or abandon() is called. Only a lone collective has its
-  // number yet.
+  // `calls` stays valid until advance() returns Done or throws, or abandon() is called. The calls are numbered after
+  // this returns, so only a lone collective's `number` may be read here.
   virtual void begin(std::span<Call> calls) = 0;
-  // `stalled` is how long everything that this thread drives has been blocked.
+  // `stalled` is how long all the executors that this thread polls have been blocked.
   virtual Progress advance(Duration stalled) = 0;
-  // For calls that have failed, just before the communicator does. A GPU's executor also has their outputs poisoned.
+  // Gives up the calls under way, just before the communicator fails. A GPU's executor also has their outputs poisoned.
   virtual void abandon() noexcept {}
-
-  // For a host rank: runs a numbered transfer beside whatever else is under way, one at a time for each peer and
-  // direction. The result is that transfer's advance().
+  // For a CPU rank's requests: starts a numbered send or receive that progresses independently of begin()'s calls, and
+  // returns its own advance(). Only one may be under way for each peer and direction.
   virtual std::function<Progress()> beginIndependent(const Call& /*transfer*/) { return {}; }
-  // From any thread, before the rank leaves: gives what it has sent a little time to arrive.
+  // From any thread, before the rank leaves: waits briefly for what it has sent to arrive.
   virtual void flush() noexcept {}
 
-  // Whether work that advance() left to a stream has ended.
-  virtual bool idle() { return true; }
-  // Fails if a kernel has reported a fault. The control thread calls it, so it must not block.
-  virtual StreamPosition inspect() { return {}; }
-  // After a failure, spoils the outputs of unfinished calls and frees their streams. Any thread may call it, and the
-  // control thread keeps doing so. It does not block.
-  virtual void release() {}
-  // Gives that a little time to end. Whatever is left of it goes on after the executor has been destroyed.
-  virtual void awaitPoisoning() noexcept {}
-
   virtual MemoryUse memoryUse() const = 0;
-  virtual DevCommFlags devCommFlags() const { return {}; }
-  // Lets the puts of ranks that cannot map the window land in it, for as long as the result lives.
-  virtual std::shared_ptr<void> openToPuts(std::span<std::byte> /*window*/) { return nullptr; }
-  // All ranks call it between the same two collectives, once they all map each other's windows.
-  virtual void useWindows(const WindowFinder& /*find*/) {}
+  virtual FailureHandler& failureHandler() = 0;
+  virtual WindowSupport& windowSupport() { return immortal<WindowSupport>(); }
 };
 
 }  // namespace tutti

@@ -38,7 +38,7 @@ struct CollectAfterwards {
   ~CollectAfterwards() { DeferredFreer::get().collect(); }
 };
 
-class GpuExecutor final : public Executor {
+class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
  public:
   using MakePath = std::function<std::unique_ptr<Path>(RankContext&)>;
 
@@ -126,7 +126,10 @@ class GpuExecutor final : public Executor {
     launch_.reset();
   }
 
-  bool idle() override {
+  FailureHandler& failureHandler() override { return *this; }
+  WindowSupport& windowSupport() override { return *this; }
+
+  bool streamsIdle() override {
     const DeviceScope scope(context_.device());
     return context_.processResources->idle(context_.rank);
   }
@@ -155,7 +158,7 @@ class GpuExecutor final : public Executor {
 
   DevCommFlags devCommFlags() const override { return oneSided_.devCommFlags(); }
 
-  void release() override { poisoner_.start(); }
+  void startPoisoning() override { poisoner_.start(); }
 
   void flush() noexcept override {
     if (path_) path_->flush();

@@ -112,7 +112,7 @@ void completeDevComm(Communicator& communicator, ncclDevComm& comm, const Allotm
     if (fingerprints[rank] == fingerprints[0]) continue;
     fail(Status::InvalidUsage, "ranks 0 and {} did not ask for the same device communicator", rank);
   }
-  const DevCommFlags words = communicator.anyResources().executor().devCommFlags();
+  const DevCommFlags words = communicator.anyResources().executor().windowSupport().devCommFlags();
   const auto window = communicator.registry().addKernelWindow(team, allotment.bytes(), words.owner);
   comm.resourceWindow = static_cast<ncclWindow_t>(window->handle());
   std::memcpy(&comm.resources, &window->head(), offsetof(ncclWindow_vidmem, mcOffset4K));

@@ -23,12 +23,13 @@ window::WindowTeam windowTeamOf(Communicator& communicator) {
     if (communicator.revoked()) fail(Status::InvalidUsage, "the communicator has been revoked");
     resources.checkHealth();
   };
-  return {communicator.rank(),
-          resources.layout(),
-          lsaTeamOf(communicator),
-          [&resources, interruption](std::uint64_t word) { return resources.control().exchange(word, interruption); },
-          interruption,
-          [&resources](std::span<std::byte> window) { return resources.executor().openToPuts(window); }};
+  return {
+      communicator.rank(),
+      resources.layout(),
+      lsaTeamOf(communicator),
+      [&resources, interruption](std::uint64_t word) { return resources.control().exchange(word, interruption); },
+      interruption,
+      [&resources](std::span<std::byte> window) { return resources.executor().windowSupport().openToPuts(window); }};
 }
 
 void deregister(Communicator& communicator, const void* handle) {
@@ -39,7 +40,7 @@ void deregister(Communicator& communicator, const void* handle) {
       const CommResources& resources = communicator.anyResources();
       if (!communicator.device().isGpu()) return !communicator.backlog().pending();
       return !resources.health().failed() && resources.control().own().streamWaitsIn == 0 &&
-             resources.executor().idle();
+             resources.executor().failureHandler().streamsIdle();
     } catch (const Error&) {
       return false;
     }
@@ -70,7 +71,8 @@ ncclWindow_t registerWindow(Communicator& communicator, std::span<std::byte> buf
     return nullptr;
   }
   if (window->lsa().size == communicator.ranks()) {
-    communicator.anyResources().executor().useWindows([&registry](auto part) { return registry.locationOf(part); });
+    communicator.anyResources().executor().windowSupport().useWindows(
+        [&registry](auto part) { return registry.locationOf(part); });
   }
   return static_cast<ncclWindow_t>(window->handle());
 }

@@ -38,7 +38,7 @@ CommResources::CommResources(BootstrapResult bootstrapped, const InitArgs& initA
     const auto abort = [](RankRecord* record) { record->setPresence(Presence::Aborted); };
     const std::unique_ptr<RankRecord, decltype(abort)> abortAfterwards(&control_.own(), abort);
     const Error error = currentError();
-    const bool namesRank = error.status() == Status::RemoteError || std::string_view(error.what()).starts_with("rank ");
+    const bool namesRank = error.status() == Status::RemoteError || error.namesRank();
     control_.report(namesRank ? error : Error(error.status(), text("rank {}: {}", initArgs.rank, error.what())));
     if (bootstrapped.hostLeader) bootstrapped.hostLeader->noteFailure(health().failure());
     throw FailedAfterBootstrap(health().failure());
@@ -156,8 +156,7 @@ bool CommResources::failedByMismatch() const {
 
 Error CommResources::failCall(const Error& error) {
   if (error.status() == Status::InvalidUsage) return breakDown(traceBack(control_, error));
-  if (error.status() == Status::RemoteError && std::string_view(error.what()).starts_with("rank "))
-    return breakDown(error);
+  if (error.namesRank()) return breakDown(error);
   // Reaching for the memory of a dying peer fails a moment before the death shows.
   for (int look = 0; look < 50 && !health().failed(); ++look) {
     const RankSet gone = goneRanks();

@@ -26,7 +26,9 @@ std::string_view Frame::takeBytes(std::size_t count) {
 
 Error Frame::takeError() {
   const auto status = take<Status>();
-  return {status > Status::Success && status < Status::InProgress ? status : Status::RemoteError, takeText()};
+  // The error is the sender's, and so must not be blamed on the rank that reads it.
+  return Error::namingRank(status > Status::Success && status < Status::InProgress ? status : Status::RemoteError,
+                           takeText());
 }
 
 void Frame::appendTo(std::string& stream) const {

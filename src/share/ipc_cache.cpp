@@ -17,7 +17,8 @@ std::optional<ExportedBuffer> IpcCache::expose(std::span<const std::byte> buffer
 const std::shared_ptr<std::byte>& IpcCache::segmentOf(int owner, const ExportedBuffer& exportedBuffer) {
   if (const auto known = segments_.find(exportedBuffer.ticket.loan); known != segments_.end()) return known->second;
   const std::vector<FileDescriptor> files = borrow(exportedBuffer.ticket, interruption_);
-  if (files.empty()) fail(Status::RemoteError, "rank {} no longer has the buffer that it passed", owner);
+  if (files.empty())
+    throw Error::namingRank(Status::RemoteError, text("rank {} no longer has the buffer that it passed", owner));
   return segments_.emplace(exportedBuffer.ticket.loan, SharedMemory::map(files).start).first->second;
 }
 

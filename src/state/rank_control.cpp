@@ -71,9 +71,9 @@ Error RankControl::absenceOf(int rank) const {
   const char* circumstance = presence >= Presence::Died ? "" : " while the others still needed it";
   const bool oneHost = std::all_of(peerInfos.begin(), peerInfos.end(),
                                    [&](const PeerInfo& peerInfo) { return peerInfo.host == peerInfos[0].host; });
-  return {Status::RemoteError,
-          text("rank {} (process {}{}) {}{}", rank, peerInfos[rank].pid,
-               oneHost ? "" : " on " + peerInfos[rank].hostLabel(), nameOf(presence), circumstance)};
+  return Error::namingRank(Status::RemoteError,
+                           text("rank {} (process {}{}) {}{}", rank, peerInfos[rank].pid,
+                                oneHost ? "" : " on " + peerInfos[rank].hostLabel(), nameOf(presence), circumstance));
 }
 
 }  // namespace tutti

@@ -144,7 +144,8 @@ Memory Importer::map(int owner, int entry) const {
     while (!fdServer.readableWithin(kLenderInterval)) context_.health.check();
     file = fdServer.receiveFile();
   }
-  if (!file) fail(Status::RemoteError, "rank {} no longer has the buffer that it passed", owner);
+  if (!file)
+    throw Error::namingRank(Status::RemoteError, text("rank {} no longer has the buffer that it passed", owner));
   return driver().importVirtual(file, exported.bytes);
 }
 

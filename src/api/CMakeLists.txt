@@ -1,13 +1,11 @@
 add_library(tutti_api OBJECT
-  arguments.cpp boundary.cpp collectives.cpp config.cpp creation.cpp handles.cpp launchers.cpp lifecycle.cpp
+  arguments.cpp boundary.cpp collectives.cpp config.cpp creation.cpp launchers.cpp lifecycle.cpp
   parameters.cpp queries.cpp rccl.cpp requests.cpp unsupported.cpp group/call_order.cpp group/dependency_batches.cpp
   group/group.cpp group/host_streams.cpp window/device.cpp window/device_layouts.cpp window/windows.cpp)
 tutti_layer_headers(api root)
 target_include_directories(tutti_api PRIVATE ${root})
 target_compile_definitions(tutti_api PRIVATE TUTTI_NO_CUDA_HEADERS)
 target_link_libraries(tutti_api PUBLIC tutti_comm tutti_headers tutti_launch)
-# Its public structure holds a file-local type, which GCC accepts only in a main file.
-set_source_files_properties(requests.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # tutti_library(TARGET DRIVER) links the whole library over a target that defines gpu::findDriver().
 function(tutti_library target driver)

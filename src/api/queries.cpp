@@ -3,8 +3,8 @@
 
 #include "api/arguments.h"
 #include "api/boundary.h"
-#include "api/handles.h"
 #include "base/log.h"
+#include "comm/handles.h"
 #include "comm/memory.h"
 
 namespace tutti::api {

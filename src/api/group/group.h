@@ -7,7 +7,7 @@
 #include "api/boundary.h"
 #include "api/group/call_order.h"
 #include "api/group/host_streams.h"
-#include "api/handles.h"
+#include "comm/handles.h"
 #include "comm/progress.h"
 
 namespace tutti::api {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "api/handles.h"
+#include "comm/handles.h"
 
 namespace tutti::api {
 

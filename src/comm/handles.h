@@ -1,13 +1,13 @@
 // An ncclComm_t points into a table that is never freed, so a stale or wild handle is an error and not a crash.
 #pragma once
 
-#include <nccl.h>
-
 #include <future>
 
 #include "comm/communicator.h"
 
-namespace tutti::api {
+using ncclComm_t = struct ncclComm*;  // As in nccl.h.
+
+namespace tutti {
 
 ncclComm_t openHandle(std::unique_ptr<Communicator> communicator);
 // Interrupts whoever is using the communicator, waits for them to go, and destroys it. Returns false if the handle
@@ -41,4 +41,4 @@ class CommRef {
   Purpose purpose_;
 };
 
-}  // namespace tutti::api
+}  // namespace tutti

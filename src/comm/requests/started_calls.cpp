@@ -1,4 +1,4 @@
-#include "comm/started_calls.h"
+#include "comm/requests/started_calls.h"
 
 #include <algorithm>
 

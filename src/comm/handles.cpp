@@ -1,4 +1,4 @@
-#include "api/handles.h"
+#include "comm/handles.h"
 
 #include <cstdlib>
 #include <future>
@@ -9,13 +9,13 @@
 
 struct alignas(64) ncclComm {
   static constexpr std::uint32_t kOpen = 1U << 31;
-  static constexpr std::uint32_t kCallers = kOpen - tutti::api::CommRef::kCall;
+  static constexpr std::uint32_t kCallers = kOpen - tutti::CommRef::kCall;
 
   std::atomic<std::uint32_t> state;  // kOpen, plus the purposes of its users.
   tutti::Communicator* communicator;
 };
 
-namespace tutti::api {
+namespace tutti {
 namespace {
 
 constinit std::array<ncclComm, 16384> table{};
@@ -150,4 +150,4 @@ CommRef::~CommRef() {
   if (handle_ != nullptr) handle_->state.fetch_sub(purpose_, std::memory_order_release);
 }
 
-}  // namespace tutti::api
+}  // namespace tutti

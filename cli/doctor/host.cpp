@@ -131,7 +131,7 @@ Findings checkSharedMemory() {
   const LocalSocket called = listener.accept();
   if (!called || !called.sendFile(memory.file())) fail(Status::SystemError, "cannot pass a descriptor by Unix socket");
   const SharedMemory received(caller.receiveFile());
-  received.holdMark(0);
+  received.holdLock(0);
   *memory.data() = std::byte{1};
   if (*received.data() != std::byte{1}) fail(Status::SystemError, "two mappings of one memfd do not share their bytes");
   return {{Verdict::Ok, "a memfd can be passed, mapped and locked; /dev/shm is not needed"}};

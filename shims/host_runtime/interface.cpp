@@ -44,13 +44,13 @@ class Interface final : public runtime::HostRuntime {
     return unlessRefused([&] { return scheduler().factsOf(static_cast<cudaStream_t>(stream)).thread; });
   }
 
-  Ticket enqueue(std::span<void* const> streams, std::span<const Ticket> earlier, Work work) override {
+  WorkHandle enqueue(std::span<void* const> streams, std::span<const WorkHandle> earlier, Work work) override {
     std::vector<cudaStream_t> handles;
     for (void* stream : streams) handles.push_back(static_cast<cudaStream_t>(stream));
     return unlessRefused([&] { return scheduler().enqueue(handles, tasksOf(earlier), std::move(work)); });
   }
 
-  bool finishesWithin(const Ticket& ticket, std::chrono::milliseconds time) override {
+  bool finishesWithin(const WorkHandle& ticket, std::chrono::milliseconds time) override {
     return scheduler().finishWithin(tasksOf({&ticket, 1}), time);
   }
 
@@ -76,9 +76,9 @@ class Interface final : public runtime::HostRuntime {
   }
 
  private:
-  static std::vector<hostrt::Ticket> tasksOf(std::span<const Ticket> tickets) {
+  static std::vector<hostrt::Ticket> tasksOf(std::span<const WorkHandle> tickets) {
     std::vector<hostrt::Ticket> tasks;
-    for (const Ticket& ticket : tickets) {
+    for (const WorkHandle& ticket : tickets) {
       if (ticket) tasks.push_back(std::static_pointer_cast<Task>(ticket));
     }
     return tasks;

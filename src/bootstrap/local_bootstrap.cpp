@@ -68,7 +68,7 @@ Error earlyLeaveOf(int rank, const InitArgs& initArgs) {
 }
 
 RankControl attachRank(std::shared_ptr<SharedMemory> memory, const InitArgs& initArgs) {
-  memory->holdMark(initArgs.rank);
+  memory->holdLock(initArgs.rank);
   RankControl control(std::move(memory), initArgs.rank, initArgs.ranks);
   control.own().thread = threadId();
   control.own().presence = Presence::Present;

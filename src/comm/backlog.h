@@ -11,7 +11,7 @@ namespace tutti {
 
 class Backlog {
  public:
-  using Ticket = runtime::HostRuntime::Ticket;
+  using Ticket = runtime::HostRuntime::WorkHandle;
   // Queued calls hold one of these until they end.
   using KeepAlives = std::vector<std::shared_ptr<void>>;
 

@@ -87,7 +87,7 @@ void* Device::hostRuntimeStream(void* stream) const {
 }
 
 PeerInfo Device::locate(const Settings& settings, int mostBlocks) const {
-  settings.review();
+  settings.validate();
   static const CpuQuotas kCpuQuotas = readCpuQuotas();  // Reading them takes as long as a whole split.
   PeerInfo peerInfo{.process = processToken(),
                     .pidNamespace = pidNamespace(),

@@ -71,8 +71,8 @@ void ZeroCopyCollectives::offer(const Call& call) {
   const bool far = !reader_.member.layout.oneProcess();
   const std::span inputBytes(call.input, extentOf(shape, rank_, ranks_).inputBlocks * shape.bytes);
   const std::span outputBytes(call.output, shape.collective == Collective::AllReduce ? shape.bytes : 0);
-  const auto input = reader_.ipcCache.expose(inputBytes, far);
-  const auto output = input ? reader_.ipcCache.expose(outputBytes, far) : std::nullopt;
+  const auto input = reader_.ipcCache.exportBuffer(inputBytes, far);
+  const auto output = input ? reader_.ipcCache.exportBuffer(outputBytes, far) : std::nullopt;
   if (!input || !output || (shape.collective == Collective::AllToAll && call.input == call.output)) {
     return announce(kDeclined);
   }

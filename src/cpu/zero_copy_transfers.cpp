@@ -18,7 +18,7 @@ std::optional<Progress> ZeroCopyTransfers::sendLarge(const Call& call) {
   Offer& offer = offerOf(rank_, receiver);
   if (std::exchange(peer.sendNumber, call.number) != call.number) {
     const std::span input(call.input, call.shape.bytes);
-    peer.sent = reader_.ipcCache.expose(input, !layout.sameProcess(rank_, receiver));
+    peer.sent = reader_.ipcCache.exportBuffer(input, !layout.sameProcess(rank_, receiver));
     if (!peer.sent) return std::nullopt;
     offer.shape = call.shape.signature();
     offer.input = *peer.sent;

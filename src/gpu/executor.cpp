@@ -35,7 +35,7 @@ struct CollectAfterwards {
   CollectAfterwards() = default;
   CollectAfterwards(const CollectAfterwards&) = delete;
   CollectAfterwards& operator=(const CollectAfterwards&) = delete;
-  ~CollectAfterwards() { DeferredFreer::get().collect(); }
+  ~CollectAfterwards() { DeferredFreer::get().tryFree(); }
 };
 
 class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
@@ -53,7 +53,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
     driver().loadKernels();
     if (context_.worldRanks > 1) path_ = makePath(context_);
     // Freeing waits for the whole device, which a program expects here and not between its later calls.
-    DeferredFreer::get().collect();
+    DeferredFreer::get().tryFree();
   }
 
   void spanHosts(const Membership& world, const cluster::ControlCallbacks& controlCallbacks) {
@@ -261,7 +261,7 @@ std::unique_ptr<Executor> makeExecutor(const Membership& member, const Barrier& 
   });
   // Memory can be freed only after the peers that mapped it have collected too.
   barrier();
-  DeferredFreer::get().collect();
+  DeferredFreer::get().tryFree();
   return executor;
 }
 

@@ -67,7 +67,7 @@ void Liveness::check(int peer) const {
   if (presence == Presence::Joining || isGone(presence) ||
       peerInfo.process == control_.peerInfos[control_.rank()].process)
     return;
-  if (control_.isRemote(peer) || control_.memory().markedByAnother(peer)) return;
+  if (control_.isRemote(peer) || control_.memory().lockedByAnother(peer)) return;
   // _exit(0) skips the exit handlers, through which a process says that it is leaving.
   const bool left = theirs.inCall == 0 && exitedCleanly(peer);
   if (left && peerInfo.onGpu && !isGone(theirs.presence)) theirs.leftUnannounced = true;

@@ -128,9 +128,9 @@ class SnapshotTaker {
       RankView& seen = view.ranks[rank];
       // A rank in a container knows only its pid there. The kernel translates that of a lock's holder.
       if (!seen.isRemote && seen.peerInfo.pidNamespace != pidNamespace_)
-        seen.peerInfo.pid = memory.holderOfMark(rank).value_or(0);
+        seen.peerInfo.pid = memory.holderOfLock(rank).value_or(0);
       // A forked child can keep the memory after every rank that would have noted a death is gone.
-      if (seen.stopped && !seen.isRemote && seen.peerInfo.process != processToken() && !memory.markedByAnother(rank)) {
+      if (seen.stopped && !seen.isRemote && seen.peerInfo.process != processToken() && !memory.lockedByAnother(rank)) {
         seen.presence = Presence::Died;
         seen.stopped = false;
         seen.wait.reset();

@@ -14,7 +14,7 @@ namespace tutti::runtime {
 class HostRuntime {
  public:
   // Stands for work on a stream. A null one has finished.
-  using Ticket = std::shared_ptr<void>;
+  using WorkHandle = std::shared_ptr<void>;
 
   virtual int deviceCount() = 0;
   virtual int currentDevice() = 0;
@@ -28,9 +28,9 @@ class HostRuntime {
 
   // `work`, which may be empty, waits for all the streams and the earlier tickets, and all the streams wait for it.
   // Null if a stream is gone.
-  virtual Ticket enqueue(std::span<void* const> streams, std::span<const Ticket> earlier,
+  virtual WorkHandle enqueue(std::span<void* const> streams, std::span<const WorkHandle> earlier,
                          std::function<void()> work) = 0;
-  virtual bool finishesWithin(const Ticket& ticket, std::chrono::milliseconds time) = 0;
+  virtual bool finishesWithin(const WorkHandle& work, std::chrono::milliseconds time) = 0;
 
   // To the end of the address's allocation. Nothing for pageable memory.
   virtual std::optional<std::size_t> bytesFrom(const void* address) = 0;

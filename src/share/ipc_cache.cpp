@@ -5,7 +5,7 @@
 
 namespace tutti::share {
 
-std::optional<ExportedBuffer> IpcCache::expose(std::span<const std::byte> buffer, bool toOtherProcesses) {
+std::optional<ExportedBuffer> IpcCache::exportBuffer(std::span<const std::byte> buffer, bool toOtherProcesses) {
   if (!toOtherProcesses || buffer.empty()) return ExportedBuffer{buffer.data(), {}, 0};
   const std::optional<HeapLocation> peerInfo = findInHeap(buffer);
   if (!peerInfo) return std::nullopt;

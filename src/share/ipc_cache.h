@@ -21,7 +21,7 @@ class IpcCache {
   explicit IpcCache(std::function<void()> interruption) : interruption_(std::move(interruption)) {}
 
   // Within a process any buffer will do. Otherwise nothing, unless it is in the heap.
-  std::optional<ExportedBuffer> expose(std::span<const std::byte> buffer, bool toOtherProcesses);
+  std::optional<ExportedBuffer> exportBuffer(std::span<const std::byte> buffer, bool toOtherProcesses);
   // Where a buffer of another process is in this one. The mapping is kept, and shared with the result's holders. A heap
   // has few segments and reuses them, so the mappings do not grow with the number of buffers.
   const std::shared_ptr<std::byte>& segmentOf(int owner, const ExportedBuffer& exportedBuffer);

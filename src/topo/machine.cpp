@@ -43,7 +43,7 @@ int gcnNumber(std::string_view name) {
 Path joined(Path first, const Path& second) {
   first.distance = std::max(first.distance, second.distance);
   first.bandwidth = std::min(first.bandwidth, second.bandwidth);
-  first.wires.insert(first.wires.end(), second.wires.begin(), second.wires.end());
+  first.hops.insert(first.hops.end(), second.hops.begin(), second.hops.end());
   return first;
 }
 
@@ -67,7 +67,7 @@ void readLevels(const Settings& settings, Assumptions& assumptions) {
   assumptions.gdrLevel = distanceNamed(settings.value("NCCL_NET_GDR_LEVEL"));
 }
 
-// Turns the elements into parts and wires.
+// Turns the elements into parts and hops.
 class MachineBuilder {
  public:
   MachineBuilder(Machine& machine, const Description& description, const Assumptions& assumptions)
@@ -108,8 +108,8 @@ class MachineBuilder {
 
   void connect(int one, int other, const Link& link) {
     for (const auto& [from, to] : {std::pair{one, other}, {other, one}}) {
-      parts_[from].wires.push_back(static_cast<int>(machine_.wires_.size()));
-      machine_.wires_.push_back({from, to, link.distance, link.bandwidth, link.technology});
+      parts_[from].hops.push_back(static_cast<int>(machine_.hops_.size()));
+      machine_.hops_.push_back({from, to, link.distance, link.bandwidth, link.technology});
     }
   }
 
@@ -319,7 +319,7 @@ int Machine::cpuOf(int part) const {
 // Dijkstra's search, in which the kind of a path counts first, then its length, then its bandwidth.
 std::vector<Path> Machine::pathsFrom(int start) const {
   using Cost = std::tuple<Distance, std::size_t, double>;
-  const auto costOf = [](const Path& path) { return Cost{path.distance, path.wires.size(), -path.bandwidth}; };
+  const auto costOf = [](const Path& path) { return Cost{path.distance, path.hops.size(), -path.bandwidth}; };
   std::vector<Path> paths(parts_.size());
   paths[start] = {Distance::Loc, kLocalBandwidth, {}};
   std::priority_queue<std::pair<Cost, int>, std::vector<std::pair<Cost, int>>, std::greater<>> open;
@@ -330,15 +330,15 @@ std::vector<Path> Machine::pathsFrom(int start) const {
     const Path& sofar = paths[at];
     if (cost != costOf(sofar) || parts_[at].kind == Kind::Port) continue;
     const bool throughGpu = at != start && parts_[at].kind == Kind::Gpu;
-    if (throughGpu && (sofar.distance != Distance::Nvl || sofar.wires.size() != 1)) continue;
-    for (const int index : parts_[at].wires) {
-      const Wire& wire = wires_[index];
-      if (throughGpu && (wire.distance != Distance::Nvl || parts_[wire.to].kind != Kind::Gpu)) continue;
-      const Distance distance = throughGpu ? Distance::Nvb : std::max(sofar.distance, wire.distance);
-      const Cost longer{distance, sofar.wires.size() + 1, -std::min(sofar.bandwidth, wire.bandwidth)};
-      if (longer >= costOf(paths[wire.to])) continue;
-      paths[wire.to] = joined(sofar, {distance, wire.bandwidth, {index}});
-      open.emplace(longer, wire.to);
+    if (throughGpu && (sofar.distance != Distance::Nvl || sofar.hops.size() != 1)) continue;
+    for (const int index : parts_[at].hops) {
+      const Hop& hop = hops_[index];
+      if (throughGpu && (hop.distance != Distance::Nvl || parts_[hop.to].kind != Kind::Gpu)) continue;
+      const Distance distance = throughGpu ? Distance::Nvb : std::max(sofar.distance, hop.distance);
+      const Cost longer{distance, sofar.hops.size() + 1, -std::min(sofar.bandwidth, hop.bandwidth)};
+      if (longer >= costOf(paths[hop.to])) continue;
+      paths[hop.to] = joined(sofar, {distance, hop.bandwidth, {index}});
+      open.emplace(longer, hop.to);
     }
   }
   return paths;
@@ -379,8 +379,8 @@ bool Machine::gdr(int gpuIndex, int portIndex, bool sending) const {
 }
 
 Path Machine::reversed(Path path) const {
-  std::ranges::reverse(path.wires);
-  for (int& wire : path.wires) wire ^= 1;
+  std::ranges::reverse(path.hops);
+  for (int& hop : path.hops) hop ^= 1;
   return path;
 }
 

@@ -33,11 +33,11 @@ struct Part {
   bool socket = false;   // A port that has no RDMA.
   double bandwidth = 0;  // To its parent.
   double latency = 0;    // Of a port, in microseconds.
-  std::vector<int> wires{};
+  std::vector<int> hops{};
 };
 
 // One direction of a link.
-struct Wire {
+struct Hop {
   int from;
   int to;
   Distance distance;
@@ -48,7 +48,7 @@ struct Wire {
 struct Path {
   Distance distance = Distance::Unreachable;
   double bandwidth = 0;
-  std::vector<int> wires;
+  std::vector<int> hops;
   int relay = -1;  // The GPU whose NIC a PXN path uses.
 };
 
@@ -72,7 +72,7 @@ class Machine {
   explicit Machine(const Description& description, const Assumptions& assumptions = {});
 
   const std::vector<Part>& parts() const { return parts_; }
-  const std::vector<Wire>& wires() const { return wires_; }
+  const std::vector<Hop>& hops() const { return hops_; }
   int count(Part::Kind kind) const;
   int gpus() const { return static_cast<int>(gpus_.size()); }
   int ports() const { return static_cast<int>(ports_.size()); }
@@ -108,7 +108,7 @@ class Machine {
   Path reversed(Path path) const;
 
   std::vector<Part> parts_;
-  std::vector<Wire> wires_;  // Each is next to its opposite.
+  std::vector<Hop> hops_;  // Each is next to its opposite.
   std::vector<int> gpus_, ports_, portOf_;
   std::vector<std::vector<Path>> direct_, toPort_;               // By GPU.
   std::vector<std::vector<Path>> fromCpuToGpu_, fromCpuToPort_;  // By the GPU whose CPU it is.

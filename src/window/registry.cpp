@@ -57,7 +57,7 @@ void* Registry::addBuffer(const Layout& layout, int rank, std::span<std::byte> b
     reachable = layout.isUniform();
   } else if (layout.onGpu()) {
     const gpu::DeviceScope scope(layout[rank].device);
-    entry.adoption = gpu::driver().adoptVirtual(buffer.data());
+    entry.adoption = gpu::driver().trackVirtual(buffer.data());
     const gpu::Allocation allocation = gpu::driver().inspect(buffer.data());
     reachable =
         allocation.kind != gpu::MemoryKind::Private && share::contains({allocation.base, allocation.bytes}, buffer);

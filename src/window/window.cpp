@@ -38,7 +38,7 @@ Window::Window(const WindowTeam& team, std::span<std::byte> buffer, FlatSpace& s
 Window::Offer Window::offerOnHost(const WindowTeam& team, share::IpcCache& ipcCache) const {
   bool far = false;
   for (int rank = lsa_.first; lsa_.has(rank); ++rank) far |= !team.layout.sameProcess(rank, team.rank);
-  const std::optional<share::ExportedBuffer> exportedBuffer = ipcCache.expose(own_, far);
+  const std::optional<share::ExportedBuffer> exportedBuffer = ipcCache.exportBuffer(own_, far);
   if (!exportedBuffer) {
     fail(Status::InvalidArgument, "other processes cannot map this buffer: allocate a window with ncclMemAlloc");
   }
@@ -64,7 +64,7 @@ Window::Offer Window::offerOnGpu(const WindowTeam& team) {
   const gpu::DeviceScope scope(team.peerInfo().device);
   std::byte* next = own_.data();
   while (next < own_.data() + own_.size()) {
-    keep(gpu::driver().adoptVirtual(next));
+    keep(gpu::driver().trackVirtual(next));
     const gpu::Allocation segment = gpu::driver().inspect(next);
     if (segment.kind != gpu::MemoryKind::Virtual && segments_.empty()) {
       fail(Status::InvalidArgument,

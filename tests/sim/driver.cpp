@@ -122,7 +122,7 @@ class SimulatedDriver final : public Driver {
   Memory mapAt(std::byte* address, const FileDescriptor& file, std::size_t bytes) override {
     return sim::mapAt(address, file, bytes);
   }
-  std::shared_ptr<void> adoptVirtual(const void* /*address*/) override { return nullptr; }
+  std::shared_ptr<void> trackVirtual(const void* /*address*/) override { return nullptr; }
   void awaitDevice() override { sim::Stream::synchronizeAll(); }
   bool isPageable(const void* address) override { return sim::inspect(address).id == 0; }
   Allocation inspect(const void* address) override { return sim::inspect(address); }
@@ -178,7 +178,7 @@ class SimulatedDriver final : public Driver {
     });
   }
 
-  void callOnStream(Stream stream, void (*function)(void*), void* argument) override {
+  void launchHostFunction(Stream stream, void (*function)(void*), void* argument) override {
     sim::Stream::of(stream).enqueue([=] { function(argument); });
   }
 

@@ -38,7 +38,7 @@ std::vector<double> speedsFor(const Machine& machine, bool networked) {
 // Rings that keep to one NIC stay on one rail of the network, which is worth some bandwidth.
 double meritOf(const Search& search) { return search.bandwidth() * (search.crossesNics ? 1 : 1.15); }
 
-// Packs rings into the wires by backtracking, within a budget of steps.
+// Packs rings into the hops by backtracking, within a budget of steps.
 class RingPacker {
  public:
   RingPacker(const Machine& machine, bool networked) : machine_(machine), networked_(networked) {
@@ -103,7 +103,7 @@ class RingPacker {
   void attempt(const Search& terms) {
     found_ = trial_ = terms;
     spare_.clear();
-    for (const Wire& wire : machine_.wires()) spare_.push_back(wire.bandwidth);
+    for (const Hop& hop : machine_.hops()) spare_.push_back(hop.bandwidth);
     mostLaps_ = lapsThatCouldFit();
     steps_ = std::clamp(stepsInAll_, kStepsPerAttempt / 50, kStepsPerAttempt);
     stepsInAll_ -= steps_;
@@ -111,20 +111,20 @@ class RingPacker {
     stepsInAll_ += std::max(steps_, 0);
   }
 
-  // Every ring needs a share of some wire out of each GPU, and of some port. Reaching this ends the search early.
+  // Every ring needs a share of some hop out of each GPU, and of some port. Reaching this ends the search early.
   std::size_t lapsThatCouldFit() const {
     const auto shares = [&](double bandwidth) { return static_cast<std::size_t>(bandwidth / trial_.speed + 1e-6); };
     std::size_t most = kMostLaps;
     for (int gpu = 0; gpu < machine_.gpus(); ++gpu) {
       std::set<int> exits;
       for (const Path& path : routes_[gpu]) {
-        if (!path.wires.empty() && path.distance <= trial_.within) exits.insert(path.wires[0]);
+        if (!path.hops.empty() && path.distance <= trial_.within) exits.insert(path.hops[0]);
       }
       for (const Path& path : out_[gpu]) {
-        if (!path.wires.empty() && path.distance <= trial_.toNetwork) exits.insert(path.wires[0]);
+        if (!path.hops.empty() && path.distance <= trial_.toNetwork) exits.insert(path.hops[0]);
       }
       std::size_t sum = 0;
-      for (const int wire : exits) sum += shares(spare_[wire]);
+      for (const int hop : exits) sum += shares(spare_[hop]);
       if (networked_ || machine_.gpus() > 1) most = std::min(most, sum);
     }
     std::size_t throughPorts = 0;
@@ -132,12 +132,12 @@ class RingPacker {
     return networked_ ? std::min(most, throughPorts) : most;
   }
 
-  // Takes a ring's share of each wire, or with -1 gives it back. Says whether all had enough.
+  // Takes a ring's share of each hop, or with -1 gives it back. Says whether all had enough.
   bool take(const Path& path, double shares, bool betweenGpus) {
     // An Intel CPU cuts traffic between GPUs into smaller packets.
     const bool chopped = betweenGpus && path.distance == Distance::Phb && machine_.intelCpus();
     bool enough = true;
-    for (const int wire : path.wires) enough &= (spare_[wire] -= shares * trial_.speed * (chopped ? 1.2 : 1)) > -1e-6;
+    for (const int hop : path.hops) enough &= (spare_[hop] -= shares * trial_.speed * (chopped ? 1.2 : 1)) > -1e-6;
     return enough;
   }
 
@@ -211,9 +211,9 @@ class RingPacker {
     }
     int fullest = -1;
     double most = 0;
-    for (std::size_t wire = 0; wire < spare_.size(); ++wire) {
-      const double load = spare_[wire] / machine_.wires()[wire].bandwidth;
-      if (load > most + 1e-6) most = load, fullest = static_cast<int>(wire);
+    for (std::size_t hop = 0; hop < spare_.size(); ++hop) {
+      const double load = spare_[hop] / machine_.hops()[hop].bandwidth;
+      if (load > most + 1e-6) most = load, fullest = static_cast<int>(hop);
     }
     return fullest;
   }

@@ -20,12 +20,12 @@ struct Search {
   Distance within = Distance::Loc;
   Distance toNetwork = Distance::Loc;
   bool crossesNics = false;  // A ring may leave a host by another port than it came in by.
-  int bottleneck = -1;       // The wire with the least to spare.
+  int bottleneck = -1;       // The hop with the least to spare.
 
   double bandwidth() const { return speed * static_cast<double>(laps.size()); }
 };
 
-// As many rings as the wires can carry, at one of the speeds that NCCL tries. The machine must have a GPU, and for
+// As many rings as the hops can carry, at one of the speeds that NCCL tries. The machine must have a GPU, and for
 // `networked` a port.
 Search searchRings(const Machine& machine, bool networked);
 

@@ -95,7 +95,7 @@ void Explorer::writeLog(const Sink& sink) const {
 }
 
 std::string Explorer::bottleneck() const {
-  return search_.bottleneck >= 0 ? describeWire(machine_, search_.bottleneck) : "none";
+  return search_.bottleneck >= 0 ? describeHop(machine_, search_.bottleneck) : "none";
 }
 
 std::string Explorer::headline() const {

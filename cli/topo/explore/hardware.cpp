@@ -10,7 +10,7 @@ namespace {
 using tutti::topo::Distance;
 using tutti::topo::Part;
 using tutti::topo::Path;
-using tutti::topo::Wire;
+using tutti::topo::Hop;
 using PartKind = Part::Kind;
 
 constexpr std::size_t kMostPortsListed = 3;
@@ -81,14 +81,14 @@ std::string remarkOn(const Machine& machine, const Part& part) {
   std::size_t ports = 0;
   if (part.kind == PartKind::Gpu && part.generation > 0)
     items.push_back(text("{}{}", machine.amdGpus() ? "gcn" : "sm", part.generation));
-  for (const int index : part.wires) {
-    const Wire& wire = machine.wires()[index];
-    const Part& far = machine.parts()[wire.to];
+  for (const int index : part.hops) {
+    const Hop& hop = machine.hops()[index];
+    const Part& far = machine.parts()[hop.to];
     if (far.kind == PartKind::Port && ++ports <= kMostPortsListed) {
-      items.push_back(text("{} {:.4g} Gbit/s", nameOf(far), wire.bandwidth * 8));
+      items.push_back(text("{} {:.4g} Gbit/s", nameOf(far), hop.bandwidth * 8));
     }
-    if (part.kind != PartKind::Gpu || wire.distance > Distance::C2c) continue;
-    const std::string link = text("{} {}", wire.technology, rate(wire.bandwidth));
+    if (part.kind != PartKind::Gpu || hop.distance > Distance::C2c) continue;
+    const std::string link = text("{} {}", hop.technology, rate(hop.bandwidth));
     if (far.kind != PartKind::Gpu) {
       items.push_back(text("{} to {}", link, nameOf(far)));
       continue;
@@ -201,8 +201,8 @@ std::string countParts(const Machine& machine) {
               counted(machine.nics(), "NIC"));
 }
 
-std::string describeWire(const Machine& machine, int wire) {
-  const Wire& one = machine.wires()[wire];
+std::string describeHop(const Machine& machine, int hop) {
+  const Hop& one = machine.hops()[hop];
   const auto name = [&](int index) {
     const Part& part = machine.parts()[index];
     return part.bus == 0 || part.kind == PartKind::Gpu ? nameOf(part) : text("{} {}", nameOf(part), busOf(part));

@@ -17,7 +17,7 @@ std::optional<tutti::topo::Description> builtInModel(std::string_view name);
 // "2 CPUs, 8 GPUs, 4 NICs"
 std::string countParts(const Machine& machine);
 // "PCIe link from GPU 0 to CPU 0 (24 GB/s)"
-std::string describeWire(const Machine& machine, int wire);
+std::string describeHop(const Machine& machine, int hop);
 // The devices as a tree, the paths between GPUs, and each GPU's NIC.
 std::string describeHardware(const Machine& machine);
 Section drawHardware(const Machine& machine);

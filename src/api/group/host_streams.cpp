@@ -32,7 +32,7 @@ class Attendance {
     roll_->byRank[rank_].erase(place_);
   }
 
-  void noteQueued(const HostRuntime::Ticket& ticket) {
+  void noteQueued(const HostRuntime::WorkHandle& ticket) {
     const std::lock_guard lock(roll_->mutex);
     ticket_ = ticket;
   }
@@ -83,7 +83,7 @@ class Launch {
   }
 
   static void enqueue(const std::shared_ptr<Launch>& launch, HostRuntime& runtime) {
-    const HostRuntime::Ticket ticket = launch->follow(runtime, [launch, &runtime] { launch->run(runtime); });
+    const HostRuntime::WorkHandle ticket = launch->follow(runtime, [launch, &runtime] { launch->run(runtime); });
     const int thread = runtime.threadOf(*launch->streams_.begin());
     for (const Part& part : launch->parts_) {
       const CommRef ref(part.share.handle);
@@ -96,7 +96,7 @@ class Launch {
   }
 
   void runOnThisThread(HostRuntime& runtime) {
-    const HostRuntime::Ticket reached = follow(runtime, {});
+    const HostRuntime::WorkHandle reached = follow(runtime, {});
     while (!runtime.finishesWithin(reached, std::chrono::milliseconds(5))) {
       for (const Part& part : parts_) CommRef(part.share.handle)->resources().checkHealth();
     }
@@ -115,12 +115,12 @@ class Launch {
   };
 
   // A rank's calls keep their order even on different streams.
-  HostRuntime::Ticket follow(HostRuntime& runtime, std::function<void()> work) const {
+  HostRuntime::WorkHandle follow(HostRuntime& runtime, std::function<void()> work) const {
     const std::vector<void*> streams(streams_.begin(), streams_.end());
-    std::vector<HostRuntime::Ticket> earlier;
+    std::vector<HostRuntime::WorkHandle> earlier;
     earlier.reserve(parts_.size());
     for (const Part& part : parts_) earlier.push_back(CommRef(part.share.handle)->backlog().last());
-    HostRuntime::Ticket ticket = runtime.enqueue(streams, earlier, std::move(work));
+    HostRuntime::WorkHandle ticket = runtime.enqueue(streams, earlier, std::move(work));
     if (!ticket) fail(Status::InvalidArgument, "a stream was destroyed before its group ended");
     return ticket;
   }

@@ -159,12 +159,12 @@ SharedMemory::SharedMemory(std::vector<FileDescriptor> files, Access access)
 
 SharedMemory::SharedMemory(FileDescriptor file, Access access) : SharedMemory(listOf(std::move(file)), access) {}
 
-void SharedMemory::holdMark(int index) const {
+void SharedMemory::holdLock(int index) const {
   struct flock lock = lockOnByte(index);
   checkSystem(fcntl(file().get(), F_SETLK, &lock), "lock shared memory");
 }
 
-std::optional<int> SharedMemory::holderOfMark(int index) const {
+std::optional<int> SharedMemory::holderOfLock(int index) const {
   struct flock lock = lockOnByte(index);
   const bool isHeld = fcntl(file().get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
   return isHeld ? std::optional(std::max(lock.l_pid, 0)) : std::nullopt;

@@ -92,10 +92,10 @@ class SharedMemory {
 
   // Marks that other processes see for as long as this one lives. A forked child does not inherit them. They are
   // record locks, which all vanish if the process closes any descriptor of the file.
-  void holdMark(int index) const;
-  bool markedByAnother(int index) const { return holderOfMark(index).has_value(); }
+  void holdLock(int index) const;
+  bool lockedByAnother(int index) const { return holderOfLock(index).has_value(); }
   // The other process that holds the mark, by its pid in this process's pid namespace, or 0 if it has none there.
-  std::optional<int> holderOfMark(int index) const;
+  std::optional<int> holderOfLock(int index) const;
 
  private:
   std::vector<FileDescriptor> files_;

@@ -148,7 +148,7 @@ std::vector<std::string_view> Settings::namesInFiles() const {
   return names;
 }
 
-void Settings::review() const {
+void Settings::validate() const {
   for (const Setting& setting : allSettings()) {
     if (given(setting).empty()) continue;
     const char* remark = setting.meaning.empty() ? ", which has no effect in Tutti" : "";

@@ -47,7 +47,7 @@ class Settings {
   // Settings or not.
   std::vector<std::string_view> namesInFiles() const;
   // Checks every value, and logs those that are set.
-  void review() const;
+  void validate() const;
 
  private:
   void readFile(const std::string& path);

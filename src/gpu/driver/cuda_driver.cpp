@@ -248,7 +248,7 @@ class CudaDriver final : public Driver {
     return mapVirtual(importHandle(file), bytes, address);
   }
 
-  std::shared_ptr<void> adoptVirtual(const void* address) override {
+  std::shared_ptr<void> trackVirtual(const void* address) override {
     const Allocation known = inspect(address);
     if (known.kind != MemoryKind::Private) {
       const std::lock_guard lock(mutex_);
@@ -358,7 +358,7 @@ class CudaDriver final : public Driver {
     }
   }
 
-  void callOnStream(Stream stream, void (*function)(void*), void* argument) override {
+  void launchHostFunction(Stream stream, void (*function)(void*), void* argument) override {
     TUTTI_CHECK(cudaLaunchHostFunc, native(stream), function, argument);
   }
 

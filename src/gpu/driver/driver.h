@@ -113,7 +113,7 @@ class Driver {
   virtual Memory mapAt(std::byte* address, const FileDescriptor& file, std::size_t bytes) = 0;
   // While the result is held, inspect() knows the program's own virtual allocation there. Null if it cannot be
   // exported, or needs no adopting.
-  virtual std::shared_ptr<void> adoptVirtual(const void* address) = 0;
+  virtual std::shared_ptr<void> trackVirtual(const void* address) = 0;
   virtual void awaitDevice() = 0;
 
   // Whether it is host memory that no kernel can reach.
@@ -131,7 +131,7 @@ class Driver {
   virtual void copyByEngine(Stream stream, std::byte* to, std::size_t halfBytes, std::span<const std::byte> from) = 0;
   virtual void apply(Stream stream, std::span<const FlagAction> actions) = 0;
   // The function runs on the host, and must neither block nor call the driver.
-  virtual void callOnStream(Stream stream, void (*function)(void*), void* argument) = 0;
+  virtual void launchHostFunction(Stream stream, void (*function)(void*), void* argument) = 0;
   // Loads every kernel now: a first launch could otherwise wait behind a blocked stream.
   virtual void loadKernels() = 0;
   virtual void launch(Stream stream, Kernel kernel, Grid grid, const void* parameters) = 0;

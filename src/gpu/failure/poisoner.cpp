@@ -101,7 +101,7 @@ class Poisoner::Gates {
       Clock::time_point lastAlive = Clock::now();
       bool reported = false;
       for (Waiter waiter(bell_, true); stateOf(position) == state; waiter.pause(1ms)) {
-        if (inProcess_[peer] || file_->markedByAnother(peer)) lastAlive = Clock::now();
+        if (inProcess_[peer] || file_->lockedByAnother(peer)) lastAlive = Clock::now();
         if (Clock::now() - lastAlive > kTimeToStopKernels) break;
         if (waiter.waited() < kWaitBeforeReport || std::exchange(reported, true)) continue;
         log::alert(

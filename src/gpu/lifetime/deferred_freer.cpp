@@ -63,7 +63,7 @@ void DeferredFreer::discard(std::shared_ptr<void> resource) {
   discarded_.push_back(std::move(resource));
 }
 
-void DeferredFreer::collect() noexcept {
+void DeferredFreer::tryFree() noexcept {
   std::jthread joinedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   freeIfQuiet();
@@ -115,7 +115,7 @@ void DeferredFreer::removePeriodicTask(const void* owner) {
 
 void DeferredFreer::makeRounds(const std::stop_token& stop) {
   std::unique_lock asyncJobsLock(tasksMutex_);
-  while (!wake_.wait_for(asyncJobsLock, stop, kRoundInterval, [&] { return stop.stop_requested(); })) {
+  while (!wake_.wait_for(asyncJobsLock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
     for (const auto& [owner, task] : tasks_) {
       try {
         task();
@@ -126,7 +126,7 @@ void DeferredFreer::makeRounds(const std::stop_token& stop) {
     {
       const std::lock_guard lock(mutex_);
       freeIfQuiet();
-      // No later call may come to collect this thread.
+      // No later call may come to tryFree this thread.
       if (holdsNothing() && thread_.get_id() == std::this_thread::get_id()) return thread_.detach();
     }
     asyncJobsLock.lock();

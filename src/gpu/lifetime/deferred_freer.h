@@ -24,7 +24,7 @@ class DeferredFreer {
     ~Launch();
   };
 
-  static constexpr auto kRoundInterval = std::chrono::milliseconds(50);
+  static constexpr auto kPeriod = std::chrono::milliseconds(50);
 
   static DeferredFreer& get();
 
@@ -34,7 +34,7 @@ class DeferredFreer {
   void keepWhile(Memory memory, std::function<bool()> isMapped);
   void discard(std::shared_ptr<void> resource);
   // Frees what can be freed now. The deferred freer's own thread tries again later.
-  void collect() noexcept;
+  void tryFree() noexcept;
   // Even if that means waiting for calls under way.
   void freeNow();
   // Whether another communicator of this process has an unfinished call on a stream.

@@ -13,12 +13,12 @@ namespace tutti::gpu {
 class ProcessResources {
  public:
   struct Events {
-    const Event& served(bool inGraph) const { return inGraph ? servedInGraph : servedEagerly; }
+    const Event& leader(bool inGraph) const { return inGraph ? leaderCaptured : leaderUncaptured; }
 
     Event last;           // Follows the rank's latest call, in a graph too, unless the call ended with an `ending`.
     Event ready;          // The rank's stream has reached a collective.
-    Event servedEagerly;  // The rank has run a collective for all.
-    Event servedInGraph;  // Apart, since a captured event cannot be queried.
+    Event leaderUncaptured;  // The rank has run a collective for all.
+    Event leaderCaptured;  // Apart, since a captured event cannot be queried.
     Event chained;        // Follows its latest captured transfer. Two captures that shared it could crash the driver.
   };
 
@@ -46,9 +46,9 @@ class ProcessResources {
 
   void createEvents(int rank);
   const Events& events(int rank) const { return events_[rank]; }
-  // Some rank's `servedEagerly`, if that follows this rank's latest eager call. It is not recorded again until this
+  // Some rank's `leaderUncaptured`, if that follows this rank's latest eager call. It is not recorded again until this
   // rank has made another, so it saves recording `last`.
-  std::atomic<const Event*>& ending(int rank) { return endings_[rank].event; }
+  std::atomic<const Event*>& endEvent(int rank) { return endings_[rank].event; }
   bool idle(int rank) const;
   bool idle() const;
 

@@ -8,14 +8,14 @@
 namespace tutti::gpu {
 
 // An arena takes whole blocks. If it shared one with the program's memory, a peer's late write could land there.
-Arenas::Arenas(RankContext& context, std::span<Notice> notices, std::size_t bytes)
+Arenas::Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes)
     : context_(&context),
-      notices_(notices),
+      infos_(infos),
       addresses_(context.ranks()),
       use_{.deviceBytes = roundUp(bytes, kAllocationUnit)} {}
 
-Arenas::Arenas(RankContext& context, std::span<Notice> notices, std::size_t bytes, std::size_t zeroedBytes)
-    : Arenas(context, notices, bytes) {
+Arenas::Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes, std::size_t zeroedBytes)
+    : Arenas(context, infos, bytes) {
   Memory arena = allocateOwn(zeroedBytes);
   try {
     exportOwn(std::move(arena));
@@ -32,22 +32,22 @@ Arenas::Arenas(RankContext& context, std::span<std::byte> pages)
   for (int rank = 0; rank < context.ranks(); ++rank) addresses_.push_back(first + rank * use_.hostBytes);
 }
 
-std::optional<Arenas> Arenas::tryOnDevices(RankContext& context, std::span<Notice> notices, std::size_t bytes,
+std::optional<Arenas> Arenas::tryOnDevices(RankContext& context, std::span<Info> infos, std::size_t bytes,
                                            std::size_t zeroedBytes, const Barrier& barrier) {
   if (!context.layout.peerAccessAllowed()) return std::nullopt;
-  Arenas arenas(context, notices, bytes);
+  Arenas arenas(context, infos, bytes);
   const auto attempt = [&](const auto& step) {
     try {
       step();
     } catch (const Error& error) {
       log::info(log::Topic::Init, text("staging through host memory: {}", error.what()));
-      notices[context.rank].cannotReachAll = true;
+      infos[context.rank].cannotReachAll = true;
     }
   };
   const auto allReach = [&] {
     barrier();
-    return std::none_of(notices.begin(), notices.end(),
-                        [](const Notice& notice) { return notice.cannotReachAll.load(); });
+    return std::none_of(infos.begin(), infos.end(),
+                        [](const Info& info) { return info.cannotReachAll.load(); });
   };
   Memory own = arenas.allocateOwn(zeroedBytes);
   attempt([&] {
@@ -63,7 +63,7 @@ std::optional<Arenas> Arenas::tryOnDevices(RankContext& context, std::span<Notic
   }
   if (allReach()) {
     arenas.tryWrites(bytes, barrier);
-    arenas.use_.hasPeerAtomics = std::ranges::none_of(notices, &Notice::lacksAtomics);
+    arenas.use_.hasPeerAtomics = std::ranges::none_of(infos, &Info::lacksAtomics);
     if (allReach()) return arenas;
   }
   for (int rank = 0; rank < context.ranks(); ++rank) {
@@ -75,13 +75,13 @@ std::optional<Arenas> Arenas::tryOnDevices(RankContext& context, std::span<Notic
 
 Memory Arenas::allocateOwn(std::size_t zeroedBytes) {
   Memory arena = driver().allocate(use_.deviceBytes, zeroedBytes);
-  addresses_[context_->rank] = notices_[context_->rank].address = context_->processResources->hold(arena);
+  addresses_[context_->rank] = infos_[context_->rank].address = context_->processResources->hold(arena);
   return arena;
 }
 
 void Arenas::exportOwn(Memory arena) {
   if (context_->layout.oneProcess()) return;
-  notices_[context_->rank].exported = exportAllocation(arena.get(), use_.deviceBytes);
+  infos_[context_->rank].exported = exportAllocation(arena.get(), use_.deviceBytes);
   // A peer still writes here as it takes what this rank sent before leaving.
   DeferredFreer::get().keepWhile(std::move(arena), watchImporters(importersOf(context_->rank), *context_));
 }
@@ -92,7 +92,7 @@ void Arenas::checkPeers() {
     const PeerFacts peer = driver().peerFacts(context_->layout[rank].gpu);
     if (!peer.coherent)
       fail(Status::DeviceError, "kernels on the GPU of rank {} would not see this rank's writes", rank);
-    notices_[context_->rank].lacksAtomics |= !peer.nativeAtomics;
+    infos_[context_->rank].lacksAtomics |= !peer.nativeAtomics;
   }
 }
 
@@ -114,7 +114,7 @@ void Arenas::tryWrites(std::size_t arenaBytes, const Barrier& barrier) {
     }
   };
 
-  notices_[context.rank].token = tokens[0] = randomWord();
+  infos_[context.rank].token = tokens[0] = randomWord();
   std::vector<Copy> writes;
   for (std::byte* arena : addresses_)
     writes.push_back({tokensOnDevice, arena + offset + context.rank * sizeof tokens[0], sizeof tokens[0]});
@@ -123,10 +123,10 @@ void Arenas::tryWrites(std::size_t arenaBytes, const Barrier& barrier) {
   const Copy readBack{of(context.rank) + offset, tokensOnDevice, context.ranks() * sizeof tokens[0]};
   copyNow({&readBack, 1});
   for (int rank = 0; rank < context.ranks(); ++rank) {
-    if (tokens[rank] == notices_[rank].token) continue;
+    if (tokens[rank] == infos_[rank].token) continue;
     log::alert(
         text("writes from rank {} do not reach the GPU of rank {}; staging through host memory", rank, context.rank));
-    notices_[context.rank].cannotReachAll = true;
+    infos_[context.rank].cannotReachAll = true;
     return;
   }
 }
@@ -136,13 +136,13 @@ std::byte* Arenas::of(int rank) {
   if (address != nullptr) return address;
   const Layout& layout = context_->layout;
   if (!layout.sameProcess(rank, context_->rank)) {
-    Memory mapping = listImporter(importAllocation(notices_[rank].exported), importersOf(rank), context_->rank);
+    Memory mapping = listImporter(importAllocation(infos_[rank].exported), importersOf(rank), context_->rank);
     return address = context_->processResources->hold(std::move(mapping));
   }
   if (layout[rank].device != context_->device() && !driver().enablePeerAccess(layout[rank].device)) {
     fail(Status::DeviceError, "GPU {} has no peer access to GPU {}", context_->device(), layout[rank].device);
   }
-  return address = notices_[rank].address;
+  return address = infos_[rank].address;
 }
 
 }  // namespace tutti::gpu

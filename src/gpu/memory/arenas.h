@@ -10,7 +10,7 @@ namespace tutti::gpu {
 
 class Arenas {
  public:
-  struct Notice {
+  struct Info {
     std::byte* address;
     IpcExport exported;
     Importers importers;
@@ -20,12 +20,12 @@ class Arenas {
   };
 
   // Peers can map this rank's arena after the next barrier.
-  Arenas(RankContext& context, std::span<Notice> notices, std::size_t bytes, std::size_t zeroedBytes);
+  Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes, std::size_t zeroedBytes);
   // Arenas in host memory: `pages` holds them all.
   Arenas(RankContext& context, std::span<std::byte> pages);
 
   // Arenas in device memory, all mapped, unless some rank cannot reach another's. All ranks get the same answer.
-  static std::optional<Arenas> tryOnDevices(RankContext& context, std::span<Notice> notices, std::size_t bytes,
+  static std::optional<Arenas> tryOnDevices(RankContext& context, std::span<Info> infos, std::size_t bytes,
                                             std::size_t zeroedBytes, const Barrier& barrier);
 
   // Maps it on first use.
@@ -33,16 +33,16 @@ class Arenas {
   MemoryUse memoryUse() const { return use_; }
 
  private:
-  Arenas(RankContext& context, std::span<Notice> notices, std::size_t bytes);
+  Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes);
 
   Memory allocateOwn(std::size_t zeroedBytes);
   void exportOwn(Memory arena);
   void checkPeers();
-  std::shared_ptr<Importers> importersOf(int rank) const { return {context_->memory, &notices_[rank].importers}; }
+  std::shared_ptr<Importers> importersOf(int rank) const { return {context_->memory, &infos_[rank].importers}; }
   void tryWrites(std::size_t arenaBytes, const Barrier& barrier);
 
   RankContext* context_;
-  std::span<Notice> notices_;
+  std::span<Info> infos_;
   std::vector<std::byte*> addresses_;
   MemoryUse use_;
 };

@@ -65,7 +65,7 @@ IpcExport exportAllocation(std::byte* base, std::size_t bytes) {
 Memory importAllocation(const IpcExport& exported) {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     // If the freed memory was elsewhere, it shows up once its owner and the deferred freer have found it.
-    if (attempt > 2) std::this_thread::sleep_for(DeferredFreer::kRoundInterval);
+    if (attempt > 2) std::this_thread::sleep_for(DeferredFreer::kPeriod);
     if (attempt > 1) DeferredFreer::get().freeNow();
     if (Memory memory = tryImport(exported)) return memory;
   }
@@ -84,7 +84,7 @@ Memory listImporter(Memory mapping, std::shared_ptr<Importers> importers, int ra
 std::function<bool()> watchImporters(std::shared_ptr<Importers> importers, const Membership& member) {
   return [importers = std::move(importers), file = member.file, ranks = member.layout.ranks()] {
     for (int rank = 0; rank < ranks; ++rank) {
-      if ((*importers & importerBit(rank)) != 0 && file->markedByAnother(rank)) return true;
+      if ((*importers & importerBit(rank)) != 0 && file->lockedByAnother(rank)) return true;
     }
     return false;
   };

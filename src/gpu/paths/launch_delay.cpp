@@ -10,7 +10,7 @@ namespace {
 // A peer this little behind is not worth the microseconds that a stream wait adds.
 constexpr Duration kGrace = std::chrono::microseconds(10);
 constexpr std::size_t kBufferedBytes = 256 * kKiB;
-constexpr int kRoundsBeforeLifting = std::chrono::milliseconds(250) / DeferredFreer::kRoundInterval;
+constexpr int kRoundsBeforeLifting = std::chrono::milliseconds(250) / DeferredFreer::kPeriod;
 // A program that needs its waits lifted then loses under a hundredth of its time to them.
 constexpr int kRoundsWithoutWaits = 120 * kRoundsBeforeLifting;
 

@@ -26,11 +26,11 @@ class PacedPath final : public Path {
   struct Region {
     Region(BumpAllocator& allocator, const Layout& layout)
         : control(allocator, layout.ranks()),
-          notices(allocator.take<Arenas::Notice>(layout.ranks())),
+          notices(allocator.take<Arenas::Info>(layout.ranks())),
           hostArenas(allocator.takePages(layout.ranks() * 2 * kHostLaneBytes)) {}
 
     LinkControl control;
-    std::span<Arenas::Notice> notices;
+    std::span<Arenas::Info> notices;
     std::span<std::byte> hostArenas;
   };
 

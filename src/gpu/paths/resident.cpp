@@ -62,10 +62,10 @@ class ResidentPath final : public Path {
  public:
   struct Region {
     Region(BumpAllocator& allocator, const Layout& layout)
-        : notices(allocator.take<Arenas::Notice>(layout.ranks())),
+        : notices(allocator.take<Arenas::Info>(layout.ranks())),
           hostArenas(allocator.takePages(layout.ranks() * Geometry(kInHostMemory, layout).arenaBytes)) {}
 
-    std::span<Arenas::Notice> notices;
+    std::span<Arenas::Info> notices;
     std::span<std::byte> hostArenas;
   };
 

@@ -51,7 +51,7 @@ void OneSided::put(const Call& call) {
   const Copy copy{call.input, call.output, call.input != call.output ? call.shape.bytes : 0};
   context_.launchCopies({&copy, 1});
   Inbox& inbox = context_.signals.ranks[call.shape.peer].inbox;
-  driver().callOnStream(context_.stream, raiseCount, &inbox.pending[context_.rank]);
+  driver().launchHostFunction(context_.stream, raiseCount, &inbox.pending[context_.rank]);
   // Nobody knows how often a graph will run.
   context_.capture != 0 ? inbox.issued[context_.rank] |= Arrivals::kLifted : ++inbox.issued[context_.rank];
   context_.doorbells[call.shape.peer].notify();
@@ -63,7 +63,7 @@ void OneSided::wait(const Call& call) {
   context_.say(inbox.awaited, call.shape.peer + 1);
   context_.awaitCount(inbox.pending[call.shape.peer], call.shape.bytes);
   context_.endGroup();
-  driver().callOnStream(context_.stream, takeSignals, &inbox);
+  driver().launchHostFunction(context_.stream, takeSignals, &inbox);
 }
 
 void OneSided::amend(StreamPosition& position) {

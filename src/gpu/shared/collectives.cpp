@@ -92,8 +92,8 @@ bool SharedCollectives::othersHaveCome() const {
 bool SharedCollectives::fillPost(std::uint64_t number) {
   const Call& call = callAt(number);
   const Extent extent = extentOf(call.shape, context_.rank, context_.ranks());
-  const auto input = gpu_.exporter.expose(call.input, extent.inputBlocks * call.shape.bytes);
-  const auto output = gpu_.exporter.expose(call.output, extent.outputBlocks * call.shape.bytes);
+  const auto input = gpu_.exporter.exportBuffer(call.input, extent.inputBlocks * call.shape.bytes);
+  const auto output = gpu_.exporter.exportBuffer(call.output, extent.outputBlocks * call.shape.bytes);
   Post& post = postOf(context_.rank, number);
   post.shape = call.shape;
   post.input = input.value_or(ExportedBuffer{});
@@ -203,7 +203,7 @@ Progress SharedCollectives::linger(Duration stalled) {
 }
 
 const Event& SharedCollectives::servedEvent(int server) const {
-  return context_.processResources->events(server).served(context_.capture != 0);
+  return context_.processResources->events(server).leader(context_.capture != 0);
 }
 
 void SharedCollectives::joinServer() {

@@ -21,7 +21,7 @@ Exporter::~Exporter() {
   }
 }
 
-std::optional<ExportedBuffer> Exporter::expose(const std::byte* address, std::size_t bytes) {
+std::optional<ExportedBuffer> Exporter::exportBuffer(const std::byte* address, std::size_t bytes) {
   if (bytes == 0) return ExportedBuffer{};
   ExportedBuffer exportedBuffer{const_cast<std::byte*>(address), 0, 0};
   if (context_.layout.oneProcess()) return exportedBuffer;

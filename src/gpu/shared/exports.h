@@ -45,10 +45,10 @@ class Exporter {
   ~Exporter();
 
   // Nothing if other processes cannot be given the buffer.
-  std::optional<ExportedBuffer> expose(const std::byte* address, std::size_t bytes);
+  std::optional<ExportedBuffer> exportBuffer(const std::byte* address, std::size_t bytes);
   void retireFreed();
   // From now on no peer has to unmap in a call.
-  void spareImporters() { sparesImporters_ = true; }
+  void forbidUnmapInCalls() { sparesImporters_ = true; }
 
  private:
   struct Export {

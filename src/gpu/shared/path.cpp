@@ -13,12 +13,12 @@ class SharedPath final : public Path {
  public:
   struct Region {
     Region(BumpAllocator& allocator, const Layout& layout)
-        : notices(allocator.take<Arenas::Notice>(layout.ranks())),
+        : notices(allocator.take<Arenas::Info>(layout.ranks())),
           exports(allocator.take<ExportTable>(layout.ranks())),
           collectives(allocator, layout.ranks()),
           transfers(allocator, layout.ranks()) {}
 
-    std::span<Arenas::Notice> notices;
+    std::span<Arenas::Info> notices;
     std::span<ExportTable> exports;
     CollectiveBoard collectives;
     TransferBoard transfers;
@@ -42,7 +42,7 @@ class SharedPath final : public Path {
   ~SharedPath() override { DeferredFreer::get().removePeriodicTask(this); }
 
   void prepare() override {
-    if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.context.capture == 0) DeferredFreer::get().collect();
+    if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.context.capture == 0) DeferredFreer::get().tryFree();
   }
 
   bool takesSeries() const override { return true; }
@@ -82,7 +82,7 @@ class SharedPath final : public Path {
     tables[context.rank].ownerMayHaveSiblings = RankContext::anyHasHadSiblings();
     barrier();
     if (std::ranges::none_of(tables, &ExportTable::ownerMayHaveSiblings)) return;
-    gpu_.exporter.spareImporters();
+    gpu_.exporter.forbidUnmapInCalls();
     for (int rank = 0; tables[context.rank].ownerMayHaveSiblings && rank < context.ranks(); ++rank)
       gpu_.arenas->of(rank);
     barrier();

@@ -50,7 +50,7 @@ SharedTransfers::Chain SharedTransfers::claim(int head) {
   for (int call = head; call != Chains::kEnd; call = order_.after(call)) {
     if (position++ < chain.toServe) continue;
     exportedBuffers_[call] =
-        gpu_.exporter.expose(sends ? batch_[call].input : batch_[call].output, batch_[call].shape.bytes);
+        gpu_.exporter.exportBuffer(sends ? batch_[call].input : batch_[call].output, batch_[call].shape.bytes);
     if (!exportedBuffers_[call]) continue;
     if (chain.firstExposed == Chains::kEnd) chain.firstExposed = call;
     chain.lastExposed = call;

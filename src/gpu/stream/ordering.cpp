@@ -18,7 +18,7 @@ void Ordering::choose(std::span<const Call> calls) {
 }
 
 void Ordering::awaitLast(bool external) const {
-  if (const Event* ending = context_.processResources->ending(context_.rank))
+  if (const Event* ending = context_.processResources->endEvent(context_.rank))
     driver().await(context_.stream, *ending, external);
   driver().await(context_.stream, last(), external);
 }
@@ -51,7 +51,7 @@ void Ordering::close(const Event* ending) {
   if (captures) {
     driver().record(context_.stream, lastInGraph_, false);
   } else {
-    context_.processResources->ending(context_.rank) = ending;
+    context_.processResources->endEvent(context_.rank) = ending;
   }
   const Event& end = captures ? lastInGraph_ : ending != nullptr ? *ending : last();
   for (Stream other : others_) driver().await(other, end, false);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/os/files.h"
 #include "base/os/system.h"
 
 namespace tutti::cli {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/os/files.h"
 #include "base/os/system.h"
 
 namespace tutti::cli {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "api/boundary.h"
-#include "base/os/system.h"
+#include "base/os/files.h"
 #include "base/settings/settings.h"
 
 namespace tutti::api {

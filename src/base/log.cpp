@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/os/files.h"
 
 #include <fcntl.h>
 #include <unistd.h>

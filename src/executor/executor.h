@@ -9,6 +9,7 @@
 
 #include "base/health.h"
 #include "base/immortal.h"
+#include "base/os/shared_memory.h"
 #include "base/os/system.h"
 #include "base/waiting.h"
 #include "executor/failure_handler.h"

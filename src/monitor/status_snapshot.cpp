@@ -9,6 +9,8 @@
 #include <filesystem>
 #include <set>
 
+#include "base/immortal.h"
+#include "base/os/shared_memory.h"
 #include "base/os/system.h"
 #include "base/shared_by_key.h"
 #include "monitor/waits.h"

@@ -60,7 +60,7 @@ Watchdog::Watchdog(const RankControl& control, const Liveness& liveness, StallPo
       policy_(policy),
       hooks_(std::move(hooks)),
       compared_(control.rankCount()),
-      thread_(sharedByKey<WatchdogThread>(processToken(), [] { return std::make_shared<WatchdogThread>(); })) {
+      thread_(sharedByKey<WatchdogThread>(0, [] { return std::make_shared<WatchdogThread>(); })) {
   control_.own().heartbeat = Clock::now();
   thread_->add(*this);
 }

@@ -223,9 +223,9 @@ class Service::Listener {
 Service::Service(const Settings& settings, const AddressList& fixed, const Secret& secret, std::uint64_t number,
                  Hooks hooks)
     : secret_(secret), secretLabel_(secret.label()), number_(number), hooks_(std::move(hooks)) {
-  const std::string kind = text("{} {} {} {} {} {} {}", processToken(), networkToken(), fixed.port(),
-                                settings.value("TUTTI_PORT_RANGE"), settings.value("NCCL_SOCKET_IFNAME"),
-                                settings.value("NCCL_SOCKET_FAMILY"), settings.value("TUTTI_LINK_TIMEOUT"));
+  const std::string kind = text("{} {} {} {} {} {}", networkToken(), fixed.port(), settings.value("TUTTI_PORT_RANGE"),
+                                settings.value("NCCL_SOCKET_IFNAME"), settings.value("NCCL_SOCKET_FAMILY"),
+                                settings.value("TUTTI_LINK_TIMEOUT"));
   listener_ = sharedByKey<Listener>(hashText(kind), [&] { return std::make_shared<Listener>(settings, fixed); });
   listener_->add(*this);
 }

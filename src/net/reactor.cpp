@@ -140,9 +140,7 @@ class Reactor {
 };
 
 Registration::Registration(const char* thread, Task& task)
-    : reactor_(
-          sharedByKey<Reactor>(processToken() + hashText(thread), [&] { return std::make_shared<Reactor>(thread); })),
-      task_(task) {
+    : reactor_(sharedByKey<Reactor>(hashText(thread), [&] { return std::make_shared<Reactor>(thread); })), task_(task) {
   reactor_->add(task);
 }
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/os/files.h"
 #include "base/os/system.h"
 
 namespace tutti::net {

@@ -7,6 +7,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "base/os/files.h"
 #include "base/os/system.h"
 #include "base/waiting.h"
 #include "net/address_list.h"

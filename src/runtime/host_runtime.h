@@ -29,7 +29,7 @@ class HostRuntime {
   // `work`, which may be empty, waits for all the streams and the earlier tickets, and all the streams wait for it.
   // Null if a stream is gone.
   virtual WorkHandle enqueue(std::span<void* const> streams, std::span<const WorkHandle> earlier,
-                         std::function<void()> work) = 0;
+                             std::function<void()> work) = 0;
   virtual bool finishesWithin(const WorkHandle& work, std::chrono::milliseconds time) = 0;
 
   // To the end of the address's allocation. Nothing for pageable memory.

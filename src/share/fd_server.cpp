@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/shared_by_key.h"
-#include "share/per_process.h"
 
 namespace tutti::share {
 namespace {
@@ -39,7 +38,7 @@ FdOffer::~FdOffer() {
 }
 
 std::shared_ptr<FdServer> FdServer::get() {
-  return sharedByKey<FdServer>(processToken(), [] { return std::make_shared<FdServer>(); });
+  return sharedByKey<FdServer>(0, [] { return std::make_shared<FdServer>(); });
 }
 
 FdServer::FdServer()

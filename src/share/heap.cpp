@@ -10,7 +10,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "share/per_process.h"
+#include "base/shared_by_key.h"
 
 namespace tutti::share {
 namespace {

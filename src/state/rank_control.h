@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/os/shared_memory.h"
 #include "base/os/system.h"
 #include "state/control_block.h"
 

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "base/os/system.h"
+#include "base/os/files.h"
 
 namespace tutti::topo {
 

@@ -10,7 +10,7 @@
 #include <fstream>
 #include <map>
 
-#include "base/os/system.h"
+#include "base/os/files.h"
 #include "base/text.h"
 
 namespace tutti::topo {

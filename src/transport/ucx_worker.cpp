@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/immortal.h"
+#include "base/os/shared_memory.h"
 #include "base/os/system.h"
 #include "net/address_list.h"
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/immortal.h"
+#include "base/os/shared_memory.h"
 #include "gpu/stream/flags.h"
 #include "kernels.h"
 #include "memory.h"

@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/immortal.h"
+#include "base/os/shared_memory.h"
 #include "streams.h"
 
 namespace sim {

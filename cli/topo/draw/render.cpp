@@ -9,7 +9,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/os/system.h"
+#include "base/os/files.h"
 #include "common/json_writer.h"
 #include "topo/log/report.h"
 

@@ -8,9 +8,9 @@ namespace tutti::cli::topo {
 namespace {
 
 using tutti::topo::Distance;
+using tutti::topo::Hop;
 using tutti::topo::Part;
 using tutti::topo::Path;
-using tutti::topo::Hop;
 using PartKind = Part::Kind;
 
 constexpr std::size_t kMostPortsListed = 3;

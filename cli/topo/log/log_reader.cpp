@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/os/system.h"
+#include "base/os/files.h"
 #include "common/escape.h"
 #include "topo/log/process_names.h"
 

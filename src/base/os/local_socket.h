@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "base/os/shared_memory.h"
 #include "base/os/system.h"
 #include "base/waiting.h"
 

@@ -1,4 +1,5 @@
 #include "base/settings/settings.h"
+#include "base/os/files.h"
 
 #include <algorithm>
 #include <charconv>
@@ -13,7 +14,6 @@
 #include "base/error.h"
 #include "base/immortal.h"
 #include "base/log.h"
-#include "base/os/system.h"
 
 namespace tutti {
 namespace {

@@ -11,6 +11,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/immortal.h"
+#include "base/os/shared_memory.h"
 #include "gpu/driver/driver.h"
 #include "gpu/driver/vendor_api.h"
 #include "gpu/kernels/work.h"

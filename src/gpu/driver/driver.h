@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/arithmetic.h"
+#include "base/os/files.h"
 #include "base/os/gpu_vendors.h"
 #include "base/os/system.h"
 #include "gpu/kernels/kernels.h"

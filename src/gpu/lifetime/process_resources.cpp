@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/os/shared_memory.h"
 #include "base/shared_by_key.h"
 #include "gpu/lifetime/deferred_freer.h"
 

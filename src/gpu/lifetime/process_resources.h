@@ -15,11 +15,11 @@ class ProcessResources {
   struct Events {
     const Event& leader(bool inGraph) const { return inGraph ? leaderCaptured : leaderUncaptured; }
 
-    Event last;           // Follows the rank's latest call, in a graph too, unless the call ended with an `ending`.
-    Event ready;          // The rank's stream has reached a collective.
+    Event last;              // Follows the rank's latest call, in a graph too, unless the call ended with an `ending`.
+    Event ready;             // The rank's stream has reached a collective.
     Event leaderUncaptured;  // The rank has run a collective for all.
-    Event leaderCaptured;  // Apart, since a captured event cannot be queried.
-    Event chained;        // Follows its latest captured transfer. Two captures that shared it could crash the driver.
+    Event leaderCaptured;    // Apart, since a captured event cannot be queried.
+    Event chained;  // Follows its latest captured transfer. Two captures that shared it could crash the driver.
   };
 
   struct Pinned {

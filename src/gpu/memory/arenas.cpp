@@ -46,8 +46,7 @@ std::optional<Arenas> Arenas::tryOnDevices(RankContext& context, std::span<Info>
   };
   const auto allReach = [&] {
     barrier();
-    return std::none_of(infos.begin(), infos.end(),
-                        [](const Info& info) { return info.cannotReachAll.load(); });
+    return std::none_of(infos.begin(), infos.end(), [](const Info& info) { return info.cannotReachAll.load(); });
   };
   Memory own = arenas.allocateOwn(zeroedBytes);
   attempt([&] {

@@ -9,7 +9,6 @@
 #include <filesystem>
 #include <set>
 
-#include "base/immortal.h"
 #include "base/os/shared_memory.h"
 #include "base/os/system.h"
 #include "base/shared_by_key.h"
@@ -86,7 +85,7 @@ class SnapshotTaker {
   StatusSnapshot run() {
     // Closing a second descriptor of its own shared memory would drop this process's marks, so that memory is read
     // through the mappings that it has, and it may not gain any meanwhile.
-    auto& own = immortal<SharedTable<SharedMemory>>();
+    auto& own = perProcess<SharedTable<SharedMemory>>();
     const std::lock_guard lock(own.mutex);
     for (const auto& [key, held] : own.entries) {
       const std::shared_ptr<SharedMemory> memory = held.lock();

@@ -25,6 +25,7 @@ execute_process(COMMAND chmod -R go=u,go-w ${root} COMMAND_ERROR_IS_FATAL ANY)
 file(WRITE ${CPACK_TOPLEVEL_DIRECTORY}/debian/control "")
 file(MAKE_DIRECTORY ${root}/DEBIAN)
 file(GLOB binaries ${root}${prefix}/bin/* ${root}${prefix}/lib/libtutti.so.* ${root}${prefix}/lib/tutti/libtutti_*)
+list(FILTER binaries EXCLUDE REGEX rccl)
 execute_process(COMMAND dpkg-shlibdeps -O ${binaries} WORKING_DIRECTORY ${CPACK_TOPLEVEL_DIRECTORY}
   OUTPUT_VARIABLE depends OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 file(REMOVE_RECURSE ${root}/DEBIAN)

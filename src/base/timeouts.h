@@ -2,6 +2,7 @@
 // set are in the table of settings. Poll intervals and tuning, which only affect speed, stay beside their code.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 
 namespace tutti::timeouts {
@@ -13,6 +14,15 @@ using namespace std::chrono_literals;
 // ---- Bootstrap
 
 // ---- Monitoring
+
+// How long a status request takes to be answered, and so how often one may be made. Every rank's answer goes to every
+// other. In a large job, asking more often would itself cause the wait that prompts the next request.
+constexpr std::chrono::milliseconds statusRound(int ranks) {
+  return std::clamp<std::chrono::milliseconds>(ranks * 10ms, 100ms, 10s);
+}
+// A rank that a shrink leaves out counts as out of reach if it has not answered by then. It allows for a request that
+// has to wait its turn, and for a lost packet.
+constexpr std::chrono::milliseconds quorumAnswer(int ranks) { return 2 * statusRound(ranks) + 800ms; }
 
 // ---- Transports
 

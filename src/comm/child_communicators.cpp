@@ -69,6 +69,14 @@ std::vector<int> ranksBut(const Communicator& parent, const RankSet& excluded) {
   return members;
 }
 
+void checkQuorum(const Communicator& parent, const RankSet& excluded) {
+  const RankControl& control = parent.anyResources().control();
+  const std::vector<int> otherSide = findOtherSide(control, excluded);
+  if (otherSide.empty()) return;
+  if (!parent.allowsMinority()) checkMajority(ranksBut(parent, excluded), otherSide);
+  control.own().shrankPartition = true;
+}
+
 // Ranks that leave out different ones never meet, so the reports say whom each left out.
 std::string describeShrink(const char* call, const Communicator& parent, const RankSet& excluded) {
   return excluded.none() ? call : text("{}(without {})", call, nameRanks(ranksBut(parent, ~excluded)));
@@ -106,7 +114,7 @@ std::unique_ptr<Communicator> findSurvivorsAcrossHosts(Communicator& parent, con
       fail(Status::RemoteError, "rank {} went on without rank {}, which was cut off as they met", rank, parent.rank());
     }
     try {
-      if (!parent.allowsMinority()) checkQuorum(resources.control(), gone);
+      checkQuorum(parent, gone);
       return connectWithout(parent, gone, kShrinkToSurvivors, turn, config);
     } catch (const Error& error) {
       parent.checkNotCancelled();
@@ -149,7 +157,7 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key, co
 }
 
 std::unique_ptr<Communicator> shrink(Communicator& parent, const RankSet& excluded, const Config& config) {
-  if (!parent.allowsMinority()) checkQuorum(parent.anyResources().control(), excluded);
+  checkQuorum(parent, excluded);
   return connectWithout(parent, excluded, "Shrink", parent.childCounters().shrinks[excluded]++, config);
 }
 

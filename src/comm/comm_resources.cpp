@@ -205,20 +205,23 @@ void CommResources::finish(Duration patience, const std::atomic<bool>& cancelled
   control_.own().capturedGraphs = executor_->memoryUse().heldByGraphs;
   control_.own().finished = true;
   if (rasAgent_) rasAgent_->connectionManager().wake();
-  const Clock::time_point deadline = Clock::now() + patience;
+  Clock::time_point deadline = Clock::now() + patience;
+  const auto latest = deadline + (rasAgent_ ? rasAgent_->connectionManager().timeout().longestRecovery() : Duration());
   Waiter waiter(control_.doorbells[control_.rank()], true);
   for (int peer = 0; peer < control_.rankCount(); ++peer) {
     while (isUnconfirmedBy(control_, peer) && !cancelled && !health().failed() && Clock::now() < deadline) {
       waiter.pause(std::chrono::milliseconds(1));
+      // In an outage neither of two ranks would hear of the other, so the time counts from when this one is heard.
+      if (rasAgent_ && !rasAgent_->hasDeliveredFinalCounts()) deadline = std::min(Clock::now() + patience, latest);
     }
   }
   compareCalls();
   // After a failure the rank stays, since the program may want to shrink the communicator.
-  if (!health().failed()) withdraw(Presence::Left, Activity::Idle);
+  if (!health().failed()) withdraw(Presence::Left, Activity::Idle, cancelled);
 }
 
-void CommResources::withdraw(Presence how, Activity activity) {
-  const std::lock_guard lock(withdrawing_);
+void CommResources::withdraw(Presence how, Activity activity, const std::atomic<bool>& cancelled) {
+  std::unique_lock lock(withdrawing_);
   RankRecord& own = control_.own();
   const Presence before = own.presence;
   if (isGone(before)) return;
@@ -245,7 +248,8 @@ void CommResources::withdraw(Presence how, Activity activity) {
   }
   if (!health().failed()) executor_->flush();
   own.setPresence(how);
-  if (rasAgent_) rasAgent_->announce();
+  lock.unlock();  // An abort must not wait for an outage to end.
+  if (rasAgent_) rasAgent_->announce(cancelled);
 }
 
 RankSet CommResources::goneRanks() const {

@@ -57,7 +57,7 @@ class CommResources {
   void finish(Duration patience, const std::atomic<bool>& cancelled);
   // Tells the peers that no more calls will come. With work under way, that is a failure.
   enum class Activity { Idle, InCall, Unknown };
-  void withdraw(Presence how, Activity activity);
+  void withdraw(Presence how, Activity activity, const std::atomic<bool>& cancelled = false);
 
   // The first failure, for the program to read.
   Error failure() const;

@@ -1,5 +1,6 @@
 #include "monitor/gossip.h"
 
+#include "base/timeouts.h"
 #include "monitor/waits.h"
 
 namespace tutti {
@@ -14,19 +15,16 @@ enum class Item { PeerReport, Failure, Inquiry, Calls };
 constexpr std::uint32_t kGoneVersion = UINT32_MAX - 1;
 constexpr std::uint32_t kMissedVersion = UINT32_MAX;
 
-constexpr Duration kShortestInquiryInterval = 100ms;
+constexpr Duration kShortestInquiryInterval = timeouts::statusRound(1);
 constexpr std::size_t kMostUncompared = 4096;
 
 std::uint32_t finalVersionOf(const RankRecord& record) {
   return !isGone(record.presence) ? 0 : record.missed ? kMissedVersion : kGoneVersion;
 }
 
-// Everyone answers to everyone. In a large job that takes long enough to cause the wait that starts the next inquiry.
-Duration affordableInterval(int ranks) { return std::clamp<Duration>(ranks * 10ms, kShortestInquiryInterval, 10s); }
-
 // A report or a timeout needs the answers.
 Duration inquiryInterval(int ranks, StallPolicy policy) {
-  Duration interval = affordableInterval(ranks);
+  Duration interval = timeouts::statusRound(ranks);
   for (const Duration limit : {policy.report, policy.timeout}) {
     if (limit != Duration::zero()) interval = std::clamp(limit / 2, kShortestInquiryInterval, interval);
   }
@@ -87,6 +85,7 @@ struct Gossip::PeerReport {
   bool finished;
   bool capturedGraphs;
   bool stuck;
+  bool shrankPartition;
   CallKinds inCall;
   CallKinds streamWaitsIn;
   int thread;
@@ -121,6 +120,7 @@ Gossip::PeerReport Gossip::peerReportOf(int rank, std::uint32_t version) const {
   peerReport.finished = !control_.isRemote(rank) && control_.hasFinalCounts(rank);
   peerReport.capturedGraphs = record.capturedGraphs;
   peerReport.stuck = record.stuck;
+  peerReport.shrankPartition = record.shrankPartition;
   peerReport.inquiry = inquiry_;
   peerReport.unannounced = record.leftUnannounced;
   peerReport.inCall = record.inCall;
@@ -177,6 +177,7 @@ void Gossip::mirror(const PeerReport& peerReport) const {
   raiseTo(record.mirroredVersion, peerReport.version);
   record.mirroredInquiry = peerReport.inquiry;
   if (peerReport.version == kMissedVersion) record.missed = true;
+  if (peerReport.shrankPartition) record.shrankPartition = true;
   if (isGone(record.presence)) return;
   const bool mayEndAWait = peerReport.presence != record.presence || peerReport.exchanges > record.exchanges;
   record.leftUnannounced = peerReport.unannounced;
@@ -243,7 +244,7 @@ bool Gossip::hear(int from, Frame frame) {
 void Gossip::noteInquiry(std::uint32_t inquiry) {
   inquiry_ = inquiry;
   inquiredAt_ = Clock::now();
-  const Clock::time_point due = inquiredAt_ + affordableInterval(control_.rankCount()) / 4;
+  const Clock::time_point due = inquiredAt_ + timeouts::statusRound(control_.rankCount()) / 4;
   for (int rank = 0; rank < control_.rankCount(); ++rank) {
     RankRecord& record = control_.ranks[rank];
     Clock::time_point unasked;
@@ -256,8 +257,9 @@ void Gossip::noteInquiry(std::uint32_t inquiry) {
 // Inquiries grow rarer as a wait goes on.
 bool Gossip::shouldInquire() const {
   const Clock::time_point since = control_.own().waitingSince;
-  if (since == Clock::time_point() || control_.health->failed()) return false;
   const Clock::time_point now = Clock::now();
+  if (control_.own().wantsStatus) return now - inquiredAt_ > inquiryInterval_;
+  if (since == Clock::time_point() || control_.health->failed()) return false;
   return now - since > inquiryInterval_ &&
          now - inquiredAt_ > std::max(inquiryInterval_, std::min<Duration>((now - since) / 2, 2s));
 }

@@ -1,31 +1,44 @@
 #include "monitor/quorum.h"
 
-#include "monitor/waits.h"
+#include "base/timeouts.h"
 
 namespace tutti {
 
-void checkQuorum(const ControlBlock& block, const RankSet& excluded) {
-  const Clock::time_point now = Clock::now();
-  // A program with a timeout of its own can shrink before Tutti has given a silent link up.
-  const auto isSilent = [&](int rank) {
-    const RankRecord& record = block.ranks[rank];
-    return block.isRemote(rank) && (record.presence == Presence::Lost || isStopped(record, now));
-  };
-  // A rank that only refused a connection may have left for a communicator of the other side.
-  const auto vanished = [&](int rank) { return block.isRemote(rank) && block.ranks[rank].leftUnannounced; };
-  std::vector<int> members;
-  std::vector<int> outOfReach;
-  for (int rank = 0; rank < block.rankCount(); ++rank) {
-    if (!excluded[rank]) members.push_back(rank);
-    if (excluded[rank] && (isSilent(rank) || vanished(rank))) outOfReach.push_back(rank);
+std::vector<int> findOtherSide(const RankControl& control, const RankSet& excluded) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < control.rankCount(); ++rank) {
+    if (excluded[rank] && control.isRemote(rank)) ranks.push_back(rank);
   }
-  if (std::ranges::none_of(outOfReach, isSilent)) return;
-  if (members.size() > outOfReach.size() || (members.size() == outOfReach.size() && members[0] < outOfReach[0])) return;
+  const Clock::time_point askedAt = Clock::now();
+  const auto owesAnswer = [&](int rank) {
+    return !isGone(control.ranks[rank].presence) && control.ranks[rank].mirroredAt.load() < askedAt;
+  };
+  const Clock::time_point deadline = askedAt + timeouts::quorumAnswer(control.rankCount());
+  control.own().wantsStatus = std::ranges::any_of(ranks, owesAnswer);
+  control.publish();
+  for (Waiter waiter(control.doorbells[control.rank()], true);
+       std::ranges::any_of(ranks, owesAnswer) && Clock::now() < deadline;) {
+    waiter.pause(std::chrono::milliseconds(1));
+  }
+  control.own().wantsStatus = false;
+
+  const auto isOutOfReach = [&](int rank) {
+    const RankRecord& record = control.ranks[rank];
+    return record.presence == Presence::Lost || owesAnswer(rank) ||
+           (record.shrankPartition && record.presence != Presence::Died);
+  };
+  if (std::ranges::none_of(ranks, isOutOfReach)) return {};
+  // There is a partition, so a rank that only refused a connection may have left for the other side's communicator.
+  std::erase_if(ranks, [&](int rank) { return !isOutOfReach(rank) && !control.ranks[rank].leftUnannounced; });
+  return ranks;
+}
+
+void checkMajority(const std::vector<int>& members, const std::vector<int>& otherSide) {
+  if (members.size() > otherSide.size() || (members.size() == otherSide.size() && members[0] < otherSide[0])) return;
   fail(Status::RemoteError,
-       "this side of a network partition has no majority: it has {}, but {} may be alive and carry on as the job. If "
-       "they "
-       "are known to have ended, call tuttiCommAllowMinority or set TUTTI_ALLOW_MINORITY=1",
-       nameRanks(members), nameRanks(outOfReach));
+       "this side of a network partition has no majority: it has {}, but {} may be alive and carry on as the job. "
+       "If they are known to have ended, call tuttiCommAllowMinority or set TUTTI_ALLOW_MINORITY=1",
+       nameRanks(members), nameRanks(otherSide));
 }
 
 }  // namespace tutti

@@ -53,7 +53,7 @@ std::vector<int> RasAgent::missingNeighbours() const {
   return ranks;
 }
 
-void RasAgent::announce() noexcept {
+void RasAgent::announce(const std::atomic<bool>& cancelled) noexcept {
   if (!registration_) return;
   std::unique_lock lock(mutex_);
   const Presence presence = control_.own().presence;
@@ -62,8 +62,9 @@ void RasAgent::announce() noexcept {
   const bool mustArrive = presence == Presence::Left && !control_.health->failed();
   const std::uint64_t ticket = ++announcementsAsked_;
   connectionManager_.wake();
-  announced_.wait_for(lock, mustArrive ? connectionManager_.timeout().longestRecovery() : kTimeToAnnounce,
-                      [&] { return announcementsMade_ >= ticket; });
+  const auto deadline = Clock::now() + (mustArrive ? connectionManager_.timeout().longestRecovery() : kTimeToAnnounce);
+  while (announcementsMade_ < ticket && !cancelled && Clock::now() < deadline)
+    announced_.wait_for(lock, kRoundInterval);
 }
 
 Duration RasAgent::watch(net::Poller& poller) {
@@ -94,7 +95,8 @@ bool RasAgent::isBusy(Clock::time_point now) {
   const bool hasLostLink = checkLinks(now);
   const std::uint64_t before = std::exchange(lastActivity_, activity());
   return hasLostLink || before != lastActivity_ || control_.own().waitingSince.load() != Clock::time_point() ||
-         connectionManager_.isConnecting() || !suspicions_.empty() || !isRingSettled_ || isPaused_;
+         connectionManager_.isConnecting() || !suspicions_.empty() || !isRingSettled_ || isPaused_ ||
+         control_.own().wantsStatus || control_.own().finished != deliveredFinalCounts_;
 }
 
 // It grows with every change in this host's memory that other hosts may have to hear of.
@@ -114,8 +116,10 @@ bool RasAgent::checkLinks(Clock::time_point now) {
   nextLinkCheck_ = now + std::min(kLinkCheckInterval, connectionManager_.timeout().reportAfter() / 10);
   bool anyEnded = false;
   for (Neighbour& neighbour : neighbours_) {
-    neighbour.line.socket().checkSilence();
-    anyEnded |= neighbour.line.socket().ended();
+    net::Socket& socket = neighbour.line.socket();
+    socket.checkSilence();
+    anyEnded |= socket.ended();
+    if (socket.isSilent()) neighbour.silentAt = now;
   }
   return anyEnded;
 }
@@ -140,9 +144,14 @@ void RasAgent::speak() {
   const std::uint64_t asked = announcementsAsked_;
   lock.unlock();
   const bool goes = isGone(control_.own().presence);
+  const bool finished = control_.own().finished;
   if (goes) tellCalls();
   for (const net::Frame& frame : gossip_->gather()) tellAll(frame);
   for (Neighbour& neighbour : neighbours_) neighbour.line.flush();
+  const auto hasAll = [](const Neighbour& neighbour) {
+    return neighbour.line.backlog() == 0 && neighbour.line.socket().hasDeliveredAll();
+  };
+  if (finished && std::ranges::all_of(neighbours_, hasAll)) deliveredFinalCounts_ = true;
   if (goes) {
     stage_ = Stage::Leaving;
     return;
@@ -183,7 +192,9 @@ bool RasAgent::hear(Neighbour& neighbour) {
     if (gossip_->hear(neighbour.rank, *frame)) tellAll(*frame, &neighbour);
   }
   if (!neighbour.line.ended()) return true;
-  if (neighbour.line.socket().isCutOff()) {
+  // The other end may have given the link up first. Then the closing that gets through as the link heals is no death.
+  const bool wasSilent = Clock::now() - neighbour.silentAt < 2 * kLinkCheckInterval;
+  if (neighbour.line.socket().isCutOff() || (wasSilent && !isGone(control_.ranks[neighbour.rank].presence))) {
     suspect(neighbour.rank, Presence::Lost, {});
     return false;
   }

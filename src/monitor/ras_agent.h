@@ -25,13 +25,17 @@ class RasAgent final : private net::Task {
   // Those to whom a line is still to be made.
   std::vector<int> missingNeighbours() const;
   bool hasAllNeighbours() const { return missingCount_ == 0; }
-  // Returns once what this rank's record says is on its way, so that the process may end.
-  void announce() noexcept;
+  // Returns once what this rank's record says is on its way, so that the process may end. After a clean leave that can
+  // mean waiting for a link to heal, unless `cancelled` ends the wait.
+  void announce(const std::atomic<bool>& cancelled = false) noexcept;
+  // Whether the neighbours' hosts have received this rank's final counts.
+  bool hasDeliveredFinalCounts() const { return deliveredFinalCounts_; }
 
  private:
   struct Neighbour {
     int rank;
     net::FrameSocket line;
+    Clock::time_point silentAt{};  // When a check last found that the link had no answers.
   };
   struct Suspect {
     Clock::time_point due;
@@ -80,6 +84,7 @@ class RasAgent final : private net::Task {
   std::uint64_t announcementsAsked_ = 0;
   std::uint64_t announcementsMade_ = 0;
   bool saidGoodbye_ = false;
+  std::atomic<bool> deliveredFinalCounts_ = false;
   std::optional<net::Registration> registration_;
 };
 

@@ -91,6 +91,8 @@ class Inquiry {
     return inCall.empty() ? peersThat(isHere) : inCall;
   }
 
+  bool isOutOfReach(int peer) const { return block_.isRemote(peer) && isStopped(record(peer), now_); }
+
   bool mayHaveLeftTooSoon(int peer) const {
     return isGone(record(peer).presence) && (record(peer).leftUnannounced || (kinds_ & kInGraph) != 0);
   }
@@ -113,7 +115,8 @@ class Inquiry {
     const std::uint64_t reached = collectivesReached(rank_);
     std::uint64_t number = reached;
     for (int peer = 0; peer < block_.rankCount(); ++peer) {
-      if (isUpToDate(peer)) number = std::min(number, collectivesReached(peer) + 1);
+      // The count of a rank that is out of reach may be far out of date.
+      if (isUpToDate(peer) && !isOutOfReach(peer)) number = std::min(number, collectivesReached(peer) + 1);
     }
     const std::optional<LoggedCall> call = block_.collectiveLog(rank_).read(number);
     return {call ? describeNumbered(number, call->shape) : text("collective {}", number), {}, peersThat([&](int peer) {
@@ -142,8 +145,7 @@ class Inquiry {
   WaitView inTransfer() const {
     WaitView wait{"a transfer", {}, peersThat([&](int peer) { return block_.owesTransfer(peer, rank_); })};
     // A rank on another host counts as late until its data has come. If it is out of reach, it may well have called.
-    const auto isOutOfReach = [&](int peer) { return block_.isRemote(peer) && isStopped(record(peer), now_); };
-    wait.needsTheirCalls = std::ranges::none_of(wait.awaited, isOutOfReach);
+    wait.needsTheirCalls = std::ranges::none_of(wait.awaited, [this](int peer) { return isOutOfReach(peer); });
     // A stream may be far behind the latest call.
     std::uint64_t number = onStream_ ? own_.streamTransfer.load() : own_.transfers.load();
     for (; const auto call = block_.transferLog(rank_).read(number); number += onStream_ ? 1 : -1) {

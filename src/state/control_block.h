@@ -93,6 +93,8 @@ struct alignas(kFalseSharingBytes) RankRecord {
   std::atomic<Presence> presence;
   std::atomic<bool> finished;         // It will make no more calls, so its counts are final.
   std::atomic<bool> capturedGraphs;   // So its counts of transfers say nothing of how many ran. Set before `finished`.
+  std::atomic<bool> wantsStatus;      // It is waiting for every rank on another host to report afresh.
+  std::atomic<bool> shrankPartition;  // It has shrunk the communicator without ranks that it could not reach.
   std::atomic<bool> leftUnannounced;  // So that nobody knows whether its stream had finished.
   std::atomic<bool> missed;           // It left while others needed it.
   std::atomic<bool> givenUp;          // It lives, but some other host takes it for gone.

@@ -56,6 +56,7 @@ class RankControl : public ControlBlock {
 
   // How an exchange gets its word to other hosts.
   void setPublisher(std::function<void()> publish) { publish_ = std::move(publish); }
+  void publish() const { publish_(); }
   // Gives every rank's word, once all have called. Fails if one has gone. While the communicator is being made, only
   // the ranks of this host take part.
   std::vector<std::uint64_t> exchange(std::uint64_t word, const Interruption& interruption) const;

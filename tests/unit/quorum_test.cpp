@@ -8,13 +8,14 @@
 namespace tutti {
 namespace {
 
-// One letter for each rank, as one side sees it: m is a member, d has died, l has left, u is unreachable, and v only
-// refused a connection.
+// One letter for each rank, as one side sees it: m is a member, d has died, l has left, u is unreachable, v only
+// refused a connection, and w left after it had won the partition.
 bool mayGoOn(std::string_view view) {
   const int ranks = static_cast<int>(view.size());
   const RankControl control(
       std::make_shared<SharedMemory>(SharedMemory::createFile("quorum test", measure<ControlBlock>(ranks))), 0, ranks);
   RankSet excluded;
+  std::vector<int> members;
   for (int rank = 0; rank < ranks; ++rank) {
     const char state = view[rank];
     control.peerInfos[rank].host = state == 'm' ? 0 : 1;
@@ -23,10 +24,12 @@ bool mayGoOn(std::string_view view) {
                                    : state == 'u' ? Presence::Lost
                                                   : Presence::Left;
     control.ranks[rank].leftUnannounced = state == 'v';
+    control.ranks[rank].shrankPartition = state == 'w';
     excluded[rank] = state != 'm';
+    if (state == 'm') members.push_back(rank);
   }
   try {
-    checkQuorum(control, excluded);
+    checkMajority(members, findOtherSide(control, excluded));
   } catch (const Error&) {
     return false;
   }
@@ -45,6 +48,7 @@ TEST(Quorum, LeavesOutRanksThatAreKnownToBeGone) {
   EXPECT_TRUE(mayGoOn("dlvm"));
   EXPECT_TRUE(mayGoOn("ddlmu"));
   EXPECT_FALSE(mayGoOn("mvu"));
+  EXPECT_FALSE(mayGoOn("wm"));
 }
 
 // Each rank is on either side, and alive, or dead and known to be so by its own side or by both.

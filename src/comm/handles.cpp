@@ -18,7 +18,7 @@ struct alignas(64) ncclComm {
 namespace tutti {
 namespace {
 
-constinit std::array<ncclComm, 16384> table{};
+constinit std::array<ncclComm, 16384> handleTable{};
 
 constinit int exitStatus = 0;
 
@@ -35,8 +35,9 @@ struct Owners {
 };
 
 void checkInTable(ncclComm_t handle) {
-  const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(handle) - reinterpret_cast<std::uintptr_t>(&table);
-  if (offset < sizeof table && offset % sizeof(ncclComm) == 0) return;
+  const std::uintptr_t offset =
+      reinterpret_cast<std::uintptr_t>(handle) - reinterpret_cast<std::uintptr_t>(&handleTable);
+  if (offset < sizeof handleTable && offset % sizeof(ncclComm) == 0) return;
   fail(Status::InvalidArgument, "comm is {}", handle == nullptr ? "NULL" : "not a communicator");
 }
 
@@ -87,14 +88,14 @@ bool hasCallers(ncclComm_t handle) { return (handle->state & ncclComm::kCallers)
 ncclComm_t openHandle(std::unique_ptr<Communicator> communicator) {
   auto& owners = immortal<Owners>();
   const std::lock_guard lock(owners.mutex);
-  if (owners.entries.size() == table.size()) {
-    fail(Status::SystemError, "a process may have at most {} communicators", table.size());
+  if (owners.entries.size() == handleTable.size()) {
+    fail(Status::SystemError, "a process may have at most {} communicators", handleTable.size());
   }
   // Set again for the first GPU rank, so that it runs before the GPU runtime's own handler.
   if (!std::exchange(owners.exitHandlerSet[communicator->device().isGpu() ? 1 : 0], true)) on_exit(atExit, nullptr);
   ncclComm_t handle = nullptr;
   do {
-    handle = &table[owners.opened++ % table.size()];
+    handle = &handleTable[owners.opened++ % handleTable.size()];
   } while (owners.entries.contains(handle));
   handle->communicator = communicator.get();
   owners.entries.emplace(handle, Owners::Entry{std::move(communicator), processToken()});

@@ -103,7 +103,9 @@ RANK_TEST(Arguments, OfInitsAndQueriesAreChecked, .ranks = {1}) {
   CHECK_INVALID(ncclCommGetAsyncError(rank.comm(), nullptr), "null");
   CHECK_INVALID(tuttiCommIsGpu(rank.comm(), nullptr), "null");
 
-  ncclComm_t destroyed = joinAlone().get();
+  Comm owner = joinAlone();
+  ncclComm_t destroyed = owner.get();
+  owner.reset();
   CHECK_INVALID(ncclCommUserRank(destroyed, &number), "comm");
   CHECK_INVALID(ncclCommDestroy(destroyed), "comm");
 }

@@ -1,7 +1,7 @@
 // The calls that make communicators.
 #include <tutti.h>
 
-#include <cstring>
+#include <bit>
 
 #include "api/config.h"
 #include "api/group/group.h"
@@ -96,8 +96,7 @@ RankSet checkedExclusions(const Communicator& parent, const int* list, int count
 
 void writeId(const JobId& id, ncclUniqueId* uniqueId) {
   required(uniqueId, "uniqueId") = {};
-  const JobId given = id.forProgram();
-  std::memcpy(uniqueId, &given, sizeof given);
+  *uniqueId = std::bit_cast<ncclUniqueId>(id.forProgram());
 }
 
 }  // namespace

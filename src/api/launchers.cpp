@@ -1,7 +1,7 @@
 // The world communicator of a job that a launcher started.
 #include <tutti.h>
 
-#include <cstring>
+#include <bit>
 
 #include "api/config.h"
 #include "api/group/group.h"
@@ -12,18 +12,12 @@
 namespace tutti::api {
 namespace {
 
-ncclUniqueId asUniqueId(const JobId& id) {
-  ncclUniqueId bytes{};
-  std::memcpy(&bytes, &id, sizeof id);
-  return bytes;
-}
-
 ncclUniqueId worldId(const launch::Launcher& launcher, const Settings& settings) {
   static constinit std::atomic<int> worldsMade = 0;
   const int turn = worldsMade++;
   std::string address = settings.value("NCCL_COMM_ID");
   if (address.empty() && launcher.offersPmix) {
-    ncclUniqueId id = launcher.rank == 0 ? asUniqueId(issue(JobId::random())) : ncclUniqueId{};
+    ncclUniqueId id = launcher.rank == 0 ? std::bit_cast<ncclUniqueId>(issue(JobId::random())) : ncclUniqueId{};
     if (launch::broadcastByPmix(text("tutti.world.{}", turn), id.internal, settings)) {
       log::info(log::Topic::Init,
                 text("{} gives rank {} of {}; PMIx carried the id", launcher.variable, launcher.rank, launcher.ranks));
@@ -35,7 +29,7 @@ ncclUniqueId worldId(const launch::Launcher& launcher, const Settings& settings)
   if (address.empty()) address = launcher.bootstrapAddress(turn);
   log::info(log::Topic::Init,
             text("{} gives rank {} of {}; meeting at {}", launcher.variable, launcher.rank, launcher.ranks, address));
-  return asUniqueId(JobId::fromAddress(address, launcher.spansHosts).renamed(purpose));
+  return std::bit_cast<ncclUniqueId>(JobId::fromAddress(address, launcher.spansHosts).renamed(purpose));
 }
 
 launch::Launcher launcherOrAlone() { return launch::Launcher::detect().value_or(launch::Launcher()); }

@@ -1,7 +1,5 @@
 // The parameter calls: the table of settings, by variable name.
-#include <algorithm>
 #include <cstdio>
-#include <cstring>
 #include <utility>
 
 #include "api/boundary.h"

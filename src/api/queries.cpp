@@ -1,6 +1,8 @@
 // The calls that only look, and those about memory.
 #include <tutti.h>
 
+#include <map>
+
 #include "api/arguments.h"
 #include "api/boundary.h"
 #include "base/log.h"
@@ -104,22 +106,13 @@ TUTTI_API(ncclCommMemStats, ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* v
     const CommRef ref(comm);
     ref->requireSettled();
     const MemoryUse memory = ref->memoryUse();
-    switch (numberOf(stat)) {
-      case ncclStatGpuMemTotal:
-        required(value, "value") = memory.deviceBytes;
-        break;
-      case ncclStatGpuMemSuspend:
-        required(value, "value") = memory.heldByGraphs ? 0 : memory.deviceBytes;
-        break;
-      case ncclStatGpuMemSuspended:
-        required(value, "value") = ref->suspended() ? 1 : 0;
-        break;
-      case ncclStatGpuMemPersist:
-        required(value, "value") = memory.heldByGraphs ? memory.deviceBytes : 0;
-        break;
-      default:
-        fail(Status::InvalidArgument, "there is no stat {}", numberOf(stat));
-    }
+    const std::uint64_t persistent = memory.heldByGraphs ? memory.deviceBytes : 0;
+    const std::map<int, std::uint64_t> stats = {{ncclStatGpuMemSuspend, memory.deviceBytes - persistent},
+                                                {ncclStatGpuMemSuspended, ref->suspended() ? 1 : 0},
+                                                {ncclStatGpuMemPersist, persistent},
+                                                {ncclStatGpuMemTotal, memory.deviceBytes}};
+    if (!stats.contains(numberOf(stat))) fail(Status::InvalidArgument, "there is no stat {}", numberOf(stat));
+    required(value, "value") = stats.at(numberOf(stat));
   });
 }
 

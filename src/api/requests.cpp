@@ -42,19 +42,12 @@ ncclResult_t tuttiStart(const tuttiCall_t* call, ncclComm_t comm, tuttiRequest_t
 ncclResult_t tuttiTest(tuttiRequest_t* request, int* done) {
   return guarded(__func__, [&] {
     tuttiRequest_t& tested = required(request, "request");
-    required(done, "done") = 0;
-    if (tested != nullptr && !testRequest(*tested)) return;
-    *done = 1;
-    freeRequest(std::exchange(tested, nullptr));
+    testRequest(tested, required(done, "done"));
   });
 }
 
 ncclResult_t tuttiWait(tuttiRequest_t* request) {
-  return guarded(__func__, [&] {
-    if (required(request, "request") == nullptr) return;
-    awaitRequest(*request);
-    freeRequest(std::exchange(*request, nullptr));
-  });
+  return guarded(__func__, [&] { awaitRequest(required(request, "request")); });
 }
 
 ncclResult_t tuttiWaitAny(int count, const tuttiRequest_t* requests, int* index) {

@@ -23,21 +23,18 @@ enum class Status : int {
 
 class Error : public std::runtime_error {
  public:
-  Error(Status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  Error(Status status, const std::string& message, bool namesRank = false)
+      : std::runtime_error(message), status_(status), namesRank_(namesRank) {}
   Status status() const { return status_; }
 
   // A rank that passes its own error on to its peers puts "rank N: " before the message, so that they know where it
   // happened. An error that already names the rank at fault is marked, and is passed on as it is.
-  static Error namingRank(Status status, const std::string& message) {
-    Error error(status, message);
-    error.namesRank_ = true;
-    return error;
-  }
+  static Error namingRank(Status status, const std::string& message) { return {status, message, true}; }
   bool namesRank() const { return namesRank_; }
 
  private:
   Status status_;
-  bool namesRank_ = false;
+  bool namesRank_;
 };
 
 template <class... Args>

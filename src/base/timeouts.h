@@ -30,6 +30,14 @@ constexpr std::chrono::milliseconds quorumAnswer(int ranks) { return 2 * statusR
 
 // ---- Requests and streams of the host runtime
 
+// How long ncclCommAbort, or exit() in a signal handler, waits for teardown that may be stuck on another thread's lock.
+// After that the teardown goes on in the background. It must outlast the wait for a failed call's outputs to be
+// poisoned, which is part of it.
+constexpr auto kBlockedTeardown = 650ms;
+// A wait for sends to the rank itself, or receives from it, is an error after this long. Until then another thread may
+// still start the other end.
+constexpr auto kUnmatchedSelfTransfer = 1s;
+
 // ---- GPU streams
 
 // ---- GPU memory

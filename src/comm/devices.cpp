@@ -11,9 +11,15 @@
 namespace tutti {
 namespace {
 
+// A program that is linked with one of the runtime shims has a function that gives the shim's interface.
+template <class Interface>
+Interface* findShim(const char* function) {
+  void* symbol = dlsym(RTLD_DEFAULT, function);
+  return symbol != nullptr ? reinterpret_cast<Interface* (*)()>(symbol)() : nullptr;
+}
+
 const runtime::VirtualGpus* findVirtualGpus() {
-  void* symbol = dlsym(RTLD_DEFAULT, runtime::kVirtualGpusSymbol);
-  return symbol != nullptr ? reinterpret_cast<const runtime::VirtualGpus* (*)()>(symbol)() : nullptr;
+  return findShim<const runtime::VirtualGpus>(runtime::kVirtualGpusSymbol);
 }
 
 decltype(PeerInfo::cores) allowedCores() {
@@ -26,10 +32,7 @@ decltype(PeerInfo::cores) allowedCores() {
 
 }  // namespace
 
-runtime::HostRuntime* findHostRuntime() {
-  void* symbol = dlsym(RTLD_DEFAULT, runtime::kHostRuntimeSymbol);
-  return symbol != nullptr ? reinterpret_cast<runtime::HostRuntime* (*)()>(symbol)() : nullptr;
-}
+runtime::HostRuntime* findHostRuntime() { return findShim<runtime::HostRuntime>(runtime::kHostRuntimeSymbol); }
 
 int Device::gpuCount(const Settings& settings) {
   const std::string wanted = settings.value("TUTTI_DEVICE");
@@ -74,14 +77,13 @@ Device Device::choose(const Settings& settings, std::optional<int> number) {
   return device;
 }
 
-void Device::checkHostStream(void* stream) {
-  if (gpu::isDefaultStream(stream)) return;
-  fail(Status::InvalidArgument, "this rank runs on the host, which takes only the null stream (see TUTTI_DEVICE)");
-}
+void* Device::cpuStream(void* stream) const {
+  if (hostRuntime_ == nullptr) {
+    if (gpu::isDefaultStream(stream)) return stream;
+    fail(Status::InvalidArgument, "this rank runs on the host, which takes only the null stream (see TUTTI_DEVICE)");
+  }
 
-void* Device::hostRuntimeStream(void* stream) const {
-  void* resolved = hostRuntime_->streamOf(number_, stream);
-  if (resolved != nullptr) return resolved;
+  if (void* resolved = hostRuntime_->streamOf(number_, stream)) return resolved;
   fail(Status::InvalidArgument,
        "the stream is not a live one of device {}, which is the communicator's, or this is a host function", number_);
 }

@@ -28,16 +28,14 @@ class Device {
   int realNumber() const { return virtualGpus_ != nullptr ? virtualGpus_->realDevice(number_) : number_; }
 
   void* realStream(void* stream) const {
-    if (hostRuntime_ != nullptr) return hostRuntimeStream(stream);
-    if (!isGpu_ && stream != nullptr) checkHostStream(stream);
+    if (hostRuntime_ != nullptr || (!isGpu_ && stream != nullptr)) return cpuStream(stream);
     return virtualGpus_ != nullptr ? virtualGpus_->realStream(number_, stream) : stream;
   }
 
   PeerInfo locate(const Settings& settings, int mostBlocks) const;
 
  private:
-  static void checkHostStream(void* stream);
-  void* hostRuntimeStream(void* stream) const;
+  void* cpuStream(void* stream) const;
 
   bool isGpu_ = false;
   int number_ = 0;

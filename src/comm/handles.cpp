@@ -1,11 +1,11 @@
 #include "comm/handles.h"
 
 #include <cstdlib>
-#include <future>
 #include <map>
 
 #include "base/immortal.h"
 #include "base/os/library_scope.h"
+#include "base/timeouts.h"
 
 struct alignas(64) ncclComm {
   static constexpr std::uint32_t kOpen = 1U << 31;
@@ -13,6 +13,7 @@ struct alignas(64) ncclComm {
 
   std::atomic<std::uint32_t> state;  // kOpen, plus the purposes of its users.
   tutti::Communicator* communicator;
+  std::uint64_t process;  // The token of the process that opened it.
 };
 
 namespace tutti {
@@ -23,13 +24,8 @@ constinit std::array<ncclComm, 16384> handleTable{};
 constinit int exitStatus = 0;
 
 struct Owners {
-  struct Entry {
-    std::unique_ptr<Communicator> communicator;
-    std::uint64_t process;
-  };
-
   std::mutex mutex;
-  std::map<ncclComm_t, Entry> entries;
+  std::map<ncclComm_t, std::unique_ptr<Communicator>> entries;
   std::size_t opened = 0;  // Handles are given out in turn, so a stale one stays invalid for long.
   std::array<bool, 2> exitHandlerSet{};
 };
@@ -47,10 +43,10 @@ void leaveAll(bool onGpu) {
   auto& owners = immortal<Owners>();
   const std::unique_lock lock(owners.mutex, std::try_to_lock);  // A forked child may have inherited it locked.
   if (!lock) return;
-  for (const auto& [handle, entry] : owners.entries) {
-    if (entry.process != processToken() || entry.communicator->device().isGpu() != onGpu) continue;
+  for (const auto& [handle, communicator] : owners.entries) {
+    if (!belongsToThisProcess(handle) || communicator->device().isGpu() != onGpu) continue;
     try {
-      entry.communicator->leaveAtExit(hasCallers(handle));
+      communicator->leaveAtExit(hasCallers(handle));
     } catch (...) {  // Then the peers see a death.
     }
   }
@@ -80,7 +76,7 @@ void runWithoutBlocking(std::packaged_task<void()> task) {
   const std::future<void> done = task.get_future();
   const auto shared = std::make_shared<std::packaged_task<void()>>(std::move(task));
   std::jthread thread = startThread("tutti-teardown", [shared](const std::stop_token&) { (*shared)(); });
-  if (done.wait_for(std::chrono::milliseconds(650)) != std::future_status::ready) thread.detach();
+  if (done.wait_for(timeouts::kBlockedTeardown) != std::future_status::ready) thread.detach();
 }
 
 bool hasCallers(ncclComm_t handle) { return (handle->state & ncclComm::kCallers) != 0; }
@@ -98,16 +94,13 @@ ncclComm_t openHandle(std::unique_ptr<Communicator> communicator) {
     handle = &handleTable[owners.opened++ % handleTable.size()];
   } while (owners.entries.contains(handle));
   handle->communicator = communicator.get();
-  owners.entries.emplace(handle, Owners::Entry{std::move(communicator), processToken()});
+  handle->process = processToken();
+  owners.entries.emplace(handle, std::move(communicator));
   handle->state |= ncclComm::kOpen;
   return handle;
 }
 
-bool belongsToThisProcess(ncclComm_t handle) {
-  auto& owners = immortal<Owners>();
-  const std::lock_guard lock(owners.mutex);
-  return owners.entries.at(handle).process == processToken();
-}
+bool belongsToThisProcess(ncclComm_t handle) { return handle->process == processToken(); }
 
 bool closeHandle(ncclComm_t handle, Presence how) {
   checkInTable(handle);
@@ -122,7 +115,7 @@ bool closeHandle(ncclComm_t handle, Presence how) {
   handle->communicator->awaitBackground();
   auto& owners = immortal<Owners>();
   std::unique_lock lock(owners.mutex);
-  std::unique_ptr<Communicator> communicator = std::move(owners.entries.extract(handle).mapped().communicator);
+  std::unique_ptr<Communicator> communicator = std::move(owners.entries.extract(handle).mapped());
   lock.unlock();
   // The driver may be locked by a thread that waits for another communicator's stream, which the program will abort
   // next.

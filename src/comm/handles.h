@@ -29,7 +29,6 @@ class CommRef {
   explicit CommRef(ncclComm_t handle, Purpose purpose = kQuery);
   CommRef(CommRef&& other) noexcept
       : handle_(std::exchange(other.handle_, nullptr)), communicator_(other.communicator_), purpose_(other.purpose_) {}
-  CommRef& operator=(CommRef&&) = delete;
   ~CommRef();
 
   Communicator& operator*() const { return *communicator_; }

@@ -12,13 +12,15 @@ class ProgressLoop {
 
   void run() {
     for (Submission& submission : submissions_) {
-      attempt(submission, [&] {
+      try {
         // A lone small call is sent at once, and logged while its message is on its way.
         const RankControl& control = submission.resources->control();
         submission.calls[0].number = control.own().collectives + 1;
         submission.resources->executor().begin(submission.calls);
         control.enter(submission.calls);
-      });
+      } catch (...) {
+        giveUp(submission);
+      }
     }
     advanceAll(Duration::zero());
     tookTime_ = true;
@@ -33,16 +35,12 @@ class ProgressLoop {
                                             [](const Submission& submission) { return !submission.done; });
     const RankControl& control = first.resources->control();
     const bool bellSuffices = pending_ == 1 && !first.resources->onGpu();
-    const Duration longestNap = bellSuffices ? Waiter::kLongestNap : std::chrono::milliseconds(2);
     Waiter waiter(control.doorbells, control.rank(), first.resources->layout().crowdingOf(control.rank()));
     while (!first.done) {
       const Duration stalled = waiter.waited();
-      if (advanceAll(stalled)) {
-        waiter.reset();
-      } else {
-        waiter.pause(bellSuffices ? longestNap
-                                  : std::min<Duration>(longestNap, stalled / 8 + std::chrono::microseconds(20)));
-      }
+      const auto shortNap =
+          std::min<Duration>(std::chrono::milliseconds(2), stalled / 8 + std::chrono::microseconds(20));
+      advanceAll(stalled) ? waiter.reset() : waiter.pause(bellSuffices ? Waiter::kLongestNap : shortNap);
     }
   }
 
@@ -50,25 +48,17 @@ class ProgressLoop {
     bool moved = false;
     for (Submission& submission : submissions_) {
       if (submission.done) continue;
-      attempt(submission, [&] {
+      try {
         const Progress progress = submission.resources->executor().advance(moved ? Duration::zero() : stalled);
         submission.resources->control().notePoll(progress != Progress::Blocked);
-        if (progress == Progress::Done) return finish(submission);
-        submission.resources->health().check();
+        progress == Progress::Done ? finish(submission) : submission.resources->health().check();
         moved |= progress == Progress::Moved;
-      });
+      } catch (...) {
+        giveUp(submission);
+      }
       moved |= submission.done;
     }
     return moved;
-  }
-
-  template <class Action>
-  void attempt(Submission& submission, Action action) {
-    try {
-      action();
-    } catch (...) {
-      giveUp(submission);
-    }
   }
 
   [[gnu::cold, gnu::noinline]] void giveUp(Submission& submission) {

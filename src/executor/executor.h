@@ -54,9 +54,6 @@ inline void fetchFactor(Call& call) {
 // executor never waits for a peer: it returns Blocked, and is polled again.
 class Executor {
  public:
-  Executor() = default;
-  Executor(const Executor&) = delete;
-  Executor& operator=(const Executor&) = delete;
   virtual ~Executor() = default;
 
   // Fails, and changes nothing, if the calls cannot run as one group.

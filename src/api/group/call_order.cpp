@@ -34,12 +34,7 @@ void CallOrder::appendWave(std::span<const Call> transfers) {
   for (const Call& call : transfers) {
     if (isSelf(call)) (call.shape.collective == Collective::Send ? selfSends_ : selfReceives_).push_back(call);
   }
-  appendCopiesToSelf();
-  std::remove_copy_if(transfers.begin(), transfers.end(), std::back_inserter(calls_), isSelf);
-}
-
-// Each send to oneself becomes a copy, together with its receive.
-void CallOrder::appendCopiesToSelf() {
+  // A send to the rank itself and its matching receive become one local copy.
   auto send = selfSends_.begin();
   auto receive = selfReceives_.begin();
   for (; send != selfSends_.end() && receive != selfReceives_.end(); ++send, ++receive) {
@@ -52,6 +47,7 @@ void CallOrder::appendCopiesToSelf() {
   }
   selfSends_.erase(selfSends_.begin(), send);
   selfReceives_.erase(selfReceives_.begin(), receive);
+  std::remove_copy_if(transfers.begin(), transfers.end(), std::back_inserter(calls_), isSelf);
 }
 
 std::span<Call> CallOrder::finishMixed() {

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "api/group/dependency_batches.h"
-#include "link/dependencies.h"
 
 namespace tutti::api {
 
@@ -50,7 +49,6 @@ class CallOrder {
   bool clashesWithHeld(const Call& call);
   void releaseHeld();
   void appendWave(std::span<const Call> transfers);
-  void appendCopiesToSelf();
   void dropHeld();
   std::span<Call> finishMixed();
 

@@ -1,7 +1,5 @@
 #include "api/group/dependency_batches.h"
 
-#include <algorithm>
-
 namespace tutti::api {
 
 void DependencyBatches::note(std::span<const Call> transfers, std::uint64_t innerGroup) {
@@ -9,15 +7,11 @@ void DependencyBatches::note(std::span<const Call> transfers, std::uint64_t inne
   if (innerGroup != innerGroup_) {
     for (; innerGroupStart_ + 1 < transfers.size(); ++innerGroupStart_) {
       const Call& earlier = transfers[innerGroupStart_];
-      if (earlier.output == nullptr) continue;
-      const std::byte* end = earlier.output + earlier.shape.bytes;
-      hull_ = hull_.start == nullptr
-                  ? Footprint::Range{earlier.output, end}
-                  : Footprint::Range{std::min<const std::byte*>(hull_.start, earlier.output), std::max(hull_.end, end)};
+      if (earlier.output != nullptr) hull_.enclose({{}, {}, {earlier.output, earlier.output + earlier.shape.bytes}});
     }
     innerGroup_ = innerGroup;
   }
-  if (newest.input == nullptr || !hull_.overlaps({newest.input, newest.input + newest.shape.bytes})) return;
+  if (newest.input == nullptr || !hull_.output.overlaps({newest.input, newest.input + newest.shape.bytes})) return;
   for (; indexedEnd_ < innerGroupStart_; ++indexedEnd_) {
     const Call& earlier = transfers[indexedEnd_];
     if (earlier.output != nullptr) received_[earlier.output + earlier.shape.bytes] = earlier.output;

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "plan/call.h"
+#include "link/dependencies.h"
 
 namespace tutti::api {
 
@@ -25,7 +25,7 @@ class DependencyBatches {
   std::uint64_t innerGroup_ = 0;
   std::size_t innerGroupStart_ = 0;
   // Around all that this wave has received. The map is filled in only once a send reads from within it.
-  Footprint::Range hull_{};
+  Accesses hull_{};
   std::size_t indexedEnd_ = 0;
   std::map<const std::byte*, const std::byte*> received_;  // By this wave's earlier inner groups: end, then start.
 };

@@ -13,36 +13,32 @@ namespace {
 
 constinit thread_local Group* threadGroup = nullptr;
 
-std::optional<Error> runInOrder(const std::vector<AsyncJob>& asyncJobs) {
+std::optional<Error> runInOrder(const std::vector<AsyncJob>& jobs) {
   std::optional<Error> failure;
-  for (const AsyncJob& asyncJob : asyncJobs) {
+  for (const AsyncJob& job : jobs) {
     try {
-      asyncJob.run();
+      job.run();
     } catch (...) {
       if (!failure) failure = currentError();
-      if (asyncJob.mode == AsyncJob::Mode::Blocking) asyncJob.undo();
+      if (job.mode == AsyncJob::Mode::Blocking) job.undo();
     }
   }
   return failure;
 }
 
-void startInBackground(std::vector<AsyncJob> asyncJobs) {
-  const CommRef ref(asyncJobs[0].subject);
-  ref->startInBackground([asyncJobs = std::move(asyncJobs)] {
-    std::optional<Error> failure = runInOrder(asyncJobs);
-    if (failure) log::warn(failure->what());
-    return failure;
-  });
-}
-
-Status runAsyncJobs(std::vector<AsyncJob> asyncJobs) {
+Status runAsyncJobs(std::vector<AsyncJob> jobs) {
   std::map<ncclComm_t, std::vector<AsyncJob>> background;
   std::map<ncclComm_t, std::vector<AsyncJob>> awaited;
-  for (AsyncJob& asyncJob : asyncJobs) {
-    (asyncJob.mode == AsyncJob::Mode::Background ? background : awaited)[asyncJob.subject].push_back(
-        std::move(asyncJob));
+  for (AsyncJob& job : jobs) {
+    (job.mode == AsyncJob::Mode::Background ? background : awaited)[job.subject].push_back(std::move(job));
   }
-  for (auto& [subject, sequence] : background) startInBackground(std::move(sequence));
+  for (auto& [subject, sequence] : background) {
+    CommRef(subject)->startInBackground([own = std::move(sequence)] {
+      std::optional<Error> failure = runInOrder(own);
+      if (failure) log::warn(failure->what());
+      return failure;
+    });
+  }
 
   std::vector<std::optional<Error>> failures(awaited.size());
   {
@@ -59,7 +55,7 @@ Status runAsyncJobs(std::vector<AsyncJob> asyncJobs) {
         run({});
       } catch (...) {  // This thread has been cancelled, and the others must end before it can.
         for (const auto& [subject, sequence] : awaited) {
-          for (const AsyncJob& asyncJob : sequence) asyncJob.undo();
+          for (const AsyncJob& job : sequence) job.undo();
         }
         throw;
       }
@@ -109,15 +105,14 @@ void Group::add(ncclComm_t handle, const Communicator& communicator, const Call&
   batchOf(handle, communicator).calls.add(call, depth > 1 ? innerGroupsEnded + 1 : 0);
 }
 
-Status Group::submit(AsyncJob asyncJob) {
-  if (!isOpen()) return runAsyncJobs({std::move(asyncJob)});
-  std::vector<AsyncJob>& asyncJobs = current().asyncJobs_;
+Status Group::submit(AsyncJob job) {
+  if (!isOpen()) return runAsyncJobs({std::move(job)});
+  std::vector<AsyncJob>& jobs = current().jobs_;
   const auto isOpposite = [&](const AsyncJob& other) {
-    return other.mode != asyncJob.mode && other.mode != AsyncJob::Mode::Teardown &&
-           asyncJob.mode != AsyncJob::Mode::Teardown;
+    return other.mode != job.mode && other.mode != AsyncJob::Mode::Teardown && job.mode != AsyncJob::Mode::Teardown;
   };
-  const bool mixed = std::any_of(asyncJobs.begin(), asyncJobs.end(), isOpposite);
-  asyncJobs.push_back(std::move(asyncJob));
+  const bool mixed = std::any_of(jobs.begin(), jobs.end(), isOpposite);
+  jobs.push_back(std::move(job));
   if (mixed) fail(Status::InvalidArgument, "a group cannot mix blocking and nonblocking communicators");
   return Status::Success;
 }
@@ -153,13 +148,13 @@ Status Group::end() {
     group.reset();
     throw;
   }
-  if (group.asyncJobs_.empty()) {
+  if (group.jobs_.empty()) {
     group.dropCalls();
     return Status::Success;
   }
-  std::vector<AsyncJob> asyncJobs = std::exchange(group.asyncJobs_, {});
+  std::vector<AsyncJob> jobs = std::exchange(group.jobs_, {});
   group.reset();
-  return runAsyncJobs(std::move(asyncJobs));
+  return runAsyncJobs(std::move(jobs));
 }
 
 double Group::simulateEnd() {
@@ -213,9 +208,9 @@ inline void Group::dropCalls() {
 void Group::reset() {
   dropCalls();
   // An abort must happen even if its group does not.
-  for (const AsyncJob& asyncJob : std::exchange(asyncJobs_, {})) {
-    if (asyncJob.mode == AsyncJob::Mode::Teardown) runInOrder({asyncJob});
-    asyncJob.undo();
+  for (const AsyncJob& job : std::exchange(jobs_, {})) {
+    if (job.mode == AsyncJob::Mode::Teardown) runInOrder({job});
+    job.undo();
   }
 }
 

@@ -39,7 +39,7 @@ class Group {
 
   void add(ncclComm_t handle, const Communicator& communicator, const Call& call);
   // Outside a group the chore starts at once.
-  static Status submit(AsyncJob asyncJob);
+  static Status submit(AsyncJob job);
   // Makes the open group fail, if there is one.
   static void markFailed(ncclResult_t result) noexcept;
 
@@ -63,7 +63,7 @@ class Group {
 
   std::vector<Batch> batches_;  // Kept with their capacity, so that a warm group allocates nothing.
   std::size_t batchCount_ = 0;
-  std::vector<AsyncJob> asyncJobs_;
+  std::vector<AsyncJob> jobs_;
   std::vector<CommRef> refs_;
   std::vector<Submission> submissions_;
 };

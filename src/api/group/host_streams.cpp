@@ -73,13 +73,13 @@ class Launch {
         {std::move(calls), communicator.rank(), communicator.ranks(), std::make_unique<Attendance>(communicator)});
   }
 
-  bool sharesStreamWith(const Launch& other) const {
-    return std::any_of(streams_.begin(), streams_.end(), [&](void* stream) { return other.streams_.contains(stream); });
-  }
-
-  void absorb(Launch& other) {
+  // Takes over the other's calls if they share a stream with these, or if `always`. Returns whether it did.
+  bool merge(Launch& other, bool always) {
+    const auto isShared = [&](void* stream) { return other.streams_.contains(stream); };
+    if (!always && std::ranges::none_of(streams_, isShared)) return false;
     streams_.merge(other.streams_);
     std::move(other.parts_.begin(), other.parts_.end(), std::back_inserter(parts_));
+    return true;
   }
 
   static void enqueue(const std::shared_ptr<Launch>& launch, HostRuntime& runtime) {
@@ -127,11 +127,6 @@ class Launch {
 
   void run(HostRuntime& runtime) {
     for (const Part& part : parts_) part.attendance->callPeers(runtime);
-    driveParts();
-    for (Part& part : parts_) part.keepAlives.reset();
-  }
-
-  void driveParts() {
     std::vector<CommRef> refs;
     std::vector<Submission> submissions;
     for (Part& part : parts_) {
@@ -150,6 +145,8 @@ class Launch {
     } catch (...) {
       if (!failure_) failure_ = currentError();
     }
+    refs.clear();
+    for (Part& part : parts_) part.keepAlives.reset();
   }
 
   std::set<void*> streams_;
@@ -211,11 +208,7 @@ void enqueueOnHostStreams(std::vector<RankCalls> group) {
   for (RankCalls& calls : group) {
     const CommRef ref(calls.handle);
     auto launch = std::make_shared<Launch>(std::move(calls), *ref);
-    launches.remove_if([&](const std::shared_ptr<Launch>& other) {
-      const bool joins = atOnce || launch->sharesStreamWith(*other);
-      if (joins) launch->absorb(*other);
-      return joins;
-    });
+    launches.remove_if([&](const std::shared_ptr<Launch>& other) { return launch->merge(*other, atOnce); });
     launches.push_back(std::move(launch));
   }
   if (atOnce) return launches.front()->runOnThisThread(runtime);

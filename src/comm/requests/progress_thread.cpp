@@ -21,7 +21,7 @@ class ProgressThread {
     if (latest.second != nullptr && latest.first == handle) return *latest.second;
     static_cast<void>(CommRef(handle));
     const std::lock_guard lock(mutex_);
-    const auto [entry, isNew] = requestQueues_.try_emplace(handle);
+    const auto [entry, isNew] = queues_.try_emplace(handle);
     if (isNew) {
       entry->second.older = newest_;
       newest_ = &entry->second;
@@ -67,18 +67,18 @@ class ProgressThread {
 
   Round makeRound(bool afterInterval) const {
     Round round;
-    for (RequestQueue* requestQueue = newest_; requestQueue != nullptr; requestQueue = requestQueue->older) {
-      const std::unique_lock lock(requestQueue->mutex, std::try_to_lock);
-      const bool attended = !lock || requestQueue->attended || requestQueue->waiters > 0;
-      if (!attended) round.moved |= requestQueue->advance();
-      if (lock && afterInterval) requestQueue->attended = false;
-      round.needed |= attended || !requestQueue->calls.empty();
+    for (RequestQueue* queue = newest_; queue != nullptr; queue = queue->older) {
+      const std::unique_lock lock(queue->mutex, std::try_to_lock);
+      const bool attended = !lock || queue->attended || queue->waiters > 0;
+      if (!attended) round.moved |= queue->advance();
+      if (lock && afterInterval) queue->attended = false;
+      round.needed |= attended || !queue->calls.empty();
     }
     return round;
   }
 
   std::mutex mutex_;
-  std::map<ncclComm_t, RequestQueue> requestQueues_;
+  std::map<ncclComm_t, RequestQueue> queues_;
   std::atomic<RequestQueue*> newest_ = nullptr;
   std::atomic<State> state_ = State::Absent;
 };

@@ -27,6 +27,8 @@ struct RequestQueue {
     return moved;
   }
 
+  CommResources& resources() const { return (*use)->anyResources(); }
+
   void releaseIfIdle() {
     if (calls.empty() && waiters == 0) use.reset();
   }

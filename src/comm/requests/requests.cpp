@@ -3,160 +3,154 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/scope_exit.h"
+#include "base/timeouts.h"
 #include "comm/requests/request_queue.h"
 
-struct tuttiRequest {  // NOLINT(readability-identifier-naming): tutti.h names it.
-  tuttiRequest(const tutti::Call& call, tutti::RequestQueue& itsRequestQueue)
-      : started(call), requestQueue(itsRequestQueue) {}
+struct tuttiRequest : tutti::StartedCall {  // NOLINT(readability-identifier-naming): tutti.h names it.
+  tuttiRequest(const tutti::Call& wanted, tutti::RequestQueue& itsQueue) : StartedCall(wanted), queue(itsQueue) {}
 
-  tutti::StartedCall started;
-  tutti::RequestQueue& requestQueue;
+  tutti::RequestQueue& queue;
   bool settled = false;  // Its owner has seen it done while holding the desk.
 };
 
 namespace tutti {
 namespace {
 
-bool isDone(const tuttiRequest* request) {
-  return request != nullptr && request->started.done.load(std::memory_order_acquire);
-}
+bool isDone(const tuttiRequest* request) { return request != nullptr && request->done.load(std::memory_order_acquire); }
 
 // This thread's stay at the desks of some requests, for which time their ranks count as waiting.
 class WaitScope {
  public:
   explicit WaitScope(std::span<tuttiRequest* const> requests) : requests_(requests) {
-    requestQueues_.reserve(requests.size());
+    queues_.reserve(requests.size());
     for (tuttiRequest* request : requests) {
-      if (request == nullptr || std::count(requestQueues_.begin(), requestQueues_.end(), &request->requestQueue) != 0)
-        continue;
-      RequestQueue& requestQueue = request->requestQueue;
-      const std::lock_guard lock(requestQueue.mutex);
+      if (request == nullptr || std::count(queues_.begin(), queues_.end(), &request->queue) != 0) continue;
+      RequestQueue& queue = request->queue;
+      const std::lock_guard lock(queue.mutex);
       if (isDone(request)) continue;
-      ++requestQueue.waiters;
-      requestQueues_.push_back(&requestQueue);
-      ownRecord(requestQueue).thread.store(threadId(), std::memory_order_relaxed);
-      ownRecord(requestQueue).inCall.store(requestQueue.calls.kinds(), std::memory_order_relaxed);
+      ++queue.waiters;
+      queues_.push_back(&queue);
+      queue.resources().control().own().thread.store(threadId(), std::memory_order_relaxed);
+      queue.resources().control().own().inCall.store(queue.calls.kinds(), std::memory_order_relaxed);
     }
   }
   WaitScope(const WaitScope&) = delete;
   WaitScope& operator=(const WaitScope&) = delete;
 
   ~WaitScope() {
-    for (RequestQueue* requestQueue : requestQueues_) {
-      const std::lock_guard lock(requestQueue->mutex);
-      if (--requestQueue->waiters == 0) ownRecord(*requestQueue).inCall.store(0, std::memory_order_release);
-      requestQueue->attended = true;
-      requestQueue->releaseIfIdle();
+    for (RequestQueue* queue : queues_) {
+      const std::lock_guard lock(queue->mutex);
+      if (--queue->waiters == 0) queue->resources().control().own().inCall.store(0, std::memory_order_release);
+      queue->attended = true;
+      queue->releaseIfIdle();
     }
   }
 
   void keepUntilOneIsDone() const {
-    if (requestQueues_.empty()) return;
-    const CommResources& first = (*requestQueues_[0]->use)->anyResources();
+    if (queues_.empty()) return;
+    const CommResources& first = queues_[0]->resources();
     const int rank = first.control().rank();
     Waiter waiter(first.control().doorbells, rank, first.layout().crowdingOf(rank));
     // Only the first rank's doorbell wakes this thread.
-    const Duration longestNap = std::chrono::microseconds(requestQueues_.size() == 1 ? 2000 : 200);
+    const Duration longestNap = std::chrono::microseconds(queues_.size() == 1 ? 2000 : 200);
     while (std::none_of(requests_.begin(), requests_.end(), isDone)) {
       bool moved = false;
-      for (RequestQueue* requestQueue : requestQueues_) {
-        const std::lock_guard lock(requestQueue->mutex);
-        moved |= requestQueue->advance(waiter.waited());
+      for (RequestQueue* queue : queues_) {
+        const std::lock_guard lock(queue->mutex);
+        moved |= queue->advance(waiter.waited());
       }
-      if (!moved && waiter.waited() > std::chrono::seconds(1)) checkNotOnlyForItself();
+      if (!moved && waiter.waited() > timeouts::kUnmatchedSelfTransfer) checkNotOnlyForItself();
       moved ? waiter.reset() : waiter.pause(longestNap);
     }
   }
 
  private:
-  static RankRecord& ownRecord(const RequestQueue& requestQueue) {
-    return (*requestQueue.use)->anyResources().control().own();
-  }
-
   // No stall report would tell of this wait, since it is for no peer.
   void checkNotOnlyForItself() const {
     for (const tuttiRequest* request : requests_) {
       if (request == nullptr) continue;
-      const Shape& shape = request->started.call.shape;
-      if (isDone(request) || !shape.isTransfer() || shape.peer != (*request->requestQueue.use)->rank()) return;
+      const Shape& shape = request->call.shape;
+      if (isDone(request) || !shape.isTransfer() || shape.peer != (*request->queue.use)->rank()) return;
     }
-    Communicator& communicator = **requestQueues_[0]->use;
-    communicator.anyResources().breakDown(
-        {Status::InvalidUsage,
-         text("rank {} waits for a transfer with itself, but has not started the other end", communicator.rank())});
+    CommResources& resources = queues_[0]->resources();
+    resources.breakDown(
+        {Status::InvalidUsage, text("rank {} waits for a transfer with itself, but has not started the other end",
+                                    resources.control().rank())});
   }
 
   std::span<tuttiRequest* const> requests_;
-  std::vector<RequestQueue*> requestQueues_;
+  std::vector<RequestQueue*> queues_;
 };
 
-// Most waits end while the data keeps moving, or within a few polls, and need no vigil.
-void pollBriefly(tuttiRequest& request) {
-  RequestQueue& requestQueue = request.requestQueue;
-  const std::lock_guard lock(requestQueue.mutex);
-  requestQueue.attended = true;
-  if (!isDone(&request)) {
-    const CommResources& resources = (*requestQueue.use)->anyResources();
-    const int mostPolls = resources.layout().crowdingOf(resources.control().rank()) == Crowding::None ? 128 : 2;
-    for (int polls = 0; polls < mostPolls && !isDone(&request);) polls = requestQueue.advance() ? 0 : polls + 1;
-  }
-  request.settled = isDone(&request);
+// For a request that is done, or null. Throws the error of its call, if that failed.
+void freeRequest(tuttiRequest*& request) {
+  const std::unique_ptr<tuttiRequest> owned(std::exchange(request, nullptr));
+  if (!owned) return;
+  // Whoever finished it may not have let go of the communicator yet.
+  if (!owned->settled) const std::lock_guard lock(owned->queue.mutex);
+  if (owned->failure) throw Error(*owned->failure);
 }
 
 }  // namespace
 
 tuttiRequest* startRequest(ncclComm_t handle, const std::function<Call(const Communicator&)>& makeCall) {
-  RequestQueue& requestQueue = requestQueueOf(handle);
-  const std::lock_guard lock(requestQueue.mutex);
-  const std::unique_ptr<RequestQueue, void (*)(RequestQueue*)> tidyAfterwards(
-      &requestQueue, [](RequestQueue* self) { self->releaseIfIdle(); });
-  if (!requestQueue.use) requestQueue.use.emplace(handle, CommRef::kCall);
-  Communicator& communicator = **requestQueue.use;
+  RequestQueue& queue = requestQueueOf(handle);
+  const std::lock_guard lock(queue.mutex);
+  const ScopeExit release([&] { queue.releaseIfIdle(); });
+  if (!queue.use) queue.use.emplace(handle, CommRef::kCall);
+  Communicator& communicator = **queue.use;
   communicator.resources().checkHealth();
   if (communicator.device().hostRuntime() != nullptr && communicator.backlog().pending()) {
     fail(Status::InvalidUsage, "the communicator has calls on a stream: wait for that before starting a request");
   }
   wakeProgressThread();
-  auto request = std::make_unique<tuttiRequest>(makeCall(communicator), requestQueue);
-  const log::Topic topic = request->started.call.shape.isTransfer() ? log::Topic::P2p : log::Topic::Coll;
+  auto request = std::make_unique<tuttiRequest>(makeCall(communicator), queue);
+  const log::Topic topic = request->call.shape.isTransfer() ? log::Topic::P2p : log::Topic::Coll;
   if (log::enabled(topic)) {
-    log::info(topic, text("{} started, comm {} rank {}", describe(request->started.call.shape),
+    log::info(topic, text("{} started, comm {} rank {}", describe(request->call.shape),
                           static_cast<const void*>(&communicator), communicator.rank()));
   }
-  requestQueue.calls.start(communicator, request->started);
+  queue.calls.start(communicator, *request);
   // A receive can seldom move yet, and looking would take a cache line from its sender. So this does not count as
   // attending, or a program that only starts calls would keep the progress thread from its receives.
-  if (request->started.call.shape.collective != Collective::Recv)
-    requestQueue.advance({}, StartedCalls::Scope::AllButReceives);
+  if (request->call.shape.collective != Collective::Recv) queue.advance({}, StartedCalls::Scope::AllButReceives);
   request->settled = isDone(request.get());
   return request.release();
 }
 
-bool testRequest(tuttiRequest& request) {
-  if (isDone(&request)) return true;
-  const std::lock_guard lock(request.requestQueue.mutex);
-  request.requestQueue.attended = true;
-  request.requestQueue.advance();
-  return isDone(&request);
+void testRequest(tuttiRequest*& request, int& done) {
+  done = 0;
+  if (request != nullptr && !isDone(request)) {
+    const std::lock_guard lock(request->queue.mutex);
+    request->queue.attended = true;
+    request->queue.advance();
+    if (!isDone(request)) return;
+  }
+  done = 1;
+  freeRequest(request);
 }
 
-void awaitRequest(tuttiRequest* request) {
-  if (!request->settled) pollBriefly(*request);
+void awaitRequest(tuttiRequest*& request) {
+  if (request == nullptr) return;
+  // Most waits end while the data keeps moving, or within a few polls. They are spared the cost of a WaitScope.
+  if (RequestQueue& queue = request->queue; !request->settled) {
+    const std::lock_guard lock(queue.mutex);
+    queue.attended = true;
+    if (!isDone(request)) {
+      const int mostPolls = queue.resources().layout().crowdingOf((*queue.use)->rank()) == Crowding::None ? 128 : 2;
+      for (int polls = 0; polls < mostPolls && !isDone(request);) polls = queue.advance() ? 0 : polls + 1;
+    }
+    request->settled = isDone(request);
+  }
   if (!request->settled) awaitAnyRequest({&request, 1});
+  freeRequest(request);
 }
 
 int awaitAnyRequest(std::span<tuttiRequest* const> requests) {
   if (std::none_of(requests.begin(), requests.end(), isDone)) WaitScope(requests).keepUntilOneIsDone();
   const auto found = std::find_if(requests.begin(), requests.end(), isDone);
   return found != requests.end() ? static_cast<int>(found - requests.begin()) : -1;
-}
-
-void freeRequest(tuttiRequest* request) {
-  const std::unique_ptr<tuttiRequest> owned(request);
-  if (!owned) return;
-  // Whoever finished it may not have let go of the communicator yet.
-  if (!owned->settled) const std::lock_guard lock(owned->requestQueue.mutex);
-  if (owned->started.failure) throw Error(*owned->started.failure);
 }
 
 }  // namespace tutti

@@ -12,12 +12,11 @@ namespace tutti {
 
 // `makeCall` checks the arguments. It runs once the communicator has been reserved for requests.
 tuttiRequest* startRequest(ncclComm_t handle, const std::function<Call(const Communicator&)>& makeCall);
-// Polls once, and returns whether the request is done.
-bool testRequest(tuttiRequest& request);
-void awaitRequest(tuttiRequest* request);
+// Once the call is done, these two free the request, set it to null, and throw the call's error if it failed. A null
+// request is done.
+void testRequest(tuttiRequest*& request, int& done);
+void awaitRequest(tuttiRequest*& request);
 // Gives the position of a request that is done, or -1 if all are null.
 int awaitAnyRequest(std::span<tuttiRequest* const> requests);
-// For a request that is done, or null. Throws the error of its call, if that failed.
-void freeRequest(tuttiRequest* request);
 
 }  // namespace tutti

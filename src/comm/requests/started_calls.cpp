@@ -3,11 +3,6 @@
 #include <algorithm>
 
 namespace tutti {
-namespace {
-
-constexpr int kEveryone = -1;
-
-}  // namespace
 
 CallKinds StartedCalls::kinds() const {
   CallKinds kinds = kInRequests;
@@ -28,7 +23,7 @@ void StartedCalls::start(Communicator& communicator, StartedCall& started) {
   const Queue::Kind kind = !shape.isTransfer()                    ? Queue::kCollectives
                            : shape.collective == Collective::Send ? Queue::kSends
                                                                   : Queue::kReceives;
-  const int peer = shape.isTransfer() ? shape.peer : kEveryone;
+  const int peer = shape.isTransfer() ? shape.peer : Queue::kNoPeer;
   if (Queue* queue = find(kind, peer)) {
     queue->last = queue->last->next = &started;
   } else {

@@ -35,6 +35,7 @@ class StartedCalls {
   // Calls that must run in order.
   struct Queue {
     enum Kind { kCollectives, kSends, kReceives };
+    static constexpr int kNoPeer = -1;  // For the collectives.
 
     Kind kind;
     int peer;

@@ -150,7 +150,7 @@ typedef struct ncclConfig_v23000 {
   size_t size;
   unsigned int magic;
   unsigned int version;
-  int blocking; /* 0: calls may answer ncclInProgress, and ncclCommGetAsyncError tells when they are done */
+  int blocking; /* 0: calls may return ncclInProgress; poll ncclCommGetAsyncError until they are done */
   int cgaClusterSize;
   int minCTAs;
   int maxCTAs;

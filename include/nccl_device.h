@@ -1,5 +1,5 @@
 /* NCCL's device API as Tutti implements it, for kernels that communicate by themselves. See docs/device-api.md.
- * The host's part is C, and the kernels' part needs CUDA C++. */
+ * The part for CPU code is C, and the kernels' part needs CUDA C++. */
 #ifndef NCCL_DEVICE_H_
 #define NCCL_DEVICE_H_
 

@@ -18,7 +18,9 @@ TUTTI_ANYWHERE constexpr ncclGinFenceLevel operator&(ncclGinFenceLevel left, ncc
 
 namespace tutti_device {
 
-// Every rank has a word for each member, in which that member counts its arrivals. So its own is also its count.
+// Every rank has one word for each member of the team. To arrive at its n'th barrier, a member writes n to its word on
+// every rank. To wait, it polls its local words until all have reached n. A new session reads n from the rank's own
+// word.
 template <class Coop, class Word>
 class Barrier {
  public:
@@ -36,7 +38,7 @@ class Barrier {
     }
   }
 
-  // With a timeout every thread watches every peer, so that each has a result.
+  // The threads divide the peers among them. With a timeout each polls every peer instead, since each returns a result.
   TUTTI_IN_KERNEL ncclResult_t wait(uint64_t timeoutCycles) {
     const bool shares = timeoutCycles == kForEver;
     ncclResult_t result = ncclSuccess;

@@ -59,7 +59,7 @@ struct alignas(16) Sixteen {
   uint64_t low, high;
 };
 
-// A put is often one thread's, so each has several loads under way.
+// A put is often made by a single thread, so each thread keeps several loads in flight to hide their latency.
 template <class Unit, class Coop>
 TUTTI_IN_KERNEL size_t copyUnits(Coop coop, char* to, const char* from, size_t bytes) {
   constexpr int kAtOnce = 8;

@@ -1,4 +1,4 @@
-/* The device API's types, and the calls that the host makes. Layouts are those of NCCL 2.30.7. */
+/* The device API's types, and the functions that CPU code calls. Layouts are those of NCCL 2.30.7. */
 #ifndef NCCL_DEVICE_HOST_H_
 #define NCCL_DEVICE_HOST_H_
 
@@ -12,7 +12,7 @@
 #define TUTTI_DEVICE_API_MARK 0x40000000u
 #define TUTTI_DEVICE_API_VERSION (TUTTI_DEVICE_API_MARK | NCCL_VERSION_CODE)
 
-/* A place in a device communicator's own memory, in units of this many bytes. */
+/* An offset in a device communicator's own memory, in units of this many bytes. */
 #define TUTTI_RESOURCE_UNIT 128
 typedef uint32_t ncclDevResourceHandle;
 typedef ncclDevResourceHandle ncclDevResourceHandle_t;
@@ -69,7 +69,7 @@ typedef struct ncclDevComm {
   ncclGinBarrierHandle_t railGinBarrier;
   uint64_t reserved2;
   ncclDevResourceHandle_t ginWords; /* for each context: its signals, their shadows, and its counters */
-  uint32_t* awaitedRank;            /* where a kernel that has waited long says for whom */
+  uint32_t* awaitedRank;            /* a kernel that waits long for a rank writes that rank, plus one, here */
   uint64_t reserved3[2];
   int ginSignalCount;
   int ginCounterCount;
@@ -94,8 +94,8 @@ typedef enum {
   NCCL_GIN_TYPE_GPI = 4
 } ncclGinType_t;
 
-/* A request for zeroed memory that the LSA team can reach, for signals and for counters. ncclDevCommCreate answers
- * through those of the three pointers that are not NULL. */
+/* A request for zeroed memory that the LSA team can reach, for signals and for counters. ncclDevCommCreate returns
+ * them through those of the three pointers that are not NULL. */
 typedef struct ncclDevResourceRequirements {
   struct ncclDevResourceRequirements* next;
   size_t bufferSize;
@@ -188,7 +188,7 @@ ncclResult_t ncclGetLsaMultimemDevicePointer(ncclWindow_t window, size_t offset,
 ncclResult_t ncclGetMultimemDevicePointer(ncclWindow_t window, size_t offset, ncclMultimemHandle_t multimem,
                                           void** outPtr);
 
-/* All ranks; those that can load and store each other's windows; and those with the caller's place in such a team. */
+/* All ranks; those that can load and store each other's windows; and those with the caller's index in such a team. */
 ncclTeam_t ncclTeamWorld(ncclComm_t comm);
 ncclTeam_t ncclTeamLsa(ncclComm_t comm);
 ncclTeam_t ncclTeamRail(ncclComm_t comm);
@@ -217,7 +217,7 @@ TUTTI_ANYWHERE bool ncclTeamRankIsMember(ncclTeam_t to, ncclTeam_t from, int pee
   return (peer - from.rank) * from.stride % to.stride == 0 && number >= 0 && number < to.nRanks;
 }
 
-/* With a team cut into runs of innerSize ranks: the caller's run, and the ranks with its place in theirs. */
+/* With a team cut into runs of innerSize ranks: the caller's run, and the ranks with its index in theirs. */
 TUTTI_ANYWHERE ncclTeam_t ncclTeamInnerFactor(ncclTeam_t parent, int innerSize) {
   const ncclTeam_t team = {innerSize, parent.rank % innerSize, parent.stride};
   return team;

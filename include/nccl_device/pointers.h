@@ -12,7 +12,8 @@ TUTTI_IN_KERNEL char* addressIn(const ncclWindow_vidmem& window, size_t offset, 
   return window.lsaFlatBase + (uint64_t(uint32_t(lsaRank) * window.stride4G) << 32) + offset;
 }
 
-// A window never changes. Told so, the compiler reads it once and not after every store.
+// A window's descriptor never changes. Reading it as constant lets the compiler load it once, and not after every
+// store.
 TUTTI_IN_KERNEL ncclWindow_vidmem read(ncclWindow_t window) {
 #ifdef __CUDACC__
   ncclWindow_vidmem copy = {};
@@ -55,11 +56,12 @@ TUTTI_IN_KERNEL void* ncclGetResourceBufferLocalPointer(const ncclDevComm& comm,
   return ncclGetResourceBufferLsaPointer(comm, handle, comm.lsaRank);
 }
 
-// ncclDevCommCreate refuses multimem. These let a program that has kernels for it beside others be built.
+// Tutti has no multimem, and ncclDevCommCreate refuses it. These exist so that a program with such kernels still
+// builds.
 TUTTI_IN_KERNEL void* ncclGetMultimemPointer(ncclWindow_t, size_t, ncclMultimemHandle) { return nullptr; }
 TUTTI_IN_KERNEL void* ncclGetLsaMultimemPointer(ncclWindow_t, size_t, const ncclDevComm&) { return nullptr; }
 
-// A typed place in a window, on no rank in particular.
+// A typed offset in a window, on no rank in particular.
 template <class T>
 struct ncclSymPtr {
   typedef T ElementType;

@@ -27,8 +27,9 @@ TUTTI_IN_KERNEL bool hasReached(uint64_t value, uint64_t least, int bits) {
   return ((value - least) >> (bits - 1) & 1) == 0;
 }
 
-// Returns what kept `word` from reaching `least`, if anything did. Reading and writing host memory is slow, so only now
-// and then does it look whether the communicator has failed, or tell the host which rank it is waiting for.
+// Polls until `word` reaches `least`, the timeout passes or the communicator fails. The failure flag is in host memory,
+// which is slow to reach, so it is read only now and then. A long wait also writes there which rank it is for, so that
+// the watchdog can name that rank.
 template <class Word>
 TUTTI_IN_KERNEL ncclResult_t awaitWord(const ncclDevComm& comm, Word& word, uint64_t least, int bits, int awaitedRank,
                                        uint64_t timeoutCycles = kForEver) {
@@ -51,7 +52,7 @@ TUTTI_IN_KERNEL ncclResult_t awaitWord(const ncclDevComm& comm, Word& word, uint
     told = told || clock64() - start >= kCyclesBeforeTelling;
     if (told) Shared<uint32_t>(*comm.awaitedRank).store(awaitedRank + 1, cuda::memory_order_relaxed);
   }
-  // Other threads that still wait will say so again.
+  // Other threads that still wait will write their rank again.
   if (told) Shared<uint32_t>(*comm.awaitedRank).store(0, cuda::memory_order_relaxed);
   return result;
 }

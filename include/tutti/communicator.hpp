@@ -10,7 +10,7 @@ namespace tutti {
 inline namespace v1 {
 
 struct Options {
-  bool hostOnly = false;  // Stay on the host even where there is a GPU.
+  bool hostOnly = false;  // Run on the CPU even where there is a GPU.
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
 };
 
@@ -20,7 +20,7 @@ inline ncclUniqueId uniqueId() {
   return id;
 }
 
-// This process's number among the launcher's on its host, to choose a device by.
+// This process's index among those that the launcher started on its host. Use it to choose a device.
 inline int localRank() {
   int rank = 0;
   detail::check(tuttiGetLaunchedRank(nullptr, nullptr, &rank));
@@ -57,7 +57,7 @@ inline void requireSize(const char* call, const char* side, std::size_t size, st
 
 }  // namespace detail
 
-// A host rank's calls return with their results. A GPU rank's return once they are on the stream.
+// A CPU rank's calls return with their results. A GPU rank's return once they are on the stream.
 class Communicator {
  public:
   // All the processes that `tutti run -n`, torchrun, mpirun or srun started, or else this one alone.
@@ -92,7 +92,7 @@ class Communicator {
   }
 
   Communicator() = default;
-  // Takes it over.
+  // Takes ownership of the handle.
   explicit Communicator(ncclComm_t comm) : handle_(std::make_shared<ncclComm_t>(comm)) {}
   Communicator(Communicator&& other) noexcept : handle_(std::move(other.handle_)) {}
   Communicator& operator=(Communicator other) noexcept {
@@ -100,7 +100,7 @@ class Communicator {
     return *this;
   }
 
-  // Lets the calls finish. If an exception is leaving the scope it aborts instead, so that the peers get an error.
+  // Waits for the calls. If an exception is leaving the scope it aborts instead, so that the peers get an error.
   ~Communicator() {
     if (get() == nullptr) return;
     (std::uncaught_exceptions() > exceptions_ ? ncclCommAbort : ncclCommDestroy)(std::exchange(*handle_, nullptr));
@@ -131,7 +131,7 @@ class Communicator {
     allReduce(values, values, op, stream);
   }
 
-  // Here and below, a side that only the root uses may be empty elsewhere.
+  // Here and below, a buffer that only the root uses may be empty on the other ranks.
   template <Input In, OutputFor<In> Out>
   requires Number<ElementOf<In>>
   void reduce(In&& in, Out&& out, int root, Op op = Op::Sum, cudaStream_t stream = nullptr) const {

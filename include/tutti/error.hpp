@@ -19,7 +19,7 @@ class Error : public std::runtime_error {
       : std::runtime_error(message), code_(code), failedRanks_(std::move(failedRanks)) {}
 
   ncclResult_t code() const { return code_; }
-  // Those that had died, aborted or left too soon when it was thrown, in rising order.
+  // The ranks that had died, aborted or left too soon when it was thrown, in rising order.
   const std::vector<int>& failedRanks() const { return failedRanks_; }
 
  private:
@@ -47,7 +47,8 @@ inline std::vector<int> failedRanksOf(ncclComm_t comm) {
 }
 
 inline ncclResult_t settledState(ncclComm_t comm) {
-  // Only making or ending a communicator takes this long. On a busy machine a yield would cost a whole time slice.
+  // Only making or ending a communicator stays in progress. This sleeps, since on a busy machine a yield costs a time
+  // slice.
   for (ncclResult_t state = ncclSuccess;; std::this_thread::sleep_for(std::chrono::microseconds(20))) {
     if (const ncclResult_t asked = ncclCommGetAsyncError(comm, &state)) return asked;
     if (state != ncclInProgress) return state;

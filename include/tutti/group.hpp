@@ -58,7 +58,7 @@ class Group {
     return group;
   }
 
-  // The group's end may write a handle, and must know whom to ask about a failure.
+  // Keeps the handle until the group ends, since ncclGroupEnd may write it, and a failure's details come from it.
   static void involve(const std::shared_ptr<ncclComm_t>& comm) {
     Group* group = outermost();
     if (group != nullptr && std::count(group->communicators_.begin(), group->communicators_.end(), comm) == 0) {

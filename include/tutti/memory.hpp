@@ -7,8 +7,8 @@
 namespace tutti {
 inline namespace v1 {
 
-// Zeroed elements from ncclMemAlloc: on the host for a host rank, and otherwise on the current GPU, where the
-// host may not read them.
+// Zeroed elements from ncclMemAlloc: in host memory for a CPU rank, and otherwise on the current GPU, where the
+// CPU may not read them.
 template <class T>
 class Buffer {
   static_assert(Element<T>, "a Buffer holds trivially copyable elements");
@@ -83,7 +83,7 @@ class Window : public Buffer<T> {
     explicit Registration(std::shared_ptr<ncclComm_t> owner) : comm(std::move(owner)) {}
     Registration(const Registration&) = delete;
     Registration& operator=(const Registration&) = delete;
-    // A communicator that has ended took its windows with it.
+    // Destroying a communicator has already deregistered its windows.
     ~Registration() {
       if (window != nullptr && *comm != nullptr) ncclCommWindowDeregister(*comm, window);
     }

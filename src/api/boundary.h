@@ -20,6 +20,7 @@ namespace tutti::api {
 // Logs the exception being handled and gives its code.
 ncclResult_t reportCurrentError(const char* function) noexcept;
 
+// Runs the body of an entry point, and turns its exception into a result code.
 // `body` may return a Status other than Success. Only the unwinding of a cancelled thread gets through.
 template <class Body>
 ncclResult_t guarded(const char* function, Body&& body) {

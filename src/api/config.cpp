@@ -22,7 +22,7 @@ void checkField(const char* name, int value, int least, int most = INT_MAX) {
 struct Field {
   const char* name;
   int ncclConfig_t::*member;
-  unsigned since;  // An older header may have left padding or garbage in its place.
+  unsigned since;  // The release that added it. A program built with an older header leaves garbage there.
   int least;
   int most;
 };

@@ -39,14 +39,14 @@ Status create(ncclComm_t& result, RankAssignment assignment, const Device& devic
   const auto connect = [&communicator, assignment] { communicator.connect(assignment); };
   const auto undo = [handle, &result] {
     closeHandle(handle, Presence::Aborted);
-    std::atomic_ref(result).store(nullptr);  // A cancelled thread undoes the other threads' chores too.
+    std::atomic_ref(result).store(nullptr);  // A cancelled thread undoes the other threads' jobs too.
   };
   return Group::submit(asyncJobOn(handle, config, connect, undo));
 }
 
 JobId readId(const ncclUniqueId& uniqueId) { return std::bit_cast<JobId>(uniqueId).fromProgram(); }
 
-// The makers of the ids convene the hosts as a tree, with the first at its root.
+// With several ids, the bootstrap is a tree: the first id's process is the bootstrap root, and the others' are relays.
 void addRelays(RankAssignment& assignment, std::span<const ncclUniqueId> ids) {
   for (const ncclUniqueId& id : ids.subspan(1)) assignment.otherIds.push_back(readId(id));
   for (const std::size_t index : relaysAbove(assignment.rank * ids.size() / assignment.ranks)) {
@@ -59,7 +59,7 @@ Status initRank(ncclComm_t* comm, int ranks, std::span<const ncclUniqueId> ids, 
   ncclComm_t& result = required(comm, "comm") = nullptr;
   checkRankCount(ranks);
   if (rank < 0 || rank >= ranks) fail(Status::InvalidArgument, "rank {} is not one of the {} ranks", rank, ranks);
-  // A lone rank meets nobody, and some programs leave its id uninitialised.
+  // A lone rank needs no id, and some programs leave its id uninitialised.
   RankAssignment assignment{ranks > 1 ? readId(ids[0]) : JobId::random(), rank, ranks};
   if (ranks > 1) addRelays(assignment, ids);
   if (ranks == 1) retire(std::bit_cast<JobId>(ids[0]));

@@ -14,21 +14,21 @@ namespace {
 
 ncclUniqueId worldId(const launch::Launcher& launcher, const Settings& settings) {
   static constinit std::atomic<int> worldsMade = 0;
-  const int turn = worldsMade++;
+  const int sequence = worldsMade++;
   std::string address = settings.value("NCCL_COMM_ID");
   if (address.empty() && launcher.offersPmix) {
     ncclUniqueId id = launcher.rank == 0 ? std::bit_cast<ncclUniqueId>(issue(JobId::random())) : ncclUniqueId{};
-    if (launch::broadcastByPmix(text("tutti.world.{}", turn), id.internal, settings)) {
+    if (launch::broadcastByPmix(text("tutti.world.{}", sequence), id.internal, settings)) {
       log::info(log::Topic::Init,
                 text("{} gives rank {} of {}; PMIx carried the id", launcher.variable, launcher.rank, launcher.ranks));
       return id;
     }
   }
-  // Whoever gives the address may have started the ranks in a way that gives them no common name.
-  const std::string purpose = text("world {} {}", turn, address.empty() ? launcher.jobName : "");
-  if (address.empty()) address = launcher.bootstrapAddress(turn);
-  log::info(log::Topic::Init,
-            text("{} gives rank {} of {}; meeting at {}", launcher.variable, launcher.rank, launcher.ranks, address));
+  // A user who sets NCCL_COMM_ID may have started the ranks separately, so their launchers' job names may differ.
+  const std::string purpose = text("world {} {}", sequence, address.empty() ? launcher.jobName : "");
+  if (address.empty()) address = launcher.bootstrapAddress(sequence);
+  log::info(log::Topic::Init, text("{} gives rank {} of {}; bootstrap address {}", launcher.variable, launcher.rank,
+                                   launcher.ranks, address));
   return std::bit_cast<ncclUniqueId>(JobId::fromAddress(address, launcher.spansHosts).renamed(purpose));
 }
 

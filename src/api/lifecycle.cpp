@@ -56,7 +56,7 @@ TUTTI_API(ncclCommFinalize, ncclComm_t comm) {
     if (comm == nullptr) return Status::Success;
     const CommRef ref(comm);
     ref->checkCanFinalize();
-    if (!belongsToThisProcess(comm)) return Status::Success;  // A forked child must not speak for its parent's rank.
+    if (!belongsToThisProcess(comm)) return Status::Success;  // A forked child must not end its parent's rank.
     if (hasCallers(comm)) fail(Status::InvalidUsage, "the communicator has a call under way, or unfinished requests");
     return submitStep(comm, *ref, &Communicator::finalize);
   });

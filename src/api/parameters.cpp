@@ -1,4 +1,4 @@
-// The parameter calls: the table of settings, by variable name.
+// The ncclParam entry points, which read the table of settings by variable name.
 #include <cstdio>
 #include <utility>
 

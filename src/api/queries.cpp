@@ -1,4 +1,4 @@
-// The calls that only look, and those about memory.
+// The entry points that query the library or a communicator, and those that allocate memory.
 #include <tutti.h>
 
 #include <map>

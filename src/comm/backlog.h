@@ -1,4 +1,4 @@
-// A rank's calls that wait on the host runtime's streams. They run in order, so the last stands for them all.
+// A rank's calls that are queued on the host runtime's streams. They run in order, so all have ended once the last has.
 #pragma once
 
 #include <atomic>
@@ -11,31 +11,31 @@ namespace tutti {
 
 class Backlog {
  public:
-  using Ticket = runtime::HostRuntime::WorkHandle;
-  // Queued calls hold one of these until they end.
+  using WorkHandle = runtime::HostRuntime::WorkHandle;
+  // Resources that must outlive queued calls. Each launch owns one such list, and drops it when it ends.
   using KeepAlives = std::vector<std::shared_ptr<void>>;
 
-  Ticket last() const {
+  WorkHandle last() const {
     const std::lock_guard lock(mutex_);
     return last_;
   }
 
-  void extend(runtime::HostRuntime& runtime, Ticket ticket, std::weak_ptr<KeepAlives> keepAlives) {
+  void extend(runtime::HostRuntime& runtime, WorkHandle work, std::weak_ptr<KeepAlives> keepAlives) {
     const std::lock_guard lock(mutex_);
     runtime_ = &runtime;
-    last_ = std::move(ticket);
+    last_ = std::move(work);
     lastKeepAlives_ = std::move(keepAlives);
   }
 
-  // For as long as the calls that are queued now.
+  // Keeps the resource alive until the calls that are queued now have ended.
   void keep(std::shared_ptr<void> resource) {
     const std::lock_guard lock(mutex_);
     if (const auto keepAlives = lastKeepAlives_.lock()) keepAlives->push_back(std::move(resource));
   }
 
   bool endsWithin(std::chrono::milliseconds time) const {
-    const Ticket ticket = last();
-    return !ticket || runtime_.load()->finishesWithin(ticket, time);
+    const WorkHandle work = last();
+    return !work || runtime_.load()->finishesWithin(work, time);
   }
 
   bool pending() const { return !endsWithin({}); }
@@ -43,7 +43,7 @@ class Backlog {
  private:
   mutable std::mutex mutex_;
   std::atomic<runtime::HostRuntime*> runtime_ = nullptr;
-  Ticket last_;
+  WorkHandle last_;
   std::weak_ptr<KeepAlives> lastKeepAlives_;
 };
 

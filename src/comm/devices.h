@@ -14,11 +14,11 @@ class Device {
  public:
   // The device with the program's number `number`, or else the calling thread's current one.
   static Device choose(const Settings& settings, std::optional<int> number = {});
-  // How many GPUs the program can name; 0 if new ranks run on the host, with no runtime. Fails if there are GPUs
+  // How many GPUs the program can name; 0 if new ranks run on the CPU, with no runtime. Fails if there are GPUs
   // that this library cannot use.
   static int gpuCount(const Settings& settings);
 
-  // Keeps this thread's new ranks and allocations on the host, whatever TUTTI_DEVICE says.
+  // Keeps this thread's new ranks and allocations on the CPU, whatever TUTTI_DEVICE says.
   static constinit thread_local inline bool hostOnly = false;
 
   bool isGpu() const { return isGpu_; }
@@ -27,11 +27,13 @@ class Device {
   int number() const { return number_; }
   int realNumber() const { return virtualGpus_ != nullptr ? virtualGpus_->realDevice(number_) : number_; }
 
+  // Checks a stream that the program passed, and gives the one that the executor must use.
   void* realStream(void* stream) const {
     if (hostRuntime_ != nullptr || (!isGpu_ && stream != nullptr)) return cpuStream(stream);
     return virtualGpus_ != nullptr ? virtualGpus_->realStream(number_, stream) : stream;
   }
 
+  // What the rank sends to its peers about itself during the bootstrap.
   PeerInfo locate(const Settings& settings, int mostBlocks) const;
 
  private:

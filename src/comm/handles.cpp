@@ -11,7 +11,7 @@ struct alignas(64) ncclComm {
   static constexpr std::uint32_t kOpen = 1U << 31;
   static constexpr std::uint32_t kCallers = kOpen - tutti::CommRef::kCall;
 
-  std::atomic<std::uint32_t> state;  // kOpen, plus the purposes of its users.
+  std::atomic<std::uint32_t> state;  // kOpen, plus the Purpose of each CommRef, which makes two counters.
   tutti::Communicator* communicator;
   std::uint64_t process;  // The token of the process that opened it.
 };
@@ -67,7 +67,7 @@ void atExit(int status, void* /*unused*/) {
   leaveAllAtExit(true);
 }
 
-// Host ranks stay for the program's own exit handlers and static destructors, which may still make calls.
+// CPU ranks stay for the program's own exit handlers and static destructors, which may still make calls.
 [[gnu::destructor]] void atUnload() { leaveAllAtExit(false); }
 
 }  // namespace
@@ -106,7 +106,7 @@ bool closeHandle(ncclComm_t handle, Presence how) {
   checkInTable(handle);
   const std::uint32_t state = handle->state.fetch_and(~ncclComm::kOpen);
   if ((state & ncclComm::kOpen) == 0) return false;
-  // A forked child has none of its parent's threads, and must not speak for its rank.
+  // A forked child has none of its parent's threads, and must not tell the peers that its parent's rank has left.
   if (!belongsToThisProcess(handle)) return true;
 
   handle->communicator->interrupt(how, (state & ncclComm::kCallers) != 0);
@@ -117,8 +117,8 @@ bool closeHandle(ncclComm_t handle, Presence how) {
   std::unique_lock lock(owners.mutex);
   std::unique_ptr<Communicator> communicator = std::move(owners.entries.extract(handle).mapped());
   lock.unlock();
-  // The driver may be locked by a thread that waits for another communicator's stream, which the program will abort
-  // next.
+  // Destroying a GPU rank calls the GPU's driver. Another thread may hold the driver's lock while it waits for a stuck
+  // stream of another communicator, which the program can abort only once this call has returned.
   if (how == Presence::Aborted && communicator->device().isGpu()) {
     runWithoutBlocking(std::packaged_task<void()>([doomed = std::move(communicator)]() mutable { doomed.reset(); }));
   }

@@ -10,8 +10,8 @@ using ncclComm_t = struct ncclComm*;  // As in nccl.h.
 namespace tutti {
 
 ncclComm_t openHandle(std::unique_ptr<Communicator> communicator);
-// Interrupts whoever is using the communicator, waits for them to go, and destroys it. Returns false if the handle
-// was already closed.
+// Interrupts the threads that use the communicator, waits for their references to end, and destroys it. Returns false
+// if the handle was already closed.
 bool closeHandle(ncclComm_t handle, Presence how);
 // Whether a thread is inside a data call on it, or it has unfinished requests.
 bool hasCallers(ncclComm_t handle);
@@ -21,7 +21,8 @@ bool belongsToThisProcess(ncclComm_t handle);
 // Runs teardown that may block on another thread, and waits for it only briefly.
 void runWithoutBlocking(std::packaged_task<void()> task);
 
-// Keeps a communicator alive. Takes no lock.
+// A counted reference that keeps a communicator alive: closeHandle() waits until there are none. It takes no lock. Any
+// number of kQuery references may exist at once, but only one of kCall, which gives sole use of the executor.
 class CommRef {
  public:
   enum Purpose : std::uint32_t { kQuery = 1, kCall = 1U << 16 };

@@ -8,7 +8,7 @@
 namespace tutti {
 namespace {
 
-// Every rank reaches every other on its host. With more than this many, only the way to the next is logged.
+// Every rank reaches every other on its host. With more than this many, only the link to the next is logged.
 constexpr int kMostRanksLoggedInFull = 64;
 
 const char* transportWithinHost(const Layout& layout, int rank, int peer, bool stagesThroughHost) {
@@ -41,7 +41,7 @@ std::set<int> peersAcrossNetwork(const Layout& layout, int rank) {
 
 void logLinks(const void* communicator, int rank, const Layout& layout, std::span<const net::ConnectHandle> directory,
               bool stagesThroughHost) {
-  const auto say = [&](int peer, std::string_view how) {
+  const auto logLink = [&](int peer, std::string_view how) {
     log::info(log::Topic::Init,
               text("Channel 00/0 : {}[{}] -> {}[{}] {} comm {} nRanks {:02}", rank, layout[rank].device, peer,
                    layout[peer].device, how, communicator, layout.ranks()));
@@ -52,10 +52,10 @@ void logLinks(const void* communicator, int rank, const Layout& layout, std::spa
   }
   if (neighbours.size() >= kMostRanksLoggedInFull) neighbours.erase(neighbours.begin() + 1, neighbours.end());
   for (const int peer : neighbours)
-    say(peer, text("via {}", transportWithinHost(layout, rank, peer, stagesThroughHost)));
+    logLink(peer, text("via {}", transportWithinHost(layout, rank, peer, stagesThroughHost)));
   for (const int peer : peersAcrossNetwork(layout, rank)) {
-    const char* wire = directory[rank].offersRdma && directory[peer].offersRdma ? "UCX" : "Socket";
-    say(peer, text("[send] via NET/{}/0{}", wire, layout.anyOnGpu() ? "" : "/Host"));
+    const char* transport = directory[rank].offersRdma && directory[peer].offersRdma ? "UCX" : "Socket";
+    logLink(peer, text("[send] via NET/{}/0{}", transport, layout.anyOnGpu() ? "" : "/Host"));
   }
 }
 

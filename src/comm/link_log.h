@@ -5,7 +5,7 @@
 
 namespace tutti {
 
-// Says in NCCL's forms whom a rank sends to and how, so that `tutti topo log` can draw the job.
+// Logs a rank's peers and transports in NCCL's format, so that `tutti topo log` can draw the job.
 void logLinks(const void* communicator, int rank, const Layout& layout, std::span<const net::ConnectHandle> directory,
               bool stagesThroughHost);
 

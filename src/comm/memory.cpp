@@ -22,8 +22,8 @@ struct Allocations {
 std::shared_ptr<std::byte> allocateOnGpu(int device, std::size_t bytes) {
   const gpu::DeviceScope scope(device);
   gpu::Memory memory = gpu::driver().allocateVirtual(bytes);
-  // The driver has rounded the size up. Unlike a small copy, one of all that needs no hardware queue, where it could
-  // stand behind a call that waits for a peer.
+  // The memory is zeroed by a copy. A small copy goes through a hardware queue, where it could be stuck behind a call
+  // that waits for a peer. A large one does not, so this zeroes the whole size to which the driver has rounded up.
   window::zero({memory.get(), gpu::driver().inspect(memory.get()).bytes});
   return memory;
 }

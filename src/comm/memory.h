@@ -5,7 +5,7 @@
 
 namespace tutti {
 
-// Zeroed, on the current device, which is the host if new ranks would run there.
+// Zeroed, on the current device, or in host memory if new ranks would run on the CPU.
 void* allocateForUser(std::size_t bytes);
 void freeForUser(void* address);
 

@@ -13,7 +13,8 @@ class ProgressLoop {
   void run() {
     for (Submission& submission : submissions_) {
       try {
-        // A lone small call is sent at once, and logged while its message is on its way.
+        // begin() sends a lone eager call at once. Logging the call only afterwards keeps that off its latency, but
+        // means that it must be given its number here.
         const RankControl& control = submission.resources->control();
         submission.calls[0].number = control.own().collectives + 1;
         submission.resources->executor().begin(submission.calls);
@@ -28,19 +29,19 @@ class ProgressLoop {
   }
 
  private:
-  // A thread can sleep on only one rank's doorbell, and neither a stream nor a timeout rings it. Naps are short where
-  // that matters.
+  // A thread can sleep on only one rank's doorbell, and progress on a GPU's stream does not notify it. So with several
+  // ranks or a GPU, the thread sleeps only briefly.
   void runUntilOneEnds() {
     const Submission& first = *std::find_if(submissions_.begin(), submissions_.end(),
                                             [](const Submission& submission) { return !submission.done; });
     const RankControl& control = first.resources->control();
-    const bool bellSuffices = pending_ == 1 && !first.resources->onGpu();
+    const bool doorbellSuffices = pending_ == 1 && !first.resources->onGpu();
     Waiter waiter(control.doorbells, control.rank(), first.resources->layout().crowdingOf(control.rank()));
     while (!first.done) {
       const Duration stalled = waiter.waited();
       const auto shortNap =
           std::min<Duration>(std::chrono::milliseconds(2), stalled / 8 + std::chrono::microseconds(20));
-      advanceAll(stalled) ? waiter.reset() : waiter.pause(bellSuffices ? Waiter::kLongestNap : shortNap);
+      advanceAll(stalled) ? waiter.reset() : waiter.pause(doorbellSuffices ? Waiter::kLongestNap : shortNap);
     }
   }
 
@@ -63,7 +64,7 @@ class ProgressLoop {
 
   [[gnu::cold, gnu::noinline]] void giveUp(Submission& submission) {
     submission.resources->executor().abandon();
-    // The peers are counting on this call, so they must hear that it failed.
+    // The peers are counting on this call, so the whole communicator must fail.
     const Error error = submission.resources->failCall(currentError());
     if (!failure_) failure_ = error;
     const RankControl& control = submission.resources->control();
@@ -80,26 +81,26 @@ class ProgressLoop {
 
   std::span<Submission> submissions_;
   std::size_t pending_;
-  bool tookTime_ = false;  // A call that ends at once is not worth a second look at the clock.
+  bool tookTime_ = false;  // A call that ends at once is not worth reading the clock again.
   std::optional<Error>& failure_;
 };
 
 }  // namespace
 
 // Communicators that share a stream run one after another on it, so every rank must take them in the same order,
-// whatever order its program named them in. Host calls need no order, and all progress together.
+// whatever order its program named them in. CPU ranks' calls need no order, and all progress together.
 void runSubmissions(std::span<Submission> submissions) {
-  const auto turnOf = [](const Submission& submission) {
+  const auto orderOf = [](const Submission& submission) {
     return submission.resources->onGpu() ? submission.resources->name() : 0;
   };
   std::optional<Error> failure;
   if (submissions.size() > 1) {
     std::sort(submissions.begin(), submissions.end(),
-              [&](const Submission& left, const Submission& right) { return turnOf(left) < turnOf(right); });
+              [&](const Submission& left, const Submission& right) { return orderOf(left) < orderOf(right); });
   }
   while (!submissions.empty()) {
     std::size_t count = 1;
-    while (count < submissions.size() && turnOf(submissions[count]) == turnOf(submissions[0])) ++count;
+    while (count < submissions.size() && orderOf(submissions[count]) == orderOf(submissions[0])) ++count;
     ProgressLoop(submissions.first(count), failure).run();
     submissions = submissions.subspan(count);
   }

@@ -1,10 +1,11 @@
-// Drives the calls of a group, on all its communicators together.
+// The progress loop: the calling thread polls the executors of all the communicators of a group until they are done.
 #pragma once
 
 #include "comm/comm_resources.h"
 
 namespace tutti {
 
+// The calls of a group on one communicator.
 struct Submission {
   CommResources* resources;
   std::span<Call> calls;
@@ -19,7 +20,7 @@ inline Submission prepare(CommResources& resources, std::span<Call> calls) {
   return {&resources, calls};
 }
 
-// Returns when host calls have their results and GPU calls are on their streams. A failure ends only its own
+// Returns when CPU ranks' calls have their results and GPU calls are on their streams. A failure ends only its own
 // communicator's calls; the first is thrown once the others are through.
 void runSubmissions(std::span<Submission> submissions);
 

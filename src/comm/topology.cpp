@@ -23,7 +23,7 @@ std::optional<topo::Description> readTopologyFile(const std::string& path) {
   }
 }
 
-// A GPU is found by its bus id, or by its number where the driver tells none.
+// A GPU is found by its bus id, or by its number where the driver gives no bus id.
 void markFarGpus(PeerInfo& peerInfo, topo::Description& description, const Settings& settings) {
   const std::optional<std::uint64_t> bus = peerInfo.onGpu ? topo::busNumberOf(peerInfo.gpu) : std::nullopt;
   if (bus) topo::addGpuFacts(description);

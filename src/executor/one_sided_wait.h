@@ -1,4 +1,4 @@
-// What a rank's one-sided call is waiting for, as its control thread sees it.
+// What a rank's put or wait for signals is blocked on. The calling thread writes it, and the watchdog reads it.
 #pragma once
 
 #include <atomic>
@@ -10,7 +10,7 @@ namespace tutti {
 class OneSidedWait {
  public:
   void forBufferSpace(int peer) { begin(peer, kInPut); }
-  // `signals` counts all that the peer has ever sent.
+  // The wait ends once the peer has sent `signals` in all, counted from the start of the communicator.
   void forSignals(int peer, std::uint64_t signals) {
     signals_.store(signals, std::memory_order_relaxed);
     begin(peer, kInSignal);

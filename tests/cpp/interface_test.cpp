@@ -1,4 +1,4 @@
-// <tutti/tutti.hpp> and the requests of <tutti.h>, with host ranks as threads.
+// <tutti/tutti.hpp> and the requests of <tutti.h>, with CPU ranks as threads.
 #include <array>
 #include <atomic>
 #include <functional>
@@ -261,7 +261,7 @@ void requestsInAnyOrder(Communicator& comm) {
   comm.barrier();
 }
 
-void requestsProgressUnattended() {
+void requestsProgressInTheBackground() {
   std::latch refused(1);
   std::latch received(1);
   onRanks(2, [&](Communicator& comm) {
@@ -344,7 +344,7 @@ int main() {
   onRanks(1, requestsInAnyOrder);
   oneThreadDrivesAllInGroups();
   nonblockingCommunicatorsAreAwaited();
-  requestsProgressUnattended();
+  requestsProgressInTheBackground();
   aReceiveProgressesBesideCallsThatEndAtOnce();
   requestsFailWithTheirCommunicator();
   onlyWaitingTimesOut();

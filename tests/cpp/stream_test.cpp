@@ -99,7 +99,8 @@ void workAfterAReceiveSeesItsData(const Rank& rank) {
   CHECK(cudaStreamSynchronize(rank.stream) == cudaSuccess && seen == Ints(kLong, 5) && request.test());
 }
 
-// Each rank first waits for its receive, which the peer's send in the other communicator must serve unprompted.
+// Each rank first waits for its receive, which the peer's send in the other communicator must complete without being
+// waited for.
 void twoCommunicatorsDoNotStallEachOther(const Rank& rank) {
   const tutti::Communicator second = rank.communicator().split(0, 0);
   const Rank twin(second);

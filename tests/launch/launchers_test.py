@@ -29,7 +29,7 @@ def start(*command, **variables):
 
 
 def addresses(output):
-    return re.findall(r"meeting at (\S+):(\d+)", output)
+    return re.findall(r"bootstrap address (\S+):(\d+)", output)
 
 
 def slurm(rank, ranks, per_node, nodes, step=0):

@@ -46,7 +46,7 @@ using StagingSpace = Kokkos::CudaHostPinnedSpace;
 using StagingSpace = Kokkos::HostSpace;
 #endif
 
-// A complex sum is that of its parts.
+// Complex numbers are summed as pairs of real ones.
 template <class T>
 struct Parts {
   using type = T;
@@ -66,7 +66,7 @@ tuttiCall_t reducing(tuttiCallKind_t kind, int root = 0) {
   return {kind, nullptr, nullptr, sizeof(T) / sizeof(Part), DataTypeOf<Part>::value, ncclRedOp_t(Kind), root, 0};
 }
 
-// Wide units let MPI's int counts reach further.
+// Data that is only copied travels in the widest unit that fits, since MPI's counts are ints.
 template <class T>
 tuttiCall_t moving(tuttiCallKind_t kind, int peer = 0) {
   constexpr std::size_t kUnit = alignof(T) % 8 == 0 ? 8 : alignof(T) % 4 == 0 ? 4 : 1;
@@ -77,7 +77,7 @@ tuttiCall_t moving(tuttiCallKind_t kind, int peer = 0) {
 // Stands for the View that a call does not have.
 struct NoView {};
 
-// One side of a call, without the View's type.
+// The input or the output of a call, without the View's type.
 template <class T>
 struct Side {
   Side(NoView /*view*/, bool /*leftIsInnermost*/, Blocks /*blocks*/) {}
@@ -137,7 +137,7 @@ class ViewCargo final : public PackedCargo<ExecSpace, T> {
   Out out_;
 };
 
-// Both spaces work in place only where the two sides are one. Any other overlap needs a copy of the input.
+// Tutti and MPI work in place only if input and output are equal. Any other overlap needs a copy of the input.
 template <class T>
 bool overlapAwkwardly(const Side<const T>& in, const Side<T>& out, tuttiCallKind_t kind) {
   if (in.data == out.data && (kind == tuttiCallAllReduce || kind == tuttiCallReduce || kind == tuttiCallBroadcast)) {

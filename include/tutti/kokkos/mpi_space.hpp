@@ -95,19 +95,19 @@ class OwnedMpiComm {
     if (tutti::detail::mpiIsRunning()) MPI_Comm_free(&comm);
   }
 
-  // How many have been started with this one's peer, in its direction.
+  // How many transfers have been started with the same peer and direction as this one.
   std::uint64_t& transfersLike(const tuttiCall_t& transfer) {
     return transfer.kind == tuttiCallSend ? transfers_[transfer.peer].sends : transfers_[transfer.peer].receives;
   }
 
-  // Open MPI writes the whole of a message that is too long, so a receive must match only one of its own size. The
-  // transfer's number keeps it from matching a later one instead.
+  // Open MPI overruns the buffer if a message is longer than its receive. So the tag hashes the size and type, and a
+  // receive matches only a message like itself. It also hashes the transfer's number, or it could match a later one.
   int nextTag(const tuttiCall_t& transfer) {
     const std::uint64_t form = hashedWith(hashedWith(0, transfer.label), transfer.datatype);
     return static_cast<int>(((hashedWith(form, transfersLike(transfer)) >> 32) + transfer.count) % tags_);
   }
 
-  // Takes the peer's oldest unmatched message, which frees its sender.
+  // Receives and drops the peer's oldest unmatched message, so that its sender does not hang.
   void discardMessageFrom(int peer) const {
     MPI_Status status{};
     MPI_Count bytes = 0;
@@ -132,7 +132,7 @@ class OwnedMpiComm {
     std::uint64_t receives = 0;
   };
 
-  std::uint64_t tags_ = 32767;  // Every MPI has these.
+  std::uint64_t tags_ = 32767;  // The least that the MPI standard allows.
   std::vector<Transfers> transfers_;
 };
 
@@ -163,7 +163,7 @@ class MpiOperation final : public Operation {
     finish();
   }
 
-  // Only a receive can be cancelled everywhere.
+  // Not every MPI can cancel a send, and none a collective, so only a receive is cancelled.
   bool abandon() noexcept override {
     if (receives() && !over_) cancel(Cancelling::Abandoned);
     return poll();
@@ -202,9 +202,9 @@ class MpiOperation final : public Operation {
     if (std::exchange(cancelling_, reason) == Cancelling::No) MPI_Cancel(&request_);
   }
 
-  // A peer's messages arrive in order. So if one lies unmatched, the oldest open receive from that peer has either
-  // matched an earlier one, and cannot be cancelled, or never will. Every call searches, as a send may be awaited
-  // first.
+  // A send and a receive that disagree have different tags, and would hang. A peer's messages arrive in order. So if
+  // one is unmatched, the oldest open receive from that peer has either matched an earlier one or never will, and
+  // trying to cancel it shows which. Every operation searches, since the program may wait for a send first.
   void searchForMismatches() {
     std::list<MpiOperation*>& open = comm_->openReceives;
     if (open.empty()) return;

@@ -39,7 +39,8 @@ struct Extents {
     return rank == other.rank && std::equal(extent, extent + rank, other.extent);
   }
 
-  // A call's label. Extents of 1 do not count, and all empty Views are alike.
+  // A hash for tuttiCall_t::label, so that ranks with different shapes get an error.
+  // Extents of 1 do not count, and all empty Views are alike.
   std::uint16_t digest(std::size_t elementBytes) const {
     if (elements() == 0) return 0;
     std::uint64_t hash = hashedWith(0, elementBytes);
@@ -111,7 +112,8 @@ struct Walk {
 
 enum class Direction { Pack, Unpack };
 
-// A device takes one element a thread. The host takes a stretch of the innermost loop, and so spares the divisions.
+// Finding an element's offset takes divisions. A GPU thread copies one element. A CPU thread copies a run of the
+// innermost loop, and so divides only once for the run.
 template <class T, Direction Way, bool ByStretch>
 struct Copier {
   static constexpr std::size_t kStretch = 4096;

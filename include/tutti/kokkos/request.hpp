@@ -35,7 +35,7 @@ class Operation {
   virtual void wait() = 0;
   // Gives up without waiting for any peer. Returns false if its memory may still be touched.
   virtual bool abandon() noexcept = 0;
-  // Sleeps until one of these may be over, or returns false if it cannot. This is among them.
+  // Sleeps until one of the operations, which include this one, may be over. Returns false if it cannot wait for them.
   virtual bool awaitAny(std::span<Operation* const> /*operations*/) { return false; }
 };
 
@@ -50,7 +50,7 @@ class Request {
     return *this;
   }
 
-  // Waits. If an exception is leaving the scope the peers may never answer, so it gives the call up instead.
+  // Waits. If an exception is leaving the scope the peers may never make their calls, so it abandons this one instead.
   ~Request() {
     if (!operation_) return;
     if (std::uncaught_exceptions() > exceptions_) {

@@ -1,5 +1,5 @@
 // Memory for packed Views. None is freed while the pool lives, because Kokkos then waits for the whole device, which
-// may be waiting for a peer. Instead loans of all sizes share a few chunks.
+// may be waiting for a peer. Instead blocks of all sizes are cut from a few chunks, and reused.
 #pragma once
 
 #include <Kokkos_Core.hpp>
@@ -61,7 +61,7 @@ class ScratchPool {
   };
 
  public:
-  // Give it back only once nothing on any stream uses it.
+  // Owns a block of the pool. Destroy it only once nothing on any stream uses the block.
   class Loan {
    public:
     Loan() = default;
@@ -92,7 +92,8 @@ class ScratchPool {
       if (char* data = chunk.lend(bytes)) return {std::shared_ptr<Chunk>(pool, &chunk), data};
       held += chunk.bytes();
     }
-    // Doubling keeps half of the pool in one chunk, so that it grows only when the loans need that half.
+    // Each new chunk at least doubles the pool. So one chunk always holds half of it, and fragments cause little
+    // growth.
     Chunk& added = pool->chunks_.emplace_back(MemorySpace(), std::max(bytes, held));
     return {std::shared_ptr<Chunk>(pool, &added), added.lend(bytes)};
   }

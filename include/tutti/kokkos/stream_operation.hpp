@@ -17,7 +17,8 @@ inline void checkCuda(cudaError_t result) {
 
 using Event = std::shared_ptr<CUevent_st>;
 
-// Lists a call that is on a stream, where it holds up those behind it, whatever their communicator or thread.
+// An entry in the process's list of calls that are on streams. A stuck call blocks all those behind it, whatever their
+// communicator or thread, so abandoning a request uses the list to find which communicators to revoke.
 class StreamListing {
  public:
   StreamListing(ncclComm_t comm, cudaStream_t stream, cudaEvent_t end) : comm_(comm), stream_(stream), end_(end) {
@@ -31,7 +32,7 @@ class StreamListing {
     std::erase(all().listings, this);
   }
 
-  // A revoked communicator reports no error, and its calls end as if they had been made.
+  // Whether revokeToFree ended the call. Nothing else shows that, since a revoked communicator reports no error.
   bool cutShort() const { return cutShort_; }
 
   // Revokes the communicator, and every other that holds up the stream.

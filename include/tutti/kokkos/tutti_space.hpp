@@ -1,4 +1,4 @@
-// The communication space over Tutti: requests on the host, and the execution space's stream on a GPU.
+// The communication space over Tutti: requests on the CPU, and the execution space's stream on a GPU.
 #pragma once
 
 #include <tutti/communicator.hpp>
@@ -10,7 +10,7 @@
 namespace tutti::kokkos {
 namespace detail {
 
-// The C API skips a collective of no elements, so a rank whose View alone is empty would not hear of the mismatch.
+// The C API skips a collective of no elements, so a rank whose View alone is empty would get no error.
 inline const tuttiCall_t& asBarrierIfEmpty(const tuttiCall_t& call) {
   static constexpr tuttiCall_t kBarrier{tuttiCallBarrier, nullptr, nullptr, 0, ncclInt8, ncclSum, 0, 0};
   return call.count == 0 && call.kind != tuttiCallSend && call.kind != tuttiCallRecv ? kBarrier : call;
@@ -66,7 +66,7 @@ class HostOperation final : public Operation {
 
 class TuttiSpace {
  public:
-  // It must be on the host for a host execution space, and on the GPU for Kokkos::Cuda.
+  // It must be on the CPU for a host execution space, and on the GPU for Kokkos::Cuda.
   TuttiSpace(Communicator comm) : state_(std::make_shared<State>(std::move(comm))) {}
 
   // The launcher's processes.

@@ -20,16 +20,16 @@ bool CallOrder::clashesWithHeld(const Call& call) {
 }
 
 void CallOrder::releaseHeld() {
-  for (std::size_t wave = 0; !waves_.select(held_, wave).empty(); ++wave) {
-    const std::span<const Call> transfers = waves_.select(held_, wave);
-    // Transfers that follow each other are one batch, so an empty copy parts the waves.
-    if (wave > 0) calls_.push_back({.shape = {0, Collective::Local}, .stream = transfers[0].stream});
-    appendWave(transfers);
+  for (std::size_t batch = 0; !batches_.select(held_, batch).empty(); ++batch) {
+    const std::span<const Call> transfers = batches_.select(held_, batch);
+    // An executor runs adjacent transfers together, so an empty copy is put between two batches.
+    if (batch > 0) calls_.push_back({.shape = {0, Collective::Local}, .stream = transfers[0].stream});
+    appendBatch(transfers);
   }
   dropHeld();
 }
 
-void CallOrder::appendWave(std::span<const Call> transfers) {
+void CallOrder::appendBatch(std::span<const Call> transfers) {
   const auto isSelf = [&](const Call& call) { return call.shape.peer == rank_; };
   for (const Call& call : transfers) {
     if (isSelf(call)) (call.shape.collective == Collective::Send ? selfSends_ : selfReceives_).push_back(call);
@@ -60,7 +60,7 @@ std::span<Call> CallOrder::finishMixed() {
 
 void CallOrder::dropHeld() {
   held_.clear();
-  waves_.clear();
+  batches_.clear();
   holdsSelfTransfers_ = false;
   hull_ = {};
   enclosed_ = 0;

@@ -25,13 +25,13 @@ class CallOrder {
     if (!call.shape.isTransfer() || call.shape.uneven) return addInOrder(call);
     held_.push_back(call);
     holdsSelfTransfers_ |= call.shape.peer == rank_;
-    if (innerGroup != 0) waves_.note(held_, innerGroup);
+    if (innerGroup != 0) batches_.note(held_, innerGroup);
   }
 
   // Fails if a transfer with the rank itself lacks its other end.
   std::span<Call> finish() {
     // Most groups of transfers hold nothing else, and need no rearranging.
-    if (calls_.empty() && !holdsSelfTransfers_ && !waves_.areSeveral()) return held_;
+    if (calls_.empty() && !holdsSelfTransfers_ && !batches_.areSeveral()) return held_;
     return finishMixed();
   }
 
@@ -48,7 +48,7 @@ class CallOrder {
   void addInOrder(const Call& call);
   bool clashesWithHeld(const Call& call);
   void releaseHeld();
-  void appendWave(std::span<const Call> transfers);
+  void appendBatch(std::span<const Call> transfers);
   void dropHeld();
   std::span<Call> finishMixed();
 
@@ -56,11 +56,11 @@ class CallOrder {
   int ranks_ = 0;
   std::vector<Call> calls_;
   std::vector<Call> held_;
-  DependencyBatches waves_;
+  DependencyBatches batches_;
   bool holdsSelfTransfers_ = false;
-  Accesses hull_{};  // Around the buffers of the first `enclosed_` held transfers.
+  Accesses hull_{};  // The bounding ranges of the buffers of the first `enclosed_` held transfers.
   std::size_t enclosed_ = 0;
-  std::vector<Call> selfSends_;  // These two have not met their other ends yet.
+  std::vector<Call> selfSends_;  // These two hold transfers with the rank itself that are not yet matched.
   std::vector<Call> selfReceives_;
 };
 

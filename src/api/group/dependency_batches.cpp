@@ -23,10 +23,10 @@ void DependencyBatches::note(std::span<const Call> transfers, std::uint64_t inne
   hull_ = {};
 }
 
-std::span<const Call> DependencyBatches::select(std::span<const Call> transfers, std::size_t wave) const {
-  if (wave > starts_.size()) return {};
-  const std::size_t end = wave < starts_.size() ? starts_[wave] : transfers.size();
-  return transfers.first(end).subspan(wave == 0 ? 0 : starts_[wave - 1]);
+std::span<const Call> DependencyBatches::select(std::span<const Call> transfers, std::size_t batch) const {
+  if (batch > starts_.size()) return {};
+  const std::size_t end = batch < starts_.size() ? starts_[batch] : transfers.size();
+  return transfers.first(end).subspan(batch == 0 ? 0 : starts_[batch - 1]);
 }
 
 void DependencyBatches::clear() {

@@ -1,6 +1,6 @@
 // A group's transfers all progress together. But code written as one group after another is often wrapped in an outer
-// group, so that one thread can drive several ranks. If a later inner group sends what an earlier one receives,
-// running them together would send stale bytes, so that send starts a new wave.
+// group, so that one thread can run several ranks. If a later inner group sends what an earlier one receives,
+// running them together would send stale bytes, so that send starts a new batch. Batches run one after another.
 #pragma once
 
 #include <map>
@@ -15,19 +15,19 @@ class DependencyBatches {
  public:
   // Call after adding a transfer within an inner group. `innerGroup` differs from one such group to the next.
   void note(std::span<const Call> transfers, std::uint64_t innerGroup);
-  // Empty past the last wave.
-  std::span<const Call> select(std::span<const Call> transfers, std::size_t wave) const;
+  // Empty past the last batch.
+  std::span<const Call> select(std::span<const Call> transfers, std::size_t batch) const;
   bool areSeveral() const { return !starts_.empty(); }
   void clear();
 
  private:
-  std::vector<std::size_t> starts_;  // Of each wave but the first.
+  std::vector<std::size_t> starts_;  // Of each batch but the first.
   std::uint64_t innerGroup_ = 0;
   std::size_t innerGroupStart_ = 0;
-  // Around all that this wave has received. The map is filled in only once a send reads from within it.
+  // Bounds all that this batch receives. Most sends lie outside it, so `received_` is filled in only once one does not.
   Accesses hull_{};
   std::size_t indexedEnd_ = 0;
-  std::map<const std::byte*, const std::byte*> received_;  // By this wave's earlier inner groups: end, then start.
+  std::map<const std::byte*, const std::byte*> received_;  // By this batch's earlier inner groups: end, then start.
 };
 
 }  // namespace tutti::api

@@ -30,10 +30,10 @@ Status runAsyncJobs(std::vector<AsyncJob> jobs) {
   std::map<ncclComm_t, std::vector<AsyncJob>> background;
   std::map<ncclComm_t, std::vector<AsyncJob>> awaited;
   for (AsyncJob& job : jobs) {
-    (job.mode == AsyncJob::Mode::Background ? background : awaited)[job.subject].push_back(std::move(job));
+    (job.mode == AsyncJob::Mode::Background ? background : awaited)[job.comm].push_back(std::move(job));
   }
-  for (auto& [subject, sequence] : background) {
-    CommRef(subject)->startInBackground([own = std::move(sequence)] {
+  for (auto& [comm, sequence] : background) {
+    CommRef(comm)->startInBackground([own = std::move(sequence)] {
       std::optional<Error> failure = runInOrder(own);
       if (failure) log::warn(failure->what());
       return failure;
@@ -54,7 +54,7 @@ Status runAsyncJobs(std::vector<AsyncJob> jobs) {
       try {
         run({});
       } catch (...) {  // This thread has been cancelled, and the others must end before it can.
-        for (const auto& [subject, sequence] : awaited) {
+        for (const auto& [comm, sequence] : awaited) {
           for (const AsyncJob& job : sequence) job.undo();
         }
         throw;
@@ -69,13 +69,13 @@ Status runAsyncJobs(std::vector<AsyncJob> jobs) {
 
 }  // namespace
 
-AsyncJob asyncJobOn(ncclComm_t subject, const Config& config, std::function<void()> run, std::function<void()> undo) {
-  if (!config.blocking) return {subject, AsyncJob::Mode::Background, std::move(run), std::move(undo)};
-  const auto runHoldingRef = [subject, run = std::move(run)] {
-    const CommRef ref(subject);
+AsyncJob asyncJobOn(ncclComm_t comm, const Config& config, std::function<void()> run, std::function<void()> undo) {
+  if (!config.blocking) return {comm, AsyncJob::Mode::Background, std::move(run), std::move(undo)};
+  const auto runHoldingRef = [comm, run = std::move(run)] {
+    const CommRef ref(comm);
     run();
   };
-  return {subject, AsyncJob::Mode::Blocking, runHoldingRef, std::move(undo)};
+  return {comm, AsyncJob::Mode::Blocking, runHoldingRef, std::move(undo)};
 }
 
 // A thread_local object would be gone before the main thread's static destructors, which may still open groups.
@@ -91,18 +91,18 @@ Group& Group::current() {
   return *threadGroup;
 }
 
-inline Group::Batch& Group::batchOf(ncclComm_t handle, const Communicator& communicator) {
-  for (std::size_t index = batchCount_; index-- > 0;) {
-    if (batches_[index].handle == handle) return batches_[index];
+inline Group::CommCalls& Group::callsOf(ncclComm_t handle, const Communicator& communicator) {
+  for (std::size_t index = commCount_; index-- > 0;) {
+    if (comms_[index].handle == handle) return comms_[index];
   }
-  if (batchCount_ == batches_.size()) batches_.emplace_back();
-  batches_[batchCount_].handle = handle;
-  batches_[batchCount_].calls.start(communicator.rank(), communicator.ranks());
-  return batches_[batchCount_++];
+  if (commCount_ == comms_.size()) comms_.emplace_back();
+  comms_[commCount_].handle = handle;
+  comms_[commCount_].calls.start(communicator.rank(), communicator.ranks());
+  return comms_[commCount_++];
 }
 
 void Group::add(ncclComm_t handle, const Communicator& communicator, const Call& call) {
-  batchOf(handle, communicator).calls.add(call, depth > 1 ? innerGroupsEnded + 1 : 0);
+  callsOf(handle, communicator).calls.add(call, depth > 1 ? innerGroupsEnded + 1 : 0);
 }
 
 Status Group::submit(AsyncJob job) {
@@ -143,7 +143,7 @@ Status Group::end() {
   if (!leave()) return Status::Success;
   Group& group = current();
   try {
-    if (group.batchCount_ != 1 || !launchAlone(group.batches_[0])) group.launchCalls();
+    if (group.commCount_ != 1 || !launchAlone(group.comms_[0])) group.launchCalls();
   } catch (...) {
     group.reset();
     throw;
@@ -160,13 +160,13 @@ Status Group::end() {
 double Group::simulateEnd() {
   if (!leave()) return 0;
   Group& group = current();
-  const std::vector<Batch> simulated(group.batches().begin(), group.batches().end());
+  const std::vector<CommCalls> simulated(group.comms().begin(), group.comms().end());
   group.reset();
   double slowest = 0;
-  for (const Batch& batch : simulated) {
-    const CommRef ref(batch.handle);
+  for (const CommCalls& entry : simulated) {
+    const CommRef ref(entry.handle);
     double microseconds = 0;
-    batch.calls.forEach([&](const Call& call) {
+    entry.calls.forEach([&](const Call& call) {
       microseconds += call.shape.zeroCounts != 0 ? 0 : estimateMicroseconds(call.shape, ref->resources().layout());
     });
     slowest = std::max(slowest, microseconds);
@@ -174,22 +174,22 @@ double Group::simulateEnd() {
   return slowest;
 }
 
-// Most groups hold the calls of one rank, and need no lists.
-bool Group::launchAlone(Batch& batch) {
-  const CommRef ref(batch.handle, CommRef::kCall);
+// The fast path for a group with the calls of one rank. Returns false if that rank needs the general one.
+bool Group::launchAlone(CommCalls& entry) {
+  const CommRef ref(entry.handle, CommRef::kCall);
   if (ref->device().hostRuntime() != nullptr) return false;
-  Submission submission = prepare(ref->resources(), batch.calls.finish());
+  Submission submission = prepare(ref->resources(), entry.calls.finish());
   runSubmissions({&submission, 1});
   return true;
 }
 
 void Group::launchCalls() {
   std::vector<RankCalls> streamed;
-  for (Batch& batch : batches()) {
-    const CommRef& ref = refs_.emplace_back(batch.handle, CommRef::kCall);
-    const std::span<Call> calls = batch.calls.finish();
+  for (CommCalls& entry : comms()) {
+    const CommRef& ref = refs_.emplace_back(entry.handle, CommRef::kCall);
+    const std::span<Call> calls = entry.calls.finish();
     if (ref->device().hostRuntime() != nullptr) {
-      streamed.push_back({batch.handle, std::vector(calls.begin(), calls.end())});
+      streamed.push_back({entry.handle, std::vector(calls.begin(), calls.end())});
     } else {
       submissions_.push_back(prepare(ref->resources(), calls));
     }
@@ -201,8 +201,8 @@ void Group::launchCalls() {
 inline void Group::dropCalls() {
   submissions_.clear();
   refs_.clear();
-  for (Batch& batch : batches()) batch.calls.clear();
-  batchCount_ = 0;
+  for (CommCalls& entry : comms()) entry.calls.clear();
+  commCount_ = 0;
 }
 
 void Group::reset() {

@@ -12,19 +12,21 @@
 
 namespace tutti::api {
 
-// Work that may wait for other ranks and is not a transfer of data: creation, splitting, teardown.
+// As NCCL's ncclAsyncJob: work that may wait for other ranks and moves no data, such as creation, splitting or
+// teardown. One thread may hold several ranks that wait for each other, so a group runs each communicator's jobs on its
+// own thread.
 struct AsyncJob {
   enum class Mode { Blocking, Background, Teardown };
 
-  ncclComm_t subject;  // A communicator's chores run in order; those of different ones run together.
+  ncclComm_t comm;  // The jobs of one communicator run in order.
   Mode mode;
   std::function<void()> run;
-  std::function<void()> undo = [] {};  // If the chore was dropped, or was blocking and failed.
+  std::function<void()> undo = [] {};  // If the job was dropped, or was blocking and failed.
 };
 
-// A chore that blocks or not as the communicator is configured to. The communicator outlives `run`.
+// A job that blocks or not as the communicator is configured to. The communicator outlives `run`.
 AsyncJob asyncJobOn(
-    ncclComm_t subject, const Config& config, std::function<void()> run, std::function<void()> undo = [] {});
+    ncclComm_t comm, const Config& config, std::function<void()> run, std::function<void()> undo = [] {});
 
 class Group {
  public:
@@ -32,27 +34,28 @@ class Group {
   static bool isOpen() { return depth != 0; }
   static void start() { ++depth; }
   static Status end();
-  // Ends a group that is known to be spoiled.
+  // Ends a group that is known to have failed.
   static void cancel() noexcept;
   // Ends the group and gives its estimated time, without running it.
   static double simulateEnd();
 
   void add(ncclComm_t handle, const Communicator& communicator, const Call& call);
-  // Outside a group the chore starts at once.
+  // Outside a group the job starts at once.
   static Status submit(AsyncJob job);
   // Makes the open group fail, if there is one.
   static void markFailed(ncclResult_t result) noexcept;
 
  private:
-  struct Batch {
+  struct CommCalls {
     ncclComm_t handle = nullptr;
     CallOrder calls;
   };
 
+  // Closes one level, and returns whether that was the outermost. Throws if the group has failed.
   static bool leave();
-  std::span<Batch> batches() { return std::span(batches_).first(batchCount_); }
-  Batch& batchOf(ncclComm_t handle, const Communicator& communicator);
-  static bool launchAlone(Batch& batch);
+  std::span<CommCalls> comms() { return std::span(comms_).first(commCount_); }
+  CommCalls& callsOf(ncclComm_t handle, const Communicator& communicator);
+  static bool launchAlone(CommCalls& entry);
   void launchCalls();
   void dropCalls();
   void reset();
@@ -61,8 +64,8 @@ class Group {
   static constinit thread_local inline std::uint64_t innerGroupsEnded = 0;
   static constinit thread_local inline ncclResult_t firstError = ncclSuccess;
 
-  std::vector<Batch> batches_;  // Kept with their capacity, so that a warm group allocates nothing.
-  std::size_t batchCount_ = 0;
+  std::vector<CommCalls> comms_;  // Kept with their capacity, so that a warm group allocates nothing.
+  std::size_t commCount_ = 0;
   std::vector<AsyncJob> jobs_;
   std::vector<CommRef> refs_;
   std::vector<Submission> submissions_;

@@ -14,63 +14,66 @@ namespace {
 
 using runtime::HostRuntime;
 
-// One rank's share of a launch, for as long as that is queued or running. The runtime holds back work that nobody waits
-// for, and cannot know that a rank needs its peers. So one that starts calls on this process's other ranks.
-class Attendance {
+// Lists one rank's part of a launch, for as long as that is queued or running. To expose missing synchronisation, the
+// host runtime delays queued work until some thread waits for it. It cannot know that a running call waits for its
+// peers' calls. So a launch that starts to run ends the delay of the matching launches of this process's other ranks.
+class QueuedLaunch {
  public:
-  explicit Attendance(const Communicator& communicator)
+  explicit QueuedLaunch(const Communicator& communicator)
       : rank_(communicator.rank()),
-        roll_(sharedByKey<Roll>(communicator.resources().name(), [] { return std::make_shared<Roll>(); })) {
-    const std::lock_guard lock(roll_->mutex);
-    std::list<Attendance*>& queue = roll_->byRank[rank_];
-    place_ = queue.insert(queue.end(), this);
+        table_(sharedByKey<Table>(communicator.resources().name(), [] { return std::make_shared<Table>(); })) {
+    const std::lock_guard lock(table_->mutex);
+    std::list<QueuedLaunch*>& queue = table_->byRank[rank_];
+    position_ = queue.insert(queue.end(), this);
   }
-  Attendance(const Attendance&) = delete;
-  Attendance& operator=(const Attendance&) = delete;
-  ~Attendance() {
-    const std::lock_guard lock(roll_->mutex);
-    roll_->byRank[rank_].erase(place_);
-  }
-
-  void noteQueued(const HostRuntime::WorkHandle& ticket) {
-    const std::lock_guard lock(roll_->mutex);
-    ticket_ = ticket;
+  QueuedLaunch(const QueuedLaunch&) = delete;
+  QueuedLaunch& operator=(const QueuedLaunch&) = delete;
+  ~QueuedLaunch() {
+    const std::lock_guard lock(table_->mutex);
+    table_->byRank[rank_].erase(position_);
   }
 
-  // Launches are paired in order. Where ranks launch differently, the worst is that one sits out its delay.
-  void callPeers(HostRuntime& runtime) {
-    const std::lock_guard lock(roll_->mutex);
-    for (const auto& [rank, queue] : roll_->byRank) {
+  void noteQueued(const HostRuntime::WorkHandle& work) {
+    const std::lock_guard lock(table_->mutex);
+    work_ = work;
+  }
+
+  // Two ranks' launches are paired in order. If the ranks group their calls differently, one may just keep its delay.
+  void expeditePeers(HostRuntime& runtime) {
+    const std::lock_guard lock(table_->mutex);
+    for (const auto& [rank, queue] : table_->byRank) {
       if (rank == rank_ || pairedRanks_.contains(rank)) continue;
       const auto peer = std::find_if(queue.begin(), queue.end(),
-                                     [&](const Attendance* other) { return !other->pairedRanks_.contains(rank_); });
+                                     [&](const QueuedLaunch* other) { return !other->pairedRanks_.contains(rank_); });
       if (peer == queue.end()) continue;
       pairedRanks_.insert(rank);
       (*peer)->pairedRanks_.insert(rank_);
-      runtime.finishesWithin((*peer)->ticket_.lock(), {});  // Asking ends the delay.
+      runtime.finishesWithin((*peer)->work_.lock(), {});  // Querying it ends the delay.
     }
   }
 
  private:
-  struct Roll {
+  struct Table {
     std::mutex mutex;
-    std::map<int, std::list<Attendance*>> byRank;
+    std::map<int, std::list<QueuedLaunch*>> byRank;
   };
 
   int rank_;
-  std::shared_ptr<Roll> roll_;
-  std::list<Attendance*>::iterator place_;
-  std::weak_ptr<void> ticket_;
+  std::shared_ptr<Table> table_;
+  std::list<QueuedLaunch*>::iterator position_;
+  std::weak_ptr<void> work_;
   std::set<int> pairedRanks_;
 };
 
-// Ranks that share a stream cannot take turns on it, since one may need the other. So they are driven together.
+// A group's calls on a set of streams, as one piece of the runtime's work. Ranks that share a stream cannot run one
+// after another on it, since the first may wait for the second. So they are merged into one launch and progress
+// together.
 class Launch {
  public:
   Launch(RankCalls calls, const Communicator& communicator) {
     for (const Call& call : calls.calls) streams_.insert(call.stream);
     parts_.push_back(
-        {std::move(calls), communicator.rank(), communicator.ranks(), std::make_unique<Attendance>(communicator)});
+        {std::move(calls), communicator.rank(), communicator.ranks(), std::make_unique<QueuedLaunch>(communicator)});
   }
 
   // Takes over the other's calls if they share a stream with these, or if `always`. Returns whether it did.
@@ -83,22 +86,23 @@ class Launch {
   }
 
   static void enqueue(const std::shared_ptr<Launch>& launch, HostRuntime& runtime) {
-    const HostRuntime::WorkHandle ticket = launch->follow(runtime, [launch, &runtime] { launch->run(runtime); });
+    const HostRuntime::WorkHandle work = launch->enqueueInOrder(runtime, [launch, &runtime] { launch->run(runtime); });
     const int thread = runtime.threadOf(*launch->streams_.begin());
     for (const Part& part : launch->parts_) {
-      const CommRef ref(part.share.handle);
-      ref->backlog().extend(runtime, ticket, part.keepAlivesWhileQueued);
-      part.attendance->noteQueued(ticket);
-      // A report of a deadlock follows the waits from a late rank to whatever its thread is stuck in.
+      const CommRef ref(part.rankCalls.handle);
+      ref->backlog().extend(runtime, work, part.keepAlivesWhileQueued);
+      part.queued->noteQueued(work);
+      // Deadlock detection goes from a late rank to whatever its thread is blocked in. Here that is the stream's
+      // thread.
       RankRecord& record = ref->anyResources().control().own();
       if (record.inCall == 0) record.thread = thread;
     }
   }
 
   void runOnThisThread(HostRuntime& runtime) {
-    const HostRuntime::WorkHandle reached = follow(runtime, {});
+    const HostRuntime::WorkHandle reached = enqueueInOrder(runtime, {});
     while (!runtime.finishesWithin(reached, std::chrono::milliseconds(5))) {
-      for (const Part& part : parts_) CommRef(part.share.handle)->resources().checkHealth();
+      for (const Part& part : parts_) CommRef(part.rankCalls.handle)->resources().checkHealth();
     }
     run(runtime);
     if (failure_) throw Error(*failure_);
@@ -106,38 +110,38 @@ class Launch {
 
  private:
   struct Part {
-    RankCalls share;
+    RankCalls rankCalls;
     int rank;
     int ranks;
-    std::unique_ptr<Attendance> attendance;
+    std::unique_ptr<QueuedLaunch> queued;
     std::shared_ptr<Backlog::KeepAlives> keepAlives = std::make_shared<Backlog::KeepAlives>();
     std::weak_ptr<Backlog::KeepAlives> keepAlivesWhileQueued = keepAlives;
   };
 
   // A rank's calls keep their order even on different streams.
-  HostRuntime::WorkHandle follow(HostRuntime& runtime, std::function<void()> work) const {
+  HostRuntime::WorkHandle enqueueInOrder(HostRuntime& runtime, std::function<void()> body) const {
     const std::vector<void*> streams(streams_.begin(), streams_.end());
     std::vector<HostRuntime::WorkHandle> earlier;
     earlier.reserve(parts_.size());
-    for (const Part& part : parts_) earlier.push_back(CommRef(part.share.handle)->backlog().last());
-    HostRuntime::WorkHandle ticket = runtime.enqueue(streams, earlier, std::move(work));
-    if (!ticket) fail(Status::InvalidArgument, "a stream was destroyed before its group ended");
-    return ticket;
+    for (const Part& part : parts_) earlier.push_back(CommRef(part.rankCalls.handle)->backlog().last());
+    HostRuntime::WorkHandle work = runtime.enqueue(streams, earlier, std::move(body));
+    if (!work) fail(Status::InvalidArgument, "a stream was destroyed before its group ended");
+    return work;
   }
 
   void run(HostRuntime& runtime) {
-    for (const Part& part : parts_) part.attendance->callPeers(runtime);
+    for (const Part& part : parts_) part.queued->expeditePeers(runtime);
     std::vector<CommRef> refs;
     std::vector<Submission> submissions;
     for (Part& part : parts_) {
       try {
-        const CommRef& ref = refs.emplace_back(part.share.handle);
+        const CommRef& ref = refs.emplace_back(part.rankCalls.handle);
         // The program may be finalizing the communicator by now, which waits for these calls.
-        submissions.push_back(prepare(ref->anyResources(), part.share.calls));
+        submissions.push_back(prepare(ref->anyResources(), part.rankCalls.calls));
       } catch (...) {
         // Nobody gets a result code from a stream, so a queued call is poisoned even if it could not begin.
         if (!failure_) failure_ = currentError();
-        poisonOutputs(part.share.calls, part.rank, part.ranks);
+        poisonOutputs(part.rankCalls.calls, part.rank, part.ranks);
       }
     }
     try {
@@ -159,19 +163,19 @@ bool usesPageableMemory(const Call& call, const Communicator& communicator) {
   const auto isPageable = [&](const void* buffer, int blocks, const char* name) {
     const std::size_t bytes = blocks * call.shape.bytes;
     if (bytes == 0) return false;
-    const std::optional<std::size_t> room = communicator.device().hostRuntime()->bytesFrom(buffer);
-    if (room && *room < bytes) {
-      fail(Status::InvalidArgument, "{} needs {} bytes, but its allocation ends after {}", name, bytes, *room);
+    const std::optional<std::size_t> available = communicator.device().hostRuntime()->bytesFrom(buffer);
+    if (available && *available < bytes) {
+      fail(Status::InvalidArgument, "{} needs {} bytes, but its allocation ends after {}", name, bytes, *available);
     }
-    return !room;
+    return !available;
   };
   const Extent extent = extentOf(call.shape, communicator.rank(), communicator.ranks());
   const bool inputIsPageable = isPageable(call.input, extent.inputBlocks, "sendbuff");
   return isPageable(call.output, extent.outputBlocks, "recvbuff") || inputIsPageable;
 }
 
-// If another thread has a rank on the same device, a call that stood on a blocking stream would hold up that thread's
-// copies and its use of the legacy stream, and so the call that it is waiting for.
+// Suppose another thread has a rank on the same device. A call queued on a blocking stream would block that thread's
+// copies and its use of the legacy stream. It would then never make the matching call, and the two would deadlock.
 bool sharesDeviceWithAnotherThread(const Communicator& communicator, std::span<const RankCalls> group) {
   const CommResources& resources = communicator.resources();
   const Layout& layout = resources.layout();

@@ -1,5 +1,5 @@
-// Calls of ranks under the host runtime. They are put on its streams, whose threads then drive the executors just as
-// the program's thread does without it.
+// Calls of ranks under the host runtime. They are put on its streams, whose threads then run the progress loop just
+// as the program's thread does without it.
 #pragma once
 
 #include <vector>

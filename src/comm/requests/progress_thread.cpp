@@ -8,18 +8,20 @@
 namespace tutti {
 namespace {
 
-// Takes over the desks that the program has left alone for a moment. Handing every call to it would cost more than
-// most calls do.
+// One thread for the process, which keeps requests moving while the program does other things. Handing a call to
+// another thread costs more than most calls do. So this one wakes every kInterval, and polls only the queues that the
+// program has not polled since. It goes on for as long as they move, and sleeps until wake() once all queues are empty.
 class ProgressThread {
  public:
   ProgressThread() {
+    // A forked child has none of its parent's threads.
     pthread_atfork(nullptr, nullptr, [] { immortal<ProgressThread>().state_ = State::Absent; });
   }
 
   RequestQueue& requestQueueOf(ncclComm_t handle) {
     static constinit thread_local std::pair<ncclComm_t, RequestQueue*> latest;
     if (latest.second != nullptr && latest.first == handle) return *latest.second;
-    static_cast<void>(CommRef(handle));
+    static_cast<void>(CommRef(handle));  // Fails if the handle is invalid.
     const std::lock_guard lock(mutex_);
     const auto [entry, isNew] = queues_.try_emplace(handle);
     if (isNew) {
@@ -30,8 +32,7 @@ class ProgressThread {
     return entry->second;
   }
 
-  // Call with the desk locked, before adding to it.
-  void alert() {
+  void wake() {
     if (state_ == State::Awake) return;
     const std::lock_guard lock(mutex_);
     if (state_ == State::Absent) startThread("tutti-requests", [this](const std::stop_token&) { run(); }).detach();
@@ -43,9 +44,9 @@ class ProgressThread {
   enum class State { Absent, Awake, Asleep };
 
   static constexpr Duration kInterval = std::chrono::milliseconds(2);
-  static constexpr Duration kPatience = std::chrono::microseconds(200);  // For a peer's answer to what has moved.
+  static constexpr Duration kPollAfterProgress = std::chrono::microseconds(200);  // A peer may be about to reply.
 
-  struct Round {
+  struct Poll {
     bool needed = false;
     bool moved = false;
   };
@@ -53,28 +54,29 @@ class ProgressThread {
   [[noreturn]] void run() {
     for (;;) {
       std::this_thread::sleep_for(kInterval);
-      Round round = makeRound(true);
-      for (Clock::time_point end; round.moved || Clock::now() < end; round = makeRound(false)) {
-        if (round.moved) end = Clock::now() + kPatience;
-        if (!round.moved) yieldOrNap();
+      Poll poll = pollQueues(true);
+      for (Clock::time_point end; poll.moved || Clock::now() < end; poll = pollQueues(false)) {
+        if (poll.moved) end = Clock::now() + kPollAfterProgress;
+        if (!poll.moved) yieldOrNap();
       }
-      if (round.needed) continue;
+      if (poll.needed) continue;
       state_ = State::Asleep;
-      if (makeRound(false).needed) state_ = State::Awake;
+      // A request that started just before the state changed saw Awake, and so did not wake this thread.
+      if (pollQueues(false).needed) state_ = State::Awake;
       state_.wait(State::Asleep);
     }
   }
 
-  Round makeRound(bool afterInterval) const {
-    Round round;
+  Poll pollQueues(bool afterInterval) const {
+    Poll poll;
     for (RequestQueue* queue = newest_; queue != nullptr; queue = queue->older) {
       const std::unique_lock lock(queue->mutex, std::try_to_lock);
-      const bool attended = !lock || queue->attended || queue->waiters > 0;
-      if (!attended) round.moved |= queue->advance();
-      if (lock && afterInterval) queue->attended = false;
-      round.needed |= attended || !queue->calls.empty();
+      const bool polledByProgram = !lock || queue->polledByProgram || queue->waiters > 0;
+      if (!polledByProgram) poll.moved |= queue->advance();
+      if (lock && afterInterval) queue->polledByProgram = false;
+      poll.needed |= polledByProgram || !queue->calls.empty();
     }
-    return round;
+    return poll;
   }
 
   std::mutex mutex_;
@@ -87,6 +89,6 @@ class ProgressThread {
 
 RequestQueue& requestQueueOf(ncclComm_t handle) { return immortal<ProgressThread>().requestQueueOf(handle); }
 
-void wakeProgressThread() { immortal<ProgressThread>().alert(); }
+void wakeProgressThread() { immortal<ProgressThread>().wake(); }
 
 }  // namespace tutti

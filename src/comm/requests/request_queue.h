@@ -6,8 +6,8 @@
 
 namespace tutti {
 
-// A request takes its desk's lock several times, and seldom finds it held. This costs half of what a mutex does.
-class EagerLock {
+// A request takes its queue's lock several times, and seldom finds it held. This costs half of what a mutex does.
+class SpinLock {
  public:
   bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }  // NOLINT(readability-identifier-naming)
   void lock() {
@@ -19,26 +19,27 @@ class EagerLock {
   std::atomic<bool> held_ = false;
 };
 
-// The started calls of one handle. Like the handle it is never freed.
+// The unfinished requests of one handle. Like the handle it is never freed, so the progress thread can walk the list of
+// queues without a lock. Invariant: `ref` is held for as long as there are calls or waiters.
 struct RequestQueue {
   bool advance(Duration stalled = {}, StartedCalls::Scope scope = StartedCalls::Scope::All) {
-    const bool moved = !calls.empty() && calls.advance(**use, stalled, scope);
+    const bool moved = !calls.empty() && calls.advance(**ref, stalled, scope);
     releaseIfIdle();
     return moved;
   }
 
-  CommResources& resources() const { return (*use)->anyResources(); }
+  CommResources& resources() const { return (*ref)->anyResources(); }
 
   void releaseIfIdle() {
-    if (calls.empty() && waiters == 0) use.reset();
+    if (calls.empty() && waiters == 0) ref.reset();
   }
 
-  RequestQueue* older = nullptr;
-  EagerLock mutex;             // Guards the rest.
-  std::optional<CommRef> use;  // Keeps other calls off the executor, and the communicator alive.
+  RequestQueue* older = nullptr;  // The next in the list of all queues.
+  SpinLock mutex;                 // Guards the rest.
+  std::optional<CommRef> ref;     // Keeps other calls off the executor, and the communicator alive.
   StartedCalls calls;
-  int waiters = 0;
-  bool attended = false;  // By the program, since the progress thread last looked.
+  int waiters = 0;  // Threads of the program that are blocked on these requests, and poll the queue themselves.
+  bool polledByProgram = false;  // Since the progress thread's last interval began.
 };
 
 RequestQueue& requestQueueOf(ncclComm_t handle);

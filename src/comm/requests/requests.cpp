@@ -11,7 +11,7 @@ struct tuttiRequest : tutti::StartedCall {  // NOLINT(readability-identifier-nam
   tuttiRequest(const tutti::Call& wanted, tutti::RequestQueue& itsQueue) : StartedCall(wanted), queue(itsQueue) {}
 
   tutti::RequestQueue& queue;
-  bool settled = false;  // Its owner has seen it done while holding the desk.
+  bool doneUnderLock = false;  // The program's thread has seen it done while holding the queue's lock.
 };
 
 namespace tutti {
@@ -19,7 +19,8 @@ namespace {
 
 bool isDone(const tuttiRequest* request) { return request != nullptr && request->done.load(std::memory_order_acquire); }
 
-// This thread's stay at the desks of some requests, for which time their ranks count as waiting.
+// A blocking wait for some requests. While it lasts, their ranks show as being in a call, so that the watchdog can time
+// them out, and the progress thread leaves their queues to this thread.
 class WaitScope {
  public:
   explicit WaitScope(std::span<tuttiRequest* const> requests) : requests_(requests) {
@@ -42,12 +43,12 @@ class WaitScope {
     for (RequestQueue* queue : queues_) {
       const std::lock_guard lock(queue->mutex);
       if (--queue->waiters == 0) queue->resources().control().own().inCall.store(0, std::memory_order_release);
-      queue->attended = true;
+      queue->polledByProgram = true;
       queue->releaseIfIdle();
     }
   }
 
-  void keepUntilOneIsDone() const {
+  void pollUntilOneIsDone() const {
     if (queues_.empty()) return;
     const CommResources& first = queues_[0]->resources();
     const int rank = first.control().rank();
@@ -60,18 +61,19 @@ class WaitScope {
         const std::lock_guard lock(queue->mutex);
         moved |= queue->advance(waiter.waited());
       }
-      if (!moved && waiter.waited() > timeouts::kUnmatchedSelfTransfer) checkNotOnlyForItself();
+      if (!moved && waiter.waited() > timeouts::kUnmatchedSelfTransfer) failIfOnlySelfTransfers();
       moved ? waiter.reset() : waiter.pause(longestNap);
     }
   }
 
  private:
-  // No stall report would tell of this wait, since it is for no peer.
-  void checkNotOnlyForItself() const {
+  // The watchdog sees only waits for peers, so a wait for nothing but transfers with the rank itself would hang
+  // silently.
+  void failIfOnlySelfTransfers() const {
     for (const tuttiRequest* request : requests_) {
       if (request == nullptr) continue;
       const Shape& shape = request->call.shape;
-      if (isDone(request) || !shape.isTransfer() || shape.peer != (*request->queue.use)->rank()) return;
+      if (isDone(request) || !shape.isTransfer() || shape.peer != (*request->queue.ref)->rank()) return;
     }
     CommResources& resources = queues_[0]->resources();
     resources.breakDown(
@@ -87,8 +89,9 @@ class WaitScope {
 void freeRequest(tuttiRequest*& request) {
   const std::unique_ptr<tuttiRequest> owned(std::exchange(request, nullptr));
   if (!owned) return;
-  // Whoever finished it may not have let go of the communicator yet.
-  if (!owned->settled) const std::lock_guard lock(owned->queue.mutex);
+  // Another thread may have finished it, and still hold the queue's reference, which would make the program's next
+  // blocking call fail. That thread drops the reference before it unlocks.
+  if (!owned->doneUnderLock) const std::lock_guard lock(owned->queue.mutex);
   if (owned->failure) throw Error(*owned->failure);
 }
 
@@ -98,8 +101,8 @@ tuttiRequest* startRequest(ncclComm_t handle, const std::function<Call(const Com
   RequestQueue& queue = requestQueueOf(handle);
   const std::lock_guard lock(queue.mutex);
   const ScopeExit release([&] { queue.releaseIfIdle(); });
-  if (!queue.use) queue.use.emplace(handle, CommRef::kCall);
-  Communicator& communicator = **queue.use;
+  if (!queue.ref) queue.ref.emplace(handle, CommRef::kCall);
+  Communicator& communicator = **queue.ref;
   communicator.resources().checkHealth();
   if (communicator.device().hostRuntime() != nullptr && communicator.backlog().pending()) {
     fail(Status::InvalidUsage, "the communicator has calls on a stream: wait for that before starting a request");
@@ -112,10 +115,11 @@ tuttiRequest* startRequest(ncclComm_t handle, const std::function<Call(const Com
                           static_cast<const void*>(&communicator), communicator.rank()));
   }
   queue.calls.start(communicator, *request);
-  // A receive can seldom move yet, and looking would take a cache line from its sender. So this does not count as
-  // attending, or a program that only starts calls would keep the progress thread from its receives.
+  // A receive can seldom move yet, and polling it would take a cache line from its sender, so receives are skipped
+  // here. Therefore this does not set polledByProgram: a program that only starts calls would never have its receives
+  // polled.
   if (request->call.shape.collective != Collective::Recv) queue.advance({}, StartedCalls::Scope::AllButReceives);
-  request->settled = isDone(request.get());
+  request->doneUnderLock = isDone(request.get());
   return request.release();
 }
 
@@ -123,7 +127,7 @@ void testRequest(tuttiRequest*& request, int& done) {
   done = 0;
   if (request != nullptr && !isDone(request)) {
     const std::lock_guard lock(request->queue.mutex);
-    request->queue.attended = true;
+    request->queue.polledByProgram = true;
     request->queue.advance();
     if (!isDone(request)) return;
   }
@@ -134,21 +138,21 @@ void testRequest(tuttiRequest*& request, int& done) {
 void awaitRequest(tuttiRequest*& request) {
   if (request == nullptr) return;
   // Most waits end while the data keeps moving, or within a few polls. They are spared the cost of a WaitScope.
-  if (RequestQueue& queue = request->queue; !request->settled) {
+  if (RequestQueue& queue = request->queue; !request->doneUnderLock) {
     const std::lock_guard lock(queue.mutex);
-    queue.attended = true;
+    queue.polledByProgram = true;
     if (!isDone(request)) {
-      const int mostPolls = queue.resources().layout().crowdingOf((*queue.use)->rank()) == Crowding::None ? 128 : 2;
+      const int mostPolls = queue.resources().layout().crowdingOf((*queue.ref)->rank()) == Crowding::None ? 128 : 2;
       for (int polls = 0; polls < mostPolls && !isDone(request);) polls = queue.advance() ? 0 : polls + 1;
     }
-    request->settled = isDone(request);
+    request->doneUnderLock = isDone(request);
   }
-  if (!request->settled) awaitAnyRequest({&request, 1});
+  if (!request->doneUnderLock) awaitAnyRequest({&request, 1});
   freeRequest(request);
 }
 
 int awaitAnyRequest(std::span<tuttiRequest* const> requests) {
-  if (std::none_of(requests.begin(), requests.end(), isDone)) WaitScope(requests).keepUntilOneIsDone();
+  if (std::none_of(requests.begin(), requests.end(), isDone)) WaitScope(requests).pollUntilOneIsDone();
   const auto found = std::find_if(requests.begin(), requests.end(), isDone);
   return found != requests.end() ? static_cast<int>(found - requests.begin()) : -1;
 }

@@ -1,4 +1,6 @@
-// Calls of a host rank that were started without waiting. Each ends by itself, and more may start at any time.
+// Runs the calls of a CPU rank's requests. Unlike those of a group, each ends by itself, and more may start at any
+// time. Calls that must match in order share a queue: the collectives, the sends to one peer, or the receives from one
+// peer. Only the first call of each queue runs, and the queues progress independently.
 #pragma once
 
 #include <atomic>
@@ -23,7 +25,7 @@ struct StartedCall {
 class StartedCalls {
  public:
   bool empty() const { return queues_.empty(); }
-  // What the calls would wait in.
+  // The kinds of call that are running, for the watchdog.
   CallKinds kinds() const;
 
   void start(Communicator& communicator, StartedCall& started);
@@ -32,7 +34,6 @@ class StartedCalls {
   bool advance(Communicator& communicator, Duration stalled, Scope scope);
 
  private:
-  // Calls that must run in order.
   struct Queue {
     enum Kind { kCollectives, kSends, kReceives };
     static constexpr int kNoPeer = -1;  // For the collectives.
@@ -41,7 +42,7 @@ class StartedCalls {
     int peer;
     StartedCall* first;
     StartedCall* last;
-    std::function<Progress()> step{};  // Of the first, once it has begun.
+    std::function<Progress()> step{};  // Advances the first call. Empty until that has begun.
   };
 
   Queue* find(Queue::Kind kind, int peer);

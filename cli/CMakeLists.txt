@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 # The commands that do no heavy work add their files to the program itself. They are then compiled together and
 # unoptimised, because CLI11's templates would otherwise take most of the build time.

@@ -53,21 +53,4 @@ inline std::string printable(std::string_view value, std::size_t mostCharacters 
   return shown;
 }
 
-inline std::string jsonString(std::string_view value) {
-  std::string quoted = "\"";
-  while (!value.empty()) {
-    const Character character = firstCharacter(value);
-    if (!character.valid) {
-      quoted += "\\ufffd";
-    } else if (isControl(character.code)) {
-      quoted += text("\\u{:04x}", static_cast<unsigned>(character.code));
-    } else {
-      if (character.code == '"' || character.code == '\\') quoted += '\\';
-      quoted += character.bytes;
-    }
-    value.remove_prefix(character.bytes.size());
-  }
-  return quoted + '"';
-}
-
 }  // namespace tutti::cli

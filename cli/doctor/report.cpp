@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "common/json_writer.h"
+#include "common/json.h"
 #include "common/process.h"
 #include "common/terminal.h"
 #include "common/wording.h"
@@ -61,14 +61,13 @@ void Report::finish() const {
   const std::string counts = text("{} and {}.", counted(failures, "failure"), counted(warnings, "warning"));
   print(text("\n{}\n", failures + warnings == 0 ? "Nothing to fix." : counts));
   if (!json_) return;
-  const Json findings = Json::array(entries_, [](const Entry& entry) {
-    return Json::object({{"check", entry.check},
-                         {"verdict", badgeOf(entry.finding.verdict).name},
-                         {"detail", entry.finding.detail},
-                         {"fix", entry.finding.fix.empty() ? Json() : Json(entry.finding.fix)}});
+  const Json findings = jsonArray(entries_, [](const Entry& entry) {
+    return Json{{"check", entry.check},
+                {"verdict", badgeOf(entry.finding.verdict).name},
+                {"detail", entry.finding.detail},
+                {"fix", entry.finding.fix.empty() ? Json() : Json(entry.finding.fix)}};
   });
-  std::fputs(Json::object({{"failures", failures}, {"warnings", warnings}, {"findings", findings}}).line().c_str(),
-             stdout);
+  std::fputs(jsonLine({{"failures", failures}, {"warnings", warnings}, {"findings", findings}}).c_str(), stdout);
 }
 
 }  // namespace tutti::cli::doctor

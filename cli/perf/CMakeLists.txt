@@ -1,6 +1,5 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 # What `tutti perf` and the benchmarks share. It loads libtutti from ../lib when it runs, as it does any other NCCL.
 add_library(tutti_perf STATIC device.cpp job.cpp launcher.cpp library.cpp reference.cpp)
@@ -16,7 +15,7 @@ add_library(tutti_cli_perf STATIC command.cpp options.cpp plot.cpp report.cpp)
 target_compile_definitions(tutti_cli_perf PUBLIC TUTTI_PROGRAM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tutti_cli_perf
   PUBLIC tutti_perf
-  PRIVATE CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  PRIVATE CLI11::CLI11 fmt::fmt-header-only)
 # Optimising the libraries' templates takes most of the build time, and only the command is on a timed path.
 target_compile_options(tutti_cli_perf PRIVATE -O0)
 set_source_files_properties(command.cpp PROPERTIES COMPILE_OPTIONS -O2)

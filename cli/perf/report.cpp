@@ -7,11 +7,11 @@
 #include <climits>
 #include <cstdio>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 #include <utility>
 
+#include "common/json.h"
 #include "common/process.h"
 #include "common/wording.h"
 #include "perf/plot.h"
@@ -19,8 +19,6 @@
 
 namespace tutti::cli::perf {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr std::array kPlacementKeys{"out_of_place", "in_place"};
 
@@ -255,8 +253,7 @@ void Report::writeJson() const {
                            {"geomean_ratio", ratios_.empty() ? Json() : Json(geometricMean(ratios_))}};
   }
   document["end_time"] = localTime(std::time(nullptr));
-  const std::string text = document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-  fmt::print("# JSON output          : {}\n", writeNewFile(options_.jsonPath, text));
+  fmt::print("# JSON output          : {}\n", writeNewFile(options_.jsonPath, jsonText(document, 2) + '\n'));
 }
 
 void Report::writePlot() const {

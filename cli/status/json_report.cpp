@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "common/json_writer.h"
+#include "common/json.h"
 
 namespace tutti::cli::status {
 namespace {
 
-Json seconds(Seconds time) { return Json::decimal(time.count(), 9); }
-Json microseconds(Seconds time) { return Json::decimal(time.count() * 1e6, 3); }
+Json seconds(Seconds time) { return rounded(time.count(), 9); }
+Json microseconds(Seconds time) { return rounded(time.count() * 1e6, 3); }
 
 const char* kindOf(const CallView& call) { return call.shape.isTransfer() ? "transfer" : "collective"; }
 
@@ -22,70 +22,64 @@ const char* resultName(Status status) {
 }
 
 Json toJson(const RankView& rank, const CallView& call) {
-  return Json::object({{"kind", kindOf(call)},
-                       {"number", call.number},
-                       {"name", nameOf(call.shape.collective)},
-                       {"description", describe(call.shape)},
-                       {"bytes", call.shape.bytes},
-                       {"start", seconds(call.start)},
-                       {"duration", isUnfinished(rank, call) ? Json() : seconds(call.duration)}});
+  return {{"kind", kindOf(call)},
+          {"number", call.number},
+          {"name", nameOf(call.shape.collective)},
+          {"description", describe(call.shape)},
+          {"bytes", call.shape.bytes},
+          {"start", seconds(call.start)},
+          {"duration", isUnfinished(rank, call) ? Json() : seconds(call.duration)}};
 }
 
 Json toJson(const WaitView& wait) {
-  return Json::object({{"in", wait.what}, {"seconds", seconds(wait.waited)}, {"for", Json::array(wait.awaited)}});
+  return {{"in", wait.what}, {"seconds", seconds(wait.waited)}, {"for", wait.awaited}};
 }
 
 Json toJson(const Rank& rank, std::size_t calls) {
   const RankView& view = *rank.view;
-  return Json::object(
-      {{"rank", rank.number},
-       {"host", view.peerInfo.hostLabel()},
-       {"pid", view.peerInfo.pid != 0 ? Json(view.peerInfo.pid) : Json()},
-       {"thread", view.thread != 0 ? Json(view.thread) : Json()},
-       {"gpu", view.peerInfo.onGpu ? Json(view.peerInfo.device) : Json()},
-       {"state", nameOf(rank.state)},
-       {"wait", view.wait ? toJson(*view.wait) : Json()},
-       {"stuck_elsewhere", rank.stuckElsewhere != nullptr ? Json(idOf(*rank.stuckElsewhere)) : Json()},
-       {"collectives", view.collectives},
-       {"transfers", view.transfers},
-       {"calls", Json::array(lastCalls(view, calls), [&](const CallView& call) { return toJson(view, call); })}});
+  return Json{{"rank", rank.number},
+              {"host", view.peerInfo.hostLabel()},
+              {"pid", view.peerInfo.pid != 0 ? Json(view.peerInfo.pid) : Json()},
+              {"thread", view.thread != 0 ? Json(view.thread) : Json()},
+              {"gpu", view.peerInfo.onGpu ? Json(view.peerInfo.device) : Json()},
+              {"state", nameOf(rank.state)},
+              {"wait", view.wait ? toJson(*view.wait) : Json()},
+              {"stuck_elsewhere", rank.stuckElsewhere != nullptr ? Json(idOf(*rank.stuckElsewhere)) : Json()},
+              {"collectives", view.collectives},
+              {"transfers", view.transfers},
+              {"calls", jsonArray(lastCalls(view, calls), [&](const CallView& call) { return toJson(view, call); })}};
 }
 
 Json toJson(const Straggler& straggler) {
-  return Json::object({{"rank", straggler.rank},
-                       {"delay", seconds(straggler.delay)},
-                       {"late_calls", straggler.lateCalls},
-                       {"compared_calls", straggler.comparedCalls}});
+  return {{"rank", straggler.rank},
+          {"delay", seconds(straggler.delay)},
+          {"late_calls", straggler.lateCalls},
+          {"compared_calls", straggler.comparedCalls}};
 }
 
-Json toJson(const Error& failure) {
-  return Json::object({{"result", resultName(failure.status())}, {"message", failure.what()}});
-}
+Json toJson(const Error& failure) { return {{"result", resultName(failure.status())}, {"message", failure.what()}}; }
 
 Json toJson(const Communicator& communicator, std::size_t calls) {
   const CommunicatorView& view = *communicator.view;
-  return Json::object(
-      {{"id", idOf(view)},
-       {"state", nameOf(communicator.condition)},
-       {"path", view.path},
-       {"why_path", view.whyPath},
-       {"failure", view.failure ? toJson(*view.failure) : Json()},
-       {"straggler", communicator.straggler ? toJson(*communicator.straggler) : Json()},
-       {"ranks", Json::array(communicator.ranks, [&](const Rank& one) { return toJson(one, calls); })}});
+  return Json{{"id", idOf(view)},
+              {"state", nameOf(communicator.condition)},
+              {"path", view.path},
+              {"why_path", view.whyPath},
+              {"failure", view.failure ? toJson(*view.failure) : Json()},
+              {"straggler", communicator.straggler ? toJson(*communicator.straggler) : Json()},
+              {"ranks", jsonArray(communicator.ranks, [&](const Rank& one) { return toJson(one, calls); })}};
 }
 
 Json toJson(const StatusSnapshot& snapshot, const Job& job, std::size_t calls) {
-  const auto process = [](const Process& one) {
-    return Json::object({{"pid", one.pid}, {"command", Json::array(one.command)}});
-  };
+  const auto process = [](const Process& one) { return Json{{"pid", one.pid}, {"command", one.command}}; };
   const auto member = [&](RankIndex at) {
-    return Json::object({{"communicator", idOf(snapshot.communicators[at.communicator])}, {"rank", at.rank}});
+    return Json{{"communicator", idOf(snapshot.communicators[at.communicator])}, {"rank", at.rank}};
   };
-  return Json::object(
-      {{"state", nameOf(job.condition)},
-       {"processes", Json::array(job.processes, process)},
-       {"circles", Json::array(job.cycles, [&](const Cycle& cycle) { return Json::array(cycle, member); })},
-       {"communicators", Json::array(job.communicators, [&](const Communicator& one) { return toJson(one, calls); })}});
+  return Json{
+      {"state", nameOf(job.condition)},
+      {"processes", jsonArray(job.processes, process)},
+      {"circles", jsonArray(job.cycles, [&](const Cycle& cycle) { return jsonArray(cycle, member); })},
+      {"communicators", jsonArray(job.communicators, [&](const Communicator& one) { return toJson(one, calls); })}};
 }
 
 // Viewers group tracks by `pid` and tell them apart by `tid`, so those count communicators and ranks here.
@@ -106,28 +100,28 @@ class Trace {
     }
   }
 
-  std::string finish() const { return Json::object({{"traceEvents", Json::array(events_)}}).line(); }
+  std::string finish() const { return jsonLine({{"traceEvents", events_}}); }
 
  private:
   void label(const char* kind, const std::string& name) {
-    events_.push_back(Json::object(
-        {{"ph", "M"}, {"name", kind}, {"pid", group_}, {"tid", track_}, {"args", Json::object({{"name", name}})}}));
+    events_.push_back(
+        Json{{"ph", "M"}, {"name", kind}, {"pid", group_}, {"tid", track_}, {"args", Json{{"name", name}}}});
   }
 
   // Viewers drop slices that overlap on a track, as the calls of one group can.
   void slice(const Rank& rank, const CallView& call, Seconds nextStart) {
     const bool unfinished = isUnfinished(*rank.view, call);
     const Seconds length = std::min(unfinished ? now_ - call.start : call.duration, nextStart - call.start);
-    const Json details = Json::object(
-        {{"rank", rank.number}, {"number", call.number}, {"call", describe(call.shape)}, {"unfinished", unfinished}});
-    events_.push_back(Json::object({{"ph", "X"},
-                                    {"name", nameOf(call.shape.collective)},
-                                    {"cat", kindOf(call)},
-                                    {"pid", group_},
-                                    {"tid", track_},
-                                    {"ts", microseconds(call.start)},
-                                    {"dur", microseconds(std::max(length, Seconds::zero()))},
-                                    {"args", details}}));
+    const Json details = Json{
+        {"rank", rank.number}, {"number", call.number}, {"call", describe(call.shape)}, {"unfinished", unfinished}};
+    events_.push_back(Json{{"ph", "X"},
+                           {"name", nameOf(call.shape.collective)},
+                           {"cat", kindOf(call)},
+                           {"pid", group_},
+                           {"tid", track_},
+                           {"ts", microseconds(call.start)},
+                           {"dur", microseconds(std::max(length, Seconds::zero()))},
+                           {"args", details}});
   }
 
   Seconds now_;
@@ -139,10 +133,9 @@ class Trace {
 }  // namespace
 
 std::string jsonReport(const StatusSnapshot& snapshot, const std::vector<Job>& jobs, std::size_t calls) {
-  return Json::object({{"time", seconds(snapshot.taken)},
-                       {"unreadable", snapshot.unreadable},
-                       {"jobs", Json::array(jobs, [&](const Job& job) { return toJson(snapshot, job, calls); })}})
-      .line();
+  return jsonLine({{"time", seconds(snapshot.taken)},
+                   {"unreadable", snapshot.unreadable},
+                   {"jobs", jsonArray(jobs, [&](const Job& job) { return toJson(snapshot, job, calls); })}});
 }
 
 std::string traceEvents(const StatusSnapshot& snapshot, const std::vector<Job>& jobs) {

@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "base/os/system.h"
 #include "base/settings/settings.h"
+#include "common/escape.h"
+#include "common/json.h"
 #include "common/terminal.h"
 #include "common/usage.h"
 #include "common/wording.h"
@@ -247,12 +249,11 @@ int showThisMachine(Request request) {
   const std::string summary =
       text("{}: {}\n{}\n{}", hostName(), countParts(machine), notesOf(notes), describeHardware(machine));
   if (request.format == "json") {
-    deliver(request, Json::object({{"cpus", machine.count(tutti::topo::Part::Kind::Cpu)},
-                                   {"gpus", machine.gpus()},
-                                   {"nics", machine.nics()},
-                                   {"notes", Json::array(notes)},
-                                   {"devices", gpusAsJson(machine)}})
-                         .line());
+    deliver(request, jsonLine({{"cpus", machine.count(tutti::topo::Part::Kind::Cpu)},
+                               {"gpus", machine.gpus()},
+                               {"nics", machine.nics()},
+                               {"notes", notes},
+                               {"devices", gpusAsJson(machine)}}));
   } else if (request.wantsPicture()) {
     deliver(request, draw({hostName(), notes, {drawHardware(machine)}, summary}, request.format));
   } else {

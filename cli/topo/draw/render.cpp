@@ -10,7 +10,8 @@
 
 #include "base/error.h"
 #include "base/os/files.h"
-#include "common/json_writer.h"
+#include "common/escape.h"
+#include "common/json.h"
 #include "topo/log/report.h"
 
 namespace tutti::cli::topo {
@@ -214,54 +215,50 @@ std::string runGraphviz(std::string_view dot, std::vector<std::string> words) {
 }
 
 Json jsonOf(const Drawing& drawing) {
-  const auto number = [](double value) { return Json::decimal(value, 0); };
+  const auto number = [](double value) { return std::lrint(value); };
   const auto pairsOf = [](const Pairs& pairs) {
-    return Json::array(pairs, [](const auto& pair) { return text("{} {}", pair.first, pair.second); });
+    return jsonArray(pairs, [](const auto& pair) { return text("{} {}", pair.first, pair.second); });
   };
   const auto lookOf = [](const Look& look) {
     return text("{}{}", kToneNames[static_cast<int>(look.tone)], look.dashed ? " dashed" : "");
   };
   const auto figureJson = [&](const Figure& figure) {
     constexpr std::array kKinds = {"group", "node", "cell", "text", "heading", "caption", "anchor"};
-    return Json::array(std::array<Json, 10>{kKinds[static_cast<int>(figure.kind)], lookOf(figure.look),
-                                            number(figure.centre.x), number(figure.centre.y), number(figure.width),
-                                            number(figure.height), number(figure.fontSize), figure.look.label,
-                                            figure.footnote, pairsOf(figure.pairs)});
+    return Json::array({kKinds[static_cast<int>(figure.kind)], lookOf(figure.look), number(figure.centre.x),
+                        number(figure.centre.y), number(figure.width), number(figure.height), number(figure.fontSize),
+                        figure.look.label, figure.footnote, pairsOf(figure.pairs)});
   };
   const auto strokeJson = [&](const Stroke& stroke) {
     std::string path;
     for (const Point point : splineOf(stroke))
       path += path.empty() ? text("M{:.0f} {:.0f}C", point.x, point.y) : text("{:.0f} {:.0f} ", point.x, point.y);
-    return Json::array(std::array<Json, 7>{lookOf(stroke.look), path, stroke.arrow, stroke.look.label,
-                                           number(stroke.labelAt.x), number(stroke.labelAt.y), pairsOf(stroke.pairs)});
+    return Json::array({lookOf(stroke.look), path, stroke.arrow, stroke.look.label, number(stroke.labelAt.x),
+                        number(stroke.labelAt.y), pairsOf(stroke.pairs)});
   };
-  return Json::object({{"width", number(drawing.size.x)},
-                       {"height", number(drawing.size.y)},
-                       {"figures", Json::array(drawing.figures, figureJson)},
-                       {"strokes", Json::array(drawing.strokes, strokeJson)}});
+  return {{"width", number(drawing.size.x)},
+          {"height", number(drawing.size.y)},
+          {"figures", jsonArray(drawing.figures, figureJson)},
+          {"strokes", jsonArray(drawing.strokes, strokeJson)}};
 }
 
 std::string pageOf(const Sheet& sheet) {
   const auto panelJson = [](const Panel& panel) {
-    return Json::object(
-        {{"title", panel.title}, {"channels", Json::array(panel.channels)}, {"drawing", jsonOf(panel.drawing)}});
+    return Json{{"title", panel.title}, {"channels", panel.channels}, {"drawing", jsonOf(panel.drawing)}};
   };
   const auto evidenceJson = [](const Evidence& one) {
-    return Json::array(
-        std::array<Json, 4>{text("{} {}", one.source, one.destination), one.channel, one.place, one.line});
+    return jsonArray(std::array<Json, 4>{text("{} {}", one.source, one.destination), one.channel, one.place, one.line});
   };
   const auto sectionJson = [&](const Section& section) {
-    return Json::object({{"name", section.name},
-                         {"description", section.description},
-                         {"panels", Json::array(section.panels, panelJson)},
-                         {"evidence", Json::array(section.evidence, evidenceJson)}});
+    return Json{{"name", section.name},
+                {"description", section.description},
+                {"panels", jsonArray(section.panels, panelJson)},
+                {"evidence", jsonArray(section.evidence, evidenceJson)}};
   };
-  const std::string data = Json::object({{"title", sheet.title},
-                                         {"notes", Json::array(sheet.notes)},
-                                         {"summary", sheet.summary},
-                                         {"legend", jsonOf(legendOf(sheet))},
-                                         {"sections", Json::array(sheet.sections, sectionJson)}})
-                               .line();
+  const std::string data = jsonLine({{"title", sheet.title},
+                                     {"notes", sheet.notes},
+                                     {"summary", sheet.summary},
+                                     {"legend", jsonOf(legendOf(sheet))},
+                                     {"sections", jsonArray(sheet.sections, sectionJson)}});
   constexpr std::string_view kSlot = "{{data}}";
   std::string page(kPage.substr(0, kPage.find(kSlot)));
   // With no '<' in it, nothing from a log can end the element that holds it.

@@ -1,5 +1,7 @@
 #include "topo/explore/explorer.h"
 
+#include "common/escape.h"
+#include "common/json.h"
 #include "common/wording.h"
 
 namespace tutti::cli::topo {
@@ -141,32 +143,30 @@ std::string Explorer::summary() const {
 std::string Explorer::json() const {
   const Site site{machine_, search_, hosts_};
   const auto forecastJson = [](const Forecast& forecast) {
-    return Json::object({{"algorithm", forecast.algorithm}, {"microseconds", Json::decimal(forecast.microseconds, 2)}});
+    return Json{{"algorithm", forecast.algorithm}, {"microseconds", rounded(forecast.microseconds, 2)}};
   };
   std::vector<Json> forecasts;
   for (const Collective collective : kCollectives) {
     for (int bit = kLeastSizeBit; bit <= kMostSizeBit && ranks() > 1; ++bit) {
       const std::uint64_t bytes = std::uint64_t{1} << bit;
-      forecasts.push_back(Json::object({{"collective", nameOf(collective)},
-                                        {"bytes", bytes},
-                                        {"nccl", forecastJson(forecastNccl(site, collective, bytes))},
-                                        {"tutti", forecastJson(forecastTutti(site, collective, bytes))}}));
+      forecasts.push_back(Json{{"collective", nameOf(collective)},
+                               {"bytes", bytes},
+                               {"nccl", forecastJson(forecastNccl(site, collective, bytes))},
+                               {"tutti", forecastJson(forecastTutti(site, collective, bytes))}});
     }
   }
-  return Json::object(
-             {{"cpus", machine_.count(tutti::topo::Part::Kind::Cpu)},
-              {"gpus", machine_.gpus()},
-              {"nics", machine_.nics()},
-              {"nodes", hosts_},
-              {"ring_bandwidth", Json::decimal(machine_.gpus() > 1 ? alone_.bandwidth() : 0, 2)},
-              {"cluster_bandwidth", Json::decimal(ranks() > 1 ? search_.bandwidth() : 0, 2)},
-              {"bottleneck", bottleneck()},
-              {"notes", Json::array(machine_.notes())},
-              {"devices", gpusAsJson(machine_)},
-              {"rings", Json::array(channels_, [](const Channel& channel) { return Json::array(channel.ring); })},
-              {"trees", Json::array(channels_, [](const Channel& channel) { return Json::array(channel.parents); })},
-              {"predictions", Json::array(forecasts)}})
-      .line();
+  return jsonLine({{"cpus", machine_.count(tutti::topo::Part::Kind::Cpu)},
+                   {"gpus", machine_.gpus()},
+                   {"nics", machine_.nics()},
+                   {"nodes", hosts_},
+                   {"ring_bandwidth", rounded(machine_.gpus() > 1 ? alone_.bandwidth() : 0, 2)},
+                   {"cluster_bandwidth", rounded(ranks() > 1 ? search_.bandwidth() : 0, 2)},
+                   {"bottleneck", bottleneck()},
+                   {"notes", machine_.notes()},
+                   {"devices", gpusAsJson(machine_)},
+                   {"rings", jsonArray(channels_, [](const Channel& channel) { return channel.ring; })},
+                   {"trees", jsonArray(channels_, [](const Channel& channel) { return channel.parents; })},
+                   {"predictions", forecasts}});
 }
 
 }  // namespace tutti::cli::topo

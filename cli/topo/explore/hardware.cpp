@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "common/escape.h"
+#include "common/json.h"
 #include "common/wording.h"
 
 namespace tutti::cli::topo {
@@ -248,23 +250,21 @@ Section drawHardware(const Machine& machine) {
 Json gpusAsJson(const Machine& machine) {
   std::vector<int> gpus(machine.gpus());
   std::iota(gpus.begin(), gpus.end(), 0);
-  return Json::array(gpus, [&](int gpu) {
+  return jsonArray(gpus, [&](int gpu) {
     const auto pathJson = [&](int other) {
       const Path& path = machine.between(gpu, other);
-      return Json::object({{"type", nameOf(path.distance)},
-                           {"bandwidth", Json::decimal(path.bandwidth, 2)},
-                           {"p2p", machine.p2p(gpu, other)}});
+      return Json{
+          {"type", nameOf(path.distance)}, {"bandwidth", rounded(path.bandwidth, 2)}, {"p2p", machine.p2p(gpu, other)}};
     };
     Json nic;
     if (const int port = machine.portOf(gpu); port >= 0) {
       const Path& path = machine.toPort(gpu, port);
-      nic = Json::object({{"name", machine.port(port).name},
-                          {"type", nameOf(path.distance)},
-                          {"bandwidth", Json::decimal(path.bandwidth, 2)},
-                          {"gdr", machine.gdr(gpu, port, false)}});
+      nic = Json{{"name", machine.port(port).name},
+                 {"type", nameOf(path.distance)},
+                 {"bandwidth", rounded(path.bandwidth, 2)},
+                 {"gdr", machine.gdr(gpu, port, false)}};
     }
-    return Json::object(
-        {{"gpu", gpu}, {"busid", busOf(machine.gpu(gpu))}, {"nic", nic}, {"paths", Json::array(gpus, pathJson)}});
+    return Json{{"gpu", gpu}, {"busid", busOf(machine.gpu(gpu))}, {"nic", nic}, {"paths", jsonArray(gpus, pathJson)}};
   });
 }
 

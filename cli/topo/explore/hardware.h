@@ -1,9 +1,9 @@
 // One machine in words and in pictures, and the machines that are built in.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 
-#include "common/json_writer.h"
 #include "topo/draw/drawing.h"
 #include "topo/machine.h"
 
@@ -22,6 +22,6 @@ std::string describeHop(const Machine& machine, int hop);
 std::string describeHardware(const Machine& machine);
 Section drawHardware(const Machine& machine);
 // An array with an object for each GPU.
-Json gpusAsJson(const Machine& machine);
+nlohmann::ordered_json gpusAsJson(const Machine& machine);
 
 }  // namespace tutti::cli::topo

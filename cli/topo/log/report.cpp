@@ -3,7 +3,7 @@
 #include <bit>
 #include <unordered_map>
 
-#include "common/json_writer.h"
+#include "common/json.h"
 #include "common/wording.h"
 
 namespace tutti::cli::topo {
@@ -177,42 +177,40 @@ Json jsonOf(const Job& job, const Doctor& doctor, const Link& link) {
   }
   const bool poor = link.route.poor();
   const Diagnosis diagnosis = poor ? doctor.diagnose(link) : Diagnosis{};
-  return Json::object({{"src", link.source},
-                       {"dst", link.destination},
-                       {"transport", std::array{"P2P", "SHM", "NET"}[static_cast<int>(link.route.transport)]},
-                       {"gdr", link.route.gdr},
-                       {"poor", poor},
-                       {"via", Json::array(vias)},
-                       {"channels", Json::array(channels)},
-                       {"line", job.placeOf(link.facts[0]->origin)},
-                       {"cause", poor ? Json(diagnosis.cause) : Json()},
-                       {"advice", poor ? Json(diagnosis.advice) : Json()}});
+  return {{"src", link.source},
+          {"dst", link.destination},
+          {"transport", std::array{"P2P", "SHM", "NET"}[static_cast<int>(link.route.transport)]},
+          {"gdr", link.route.gdr},
+          {"poor", poor},
+          {"via", vias},
+          {"channels", channels},
+          {"line", job.placeOf(link.facts[0]->origin)},
+          {"cause", poor ? Json(diagnosis.cause) : Json()},
+          {"advice", poor ? Json(diagnosis.advice) : Json()}};
 }
 
+// As text, because alike communicators share it.
 struct PatternsJson {
-  Json rings, trees;
+  std::string rings, trees;
 };
 
 PatternsJson jsonOfPatterns(const Communicator& communicator) {
   std::vector<Json> rings, trees;
   for (const Pattern& pattern : communicator.patterns()) {
-    const Json edges = Json::array(pattern.edges, [](const Edge& edge) {
-      return Json::array(std::array{edge.first, edge.second});
-    });
     if (pattern.isTree) {
-      trees.push_back(Json::object({{"channel", pattern.channel}, {"edges", edges}}));
+      trees.push_back(Json{{"channel", pattern.channel}, {"edges", pattern.edges}});
     } else {
-      const Json order = pattern.order.empty() ? Json() : Json::array(pattern.order);
-      rings.push_back(Json::object({{"channel", pattern.channel}, {"order", order}, {"edges", edges}}));
+      const Json order = pattern.order.empty() ? Json() : Json(pattern.order);
+      rings.push_back(Json{{"channel", pattern.channel}, {"order", order}, {"edges", pattern.edges}});
     }
   }
-  return {Json::array(rings), Json::array(trees)};
+  return {jsonText(rings), jsonText(trees)};
 }
 
 // An object's text without its closing brace, for more fields to follow.
-std::string leftOpen(Json object) {
-  std::string all = std::move(object).line();
-  all.erase(all.rfind('}'));
+std::string leftOpen(const Json& object) {
+  std::string all = jsonText(object);
+  all.pop_back();
   return all;
 }
 
@@ -220,24 +218,22 @@ void writeJson(const Job& job, const Communicator& communicator, const PatternsJ
   const Doctor doctor(job, communicator);
   const auto seatJson = [&](const Seat& seat) {
     const Member* member = seat.member;
-    return Json::object({{"rank", seat.rank},
-                         {"host", seat.host >= 0 ? Json(job.hosts()[seat.host]) : Json()},
-                         {"pid", member != nullptr ? Json(job.records().processes[member->process].pid) : Json()},
-                         {"device", member != nullptr ? Json(member->device) : Json()}});
+    return Json{{"rank", seat.rank},
+                {"host", seat.host >= 0 ? Json(job.hosts()[seat.host]) : Json()},
+                {"pid", member != nullptr ? Json(job.records().processes[member->process].pid) : Json()},
+                {"device", member != nullptr ? Json(member->device) : Json()}};
   };
-  sink(leftOpen(Json::object({{"number", communicator.number},
-                              {"id", communicator.id != 0 ? Json(text("{:#x}", communicator.id)) : Json()},
-                              {"ranks", communicator.ranks},
-                              {"logged_ranks", communicator.loggedRanks},
-                              {"nvls_channels", communicator.nvlsChannels},
-                              {"collnet", communicator.collNet},
-                              {"members", Json::array(communicator.seats, seatJson)},
-                              {"rings", patterns.rings},
-                              {"trees", patterns.trees}})));
-  sink(",\"links\":[\n");
+  sink(leftOpen({{"number", communicator.number},
+                 {"id", communicator.id != 0 ? Json(text("{:#x}", communicator.id)) : Json()},
+                 {"ranks", communicator.ranks},
+                 {"logged_ranks", communicator.loggedRanks},
+                 {"nvls_channels", communicator.nvlsChannels},
+                 {"collnet", communicator.collNet},
+                 {"members", jsonArray(communicator.seats, seatJson)}}));
+  sink(text(",\"rings\":{},\"trees\":{},\"links\":[\n", patterns.rings, patterns.trees));
   for (const Link& link : communicator.links) {
     if (&link != communicator.links.data()) sink(",");
-    sink(jsonOf(job, doctor, link).line());
+    sink(jsonLine(jsonOf(job, doctor, link)));
   }
   sink("]}\n");
 }
@@ -309,10 +305,10 @@ Summary summarise(const Selection& selection) {
 void writeJson(const Selection& selection, const Sink& sink) {
   const Records& records = selection.job.records();
   const auto orNull = [](const std::string& value) { return value.empty() ? Json() : Json(value); };
-  const Json head = Json::object({{"library", orNull(records.library)},
-                                  {"version", orNull(records.version)},
-                                  {"hosts", Json::array(selection.job.hosts())},
-                                  {"warnings", Json::array(records.warnings)}});
+  const Json head{{"library", orNull(records.library)},
+                  {"version", orNull(records.version)},
+                  {"hosts", selection.job.hosts()},
+                  {"warnings", records.warnings}};
   std::map<std::uint64_t, PatternsJson> recent;
   // Communicators and links are written one by one, so that they are never all in memory.
   sink(leftOpen(head) + ",\"communicators\":[\n");

@@ -4,7 +4,7 @@ foreach(shell bash zsh fish)
 endforeach()
 configure_file(scripts.h.in include/completion/scripts.h @ONLY)
 target_include_directories(tutti_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
-target_sources(tutti_cli PRIVATE candidates.cpp command.cpp help_page.cpp)
+target_sources(tutti_cli PRIVATE candidates.cpp command.cpp)
 
 install(FILES tutti.bash DESTINATION share/bash-completion/completions RENAME tutti)
 install(FILES tutti.zsh DESTINATION share/zsh/site-functions RENAME _tutti)

@@ -1,7 +1,5 @@
-#include "doctor/command.h"
-
+#include "commands.h"
 #include "common/terminal.h"
-#include "common/usage.h"
 #include "doctor/gpus.h"
 #include "doctor/host.h"
 #include "doctor/network.h"
@@ -93,26 +91,33 @@ class Visit {
   Seconds limit_;
 };
 
+class DoctorCommand : public Command {
+ public:
+  DoctorCommand()
+      : Command("tutti doctor", "Check this machine, try an all-reduce over each path, and say what to fix.") {
+    footer(kExamples);
+
+    add_option("PROGRAM", program_, "Say which NCCL this program, library, script or Python would load")->type_name("");
+    add_option("--timeout", limit_, "Give up on a check or an all-reduce after this long [30]")
+        ->check(numberOf("seconds", 0.1, 3600))
+        ->option_text("SECONDS");
+    addSwitch(*this, "--json", json_, "Print the findings as JSON");
+  }
+
+ private:
+  int parseAndRun(std::span<char*> arguments) override {
+    if (!parseArguments(*this, arguments)) return 0;
+    return Visit(json_, Seconds(limit_)).run(count("PROGRAM") > 0 ? findProgram(program_) : "");
+  }
+
+  std::string program_;
+  double limit_ = 30;
+  bool json_ = false;
+};
+
 }  // namespace
 }  // namespace doctor
 
-int doctorCommand(std::span<char*> arguments) {
-  return exitStatusOf("tutti doctor", [&] {
-    std::string program;
-    double limit = 30;
-    bool json = false;
-    CLI::App app("Check this machine, try an all-reduce over each path, and say what to fix.", "tutti doctor");
-    app.footer(doctor::kExamples);
-    const CLI::Option* named =
-        app.add_option("PROGRAM", program, "Say which NCCL this program, library, script or Python would load")
-            ->type_name("");
-    app.add_option("--timeout", limit, "Give up on a check or an all-reduce after this long [30]")
-        ->check(numberOf("seconds", 0.1, 3600))
-        ->option_text("SECONDS");
-    addSwitch(app, "--json", json, "Print the findings as JSON");
-    if (!parseArguments(app, arguments)) return 0;
-    return doctor::Visit(json, Seconds(limit)).run(*named ? doctor::findProgram(program) : "");
-  });
-}
+std::unique_ptr<Command> doctorCommand() { return std::make_unique<doctor::DoctorCommand>(); }
 
 }  // namespace tutti::cli

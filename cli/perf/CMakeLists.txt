@@ -11,11 +11,11 @@ if(TUTTI_HAVE_CUDA)
   target_link_libraries(tutti_perf PRIVATE CUDA::cudart_static)
 endif()
 
-add_library(tutti_cli_perf STATIC command.cpp options.cpp plot.cpp report.cpp)
+add_library(tutti_cli_perf STATIC options.cpp plot.cpp report.cpp sweep.cpp)
 target_compile_definitions(tutti_cli_perf PUBLIC TUTTI_PROGRAM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tutti_cli_perf
   PUBLIC tutti_perf
   PRIVATE CLI11::CLI11 fmt::fmt-header-only)
-# Optimising the libraries' templates takes most of the build time, and only the command is on a timed path.
+# Optimising the libraries' templates takes most of the build time, and only the sweep is on a timed path.
 target_compile_options(tutti_cli_perf PRIVATE -O0)
-set_source_files_properties(command.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(sweep.cpp PROPERTIES COMPILE_OPTIONS -O2)

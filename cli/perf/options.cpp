@@ -3,7 +3,8 @@
 #include <unistd.h>
 
 #include "base/settings/settings.h"
-#include "common/usage.h"
+#include "commands.h"
+#include "perf/sweep.h"
 
 namespace tutti::cli::perf {
 namespace {
@@ -33,14 +34,16 @@ std::vector<Value> parseOneOrAll(const std::string& flag, const std::string& tex
   return values;
 }
 
-class Parser {
+class PerfCommand : public Command {
  public:
-  Parser() {
-    app_.footer(kExamples);
-    app_.get_formatter()->column_width(34);
-    app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-    app_.add_option("COLLECTIVE", collective_,
-                    "all_reduce, all_gather, reduce_scatter, broadcast, reduce, alltoall, gather, scatter or sendrecv")
+  PerfCommand()
+      : Command("tutti perf",
+                "Times a collective over a range of sizes and checks its results, with nccl-tests' flags and output.") {
+    footer(kExamples);
+    get_formatter()->column_width(34);
+    option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    add_option("COLLECTIVE", collective_,
+               "all_reduce, all_gather, reduce_scatter, broadcast, reduce, alltoall, gather, scatter or sendrecv")
         ->type_name("")
         ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
     declareRanks();
@@ -50,31 +53,31 @@ class Parser {
     declareUnsupported();
   }
 
-  std::optional<Options> parse(std::span<char*> arguments) {
-    options_.arguments.assign(arguments.begin(), arguments.end());
-    if (!parseArguments(app_, arguments)) return std::nullopt;
+ private:
+  int parseAndRun(std::span<char*> arguments) override {
+    chosen_.arguments.assign(arguments.begin(), arguments.end());
+    if (!parseArguments(*this, arguments)) return 0;
     if (collective_.empty()) throw UsageError("name a collective, as in `tutti perf all_reduce`");
-    options_.collective = parseChoice("collective", collective_, kCollectives).kind;
+    chosen_.collective = parseChoice("collective", collective_, kCollectives).kind;
     checkCombinations();
     resolveMemory();
     resolveShape();
     resolveCalls();
     checkHostMemory();
-    return options_;
+    return runSweep(chosen_);
   }
 
- private:
   using Setter = std::function<void(const std::string& flag, const std::string& text)>;
 
   // Values stay text until here, so that every error has the same form. `initial` is the default, as typed.
   void add(const std::string& flag, const char* placeholder, const std::string& help, const Setter& set,
            const std::string& initial = "") {
     if (!initial.empty()) set(flag, initial);
-    app_.add_option_function<std::string>(
-            flag, [flag, set](const std::string& text) { set(flag, text); },
-            initial.empty() ? help : help + " [" + initial + "]")
+    add_option_function<std::string>(
+        flag, [flag, set](const std::string& text) { set(flag, text); },
+        initial.empty() ? help : help + " [" + initial + "]")
         ->type_name(placeholder)
-        ->group(group_);
+        ->group(heading_);
   }
 
   template <class Value>
@@ -101,65 +104,65 @@ class Parser {
   }
 
   void declareRanks() {
-    group_ = "Ranks";
+    heading_ = "Ranks";
     addNumber("--ranks", ranks_, 1, kMaxRanksOnOneHost, "Ranks in all [2, or what -t, -g and a launcher give]");
-    CLI::Option* threads = app_.add_flag("--threads", asThreads_, "One process: the default on a GPU")->group(group_);
-    app_.add_flag("--processes", asProcesses_, "One thread in each process: the default on host memory")
-        ->group(group_)
+    CLI::Option* threads = add_flag("--threads", asThreads_, "One process: the default on a GPU")->group(heading_);
+    add_flag("--processes", asProcesses_, "One thread in each process: the default on host memory")
+        ->group(heading_)
         ->excludes(threads);
     addNumber("-t,--nthreads", threadsPerProcess_, 1, kMaxRanksOnOneHost, "Threads in each process");
     addNumber("-g,--ngpus", ranksPerThread_, 1, kMaxRanksOnOneHost, "Ranks that each thread drives, in a group");
     add("--device", "WHERE", "auto (a GPU if there is one), host or gpu [TUTTI_DEVICE, or auto]",
         [this](const auto& flag, const auto& text) { memory_ = parseChoice(flag, text, kDevices).value; });
-    addNumber("-p,--parallel_init", options_.parallelInit, 0, 1, "1: each thread initialises its own ranks");
-    addNumber("-x,--cta_policy", options_.ctaPolicy, 0, 2, "The communicator's CTAPolicy");
-    addNumber("-T,--timeout", options_.job.timeoutSeconds, 0, kMany, "Give up after N seconds without progress");
+    addNumber("-p,--parallel_init", chosen_.parallelInit, 0, 1, "1: each thread initialises its own ranks");
+    addNumber("-x,--cta_policy", chosen_.ctaPolicy, 0, 2, "The communicator's CTAPolicy");
+    addNumber("-T,--timeout", chosen_.job.timeoutSeconds, 0, kMany, "Give up after N seconds without progress");
   }
 
   void declareData() {
-    group_ = "Data";
-    addSize("-b,--minbytes", options_.minBytes, "First size", "32M");
-    addSize("-e,--maxbytes", options_.maxBytes, "Last size", "32M");
-    addSize("-i,--stepbytes", options_.stepBytes, "Added to the size at each step", "1M");
-    addNumber("-f,--stepfactor", options_.stepFactor, 1, 1 << 15, "Above 1, multiplies the size instead");
+    heading_ = "Data";
+    addSize("-b,--minbytes", chosen_.minBytes, "First size", "32M");
+    addSize("-e,--maxbytes", chosen_.maxBytes, "Last size", "32M");
+    addSize("-i,--stepbytes", chosen_.stepBytes, "Added to the size at each step", "1M");
+    addNumber("-f,--stepfactor", chosen_.stepFactor, 1, 1 << 15, "Above 1, multiplies the size instead");
     add(
         "-d,--datatype", "TYPE", "[u]int8, [u]int32, [u]int64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all",
-        [this](const auto& flag, const auto& text) { options_.types = parseOneOrAll(flag, text, kTypes); }, "float");
+        [this](const auto& flag, const auto& text) { chosen_.types = parseOneOrAll(flag, text, kTypes); }, "float");
     add(
         "-o,--op", "OP", "sum, prod, max, min, avg, mulsum or all",
-        [this](const auto& flag, const auto& text) { options_.ops = parseOneOrAll(flag, text, kOps); }, "sum");
+        [this](const auto& flag, const auto& text) { chosen_.ops = parseOneOrAll(flag, text, kOps); }, "sum");
     add(
         "-r,--root", "RANK", "The root, or all", [this](const auto&, const auto& text) { root_ = text; }, "0");
-    addNumber("-c,--check", options_.checks, 0, kMany, "Checked runs at each size");
-    addNumber("-u,--unalign", options_.misalignment, 0, 1 << 20, "Shift the buffers by N elements");
-    addNumber("-R,--local_register", options_.registration, 0, 2, "ncclMemAlloc buffers, 1: registered, 2: as windows");
+    addNumber("-c,--check", chosen_.checks, 0, kMany, "Checked runs at each size");
+    addNumber("-u,--unalign", chosen_.misalignment, 0, 1 << 20, "Shift the buffers by N elements");
+    addNumber("-R,--local_register", chosen_.registration, 0, 2, "ncclMemAlloc buffers, 1: registered, 2: as windows");
   }
 
   void declareTiming() {
-    group_ = "Timing";
-    addNumber("-n,--iters", options_.iterations, 1, kMany, "Timed iterations");
-    addNumber("-w,--warmup_iters", options_.warmupIterations, 0, kMany, "Untimed iterations at each size");
-    addNumber("-m,--agg_iters", options_.groupedCalls, 1, 1 << 20, "Calls in an iteration, as one group");
-    addNumber("-N,--run_cycles", options_.cycles, 0, kMany, "Sweeps; 0 for no end");
-    addNumber("-z,--blocking", options_.blocking, 0, 3,
+    heading_ = "Timing";
+    addNumber("-n,--iters", chosen_.iterations, 1, kMany, "Timed iterations");
+    addNumber("-w,--warmup_iters", chosen_.warmupIterations, 0, kMany, "Untimed iterations at each size");
+    addNumber("-m,--agg_iters", chosen_.groupedCalls, 1, 1 << 20, "Calls in an iteration, as one group");
+    addNumber("-N,--run_cycles", chosen_.cycles, 0, kMany, "Sweeps; 0 for no end");
+    addNumber("-z,--blocking", chosen_.blocking, 0, 3,
               "1: wait and barrier after a call, 2: only wait, 3: both after an iteration");
-    addNumber("-y,--stream_null", options_.nullStream, 0, 1, "1: use the null stream, as host ranks always do");
-    addNumber("-G,--cudagraph", options_.graphLaunches, 0, kMany, "Capture the iterations and replay them N times");
-    addNumber("-a,--average", options_.averaging, 0, 3, "Time of 0: rank 0, 1: the mean, 2: fastest, 3: slowest");
+    addNumber("-y,--stream_null", chosen_.nullStream, 0, 1, "1: use the null stream, as host ranks always do");
+    addNumber("-G,--cudagraph", chosen_.graphLaunches, 0, kMany, "Capture the iterations and replay them N times");
+    addNumber("-a,--average", chosen_.averaging, 0, 3, "Time of 0: rank 0, 1: the mean, 2: fastest, 3: slowest");
     addNumber("--rounds", rounds_, 1, kMany, "Report the median of N timings [1, or 5 with --against]");
   }
 
   void declareOutput() {
-    group_ = "Output";
-    addPath("--against", "LIBRARY", options_.rivalPath, "Take turns with another NCCL library and print the ratio");
-    addNumber("-C,--report_cputime", options_.reportCpuTime, 0, 1, "1: show the time to issue a call");
-    addPath("-J,--output_file", "FILE", options_.jsonPath, "Write JSON too; an existing file is kept");
-    addPath("--plot", "FILE.svg", options_.plotPath, "Draw time and bandwidth against size; replaces the file");
+    heading_ = "Output";
+    addPath("--against", "LIBRARY", chosen_.rivalPath, "Take turns with another NCCL library and print the ratio");
+    addNumber("-C,--report_cputime", chosen_.reportCpuTime, 0, 1, "1: show the time to issue a call");
+    addPath("-J,--output_file", "FILE", chosen_.jsonPath, "Write JSON too; an existing file is kept");
+    addPath("--plot", "FILE.svg", chosen_.plotPath, "Draw time and bandwidth against size; replaces the file");
   }
 
   // nccl-tests' other flags. They are hidden, and 0, which asks for nothing, is accepted.
   void declareUnsupported() {
-    group_ = "";
+    heading_ = "";
     for (const char* flag : {"-D,--device_implementation", "-V,--device_cta_count", "-S,--report_timestamps",
                              "-M,--memory", "-I,--per_iter_timing", "-K,--per_iter_skip"}) {
       add(flag, "N", "", [](const auto& name, const auto& text) {
@@ -169,30 +172,30 @@ class Parser {
   }
 
   void checkCombinations() const {
-    if (options_.minBytes > options_.maxBytes) {
-      throw UsageError("the first size, -b " + std::to_string(options_.minBytes) + ", is above the last, -e " +
-                       std::to_string(options_.maxBytes) + " (each is 32M unless given)");
+    if (chosen_.minBytes > chosen_.maxBytes) {
+      throw UsageError("the first size, -b " + std::to_string(chosen_.minBytes) + ", is above the last, -e " +
+                       std::to_string(chosen_.maxBytes) + " (each is 32M unless given)");
     }
-    if (options_.graphLaunches > 0 && options_.blocking != Blocking::Off) {
+    if (chosen_.graphLaunches > 0 && chosen_.blocking != Blocking::Off) {
       throw UsageError("-G cannot be used with -z: a stream cannot be waited for while it is captured");
     }
-    if (options_.graphLaunches > 0 && options_.nullStream) {
+    if (chosen_.graphLaunches > 0 && chosen_.nullStream) {
       throw UsageError("-G cannot be used with -y 1: the null stream cannot be captured");
     }
-    if (options_.groupedCalls > 1 &&
-        (options_.blocking == Blocking::BarrierEachCall || options_.blocking == Blocking::WaitEachCall)) {
+    if (chosen_.groupedCalls > 1 &&
+        (chosen_.blocking == Blocking::BarrierEachCall || chosen_.blocking == Blocking::WaitEachCall)) {
       throw UsageError("-m cannot be used with -z 1 or -z 2: calls in a group start only when it ends; use -z 3");
     }
-    checkOutputFile("-J", options_.jsonPath);
-    checkOutputFile("--plot", options_.plotPath);
-    if (!options_.plotPath.empty() && !options_.plotPath.ends_with(".svg")) {
-      throw badValue("--plot", options_.plotPath, "does not end in .svg, the only format there is");
+    checkOutputFile("-J", chosen_.jsonPath);
+    checkOutputFile("--plot", chosen_.plotPath);
+    if (!chosen_.plotPath.empty() && !chosen_.plotPath.ends_with(".svg")) {
+      throw badValue("--plot", chosen_.plotPath, "does not end in .svg, the only format there is");
     }
   }
 
   void checkOutputFile(const std::string& flag, const std::string& path) const {
     if (path.empty()) return;
-    if (options_.cycles == 0)
+    if (chosen_.cycles == 0)
       throw UsageError(flag + " cannot be used with -N 0: the file is written when the run ends");
     const std::string folder = path.substr(0, path.rfind('/') + 1);
     if (folder == path || access(folder.empty() ? "." : folder.c_str(), W_OK) != 0) {
@@ -201,18 +204,18 @@ class Parser {
   }
 
   void resolveMemory() {
-    if (app_.count("--device") == 0) {
+    if (count("--device") == 0) {
       memory_ = parseChoice("TUTTI_DEVICE", CLI::detail::to_lower(Settings().value("TUTTI_DEVICE")), kDevices).value;
     }
-    options_.memory = memory_ ? *memory_ : (gpuAvailable() ? Memory::Gpu : Memory::Host);
-    if (options_.memory == Memory::Host && options_.graphLaunches > 0) {
+    chosen_.memory = memory_ ? *memory_ : (gpuAvailable() ? Memory::Gpu : Memory::Host);
+    if (chosen_.memory == Memory::Host && chosen_.graphLaunches > 0) {
       throw UsageError("-G needs a GPU: calls on host memory cannot be captured in a CUDA graph");
     }
   }
 
   void resolveShape() {
-    const std::optional<Launcher>& launcher = options_.job.launcher = detectLauncher();
-    JobShape& shape = options_.job.shape;
+    const std::optional<Launcher>& launcher = chosen_.job.launcher = detectLauncher();
+    JobShape& shape = chosen_.job.shape;
     shape = {launcher ? launcher->processes : 1, std::max(threadsPerProcess_, 1), std::max(ranksPerThread_, 1)};
     const bool countedAsInNcclTests = threadsPerProcess_ > 0 || ranksPerThread_ > 0;
     const int ranks = ranks_ > 0 ? ranks_ : (launcher || countedAsInNcclTests ? shape.ranks() : 2);
@@ -220,7 +223,7 @@ class Parser {
       throw UsageError("a job has at most " + std::to_string(kMaxRanksOnOneHost) + " ranks");
 
     if (!launcher) {
-      const bool oneProcess = asThreads_ || (!asProcesses_ && options_.memory == Memory::Gpu);
+      const bool oneProcess = asThreads_ || (!asProcesses_ && chosen_.memory == Memory::Gpu);
       if (oneProcess && threadsPerProcess_ == 0) shape.threadsPerProcess = std::max(ranks / shape.ranksPerThread, 1);
       shape.processes = std::max(ranks / shape.ranksPerProcess(), 1);
     }
@@ -234,32 +237,30 @@ class Parser {
   }
 
   void resolveCalls() {
-    const CollectiveTraits& traits = traitsOf(options_.collective);
-    const int ranks = options_.job.shape.ranks();
+    const CollectiveTraits& traits = traitsOf(chosen_.collective);
+    const int ranks = chosen_.job.shape.ranks();
     if (root_ == "all" || root_ == "-1") {
-      for (int root = 0; root < ranks; ++root) options_.roots.push_back(root);
+      for (int root = 0; root < ranks; ++root) chosen_.roots.push_back(root);
     } else {
-      options_.roots = {parseInteger("-r,--root", root_, 0, ranks - 1)};
+      chosen_.roots = {parseInteger("-r,--root", root_, 0, ranks - 1)};
     }
-    if (!traits.rooted) options_.roots = {-1};
-    if (!traits.reduces) options_.ops = {ReduceOp::Copy};
-    options_.rounds = rounds_ > 0 ? rounds_ : (options_.rivalPath.empty() ? 1 : 5);
+    if (!traits.rooted) chosen_.roots = {-1};
+    if (!traits.reduces) chosen_.ops = {ReduceOp::Copy};
+    chosen_.rounds = rounds_ > 0 ? rounds_ : (chosen_.rivalPath.empty() ? 1 : 5);
   }
 
   // Linux would grant the memory, and later kill some process for touching it.
   void checkHostMemory() const {
-    const std::size_t needed = 2 * options_.maxBytes * options_.job.shape.ranks();
+    const std::size_t needed = 2 * chosen_.maxBytes * chosen_.job.shape.ranks();
     const std::size_t present = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    if (options_.memory == Memory::Host && needed > present) {
+    if (chosen_.memory == Memory::Host && needed > present) {
       throw UsageError("-e,--maxbytes: the buffers need " + std::to_string(needed >> 20) + " MiB, and this host has " +
                        std::to_string(present >> 20));
     }
   }
 
-  CLI::App app_{"Times a collective over a range of sizes and checks its results, with nccl-tests' flags and output.",
-                "tutti perf"};
-  std::string group_;
-  Options options_;
+  std::string heading_;
+  Options chosen_;
   std::string collective_;
   std::string root_;
   std::optional<Memory> memory_;
@@ -274,6 +275,6 @@ class Parser {
 
 }  // namespace
 
-std::optional<Options> parseOptions(std::span<char*> arguments) { return Parser().parse(arguments); }
-
 }  // namespace tutti::cli::perf
+
+std::unique_ptr<tutti::cli::Command> tutti::cli::perfCommand() { return std::make_unique<perf::PerfCommand>(); }

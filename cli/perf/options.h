@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -54,8 +53,5 @@ struct Options {
 
   std::size_t sizeAfter(std::size_t bytes) const { return stepFactor > 1 ? bytes * stepFactor : bytes + stepBytes; }
 };
-
-// Returns nothing once it has printed the help. Throws UsageError.
-std::optional<Options> parseOptions(std::span<char*> arguments);
 
 }  // namespace tutti::cli::perf

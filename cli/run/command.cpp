@@ -1,10 +1,8 @@
-#include "command.h"
-
 #include <algorithm>
 #include <string>
 #include <vector>
 
-#include "common/usage.h"
+#include "commands.h"
 #include "job.h"
 #include "plan/layout.h"
 #include "preload.h"
@@ -42,38 +40,42 @@ int start(const std::vector<std::string>& words, int ranks, int gpus, bool keepG
   }
 }
 
-int parseAndStart(std::span<char*> arguments) {
-  int ranks = 0;
-  int gpus = 0;
-  bool keepGoing = false;
-  CLI::App app("Run a command with Tutti in place of NCCL.", "tutti run");
-  app.formatter(std::make_shared<Usage>());
-  app.footer(kFooter);
-  app.prefix_command();
-  app.add_option("-n,--ranks", ranks, "Start N ranks, each with torchrun's variables (RANK, WORLD_SIZE, ...)")
-      ->check(CLI::Range(1, kMaxRanksOnOneHost))
-      ->option_text("N");
-  addSwitch(app, "--keep-going", keepGoing, "Let the other ranks go on when one fails, so that they can recover");
-  app.add_option("--gpus", gpus, "Present G virtual GPUs over the real ones")
-      ->check(CLI::Range(1, runtime::kMaxVirtualGpus))
-      ->option_text("G");
+class RunCommand : public Command {
+ public:
+  RunCommand() : Command("tutti run", "Run a command with Tutti in place of NCCL.") {
+    formatter(std::make_shared<Usage>());
+    footer(kFooter);
+    prefix_command();
+    add_option("-n,--ranks", ranks_, "Start N ranks, each with torchrun's variables (RANK, WORLD_SIZE, ...)")
+        ->check(CLI::Range(1, kMaxRanksOnOneHost))
+        ->option_text("N");
+    addSwitch(*this, "--keep-going", keepGoing_, "Let the other ranks go on when one fails, so that they can recover");
+    add_option("--gpus", gpus_, "Present G virtual GPUs over the real ones")
+        ->check(CLI::Range(1, runtime::kMaxVirtualGpus))
+        ->option_text("G");
+  }
 
-  // The parser never sees what follows `--`. Without one, the command starts at the first word that is not ours.
-  const auto separator = std::ranges::find(arguments, std::string_view("--"));
-  if (!parseArguments(app, {arguments.begin(), separator})) return 0;
-  std::vector<std::string> words = app.remaining();
-  if (!words.empty() && words.front().starts_with('-')) throw UsageError("unknown option " + words.front());
-  const bool separatorIsOurs = words.empty() && separator != arguments.end();
-  words.insert(words.end(), separatorIsOurs ? separator + 1 : separator, arguments.end());
-  if (keepGoing && ranks == 0) throw UsageError("--keep-going needs -n");
-  if (words.empty()) throw UsageError("no command to run");
-  return start(words, ranks, gpus, keepGoing);
-}
+ private:
+  int parseAndRun(std::span<char*> arguments) override {
+    // The parser never sees what follows `--`. Without one, the command starts at the first word that is not ours.
+    const auto separator = std::ranges::find(arguments, std::string_view("--"));
+    if (!parseArguments(*this, {arguments.begin(), separator})) return 0;
+    std::vector<std::string> words = remaining();
+    if (!words.empty() && words.front().starts_with('-')) throw UsageError("unknown option " + words.front());
+    const bool separatorIsOurs = words.empty() && separator != arguments.end();
+    words.insert(words.end(), separatorIsOurs ? separator + 1 : separator, arguments.end());
+    if (keepGoing_ && ranks_ == 0) throw UsageError("--keep-going needs -n");
+    if (words.empty()) throw UsageError("no command to run");
+    return start(words, ranks_, gpus_, keepGoing_);
+  }
+
+  int ranks_ = 0;
+  int gpus_ = 0;
+  bool keepGoing_ = false;
+};
 
 }  // namespace
 
-int runCommand(std::span<char*> arguments) {
-  return exitStatusOf("tutti run", [&] { return parseAndStart(arguments); });
-}
+std::unique_ptr<Command> runCommand() { return std::make_unique<RunCommand>(); }
 
 }  // namespace tutti::cli

@@ -1,5 +1,3 @@
-#include "command.h"
-
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -9,10 +7,10 @@
 #include <cstdio>
 #include <thread>
 
+#include "commands.h"
 #include "common/escape.h"
 #include "common/process.h"
 #include "common/terminal.h"
-#include "common/usage.h"
 #include "common/wording.h"
 #include "jobs.h"
 #include "json_report.h"
@@ -75,16 +73,56 @@ std::string redrawn(std::string_view page, Seconds interval) {
   }
 }
 
+class StatusCommand : public Command {
+ public:
+  StatusCommand()
+      : Command("tutti status",
+                "Show your running Tutti jobs on this machine: who is stuck on whom, and who is late.") {
+    footer(R"(Examples:
+  tutti status
+  tutti status --watch 0.5 --pid 4711
+  tutti status --json | jq '.jobs[].communicators[].straggler'
+  tutti status --trace calls.json
+
+The exit status is 0 however the jobs are doing, 1 if the output cannot be made and 2 for bad usage.)");
+    option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    const auto add = [&](const char* names, const char* placeholder, const char* help,
+                         const std::function<void(const std::string&)>& set) {
+      return add_option_function<std::string>(names, set, help)->option_text(placeholder);
+    };
+    add("-p,--pid", "P", "Show only the job that process P is part of",
+        [this](const std::string& value) { options_.pid = parseInteger("--pid", value, 1, INT_MAX); });
+    add("-c,--calls", "N", "Show each rank's last N calls [3]",
+        [this](const std::string& value) { options_.calls = parseInteger("--calls", value, 0, kMostCalls); });
+    addSwitch(*this, "-a,--all", options_.all, "List every process, communicator and rank instead of summarising");
+    add("-w,--watch", "[SECONDS]", "Look again every SECONDS [1] until interrupted",
+        [this](const std::string& value) { options_.watch = Seconds(std::stod(value)); })
+        ->expected(0, 1)
+        ->default_str("1")
+        ->check(numberOf("seconds", 0.01, 86400));
+    addSwitch(*this, "--json", options_.json, "Print JSON, one line for each look");
+    add("--trace", "FILE", "Also save the recent calls as a trace for Perfetto or chrome://tracing",
+        [this](const std::string& value) {
+          if (value.empty() || value.starts_with("--")) throw UsageError("--trace needs a file");
+          options_.trace = value;
+        });
+  }
+
+ private:
+  int parseAndRun(std::span<char*> arguments) override {
+    if (!parseArguments(*this, arguments)) return 0;
+    if (options_.watch && options_.trace) throw UsageError("--trace cannot be combined with --watch");
+    if (options_.watch) watch(options_, *options_.watch);
+    print(look(options_));
+    return 0;
+  }
+
+  Options options_;
+};
+
 }  // namespace
 }  // namespace status
 
-int statusCommand(std::span<char*> arguments) {
-  return exitStatusOf("tutti status", [&] {
-    const std::optional<status::Options> options = status::parseOptions(arguments);
-    if (options && options->watch) status::watch(*options, *options->watch);
-    if (options) status::print(status::look(*options));
-    return 0;
-  });
-}
+std::unique_ptr<Command> statusCommand() { return std::make_unique<status::StatusCommand>(); }
 
 }  // namespace tutti::cli

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 
 #include "monitor/status_snapshot.h"
@@ -19,8 +18,5 @@ struct Options {
   bool all = false;
   bool json = false;
 };
-
-// Returns nothing once it has printed the help. Throws UsageError.
-std::optional<Options> parseOptions(std::span<char*> arguments);
 
 }  // namespace tutti::cli::status

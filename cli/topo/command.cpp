@@ -1,5 +1,3 @@
-#include "topo/command.h"
-
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -8,10 +6,10 @@
 #include "base/error.h"
 #include "base/os/system.h"
 #include "base/settings/settings.h"
+#include "commands.h"
 #include "common/escape.h"
 #include "common/json.h"
 #include "common/terminal.h"
-#include "common/usage.h"
 #include "common/wording.h"
 #include "topo/discovery.h"
 #include "topo/draw/panels.h"
@@ -263,65 +261,72 @@ int showThisMachine(Request request) {
   return 0;
 }
 
-int dispatch(std::span<char*> arguments) {
-  Request request;
-  std::vector<std::string> moreFiles;
-  CLI::App app("Show this machine, draw an NCCL or RCCL log, or explore a cluster before it exists.", "tutti topo");
-  app.require_subcommand(0, 1);
-  CLI::App* log = app.add_subcommand("log", "Summarise or draw the NCCL_DEBUG=INFO logs of NCCL, RCCL or Tutti");
-  CLI::App* explorer = app.add_subcommand("explore", "Work out paths, rings, trees and times from a topology file");
-  for (CLI::App* command : {&app, log, explorer}) {
-    command
-        ->add_option("-o,--output", request.output,
-                     text("Write .svg, .png, .pdf, .dot, .html, .json{} or .txt", command != log ? ", .xml" : ""))
-        ->option_text("OUT");
-    command->add_option("--format", request.format, "Write this format whatever the ending, or to standard output")
-        ->option_text("ENDING");
-  }
-  log->add_option("FILE", request.files, "The logs; standard input if none")->option_text("...");
-  log->add_option("-i,--input", moreFiles, "The same")->option_text("FILE");
-  log->add_flag("--check", request.check, "Exit with 1 if any link is poor");
-  log->add_option("--comm", request.communicator, "Only this communicator, as the summary numbers them")
-      ->check(CLI::Range(0, INT32_MAX - 1))
-      ->option_text("N");
-  app.footer(kExamples);
-  log->footer(text("{}\n\n{}", kLogExamples, kHowToCollect));
-  explorer->footer(kExploreExamples);
-  explorer->add_option("MACHINE", request.files, text("A topology file, or one of {}", kModelNames))
-      ->required()
-      ->expected(1)
-      ->allow_extra_args(false)
-      ->option_text(" ");
-  explorer->add_option("-n,--nodes", request.nodes, "How many such machines")
-      ->check(CLI::Range(1, kMostExploredRanks))
-      ->option_text("N");
-  explorer->add_flag("--brief", request.brief, "Leave out the predicted log lines");
-  explorer->add_option("--nic-speed", request.assumptions.nicGigabits, "Give every network port this speed")
-      ->check(numberOf("Gbit/s", 0.1, 100000))
-      ->option_text("GBIT/S");
-  explorer
-      ->add_option("--nvlinks", request.assumptions.nvLinks, "For a skeleton: the NVLinks from each GPU to a switch")
-      ->check(CLI::Range(0, 128))
-      ->option_text("N");
-  explorer->add_option("--sm", request.assumptions.sm, "For a skeleton: the GPUs' compute capability, such as 90")
-      ->check(CLI::Range(30, 999))
-      ->option_text("SM");
-  for (CLI::App* command : {log, explorer}) {
-    command->add_option("--channel", request.channel, "Draw only this channel")
-        ->check(CLI::Range(0, kMostChannels - 1))
+class TopoCommand : public Command {
+ public:
+  TopoCommand()
+      : Command("tutti topo", "Show this machine, draw an NCCL or RCCL log, or explore a cluster before it exists.",
+                kErrorExit) {
+    require_subcommand(0, 1);
+    CLI::App* log = add_subcommand("log", "Summarise or draw the NCCL_DEBUG=INFO logs of NCCL, RCCL or Tutti");
+    CLI::App* explorer = add_subcommand("explore", "Work out paths, rings, trees and times from a topology file");
+    for (CLI::App* command : {static_cast<CLI::App*>(this), log, explorer}) {
+      command
+          ->add_option("-o,--output", request_.output,
+                       text("Write .svg, .png, .pdf, .dot, .html, .json{} or .txt", command != log ? ", .xml" : ""))
+          ->option_text("OUT");
+      command->add_option("--format", request_.format, "Write this format whatever the ending, or to standard output")
+          ->option_text("ENDING");
+    }
+    log->add_option("FILE", request_.files, "The logs; standard input if none")->option_text("...");
+    log->add_option("-i,--input", moreFiles_, "The same")->option_text("FILE");
+    log->add_flag("--check", request_.check, "Exit with 1 if any link is poor");
+    log->add_option("--comm", request_.communicator, "Only this communicator, as the summary numbers them")
+        ->check(CLI::Range(0, INT32_MAX - 1))
         ->option_text("N");
+    footer(kExamples);
+    log->footer(text("{}\n\n{}", kLogExamples, kHowToCollect));
+    explorer->footer(kExploreExamples);
+    explorer->add_option("MACHINE", request_.files, text("A topology file, or one of {}", kModelNames))
+        ->required()
+        ->expected(1)
+        ->allow_extra_args(false)
+        ->option_text(" ");
+    explorer->add_option("-n,--nodes", request_.nodes, "How many such machines")
+        ->check(CLI::Range(1, kMostExploredRanks))
+        ->option_text("N");
+    explorer->add_flag("--brief", request_.brief, "Leave out the predicted log lines");
+    explorer->add_option("--nic-speed", request_.assumptions.nicGigabits, "Give every network port this speed")
+        ->check(numberOf("Gbit/s", 0.1, 100000))
+        ->option_text("GBIT/S");
+    explorer
+        ->add_option("--nvlinks", request_.assumptions.nvLinks, "For a skeleton: the NVLinks from each GPU to a switch")
+        ->check(CLI::Range(0, 128))
+        ->option_text("N");
+    explorer->add_option("--sm", request_.assumptions.sm, "For a skeleton: the GPUs' compute capability, such as 90")
+        ->check(CLI::Range(30, 999))
+        ->option_text("SM");
+    for (CLI::App* command : {log, explorer}) {
+      command->add_option("--channel", request_.channel, "Draw only this channel")
+          ->check(CLI::Range(0, kMostChannels - 1))
+          ->option_text("N");
+    }
   }
-  if (!parseArguments(app, arguments)) return 0;
-  request.files.insert(request.files.end(), moreFiles.begin(), moreFiles.end());
-  return *log ? showLog(request) : *explorer ? explore(request) : showThisMachine(request);
-}
+
+ private:
+  int parseAndRun(std::span<char*> arguments) override {
+    if (!parseArguments(*this, arguments)) return 0;
+    request_.files.insert(request_.files.end(), moreFiles_.begin(), moreFiles_.end());
+    if (got_subcommand("log")) return showLog(request_);
+    return got_subcommand("explore") ? explore(request_) : showThisMachine(request_);
+  }
+
+  Request request_;
+  std::vector<std::string> moreFiles_;
+};
 
 }  // namespace
 }  // namespace topo
 
-int topoCommand(std::span<char*> arguments) {
-  return exitStatusOf(
-      "tutti topo", [&] { return topo::dispatch(arguments); }, topo::kErrorExit);
-}
+std::unique_ptr<Command> topoCommand() { return std::make_unique<topo::TopoCommand>(); }
 
 }  // namespace tutti::cli

@@ -246,7 +246,7 @@ std::string pageOf(const Sheet& sheet) {
     return Json{{"title", panel.title}, {"channels", panel.channels}, {"drawing", jsonOf(panel.drawing)}};
   };
   const auto evidenceJson = [](const Evidence& one) {
-    return jsonArray(std::array<Json, 4>{text("{} {}", one.source, one.destination), one.channel, one.place, one.line});
+    return Json::array({text("{} {}", one.source, one.destination), one.channel, one.place, one.line});
   };
   const auto sectionJson = [&](const Section& section) {
     return Json{{"name", section.name},

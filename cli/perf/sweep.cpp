@@ -1,5 +1,5 @@
 // The sweep: for each type, operator, root and size, time the call and check it.
-#include "perf/command.h"
+#include "perf/sweep.h"
 
 #include <unistd.h>
 
@@ -245,6 +245,8 @@ class Sweep {
   std::size_t phase_ = 1;
 };
 
+}  // namespace
+
 int runSweep(const Options& options) {
   announceMemory(options.memory);
   const Library tutti(Library::tuttiPath());
@@ -263,12 +265,4 @@ int runSweep(const Options& options) {
   });
 }
 
-}  // namespace
 }  // namespace tutti::cli::perf
-
-int tutti::cli::perfCommand(std::span<char*> arguments) {
-  return exitStatusOf("tutti perf", [&] {
-    const std::optional<perf::Options> options = perf::parseOptions(arguments);
-    return options ? perf::runSweep(*options) : 0;
-  });
-}

@@ -15,7 +15,7 @@
 
 #include <filesystem>
 
-#include "duel.h"
+#include "against_peer.h"
 #include "perf/job.h"
 
 namespace tutti::cli::bench {
@@ -99,15 +99,15 @@ void issueInGloo(const Context& context, const Call& call, Operands operands, Al
   }
 }
 
-std::vector<Entrant> entrantsOf(const Context& context, const Call& call, Operands areas) {
-  const auto entrant = [&](const char* name, Algorithm algorithm) {
-    return Entrant{name, call, areas, [context, algorithm](const Call& kind, std::span<const Operands> batch) {
+std::vector<Variant> entrantsOf(const Context& context, const Call& call, Operands areas) {
+  const auto variant = [&](const char* name, Algorithm algorithm) {
+    return Variant{name, call, areas, [context, algorithm](const Call& kind, std::span<const Operands> batch) {
                      for (const Operands& operands : batch) issueInGloo(context, kind, operands, algorithm);
                    }};
   };
   if (call.collective == Collective::ReduceScatter) return {};
-  if (call.collective != Collective::AllReduce) return {entrant("Gloo", Algorithm::UNSPECIFIED)};
-  return {entrant("Gloo, ring", Algorithm::RING), entrant("Gloo, BCube", Algorithm::BCUBE)};
+  if (call.collective != Collective::AllReduce) return {variant("Gloo", Algorithm::UNSPECIFIED)};
+  return {variant("Gloo, ring", Algorithm::RING), variant("Gloo, BCube", Algorithm::BCUBE)};
 }
 
 // The ranks find each other through files in a temporary folder.
@@ -127,15 +127,15 @@ Context connect(Member& member) {
 }
 
 int run(std::span<char*> arguments) {
-  const Flags flags = Duel::readFlags(arguments);
+  const Flags flags = AgainstPeer::readFlags(arguments);
   if (flags.wantsHelp()) return 0;
-  const Duel duel(flags);
-  return runJob({{duel.ranks(), 1, 1}, std::nullopt, kStallSeconds}, [&](Member& member) {
+  const AgainstPeer benchmark(flags);
+  return runJob({{benchmark.ranks(), 1, 1}, std::nullopt, kStallSeconds}, [&](Member& member) {
     const Context context = connect(member);
     report(member, "version",
            "Gloo " + std::to_string(GLOO_VERSION_MAJOR) + "." + std::to_string(GLOO_VERSION_MINOR) + "." +
                std::to_string(GLOO_VERSION_PATCH));
-    duel.run(member, [&](const Call& call, Operands areas) { return entrantsOf(context, call, areas); });
+    benchmark.run(member, [&](const Call& call, Operands areas) { return entrantsOf(context, call, areas); });
     return 0;
   });
 }

@@ -3,11 +3,11 @@
 #include <optional>
 
 #include "buffers.h"
-#include "contest.h"
+#include "comparison.h"
 #include "own_kernel.h"
-#include "perf/crew.h"
 #include "perf/cuda_check.h"
 #include "perf/job.h"
+#include "perf/thread_ranks.h"
 
 namespace tutti::cli::bench {
 namespace {
@@ -19,8 +19,8 @@ struct Footprint {
 
 class GpuRank {
  public:
-  GpuRank(Member& member, const Plan& plan, const Library& tutti, const Library* rival)
-      : member_(member), plan_(plan), tutti_(tutti), rival_(rival) {
+  GpuRank(Member& member, const Plan& plan, const Library& tutti, const Library* baseline)
+      : member_(member), plan_(plan), tutti_(tutti), baseline_(baseline) {
     // A kernel's first launch loads it, which can wait for the whole GPU: do that before any collective.
     runOwnKernel();
     device_->synchronize();
@@ -47,9 +47,9 @@ class GpuRank {
     if (after.hostBytes > 0) report(member_, "host memory", (after.hostBytes - before.hostBytes) / plan_.ranks);
   }
 
-  void timeSizes() { compete({}); }
-  void compareWithRival() { compete({rival_}); }
-  void compareWindowsWithRival() { compete({&tutti_, rival_}); }
+  void timeSizes() { compare({}); }
+  void compareWithBaseline() { compare({baseline_}); }
+  void compareWindowsWithBaseline() { compare({&tutti_, baseline_}); }
 
   // The floor is the same kernels with a barrier on the host in the call's place, which makes each process take the GPU
   // once in every step.
@@ -73,7 +73,7 @@ class GpuRank {
       add({{"Tutti", call, areas_.operands(), withCalls},
            {.name = "floor", .call = call, .areas = areas_.operands(), .run = withBarriers, .hasResult = false}});
     }
-    playAll(member_, contests_, plan_);
+    measureAll(member_, comparisons_, plan_);
   }
 
   void compareGrouping() {
@@ -84,24 +84,24 @@ class GpuRank {
            {"group", call, areas_.operands(), inOneGroup(ours)}},
           Batching::ofGroup());
     }
-    playAll(member_, contests_, plan_);
+    measureAll(member_, comparisons_, plan_);
   }
 
   void compareWithCopying() {
     const Communicator& ours = connect(tutti_);
     for (const Call& call : plan_.calls()) {
-      std::vector<Entrant> entrants;
+      std::vector<Variant> variants;
       for (const DataType type : {DataType::Float32, DataType::Bfloat16, DataType::Float8E4M3}) {
         if (type != DataType::Float32 && call.collective != Collective::AllReduce) continue;
         Call typed = call;
         typed.type = type;
-        entrants.push_back(
+        variants.push_back(
             {std::string(labelOf(type)), typed.sizedTo(call.bytes()), areas_.operands(), oneByOne(ours)});
       }
-      add(entrants);
+      add(variants);
     }
     reportCopies();
-    playAll(member_, contests_, plan_);
+    measureAll(member_, comparisons_, plan_);
     reportCopies();
   }
 
@@ -112,33 +112,33 @@ class GpuRank {
   }
 
   void runOwnKernel() { checkCuda(launchOwnKernel(scratch_.get(), device_->stream()), "launching a kernel"); }
-  void add(const std::vector<Entrant>& entrants, const Batching& batching = Batching::onGpu()) {
-    contests_.emplace_back(member_, *device_, entrants, batching);
+  void add(const std::vector<Variant>& variants, const Batching& batching = Batching::onGpu()) {
+    comparisons_.emplace_back(member_, *device_, variants, batching);
   }
 
-  void compete(const std::set<const Library*>& alsoOnWindows) {
-    std::vector<Entrant> entrants;
-    for (const Library* library : {&tutti_, rival_}) {
+  void compare(const std::set<const Library*>& alsoOnWindows) {
+    std::vector<Variant> variants;
+    for (const Library* library : {&tutti_, baseline_}) {
       if (library == nullptr) continue;
-      if (library == rival_) report(member_, "version", "NCCL " + dotted(library->version()));
-      const std::string name = library == rival_ ? "NCCL" : "Tutti";
+      if (library == baseline_) report(member_, "version", "NCCL " + dotted(library->version()));
+      const std::string name = library == baseline_ ? "NCCL" : "Tutti";
       const Communicator& communicator = connect(*library);
-      entrants.push_back({name, {}, areas_.operands(), oneByOne(communicator)});
+      variants.push_back({name, {}, areas_.operands(), oneByOne(communicator)});
       if (!alsoOnWindows.contains(library)) continue;
-      entrants.push_back({name + ", windows", {}, makeWindows(communicator), oneByOne(communicator)});
+      variants.push_back({name + ", windows", {}, makeWindows(communicator), oneByOne(communicator)});
     }
     for (const Call& call : plan_.calls()) {
-      for (Entrant& entrant : entrants) entrant.call = call;
-      add(entrants);
+      for (Variant& variant : variants) variant.call = call;
+      add(variants);
     }
-    playAll(member_, contests_, plan_);
+    measureAll(member_, comparisons_, plan_);
   }
 
   const Communicator& connect(const Library& library) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     // NCCL's kernels hang among threads unless all ranks' blocks fit on the GPU together. Twice these fit, but
     // are no quicker.
-    if (&library == rival_ && member_.shape().processes == 1) {
+    if (&library == baseline_ && member_.shape().processes == 1) {
       config.minCTAs = config.maxCTAs = std::clamp(64 / plan_.ranks, 1, 32);
     }
     const ncclUniqueId id = member_.fromLeader([&] { return library.newId(); });
@@ -213,27 +213,27 @@ class GpuRank {
   Member& member_;
   const Plan& plan_;
   const Library& tutti_;
-  const Library* rival_;
+  const Library* baseline_;
   std::unique_ptr<Device> device_ = openDevice(Memory::Gpu, 0);
   Buffer scratch_ = device_->allocate(kOwnKernelBytes);
   Areas areas_ = ordinaryAreas(*device_, plan_.mostBytes());
   std::list<Areas> windows_;
   std::list<Communicator> communicators_;
   std::list<RegisteredBuffer> registrations_;
-  std::vector<Contest> contests_;
+  std::vector<Comparison> comparisons_;
 };
 
 constexpr std::array<Named<void (GpuRank::*)()>, 7> kSubjects{{{"start", &GpuRank::measureStart},
                                                                {"sizes", &GpuRank::timeSizes},
                                                                {"group", &GpuRank::compareGrouping},
-                                                               {"rival", &GpuRank::compareWithRival},
-                                                               {"windows", &GpuRank::compareWindowsWithRival},
+                                                               {"baseline", &GpuRank::compareWithBaseline},
+                                                               {"windows", &GpuRank::compareWindowsWithBaseline},
                                                                {"switching", &GpuRank::compareWithSwitching},
                                                                {"copying", &GpuRank::compareWithCopying}}};
 constexpr std::array<Named<bool>, 2> kAsProcesses{{{"threads", false}, {"processes", true}}};
 
 int run(std::span<char*> arguments) {
-  const Flags flags(arguments, {{"--subject", "rival"}, {"--as", "threads"}, {"--against", ""}});
+  const Flags flags(arguments, {{"--subject", "baseline"}, {"--as", "threads"}, {"--against", ""}});
   if (flags.wantsHelp()) return 0;
   const auto subject = parseChoice("--subject", flags.text("--subject"), kSubjects).value;
   const Plan plan(flags);
@@ -242,11 +242,11 @@ int run(std::span<char*> arguments) {
 
   announceMemory(Memory::Gpu);
   const Library tutti(Library::tuttiPath());
-  std::optional<Library> rival;
-  if (!flags.text("--against").empty()) rival.emplace(flags.text("--against"));
+  std::optional<Library> baseline;
+  if (!flags.text("--against").empty()) baseline.emplace(flags.text("--against"));
   const JobShape shape = asProcesses ? JobShape{plan.ranks, 1, 1} : JobShape{1, plan.ranks, 1};
   return runJob({shape, std::nullopt, kStallSeconds}, [&](Member& member) {
-    GpuRank rank(member, plan, tutti, rival ? &*rival : nullptr);
+    GpuRank rank(member, plan, tutti, baseline ? &*baseline : nullptr);
     (rank.*subject)();
     return 0;
   });

@@ -5,7 +5,7 @@
 
 #include "buffers.h"
 #include "common/process.h"
-#include "contest.h"
+#include "comparison.h"
 
 namespace tutti::cli::bench {
 
@@ -15,7 +15,7 @@ inline cpu_set_t allowedCores() {
   return cores;
 }
 
-// Ranks are dealt over the cores in turn. Threads that a library has already started stay free to move.
+// Ranks are spread over the cores in turn. Threads that a library has already started stay free to move.
 inline void pinThisThread(int rank) {
   cpu_set_t cores = allowedCores();
   int toSkip = rank % CPU_COUNT(&cores);
@@ -38,17 +38,17 @@ class HostRank {
 
   const Communicator& communicator() const { return communicator_; }
   std::size_t areaBytes() const { return areaBytes_; }
-  // From malloc. Entrants share them, so that none gets luckier pages.
+  // From malloc. Variants share them, so that none gets luckier pages.
   Operands areas() const { return areas_.operands(); }
 
-  Entrant tutti(const std::string& name, const Call& call) const {
+  Variant tutti(const std::string& name, const Call& call) const {
     return {name, call, areas(), oneByOne(communicator_)};
   }
-  void add(const std::vector<Entrant>& entrants) { add(entrants, Batching::onHost(entrants.front().call)); }
-  void add(const std::vector<Entrant>& entrants, const Batching& batching) {
-    contests_.emplace_back(member_, *device_, entrants, batching);
+  void add(const std::vector<Variant>& variants) { add(variants, Batching::onHost(variants.front().call)); }
+  void add(const std::vector<Variant>& variants, const Batching& batching) {
+    comparisons_.emplace_back(member_, *device_, variants, batching);
   }
-  void play() { playAll(member_, contests_, plan_); }
+  void measure() { measureAll(member_, comparisons_, plan_); }
 
  private:
   Member& member_;
@@ -57,7 +57,7 @@ class HostRank {
   Communicator communicator_;
   std::size_t areaBytes_;
   Areas areas_ = ordinaryAreas(*device_, areaBytes_);
-  std::vector<Contest> contests_;
+  std::vector<Comparison> comparisons_;
 };
 
 }  // namespace tutti::cli::bench

@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "host_rank.h"
-#include "perf/crew.h"
+#include "perf/thread_ranks.h"
 #ifdef TUTTI_BENCH_CUDA
 #include <cuda.h>
 
@@ -72,14 +72,14 @@ void compareMemory(const Library& library, Member& member, const Plan& plan, Mem
     registrations.emplace_back(library, communicator.handle(), Registration::Window, (windows.*area).get(), bytes);
   }
 
-  std::vector<Contest> contests;
+  std::vector<Comparison> comparisons;
   for (const Call& call : plan.calls()) {
-    std::vector<Entrant> entrants{{"plain", call, plain.operands(), oneByOne(communicator)}};
-    if (onGpu) entrants.push_back({"registered", call, registered.operands(), oneByOne(communicator)});
-    entrants.push_back({"window", call, windows.operands(), oneByOne(communicator)});
-    contests.emplace_back(member, *device, entrants, onGpu ? Batching::onGpu() : Batching::onHost(call));
+    std::vector<Variant> variants{{"plain", call, plain.operands(), oneByOne(communicator)}};
+    if (onGpu) variants.push_back({"registered", call, registered.operands(), oneByOne(communicator)});
+    variants.push_back({"window", call, windows.operands(), oneByOne(communicator)});
+    comparisons.emplace_back(member, *device, variants, onGpu ? Batching::onGpu() : Batching::onHost(call));
   }
-  playAll(member, contests, plan);
+  measureAll(member, comparisons, plan);
 }
 
 int run(std::span<char*> arguments) {

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "duel.h"
+#include "against_peer.h"
 
 namespace tutti::cli::bench {
 namespace {
@@ -47,8 +47,8 @@ void issueInMpi(const Call& call, Operands operands, int rank) {
   }
 }
 
-// The ranks line up in memory of their own. In MPI's barrier, those that are done could spin on a core that Tutti's
-// others still need.
+// The ranks have a barrier in memory of their own. In MPI's barrier, those that are done could spin on a core that
+// Tutti's others still need.
 struct Shared {
   TeamState team;
   std::atomic<std::uint64_t> turnsEnded;
@@ -79,16 +79,16 @@ std::string mpiVersion() {
 }
 
 int run(std::span<char*> arguments) {
-  const Flags flags = Duel::readFlags(arguments);
+  const Flags flags = AgainstPeer::readFlags(arguments);
   if (flags.wantsHelp()) return 0;
-  const Duel duel(flags);
+  const AgainstPeer benchmark(flags);
 
   MPI_Init(nullptr, nullptr);
   int rank = 0;
   int ranks = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  if (ranks != duel.ranks()) throw UsageError("--ranks is not the launcher's " + std::to_string(ranks));
+  if (ranks != benchmark.ranks()) throw UsageError("--ranks is not the launcher's " + std::to_string(ranks));
   Shared& shared = mapShared(rank);
   const JobShape shape{ranks, 1, 1};
   Member member(shared.team, nullptr, shape, rank);
@@ -107,8 +107,8 @@ int run(std::span<char*> arguments) {
   };
   settle();
   report(member, "version", mpiVersion());
-  duel.run(member, [&](const Call& call, Operands areas) {
-    return std::vector<Entrant>{{"MPI", call, areas, issue, settle}};
+  benchmark.run(member, [&](const Call& call, Operands areas) {
+    return std::vector<Variant>{{"MPI", call, areas, issue, settle}};
   });
   MPI_Finalize();
   return 0;

@@ -1,4 +1,4 @@
-// Lends the plots of `tutti perf` to bench/run. It writes SVG, and reads these items with their text in double quotes:
+// Offers the plots of `tutti perf` to bench/run. It writes SVG, and reads these items with their text in double quotes:
 //   figure TITLE SUBTITLE COLUMNS    panel TITLE QUANTITY    series NAME STYLE DASHED    point BYTES VALUE
 #include "perf/plot.h"
 

@@ -11,21 +11,21 @@ namespace {
 void timeSizes(const Library& library, Member& member, const Plan& plan) {
   HostRank rank(library, member, plan, plan.mostBytes());
   for (const Call& call : plan.calls()) rank.add({rank.tutti("Tutti", call)});
-  rank.play();
+  rank.measure();
 }
 
 void compareTypes(const Library& library, Member& member, const Plan& plan) {
   HostRank rank(library, member, plan, plan.mostBytes());
   for (const Call& call : plan.calls()) {
-    std::vector<Entrant> entrants;
+    std::vector<Variant> variants;
     for (const DataType type : {DataType::Float32, DataType::Bfloat16, DataType::Float16}) {
       Call typed = call;
       typed.type = type;
-      entrants.push_back(rank.tutti(std::string(labelOf(type)), typed.sizedTo(call.bytes())));
+      variants.push_back(rank.tutti(std::string(labelOf(type)), typed.sizedTo(call.bytes())));
     }
-    rank.add(entrants);
+    rank.add(variants);
   }
-  rank.play();
+  rank.measure();
 }
 
 void compareGrouping(const Library& library, Member& member, const Plan& plan) {
@@ -34,19 +34,19 @@ void compareGrouping(const Library& library, Member& member, const Plan& plan) {
     rank.add({rank.tutti("one by one", call), {"group", call, rank.areas(), inOneGroup(rank.communicator())}},
              Batching::ofGroup());
   }
-  rank.play();
+  rank.measure();
 }
 
 void compareWithBusyMachine(const Library& library, Member& member, const Plan& plan) {
   BusyLoops loops(member);
   HostRank rank(library, member, plan, plan.mostBytes());
   for (const Call& call : plan.calls()) {
-    std::vector<Entrant> entrants{rank.tutti("quiet", call), rank.tutti("busy", call)};
-    entrants[0].beforeTurn = [&] { loops.pause(); };
-    entrants[1].beforeTurn = [&] { loops.start(); };
-    rank.add(entrants, Batching::lasting(0.15));
+    std::vector<Variant> variants{rank.tutti("quiet", call), rank.tutti("busy", call)};
+    variants[0].beforeTurn = [&] { loops.pause(); };
+    variants[1].beforeTurn = [&] { loops.start(); };
+    rank.add(variants, Batching::lasting(0.15));
   }
-  rank.play();
+  rank.measure();
 }
 
 // The first communicator of new processes: its creation, its memory once it has made the plan's calls, and a split.

@@ -57,13 +57,15 @@ def main() -> int:
                     if not piece and file.tell() >= arguments.megabytes * 1e6:
                         break
             size = log.stat().st_size / 1e6
-            yardstick = measure("grep", "-c", "NCCL INFO", log)[0]
+            grep_seconds = measure("grep", "-c", "NCCL INFO", log)[0]
             seconds, peak, summary = measure(arguments.tutti, "topo", "log", log)
             names = rf"Communicators? 0(-{count - 1}|, 1)?|{count} communicators like number 0"
             if not re.search(rf"^({names}): {re.escape(expected)}$", summary, re.M):
                 sys.exit(f"wrong result: {count} times '{expected}' were expected, but got:\n{summary}")
             name = f"{count} x {nodes * 8} ranks, {'then their calls' if calls else 'connections only'}"
-            print(f"{name:<44}{size:>6.0f}{size / seconds:>7.0f}{peak:>9.0f}{seconds / yardstick:>13.1f}", flush=True)
+            print(
+                f"{name:<44}{size:>6.0f}{size / seconds:>7.0f}{peak:>9.0f}{seconds / grep_seconds:>13.1f}", flush=True
+            )
             met = met and size / seconds >= LEAST_MB_PER_SECOND and peak < MOST_MB
     print(f"Target, {LEAST_MB_PER_SECOND} MB/s in under {MOST_MB} MB: {'met' if met else 'MISSED'}")
     return 0 if met else 1

@@ -6,7 +6,7 @@ from itertools import groupby
 from statistics import geometric_mean
 
 from .page import ABSENT, BEHIND, Block, Panel, Plot, Series, Target, microseconds, number, size_text, speed_up, table
-from .peers import GLOO, OPEN_MPI, PEERS, SHAREABLE, TUTTI, Peer, Standings, face_peers
+from .peers import GLOO, OPEN_MPI, PEERS, SHAREABLE, TUTTI, Peer, PeerResults, compare_with_peers
 from .samples import KIB, MIB
 from .session import Session, Work
 
@@ -22,36 +22,38 @@ def on_average(what: str, wanted: float, speed_ups: Mapping[int, float]) -> Targ
     return Target(f"{what}, geometric mean", wanted, geometric_mean(speed_ups.values()))
 
 
-def size_table(standings: Standings, collective: str, shareable: bool = False) -> str:
+def size_table(measured: PeerResults, collective: str, shareable: bool = False) -> str:
     """Only times from one run stand side by side, since the machine's speed drifts between runs."""
 
     def speed_ups(peer: Peer | None = None, ours: str = TUTTI) -> dict[int, str]:
-        return {size: speed_up(ratio) for size, ratio in standings.speed_ups(collective, peer, ours).items()}
+        return {size: speed_up(ratio) for size, ratio in measured.speed_ups(collective, peer, ours).items()}
 
-    closest = standings.closest(collective)
+    closest = measured.closest(collective)
     columns = {
-        f"{TUTTI} (us)": {size: microseconds(bout.contest.time(TUTTI)) for size, bout in closest.items()},
-        "Best peer (us)": {size: microseconds(bout.contest.time(bout.entrant)) for size, bout in closest.items()},
+        f"{TUTTI} (us)": {size: microseconds(result.comparison.time(TUTTI)) for size, result in closest.items()},
+        "Best peer (us)": {
+            size: microseconds(result.comparison.time(result.variant)) for size, result in closest.items()
+        },
         "Speed-up": speed_ups(),
     }
-    columns |= {f"Over {peer.name}": speed_ups(peer) for peer in standings.versions}
+    columns |= {f"Over {peer.name}": speed_ups(peer) for peer in measured.versions}
     if shareable:
         columns[f"With `{SHAREABLE}`"] = speed_ups(ours=SHAREABLE)
     rows = ((size_text(size), *(column.get(size, ABSENT) for column in columns.values())) for size in closest)
     return table(("Size", *columns), rows)
 
 
-def all_reduce_panels(standings: Standings, shareable: bool = False) -> list[Panel]:
-    times = [Series(TUTTI, 0, standings.times("all_reduce"))]
-    speed_ups = [Series(TUTTI, 0, standings.speed_ups("all_reduce"))]
+def all_reduce_panels(measured: PeerResults, shareable: bool = False) -> list[Panel]:
+    times = [Series(TUTTI, 0, measured.times("all_reduce"))]
+    speed_ups = [Series(TUTTI, 0, measured.speed_ups("all_reduce"))]
     if shareable:
         name = f"{TUTTI}, {SHAREABLE} buffers"
-        times.append(Series(name, 0, standings.times("all_reduce", SHAREABLE), dashed=True))
-        speed_ups.append(Series(name, 0, standings.speed_ups("all_reduce", ours=SHAREABLE), dashed=True))
-    times += (Series(peer.name, style, standings.peer_times("all_reduce", peer)) for style, peer in enumerate(PEERS, 1))
+        times.append(Series(name, 0, measured.times("all_reduce", SHAREABLE), dashed=True))
+        speed_ups.append(Series(name, 0, measured.speed_ups("all_reduce", ours=SHAREABLE), dashed=True))
+    times += (Series(peer.name, style, measured.peer_times("all_reduce", peer)) for style, peer in enumerate(PEERS, 1))
     return [
-        Panel(f"{standings.ranks} ranks: time of a call", "seconds", times),
-        Panel(f"{standings.ranks} ranks: speed-up over the best peer", "speed-up", speed_ups),
+        Panel(f"{measured.ranks} ranks: time of a call", "seconds", times),
+        Panel(f"{measured.ranks} ranks: speed-up over the best peer", "speed-up", speed_ups),
     ]
 
 
@@ -62,21 +64,21 @@ def all_reduce(session: Session) -> Block:
     for ranks in session.ranks(2, 8):
         shareable = ranks == 2
         work = Work(ranks, session.sizes(8, 128 * MIB), seconds=10 if ranks == 2 else 20)
-        standings = face_peers(session, work, shareable=shareable)
-        speed_ups = standings.speed_ups("all_reduce")
+        measured = compare_with_peers(session, work, shareable=shareable)
+        speed_ups = measured.speed_ups("all_reduce")
         if wanted := {2: (1.5, 2), 8: (1.2, 2.5)}.get(ranks):
             what = f"{ranks} ranks"
             block.targets += (lowest(what, wanted[0], speed_ups), on_average(what, wanted[1], speed_ups))
         if shareable and max(speed_ups) >= 64 * KIB:
             large = {
                 size: ratio
-                for size, ratio in standings.speed_ups("all_reduce", ours=SHAREABLE).items()
+                for size, ratio in measured.speed_ups("all_reduce", ours=SHAREABLE).items()
                 if size >= 64 * KIB
             }
             block.targets.append(lowest(f"2 ranks, `{SHAREABLE}` buffers from 64 KiB", 3, large))
-        block.details[f"Every size at {ranks} ranks"] = size_table(standings, "all_reduce", shareable)
-        panels += all_reduce_panels(standings, shareable)
-    block.caption = standings.describe()
+        block.details[f"Every size at {ranks} ranks"] = size_table(measured, "all_reduce", shareable)
+        panels += all_reduce_panels(measured, shareable)
+    block.caption = measured.describe()
     block.plot = Plot("All-reduce on host memory, by size", block.caption, 2, panels)
     return block
 
@@ -93,25 +95,26 @@ def collectives(session: Session) -> Block:
     names = session.collectives(OTHER_COLLECTIVES)
     sizes = session.sizes(8, 32 * MIB)
     results = [
-        face_peers(session, Work(ranks, sizes, 12 if ranks == 2 else 45, names)) for ranks in session.ranks(2, 8)
+        compare_with_peers(session, Work(ranks, sizes, 12 if ranks == 2 else 45, names))
+        for ranks in session.ranks(2, 8)
     ]
     block = Block(results[0].describe())
     rows = []
-    for standings in results:
-        by_name = {name: speed_ups for name in names if (speed_ups := standings.speed_ups(name))}
+    for measured in results:
+        by_name = {name: speed_ups for name in names if (speed_ups := measured.speed_ups(name))}
         means = {name: on_average(name, 1.3, speed_ups) for name, speed_ups in by_name.items()}
         lows = {name: lowest(name, 0.9, speed_ups) for name, speed_ups in by_name.items()}
         for name, speed_ups in by_name.items():
             low = f"{speed_up(lows[name].reached)} at {lows[name].where}"
             met = "yes" if means[name].met() and lows[name].met() else "**no**"
-            rows.append((f"`{name}`", standings.ranks, speed_up(means[name].reached), low, losses(speed_ups), met))
+            rows.append((f"`{name}`", measured.ranks, speed_up(means[name].reached), low, losses(speed_ups), met))
             if session.only_collectives:
-                block.details[f"{name} at {standings.ranks} ranks"] = size_table(standings, name)
+                block.details[f"{name} at {measured.ranks} ranks"] = size_table(measured, name)
         for what, targets in (("lowest geometric mean", means), ("lowest of all", lows)):
             if targets:
                 name = min(targets, key=lambda name: targets[name].reached)
                 where = f"`{name}` {targets[name].where}".strip()
-                title = f"{standings.ranks} ranks, {what}"
+                title = f"{measured.ranks} ranks, {what}"
                 block.targets.append(Target(title, targets[name].wanted, targets[name].reached, where=where))
     block.tables.append(table(("Speed-up", "Ranks", "Geometric mean", "Lowest", "Behind at", "Met"), rows))
     panels = [
@@ -131,28 +134,28 @@ def tcp(session: Session) -> Block:
     block = Block("")
     panels = []
     for ranks in session.ranks(2):
-        standings = face_peers(session, Work(ranks, session.sizes(8, 128 * MIB), seconds=12), tcp=True)
-        if ranks == 2 and OPEN_MPI in standings.versions:
-            block.targets.append(on_average("2 ranks, over Open MPI", 1.2, standings.speed_ups("all_reduce", OPEN_MPI)))
-        speed_ups = standings.speed_ups("all_reduce")
+        measured = compare_with_peers(session, Work(ranks, session.sizes(8, 128 * MIB), seconds=12), tcp=True)
+        if ranks == 2 and OPEN_MPI in measured.versions:
+            block.targets.append(on_average("2 ranks, over Open MPI", 1.2, measured.speed_ups("all_reduce", OPEN_MPI)))
+        speed_ups = measured.speed_ups("all_reduce")
         row = (number(geometric_mean(speed_ups.values())), speed_up(min(speed_ups.values())), losses(speed_ups))
         block.tables.append(
             table(("Speed-up", "Geometric mean", "Lowest", "Behind at"), [(f"{ranks} ranks, over the best peer", *row)])
         )
-        block.details[f"Every size at {ranks} ranks"] = size_table(standings, "all_reduce")
-        panels += all_reduce_panels(standings)
-    block.caption = standings.describe()
+        block.details[f"Every size at {ranks} ranks"] = size_table(measured, "all_reduce")
+        panels += all_reduce_panels(measured)
+    block.caption = measured.describe()
     block.plot = Plot("All-reduce over loopback TCP, by size", block.caption, 2, panels)
     return block
 
 
-def busy_speed_ups(standings: Standings) -> dict[str, dict[int, float]]:
+def busy_speed_ups(measured: PeerResults) -> dict[str, dict[int, float]]:
     """Gloo's usual setting makes Tutti a batch job too, which matters on a busy machine. So it has its own column."""
-    batch = [bout for bout in standings.bouts if bout.peer == GLOO and bout.setup not in GLOO.also_when_busy]
-    ordinary = replace(standings, bouts=[bout for bout in standings.bouts if bout not in batch])
-    columns = {f"Over {peer.name}": ordinary.speed_ups("all_reduce", peer) for peer in standings.versions}
+    batch = [result for result in measured.results if result.peer == GLOO and result.setup not in GLOO.also_when_busy]
+    ordinary = replace(measured, results=[result for result in measured.results if result not in batch])
+    columns = {f"Over {peer.name}": ordinary.speed_ups("all_reduce", peer) for peer in measured.versions}
     if batch:
-        columns["Over Gloo, both as batch jobs"] = replace(standings, bouts=batch).speed_ups("all_reduce")
+        columns["Over Gloo, both as batch jobs"] = replace(measured, results=batch).speed_ups("all_reduce")
     return columns
 
 
@@ -163,17 +166,17 @@ def busy(session: Session) -> Block:
     block = Block("")
     rows = []
     for ranks in session.ranks(2, 4):
-        standings = face_peers(session, Work(ranks, sizes, seconds=0), busy=True)
-        columns = busy_speed_ups(standings)
+        measured = compare_with_peers(session, Work(ranks, sizes, seconds=0), busy=True)
+        columns = busy_speed_ups(measured)
         samples = session.measure(f"{ranks} ranks, Tutti", "solo", Work(ranks, sizes, 16), ["--subject", "busy"])
-        for contest in samples.contests:
-            slowdown = contest.ratio("busy", "quiet")
-            if wanted := {(4, 128 * KIB): 8, (4, 16 * MIB): 4}.get((ranks, contest.size)):
-                what = f"Slowdown, {ranks} ranks, {size_text(contest.size)}"
+        for comparison in samples.comparisons:
+            slowdown = comparison.ratio("busy", "quiet")
+            if wanted := {(4, 128 * KIB): 8, (4, 16 * MIB): 4}.get((ranks, comparison.size)):
+                what = f"Slowdown, {ranks} ranks, {size_text(comparison.size)}"
                 block.targets.append(Target(what, wanted, slowdown, at_most=True))
-            times = (microseconds(contest.time(machine)) for machine in ("quiet", "busy"))
-            leads = (speed_up(column[contest.size]) for column in columns.values())
-            rows.append((ranks, size_text(contest.size), *times, number(slowdown), *leads))
+            times = (microseconds(comparison.time(machine)) for machine in ("quiet", "busy"))
+            leads = (speed_up(column[comparison.size]) for column in columns.values())
+            rows.append((ranks, size_text(comparison.size), *times, number(slowdown), *leads))
     block.tables.append(table(("Ranks", "Size", "Quiet (us)", "Busy (us)", "Slowdown", *columns), rows))
-    block.caption = standings.describe()
+    block.caption = measured.describe()
     return block

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from .against_peers import OTHER_COLLECTIVES
 from .page import ABSENT, Block, Target, microseconds, number, size_text, speed_up, table
-from .samples import KIB, MIB, Contest, Samples
+from .samples import KIB, MIB, Comparison, Samples
 from .session import Session, Work
 
 NARROW_TYPES = {"bfloat16": "bf16", "half": "fp16"}
@@ -23,21 +23,23 @@ def types(session: Session) -> Block:
     rows, targets = [], []
     for ranks in session.ranks(2, 8):
         samples = solo(session, "types", Work(ranks, session.sizes(MIB, 64 * MIB, 4), seconds=3 if ranks == 2 else 6))
-        shares = {name: [100 * contest.ratio("float", name) for contest in samples.contests] for name in NARROW_TYPES}
-        for index, contest in enumerate(samples.contests):
-            rate = number(contest.size / contest.time("float") / 1e9)
-            rows.append((ranks, size_text(contest.size), rate, *(f"{each[index]:.0f}%" for each in shares.values())))
+        shares = {
+            name: [100 * comparison.ratio("float", name) for comparison in samples.comparisons] for name in NARROW_TYPES
+        }
+        for index, comparison in enumerate(samples.comparisons):
+            rate = number(comparison.size / comparison.time("float") / 1e9)
+            rows.append((ranks, size_text(comparison.size), rate, *(f"{each[index]:.0f}%" for each in shares.values())))
         for name, each in shares.items():
-            where = size_text(samples.contests[each.index(min(each))].size)
+            where = size_text(samples.comparisons[each.index(min(each))].size)
             targets.append(Target(f"{NARROW_TYPES[name]}, {ranks} ranks, lowest", 80, min(each), "%", where))
     details = {"Every size": table(("Ranks", "Size", "float32 (GB/s)", *NARROW_TYPES.values()), rows)}
     return Block(f"{samples.facts['host']}.", targets, details=details)
 
 
-def worst_cliff(contests: Sequence[Contest]) -> str:
+def worst_cliff(comparisons: Sequence[Comparison]) -> str:
     """From one size to the next, the time should neither fall nor grow faster than the size."""
     steps = []
-    for small, large in pairwise(contests):
+    for small, large in pairwise(comparisons):
         growth = large.time("Tutti") / small.time("Tutti")
         steps.append((max(1, 1 / growth, growth * small.size / large.size), small.size, large.size, growth))
     if not steps:
@@ -71,10 +73,10 @@ def cliffs(session: Session) -> Block:
 def group_table(results: Mapping[str, Samples]) -> str:
     rows = []
     for ranks, samples in results.items():
-        for contest in samples.contests:
-            times = (microseconds(1000 * contest.time(name)) for name in ("one by one", "group"))
-            gain = speed_up(contest.ratio("one by one", "group"))
-            rows.append((f"`{contest.collective}` of {size_text(contest.size)}", ranks, *times, gain))
+        for comparison in samples.comparisons:
+            times = (microseconds(1000 * comparison.time(name)) for name in ("one by one", "group"))
+            gain = speed_up(comparison.ratio("one by one", "group"))
+            rows.append((f"`{comparison.collective}` of {size_text(comparison.size)}", ranks, *times, gain))
     return table(("1000 calls", "Ranks", "One by one (us)", "In one group (us)", "Speed-up"), rows)
 
 
@@ -96,7 +98,7 @@ def growth(session: Session) -> Block:
         start = solo(session, "start", Work(ranks, sizes, 0))
         calls = solo(session, "sizes", Work(ranks, sizes, seconds=2))
         init, split = (1e3 * start.figure(name) for name in ("init", "split"))
-        times = (microseconds(contest.time("Tutti")) for contest in calls.contests)
+        times = (microseconds(comparison.time("Tutti")) for comparison in calls.comparisons)
         rows.append((ranks, number(init), number(split), number(start.figure("memory") / MIB), *times))
         if ranks == 8:
             targets.append(Target("Init, 8 ranks", 20, init, " ms", at_most=True))
@@ -112,14 +114,14 @@ def registered(session: Session, device: str, ranks: Sequence[int], sizes: Seque
     for count in ranks:
         work = Work(count, sizes, 4, session.collectives(("all_reduce",)))
         samples = session.measure(f"{count} processes", "memory", work, ("--device", device))
-        for contest in samples.contests:
+        for comparison in samples.comparisons:
             cells = [
-                f"`{contest.collective}` of {size_text(contest.size)}",
+                f"`{comparison.collective}` of {size_text(comparison.size)}",
                 str(count),
-                microseconds(contest.time("plain")),
+                microseconds(comparison.time("plain")),
             ]
             for kind in kinds:
-                cells += (microseconds(contest.time(kind)), speed_up(contest.ratio("plain", kind)))
+                cells += (microseconds(comparison.time(kind)), speed_up(comparison.ratio("plain", kind)))
             rows.append(cells)
     heading = ("Call", "Processes", "Plain (us)", *(cell for title in kinds.values() for cell in (title, "Gain")))
     return Block(f"{samples.facts.get('device', samples.facts['host'])}.", tables=[table(heading, rows)])

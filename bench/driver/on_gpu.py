@@ -6,17 +6,17 @@ from statistics import geometric_mean
 from .against_peers import OTHER_COLLECTIVES, lowest
 from .alone import cliff_block, group_table, registered, sizes_and_halves
 from .page import ABSENT, Block, Panel, Plot, Series, Target, microseconds, number, size_text, speed_up, table
-from .samples import KIB, MIB, Contest, Samples
+from .samples import KIB, MIB, Comparison, Samples
 from .session import Session, Unavailable, Work
 
 LAYOUTS = ("threads", "processes")
-RIVALS = ("NCCL", "NCCL, windows")
+BASELINES = ("NCCL", "NCCL, windows")
 LARGE = 256 * MIB
 
 
 def on_gpu(session: Session, subject: str, layout: str, work: Work, path: str = "auto") -> Samples:
     flags = ["--subject", subject, "--as", layout]
-    if subject in ("rival", "windows"):
+    if subject in ("baseline", "windows"):
         flags += ("--against", str(session.against))
     label = f"{work.ranks} {layout}, {subject}" + ("" if path == "auto" else f", {path} path")
     return session.measure(label, "gpu", work, flags, variables={"TUTTI_GPU_PATH": path})
@@ -44,13 +44,13 @@ def floors(session: Session) -> Block:
             rates.append(2 * size / samples.figure("copy"))
             column = columns[title] = {}
             shares = {}
-            for contest in samples.contests:
-                floor = least_copies(contest.collective, ranks) * samples.figure("copy")
-                for kind in contest.seconds:
-                    call = f"`{contest.collective}`" + ("" if kind == "float" else f" in {kind}")
-                    shares[call] = 100 * floor / contest.time(kind)
+            for comparison in samples.comparisons:
+                floor = least_copies(comparison.collective, ranks) * samples.figure("copy")
+                for kind in comparison.seconds:
+                    call = f"`{comparison.collective}`" + ("" if kind == "float" else f" in {kind}")
+                    shares[call] = 100 * floor / comparison.time(kind)
                     column[f"{call}, {size_text(size)} (us)"] = (
-                        f"{microseconds(contest.time(kind))} ({shares[call]:.0f}%)"
+                        f"{microseconds(comparison.time(kind))} ({shares[call]:.0f}%)"
                     )
             worst = min(shares, key=shares.__getitem__)
             wanted = 95 if layout == "threads" else 90
@@ -61,34 +61,41 @@ def floors(session: Session) -> Block:
             for name in sorted(start.figures.keys() - {"init"}):
                 column[f"{name.capitalize()} a rank (MiB)"] = number(start.figure(name) / MIB)
             if layout == "processes":
-                (contest,) = on_gpu(session, "switching", layout, Work(ranks, [KIB], 5, passes=9)).contests
-                column["1 KiB between kernels (us)"] = microseconds(contest.time("Tutti"))
-                column["The switching floor (us)"] = microseconds(contest.time("floor"))
+                (comparison,) = on_gpu(session, "switching", layout, Work(ranks, [KIB], 5, passes=9)).comparisons
+                column["1 KiB between kernels (us)"] = microseconds(comparison.time("Tutti"))
+                column["The switching floor (us)"] = microseconds(comparison.time("floor"))
                 what = f"{title}, 1 KiB between kernels, of the switching floor"
-                targets.append(Target(what, 115, 100 * contest.ratio("Tutti", "floor"), "%", at_most=True))
+                targets.append(Target(what, 115, 100 * comparison.ratio("Tutti", "floor"), "%", at_most=True))
     subjects = dict.fromkeys(subject for column in columns.values() for subject in column)
     rows = ((subject, *(column.get(subject, ABSENT) for column in columns.values())) for subject in subjects)
     caption = f"1 {samples.facts['device']}, whose copies read and write {number(max(rates) / 1e9)} GB/s."
     return Block(caption, targets, [table(("", *columns), rows)])
 
 
-def over_best(contests: list[Contest]) -> dict[int, float]:
-    return {contest.size: min(contest.ratio(rival, "Tutti") for rival in RIVALS) for contest in contests}
+def over_best(comparisons: list[Comparison]) -> dict[int, float]:
+    return {
+        comparison.size: min(comparison.ratio(baseline, "Tutti") for baseline in BASELINES)
+        for comparison in comparisons
+    }
 
 
-def add_contests(block: Block, title: str, contests: list[Contest], speed_ups: Mapping[str, dict[int, float]]) -> Panel:
-    names = list(contests[0].seconds)
+def add_comparisons(
+    block: Block, title: str, comparisons: list[Comparison], speed_ups: Mapping[str, dict[int, float]]
+) -> Panel:
+    names = list(comparisons[0].seconds)
     rows = (
         (
             size_text(each.size),
             *(microseconds(each.time(name)) for name in names),
             *(speed_up(column[each.size]) for column in speed_ups.values()),
         )
-        for each in contests
+        for each in comparisons
     )
     block.details[f"Every size at {title}"] = table(("Size", *(f"{name} (us)" for name in names), *speed_ups), rows)
     lines = [
-        Series(name, int(name in RIVALS), {each.size: each.time(name) for each in contests}, dashed="windows" in name)
+        Series(
+            name, int(name in BASELINES), {each.size: each.time(name) for each in comparisons}, dashed="windows" in name
+        )
         for name in names
     ]
     return Panel(title, "seconds", lines)
@@ -104,25 +111,25 @@ def nccl(session: Session) -> Block:
         for ranks in session.ranks(2, 4, 8):
             title = f"{ranks} {layout}"
             sizes = session.sizes(KIB, LARGE, 2 if layout == "threads" else 64)
-            contests = on_gpu(session, "rival", layout, Work(ranks, sizes, 15, passes=5)).contests
-            speed_ups = over_best(contests)
+            comparisons = on_gpu(session, "baseline", layout, Work(ranks, sizes, 15, passes=5)).comparisons
+            speed_ups = over_best(comparisons)
             if layout == "threads":
-                mean = geometric_mean(contest.ratio("NCCL", "Tutti") for contest in contests)
+                mean = geometric_mean(comparison.ratio("NCCL", "Tutti") for comparison in comparisons)
                 block.targets.append(lowest(f"{title}, over NCCL's best", 1, speed_ups))
                 block.targets.append(Target(f"{title}, over NCCL's ordinary buffers, geometric mean", 2, mean))
             elif KIB in speed_ups:
                 block.targets.append(Target(f"{title}, 1 KiB, over NCCL's best", 100, speed_ups[KIB]))
-            panels.append(add_contests(block, title, contests, {"Speed-up": speed_ups}))
+            panels.append(add_comparisons(block, title, comparisons, {"Speed-up": speed_ups}))
 
-    # Between GPUs only a window can be read where it lies, so each kind of buffer meets its like.
+    # Between GPUs only a window can be read where it lies, so each kind of buffer is compared with its like.
     title = "2 threads, the path for a GPU each"
     samples = on_gpu(session, "windows", "threads", Work(2, session.sizes(KIB, LARGE), 15, passes=5), "peer")
     likes = {
-        kind: {each.size: each.ratio(f"NCCL{suffix}", f"Tutti{suffix}") for each in samples.contests}
+        kind: {each.size: each.ratio(f"NCCL{suffix}", f"Tutti{suffix}") for each in samples.comparisons}
         for kind, suffix in (("ordinary buffers", ""), ("windows", ", windows"))
     }
     block.targets += (lowest(f"{title}, on {kind}", 1, speed_ups) for kind, speed_ups in likes.items())
-    add_contests(block, title, samples.contests, {f"Speed-up, {kind}": likes[kind] for kind in likes})
+    add_comparisons(block, title, samples.comparisons, {f"Speed-up, {kind}": likes[kind] for kind in likes})
     block.caption = f"1 {samples.facts['device']}, against {samples.facts['version']}."
     block.plot = Plot("Time of an all-reduce among ranks that share a GPU, by size", block.caption, 3, panels)
     return block

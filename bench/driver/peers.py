@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .page import listed
-from .samples import KIB, MIB, Contest
+from .samples import KIB, MIB, Comparison
 from .session import Session, Unavailable, Work, cores
 
 TUTTI = "Tutti"
@@ -53,12 +53,17 @@ def open_mpi_setups(ranks: int, tcp: bool) -> list[Setup]:
         return Setup(name, [mpirun, *open_mpi_options(ranks), "--bind-to", "none", "--mca", "pml", "ob1", *options])
 
     if tcp:
-        wire = {"btl": "tcp,self", "btl_tcp_if_include": "lo", "btl_tcp_eager_limit": MIB, "btl_tcp_max_send_size": MIB}
+        transport = {
+            "btl": "tcp,self",
+            "btl_tcp_if_include": "lo",
+            "btl_tcp_eager_limit": MIB,
+            "btl_tcp_max_send_size": MIB,
+        }
         doubling = {"coll_tuned_use_dynamic_rules": 1, "coll_tuned_allreduce_algorithm": "recursive_doubling"}
-        return [setup("its own algorithms", wire), setup("recursive doubling", wire, doubling)]
-    wire = {"btl": "vader,self"}
+        return [setup("its own algorithms", transport), setup("recursive doubling", transport, doubling)]
+    transport = {"btl": "vader,self"}
     two_copies = {"btl_vader_single_copy_mechanism": "none", "btl_vader_eager_limit": 32 * KIB}
-    return [setup("single copy", wire), setup("two copies", wire, two_copies)]
+    return [setup("single copy", transport), setup("two copies", transport, two_copies)]
 
 
 def mpich_setups(ranks: int, tcp: bool) -> list[Setup]:
@@ -90,41 +95,45 @@ PEERS = (OPEN_MPI, Peer("MPICH", "mpich", mpich_setups), GLOO)
 
 
 @dataclass(frozen=True)
-class Bout:
-    """One of a peer's entrants, and the contest in which it took turns with Tutti."""
+class PeerResult:
+    """One of a peer's variants, and the comparison in which it took turns with Tutti."""
 
     peer: Peer
     setup: Setup
-    entrant: str
-    contest: Contest
+    variant: str
+    comparison: Comparison
 
     def speed_up(self, ours: str = TUTTI) -> float:
-        return self.contest.ratio(self.entrant, ours)
+        return self.comparison.ratio(self.variant, ours)
 
 
 @dataclass
-class Standings:
-    """Every peer's bouts at one rank count."""
+class PeerResults:
+    """Every peer's results at one rank count."""
 
     ranks: int
-    bouts: list[Bout] = field(default_factory=list)
+    results: list[PeerResult] = field(default_factory=list)
     versions: dict[Peer, str] = field(default_factory=dict)
     host: str = ""
 
-    def closest(self, collective: str, peer: Peer | None = None, ours: str = TUTTI) -> dict[int, Bout]:
-        """At each size, the bout that Tutti won by least or lost by most."""
-        bouts = [bout for bout in self.bouts if bout.contest.collective == collective and peer in (None, bout.peer)]
-        bouts.sort(key=lambda bout: (bout.contest.size, -bout.speed_up(ours)))
-        return {bout.contest.size: bout for bout in bouts}
+    def closest(self, collective: str, peer: Peer | None = None, ours: str = TUTTI) -> dict[int, PeerResult]:
+        """At each size, the result in which Tutti's speed-up is lowest."""
+        results = [
+            result
+            for result in self.results
+            if result.comparison.collective == collective and peer in (None, result.peer)
+        ]
+        results.sort(key=lambda result: (result.comparison.size, -result.speed_up(ours)))
+        return {result.comparison.size: result for result in results}
 
     def speed_ups(self, collective: str, peer: Peer | None = None, ours: str = TUTTI) -> dict[int, float]:
-        return {size: bout.speed_up(ours) for size, bout in self.closest(collective, peer, ours).items()}
+        return {size: result.speed_up(ours) for size, result in self.closest(collective, peer, ours).items()}
 
     def times(self, collective: str, ours: str = TUTTI) -> dict[int, float]:
-        return {size: bout.contest.time(ours) for size, bout in self.closest(collective, None, ours).items()}
+        return {size: result.comparison.time(ours) for size, result in self.closest(collective, None, ours).items()}
 
     def peer_times(self, collective: str, peer: Peer) -> dict[int, float]:
-        return {size: bout.contest.time(bout.entrant) for size, bout in self.closest(collective, peer).items()}
+        return {size: result.comparison.time(result.variant) for size, result in self.closest(collective, peer).items()}
 
     def describe(self) -> str:
         absent = [peer.name for peer in PEERS if peer not in self.versions]
@@ -132,11 +141,11 @@ class Standings:
         return f"{self.host}, against {listed(list(self.versions.values()))}.{lacking}"
 
 
-def face_peers(
+def compare_with_peers(
     session: Session, work: Work, tcp: bool = False, shareable: bool = False, busy: bool = False
-) -> Standings:
-    standings = Standings(work.ranks)
-    flags = ["--wire", "tcp" if tcp else "memory", "--buffers", "both" if shareable else "malloc"]
+) -> PeerResults:
+    measured = PeerResults(work.ranks)
+    flags = ["--transport", "tcp" if tcp else "memory", "--buffers", "both" if shareable else "malloc"]
     flags += ["--machine", "busy"] if busy else []
     for peer in PEERS:
         setups = [*peer.setups(work.ranks, tcp), *(peer.also_when_busy if busy else ())]
@@ -145,12 +154,14 @@ def face_peers(
             variables = KEEP_HEAP | MPI_SECONDS | setup.variables
             allowed = replace(work, seconds=round(work.seconds * setup.share))
             samples = session.measure(label, peer.program, allowed, flags, setup.launcher, variables)
-            standings.versions[peer] = samples.facts["version"]
-            standings.host = samples.facts["host"]
-            for contest in samples.contests:
-                standings.bouts += (
-                    Bout(peer, setup, name, contest) for name in contest.seconds if name not in (TUTTI, SHAREABLE)
+            measured.versions[peer] = samples.facts["version"]
+            measured.host = samples.facts["host"]
+            for comparison in samples.comparisons:
+                measured.results += (
+                    PeerResult(peer, setup, name, comparison)
+                    for name in comparison.seconds
+                    if name not in (TUTTI, SHAREABLE)
                 )
-    if not standings.versions:
+    if not measured.versions:
         raise Unavailable(f"it needs one of {listed([peer.name for peer in PEERS])}, and none is installed")
-    return standings
+    return measured

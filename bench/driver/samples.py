@@ -10,15 +10,15 @@ MIB = 1 << 20
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Entrants that took turns at one call, with each one's seconds for a call in each round."""
+class Comparison:
+    """Variants that took turns at one call, with each one's seconds for a call in each round."""
 
     collective: str
     size: int
     seconds: dict[str, list[float]]
 
-    def time(self, entrant: str) -> float:
-        return median(self.seconds[entrant])
+    def time(self, variant: str) -> float:
+        return median(self.seconds[variant])
 
     def ratio(self, over: str, under: str) -> float:
         """Round by round, so that a change in the machine's speed cancels out."""
@@ -27,7 +27,7 @@ class Contest:
 
 @dataclass
 class Samples:
-    contests: list[Contest] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
     figures: dict[str, list[float]] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
 
@@ -36,7 +36,7 @@ class Samples:
         samples = cls()
         for record in map(json.loads, lines):
             if "seconds" in record:
-                samples.contests.append(Contest(**record))
+                samples.comparisons.append(Comparison(**record))
             elif "figure" in record:
                 samples.figures.setdefault(record["figure"], []).append(record["value"])
             else:
@@ -46,5 +46,5 @@ class Samples:
     def figure(self, name: str) -> float:
         return median(self.figures[name])
 
-    def of(self, collective: str) -> list[Contest]:
-        return [contest for contest in self.contests if contest.collective == collective]
+    def of(self, collective: str) -> list[Comparison]:
+        return [comparison for comparison in self.comparisons if comparison.collective == collective]

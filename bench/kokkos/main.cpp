@@ -31,7 +31,7 @@ void expect(const Line& line, double first, double step) {
 }
 
 // One thing to time in two ways. `prepare` rewrites the inputs from a seed, and `verify` checks what they gave.
-struct Contest {
+struct Comparison {
   std::function<void(int seed)> prepare;
   std::array<std::function<void()>, 2> sides;
   std::function<void(int seed)> verify;
@@ -43,17 +43,17 @@ struct Outcome {
 };
 
 // The sides take turns in short rounds, so that a drifting machine treats them alike.
-Outcome hold(const Contest& contest, double secondsInAll) {
+Outcome measure(const Comparison& comparison, double secondsInAll) {
   constexpr double kRoundSeconds = 1e-3;
   const auto time = [&](std::size_t side, int calls, int seed) {
-    contest.prepare(seed);
+    comparison.prepare(seed);
     Kokkos::fence();
     MPI_Barrier(MPI_COMM_WORLD);
     const Stopwatch clock;
-    for (int call = 0; call < calls; ++call) contest.sides[side]();
+    for (int call = 0; call < calls; ++call) comparison.sides[side]();
     double seconds = clock.seconds() / calls;
     MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    contest.verify(seed);
+    comparison.verify(seed);
     return seconds;
   };
   for (const std::size_t side : {0, 1}) time(side, 2, 0);
@@ -118,7 +118,7 @@ class Bench {
     const auto verify = [&](int seed) {
       if (arrivesHere) expect(out, 2 * seed + peer_, 1);
     };
-    return hold({[&](int seed) { fill(in, 2 * seed + rank_); }, std::move(sides), verify}, seconds_);
+    return measure({[&](int seed) { fill(in, 2 * seed + rank_); }, std::move(sides), verify}, seconds_);
   }
 
   void latency(std::size_t bytes) const {
@@ -188,7 +188,7 @@ class Bench {
       }
     };
     const Outcome outcome =
-        hold({[&](int seed) { fill(cells, 2 * seed + rank_); }, inBothSpaces(exchange), verify}, seconds_);
+        measure({[&](int seed) { fill(cells, 2 * seed + rank_); }, inBothSpaces(exchange), verify}, seconds_);
     say("%-28s %10zu %12.2f %12.2f %7.2f\n", ("halo of " + std::to_string(edge) + "^3 (us)").c_str(),
         6 * sizeof(double) * edge * edge, outcome.microseconds[0], outcome.microseconds[1], outcome.ratio);
   }
@@ -200,7 +200,7 @@ class Bench {
       await(ncclAllReduce(in.data(), out.data(), in.size(), ncclDouble, ncclSum, raw_, stream_));
     };
     const auto layered = [&] { comm::allreduce(tutti_, in, out, comm::Sum{}).wait(); };
-    return hold(
+    return measure(
         {[&](int seed) { fill(in, seed + rank_); }, {direct, layered}, [&](int seed) { expect(out, 2 * seed + 1, 2); }},
         seconds_);
   }

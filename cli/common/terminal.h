@@ -23,10 +23,10 @@ inline bool isTerminal(int descriptor) { return isatty(descriptor) != 0 && varia
 
 inline bool outputTakesColour() { return isTerminal(STDOUT_FILENO) && variable("NO_COLOR").empty(); }
 
-enum class Ink { Bold = 1, Faint = 2, Red = 31, Green = 32, Yellow = 33 };
+enum class Colour { Bold = 1, Faint = 2, Red = 31, Green = 32, Yellow = 33 };
 
-inline std::string painted(Ink ink, std::string_view words) {
-  return text("\x1b[{}m{}\x1b[0m", static_cast<int>(ink), words);
+inline std::string painted(Colour colour, std::string_view words) {
+  return text("\x1b[{}m{}\x1b[0m", static_cast<int>(colour), words);
 }
 
 // One line on standard error, which is rewritten as the work goes on and erased with this.

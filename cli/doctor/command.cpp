@@ -20,9 +20,9 @@ constexpr const char* kExamples = R"(Examples:
 
 The exit status is 0 if nothing failed, even with warnings or no GPU; 1 if something did; 2 for bad usage.)";
 
-class Visit {
+class CheckRunner {
  public:
-  Visit(bool json, Seconds limit) : report_(json), limit_(limit) {}
+  CheckRunner(bool json, Seconds limit) : report_(json), limit_(limit) {}
 
   int run(const std::filesystem::path& program) {
     report_.startSection("This machine");
@@ -107,7 +107,7 @@ class DoctorCommand : public Command {
  private:
   int parseAndRun(std::span<char*> arguments) override {
     if (!parseArguments(*this, arguments)) return 0;
-    return Visit(json_, Seconds(limit_)).run(count("PROGRAM") > 0 ? findProgram(program_) : "");
+    return CheckRunner(json_, Seconds(limit_)).run(count("PROGRAM") > 0 ? findProgram(program_) : "");
   }
 
   std::string program_;

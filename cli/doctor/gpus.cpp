@@ -34,7 +34,7 @@ class CudaDriver : CudaLibrary {
   }
 };
 
-Finding describeCard(const CudaDriver& driver, int number, const std::string& driverName) {
+Finding describeGpu(const CudaDriver& driver, int number, const std::string& driverName) {
   int device = 0;
   int major = 0;
   int minor = 0;
@@ -45,30 +45,31 @@ Finding describeCard(const CudaDriver& driver, int number, const std::string& dr
   driver.require("cuDeviceGetAttribute", &major, CudaDriver::kMajorAttribute, device);
   driver.require("cuDeviceGetAttribute", &minor, CudaDriver::kMinorAttribute, device);
   driver.require("cuDeviceGetAttribute", &mode, CudaDriver::kComputeModeAttribute, device);
-  const std::string card = text("device {}: {}, sm{}{}", number, name.data(), major, minor);
+  const std::string description = text("device {}: {}, sm{}{}", number, name.data(), major, minor);
   if (major * 10 + minor < kOldestGeneration) {
-    return {Verdict::Failure, text("{}, is older than Tutti's kernels, which need sm{}", card, kOldestGeneration),
+    return {Verdict::Failure,
+            text("{}, is older than Tutti's kernels, which need sm{}", description, kOldestGeneration),
             "Leave it out of CUDA_VISIBLE_DEVICES, or set TUTTI_DEVICE=host."};
   }
   if (mode == CudaDriver::kProhibited) {
-    return {Verdict::Failure, card + ", is in prohibited compute mode, so no process may use it",
+    return {Verdict::Failure, description + ", is in prohibited compute mode, so no process may use it",
             "Leave it out of CUDA_VISIBLE_DEVICES, or run `nvidia-smi -c DEFAULT` as root."};
   }
   const std::string limit = mode == CudaDriver::kExclusiveProcess ? text(", in {}", kExclusiveMode) : "";
-  return {Verdict::Ok, text("{}{}; {}", card, limit, driverName)};
+  return {Verdict::Ok, text("{}{}; {}", description, limit, driverName)};
 }
 
-// The buses and NVIDIA's management library may show cards that no program can use.
+// The buses and NVIDIA's management library may show GPUs that no program can use.
 Finding explainAbsence(const VendorGpus& nvidia, const VendorGpus& amd) {
   if (std::getenv(runtime::kVisibleDevicesVariable) != nullptr && CudaLibrary()) {
     return {Verdict::Note, text("none that CUDA_VISIBLE_DEVICES='{}' allows", variable("CUDA_VISIBLE_DEVICES"))};
   }
   std::vector<std::string> notes;
   const tutti::topo::Machine machine(tutti::topo::describeThisMachine(notes), {.describesOnly = true});
-  const std::string cards = counted(machine.gpus(), machine.amdGpus() ? "AMD GPU" : "GPU");
+  const std::string howMany = counted(machine.gpus(), machine.amdGpus() ? "AMD GPU" : "GPU");
   if (machine.gpus() == 0) return {Verdict::Note, text("none ({})", nvidia.whyNone)};
-  if (machine.amdGpus()) return {Verdict::Note, text("this machine has {}, but {}", cards, amd.whyNone)};
-  return {Verdict::Warning, text("this machine has {}, but {}", cards, nvidia.whyNone),
+  if (machine.amdGpus()) return {Verdict::Note, text("this machine has {}, but {}", howMany, amd.whyNone)};
+  return {Verdict::Warning, text("this machine has {}, but {}", howMany, nvidia.whyNone),
           "Install NVIDIA's driver and check it with nvidia-smi. A container needs `--gpus all`."};
 }
 
@@ -76,16 +77,16 @@ Finding refusal(const std::string& problem, const std::string& fix) {
   return {Verdict::Failure, problem, fix + " To run on host memory instead, set TUTTI_DEVICE=host."};
 }
 
-// The doctor's own all-reduces go through libtutti.so, which cannot use these cards.
+// The doctor's own all-reduces go through libtutti.so, which cannot use these GPUs.
 Finding describeAmdGpus(int count) {
-  const std::string cards = counted(count, "AMD GPU");
+  const std::string howMany = counted(count, "AMD GPU");
   if (const std::optional<GpuObstacle> obstacle = run::obstacleToRccl()) {
-    return refusal(text("{}, but {}", cards, obstacle->problem), obstacle->fix);
+    return refusal(text("{}, but {}", howMany, obstacle->problem), obstacle->fix);
   }
   return {
       Verdict::Note,
       text("{}, not tried: `tutti run` gives programs librccl.so.1 for them, and libtutti.so needs TUTTI_DEVICE=host",
-           cards)};
+           howMany)};
 }
 
 // It asks what the library asks, in the same order.
@@ -96,7 +97,7 @@ Findings askDrivers(bool gpuDemanded) {
     const CudaDriver driver;
     Findings findings;
     for (int number = 0; number < nvidia.count; ++number) {
-      findings.push_back(describeCard(driver, number, nameCudaDriver(nvidia.driverVersion)));
+      findings.push_back(describeGpu(driver, number, nameCudaDriver(nvidia.driverVersion)));
     }
     return findings;
   }

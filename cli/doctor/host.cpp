@@ -122,7 +122,7 @@ Findings checkCpu() {
   return findings;
 }
 
-// The steps by which ranks meet.
+// The system calls that bootstrap needs on one host.
 Findings checkSharedMemory() {
   const SharedMemory memory(SharedMemory::createFile("tutti-doctor", kPageBytes));
   const std::uint64_t name = randomWord();

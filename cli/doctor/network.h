@@ -1,4 +1,4 @@
-// Checks of the ways to other hosts. None of them sends anything.
+// Checks of the transports to other hosts. None of them sends anything.
 #pragma once
 
 #include "base/settings/settings.h"

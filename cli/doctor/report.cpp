@@ -10,19 +10,19 @@
 namespace tutti::cli::doctor {
 namespace {
 
-struct Badge {
+struct VerdictStyle {
   const char* name;
-  Ink ink;
+  Colour colour;
 };
 
-Badge badgeOf(Verdict verdict) {
-  if (verdict == Verdict::Ok) return {"ok", Ink::Green};
-  if (verdict == Verdict::Note) return {"note", Ink::Faint};
-  return verdict == Verdict::Warning ? Badge{"warning", Ink::Yellow} : Badge{"failure", Ink::Red};
+VerdictStyle styleOf(Verdict verdict) {
+  if (verdict == Verdict::Ok) return {"ok", Colour::Green};
+  if (verdict == Verdict::Note) return {"note", Colour::Faint};
+  return verdict == Verdict::Warning ? VerdictStyle{"warning", Colour::Yellow} : VerdictStyle{"failure", Colour::Red};
 }
 
-std::string paintedIfWanted(Ink ink, const std::string& words) {
-  return outputTakesColour() ? painted(ink, words) : words;
+std::string paintedIfWanted(Colour colour, const std::string& words) {
+  return outputTakesColour() ? painted(colour, words) : words;
 }
 
 }  // namespace
@@ -34,16 +34,16 @@ void Report::print(const std::string& lines) const {
 }
 
 void Report::startSection(const char* title) {
-  print(text("{}{}\n", entries_.empty() ? "" : "\n", paintedIfWanted(Ink::Bold, title)));
+  print(text("{}{}\n", entries_.empty() ? "" : "\n", paintedIfWanted(Colour::Bold, title)));
 }
 
 void Report::add(const char* check, const Findings& findings) {
   for (const Finding& finding : findings) {
     entries_.push_back({check, finding});
-    const Badge badge = badgeOf(finding.verdict);
-    const std::string lead = text("  {:<8} {:<15} ", badge.name, check);
+    const VerdictStyle style = styleOf(finding.verdict);
+    const std::string lead = text("  {:<8} {:<15} ", style.name, check);
     std::string lines = wrapped(lead, printable(finding.detail), lead.size());
-    lines.replace(2, std::strlen(badge.name), paintedIfWanted(badge.ink, badge.name));
+    lines.replace(2, std::strlen(style.name), paintedIfWanted(style.colour, style.name));
     // On one line, so that a command in it can be copied.
     if (!finding.fix.empty()) lines += text("{:{}}Fix: {}\n", "", lead.size(), printable(finding.fix));
     print(lines);
@@ -63,7 +63,7 @@ void Report::finish() const {
   if (!json_) return;
   const Json findings = jsonArray(entries_, [](const Entry& entry) {
     return Json{{"check", entry.check},
-                {"verdict", badgeOf(entry.finding.verdict).name},
+                {"verdict", styleOf(entry.finding.verdict).name},
                 {"detail", entry.finding.detail},
                 {"fix", entry.finding.fix.empty() ? Json() : Json(entry.finding.fix)}};
   });

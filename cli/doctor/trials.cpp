@@ -7,8 +7,8 @@
 #include "common/terminal.h"
 #include "common/wording.h"
 #include "doctor/network.h"
-#include "perf/crew.h"
 #include "perf/job.h"
+#include "perf/thread_ranks.h"
 #include "run/rank.h"
 #include "runtime/variables.h"
 
@@ -35,11 +35,11 @@ void confineTrial(const Trial& trial) {
     setVariable("NCCL_COMM_ID", text("{}:{}", onlyV6 ? "[::1]" : "127.0.0.1", run::freePort()));
     setVariable("TUTTI_SECRET", text("{:x}{:x}", randomWord(), randomWord()));
   }
-  setVariable("NCCL_NET", trial.wire == Wire::Ucx ? "UCX" : "Socket");
-  if (trial.wire == Wire::Ucx) keepUcxLocal(settings);
+  setVariable("NCCL_NET", trial.transport == Transport::Ucx ? "UCX" : "Socket");
+  if (trial.transport == Transport::Ucx) keepUcxLocal(settings);
   if (trial.onFirstGpu) {
-    const std::vector<std::string_view> cards = split(variable(runtime::kVisibleDevicesVariable), ',');
-    setVariable(runtime::kVisibleDevicesVariable, std::string(cards.empty() ? "0" : cards[0]));
+    const std::vector<std::string_view> gpuCount = split(variable(runtime::kVisibleDevicesVariable), ',');
+    setVariable(runtime::kVisibleDevicesVariable, std::string(gpuCount.empty() ? "0" : gpuCount[0]));
   }
   perf::announceMemory(trial.memory);
 }
@@ -72,9 +72,9 @@ int runRanks(const Trial& trial) {
   options.maxBytes = kTrialBytes.back();
   std::vector<perf::Rank> processRanks(trial.shape.ranksPerProcess());
   return perf::runJob({.shape = trial.shape, .launcher = {}}, [&](perf::Member& member) {
-    if (trial.wire != Wire::None) setVariable("NCCL_HOSTID", text("doctor-{}", member.firstRank()));
-    const perf::Crew crew(options, libraries, member, processRanks);
-    reduceAndCheck(member, crew.ranks()[0]);
+    if (trial.transport != Transport::None) setVariable("NCCL_HOSTID", text("doctor-{}", member.firstRank()));
+    const perf::ThreadRanks threadRanks(options, libraries, member, processRanks);
+    reduceAndCheck(member, threadRanks.ranks()[0]);
     return 0;
   });
 }
@@ -102,11 +102,11 @@ std::string causeOfFailure(const ChildOutcome& outcome) {
 std::string adviceFor(const Trial& trial) {
   const std::string perf =
       text("tutti perf all_reduce -b 1K -e 2M -f 2048 --device {}", trial.memory == perf::Memory::Gpu ? "gpu" : "host");
-  if (trial.wire == Wire::None) {
+  if (trial.transport == Transport::None) {
     return text("Put right what is reported above. For the whole log: NCCL_DEBUG=INFO {} --ranks {} --{}", perf,
                 trial.shape.ranks(), trial.shape.processes > 1 ? "processes" : "threads");
   }
-  const bool ucx = trial.wire == Wire::Ucx;
+  const bool ucx = trial.transport == Transport::Ucx;
   return text("{} For the whole log: NCCL_DEBUG=INFO NCCL_NET={} tutti run -n 2 -- sh -c 'NCCL_HOSTID=$RANK {}'",
               ucx ? "Check the UCX_ variables and `ucx_info -d`. NCCL_NET=Socket does without UCX."
                   : "Check that lo is up, that no firewall blocks it, and that TUTTI_PORT_RANGE has two free ports.",
@@ -121,20 +121,21 @@ std::vector<Trial> possibleTrials(const std::vector<Gpu>& gpus, bool hasUcx) {
   constexpr perf::JobShape kProcesses{.processes = 2};
   std::vector<Trial> trials{{"host threads", Memory::Host, kThreads},
                             {"host processes", Memory::Host, kProcesses},
-                            {"host tcp", Memory::Host, kProcesses, Wire::Tcp}};
-  if (hasUcx) trials.push_back({"host ucx", Memory::Host, kProcesses, Wire::Ucx});
+                            {"host tcp", Memory::Host, kProcesses, Transport::Tcp}};
+  if (hasUcx) trials.push_back({"host ucx", Memory::Host, kProcesses, Transport::Ucx});
   if (gpus.empty()) return trials;
-  const int cards = static_cast<int>(gpus.size());
-  trials.push_back({"gpu threads", Memory::Gpu, kThreads, Wire::None, true});
-  trials.push_back({"gpu processes", Memory::Gpu, kProcesses, Wire::None, true});
-  trials.push_back({"gpu tcp", Memory::Gpu, kProcesses, Wire::Tcp});
-  if (cards > 1) {
-    trials.push_back({"a gpu each", Memory::Gpu, {.processes = cards}});
-    trials.push_back({"gpus shared", Memory::Gpu, {.processes = cards + 1}});
+  const int gpuCount = static_cast<int>(gpus.size());
+  trials.push_back({"gpu threads", Memory::Gpu, kThreads, Transport::None, true});
+  trials.push_back({"gpu processes", Memory::Gpu, kProcesses, Transport::None, true});
+  trials.push_back({"gpu tcp", Memory::Gpu, kProcesses, Transport::Tcp});
+  if (gpuCount > 1) {
+    trials.push_back({"a gpu each", Memory::Gpu, {.processes = gpuCount}});
+    trials.push_back({"gpus shared", Memory::Gpu, {.processes = gpuCount + 1}});
   }
-  // Processes take the cards in turn, and there is at most one too many.
+  // Processes take the GPUs in turn, and there is at most one too many.
   for (Trial& trial : trials) {
-    const bool sharesFirstGpu = trial.memory == Memory::Gpu && trial.shape.processes > (trial.onFirstGpu ? 1 : cards);
+    const bool sharesFirstGpu =
+        trial.memory == Memory::Gpu && trial.shape.processes > (trial.onFirstGpu ? 1 : gpuCount);
     trial.sharesExclusiveGpu = sharesFirstGpu && gpus[0].exclusive;
   }
   return trials;
@@ -146,20 +147,20 @@ Finding runTrial(const Trial& trial, Seconds limit) {
   }
   const ChildOutcome outcome = runChild(limit, [&] { return runRanks(trial); });
   if (!outcome.trouble.empty()) {
-    const bool optional = trial.wire == Wire::Ucx && !jobsWantUcx(Settings());
+    const bool optional = trial.transport == Transport::Ucx && !jobsWantUcx(Settings());
     return {optional ? Verdict::Warning : Verdict::Failure, causeOfFailure(outcome), adviceFor(trial)};
   }
   // The log says which path was really taken.
   const std::string ranks = counted(trial.shape.ranks(), "rank");
-  if (trial.wire == Wire::None) {
+  if (trial.transport == Transport::None) {
     return {Verdict::Ok,
             text("{}, sums right, through {}", ranks, loggedBetween(outcome.output, " path: ", ", because"))};
   }
-  const std::string_view wire = loggedBetween(outcome.output, " via NET/", "/");
-  if (wire != (trial.wire == Wire::Ucx ? "UCX" : "Socket")) {
-    return {Verdict::Failure, "the ranks did not take this wire", adviceFor(trial)};
+  const std::string_view transport = loggedBetween(outcome.output, " via NET/", "/");
+  if (transport != (trial.transport == Transport::Ucx ? "UCX" : "Socket")) {
+    return {Verdict::Failure, "the ranks did not take this transport", adviceFor(trial)};
   }
-  return {Verdict::Ok, text("{} on pretend hosts, sums right, through NET/{}", ranks, wire)};
+  return {Verdict::Ok, text("{} on pretend hosts, sums right, through NET/{}", ranks, transport)};
 }
 
 }  // namespace tutti::cli::doctor

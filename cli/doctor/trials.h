@@ -8,14 +8,14 @@
 
 namespace tutti::cli::doctor {
 
-// With a wire, each process pretends to be on a host of its own.
-enum class Wire { None, Tcp, Ucx };
+// With a transport, each process pretends to be on a host of its own.
+enum class Transport { None, Tcp, Ucx };
 
 struct Trial {
   const char* name;
   perf::Memory memory;
   perf::JobShape shape;
-  Wire wire = Wire::None;
+  Transport transport = Transport::None;
   bool onFirstGpu = false;
   bool sharesExclusiveGpu = false;
 };

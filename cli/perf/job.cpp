@@ -77,7 +77,7 @@ class Worker {
   Worker(int process, const std::function<void()>& run) : process_(process) {
     std::array<int, 2> ends{};
     checkSystem(pipe2(ends.data(), O_CLOEXEC), "open a pipe");
-    lifeline_ = FileDescriptor(ends[0]);
+    exitPipe_ = FileDescriptor(ends[0]);
     const FileDescriptor heldByChild(ends[1]);
     pid_ = forkChild();
     if (pid_ == 0) run();
@@ -90,7 +90,7 @@ class Worker {
 
   int process() const { return process_; }
   // Closes when the child ends.
-  const FileDescriptor& lifeline() const { return lifeline_; }
+  const FileDescriptor& exitPipe() const { return exitPipe_; }
 
   // Says how the child failed, or nothing if it did not.
   std::string reap(const TeamState& state) {
@@ -103,7 +103,7 @@ class Worker {
  private:
   int process_;
   pid_t pid_ = 0;
-  FileDescriptor lifeline_;
+  FileDescriptor exitPipe_;
 };
 
 class Supervisor {
@@ -141,7 +141,7 @@ class Supervisor {
     constexpr int kProgressCheckMilliseconds = 200;
     std::vector<pollfd> requests;
     requests.reserve(workers_.size());
-    for (const Worker& worker : workers_) requests.push_back({worker.lifeline().get(), POLLIN, 0});
+    for (const Worker& worker : workers_) requests.push_back({worker.exitPipe().get(), POLLIN, 0});
     poll(requests.data(), requests.size(), job_.timeoutSeconds > 0 ? kProgressCheckMilliseconds : -1);
   }
 
@@ -149,7 +149,7 @@ class Supervisor {
   void collectEnded() {
     std::string failures;
     workers_.remove_if([&](Worker& worker) {
-      if (!closed(worker.lifeline())) return false;
+      if (!closed(worker.exitPipe())) return false;
       const std::string failure = worker.reap(*state_);
       if (!failure.empty()) failures += nameProcess(worker.process()) + " " + failure + "; ";
       return true;

@@ -7,8 +7,8 @@
 
 namespace tutti::cli::perf {
 
-// Tutti is loaded in the same way as a rival. Neither enters the global scope, so neither's calls to its own functions
-// can land in the other, and both pay the same for a call.
+// Tutti is loaded in the same way as the baseline, which is the library that --against names. Neither enters the global
+// scope, so neither's calls to its own functions can land in the other, and both pay the same for a call.
 class Library {
  public:
   // Throws if the library lacks the function or it fails.

@@ -154,7 +154,7 @@ class PerfCommand : public Command {
 
   void declareOutput() {
     heading_ = "Output";
-    addPath("--against", "LIBRARY", chosen_.rivalPath, "Take turns with another NCCL library and print the ratio");
+    addPath("--against", "LIBRARY", chosen_.baselinePath, "Take turns with another NCCL library and print the ratio");
     addNumber("-C,--report_cputime", chosen_.reportCpuTime, 0, 1, "1: show the time to issue a call");
     addPath("-J,--output_file", "FILE", chosen_.jsonPath, "Write JSON too; an existing file is kept");
     addPath("--plot", "FILE.svg", chosen_.plotPath, "Draw time and bandwidth against size; replaces the file");
@@ -246,7 +246,7 @@ class PerfCommand : public Command {
     }
     if (!traits.rooted) chosen_.roots = {-1};
     if (!traits.reduces) chosen_.ops = {ReduceOp::Copy};
-    chosen_.rounds = rounds_ > 0 ? rounds_ : (chosen_.rivalPath.empty() ? 1 : 5);
+    chosen_.rounds = rounds_ > 0 ? rounds_ : (chosen_.baselinePath.empty() ? 1 : 5);
   }
 
   // Linux would grant the memory, and later kill some process for touching it.

@@ -49,7 +49,7 @@ struct Options {
 
   std::string jsonPath;
   std::string plotPath;
-  std::string rivalPath;
+  std::string baselinePath;
 
   std::size_t sizeAfter(std::size_t bytes) const { return stepFactor > 1 ? bytes * stepFactor : bytes + stepBytes; }
 };

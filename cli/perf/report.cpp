@@ -168,7 +168,7 @@ void Report::printSettings() const {
       options_.warmupIterations, options_.iterations, options_.groupedCalls, options_.checks, options_.graphLaunches,
       options_.misalignment);
   if (options_.rounds > 1) fmt::print("# Times are medians of {} rounds\n", options_.rounds);
-  if (hasRival()) {
+  if (hasBaseline()) {
     fmt::print("# Against {} (version {}); a ratio is its time over Tutti's\n", libraries_[1]->path(),
                libraries_[1]->version());
   }
@@ -191,7 +191,7 @@ void Report::printColumnNames() const {
       fmt::format("# {:>10}  {:>12}  {:>8}  {:>6}  {:>6}", "size", "count", "type", "redop", "root") +
           twice(time, "algbw", "busbw", "#wrong"),
       fmt::format("# {:>10}  {:>12}{:26}", "(B)", "(elements)", "") + twice("(us)", "(GB/s)", "(GB/s)", "")};
-  if (hasRival()) {
+  if (hasBaseline()) {
     lines[0] += fmt::format("{:^33}{:^33}", "against, out-of-place", "against, in-place");
     lines[1] += twice(time, "busbw", "#wrong", "ratio");
     lines[2] += twice("(us)", "(GB/s)", "", "");
@@ -211,7 +211,7 @@ void Report::add(const Row& row) {
     wrong_[0] += ours.wrong.value_or(0);
     busBandwidths_.push_back(call.busBandwidth(ours.seconds));
   }
-  for (std::size_t placement = 0; hasRival() && placement < kPlacements.size(); ++placement) {
+  for (std::size_t placement = 0; hasBaseline() && placement < kPlacements.size(); ++placement) {
     const Measurement& theirs = row.sides[1][placement];
     const std::optional<double> ratio = ratioOf(row, placement);
     line += fmt::format("  {}  {}  {:>6}  {:>6}", fit(shownMicroseconds(options_, theirs), 7),
@@ -228,7 +228,7 @@ void Report::finish() const {
   fmt::print("# Out of bounds values : {} {}\n", wrongValues(), wrongValues() == 0 ? "OK" : "FAILED");
   fmt::print("# Avg bus bandwidth    : {:g}\n", mean(busBandwidths_));
   if (!ratios_.empty()) fmt::print("# Geomean ratio        : {:.3f}\n", geometricMean(ratios_));
-  for (std::size_t side = 0; hasRival() && side < libraries_.size(); ++side) {
+  for (std::size_t side = 0; hasBaseline() && side < libraries_.size(); ++side) {
     if (wrong_[side] > 0) fmt::print("# {} wrong values came from {}\n", wrong_[side], libraries_[side]->path());
   }
   if (!options_.jsonPath.empty()) writeJson();
@@ -246,7 +246,7 @@ void Report::writeJson() const {
   for (const Row& row : rows_) document["results"].push_back(rowJson(options_, row));
   document["out_of_bounds"] = {{"count", wrongValues()}, {"okay", wrongValues() == 0}};
   document["average_bus_bandwidth"] = {{"bandwidth", mean(busBandwidths_)}, {"okay", "unchecked"}};
-  if (hasRival()) {
+  if (hasBaseline()) {
     document["against"] = {{"library", libraries_[1]->path()},
                            {"nccl_version", libraries_[1]->version()},
                            {"nwrong", wrong_[1]},
@@ -258,7 +258,7 @@ void Report::writeJson() const {
 
 void Report::writePlot() const {
   std::vector<std::string> names{"Tutti"};
-  if (hasRival()) {
+  if (hasBaseline()) {
     const std::string& path = libraries_[1]->path();
     names.push_back(fmt::format("{} ({})", path.substr(path.rfind('/') + 1), libraries_[1]->version()));
   }

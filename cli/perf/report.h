@@ -28,7 +28,7 @@ struct Measurement {
 
 struct Row {
   Call call;
-  std::vector<std::array<Measurement, kPlacements.size()>> sides;  // Tutti, then the rival if there is one.
+  std::vector<std::array<Measurement, kPlacements.size()>> sides;  // Tutti, then the baseline if there is one.
 };
 
 class Report {
@@ -43,7 +43,7 @@ class Report {
   std::uint64_t wrongValues() const { return wrong_[0] + wrong_[1]; }
 
  private:
-  bool hasRival() const { return libraries_.size() > 1; }
+  bool hasBaseline() const { return libraries_.size() > 1; }
   void printSettings() const;
   void printColumnNames() const;
   void writeJson() const;

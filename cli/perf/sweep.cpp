@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "common/input.h"
-#include "perf/crew.h"
 #include "perf/job.h"
 #include "perf/options.h"
 #include "perf/reference.h"
 #include "perf/report.h"
+#include "perf/thread_ranks.h"
 #include "perf/timing.h"
 
 namespace tutti::cli::perf {
@@ -40,7 +40,7 @@ class Trial {
 
   Measurement time() {
     const std::vector<Device::Replay> graphs = captureIfAsked([&] { issueIterations(); });
-    member_.lineUp();
+    member_.alignedBarrier();
     const Stopwatch clock;
     double barrierSeconds = 0;
     if (graphs.empty()) barrierSeconds = issueIterations();
@@ -197,7 +197,7 @@ class Sweep {
     }
   }
 
-  // Timed calls should meet neither unmapped pages nor another type's bits, which may be slow denormals.
+  // Timed calls should touch neither unmapped pages nor another type's bits, which may be slow denormals.
   void fillBuffers(const Reference& reference, DataType type) {
     const std::size_t bytes = options_.maxBytes + options_.misalignment * elementBytes(type);
     const std::size_t distinctSides = options_.registration == Registration::None ? 1 : libraries_.size();
@@ -251,17 +251,17 @@ int runSweep(const Options& options) {
   announceMemory(options.memory);
   const Library tutti(Library::tuttiPath());
   std::vector<const Library*> libraries{&tutti};
-  std::optional<Library> rival;
+  std::optional<Library> baseline;
   try {
-    if (!options.rivalPath.empty()) libraries.push_back(&rival.emplace(options.rivalPath));
+    if (!options.baselinePath.empty()) libraries.push_back(&baseline.emplace(options.baselinePath));
   } catch (const std::runtime_error& error) {
     throw UsageError(std::string("--against: ") + error.what());
   }
 
   std::vector<Rank> processRanks(options.job.shape.ranksPerProcess());
   return runJob(options.job, [&](Member& member) {
-    const Crew crew(options, libraries, member, processRanks);
-    return Sweep(options, libraries, member, crew.ranks()).run();
+    const ThreadRanks threadRanks(options, libraries, member, processRanks);
+    return Sweep(options, libraries, member, threadRanks.ranks()).run();
   });
 }
 

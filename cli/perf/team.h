@@ -55,11 +55,11 @@ class Member {
   int firstRank() const { return index_ * shape_.ranksPerThread; }
 
   void barrier() {
-    meet([this] { world_->barrier(); });
+    synchronize([this] { world_->barrier(); });
   }
 
   // A barrier that all leave at nearly the same moment: the first wakes the sleepers, and none sleeps in the second.
-  void lineUp() {
+  void alignedBarrier() {
     barrier();
     barrier();
   }
@@ -69,7 +69,7 @@ class Member {
   std::vector<Value> gather(const Value& mine) {
     static_assert(std::is_trivially_copyable_v<Value> && sizeof(Value) <= TeamState::kSlotBytes);
     std::memcpy(state_.slots[index_].data(), &mine, sizeof(Value));
-    meet([this] { world_->share(state_.slots.data(), shape_.threadsPerProcess * TeamState::kSlotBytes); });
+    synchronize([this] { world_->share(state_.slots.data(), shape_.threadsPerProcess * TeamState::kSlotBytes); });
     std::vector<Value> all(shape_.threads());
     for (std::size_t i = 0; i < all.size(); ++i) std::memcpy(&all[i], state_.slots[i].data(), sizeof(Value));
     barrier();
@@ -98,14 +98,14 @@ class Member {
   static constexpr double kAwakeSeconds = 2e-3;
 
   template <class Exchange>
-  void meet(const Exchange& withOtherProcesses) {
-    meetInMemory();
+  void synchronize(const Exchange& withOtherProcesses) {
+    barrierInMemory();
     if (world_ == nullptr) return;
     if (leadsProcess()) withOtherProcesses();
-    meetInMemory();
+    barrierInMemory();
   }
 
-  void meetInMemory() {
+  void barrierInMemory() {
     arrivalsDue_ += world_ != nullptr ? shape_.threadsPerProcess : shape_.threads();
     if (++state_.arrivals == arrivalsDue_) {
       if (state_.sleepers > 0) futex(FUTEX_WAKE, INT_MAX);

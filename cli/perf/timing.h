@@ -32,8 +32,8 @@ inline double geometricMean(std::vector<double> values) {
   return std::exp(mean(values));
 }
 
-// Which of `sides` competitors takes this turn. Another one goes first in each round, so that none always inherits the
-// caches from the same rival.
+// Which of `sides` libraries takes this turn. Another one goes first in each round, so that none always inherits the
+// caches from the same other one.
 inline std::size_t sideForTurn(int round, std::size_t turn, std::size_t sides) { return (round + turn) % sides; }
 
 }  // namespace tutti::cli::perf

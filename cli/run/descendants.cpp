@@ -40,7 +40,8 @@ bool hasChildren() {
 
 void adoptOrphans() { checkSystem(prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper"); }
 
-// A generation at a time: the ids of our own children cannot be reused before we reap them, so no stranger is hit.
+// A generation at a time: the ids of our own children cannot be reused before we reap them, so no unrelated process is
+// killed.
 void killDescendants() {
   while (hasChildren()) {
     std::vector<pid_t> generation = children();

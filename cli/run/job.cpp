@@ -9,8 +9,8 @@
 #include <future>
 
 #include "descendants.h"
-#include "keeper.h"
 #include "line_relay.h"
+#include "supervisor.h"
 
 namespace tutti::cli::run {
 namespace {
@@ -31,34 +31,34 @@ RankSetup prepareThisProcess(const Program& program) {
 }
 
 // Returns the end to write to.
-FileDescriptor addFeed(std::vector<Feed>& feeds, int destination) {
+FileDescriptor addPipe(std::vector<RelayedPipe>& relayedPipes, int destination) {
   std::array<int, 2> ends{};
   checkSystem(pipe2(ends.data(), O_CLOEXEC), "open a pipe for each rank");
-  feeds.push_back({FileDescriptor(ends[0]), destination});
+  relayedPipes.push_back({FileDescriptor(ends[0]), destination});
   return FileDescriptor(ends[1]);
 }
 
 struct Ending {
-  int keeperOutcome = 0;
+  int supervisorOutcome = 0;
   bool requested = false;
 };
 
-Ending forwardSignals(pid_t keeper) {
+Ending forwardSignals(pid_t supervisor) {
   const sigset_t handled = handledSignals();
   Ending ending;
-  while (waitpid(keeper, &ending.keeperOutcome, WNOHANG) == 0) {
+  while (waitpid(supervisor, &ending.supervisorOutcome, WNOHANG) == 0) {
     const int signal = sigwaitinfo(&handled, nullptr);
     if (signal < 0 || signal == SIGCHLD) continue;
-    kill(keeper, signal);
+    kill(supervisor, signal);
     ending.requested = ending.requested || isTermination(signal);
     if (signal == SIGTSTP) raise(SIGSTOP);
   }
   return ending;
 }
 
-std::string readVerdict(const FileDescriptor& keeper) {
+std::string readVerdict(const FileDescriptor& supervisor) {
   std::array<char, 1024> text{};
-  recv(keeper.get(), text.data(), text.size() - 1, MSG_DONTWAIT);
+  recv(supervisor.get(), text.data(), text.size() - 1, MSG_DONTWAIT);
   return text.data();
 }
 
@@ -68,36 +68,38 @@ int runJob(const Program& program, int ranks, bool keepGoing) {
   RankSetup setup = prepareThisProcess(program);
   setup.keepGoing = keepGoing;
   setJobVariables(ranks);
-  std::vector<Feed> feeds;
+  std::vector<RelayedPipe> relayedPipes;
   std::vector<RankOutput> pipes(ranks);
-  for (RankOutput& rank : pipes) rank = {addFeed(feeds, STDOUT_FILENO), addFeed(feeds, STDERR_FILENO)};
+  for (RankOutput& rank : pipes) rank = {addPipe(relayedPipes, STDOUT_FILENO), addPipe(relayedPipes, STDERR_FILENO)};
   std::array<int, 2> ends{};
   checkSystem(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "open a socket pair");
-  FileDescriptor toKeeper(ends[0]);
+  FileDescriptor toSupervisor(ends[0]);
   FileDescriptor toLauncher(ends[1]);
 
-  const pid_t keeper = checkSystem(fork(), "start the ranks");
-  if (keeper == 0) {
-    toKeeper = {};
-    feeds.clear();
-    _exit(keepRanks(setup, std::move(pipes), toLauncher));
+  const pid_t supervisor = checkSystem(fork(), "start the ranks");
+  if (supervisor == 0) {
+    toSupervisor = {};
+    relayedPipes.clear();
+    _exit(superviseRanks(setup, std::move(pipes), toLauncher));
   }
   toLauncher = {};
   pipes.clear();
 
   // On a thread of its own, so that a slow reader cannot delay a signal.
-  std::future<bool> relay = std::async(std::launch::async, relayLines, std::move(feeds));
-  const Ending ending = forwardSignals(keeper);
+  std::future<bool> relay = std::async(std::launch::async, relayLines, std::move(relayedPipes));
+  const Ending ending = forwardSignals(supervisor);
   killDescendants();
-  const bool keeperKilled = WIFSIGNALED(ending.keeperOutcome);
-  const int status = keeperKilled ? kSignalBase + WTERMSIG(ending.keeperOutcome) : WEXITSTATUS(ending.keeperOutcome);
+  const bool supervisorKilled = WIFSIGNALED(ending.supervisorOutcome);
+  const int status =
+      supervisorKilled ? kSignalBase + WTERMSIG(ending.supervisorOutcome) : WEXITSTATUS(ending.supervisorOutcome);
 
   const sigset_t handled = handledSignals();
   pthread_sigmask(SIG_UNBLOCK, &handled, nullptr);
   if (ending.requested && relay.wait_for(kLastOutputWait) == std::future_status::timeout) _exit(status);
   const bool passedOnAll = relay.get();
   if (!passedOnAll) say("some of the ranks' output was lost");
-  const std::string verdict = keeperKilled ? "the ranks' parent was killed; stopped the ranks" : readVerdict(toKeeper);
+  const std::string verdict =
+      supervisorKilled ? "the ranks' parent was killed; stopped the ranks" : readVerdict(toSupervisor);
   if (!verdict.empty()) say(verdict);
   return status == 0 && !passedOnAll ? kCannotSetUp : status;
 }

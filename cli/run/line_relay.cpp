@@ -12,7 +12,7 @@
 namespace tutti::cli::run {
 namespace {
 
-// A longer line is passed on in pieces, which bounds the memory that a feed can take.
+// A longer line is passed on in pieces, which bounds the memory that a pipe can take.
 constexpr size_t kLongestLine = size_t{1} << 20;
 constexpr size_t kReadSize = size_t{1} << 16;
 
@@ -32,15 +32,17 @@ size_t lengthOfWholeLines(std::string_view text) {
 
 class Relay {
  public:
-  explicit Relay(std::vector<Feed> feeds) : feeds_(std::move(feeds)), unsent_(feeds_.size()) {}
+  explicit Relay(std::vector<RelayedPipe> relayedPipes)
+      : relayedPipes_(std::move(relayedPipes)), unsent_(relayedPipes_.size()) {}
 
   bool run() {
-    std::vector<pollfd> watched(feeds_.size());
-    while (std::ranges::any_of(feeds_, [](const Feed& feed) { return feed.source.get() >= 0; })) {
-      for (size_t feed = 0; feed < feeds_.size(); ++feed) watched[feed] = {feeds_[feed].source.get(), POLLIN, 0};
+    std::vector<pollfd> watched(relayedPipes_.size());
+    while (std::ranges::any_of(relayedPipes_, [](const RelayedPipe& relayed) { return relayed.source.get() >= 0; })) {
+      for (size_t relayed = 0; relayed < relayedPipes_.size(); ++relayed)
+        watched[relayed] = {relayedPipes_[relayed].source.get(), POLLIN, 0};
       if (poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) return false;
-      for (size_t feed = 0; feed < feeds_.size(); ++feed) {
-        if (watched[feed].revents != 0) pump(feed);
+      for (size_t relayed = 0; relayed < relayedPipes_.size(); ++relayed) {
+        if (watched[relayed].revents != 0) pump(relayed);
       }
     }
     // The launcher's verdict follows, and needs a line of its own.
@@ -52,25 +54,25 @@ class Relay {
   }
 
  private:
-  void pump(size_t feed) {
-    std::string& unsent = unsent_[feed];
-    const ssize_t count = read(feeds_[feed].source.get(), chunk_.data(), chunk_.size());
+  void pump(size_t relayed) {
+    std::string& unsent = unsent_[relayed];
+    const ssize_t count = read(relayedPipes_[relayed].source.get(), chunk_.data(), chunk_.size());
     if (count < 0 && errno == EINTR) return;
     const bool ended = count <= 0;
     if (!ended) unsent.append(chunk_.data(), count);
     size_t length = lengthOfWholeLines(unsent);
     if (ended || unsent.size() - length > kLongestLine) length = unsent.size();
-    const bool isRead = length == 0 || deliver(feed, std::string_view(unsent).substr(0, length));
+    const bool isRead = length == 0 || deliver(relayed, std::string_view(unsent).substr(0, length));
     unsent.erase(0, length);
-    if (ended || !isRead) feeds_[feed].source = {};
+    if (ended || !isRead) relayedPipes_[relayed].source = {};
   }
 
   // False if the reader has gone.
-  bool deliver(size_t feed, std::string_view text) {
-    const int destination = feeds_[feed].destination;
+  bool deliver(size_t relayed, std::string_view text) {
+    const int destination = relayedPipes_[relayed].destination;
     std::optional<size_t>& unfinished = unfinishedLine(destination);
-    if (unfinished && *unfinished != feed) writeAll(destination, "\n");
-    unfinished = text.ends_with('\n') ? std::nullopt : std::optional(feed);
+    if (unfinished && *unfinished != relayed) writeAll(destination, "\n");
+    unfinished = text.ends_with('\n') ? std::nullopt : std::optional(relayed);
     if (writeAll(destination, text)) return true;
     if (errno == EPIPE || errno == ECONNRESET) return false;
     // A caller who has closed a descriptor does not want that output.
@@ -85,12 +87,12 @@ class Relay {
              destination == STDOUT_FILENO ? "output" : "error", std::generic_category().message(error)));
   }
 
-  // The feed, if any, that has left a line open there.
+  // The pipe, if any, that has left a line open there.
   std::optional<size_t>& unfinishedLine(int destination) {
     return unfinished_[destination == STDERR_FILENO && !sharedFile_ ? 1 : 0];
   }
 
-  std::vector<Feed> feeds_;
+  std::vector<RelayedPipe> relayedPipes_;
   std::vector<std::string> unsent_;
   std::vector<char> chunk_ = std::vector<char>(kReadSize);
   std::array<std::optional<size_t>, 2> unfinished_;
@@ -100,6 +102,6 @@ class Relay {
 
 }  // namespace
 
-bool relayLines(std::vector<Feed> feeds) { return Relay(std::move(feeds)).run(); }
+bool relayLines(std::vector<RelayedPipe> relayedPipes) { return Relay(std::move(relayedPipes)).run(); }
 
 }  // namespace tutti::cli::run

@@ -6,14 +6,14 @@
 
 namespace tutti::cli::run {
 
-struct Feed {
+struct RelayedPipe {
   FileDescriptor source;
   int destination;  // STDOUT_FILENO or STDERR_FILENO.
 };
 
-// Copies each feed to its destination in whole lines, until all have ended. A feed whose reader has gone is closed too,
+// Copies each pipe to its destination in whole lines, until all have ended. A pipe whose reader has gone is closed too,
 // so its writer learns of it as it would in a pipeline. If a destination fails otherwise, as on a full disk, this says
 // so and goes on, since there may be room again later. It then returns false.
-bool relayLines(std::vector<Feed> feeds);
+bool relayLines(std::vector<RelayedPipe> relayedPipes);
 
 }  // namespace tutti::cli::run

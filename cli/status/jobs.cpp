@@ -12,7 +12,7 @@
 namespace tutti::cli::status {
 namespace {
 
-// Ranks wait for each other all the time, and a survey does not see them all at one instant.
+// Ranks wait for each other all the time, and a snapshot does not see them all at one instant.
 constexpr Seconds kStuckAfter{1.0};
 constexpr Seconds kIdleAfter{1.0};
 

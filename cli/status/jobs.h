@@ -1,4 +1,4 @@
-// What a survey means: its communicators sorted into jobs, and how each is doing.
+// What a snapshot means: its communicators sorted into jobs, and how each is doing.
 #pragma once
 
 #include <optional>
@@ -38,7 +38,7 @@ struct Communicator {
 
 using Cycle = std::vector<RankIndex>;
 
-// Communicators connected by the processes they share. Points into the survey.
+// Communicators connected by the processes they share. Points into the snapshot.
 struct Job {
   Condition condition = Condition::Idle;
   std::vector<Process> processes;           // By pid. Never empty.

@@ -47,7 +47,7 @@ class Arrivals {
   static constexpr Seconds kLeastDelay{1e-3};
   static constexpr double kLeastShareOfStep = 0.02;
   static constexpr std::size_t kLeastLateCalls = 5;
-  static constexpr std::size_t kLateCallsPerExcuse = 3;
+  static constexpr std::size_t kLateCallsPerCounterexample = 3;
 
   struct Round {
     std::vector<Seconds> starts;
@@ -80,7 +80,7 @@ class Arrivals {
   }
 
   // Calls at which nobody was late prove nothing: a rank that is slow between steps is late only for the first call
-  // of each. What speaks for it is a call at which another rank was about as late in its place.
+  // of each. A counterexample is a call at which another rank was about as late in its place.
   std::optional<Straggler> judge(int rank) const {
     std::vector<Seconds> delays;
     std::vector<Seconds> steps;
@@ -93,9 +93,10 @@ class Arrivals {
     }
     if (delays.size() < kLeastLateCalls) return std::nullopt;
     const Seconds delay = median(delays);
-    const std::size_t excuses = std::ranges::count_if(
+    const std::size_t counterexamples = std::ranges::count_if(
         rounds_, [&](const Round& round) { return !isLate(rank, round) && round.longestDelay >= delay / 2; });
-    if (delays.size() < kLateCallsPerExcuse * excuses || delay < kLeastShareOfStep * median(steps)) return std::nullopt;
+    if (delays.size() < kLateCallsPerCounterexample * counterexamples || delay < kLeastShareOfStep * median(steps))
+      return std::nullopt;
     return Straggler{numbers_[rank], delay, delays.size(), rounds_.size()};
   }
 

@@ -21,16 +21,16 @@ constexpr std::size_t kMostListItems = 8;
 constexpr std::size_t kMostPidItems = 4;
 constexpr std::size_t kMostCommandCharacters = 100;
 
-Ink inkOf(Condition condition) {
-  if (condition == Condition::Idle) return Ink::Faint;
-  if (condition == Condition::Running) return Ink::Green;
-  return condition == Condition::Straggling ? Ink::Yellow : Ink::Red;
+Colour inkOf(Condition condition) {
+  if (condition == Condition::Idle) return Colour::Faint;
+  if (condition == Condition::Running) return Colour::Green;
+  return condition == Condition::Straggling ? Colour::Yellow : Colour::Red;
 }
 
-Ink inkOf(RankState state) {
-  if (state < RankState::Running) return Ink::Faint;
-  if (state == RankState::Running) return Ink::Green;
-  return state < RankState::Stuck ? Ink::Yellow : Ink::Red;
+Colour inkOf(RankState state) {
+  if (state < RankState::Running) return Colour::Faint;
+  if (state == RankState::Running) return Colour::Green;
+  return state < RankState::Stuck ? Colour::Yellow : Colour::Red;
 }
 
 template <class Item>
@@ -67,11 +67,11 @@ class Report {
 
   void addJob(const Job& job) {
     if (!page_.empty()) page_ += '\n';
-    line(0, text("{}  {}  {}, {}", paint(Ink::Bold, text("Job {}", job.processes.front().pid)), badge(job.condition),
+    line(0, text("{}  {}  {}, {}", paint(Colour::Bold, text("Job {}", job.processes.front().pid)), badge(job.condition),
                  counted(job.processes.size(), "process"), counted(job.communicators.size(), "communicator")));
     addProcesses(job.processes);
     for (const Cycle& cycle : first(job.cycles, kMostCycles)) addCycle(cycle);
-    addOmitted(2, rest(job.cycles, kMostCycles).size(), "circle");
+    addOmitted(2, rest(job.cycles, kMostCycles).size(), "cycle");
     addCommunicators(job.communicators);
   }
 
@@ -92,7 +92,7 @@ class Report {
 
   void addCycle(const Cycle& cycle) {
     page_ += '\n';
-    line(2, paint(Ink::Red, "Deadlock") + ": each of these waits for the next, and the last for the first");
+    line(2, paint(Colour::Red, "Deadlock") + ": each of these waits for the next, and the last for the first");
     for (const RankIndex member : first(cycle, kMostLines)) {
       const CommunicatorView& communicator = snapshot_.communicators[member.communicator];
       const RankView& rank = communicator.ranks[member.rank];
@@ -128,14 +128,14 @@ class Report {
   void addCommunicator(const Communicator& communicator) {
     const CommunicatorView& view = *communicator.view;
     page_ += '\n';
-    line(2, text("{}  {}  {}", paint(Ink::Bold, "Communicator " + idOf(view)), badge(communicator.condition),
+    line(2, text("{}  {}  {}", paint(Colour::Bold, "Communicator " + idOf(view)), badge(communicator.condition),
                  counted(view.ranks.size(), "rank")));
     if (!view.path.empty()) line(4, text("Path to each peer: {} ({})", printable(view.path), printable(view.whyPath)));
-    if (view.failure) line(4, text("{}: {}", paint(Ink::Red, "Failure"), printable(view.failure->what())));
+    if (view.failure) line(4, text("{}: {}", paint(Colour::Red, "Failure"), printable(view.failure->what())));
     if (const auto& straggler = communicator.straggler) {
-      line(4, text("{}: rank {} (pid {}) was {} late in {} of the last {} collectives", paint(Ink::Yellow, "Straggler"),
-                   straggler->rank, view.ranks[straggler->rank].peerInfo.pid, timeSpan(straggler->delay),
-                   straggler->lateCalls, straggler->comparedCalls));
+      line(4, text("{}: rank {} (pid {}) was {} late in {} of the last {} collectives",
+                   paint(Colour::Yellow, "Straggler"), straggler->rank, view.ranks[straggler->rank].peerInfo.pid,
+                   timeSpan(straggler->delay), straggler->lateCalls, straggler->comparedCalls));
     }
     addRanks(communicator.ranks);
   }
@@ -149,7 +149,7 @@ class Report {
                   late);
     };
     page_ += '\n';
-    line(2, text("{} {}", paint(Ink::Bold, counted(communicators.size(), "more communicator")), hint()));
+    line(2, text("{} {}", paint(Colour::Bold, counted(communicators.size(), "more communicator")), hint()));
     const auto groups = groupAlike(communicators, kind);
     for (const Group<Communicator>& group : first(groups, kMostLines)) {
       line(4, text("{:>3} {}", group.size(), kind(*group.front())));
@@ -212,10 +212,10 @@ class Report {
       heading += " for " + timeSpan(wait->waited);
       if (names.empty() || names.back() != wait->what) heading += " in " + printable(wait->what);
     }
-    line(4, holdsUp ? text("{}, {}", heading, paint(Ink::Red, "holding up the others")) : heading);
+    line(4, holdsUp ? text("{}, {}", heading, paint(Colour::Red, "holding up the others")) : heading);
     for (std::size_t i = 0; i < calls.size(); ++i) {
       const std::string whose = group.size() > 1 && i == 0 ? text(" (on rank {})", rank.number) : "";
-      line(6, text("{:<{}}  {}", names[i], width, paint(Ink::Faint, timing(*rank.view, calls[i]) + whose)));
+      line(6, text("{:<{}}  {}", names[i], width, paint(Colour::Faint, timing(*rank.view, calls[i]) + whose)));
     }
   }
 
@@ -231,7 +231,7 @@ class Report {
       if (rank->view->isRemote) hosts.insert(printable(peerInfo.hostLabel()));
       if (peerInfo.onGpu && !rank->view->isRemote) gpus.insert(peerInfo.device);
     }
-    const std::string ranks = paint(Ink::Bold, numbered("rank", numbers, limit(kMostListItems)));
+    const std::string ranks = paint(Colour::Bold, numbered("rank", numbers, limit(kMostListItems)));
     std::string where = pids.size() > kMostPidItems ? counted(pids.size(), "process") : numbered("pid", pids, SIZE_MAX);
     if (!gpus.empty()) where += ", " + numbered("GPU", gpus, kMostListItems);
     if (pids.empty()) where.clear();
@@ -263,10 +263,12 @@ class Report {
     return std::span(items).subspan(first(items, most).size());
   }
 
-  std::string hint() const { return paint(Ink::Faint, "(--all shows them)"); }
+  std::string hint() const { return paint(Colour::Faint, "(--all shows them)"); }
   std::string badge(Condition condition) const { return paint(inkOf(condition), nameOf(condition)); }
 
-  std::string paint(Ink ink, const std::string& words) const { return style_.colour ? painted(ink, words) : words; }
+  std::string paint(Colour colour, const std::string& words) const {
+    return style_.colour ? painted(colour, words) : words;
+  }
 
   void line(std::size_t indent, const std::string& words) { page_.append(indent, ' ').append(words).append("\n"); }
 

@@ -9,7 +9,7 @@
 enum { kRanks = 4, kSteps = 12, kCount = 1000, kVictim = 2, kFatalStep = 4, kStepsShortHanded = 3 };
 
 /* What a replacement needs in order to join. */
-struct Invitation {
+struct JoinInfo {
   ncclUniqueId id;
   int rank;
   int step;
@@ -66,22 +66,22 @@ static ncclComm_t shrink(ncclComm_t comm, int* step) {
 }
 
 static ncclComm_t grow(ncclComm_t comm, int step, int toReplacement) {
-  struct Invitation invitation = {.rank = sizeOf(comm), .step = step};
+  struct JoinInfo joinInfo = {.rank = sizeOf(comm), .step = step};
   const int isRoot = rankIn(comm) == 0;
   if (isRoot) {
-    MUST(ncclCommGetUniqueId(comm, &invitation.id));
-    require(write(toReplacement, &invitation, sizeof invitation) == sizeof invitation, "sending the invitation");
+    MUST(ncclCommGetUniqueId(comm, &joinInfo.id));
+    require(write(toReplacement, &joinInfo, sizeof joinInfo) == sizeof joinInfo, "sending the id");
   }
   ncclComm_t grown = NULL;
-  MUST(ncclCommGrow(comm, sizeOf(comm) + 1, isRoot ? &invitation.id : NULL, -1, &grown, NULL));
+  MUST(ncclCommGrow(comm, sizeOf(comm) + 1, isRoot ? &joinInfo.id : NULL, -1, &grown, NULL));
   MUST(ncclCommDestroy(comm));
   return grown;
 }
 
-static void iterate(ncclComm_t comm, int step, int doomed, int toReplacement) {
+static void iterate(ncclComm_t comm, int step, int dies, int toReplacement) {
   int growAt = -1;
   while (step < kSteps) {
-    if (doomed && step == kFatalStep) raise(SIGKILL);
+    if (dies && step == kFatalStep) raise(SIGKILL);
     if (step == growAt) comm = grow(comm, step, toReplacement);
     const ncclResult_t result = sumAndCheck(comm, step);
     if (result == ncclSuccess) {
@@ -96,18 +96,18 @@ static void iterate(ncclComm_t comm, int step, int doomed, int toReplacement) {
   MUST(ncclCommDestroy(comm));
 }
 
-static void runFounder(ncclUniqueId id, int rank, int toReplacement) {
+static void runOriginalRank(ncclUniqueId id, int rank, int toReplacement) {
   ncclComm_t comm = NULL;
   MUST(ncclCommInitRank(&comm, kRanks, id, rank));
   iterate(comm, 0, rank == kVictim, toReplacement);
 }
 
 static void runReplacement(int fromJob) {
-  struct Invitation invitation;
-  require(read(fromJob, &invitation, sizeof invitation) == sizeof invitation, "receiving the invitation");
+  struct JoinInfo joinInfo;
+  require(read(fromJob, &joinInfo, sizeof joinInfo) == sizeof joinInfo, "receiving the id");
   ncclComm_t comm = NULL;
-  MUST(ncclCommGrow(NULL, invitation.rank + 1, &invitation.id, invitation.rank, &comm, NULL));
-  iterate(comm, invitation.step, 0, -1);
+  MUST(ncclCommGrow(NULL, joinInfo.rank + 1, &joinInfo.id, joinInfo.rank, &comm, NULL));
+  iterate(comm, joinInfo.step, 0, -1);
 }
 
 static int isChild(void) {
@@ -120,16 +120,16 @@ static int isChild(void) {
 int main(void) {
   setenv("TUTTI_DEVICE", "host", 1);
   setvbuf(stdout, NULL, _IOLBF, 0);
-  int invitations[2];
-  require(pipe(invitations) == 0, "pipe");
+  int joinPipe[2];
+  require(pipe(joinPipe) == 0, "pipe");
   ncclUniqueId id;
   MUST(ncclGetUniqueId(&id));
   for (int rank = 0; rank < kRanks; ++rank) {
     if (!isChild()) continue;
-    runFounder(id, rank, invitations[1]);
+    runOriginalRank(id, rank, joinPipe[1]);
     return 0;
   }
-  close(invitations[1]);
+  close(joinPipe[1]);
 
   int finished = 0;
   int replaced = 0;
@@ -138,7 +138,7 @@ int main(void) {
     if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL) continue;
     ++replaced;
     if (!isChild()) continue;
-    runReplacement(invitations[0]);
+    runReplacement(joinPipe[0]);
     return 0;
   }
   printf("%d ranks finished, %d replaced\n", finished, replaced);

@@ -38,7 +38,7 @@ std::size_t deviceBytesOf(const Allocation& allocation) {
 
 Allocations& allocations() { return immortal<Allocations>(); }
 
-std::shared_ptr<std::byte> Allocations::carve(std::size_t bytes) {
+std::shared_ptr<std::byte> Allocations::suballocate(std::size_t bytes) {
   if (bytes > kLargestPieceBytes) return {allocateShareable(bytes), freeShareable};
   const std::size_t pieceBytes = std::bit_ceil(std::max(bytes, kAlignmentBytes));
   std::unique_lock lock(piecesMutex_);
@@ -61,7 +61,7 @@ void* Allocations::allocate(std::size_t bytes, cudaMemoryType type, int device) 
   if (const std::size_t room = freeBytes(); bytes > room) {
     refuse(cudaErrorMemoryAllocation, "{} bytes are wanted, and {} are free", bytes, room);
   }
-  const std::shared_ptr<std::byte> memory = carve(bytes);
+  const std::shared_ptr<std::byte> memory = suballocate(bytes);
   if (!add({memory.get(), bytes, type, device, Allocation::Source::Runtime, memory})) {
     refuse(cudaErrorMemoryAllocation, "registered host memory was freed without cudaHostUnregister");
   }
@@ -92,14 +92,14 @@ void Allocations::remove(const void* base) {
 }
 
 void Allocations::reset(int device) {
-  std::vector<const void*> doomed;
+  std::vector<const void*> toFree;
   {
     const std::lock_guard lock(mutex_);
     for (const auto& [base, allocation] : byAddress_) {
-      if (allocation.device == device && allocation.source != Allocation::Source::Library) doomed.push_back(base);
+      if (allocation.device == device && allocation.source != Allocation::Source::Library) toFree.push_back(base);
     }
   }
-  for (const void* base : doomed) remove(base);
+  for (const void* base : toFree) remove(base);
 }
 
 std::size_t Allocations::freeBytes() {

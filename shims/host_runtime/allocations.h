@@ -37,7 +37,7 @@ class Allocations {
   std::size_t freeBytes();
 
  private:
-  std::shared_ptr<std::byte> carve(std::size_t bytes);
+  std::shared_ptr<std::byte> suballocate(std::size_t bytes);
 
   std::mutex mutex_;
   std::map<const void*, Allocation, std::greater<>> byAddress_;

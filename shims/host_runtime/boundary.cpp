@@ -55,43 +55,43 @@ struct StartUp {
   std::optional<Machine> found;
 };
 
-struct Meaning {
+struct ErrorText {
   cudaError_t code;
   const char* name;
   const char* text;
 };
 
-#define TUTTI_MEANING(code, text) \
-  Meaning { code, #code, text }
-constexpr std::array kMeanings = {
-    TUTTI_MEANING(cudaSuccess, "no error"),
-    TUTTI_MEANING(cudaErrorInvalidValue, "invalid argument"),
-    TUTTI_MEANING(cudaErrorMemoryAllocation, "out of memory"),
-    TUTTI_MEANING(cudaErrorInitializationError, "initialization error"),
-    TUTTI_MEANING(cudaErrorCudartUnloading, "the runtime is shutting down"),
-    TUTTI_MEANING(cudaErrorInvalidPitchValue, "invalid pitch"),
-    TUTTI_MEANING(cudaErrorInvalidDevicePointer, "invalid device pointer"),
-    TUTTI_MEANING(cudaErrorInvalidMemcpyDirection, "invalid direction of copy"),
-    TUTTI_MEANING(cudaErrorInsufficientDriver, "the driver is too old"),
-    TUTTI_MEANING(cudaErrorNoDevice, "no device is visible"),
-    TUTTI_MEANING(cudaErrorInvalidDevice, "invalid device ordinal"),
-    TUTTI_MEANING(cudaErrorOperatingSystem, "a system call failed"),
-    TUTTI_MEANING(cudaErrorInvalidResourceHandle, "invalid resource handle"),
-    TUTTI_MEANING(cudaErrorNotReady, "device not ready"),
-    TUTTI_MEANING(cudaErrorIllegalAddress, "illegal memory access"),
-    TUTTI_MEANING(cudaErrorPeerAccessAlreadyEnabled, "peer access is already enabled"),
-    TUTTI_MEANING(cudaErrorPeerAccessNotEnabled, "peer access is not enabled"),
-    TUTTI_MEANING(cudaErrorHostMemoryAlreadyRegistered, "the memory is already registered"),
-    TUTTI_MEANING(cudaErrorHostMemoryNotRegistered, "the memory is not registered"),
-    TUTTI_MEANING(cudaErrorNotPermitted, "operation not permitted"),
-    TUTTI_MEANING(cudaErrorNotSupported, "operation not supported"),
-    TUTTI_MEANING(cudaErrorUnknown, "unknown error"),
+#define TUTTI_ERROR_TEXT(code, text) \
+  ErrorText { code, #code, text }
+constexpr std::array kErrorTexts = {
+    TUTTI_ERROR_TEXT(cudaSuccess, "no error"),
+    TUTTI_ERROR_TEXT(cudaErrorInvalidValue, "invalid argument"),
+    TUTTI_ERROR_TEXT(cudaErrorMemoryAllocation, "out of memory"),
+    TUTTI_ERROR_TEXT(cudaErrorInitializationError, "initialization error"),
+    TUTTI_ERROR_TEXT(cudaErrorCudartUnloading, "the runtime is shutting down"),
+    TUTTI_ERROR_TEXT(cudaErrorInvalidPitchValue, "invalid pitch"),
+    TUTTI_ERROR_TEXT(cudaErrorInvalidDevicePointer, "invalid device pointer"),
+    TUTTI_ERROR_TEXT(cudaErrorInvalidMemcpyDirection, "invalid direction of copy"),
+    TUTTI_ERROR_TEXT(cudaErrorInsufficientDriver, "the driver is too old"),
+    TUTTI_ERROR_TEXT(cudaErrorNoDevice, "no device is visible"),
+    TUTTI_ERROR_TEXT(cudaErrorInvalidDevice, "invalid device ordinal"),
+    TUTTI_ERROR_TEXT(cudaErrorOperatingSystem, "a system call failed"),
+    TUTTI_ERROR_TEXT(cudaErrorInvalidResourceHandle, "invalid resource handle"),
+    TUTTI_ERROR_TEXT(cudaErrorNotReady, "device not ready"),
+    TUTTI_ERROR_TEXT(cudaErrorIllegalAddress, "illegal memory access"),
+    TUTTI_ERROR_TEXT(cudaErrorPeerAccessAlreadyEnabled, "peer access is already enabled"),
+    TUTTI_ERROR_TEXT(cudaErrorPeerAccessNotEnabled, "peer access is not enabled"),
+    TUTTI_ERROR_TEXT(cudaErrorHostMemoryAlreadyRegistered, "the memory is already registered"),
+    TUTTI_ERROR_TEXT(cudaErrorHostMemoryNotRegistered, "the memory is not registered"),
+    TUTTI_ERROR_TEXT(cudaErrorNotPermitted, "operation not permitted"),
+    TUTTI_ERROR_TEXT(cudaErrorNotSupported, "operation not supported"),
+    TUTTI_ERROR_TEXT(cudaErrorUnknown, "unknown error"),
 };
 
-Meaning meaningOf(cudaError_t code) {
-  const auto* found =
-      std::find_if(kMeanings.begin(), kMeanings.end(), [&](const Meaning& meaning) { return meaning.code == code; });
-  return found != kMeanings.end() ? *found : Meaning{code, "unrecognized error code", "unrecognized error code"};
+ErrorText errorTextOf(cudaError_t code) {
+  const auto* found = std::find_if(kErrorTexts.begin(), kErrorTexts.end(),
+                                   [&](const ErrorText& errorText) { return errorText.code == code; });
+  return found != kErrorTexts.end() ? *found : ErrorText{code, "unrecognized error code", "unrecognized error code"};
 }
 
 }  // namespace
@@ -117,9 +117,9 @@ cudaError_t reportCurrentError(const char* function) noexcept {
   try {
     try {
       throw;
-    } catch (const Refusal& refusal) {
-      lastError = refusal.code;
-      log::warn(text("{}: {}", function, refusal.reason));
+    } catch (const CudaError& error) {
+      lastError = error.code;
+      log::warn(text("{}: {}", function, error.reason));
     } catch (const std::bad_alloc&) {
       lastError = cudaErrorMemoryAllocation;
     } catch (const std::exception& error) {
@@ -137,8 +137,8 @@ using namespace tutti::hostrt;
 
 cudaError_t cudaGetLastError() { return std::exchange(lastError, cudaSuccess); }
 cudaError_t cudaPeekAtLastError() { return lastError; }
-const char* cudaGetErrorName(cudaError_t error) { return meaningOf(error).name; }
-const char* cudaGetErrorString(cudaError_t error) { return meaningOf(error).text; }
+const char* cudaGetErrorName(cudaError_t error) { return errorTextOf(error).name; }
+const char* cudaGetErrorString(cudaError_t error) { return errorTextOf(error).text; }
 
 cudaError_t cudaRuntimeGetVersion(int* version) {
   if (version == nullptr) return lastError = cudaErrorInvalidValue;

@@ -12,7 +12,7 @@
 
 namespace tutti::hostrt {
 
-struct Refusal {
+struct CudaError {
   cudaError_t code;
   std::string reason;
 };
@@ -20,7 +20,7 @@ struct Refusal {
 template <class... Args>
 [[noreturn, gnu::cold]] void refuse(cudaError_t code, fmt::format_string<const Args&...> pattern,
                                     const Args&... arguments) {
-  throw Refusal{code, text(pattern, arguments...)};
+  throw CudaError{code, text(pattern, arguments...)};
 }
 
 template <class T>
@@ -50,7 +50,7 @@ inline constinit thread_local bool inHostFunction = false;
 // Logs the exception being handled, and makes its code the thread's last error.
 cudaError_t reportCurrentError(const char* function) noexcept;
 
-// `body` may return cudaErrorNotReady, which is an answer and not an error.
+// `body` may return cudaErrorNotReady, which is a result and not an error.
 template <class Body>
 cudaError_t guarded(const char* function, Body&& body) noexcept {
   try {

@@ -11,7 +11,7 @@
 namespace tutti::hostrt {
 namespace {
 
-// All memory can be reached from everywhere. This only lets the calls give CUDA's answers.
+// All memory can be reached from everywhere. This only lets the calls give CUDA's results.
 struct PeerAccess {
   std::mutex mutex;
   std::set<std::pair<int, int>> enabled;

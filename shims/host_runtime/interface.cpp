@@ -16,7 +16,7 @@ auto unlessRefused(Body body) -> decltype(body()) {
   try {
     machine();
     return body();
-  } catch (const Refusal&) {
+  } catch (const CudaError&) {
     return {};
   }
 }
@@ -50,8 +50,8 @@ class Interface final : public runtime::HostRuntime {
     return unlessRefused([&] { return scheduler().enqueue(handles, tasksOf(earlier), std::move(work)); });
   }
 
-  bool finishesWithin(const WorkHandle& ticket, std::chrono::milliseconds time) override {
-    return scheduler().finishWithin(tasksOf({&ticket, 1}), time);
+  bool finishesWithin(const WorkHandle& handle, std::chrono::milliseconds time) override {
+    return scheduler().finishWithin(tasksOf({&handle, 1}), time);
   }
 
   std::optional<std::size_t> bytesFrom(const void* address) override {
@@ -76,10 +76,10 @@ class Interface final : public runtime::HostRuntime {
   }
 
  private:
-  static std::vector<hostrt::Ticket> tasksOf(std::span<const WorkHandle> tickets) {
-    std::vector<hostrt::Ticket> tasks;
-    for (const WorkHandle& ticket : tickets) {
-      if (ticket) tasks.push_back(std::static_pointer_cast<Task>(ticket));
+  static std::vector<TaskRef> tasksOf(std::span<const WorkHandle> handles) {
+    std::vector<TaskRef> tasks;
+    for (const WorkHandle& handle : handles) {
+      if (handle) tasks.push_back(std::static_pointer_cast<Task>(handle));
     }
     return tasks;
   }

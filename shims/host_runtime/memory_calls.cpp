@@ -69,8 +69,8 @@ void copyRows(const Side& to, const Side& from, std::size_t width, std::size_t h
 // A caller that would wait for an idle stream does the work itself.
 void submit(cudaStream_t stream, bool waits, Work work) {
   if (waits && scheduler().backlogOf(stream).empty()) return work();
-  const Ticket ticket = scheduler().enqueue(stream, std::move(work));
-  if (waits) scheduler().await({ticket});
+  const TaskRef taskRef = scheduler().enqueue(stream, std::move(work));
+  if (waits) scheduler().await({taskRef});
 }
 
 struct Copy {
@@ -234,10 +234,10 @@ cudaError_t cudaMemcpy2DAsync(void* dst, size_t dpitch, const void* src, size_t 
 cudaError_t cudaMemcpyPeer(void* dst, int dstDevice, const void* src, int srcDevice, size_t count) {
   return guarded(__func__, [&] {
     std::vector<cudaStream_t> streams;
-    std::vector<Ticket> earlier;
+    std::vector<TaskRef> earlier;
     for (const int device : {currentDevice, checkedDevice(dstDevice), checkedDevice(srcDevice)}) {
       streams.push_back(scheduler().resolve(device, nullptr));
-      for (Ticket& ticket : scheduler().backlogOfDevice(device)) earlier.push_back(std::move(ticket));
+      for (TaskRef& taskRef : scheduler().backlogOfDevice(device)) earlier.push_back(std::move(taskRef));
     }
     if (count == 0) return;
     const Side to(dst, count, count, 1, true, "dst");

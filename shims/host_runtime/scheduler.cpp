@@ -17,10 +17,10 @@ constexpr std::size_t kMostQueuedTasks = 4096;
 }  // namespace
 
 struct Task {
-  std::vector<Ticket> earlier;  // Until they have all ended.
+  std::vector<TaskRef> earlier;  // Until they have all ended.
   Work work;
   Clock::time_point due;
-  bool hurried = false;
+  bool delayEnded = false;
   std::optional<Clock::time_point> endedAt;
   std::condition_variable changed;
 
@@ -32,13 +32,13 @@ struct Task {
 namespace {
 
 // Ends the delay of these tasks and of all that they wait for. Any more would hide a wait for the wrong stream.
-void hurry(std::vector<Ticket> tickets) {
-  while (!tickets.empty()) {
-    const Ticket task = std::move(tickets.back());
-    tickets.pop_back();
-    if (std::exchange(task->hurried, true)) continue;
+void endDelay(std::vector<TaskRef> tasks) {
+  while (!tasks.empty()) {
+    const TaskRef task = std::move(tasks.back());
+    tasks.pop_back();
+    if (std::exchange(task->delayEnded, true)) continue;
     task->changed.notify_all();
-    tickets.insert(tickets.end(), task->earlier.begin(), task->earlier.end());
+    tasks.insert(tasks.end(), task->earlier.begin(), task->earlier.end());
   }
 }
 
@@ -49,7 +49,7 @@ struct Scheduler::Stream {
   bool builtIn = false;
   bool legacy = false;
   bool retired = false;
-  std::deque<Ticket> queue;  // The first is under way, or next.
+  std::deque<TaskRef> queue;  // The first is under way, or next.
   std::condition_variable changed;
 };
 
@@ -121,45 +121,45 @@ StreamFacts Scheduler::factsOf(cudaStream_t handle) {
 }
 
 // A device's legacy stream and its blocking streams wait for each other.
-void Scheduler::collectBacklog(const Stream& stream, std::vector<Ticket>& tickets) const {
+void Scheduler::collectBacklog(const Stream& stream, std::vector<TaskRef>& tasks) const {
   for (auto [busy, end] = busyStreams_.equal_range(stream.facts.device); busy != end; ++busy) {
     const Stream& other = *busy->second;
     if (&other == &stream || (stream.legacy && other.facts.blocks()) || (other.legacy && stream.facts.blocks())) {
-      tickets.push_back(other.queue.back());
+      tasks.push_back(other.queue.back());
     }
   }
 }
 
-std::vector<Ticket> Scheduler::backlogOf(cudaStream_t handle) {
+std::vector<TaskRef> Scheduler::backlogOf(cudaStream_t handle) {
   const Lock lock(mutex_);
-  std::vector<Ticket> tickets;
-  collectBacklog(*find(handle), tickets);
-  return tickets;
+  std::vector<TaskRef> tasks;
+  collectBacklog(*find(handle), tasks);
+  return tasks;
 }
 
-std::vector<Ticket> Scheduler::backlogOfDevice(int device) {
+std::vector<TaskRef> Scheduler::backlogOfDevice(int device) {
   const Lock lock(mutex_);
-  std::vector<Ticket> tickets;
+  std::vector<TaskRef> tasks;
   for (auto [busy, end] = busyStreams_.equal_range(device); busy != end; ++busy) {
-    tickets.push_back(busy->second->queue.back());
+    tasks.push_back(busy->second->queue.back());
   }
-  return tickets;
+  return tasks;
 }
 
-Ticket Scheduler::enqueue(std::span<const cudaStream_t> handles, std::vector<Ticket> earlier, Work work) {
+TaskRef Scheduler::enqueue(std::span<const cudaStream_t> handles, std::vector<TaskRef> earlier, Work work) {
   Lock lock(mutex_);
   while (find(handles[0])->queue.size() >= kMostQueuedTasks) {
-    const Ticket makesRoom = find(handles[0])->queue[kMostQueuedTasks / 8];
-    hurry({makesRoom});
+    const TaskRef makesRoom = find(handles[0])->queue[kMostQueuedTasks / 8];
+    endDelay({makesRoom});
     makesRoom->await(lock);
   }
   for (cudaStream_t handle : handles) collectBacklog(*find(handle), earlier);
-  Ticket task = push(find(handles[0]), std::move(earlier), std::move(work));
+  TaskRef task = push(find(handles[0]), std::move(earlier), std::move(work));
   for (cudaStream_t handle : handles.subspan(1)) push(find(handle), {task}, {});
   return task;
 }
 
-Ticket Scheduler::push(const std::shared_ptr<Stream>& stream, std::vector<Ticket> earlier, Work work) {
+TaskRef Scheduler::push(const std::shared_ptr<Stream>& stream, std::vector<TaskRef> earlier, Work work) {
   auto task = std::make_shared<Task>();
   task->earlier = std::move(earlier);
   task->work = std::move(work);
@@ -170,7 +170,7 @@ Ticket Scheduler::push(const std::shared_ptr<Stream>& stream, std::vector<Ticket
     std::future<int> thread = started->get_future();
     startThread("tutti-stream", [this, stream, started](const std::stop_token&) {
       started->set_value(threadId());
-      serve(*stream);
+      runTasks(*stream);
     }).detach();
     stream->facts.thread = thread.get();
   }
@@ -182,16 +182,16 @@ Ticket Scheduler::push(const std::shared_ptr<Stream>& stream, std::vector<Ticket
   return task;
 }
 
-void Scheduler::serve(Stream& stream) {
+void Scheduler::runTasks(Stream& stream) {
   inHostFunction = true;
   Lock lock(mutex_);
   while (true) {
     stream.changed.wait(lock, [&] { return stream.retired || !stream.queue.empty(); });
     if (stream.queue.empty()) return;
-    const Ticket task = stream.queue.front();
-    for (const Ticket& earlier : task->earlier) earlier->await(lock);
+    const TaskRef task = stream.queue.front();
+    for (const TaskRef& earlier : task->earlier) earlier->await(lock);
     task->earlier.clear();
-    task->changed.wait_until(lock, task->due, [&] { return task->hurried; });
+    task->changed.wait_until(lock, task->due, [&] { return task->delayEnded; });
     if (task->work) {
       lock.unlock();
       std::exchange(task->work, nullptr)();
@@ -206,17 +206,17 @@ void Scheduler::serve(Stream& stream) {
   }
 }
 
-void Scheduler::await(const std::vector<Ticket>& tickets) {
+void Scheduler::await(const std::vector<TaskRef>& tasks) {
   Lock lock(mutex_);
-  hurry(tickets);
-  for (const Ticket& task : tickets) task->await(lock);
+  endDelay(tasks);
+  for (const TaskRef& task : tasks) task->await(lock);
 }
 
-bool Scheduler::finishWithin(const std::vector<Ticket>& tickets, Duration time) {
+bool Scheduler::finishWithin(const std::vector<TaskRef>& tasks, Duration time) {
   const Clock::time_point deadline = Clock::now() + time;
   Lock lock(mutex_);
-  hurry(tickets);
-  return std::all_of(tickets.begin(), tickets.end(), [&](const Ticket& task) {
+  endDelay(tasks);
+  return std::all_of(tasks.begin(), tasks.end(), [&](const TaskRef& task) {
     const auto ended = [&] { return task->endedAt.has_value(); };
     return time == Duration::zero() ? ended() : task->changed.wait_until(lock, deadline, ended);
   });
@@ -246,7 +246,7 @@ void Scheduler::record(cudaEvent_t handle, cudaStream_t stream) {
     refuse(cudaErrorInvalidResourceHandle, "the event is device {}'s, but the stream is device {}'s", event.device,
            device);
   }
-  std::vector<Ticket> earlier;
+  std::vector<TaskRef> earlier;
   collectBacklog(*find(stream), earlier);
   if (earlier.empty()) {
     event.recorded = std::make_shared<Task>();
@@ -256,10 +256,10 @@ void Scheduler::record(cudaEvent_t handle, cudaStream_t stream) {
   }
 }
 
-std::vector<Ticket> Scheduler::backlogOf(cudaEvent_t handle) {
+std::vector<TaskRef> Scheduler::backlogOf(cudaEvent_t handle) {
   const Lock lock(mutex_);
-  const Ticket& recorded = find(handle).recorded;
-  return recorded ? std::vector{recorded} : std::vector<Ticket>();
+  const TaskRef& recorded = find(handle).recorded;
+  return recorded ? std::vector{recorded} : std::vector<TaskRef>();
 }
 
 std::optional<Duration> Scheduler::timeBetween(cudaEvent_t start, cudaEvent_t end) {

@@ -1,6 +1,6 @@
 // Streams and events. A stream is a queue with a thread of its own, and an event is the task that it last recorded.
 //
-// A GPU is slower to start than a host is to look, which is what makes a forgotten synchronisation show. So a task is
+// A GPU is slower to start than the CPU is to look, which is what makes a forgotten synchronisation show. So a task is
 // held back for the machine's delay, unless some thread meanwhile waits for it, or for a task that follows it.
 #pragma once
 
@@ -19,7 +19,7 @@
 namespace tutti::hostrt {
 
 struct Task;
-using Ticket = std::shared_ptr<Task>;
+using TaskRef = std::shared_ptr<Task>;
 using Work = std::function<void()>;
 
 struct StreamFacts {
@@ -41,19 +41,19 @@ class Scheduler {
   StreamFacts factsOf(cudaStream_t handle);
 
   // The work follows, and is followed by, all the streams.
-  Ticket enqueue(std::span<const cudaStream_t> handles, std::vector<Ticket> earlier, Work work);
-  Ticket enqueue(cudaStream_t handle, Work work) { return enqueue({&handle, 1}, {}, std::move(work)); }
+  TaskRef enqueue(std::span<const cudaStream_t> handles, std::vector<TaskRef> earlier, Work work);
+  TaskRef enqueue(cudaStream_t handle, Work work) { return enqueue({&handle, 1}, {}, std::move(work)); }
   // What new work on the stream would have to wait for.
-  std::vector<Ticket> backlogOf(cudaStream_t handle);
-  std::vector<Ticket> backlogOfDevice(int device);
-  void await(const std::vector<Ticket>& tickets);
-  bool finishWithin(const std::vector<Ticket>& tickets, Duration time);
+  std::vector<TaskRef> backlogOf(cudaStream_t handle);
+  std::vector<TaskRef> backlogOfDevice(int device);
+  void await(const std::vector<TaskRef>& tasks);
+  bool finishWithin(const std::vector<TaskRef>& tasks, Duration time);
 
   cudaEvent_t createEvent(int device, bool timed);
   void destroyEvent(cudaEvent_t handle);
   void record(cudaEvent_t handle, cudaStream_t stream);
   // Empty if the event has never been recorded.
-  std::vector<Ticket> backlogOf(cudaEvent_t handle);
+  std::vector<TaskRef> backlogOf(cudaEvent_t handle);
   // Nothing until both have happened.
   std::optional<Duration> timeBetween(cudaEvent_t start, cudaEvent_t end);
 
@@ -65,7 +65,7 @@ class Scheduler {
   struct Event {
     int device;
     bool timed;
-    Ticket recorded;
+    TaskRef recorded;
   };
   using Lock = std::unique_lock<std::mutex>;
 
@@ -74,9 +74,9 @@ class Scheduler {
   const std::shared_ptr<Stream>& find(cudaStream_t handle) const;
   Event& find(cudaEvent_t handle);
   void retire(cudaStream_t handle);
-  void collectBacklog(const Stream& stream, std::vector<Ticket>& tickets) const;
-  Ticket push(const std::shared_ptr<Stream>& stream, std::vector<Ticket> earlier, Work work);
-  void serve(Stream& stream);
+  void collectBacklog(const Stream& stream, std::vector<TaskRef>& tasks) const;
+  TaskRef push(const std::shared_ptr<Stream>& stream, std::vector<TaskRef> earlier, Work work);
+  void runTasks(Stream& stream);
 
   std::mutex mutex_;
   std::uintptr_t lastHandle_ = 2;  // Handles are never used again, so that a stale one is an error.

@@ -1,6 +1,6 @@
 # It is loaded into every process of a job, so it links no CUDA library and no sanitizer's runtime.
 add_library(tutti_virtual_gpus SHARED
-  allocations.cpp cards.cpp devices.cpp dlsym_hook.cpp driver_hooks.cpp entry_point_hooks.cpp interface.cpp
+  allocations.cpp real_gpus.cpp devices.cpp dlsym_hook.cpp driver_hooks.cpp entry_point_hooks.cpp interface.cpp
   libraries.cpp nvml_hooks.cpp runtime_copy_hooks.cpp runtime_device_hooks.cpp runtime_memory_hooks.cpp
   runtime_stream_hooks.cpp streams.cpp)
 target_include_directories(tutti_virtual_gpus SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -21,39 +21,39 @@ struct Allocation {
   Release release;
 };
 
-struct Ledger {
+struct AllocationTable {
   std::mutex mutex;
   std::map<uintptr_t, Allocation> live;
   std::multimap<void*, Release> postponed;  // An IPC mapping may be opened again before it is really closed.
 };
 
-Ledger& ledger() { return immortal<Ledger>(); }
+AllocationTable& allocationTable() { return immortal<AllocationTable>(); }
 
 uintptr_t number(const void* address) { return reinterpret_cast<uintptr_t>(address); }
 
 bool hasPostponedFrees() {
-  const std::lock_guard lock(ledger().mutex);
-  return !ledger().postponed.empty();
+  const std::lock_guard lock(allocationTable().mutex);
+  return !allocationTable().postponed.empty();
 }
 
 }  // namespace
 
 void addAllocation(const void* start, size_t size, int device, Release release) {
   if (start == nullptr) return;
-  const std::lock_guard lock(ledger().mutex);
-  ledger().live[number(start)] = {size, device, release};
+  const std::lock_guard lock(allocationTable().mutex);
+  allocationTable().live[number(start)] = {size, device, release};
 }
 
 void removeAllocations(const void* start, size_t size) {
-  const std::lock_guard lock(ledger().mutex);
-  auto& live = ledger().live;
+  const std::lock_guard lock(allocationTable().mutex);
+  auto& live = allocationTable().live;
   live.erase(live.lower_bound(number(start)), live.lower_bound(number(start) + size));
 }
 
 std::optional<int> ownerOfAddress(const void* address) {
-  const std::lock_guard lock(ledger().mutex);
-  auto after = ledger().live.upper_bound(number(address));
-  if (after == ledger().live.begin()) return std::nullopt;
+  const std::lock_guard lock(allocationTable().mutex);
+  auto after = allocationTable().live.upper_bound(number(address));
+  if (after == allocationTable().live.begin()) return std::nullopt;
   const auto& [start, allocation] = *--after;
   return number(address) - start < allocation.size ? std::optional(allocation.device) : std::nullopt;
 }
@@ -64,12 +64,14 @@ int freeAllocation(void* start, Release release) {
     return release(start);
   }
   const std::optional<int> owner = ownerOfAddress(start);
-  if (const std::lock_guard lock(ledger().mutex); !owner && ledger().postponed.contains(start)) return kInvalidValue;
+  if (const std::lock_guard lock(allocationTable().mutex); !owner && allocationTable().postponed.contains(start))
+    return kInvalidValue;
   if (const int result = synchronizeStreamsOf(owner.value_or(currentDevice()))) return result;
   {
-    const std::lock_guard lock(ledger().mutex);
-    if (ledger().live.erase(number(start)) == 0 && owner) return kInvalidValue;  // Not the start of an allocation.
-    ledger().postponed.emplace(start, release);
+    const std::lock_guard lock(allocationTable().mutex);
+    if (allocationTable().live.erase(number(start)) == 0 && owner)
+      return kInvalidValue;  // Not the start of an allocation.
+    allocationTable().postponed.emplace(start, release);
   }
   collectGarbage();
   return kSuccess;
@@ -77,11 +79,11 @@ int freeAllocation(void* start, Release release) {
 
 void freeAllocationsOf(int device) {
   {
-    const std::lock_guard lock(ledger().mutex);
-    std::erase_if(ledger().live, [&](const auto& entry) {
+    const std::lock_guard lock(allocationTable().mutex);
+    std::erase_if(allocationTable().live, [&](const auto& entry) {
       const auto& [start, allocation] = entry;
       if (allocation.device != device || allocation.release == nullptr) return false;
-      ledger().postponed.emplace(reinterpret_cast<void*>(start), allocation.release);
+      allocationTable().postponed.emplace(reinterpret_cast<void*>(start), allocation.release);
       return true;
     });
   }
@@ -89,16 +91,16 @@ void freeAllocationsOf(int device) {
 }
 
 void forgetAllocations() {
-  const std::lock_guard lock(ledger().mutex);
-  ledger().live.clear();
+  const std::lock_guard lock(allocationTable().mutex);
+  allocationTable().live.clear();
 }
 
 void collectGarbage() {
   if (!severalInUse() || (!hasPostponedFrees() && !hasRetiredStreams())) return;
-  const Gate::Closure closure;
-  if (!sweepStreams(closure)) return;
-  std::unique_lock lock(ledger().mutex);
-  const auto due = std::exchange(ledger().postponed, {});
+  const IdleLock::TryExclusive exclusive;
+  if (!sweepStreams(exclusive)) return;
+  std::unique_lock lock(allocationTable().mutex);
+  const auto due = std::exchange(allocationTable().postponed, {});
   lock.unlock();
   for (const auto& [start, release] : due) release(start);
 }

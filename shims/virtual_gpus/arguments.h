@@ -60,7 +60,7 @@ int forwardLocated(Words& words, size_t position) {
   return forward<Function>(words);
 }
 
-// Virtual devices on one card become one entry, with the most access that any of them is given.
+// Virtual devices on one real GPU become one entry, with the most access that any of them is given.
 template <Name Function>
 std::vector<Access> mergeAccess(const Access* list, size_t count) {
   std::vector<Access> merged;

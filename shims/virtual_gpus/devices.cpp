@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "cards.h"
 #include "hook.h"
+#include "real_gpus.h"
 #include "runtime/variables.h"
 
 namespace tutti::runtime {
@@ -45,7 +45,8 @@ bool isOneOfManyProcesses() {
 }
 
 // Two of CUDA's defaults make one device's work wait for another's pending collective. They are changed only where that
-// is cheap: an interpreter's frameworks have gigabytes of kernels, and a card's queues are shared by all its processes.
+// is cheap: an interpreter's frameworks have gigabytes of kernels, and a real GPU's queues are shared by all its
+// processes.
 void preventFalseWaits() {
   if (!findRuntimeUsers().executable) return;
   setenv("CUDA_MODULE_LOADING", "EAGER", 0);  // Loading a kernel at its first launch waits for the whole context.
@@ -81,8 +82,8 @@ int startDriver(unsigned flags) {
   if (visibleDevices != kUnknown) return initializeDriver(flags);
   const Visibility visibility = readVisibility();
   if (visibility.devices > 1) preventFalseWaits();
-  std::optional<Override> cards;
-  if (visibility.driverList) cards.emplace(kVisibleDevicesVariable, *visibility.driverList);
+  std::optional<Override> realGpus;
+  if (visibility.driverList) realGpus.emplace(kVisibleDevicesVariable, *visibility.driverList);
   visibleDevices = visibility.devices;
   return initializeDriver(flags);
 }

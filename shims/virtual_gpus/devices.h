@@ -8,7 +8,7 @@
 
 namespace tutti::runtime {
 
-// cuInit, showing the driver the real cards that lie behind this process's virtual GPUs.
+// cuInit, showing the driver the real GPUs that lie behind this process's virtual GPUs.
 int startDriver(unsigned flags);
 
 // Says so if the program that is starting the driver is out of this library's reach.

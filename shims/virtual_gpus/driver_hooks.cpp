@@ -165,7 +165,7 @@ TUTTI_STREAM_AT("cuStreamWriteValue64_v2", 0)
 
 // These can leave a stream waiting for a peer.
 #define TUTTI_WAITING_STREAM_AT(label, position) \
-  TUTTI_WORD_HOOK(label, const Gate::Pass pass; return forwardStream<kThis>(words, position))
+  TUTTI_WORD_HOOK(label, const IdleLock::Shared shared; return forwardStream<kThis>(words, position))
 TUTTI_WAITING_STREAM_AT("cuGraphLaunch", 1)
 TUTTI_WAITING_STREAM_AT("cuStreamBatchMemOp_v2", 0)
 TUTTI_WAITING_STREAM_AT("cuStreamWaitValue32_v2", 0)

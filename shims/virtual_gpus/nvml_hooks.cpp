@@ -1,6 +1,6 @@
 // NVML's calls that number devices. Like NVML itself, they ignore the process's own CUDA_VISIBLE_DEVICES.
-#include "cards.h"
 #include "hook.h"
+#include "real_gpus.h"
 
 namespace tutti::runtime {
 namespace {
@@ -11,8 +11,8 @@ int getCount(unsigned* count) {
   check(real<"nvmlDeviceGetCount_v2">(count));
   const int gpus = jobGpuCount();
   if (gpus == 0 || *count == 0) return kSuccess;
-  const auto cards = jobCards();
-  *count = cards && cards->empty() ? 0 : gpus;
+  const auto realGpus = jobRealGpus();
+  *count = realGpus && realGpus->empty() ? 0 : gpus;
   return kSuccess;
 }
 
@@ -21,19 +21,19 @@ int getHandle(unsigned index, void** handle) {
   unsigned count = 0;
   check(getCount(&count));
   if (index >= count) return kInvalidArgument;
-  const auto cards = jobCards();
-  if (!cards) {
+  const auto realGpus = jobRealGpus();
+  if (!realGpus) {
     check(real<"nvmlDeviceGetCount_v2">(&count));
     return real<"nvmlDeviceGetHandleByIndex_v2">(index % count, handle);
   }
-  const std::string& card = (*cards)[index % cards->size()];
-  if (const std::optional<int> cardIndex = parseIndex(card)) {
-    return real<"nvmlDeviceGetHandleByIndex_v2">(*cardIndex, handle);
+  const std::string& realGpu = (*realGpus)[index % realGpus->size()];
+  if (const std::optional<int> realIndex = parseIndex(realGpu)) {
+    return real<"nvmlDeviceGetHandleByIndex_v2">(*realIndex, handle);
   }
-  return real<"nvmlDeviceGetHandleByUUID">(card.c_str(), handle);
+  return real<"nvmlDeviceGetHandleByUUID">(realGpu.c_str(), handle);
 }
 
-// A handle stands for a card, so its index is that of the card's first virtual GPU.
+// A handle stands for a real GPU, so its index is that of the first virtual GPU on it.
 int getIndex(void* handle, unsigned* index) {
   check(real<"nvmlDeviceGetIndex">(handle, index));
   for (int gpu = 0; gpu < jobGpuCount(); ++gpu) {

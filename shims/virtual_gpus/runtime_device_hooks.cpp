@@ -7,7 +7,7 @@
 namespace tutti::runtime {
 namespace {
 
-bool shareACard(int first, int second) {
+bool shareARealGpu(int first, int second) {
   return isDevice(first) && isDevice(second) && runtimeOrdinal(first) == runtimeOrdinal(second);
 }
 
@@ -28,19 +28,19 @@ int getDevice(int* device) {
   const int realCurrent = runtimeOrdinal(currentDevice());
   const int result = real<"cudaGetDevice">(device);
   if (result != kSuccess) return result;
-  // Otherwise the thread has been moved to another card through the driver.
+  // Otherwise the thread has been moved to another real GPU through the driver.
   if (*device == realCurrent) *device = currentDevice();
   return kSuccess;
 }
 
 int setValidDevices(const int* devices, int count) {
   if (devices == nullptr || count <= 0) return real<"cudaSetValidDevices">(devices, count);
-  std::vector<int> cards;
+  std::vector<int> realGpus;
   for (int index = 0; index < count; ++index) {
-    const int card = runtimeOrdinal(devices[index]);
-    if (std::ranges::find(cards, card) == cards.end()) cards.push_back(card);
+    const int realGpu = runtimeOrdinal(devices[index]);
+    if (std::ranges::find(realGpus, realGpu) == realGpus.end()) realGpus.push_back(realGpu);
   }
-  const int result = real<"cudaSetValidDevices">(cards.data(), static_cast<int>(cards.size()));
+  const int result = real<"cudaSetValidDevices">(realGpus.data(), static_cast<int>(realGpus.size()));
   if (result == kSuccess && !isProgramThread() && isDevice(devices[0])) setCurrentDevice(devices[0]);
   return result;
 }
@@ -67,7 +67,7 @@ int resetDevice() {
 }
 
 int runtimeCanAccessPeer(int* answer, int device, int peer) {
-  if (answer == nullptr || !shareACard(device, peer)) {
+  if (answer == nullptr || !shareARealGpu(device, peer)) {
     return real<"cudaDeviceCanAccessPeer">(answer, runtimeOrdinal(device), runtimeOrdinal(peer));
   }
   *answer = device != peer ? 1 : 0;
@@ -75,10 +75,10 @@ int runtimeCanAccessPeer(int* answer, int device, int peer) {
 }
 
 int enablePeerAccess(int peer, unsigned flags) {
-  if (peer != currentDevice() && flags == 0 && shareACard(currentDevice(), peer)) return kSuccess;
+  if (peer != currentDevice() && flags == 0 && shareARealGpu(currentDevice(), peer)) return kSuccess;
   const int result = real<"cudaDeviceEnablePeerAccess">(runtimeOrdinal(peer), flags);
   if (result != cudaErrorPeerAccessAlreadyEnabled || deviceCount() == 0) return result;
-  real<"cudaGetLastError">();  // Another pair of virtual devices on the same two cards came first.
+  real<"cudaGetLastError">();  // Another pair of virtual devices on the same two real GPUs came first.
   return kSuccess;
 }
 
@@ -89,7 +89,7 @@ int disablePeerAccess(int peer) {
 }
 
 int getP2pAttribute(int* value, int attribute, int source, int destination) {
-  if (value == nullptr || source == destination || !shareACard(source, destination)) {
+  if (value == nullptr || source == destination || !shareARealGpu(source, destination)) {
     return real<"cudaDeviceGetP2PAttribute">(value, attribute, runtimeOrdinal(source), runtimeOrdinal(destination));
   }
   const bool supported = attribute == cudaDevP2PAttrAccessSupported ||
@@ -120,7 +120,8 @@ TUTTI_HOOK("cudaDeviceGetP2PAtomicCapabilities",
            (unsigned* capabilities, const void* operations, unsigned count, int source, int destination),
            return real<kThis>(capabilities, operations, count, runtimeOrdinal(source), runtimeOrdinal(destination)))
 
-// cudaChooseDevice and cudaDeviceGetByPCIBusId need no hook: a real ordinal is that of the card's first virtual device.
+// cudaChooseDevice and cudaDeviceGetByPCIBusId need no hook: a real ordinal is that of the real GPU's first virtual
+// device.
 TUTTI_DEVICE_AT("cudaArrayGetMemoryRequirements", 2)
 TUTTI_DEVICE_AT("cudaDeviceGetAttribute", 2)
 TUTTI_DEVICE_AT("cudaDeviceGetDefaultMemPool", 1)

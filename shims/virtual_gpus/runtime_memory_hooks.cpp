@@ -49,7 +49,7 @@ int allocateVolume(cudaPitchedPtr* volume, cudaExtent extent) {
   return kSuccess;
 }
 
-// Devices on one card share its pool, which must not make one device's stream wait to reuse another's memory.
+// Devices on one real GPU share its pool, which must not make one device's stream wait to reuse another's memory.
 void keepDevicesApartInPool(int device) {
   cudaMemPool_t pool = nullptr;
   int allowed = 0;

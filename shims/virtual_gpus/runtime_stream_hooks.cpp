@@ -47,7 +47,7 @@ Stream resolveForCapture(int device, Stream stream) { return isLegacy(stream) ? 
 
 template <Name Function>
 int beginCapture(Words& words) {
-  const Gate::Pass pass;
+  const IdleLock::Shared shared;
   const int result = forwardStream<Function>(words, 0, resolveForCapture);
   if (result == kSuccess) noteCapture(reinterpret_cast<Stream>(words[0]), true);
   return result;
@@ -112,7 +112,7 @@ TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaStreamEndCapture", return endCapture<kThis>(wor
 TUTTI_BOTH(TUTTI_HOOK, "cudaGraphInstantiateWithParams",
            (void* executable, void* graph, cudaGraphInstantiateParams* parameters),
            return instantiateGraph<kThis>(executable, graph, parameters))
-TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaGraphLaunch", const Gate::Pass pass; return forwardStream<kThis>(words, 1))
+TUTTI_BOTH(TUTTI_WORD_HOOK, "cudaGraphLaunch", const IdleLock::Shared shared; return forwardStream<kThis>(words, 1))
 
 #define TUTTI_LAUNCH(label)                                                                                    \
   TUTTI_BOTH(TUTTI_HOOK, label,                                                                                \

@@ -115,7 +115,7 @@ class Marker {
   std::unique_ptr<CUevent_st, Destroy> event_;
 };
 
-// Querying or waiting for a stream would ruin its capture, and an event would pull others into it.
+// Querying or waiting for a stream would invalidate its capture, and an event would pull others into it.
 bool isCapturing(Stream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   return real<"cuStreamIsCapturing">(stream, &status) != kSuccess || status != CU_STREAM_CAPTURE_STATUS_NONE;
@@ -251,8 +251,8 @@ void noteCapture(Stream origin, bool running) {
 
 bool hasRetiredStreams() { return table().retiredCount > 0; }
 
-bool sweepStreams(const Gate::Closure& closure) {
-  if (const std::shared_lock lock(table().mutex); !closure || !table().captures.empty()) return false;
+bool sweepStreams(const IdleLock::TryExclusive& exclusive) {
+  if (const std::shared_lock lock(table().mutex); !exclusive || !table().captures.empty()) return false;
   bool idle = true;
   for (const auto& record : select([](const Record&) { return true; })) {
     const ContextScope context(record->device);

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "devices.h"
-#include "gate.h"
+#include "idle_lock.h"
 
 struct CUstream_st;
 
@@ -39,7 +39,7 @@ Stream resolve(int device, Stream stream);
 // The same for work about to be submitted: the stream first waits for what the legacy rules put ahead of that work.
 Stream prepare(int device, Stream stream);
 
-// Like prepare, before the host waits for the stream.
+// Like prepare, before the CPU waits for the stream.
 Stream prepareToWait(int device, Stream stream);
 
 // Whether `stream` is a legacy stream, and a blocking stream of its device is still busy.
@@ -53,6 +53,6 @@ void noteCapture(Stream origin, bool running);
 bool hasRetiredStreams();
 
 // Destroys the retired streams that have finished, and tells whether every stream has.
-bool sweepStreams(const Gate::Closure& closure);
+bool sweepStreams(const IdleLock::TryExclusive& exclusive);
 
 }  // namespace tutti::runtime

@@ -89,7 +89,7 @@ class Faults(DoctorCase):
         self.assertNotIn("sesame", self.output)
         self.assertNotIn("\x1b", run(TUTTI, "doctor", TUTTI_GPU_PATH="\x1b[2J", **QUICK).stdout)
 
-    def test_a_jobs_files_and_meeting_place_are_left_alone(self) -> None:
+    def test_a_jobs_files_and_bootstrap_address_are_left_alone(self) -> None:
         log, dump = self.folder / "job.log", self.write("dump.xml", "kept")
         # No rank could listen on the IPv6 loopback address over IPv4.
         lines = f"NCCL_DEBUG=INFO\nNCCL_DEBUG_FILE={log}\nNCCL_TOPO_DUMP_FILE={dump}\nNCCL_COMM_ID=[::1]:1\n"

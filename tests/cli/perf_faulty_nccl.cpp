@@ -1,4 +1,4 @@
-// A rival for `tutti perf --against` that misbehaves as the variable FAULT says. It links libtutti, which supplies
+// A library for `tutti perf --against` that misbehaves as the variable FAULT says. It links libtutti, which supplies
 // every function that is not defined here.
 #include <nccl.h>
 #include <unistd.h>

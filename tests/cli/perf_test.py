@@ -270,7 +270,7 @@ class Ranks(Case):
 
 @unittest.skipUnless(shutil.which("mpirun"), "mpirun is not installed")
 class Mpirun(Case):
-    def test_with_a_rival(self) -> None:
+    def test_with_a_baseline(self) -> None:
         command = [
             "mpirun",
             "-n",

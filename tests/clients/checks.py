@@ -43,7 +43,7 @@ def expect_tutti() -> None:
 
 
 class Job:
-    """This process's place among the ranks. They meet through files, which do not depend on Tutti."""
+    """This process's place among the ranks. They synchronise through files, which do not depend on Tutti."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -48,9 +48,9 @@ def command_for(suite: Suite, options: argparse.Namespace, folder: str) -> list[
     if suite.script != "torch_ranks.py":
         return [options.tutti, "run", "-n", str(suite.ranks), *gpus, "--", sys.executable, *script]
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={suite.ranks}"]
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     # `-n 1` ends torchrun's workers too if the suite runs out of time.
-    return [options.tutti, "run", "-n", "1", *gpus, "--", *torchrun, *meeting, *script, *["--cpu"] * options.cpu]
+    return [options.tutti, "run", "-n", "1", *gpus, "--", *torchrun, *rendezvous, *script, *["--cpu"] * options.cpu]
 
 
 def run_suite(name: str, options: argparse.Namespace) -> str:

@@ -89,8 +89,8 @@ def main() -> int:
     world = World(job.rank, job.size, torch.device("cuda", job.rank))
     symmetric.set_backend("NCCL")
     torch.cuda.set_device(world.device)
-    meeting = f"file://{job.folder}/store"
-    dist.init_process_group("nccl", meeting, rank=job.rank, world_size=job.size, device_id=world.device)
+    rendezvous = f"file://{job.folder}/store"
+    dist.init_process_group("nccl", rendezvous, rank=job.rank, world_size=job.size, device_id=world.device)
     dist.all_reduce(torch.ones(1, device=world.device))
     windows = [reads_its_peers, all_reduce_on_a_window, all_reduce_in_pytorchs_kernel, put_with_signal, get]
     return job.run([uses_tutti, *windows, registered_pool, shut_down], world)

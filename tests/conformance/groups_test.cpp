@@ -100,7 +100,7 @@ TEAM_TEST(Groups, HoldEveryCollectiveAtOnce, .ranks = {1, 2, 4}, .arenaBytes = 1
   runSteps(team, {oneOfEach(6, team.size()), oneOfEach(20'000, team.size())});
 }
 
-// Later calls run early, but not those that need a result. Rank 1's group also has a large call, and so on the host is
+// Later calls run early, but not those that need a result. Rank 1's group also has a large call, and so on CPU ranks is
 // run by schedules.
 RANK_TEST(Groups, OfSmallCallsUseEarlierResults, .ranks = {2, 3}, .needs = kUniform) {
   constexpr int kLinks = 6;
@@ -417,7 +417,7 @@ TEAM_TEST(Messages, MayBeRelayedByOneRankOfAGroup, .ranks = {3}) {
   for (size_t member = 0; member < values.size(); ++member) CHECK_ALL(team.ranks[member], values[member], 1);
 }
 
-// On the host a lone small call takes another way than one in company.
+// On CPU ranks a lone small call takes the eager path, and one in a group may not.
 RANK_TEST(Groups, MayHoldCallsThatOtherRanksMakeAlone, .ranks = {2, 5}) {
   for (const size_t count : {1, 24, 25, 512, 513, 4096, 4097}) {
     const Ints first = rank.ints(count, rank.index + 1);

@@ -83,7 +83,7 @@ RANK_TEST(Init, OfOneRankIgnoresTheId, .ranks = {1}, .joined = false) {
   }
 }
 
-RANK_TEST(Init, MeetsAtAFixedAddress, .ranks = {3}, .needs = kProcesses, .joined = false) {
+RANK_TEST(Init, BootstrapsAtAFixedAddress, .ranks = {3}, .needs = kProcesses, .joined = false) {
   const int64_t port = rank.gatherNumbers(rank.index == 0 ? unusedLoopbackPort() : 0).front();
   setenv("NCCL_COMM_ID", ("127.0.0.1:" + std::to_string(port)).c_str(), 1);
   if (rank.index == 0) sleepMilliseconds(50);  // The others find no one listening at first.
@@ -203,7 +203,7 @@ RANK_TEST(Nonblocking, InitGivesAHandleThatCannotBeUsedYet, .ranks = {2}, .joine
     rank.barrier();
   }
   MUST(settle(comm, result));
-  // Some programs give up when these answer ncclInProgress.
+  // Some programs give up when these return ncclInProgress.
   void* registration = nullptr;
   MUST(ncclCommRegister(comm, values.data, sizeof(int32_t), &registration));
   rank.barrier();

@@ -153,7 +153,7 @@ RANK_TEST(Streams, LetTwoCommunicatorsGoInOppositeOrders, .ranks = {2}, .needs =
   const Comm secondComm = rank.join();
   const std::array comms = {rank.comm(), secondComm.get()};
   const StreamPair streams = streamsWithQueuesOfTheirOwn(rank);
-  // Threads wait a while on the host for each other before they give up and go on.
+  // Threads wait a while on the CPU for each other before they give up and go on.
   const bool threads = configuration().layout != Layout::Processes && !configuration().spinning;
   const int rounds = threads ? 2 : configuration().rounds(100);
   for (int round = 0; round < rounds; ++round) {
@@ -182,7 +182,7 @@ RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpin
 }
 
 // The second thread gives in after 10 s, and its stream's wait then holds up whatever else comes to the null stream.
-RANK_TEST(Streams, OfEveryKindMayMeetWhileAThreadIsLate, .ranks = {3},
+RANK_TEST(Streams, OfEveryKindMayBeMixedWhileAThreadIsLate, .ranks = {3},
           .needs = kGpu | kSiblings | kUniform | kFullRun | kNoSpinning | kAsynchronous | kQueues) {
   const std::vector<cudaStream_t> builtIn = rank.backend.builtInStreams();
   cudaStream_t stream = std::array{builtIn.front(), builtIn.back(), rank.stream()}[rank.index];
@@ -201,7 +201,7 @@ RANK_TEST(Streams, TakeCallsFromAThreadThatNeverChoseADevice, .ranks = {2}, .nee
   CHECK_ALL(rank, values, rank.triangle());
 }
 
-RANK_TEST(Graphs, ReplayEveryCallAmongEagerOnes, .ranks = {1, 2, 4}, .needs = kGpu | kQueuesIfThreads,
+RANK_TEST(Graphs, ReplayEveryCallAmongUncapturedOnes, .ranks = {1, 2, 4}, .needs = kGpu | kQueuesIfThreads,
           .arenaBytes = 32 * kMiB) {
   for (const size_t count : {6, 50'001}) {
     std::vector<Call> calls = oneOfEach(count, rank.size);
@@ -247,7 +247,7 @@ RANK_TEST(Graphs, ReplayBackToBackAndOutliveTheirCommunicator, .ranks = {2}, .ne
 }
 
 // Ending the capture waits for an upload on the second stream, which one queue would put behind the hold.
-RANK_TEST(Graphs, FollowAnEagerCallOnAnotherStream, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues) {
+RANK_TEST(Graphs, FollowAnUncapturedCallOnAnotherStream, .ranks = {2}, .needs = kGpu | kAsynchronous | kQueues) {
   const Stream second = rank.newStream();
   const Ints values = rank.ints(1000, rank.index + 1);
   std::unique_ptr<Graph> graph;
@@ -338,14 +338,14 @@ RANK_TEST(Graphs, KeepTheirMemoryThroughSuspendAndResume, .ranks = {2}, .needs =
   rank.barrier();
 }
 
-RANK_TEST(Graphs, DoNotShareAGroupWithEagerCalls, .ranks = {2}, .needs = kGpu) {
-  const Stream eager = rank.newStream();
+RANK_TEST(Graphs, DoNotShareAGroupWithUncapturedCalls, .ranks = {2}, .needs = kGpu) {
+  const Stream uncaptured = rank.newStream();
   const Ints values = rank.ints(10, 1);
   rank.barrier();
   rank.backend.beginCapture(rank.stream());
   MUST(ncclGroupStart());
   MUST(rank.sum(values));
-  const ncclResult_t second = rank.sum(values, rank.comm(), eager.get());
+  const ncclResult_t second = rank.sum(values, rank.comm(), uncaptured.get());
   CHECK(second == ncclSuccess || second == ncclInvalidUsage);
   CHECK_RESULT(ncclGroupEnd(), ncclInvalidUsage);
   rank.backend.endCapture(rank.stream());
@@ -417,8 +417,8 @@ RANK_TEST(Memory, MayGrowInThePlaceOfFreedMemory, .ranks = {3}, .needs = kGpu) {
   }
 }
 
-// Rank 1 has mapped what rank 2 frees, and comes to serve again only once its sibling's stream is waiting for it.
-RANK_TEST(Memory, MayBeReplacedWhileASiblingWaits, .ranks = {3}, .needs = kGpu | kMixed | kAsynchronous) {
+// Rank 1 has mapped what rank 2 frees, and is the leader again only once rank 0, in its process, has a stream waiting.
+RANK_TEST(Memory, MayBeReplacedWhileAnotherThreadsRankWaits, .ranks = {3}, .needs = kGpu | kMixed | kAsynchronous) {
   for (const int lateMilliseconds : {50, 700}) {
     const Memory memory = rank.allocate(4 * kMiB);
     const Ints values{reinterpret_cast<int32_t*>(memory.get()), 1000};

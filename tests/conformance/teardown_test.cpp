@@ -96,7 +96,7 @@ RANK_TEST(Teardown, LetsWorkInFlightFinish, .ranks = {3}) {
 
 RANK_TEST(Teardown, AbortFromAnotherThreadFreesAStuckCall, .ranks = {2}, .joined = false) {
   const Ints values = rank.ints(100'000, 1);
-  // A GPU call among threads waits first on the host and then on the device. The longer delay finds it there.
+  // A GPU call among threads waits first on the CPU and then on the device. The longer delay finds it there.
   for (const int delay : {150, 700}) {
     if (delay > 500 && !configuration().gpu()) break;
     ncclComm_t comm = rank.join().release();

@@ -169,7 +169,7 @@ FAULT_TEST(Disagreement, OnARootOutlivesTheRankThatThenDestroys) {
     const Job job = Job::joined(3);
     job[0].start([call](Rank& rank) {
       call(rank);
-      // It hears of the mistake only if the others come while it is still there.
+      // It learns of the mistake only if the others come while it is still there.
       const ncclResult_t result = ncclCommDestroy(std::exchange(rank.comm, nullptr));
       CHECK(result == ncclSuccess || result == ncclInvalidUsage);
     });

@@ -62,7 +62,7 @@ FAULT_TEST(Death, ByAFailingExitReachesIdleRanks) {
   }
 }
 
-// Forks a child that lingers, and gives its id.
+// Forks a child that stays alive, and gives its id.
 Outcome forkInMidTraffic(Rank& rank) {
   std::jthread traffic([&rank] {
     for (int round = 0; round < 20; ++round) rank.finish(rank.enqueueSum(1000, rank.comm));
@@ -70,10 +70,10 @@ Outcome forkInMidTraffic(Rank& rank) {
   // A child's exit handlers must not speak for its parent. Those of a GPU driver or a sanitizer do not survive a fork.
   const pid_t brief = fork();
   if (brief == 0) options().gpu() || kSanitized ? _exit(0) : std::exit(0);
-  const pid_t lingering = forkLingeringChild();
+  const pid_t idleChild = forkLingeringChild();
   int status = -1;
   CHECK(waitpid(brief, &status, 0) == brief && status == 0);
-  return figureOf(lingering);
+  return figureOf(idleChild);
 }
 
 FAULT_TEST(Death, IsSeenThoughAForkedChildLivesOn) {

@@ -1,4 +1,4 @@
-// Ranks that make their calls late, or wait for each other in a circle.
+// Ranks that make their calls late, or wait for each other in a cycle.
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
@@ -97,7 +97,7 @@ FAULT_TEST(Lateness, OrDeathEndsOneSidedCallsAcrossHosts) {
   }
 }
 
-Job joinedWithShortPatience() {
+Job joinedWithQuickStallReports() {
   Job job(2);
   job.set("TUTTI_STALL_REPORT", "0.2");
   job.set("TUTTI_TIMEOUT", kSanitized ? "2" : "1");
@@ -105,8 +105,8 @@ Job joinedWithShortPatience() {
   return job;
 }
 
-FAULT_TEST(Lateness, InACircleAcrossCommunicatorsIsShown) {
-  const Job job = joinedWithShortPatience();
+FAULT_TEST(Lateness, InACycleAcrossCommunicatorsIsShown) {
+  const Job job = joinedWithQuickStallReports();
   job.joinAgain();
   const Outcomes outcomes = job.run([](Rank& rank) {
     ncclComm_t first = rank.index == 0 ? rank.comm : rank.second;
@@ -121,7 +121,7 @@ FAULT_TEST(Lateness, InACircleAcrossCommunicatorsIsShown) {
   CHECK(anyRankWrote(job, "circle"));
 }
 
-FAULT_TEST(Lateness, OnTwoStreamsInOppositeOrdersIsNoCircle) {
+FAULT_TEST(Lateness, OnTwoStreamsInOppositeOrdersIsNoCycle) {
   skipUnless(options().gpu() && !oneQueue(), "it needs streams that can overtake each other");
   const Job job = Job::joined(2, "TUTTI_STALL_REPORT", "0.2");
   job.joinAgain();
@@ -140,9 +140,9 @@ FAULT_TEST(Lateness, OnTwoStreamsInOppositeOrdersIsNoCircle) {
   CHECK(!anyRankWrote(job, "circle"));
 }
 
-FAULT_TEST(Lateness, OfTwoWhoBothSendFirstEndsOrIsShownAsACircle) {
+FAULT_TEST(Lateness, OfTwoWhoBothSendFirstEndsOrIsShownAsACycle) {
   for (const size_t count : {size_t{2}, largeCount()}) {
-    const Job job = joinedWithShortPatience();
+    const Job job = joinedWithQuickStallReports();
     job.run([count](Rank& rank) { rank.prepare(count); });
     const Outcomes outcomes = job.run([count](Rank& rank) {
       const int peer = 1 - rank.index;
@@ -159,14 +159,14 @@ FAULT_TEST(Lateness, OfTwoWhoBothSendFirstEndsOrIsShownAsACircle) {
 }
 
 Job joinedOnOneHost(int ranks) {
-  skipUnless(!options().gpu() && options().processesPerHost == 0, "only there is a circle known to be a deadlock");
+  skipUnless(!options().gpu() && options().processesPerHost == 0, "only there is a cycle known to be a deadlock");
   return Job::joined(ranks, "TUTTI_STALL_REPORT", "0.15");
 }
 
 ncclResult_t receiveFrom(Rank& rank, int peer) { return ncclRecv(rank.recv, 10, ncclInt32, peer, rank.comm, nullptr); }
 ncclResult_t sendTo(Rank& rank, int peer) { return ncclSend(rank.send, 10, ncclInt32, peer, rank.comm, nullptr); }
 
-FAULT_TEST(Circle, OfACollectiveAndReceivesIsAnError) {
+FAULT_TEST(Cycle, OfACollectiveAndReceivesIsAnError) {
   const Outcomes outcomes = joinedOnOneHost(3).run([](Rank& rank) {
     rank.prepare(10);
     return rank.finish(rank.index == 0 ? broadcast(rank, 10, 2) : receiveFrom(rank, rank.index - 1));
@@ -175,7 +175,7 @@ FAULT_TEST(Circle, OfACollectiveAndReceivesIsAnError) {
             "rank 2 waits for rank 1 in transfer 1, Recv(", "rank 1 waits for rank 0 in transfer 1, Recv(");
 }
 
-FAULT_TEST(Circle, ThatALateRankWillOpenIsNoError) {
+FAULT_TEST(Cycle, ThatALateRankWillOpenIsNoError) {
   const Job job = joinedOnOneHost(3);
   const auto calls = [](Rank& rank) {
     rank.prepare(10);
@@ -189,7 +189,7 @@ FAULT_TEST(Circle, ThatALateRankWillOpenIsNoError) {
   CHECK_ALL(job.finish(), ncclSuccess);
 }
 
-FAULT_TEST(Circle, ThroughARequestIsNoErrorSinceAnotherThreadMayOpenIt) {
+FAULT_TEST(Cycle, ThroughARequestIsNoErrorSinceAnotherThreadMayOpenIt) {
   const Job job = joinedOnOneHost(2);
   job[1].start([](Rank& rank) {
     rank.prepare(10);

@@ -227,7 +227,7 @@ FAULT_TEST(Poison, CoversEveryUnfinishedRequest) {
   failByAbortOfPeer(job);
 }
 
-// The sender posts all three at once, so the second receive neither waits for it nor answers it.
+// The sender posts all three at once, so the second receive neither waits for it nor acknowledges it.
 FAULT_TEST(Poison, CoversAReceiveInTheMiddleOfItsSendersGroup) {
   skipUnless(options().gpu() && !onHostRuntime() && onSharedPath(), "it needs a shared GPU");
   constexpr size_t kCount = 1024;

@@ -115,23 +115,23 @@ Outcome growByOne(Rank& rank) {
 }
 
 // A way to make a child, and whom rank 0 of 3 waits for if it alone calls.
-struct Descent {
+struct ChildInit {
   Outcome (*make)(Rank&);
   const char* awaited;
   const char* call;
 };
 
-constexpr std::array kDescents = {
-    Descent{[](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_DEFAULT); }, "rank 2", "Shrink(without rank 1)"},
-    Descent{[](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_ABORT); }, "rank 2", "Shrink(without rank 1)"},
-    Descent{kShrinkToSurvivors, "rank 1 and rank 2", "ShrinkToSurvivors"},
-    Descent{growByOne, "rank 1, rank 2 and rank 3", "Grow"}};
+constexpr std::array kChildInits = {
+    ChildInit{[](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_DEFAULT); }, "rank 2", "Shrink(without rank 1)"},
+    ChildInit{[](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_ABORT); }, "rank 2", "Shrink(without rank 1)"},
+    ChildInit{kShrinkToSurvivors, "rank 1 and rank 2", "ShrinkToSurvivors"},
+    ChildInit{growByOne, "rank 1, rank 2 and rank 3", "Grow"}};
 
-FAULT_TEST(Descent, ThatStallsIsReportedByTheParentsNumbersAndEndedByRevoke) {
-  for (const Descent& descent : kDescents) {
+FAULT_TEST(ChildInit, ThatStallsIsReportedByTheParentsNumbersAndEndedByRevoke) {
+  for (const ChildInit& init : kChildInits) {
     const Job job = Job::joined(3, "TUTTI_STALL_REPORT", "0.02");
     job[0].forgetErrors();
-    job[0].run([make = descent.make](Rank& rank) {
+    job[0].run([make = init.make](Rank& rank) {
       const auto written = [] { return lseek(STDERR_FILENO, 0, SEEK_END); };
       const std::jthread watchdog([&rank, written, before = written()] {
         comesTrue([&] { return written() > before; }, kPatience / 2);
@@ -139,25 +139,25 @@ FAULT_TEST(Descent, ThatStallsIsReportedByTheParentsNumbersAndEndedByRevoke) {
       });
       CHECK_ALL({make(rank)}, ncclInvalidUsage, "revoked");
     });
-    CHECK_CONTAINS(job[0].errors(), std::string(" s for ") + descent.awaited + " in " + descent.call);
+    CHECK_CONTAINS(job[0].errors(), std::string(" s for ") + init.awaited + " in " + init.call);
   }
 }
 
-FAULT_TEST(Descent, ThatIsRevokedFailsTheRanksThatCame) {
+FAULT_TEST(ChildInit, ThatIsRevokedFailsTheRanksThatCame) {
   const Job job = Job::joined(2);
   job[0].start([](Rank& rank) { return revokeDuring(growByOne, rank); });
   CHECK_ALL({job[1].run([](Rank& rank) { return growByOne(rank); })}, ncclRemoteError, "rank 0");
   CHECK_ALL({job[0].finish()}, ncclInvalidUsage, "revoked");
 }
 
-FAULT_TEST(Descent, ObeysTheTimeoutOfCalls) {
+FAULT_TEST(ChildInit, ObeysTheTimeoutOfCalls) {
   const Job job = Job::joined(4);
   job.set("TUTTI_TIMEOUT", kSanitized ? "1" : "0.3");
   CHECK_ALL(job.only({0, 2}).run([](Rank& rank) { return shrink(rank, 1, NCCL_SHRINK_DEFAULT); }), ncclRemoteError,
             "rank 3 did not come to Shrink(without rank 1)", "(TUTTI_TIMEOUT)");
 }
 
-FAULT_TEST(Descent, GivesNewcomersTheTimeOfAnInit) {
+FAULT_TEST(ChildInit, GivesNewcomersTheTimeOfAnInit) {
   const Job job = Job::joined(1);
   job.set("TUTTI_TIMEOUT", "0.05");
   job.set("TUTTI_INIT_TIMEOUT", "0.3");

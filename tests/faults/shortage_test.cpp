@@ -32,7 +32,7 @@ Outcome joinAndSum(Rank& rank, const ncclUniqueId& id, int number, int failing) 
 FAULT_TEST(Shortage, OfAnyOneAllocationFailsAllRanksAndLeaksNothing) {
   skipUnless(!options().gpu(), "a driver's own allocations would fail too");
   skipUnless(options().processesPerHost == 0, "across hosts, a helper thread can fail after the peer has finished");
-  // A rank that fails before it meets its peer costs a whole timeout, so many pairs go at once.
+  // A rank that fails before it has bootstrapped with its peer costs a whole timeout, so many pairs go at once.
   const int pairs = kSanitized ? 4 : 12;
   const int stride = kSanitized && !thorough() ? 13 : 1;
   const Job job(2 * pairs);
@@ -132,7 +132,7 @@ FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeIsNamed) {
   skipUnless(!options().gpu() && !kSanitized, "a driver or a sanitizer needs descriptors of its own");
   skipUnless(options().processesPerHost == 0, "it makes hosts of its own");
   constexpr int kHosts = 3;
-  // The maker needs a descriptor for each host, and one more.
+  // The id's maker, which is the bootstrap root, needs a descriptor for each host, and one more.
   const Job makers(kHosts + 1);
   std::vector<Job> jobs;
   for (int spare = 0; spare < makers.size(); ++spare) {
@@ -160,7 +160,7 @@ FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeDoesNotMatterOnItsOwnHost) {
   const ncclUniqueId id = maker.newId();
   limitDescriptors(maker, maker[0].holdings().descriptors.size() + 1);
   job.startJoining(0, id);
-  sleepFor(kMoment);  // A rank that is kept waiting calls the maker.
+  sleepFor(kMoment);  // A rank that is kept waiting connects to the maker.
   job.startJoining(1, id);
   CHECK_ALL(job.finish(), ncclSuccess);
   job.checkWorks();

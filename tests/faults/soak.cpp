@@ -69,7 +69,7 @@ class Soak {
             .moment = static_cast<double>(dice_() % 1000) / 1000};
   }
 
-  void inflict(const Fault& fault) {
+  void inject(const Fault& fault) {
     for (int rank = 0; rank < ranks_; ++rank) job_[rank].forgetErrors();
     if (fault.phase == kInit) inInit(fault);
     if (fault.phase == kTraffic) inTraffic(fault);
@@ -118,7 +118,7 @@ class Soak {
     initSeconds_ = std::min(initSeconds_, now() - start);
   }
 
-  // Sees a kill or a stop through, and gives the ranks that will answer.
+  // Sees a kill or a stop through, and gives the ranks that will reply.
   Job awaitSignal(const Fault& fault) {
     Process& victim = job_[fault.victim];
     if (fault.kind == kStop) {
@@ -144,7 +144,7 @@ class Soak {
 
   void inInit(const Fault& fault) {
     leave();
-    // A rank that goes before its peers have met it leaves them nothing but the timeout.
+    // A rank that goes before its peers have bootstrapped with it leaves them nothing but the timeout.
     if (fault.kind == kKill || fault.kind == kAbort) job_.set("TUTTI_INIT_TIMEOUT", "1");
     const ncclUniqueId id = job_.newId();
     const int ranks = ranks_;
@@ -237,9 +237,9 @@ class Soak {
     const Outcomes outcomes = job_.run([fault](Rank& rank) {
       Traffic traffic(rank, fault.seed);
       const auto deviation = static_cast<Deviation>(rank.index == fault.victim ? 1 + fault.seed % 4 : 0);
-      // A slow rank may hear of the dispute before it gets there.
+      // A slow rank may learn of the disagreement before it gets there.
       const Outcome early = traffic.steps(static_cast<int>(fault.moment * 10));
-      return recoverFrom(early.failed() ? early : traffic.disputedStep(deviation), rank);
+      return recoverFrom(early.failed() ? early : traffic.mismatchedStep(deviation), rank);
     });
     CHECK_ALL(outcomes, ncclInvalidUsage, rankName(fault.victim) + " called");
     noteErrors(fault, outcomes);
@@ -326,7 +326,7 @@ int run(const Request& request) {
       for (int number = 1; number <= request.faults; ++number) {
         const Fault fault = soak.draw();
         activity = "fault " + std::to_string(number) + " (" + fault.name() + ", " + rankName(fault.victim) + ")";
-        soak.inflict(fault);
+        soak.inject(fault);
       }
       activity = "the end";
       soak.leave();

@@ -37,7 +37,7 @@ add_executable(faults_hostrt
   $<TARGET_OBJECTS:host_backend> $<TARGET_OBJECTS:conformance_hostrt>)
 target_link_libraries(faults_hostrt PRIVATE faults_objects fault_harness tutti_hostrt)
 runtime_test(faults host
-  faults_hostrt --memory=hostrt --gtest_filter=Disagreement.*:Poison.*:Lateness.InACircle*:Death.*:Abort.*:Recovery.*)
+  faults_hostrt --memory=hostrt --gtest_filter=Disagreement.*:Poison.*:Lateness.InACycle*:Death.*:Abort.*:Recovery.*)
 
 find_package(Python3 REQUIRED)
 runtime_test(package host

@@ -47,13 +47,13 @@ def links(communicator):
     return {(link["src"], link["dst"], link["transport"], link["gdr"]) for link in communicator["links"]}
 
 
-def seats(communicator):
+def locations(communicator):
     return [f"{member['host']}/{member['device']}" for member in communicator["members"]]
 
 
 def essence(job):
     return job["hosts"], [
-        (one["ranks"], seats(one), links(one), one["rings"], one["trees"]) for one in job["communicators"]
+        (one["ranks"], locations(one), links(one), one["rings"], one["trees"]) for one in job["communicators"]
     ]
 
 
@@ -87,7 +87,7 @@ class Logs(Case):
         job = as_json("log", TWO_HOSTS)
         self.assertEqual((job["library"], job["version"], job["warnings"]), ("NCCL", "2.21.5", []))
         (world,) = job["communicators"]
-        self.assertEqual(seats(world), ["amber/0", "amber/1", "birch/0", "birch/1"])
+        self.assertEqual(locations(world), ["amber/0", "amber/1", "birch/0", "birch/1"])
         local = {(0, 1, "P2P", False), (1, 0, "P2P", False), (2, 3, "SHM", False), (3, 2, "SHM", False)}
         remote = {(a, b, "NET", True) for a, b in [(1, 2), (3, 0), (0, 2), (2, 0)]} | {(3, 0, "NET", False)}
         self.assertEqual(links(world), local | remote)
@@ -135,12 +135,12 @@ class Logs(Case):
             f"{host}:{pid}:1 [0] NCCL INFO Bootstrap\n" for host in ("amber", "clamber") for pid in (4100, 4101)
         )
         job = as_json("log", feed=start * 3 + TWO_HOSTS.read_text().replace("birch", "clamber"))
-        self.assertEqual(seats(job["communicators"][0]), ["amber/0", "amber/1", "clamber/0", "clamber/1"])
+        self.assertEqual(locations(job["communicators"][0]), ["amber/0", "amber/1", "clamber/0", "clamber/1"])
 
     def test_communicators_without_ids_are_told_apart(self):
         found = as_json("log", FIXTURES / "no_ids.log")["communicators"]
         self.assertEqual(
-            [(seats(one), {link[2] for link in links(one)}) for one in found],
+            [(locations(one), {link[2] for link in links(one)}) for one in found],
             [
                 (["amber/0", "amber/1"], {"P2P"}),
                 (["birch/0", "birch/1"], {"SHM"}),
@@ -153,7 +153,7 @@ class Logs(Case):
         job = as_json("log", FIXTURES / "first_use.log")
         near, far = ({(0, 1, kind, gdr), (1, 0, kind, gdr)} for kind, gdr in [("P2P", False), ("NET", True)])
         self.assertEqual([links(one) for one in job["communicators"]], [set(), near, near, far, far])
-        self.assertEqual(seats(job["communicators"][4]), ["amber/1", "birch/1"])
+        self.assertEqual(locations(job["communicators"][4]), ["amber/1", "birch/1"])
         # Without the rings' orders, rank 0's connection to rank 1 suits the world as well.
         vague = re.sub(r".*Channel ../0[12] .*", "", (FIXTURES / "first_use.log").read_text())
         self.assertIn("the newest was taken", as_json("log", feed=vague)["warnings"][0])
@@ -171,7 +171,7 @@ class Logs(Case):
 
     def test_rccls_explorer(self):
         (world,) = as_json("log", FIXTURES / "rccl_explorer.log")["communicators"]
-        self.assertEqual(seats(world), ["node0/0", "node0/1", "node1/0"])
+        self.assertEqual(locations(world), ["node0/0", "node0/1", "node1/0"])
         self.assertEqual(links(world), {(0, 1, "SHM", False), (1, 2, "NET", True), (2, 0, "NET", False)})
 
     def test_rings_come_from_connections_when_the_order_is_cut_short(self):
@@ -469,7 +469,7 @@ class Library(Case):
         log = run(TUTTI, "run", "-n", 4, "--", "sh", "-c", rank, **settings).stdout
         world = as_json("log", "--check", feed=log)["communicators"][0]
         self.assertEqual({link["via"][0] for link in world["links"]}, {"SHM", "NET/Socket/0"})
-        self.assertEqual(seats(world), ["host0/0", "host0/0", "host1/0", "host1/0"])
+        self.assertEqual(locations(world), ["host0/0", "host0/0", "host1/0", "host1/0"])
         self.assertLessEqual({(0, 1, "SHM", False), (0, 2, "NET", False), (3, 1, "NET", False)}, links(world))
         self.assertIn(("0", "2", "NET", "forestgreen", "dashed"), edges("log", feed=log))
 

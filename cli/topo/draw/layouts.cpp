@@ -21,9 +21,10 @@ struct Metrics {
       nodeWidth = std::max({nodeWidth, widthOf(unit.look.label, 12) + 12, widthOf(unit.footnote, 8) + 10});
       boxed |= !unit.host.empty();
     }
-    for (const Tie& tie : graph.ties) {
-      double& gap = boxed && graph.units[tie.from].host == graph.units[tie.to].host ? gapWithin : gapBetween;
-      gap = std::max(gap, widthOf(tie.look.label, kLabelSize) + 20);
+    for (const GraphEdge& graphEdge : graph.graphEdges) {
+      double& gap =
+          boxed && graph.units[graphEdge.from].host == graph.units[graphEdge.to].host ? gapWithin : gapBetween;
+      gap = std::max(gap, widthOf(graphEdge.look.label, kLabelSize) + 20);
     }
   }
 
@@ -60,7 +61,7 @@ double outerX(const Drawing& drawing, const Figure& node, double direction) {
   return sideOf(node.group >= 0 ? drawing.figures[node.group] : node, direction).x;
 }
 
-void addLevelStroke(Drawing& drawing, const Tie& tie, int from, int to) {
+void addLevelStroke(Drawing& drawing, const GraphEdge& graphEdge, int from, int to) {
   const Figure& start = drawing.figures[from];
   const Figure& end = drawing.figures[to];
   const double direction = end.centre.x > start.centre.x ? 1 : -1;
@@ -69,7 +70,7 @@ void addLevelStroke(Drawing& drawing, const Tie& tie, int from, int to) {
   const double middle = start.group == end.group
                             ? (first.x + last.x) / 2 - 2 * direction
                             : (outerX(drawing, start, direction) + outerX(drawing, end, -direction)) / 2;
-  drawing.add({from, to, {first, last}, tie.look, {middle, first.y - kLabelLift}, true, tie.pairs});
+  drawing.add({from, to, {first, last}, graphEdge.look, {middle, first.y - kLabelLift}, true, graphEdge.pairs});
 }
 
 class WindingLayout {
@@ -84,7 +85,7 @@ class WindingLayout {
     left_ = rows_.size() > 2 ? metrics_.gapBetween + 30 : 18;
     double y = metrics_.top() + kNodeHeight / 2;
     for (std::size_t row = 0; row < rows_.size(); ++row) y = placeRow(row, y);
-    for (const Tie& tie : graph_.ties) connect(tie);
+    for (const GraphEdge& graphEdge : graph_.graphEdges) connect(graphEdge);
     return std::move(drawing_);
   }
 
@@ -102,15 +103,16 @@ class WindingLayout {
     const std::size_t count = graph_.units.size();
     std::vector<int> next(count, -1);
     std::vector<bool> entered(count), placed(count);
-    for (const Tie& tie : graph_.ties) next[tie.from] = tie.to, entered[tie.to] = true;
+    for (const GraphEdge& graphEdge : graph_.graphEdges)
+      next[graphEdge.from] = graphEdge.to, entered[graphEdge.to] = true;
     // A ring is opened where it comes to a host, so that the host stays in one piece.
     std::vector<int> starts;
     for (std::size_t unit = 0; unit < count; ++unit) {
       if (!entered[unit]) starts.push_back(static_cast<int>(unit));
     }
-    for (const Tie& tie : graph_.ties) {
-      const std::string& host = graph_.units[tie.to].host;
-      if (host == graph_.units[0].host && host != graph_.units[tie.from].host) starts.push_back(tie.to);
+    for (const GraphEdge& graphEdge : graph_.graphEdges) {
+      const std::string& host = graph_.units[graphEdge.to].host;
+      if (host == graph_.units[0].host && host != graph_.units[graphEdge.from].host) starts.push_back(graphEdge.to);
     }
     for (std::size_t unit = 0; unit < count; ++unit) starts.push_back(static_cast<int>(unit));
     std::vector<Run> all;
@@ -177,21 +179,23 @@ class WindingLayout {
     return y + (index + 1 < rows_.size() && rows_[index + 1].continues ? kInnerPitch : metrics_.rowPitch());
   }
 
-  void connect(const Tie& tie) {
-    const int from = nodes_[tie.from];
-    const int to = nodes_[tie.to];
-    if (to > from && rowOf_[tie.from] == rowOf_[tie.to]) return addLevelStroke(drawing_, tie, from, to);
+  void connect(const GraphEdge& graphEdge) {
+    const int from = nodes_[graphEdge.from];
+    const int to = nodes_[graphEdge.to];
+    if (to > from && rowOf_[graphEdge.from] == rowOf_[graphEdge.to])
+      return addLevelStroke(drawing_, graphEdge, from, to);
     const Figure& start = drawing_.figures[from];
     const Figure& end = drawing_.figures[to];
-    const double direction = directionOf(rowOf_[tie.from]);
-    const double halfLabel = widthOf(tie.look.label, kLabelSize) / 2 + 8;
+    const double direction = directionOf(rowOf_[graphEdge.from]);
+    const double halfLabel = widthOf(graphEdge.look.label, kLabelSize) / 2 + 8;
     if (to > from) {
       const Point first = sideOf(start, direction);
       const Point last = sideOf(end, direction);
       const bool inside = start.group >= 0 && start.group == end.group;
       const double x = (direction > 0 ? left_ + width_ : left_) + direction * (inside ? -3 : 16);
       const Point labelAt{x + direction * (inside ? -halfLabel : halfLabel), (first.y + last.y) / 2};
-      return drawing_.add({from, to, {first, {x, first.y}, {x, last.y}, last}, tie.look, labelAt, true, tie.pairs});
+      return drawing_.add(
+          {from, to, {first, {x, first.y}, {x, last.y}, last}, graphEdge.look, labelAt, true, graphEdge.pairs});
     }
     const Point first = start.centre + Point{0, kNodeHeight / 2};
     const Point last = sideOf(end, -1);
@@ -199,10 +203,10 @@ class WindingLayout {
     drawing_.add({from,
                   to,
                   {first, {first.x, y}, {2, y}, {2, last.y}, last},
-                  tie.look,
+                  graphEdge.look,
                   {(first.x + 2) / 2, y + kLabelLift},
                   true,
-                  tie.pairs});
+                  graphEdge.pairs});
   }
 
   const Graph& graph_;
@@ -221,9 +225,10 @@ class OutlineLayout {
  public:
   explicit OutlineLayout(const Graph& graph)
       : graph_(graph), metrics_(graph), below_(graph.units.size()), apart_(below_.size()) {
-    for (const Tie& tie : graph.ties) below_[tie.from].push_back(&tie);
-    for (auto& ties : below_)
-      std::stable_partition(ties.begin(), ties.end(), [&](const Tie* tie) { return staysInBox(*tie); });
+    for (const GraphEdge& graphEdge : graph.graphEdges) below_[graphEdge.from].push_back(&graphEdge);
+    for (auto& graphEdges : below_)
+      std::stable_partition(graphEdges.begin(), graphEdges.end(),
+                            [&](const GraphEdge* graphEdge) { return staysInBox(*graphEdge); });
   }
 
   Drawing draw() {
@@ -236,14 +241,14 @@ class OutlineLayout {
   }
 
  private:
-  bool staysInBox(const Tie& tie) const {
-    return metrics_.boxed && graph_.units[tie.from].host == graph_.units[tie.to].host;
+  bool staysInBox(const GraphEdge& graphEdge) const {
+    return metrics_.boxed && graph_.units[graphEdge.from].host == graph_.units[graphEdge.to].host;
   }
 
-  // Also lists the units with parents before children, and cuts any circle that a damaged log has made.
+  // Also lists the units with parents before children, and cuts any cycle that a damaged log has made.
   std::vector<int> findRoots() {
     std::vector<bool> adopted(below_.size()), listed(below_.size());
-    for (const Tie& tie : graph_.ties) adopted[tie.to] = true;
+    for (const GraphEdge& graphEdge : graph_.graphEdges) adopted[graphEdge.to] = true;
     std::vector<int> roots;
     for (const bool orphansOnly : {true, false}) {
       for (std::size_t root = 0; root < below_.size(); ++root) {
@@ -251,8 +256,8 @@ class OutlineLayout {
         roots.push_back(order_.emplace_back(root));
         for (std::size_t at = order_.size() - 1; at < order_.size(); ++at) {
           listed[order_[at]] = true;
-          std::erase_if(below_[order_[at]], [&](const Tie* tie) { return listed[tie->to]; });
-          for (const Tie* tie : below_[order_[at]]) order_.push_back(tie->to);
+          std::erase_if(below_[order_[at]], [&](const GraphEdge* graphEdge) { return listed[graphEdge->to]; });
+          for (const GraphEdge* graphEdge : below_[order_[at]]) order_.push_back(graphEdge->to);
         }
       }
     }
@@ -261,14 +266,15 @@ class OutlineLayout {
 
   // A tall tree is drawn as a trunk and its branches, side by side.
   void setBranchesApart(std::vector<int>& roots) {
-    if (std::ranges::count_if(below_, [](const auto& ties) { return ties.empty(); }) <= kRowsInOutline) return;
+    if (std::ranges::count_if(below_, [](const auto& graphEdges) { return graphEdges.empty(); }) <= kRowsInOutline)
+      return;
     std::vector<int> rows(below_.size());
     for (const int unit : std::vector<int>(order_.rbegin(), order_.rend())) {
-      for (const Tie* tie : below_[unit]) rows[unit] += rows[tie->to];
-      for (const Tie* tie : below_[unit]) {
-        apart_[tie->to] = rows[unit] > kRowsInOutline && rows[tie->to] >= kRowsInOutline / 3;
+      for (const GraphEdge* graphEdge : below_[unit]) rows[unit] += rows[graphEdge->to];
+      for (const GraphEdge* graphEdge : below_[unit]) {
+        apart_[graphEdge->to] = rows[unit] > kRowsInOutline && rows[graphEdge->to] >= kRowsInOutline / 3;
       }
-      for (const Tie* tie : below_[unit]) rows[unit] -= apart_[tie->to] ? rows[tie->to] - 1 : 0;
+      for (const GraphEdge* graphEdge : below_[unit]) rows[unit] -= apart_[graphEdge->to] ? rows[graphEdge->to] - 1 : 0;
       rows[unit] = std::max(rows[unit], 1);
     }
     std::ranges::copy_if(order_, std::back_inserter(roots), [&](int unit) { return apart_[unit]; });
@@ -276,7 +282,7 @@ class OutlineLayout {
 
   Drawing drawBlock(int root) const {
     struct Start {
-      const Tie* tie;
+      const GraphEdge* graphEdge;
       int parent;
       bool sameRow;
     };
@@ -321,9 +327,9 @@ class OutlineLayout {
           break;
         }
         // Those that hang from the right are drawn first, so that no lines cross.
-        const std::vector<const Tie*>& ties = below_[run[at]];
-        for (std::size_t child = ties.size(); child-- > (at + 1 < size ? 1 : 0);)
-          starts.push_back({ties[child], node, child == 0});
+        const std::vector<const GraphEdge*>& graphEdges = below_[run[at]];
+        for (std::size_t child = graphEdges.size(); child-- > (at + 1 < size ? 1 : 0);)
+          starts.push_back({graphEdges[child], node, child == 0});
       }
     }
     return drawing;
@@ -331,7 +337,7 @@ class OutlineLayout {
 
   const Graph& graph_;
   Metrics metrics_;
-  std::vector<std::vector<const Tie*>> below_;
+  std::vector<std::vector<const GraphEdge*>> below_;
   std::vector<bool> apart_;
   std::vector<int> order_;
 };
@@ -377,20 +383,20 @@ Drawing drawRows(const Graph& graph) {
       nodes.push_back(addNode(drawing, graph.units[unit], centreOf(unit), metrics, box));
   }
   int lanes = 0;
-  for (const Tie& tie : graph.ties) {
-    const Point start = drawing.figures[nodes[tie.from]].centre;
-    const Point end = drawing.figures[nodes[tie.to]].centre;
+  for (const GraphEdge& graphEdge : graph.graphEdges) {
+    const Point start = drawing.figures[nodes[graphEdge.from]].centre;
+    const Point end = drawing.figures[nodes[graphEdge.to]].centre;
     const Point down{0, kNodeHeight / 2};
     const Point across{metrics.nodeWidth / 2, 0};
-    const double halfLabel = widthOf(tie.look.label, kLabelSize) / 2 + 5;
-    Stroke stroke{nodes[tie.from],
-                  nodes[tie.to],
+    const double halfLabel = widthOf(graphEdge.look.label, kLabelSize) / 2 + 5;
+    Stroke stroke{nodes[graphEdge.from],
+                  nodes[graphEdge.to],
                   {start + down, end - down},
-                  tie.look,
+                  graphEdge.look,
                   start + (end - start) * 0.6 + Point{halfLabel, 0},
                   false,
-                  tie.pairs};
-    if (start.y == end.y && tie.to == tie.from + 1) {
+                  graphEdge.pairs};
+    if (start.y == end.y && graphEdge.to == graphEdge.from + 1) {
       stroke.corners = {start + across, end - across};
       stroke.labelAt = (start + end) * 0.5 - Point{0, kLabelLift};
     } else if (start.y == end.y) {
@@ -420,20 +426,20 @@ Drawing drawCircle(const Graph& graph) {
     addNode(drawing, unit, middle + Point{std::cos(angle), std::sin(angle)} * radius, metrics, box);
     angle += 2 * std::numbers::pi / count;
   }
-  for (const Tie& tie : graph.ties) {
-    const Point start = drawing.figures[firstNode + tie.from].centre;
-    const Point way = drawing.figures[firstNode + tie.to].centre - start;
+  for (const GraphEdge& graphEdge : graph.graphEdges) {
+    const Point start = drawing.figures[firstNode + graphEdge.from].centre;
+    const Point way = drawing.figures[firstNode + graphEdge.to].centre - start;
     const double inNode = 1 / std::max(std::abs(way.x) / (metrics.nodeWidth / 2), std::abs(way.y) / (kNodeHeight / 2));
     const Point aside = Point{way.y * 13, -way.x * 7} * (1 / std::hypot(way.x, way.y));
     // Chords cross each other at their middles.
-    const double along = tie.to - tie.from == 1 || tie.to - tie.from == count - 1 ? 0.5 : 0.4;
-    drawing.add({firstNode + tie.from,
-                 firstNode + tie.to,
+    const double along = graphEdge.to - graphEdge.from == 1 || graphEdge.to - graphEdge.from == count - 1 ? 0.5 : 0.4;
+    drawing.add({firstNode + graphEdge.from,
+                 firstNode + graphEdge.to,
                  {start + way * inNode, start + way * (1 - inNode)},
-                 tie.look,
+                 graphEdge.look,
                  start + way * along + aside,
                  false,
-                 tie.pairs});
+                 graphEdge.pairs});
   }
   return drawing;
 }

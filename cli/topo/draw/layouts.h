@@ -13,7 +13,7 @@ struct Unit {
   Pairs pairs{};
 };
 
-struct Tie {
+struct GraphEdge {
   int from;
   int to;
   Look look;
@@ -22,16 +22,16 @@ struct Tie {
 
 struct Graph {
   std::vector<Unit> units;
-  std::vector<Tie> ties;
+  std::vector<GraphEdge> graphEdges;
 };
 
-// Rows that run left and right by turns. For units with at most one tie in and one out.
+// Rows that run left and right by turns. For units with at most one edge in and one out.
 Drawing drawWinding(const Graph& graph);
-// Like an outline: a host's chain is a row, and its child hosts hang below. For units with at most one tie in.
+// Like an outline: a host's chain is a row, and its child hosts hang below. For units with at most one edge in.
 Drawing drawOutline(const Graph& graph);
-// For a few units on one host, tied in any way.
+// For a few units on one host, with any edges.
 Drawing drawCircle(const Graph& graph);
-// The same on two hosts, with a row of up to four for each. Units come in the order of their hosts, and ties lead
+// The same on two hosts, with a row of up to four for each. Units come in the order of their hosts, and edges lead
 // forwards.
 Drawing drawRows(const Graph& graph);
 

@@ -67,8 +67,8 @@ class Painter {
     std::vector<Panel> all;
     for (const Variant& variant : variants) {
       std::set<int> parents;
-      for (const Tie& tie : variant.graph.ties) parents.insert(tie.from);
-      const bool branches = parents.size() < variant.graph.ties.size();
+      for (const GraphEdge& graphEdge : variant.graph.graphEdges) parents.insert(graphEdge.from);
+      const bool branches = parents.size() < variant.graph.graphEdges.size();
       all.push_back({text("{}, {}",
                           variant.isTree     ? "Tree"
                           : variant.complete ? "Ring"
@@ -79,7 +79,8 @@ class Painter {
     const bool more = std::ranges::any_of(communicator_.links, [&](const Link& link) {
       return !shown.contains({link.source, link.destination});
     });
-    const auto onFirstHost = std::ranges::count(communicator_.seats, communicator_.seats[0].host, &Seat::host);
+    const auto onFirstHost =
+        std::ranges::count(communicator_.locations, communicator_.locations[0].host, &RankLocation::host);
     const bool twoShortRows = communicator_.hosts == 2 && onFirstHost <= 4 && communicator_.ranks - onFirstHost <= 4;
     const bool few = communicator_.hostsAreKnown &&
                      static_cast<std::size_t>(communicator_.ranks) <= kMostRanksInCircle &&
@@ -106,13 +107,14 @@ class Painter {
   static Signature signatureOf(const Graph& graph, bool isTree) {
     Signature all(1, isTree ? 't' : 'r');
     for (const Unit& unit : graph.units) all += unit.look.label + '\n' + unit.footnote + '\n';
-    for (const Tie& tie : graph.ties) all += text("{} {} {}\n", tie.from, tie.to, tie.look.label);
+    for (const GraphEdge& graphEdge : graph.graphEdges)
+      all += text("{} {} {}\n", graphEdge.from, graphEdge.to, graphEdge.look.label);
     return all;
   }
 
   static void mergePairs(Graph& into, const Graph& like) {
-    for (std::size_t at = 0; at < like.ties.size(); ++at)
-      addPairs(into.ties[at].pairs, like.ties[at].pairs, Tone::Plain);
+    for (std::size_t at = 0; at < like.graphEdges.size(); ++at)
+      addPairs(into.graphEdges[at].pairs, like.graphEdges[at].pairs, Tone::Plain);
     for (std::size_t at = 0; at < like.units.size(); ++at)
       addPairs(into.units[at].pairs, like.units[at].pairs, Tone::Plain);
   }
@@ -122,12 +124,12 @@ class Painter {
   }
 
   Unit unitOf(int rank) const {
-    const Seat* seat = communicator_.seatOf(rank);
-    const bool logged = seat != nullptr && seat->member != nullptr;
+    const RankLocation* location = communicator_.locationOf(rank);
+    const bool logged = location != nullptr && location->member != nullptr;
     return {{logged ? Tone::Plain : Tone::Unknown, false, std::to_string(rank)},
             !logged     ? ""
             : cpuRanks_ ? "CPU"
-                        : text("GPU {}", seat->member->device),
+                        : text("GPU {}", location->member->device),
             hostName(communicator_.hostOf(rank))};
   }
 
@@ -158,29 +160,29 @@ class Painter {
     const auto indexOf = [&](int rank) {
       return static_cast<int>(std::ranges::lower_bound(ranks, rank) - ranks.begin());
     };
-    std::vector<Tie> ties;
+    std::vector<GraphEdge> graphEdges;
     for (const auto& [from, to] : pattern.edges) {
       Pairs pairs{{from, to}};
       if (pattern.isTree) pairs.emplace_back(to, from);
-      ties.push_back({indexOf(from), indexOf(to), lookBetween(pairs, pattern.channel), pairs});
+      graphEdges.push_back({indexOf(from), indexOf(to), lookBetween(pairs, pattern.channel), pairs});
     }
-    return graphOf(ranks, std::move(ties));
+    return graphOf(ranks, std::move(graphEdges));
   }
 
-  Graph graphOf(const std::vector<int>& ranks, std::vector<Tie> ties) const {
+  Graph graphOf(const std::vector<int>& ranks, std::vector<GraphEdge> graphEdges) const {
     Graph graph;
     if (ranks.size() <= kMostRanksDrawnSingly) {
       for (const int rank : ranks) graph.units.push_back(unitOf(rank));
-      graph.ties = std::move(ties);
+      graph.graphEdges = std::move(graphEdges);
       return graph;
     }
     // Each host's stretch becomes one unit, which is as bad as its worst link.
-    const auto isInner = [&](const Tie& tie) {
-      return communicator_.hostOf(ranks[tie.from]) == communicator_.hostOf(ranks[tie.to]);
+    const auto isInner = [&](const GraphEdge& graphEdge) {
+      return communicator_.hostOf(ranks[graphEdge.from]) == communicator_.hostOf(ranks[graphEdge.to]);
     };
     Partition stretches(ranks.size());
-    for (const Tie& tie : ties) {
-      if (isInner(tie)) stretches.join(tie.from, tie.to);
+    for (const GraphEdge& graphEdge : graphEdges) {
+      if (isInner(graphEdge)) stretches.join(graphEdge.from, graphEdge.to);
     }
     std::vector<int> unitOfRank(ranks.size());
     std::vector<std::pair<int, Look>> contents;
@@ -192,13 +194,13 @@ class Painter {
       }
       ++contents[unitOfRank[at] = unitOfRank[stretches.find(at)]].first;
     }
-    for (const Tie& tie : ties) {
-      const int from = unitOfRank[tie.from];
-      if (isInner(tie)) {
-        contents[from].second = std::max(contents[from].second, tie.look);
-        addPairs(graph.units[from].pairs, tie.pairs, tie.look.tone);
+    for (const GraphEdge& graphEdge : graphEdges) {
+      const int from = unitOfRank[graphEdge.from];
+      if (isInner(graphEdge)) {
+        contents[from].second = std::max(contents[from].second, graphEdge.look);
+        addPairs(graph.units[from].pairs, graphEdge.pairs, graphEdge.look.tone);
       } else {
-        graph.ties.push_back({from, unitOfRank[tie.to], tie.look, tie.pairs});
+        graph.graphEdges.push_back({from, unitOfRank[graphEdge.to], graphEdge.look, graphEdge.pairs});
       }
     }
     for (std::size_t at = 0; at < contents.size(); ++at) {
@@ -206,16 +208,17 @@ class Painter {
       graph.units[at].look.tone = worst.tone;
       graph.units[at].footnote = counted(count, "rank") + (worst.label.empty() ? "" : ", " + worst.label);
     }
-    std::ranges::stable_sort(graph.ties, {}, [](const Tie& tie) { return std::pair(tie.from, tie.to); });
+    std::ranges::stable_sort(graph.graphEdges, {},
+                             [](const GraphEdge& graphEdge) { return std::pair(graphEdge.from, graphEdge.to); });
     return graph;
   }
 
   // Those that the log names, by host.
   std::vector<int> ranksByHost() const {
     std::set<std::pair<unsigned, int>> sorted;
-    for (const Seat& seat : communicator_.seats) sorted.emplace(seat.host, seat.rank);
+    for (const RankLocation& location : communicator_.locations) sorted.emplace(location.host, location.rank);
     for (const Link& link : communicator_.links) {
-      if (std::ssize(communicator_.seats) == communicator_.ranks) break;
+      if (std::ssize(communicator_.locations) == communicator_.ranks) break;
       for (const int rank : {link.source, link.destination}) sorted.emplace(communicator_.hostOf(rank), rank);
     }
     std::vector<int> ranks;
@@ -237,7 +240,7 @@ class Painter {
       for (int other = one + 1; other < static_cast<int>(ranks.size()); ++other) {
         const Pairs pairs{{ranks[one], ranks[other]}, {ranks[other], ranks[one]}};
         if (const Look look = lookBetween(pairs, -1); look.tone != Tone::Unknown)
-          graph.ties.push_back({one, other, look, pairs});
+          graph.graphEdges.push_back({one, other, look, pairs});
       }
     }
     return graph;
@@ -340,9 +343,10 @@ std::vector<Evidence> evidenceOf(const Job& job, const Communicator& communicato
 Sheet sheetOf(const Selection& selection, std::optional<int> channel, bool forPage) {
   const Job& job = selection.job;
   Sheet sheet{text("{}, logged by {}", job.title(), counted(job.hosts().size(), "host")), job.records().warnings, {}};
-  std::vector<Kin> all = findKin(selection);
+  std::vector<SimilarSet> all = findSimilar(selection);
   // If not everything fits, what is poor should.
-  if (all.size() > 8) std::stable_partition(all.begin(), all.end(), [](const Kin& kin) { return kin.poorLinks > 0; });
+  if (all.size() > 8)
+    std::stable_partition(all.begin(), all.end(), [](const SimilarSet& similar) { return similar.poorLinks > 0; });
   std::size_t figures = 0;
   std::size_t panels = 0;
   std::size_t communicatorsLeftOut = 0;
@@ -350,13 +354,13 @@ Sheet sheetOf(const Selection& selection, std::optional<int> channel, bool forPa
   const auto isFull = [&] {
     return forPage ? figures > kFiguresInPage : figures > kFiguresInPicture || panels >= kPanelsInPicture;
   };
-  for (const Kin& kin : all) {
+  for (const SimilarSet& similar : all) {
     if (isFull()) {
-      communicatorsLeftOut += kin.count;
+      communicatorsLeftOut += similar.count;
       continue;
     }
-    const Communicator communicator = job.communicator(*kin.numbers.begin());
-    Section& section = sheet.sections.emplace_back(Section{kin.name(), describe(communicator), {}});
+    const Communicator communicator = job.communicator(*similar.numbers.begin());
+    Section& section = sheet.sections.emplace_back(Section{similar.name(), describe(communicator), {}});
     for (Panel& panel : Painter(job, communicator).panels(channel)) {
       if (!panel.essential && !forPage) continue;
       if (isFull()) {

@@ -9,7 +9,7 @@
 namespace tutti::topo {
 namespace {
 
-constexpr std::size_t kMostLaps = 16;
+constexpr std::size_t kMostRings = 16;
 constexpr int kStepsPerAttempt = 200000;
 constexpr int kStepsInAll = 6000000;
 
@@ -36,7 +36,7 @@ std::vector<double> speedsFor(const Machine& machine, bool networked) {
 }
 
 // Rings that keep to one NIC stay on one rail of the network, which is worth some bandwidth.
-double meritOf(const Search& search) { return search.bandwidth() * (search.crossesNics ? 1 : 1.15); }
+double scoreOf(const Search& search) { return search.bandwidth() * (search.crossesNics ? 1 : 1.15); }
 
 // Packs rings into the hops by backtracking, within a budget of steps.
 class RingPacker {
@@ -67,21 +67,21 @@ class RingPacker {
     for (const double speed : speedsFor(machine_, networked_)) {
       if (speed < best.speed * 0.49) break;
       for (const auto& [out, crossing] : waysOut()) {
-        if (!best.laps.empty() && out > std::max(best.toNetwork, Distance::Pxn)) break;
+        if (!best.hostRings.empty() && out > std::max(best.toNetwork, Distance::Pxn)) break;
         for (const Distance within : distancesWithin_) {
-          if (!best.laps.empty() && within > best.within) break;
-          attempt({.laps{}, .speed = speed, .within = within, .toNetwork = out, .crossesNics = crossing});
-          if (meritOf(found_) > meritOf(best) * 1.001) best = found_;
+          if (!best.hostRings.empty() && within > best.within) break;
+          attempt({.hostRings{}, .speed = speed, .within = within, .toNetwork = out, .crossesNics = crossing});
+          if (scoreOf(found_) > scoreOf(best) * 1.001) best = found_;
         }
       }
     }
-    if (best.laps.empty()) {
+    if (best.hostRings.empty()) {
       const int port = networked_ ? machine_.portOf(0) : -1;
-      best = {.laps = {{std::vector<int>(machine_.gpus()), port, port}},
+      best = {.hostRings = {{std::vector<int>(machine_.gpus()), port, port}},
               .speed = 0.1,
               .within = *distancesWithin_.rbegin(),
               .toNetwork = *distancesOut_.rbegin()};
-      std::iota(best.laps[0].gpus.begin(), best.laps[0].gpus.end(), 0);
+      std::iota(best.hostRings[0].gpus.begin(), best.hostRings[0].gpus.end(), 0);
     }
     best.bottleneck = bottleneckOf(best);
     return best;
@@ -107,14 +107,14 @@ class RingPacker {
     mostLaps_ = lapsThatCouldFit();
     steps_ = std::clamp(stepsInAll_, kStepsPerAttempt / 50, kStepsPerAttempt);
     stepsInAll_ -= steps_;
-    startLap();
+    startRing();
     stepsInAll_ += std::max(steps_, 0);
   }
 
   // Every ring needs a share of some hop out of each GPU, and of some port. Reaching this ends the search early.
   std::size_t lapsThatCouldFit() const {
     const auto shares = [&](double bandwidth) { return static_cast<std::size_t>(bandwidth / trial_.speed + 1e-6); };
-    std::size_t most = kMostLaps;
+    std::size_t most = kMostRings;
     for (int gpu = 0; gpu < machine_.gpus(); ++gpu) {
       std::set<int> exits;
       for (const Path& path : routes_[gpu]) {
@@ -148,17 +148,17 @@ class RingPacker {
     take(path, -1, betweenGpus);
   }
 
-  bool finished() const { return steps_ < 0 || found_.laps.size() >= mostLaps_; }
+  bool finished() const { return steps_ < 0 || found_.hostRings.size() >= mostLaps_; }
 
-  void startLap() {
-    if (trial_.laps.size() > found_.laps.size()) found_ = trial_;
+  void startRing() {
+    if (trial_.hostRings.size() > found_.hostRings.size()) found_ = trial_;
     if (finished()) return;
-    const int previousPort = trial_.laps.empty() ? -1 : trial_.laps.back().portIn;
+    const int previousPort = trial_.hostRings.empty() ? -1 : trial_.hostRings.back().portIn;
     const auto visit = [&](int gpu, int port) {
-      trial_.laps.push_back({{gpu}, port, port});
+      trial_.hostRings.push_back({{gpu}, port, port});
       Visited visited;
       extend(visited.set(gpu));
-      trial_.laps.pop_back();
+      trial_.hostRings.pop_back();
     };
     if (!networked_) return visit(0, -1);
     for (int turn = 1; turn <= machine_.ports(); ++turn) {
@@ -174,28 +174,28 @@ class RingPacker {
   using Visited = std::bitset<kMostGpus>;
 
   void extend(Visited visited) {
-    const std::size_t lap = trial_.laps.size() - 1;
-    const int first = trial_.laps[lap].gpus.front();
-    const int last = trial_.laps[lap].gpus.back();
-    const int port = trial_.laps[lap].portIn;
+    const std::size_t hostRing = trial_.hostRings.size() - 1;
+    const int first = trial_.hostRings[hostRing].gpus.front();
+    const int last = trial_.hostRings[hostRing].gpus.back();
+    const int port = trial_.hostRings[hostRing].portIn;
     if (static_cast<int>(visited.count()) == machine_.gpus()) {
-      const int exit = trial_.laps[lap].portOut = trial_.crossesNics ? machine_.portOf(last) : port;
-      return follow(networked_ ? out_[last][exit] : routes_[last][first], !networked_, [&] { startLap(); });
+      const int exit = trial_.hostRings[hostRing].portOut = trial_.crossesNics ? machine_.portOf(last) : port;
+      return follow(networked_ ? out_[last][exit] : routes_[last][first], !networked_, [&] { startRing(); });
     }
     // Between the sockets of an AMD machine, NCCL keeps all rings in one order.
-    const bool mustRepeat = lap > 0 && trial_.within == Distance::Sys && machine_.amdCpus() && !machine_.amdGpus();
+    const bool mustRepeat = hostRing > 0 && trial_.within == Distance::Sys && machine_.amdCpus() && !machine_.amdGpus();
     // The GPUs that can leave by the port are kept for last.
     for (const bool kept : {false, true}) {
       for (const int next : nearest_[last]) {
         if (finished()) return;
-        if (mustRepeat && next != trial_.laps[0].gpus[visited.count()]) continue;
+        if (mustRepeat && next != trial_.hostRings[0].gpus[visited.count()]) continue;
         if (visited[next] ||
             kept != (networked_ && out_[next][port].distance <= std::min(trial_.toNetwork, Distance::P2c)))
           continue;
         follow(routes_[last][next], true, [&] {
-          trial_.laps[lap].gpus.push_back(next);
+          trial_.hostRings[hostRing].gpus.push_back(next);
           extend(Visited(visited).set(next));
-          trial_.laps[lap].gpus.pop_back();
+          trial_.hostRings[hostRing].gpus.pop_back();
         });
       }
     }
@@ -204,7 +204,7 @@ class RingPacker {
   int bottleneckOf(const Search& search) {
     trial_ = search;
     spare_.assign(spare_.size(), 0);
-    for (const auto& [gpus, portIn, portOut] : search.laps) {
+    for (const auto& [gpus, portIn, portOut] : search.hostRings) {
       for (std::size_t i = 1; i < gpus.size(); ++i) take(routes_[gpus[i - 1]][gpus[i]], -1, true);
       take(networked_ ? out_[gpus.back()][portOut] : routes_[gpus.back()][gpus.front()], -1, !networked_);
       if (networked_) take(in_[gpus.front()][portIn], -1, false);
@@ -230,14 +230,14 @@ class RingPacker {
   int stepsInAll_ = kStepsInAll;
 };
 
-struct Above {
+struct TreeParent {
   int host;     // -1 for the root.
   bool onLeft;  // Whether this is its left child.
 };
 
 // In the first tree the even hosts are the inner nodes. The second is its mirror image, or for an odd number of hosts
 // is moved along by one, so that those are leaves.
-Above hostAbove(int host, int hosts, bool second) {
+TreeParent hostAbove(int host, int hosts, bool second) {
   const auto mirrored = [&](int number) { return hosts - 1 - number; };
   const bool even = hosts % 2 == 0;
   const int own = !second ? host : even ? mirrored(host) : (host + hosts - 1) % hosts;
@@ -253,11 +253,11 @@ Above hostAbove(int host, int hosts, bool second) {
 Search searchRings(const Machine& machine, bool networked) {
   Search search = RingPacker(machine, networked).search();
   // One thread block cannot fill a fast ring, so such rings are split in two.
-  const std::size_t laps = search.laps.size();
-  const bool enough = !machine.amdGpus() && machine.gpu(0).generation > 80 && search.speed < 50 && laps > 4;
-  if (search.speed >= 25 && !enough && 2 * laps <= kMostLaps) {
-    const std::vector<Lap> copies = search.laps;
-    search.laps.insert(search.laps.end(), copies.begin(), copies.end());
+  const std::size_t hostRings = search.hostRings.size();
+  const bool enough = !machine.amdGpus() && machine.gpu(0).generation > 80 && search.speed < 50 && hostRings > 4;
+  if (search.speed >= 25 && !enough && 2 * hostRings <= kMostRings) {
+    const std::vector<HostRing> copies = search.hostRings;
+    search.hostRings.insert(search.hostRings.end(), copies.begin(), copies.end());
     search.speed /= 2;
   }
   return search;
@@ -267,7 +267,7 @@ std::vector<Channel> layChannels(const Machine& machine, const Search& search, i
   const int gpus = machine.gpus();
   std::vector<Channel> channels;
   for (const bool second : {false, true}) {
-    for (const auto& [order, port, portOut] : search.laps) {
+    for (const auto& [order, port, portOut] : search.hostRings) {
       // Where a ring's two ends are both near the NIC, a tree's chain starts with them and each takes one child host.
       std::vector<int> chain = order;
       const bool twoNearNic = hosts > 1 && gpus > 1 &&
@@ -277,7 +277,7 @@ std::vector<Channel> layChannels(const Machine& machine, const Search& search, i
       Channel& channel = channels.emplace_back(Channel{{}, std::vector<int>(hosts * gpus), port, portOut});
       for (int host = 0; host < hosts; ++host) {
         for (const int gpu : order) channel.ring.push_back(host * gpus + gpu);
-        const Above above = hostAbove(host, hosts, second);
+        const TreeParent above = hostAbove(host, hosts, second);
         int parent = above.host < 0 ? -1 : above.host * gpus + chain[twoNearNic && above.onLeft ? 1 : 0];
         for (const int gpu : chain) channel.parents[host * gpus + gpu] = std::exchange(parent, host * gpus + gpu);
       }

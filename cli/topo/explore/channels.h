@@ -7,22 +7,22 @@
 
 namespace tutti::topo {
 
-// A ring's way through one host.
-struct Lap {
+// A ring's path through one host.
+struct HostRing {
   std::vector<int> gpus;
   int portIn = -1;
   int portOut = -1;
 };
 
 struct Search {
-  std::vector<Lap> laps;
+  std::vector<HostRing> hostRings;
   double speed = 0;  // Of each, in GB/s.
   Distance within = Distance::Loc;
   Distance toNetwork = Distance::Loc;
   bool crossesNics = false;  // A ring may leave a host by another port than it came in by.
   int bottleneck = -1;       // The hop with the least to spare.
 
-  double bandwidth() const { return speed * static_cast<double>(laps.size()); }
+  double bandwidth() const { return speed * static_cast<double>(hostRings.size()); }
 };
 
 // As many rings as the hops can carry, at one of the speeds that NCCL tries. The machine must have a GPU, and for
@@ -36,7 +36,7 @@ struct Channel {
   int portOut;
 };
 
-// Each lap gives two channels, which share a ring and have the two halves of a double binary tree over the hosts.
+// Each HostRing gives two channels, which share a ring and have the two halves of a double binary tree over the hosts.
 std::vector<Channel> layChannels(const Machine& machine, const Search& search, int hosts);
 
 }  // namespace tutti::topo

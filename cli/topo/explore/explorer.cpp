@@ -8,8 +8,8 @@ namespace tutti::cli::topo {
 namespace {
 
 using tutti::topo::Channel;
+using tutti::topo::Cluster;
 using tutti::topo::Forecast;
-using tutti::topo::Site;
 
 constexpr std::array kCollectives = {Collective::AllReduce, Collective::AllGather, Collective::ReduceScatter,
                                      Collective::Broadcast, Collective::Reduce,    Collective::AllToAll,
@@ -45,8 +45,8 @@ void Explorer::writeRank(int rank, const std::vector<std::vector<int>>& rings,
                          const std::vector<std::vector<std::vector<int>>>& children, const Sink& sink) const {
   const int gpus = machine_.gpus();
   const int count = static_cast<int>(channels_.size());
-  const std::string envelope = text("node{0}:{1}:{1} [{2}] NCCL INFO ", rank / gpus, rank + 1, rank % gpus);
-  const auto say = [&](const std::string& message) { sink(envelope + message + '\n'); };
+  const std::string prefix = text("node{0}:{1}:{1} [{2}] NCCL INFO ", rank / gpus, rank + 1, rank % gpus);
+  const auto say = [&](const std::string& message) { sink(prefix + message + '\n'); };
   const std::string self = text("comm 0x1 rank {} nranks {} cudaDev {} busId {:x} commId 0x1", rank, ranks(),
                                 rank % gpus, machine_.gpu(rank % gpus).bus);
   say(self + " - Init START");
@@ -101,18 +101,18 @@ std::string Explorer::bottleneck() const {
 }
 
 std::string Explorer::headline() const {
-  return text("{} of {:.4g} GB/s, {:.4g} GB/s in all. Bottleneck: {}.", counted(search_.laps.size(), "ring"),
+  return text("{} of {:.4g} GB/s, {:.4g} GB/s in all. Bottleneck: {}.", counted(search_.hostRings.size(), "ring"),
               search_.speed, search_.bandwidth(), bottleneck());
 }
 
 std::string Explorer::forecastTable() const {
-  const Site site{machine_, search_, hosts_};
+  const Cluster cluster{machine_, search_, hosts_};
   std::string all = text("\nPredicted microseconds\n{:<14}{:>8}{:>12}  {:<13}{:>12}\n", "", "size",
                          machine_.amdGpus() ? "RCCL" : "NCCL", "", "Tutti");
   for (const Collective collective : kCollectives) {
     for (const int bit : {10, 15, 20, 25, 30}) {
-      const Forecast theirs = forecastNccl(site, collective, std::uint64_t{1} << bit);
-      const Forecast ours = forecastTutti(site, collective, std::uint64_t{1} << bit);
+      const Forecast theirs = forecastNccl(cluster, collective, std::uint64_t{1} << bit);
+      const Forecast ours = forecastTutti(cluster, collective, std::uint64_t{1} << bit);
       all += text("{:<14}{:>8}{:>12.1f}  {:<13}{:>12.1f}  {}\n", bit == 10 ? nameOf(collective) : "",
                   sizeLabel(std::exp2(bit)), theirs.microseconds, theirs.algorithm, ours.microseconds, ours.algorithm);
     }
@@ -124,24 +124,24 @@ std::string Explorer::summary() const {
   std::string all = describeHardware(machine_);
   if (ranks() == 1) return all + "\nOne rank needs no rings. Try --nodes.\n";
   all += text("\nRings through {} node, each as two channels with a tree each\n", hosts_ > 1 ? "each" : "the");
-  std::vector<std::pair<std::string, int>> laps;
-  for (const auto& [gpus, portIn, portOut] : search_.laps) {
-    std::string lap;
-    for (const int gpu : gpus) lap += text("{} ", gpu);
+  std::vector<std::pair<std::string, int>> hostRings;
+  for (const auto& [gpus, portIn, portOut] : search_.hostRings) {
+    std::string hostRing;
+    for (const int gpu : gpus) hostRing += text("{} ", gpu);
     if (portIn >= 0)
-      lap += printable(text(" in by {}, out by {}", machine_.port(portIn).name, machine_.port(portOut).name));
-    auto known = std::ranges::find(laps, lap, &std::pair<std::string, int>::first);
-    if (known == laps.end()) known = laps.emplace(known, lap, 0);
+      hostRing += printable(text(" in by {}, out by {}", machine_.port(portIn).name, machine_.port(portOut).name));
+    auto known = std::ranges::find(hostRings, hostRing, &std::pair<std::string, int>::first);
+    if (known == hostRings.end()) known = hostRings.emplace(known, hostRing, 0);
     ++known->second;
   }
-  for (const auto& [lap, count] : laps) all += text("{:>3} x  {}\n", count, trim(lap));
+  for (const auto& [hostRing, count] : hostRings) all += text("{:>3} x  {}\n", count, trim(hostRing));
   all += headline() + '\n';
   if (hosts_ > 1 && machine_.gpus() > 1) all += text("Within one node alone: {:.4g} GB/s.\n", alone_.bandwidth());
   return all + forecastTable();
 }
 
 std::string Explorer::json() const {
-  const Site site{machine_, search_, hosts_};
+  const Cluster cluster{machine_, search_, hosts_};
   const auto forecastJson = [](const Forecast& forecast) {
     return Json{{"algorithm", forecast.algorithm}, {"microseconds", rounded(forecast.microseconds, 2)}};
   };
@@ -151,8 +151,8 @@ std::string Explorer::json() const {
       const std::uint64_t bytes = std::uint64_t{1} << bit;
       forecasts.push_back(Json{{"collective", nameOf(collective)},
                                {"bytes", bytes},
-                               {"nccl", forecastJson(forecastNccl(site, collective, bytes))},
-                               {"tutti", forecastJson(forecastTutti(site, collective, bytes))}});
+                               {"nccl", forecastJson(forecastNccl(cluster, collective, bytes))},
+                               {"tutti", forecastJson(forecastTutti(cluster, collective, bytes))}});
     }
   }
   return jsonLine({{"cpus", machine_.count(tutti::topo::Part::Kind::Cpu)},

@@ -40,15 +40,15 @@ Ceilings ceilingsOf(const Machine& machine) {
 
 class NcclModel {
  public:
-  NcclModel(const Site& site, std::uint64_t bytes)
-      : site_(site),
-        ceilings_(ceilingsOf(site.machine)),
+  NcclModel(const Cluster& cluster, std::uint64_t bytes)
+      : site_(cluster),
+        ceilings_(ceilingsOf(cluster.machine)),
         bytes_(static_cast<double>(bytes)),
-        ranks_(site.machine.gpus() * site.hosts),
-        rings_(static_cast<double>(site.rings.laps.size())),
-        llCeiling_(site.hosts == 1          ? ceilings_.llOnOneHost
-                   : site.machine.amdCpus() ? 22.5
-                                            : 39) {}
+        ranks_(cluster.machine.gpus() * cluster.hosts),
+        rings_(static_cast<double>(cluster.rings.hostRings.size())),
+        llCeiling_(cluster.hosts == 1          ? ceilings_.llOnOneHost
+                   : cluster.machine.amdCpus() ? 22.5
+                                               : 39) {}
 
   bool offers(int protocol) const {
     return protocol != kLl128 ||
@@ -99,10 +99,10 @@ class NcclModel {
   static double sending(double bytes, double gigabytesPerSecond) { return bytes / (1000 * gigabytesPerSecond); }
   double step(const Latencies& costs) const { return site_.rings.within == Distance::Nvl ? costs.nvLink : costs.pcie; }
   double crossing(const Latencies& costs) const {
-    return costs.network + (site_.hosts > 1 ? site_.machine.port(site_.rings.laps[0].portIn).latency : 0);
+    return costs.network + (site_.hosts > 1 ? site_.machine.port(site_.rings.hostRings[0].portIn).latency : 0);
   }
 
-  const Site& site_;
+  const Cluster& site_;
   Ceilings ceilings_;
   double bytes_;
   int ranks_;
@@ -133,8 +133,8 @@ bool allHaveP2p(const Machine& machine) {
 
 }  // namespace
 
-Forecast forecastNccl(const Site& site, Collective collective, std::uint64_t bytes) {
-  const NcclModel model(site, bytes);
+Forecast forecastNccl(const Cluster& cluster, Collective collective, std::uint64_t bytes) {
+  const NcclModel model(cluster, bytes);
   if (collective >= Collective::AllToAll) return {model.pairwise(collective), "Send/Recv"};
   Forecast best{};
   const auto consider = [&](const char* algorithm, int protocol, double microseconds) {
@@ -151,18 +151,19 @@ Forecast forecastNccl(const Site& site, Collective collective, std::uint64_t byt
 
 // The library's own model, with this machine's bandwidths in place of its nominal ones. GPUs reach each other directly
 // only if they are on one host and all can.
-Forecast forecastTutti(const Site& site, Collective collective, std::uint64_t bytes) {
-  const Machine& machine = site.machine;
-  const bool direct = site.hosts == 1 && allHaveP2p(machine);
-  const double ofRings = site.rings.bandwidth() * 1000;
+Forecast forecastTutti(const Cluster& cluster, Collective collective, std::uint64_t bytes) {
+  const Machine& machine = cluster.machine;
+  const bool direct = cluster.hosts == 1 && allHaveP2p(machine);
+  const double ofRings = cluster.rings.bandwidth() * 1000;
   const Medium within = direct ? Medium{kPeerGpus.microseconds, ofRings}
                                : Medium{kStagedGpus.microseconds, bandwidthToHost(machine) * 1000};
-  const int ranks = site.hosts * machine.gpus();
+  const int ranks = cluster.hosts * machine.gpus();
   Shape shape{.bytes = bytes, .collective = collective};
   if (collective <= Collective::ReduceScatter) shape.type = DataType::Float32, shape.op = ReduceOp::Sum;
   const Extent extent = extentOf(shape, 0, ranks);
   shape.bytes = std::max<std::uint64_t>(bytes / std::max(extent.inputBlocks, extent.outputBlocks) / 4, 1) * 4;
-  const Estimate found = estimate(shape, {site.hosts, machine.gpus(), within, {kNominalNetwork.microseconds, ofRings}});
+  const Estimate found =
+      estimate(shape, {cluster.hosts, machine.gpus(), within, {kNominalNetwork.microseconds, ofRings}});
   return {found.microseconds, text("{}{}", found.algorithm, direct ? "" : ", staged")};
 }
 

@@ -13,14 +13,14 @@ struct Forecast {
   std::string algorithm;
 };
 
-struct Site {
+struct Cluster {
   const Machine& machine;
   const Search& rings;
   int hosts;
 };
 
 // `bytes` is the size of the larger buffer, as nccl-tests counts it.
-Forecast forecastNccl(const Site& site, Collective collective, std::uint64_t bytes);
-Forecast forecastTutti(const Site& site, Collective collective, std::uint64_t bytes);
+Forecast forecastNccl(const Cluster& cluster, Collective collective, std::uint64_t bytes);
+Forecast forecastTutti(const Cluster& cluster, Collective collective, std::uint64_t bytes);
 
 }  // namespace tutti::topo

@@ -13,12 +13,12 @@ namespace {
 constexpr std::size_t kMostOpenGroups = 1024;
 
 // Ranks that may be a communicator, and what their lines say of the GPUs of the others.
-struct Gathering {
+struct PartialGroup {
   std::vector<int> members;
   std::map<int, std::uint32_t> present, expected;  // By rank.
 
   // How many of its expectations `other` meets, or -1 if they cannot be one communicator.
-  int agreementWith(const Gathering& other) const {
+  int agreementWith(const PartialGroup& other) const {
     int met = 0;
     for (const auto& [rank, device] : other.present) {
       const auto wanted = expected.find(rank);
@@ -70,14 +70,14 @@ void makeRing(Pattern& ring, const std::vector<const Fact*>& facts, const Commun
 
 }  // namespace
 
-const Seat* Communicator::seatOf(int rank) const {
-  const auto found = std::ranges::lower_bound(seats, rank, {}, &Seat::rank);
-  return found != seats.end() && found->rank == rank ? &*found : nullptr;
+const RankLocation* Communicator::locationOf(int rank) const {
+  const auto found = std::ranges::lower_bound(locations, rank, {}, &RankLocation::rank);
+  return found != locations.end() && found->rank == rank ? &*found : nullptr;
 }
 
 int Communicator::hostOf(int rank) const {
-  const Seat* seat = seatOf(rank);
-  return seat != nullptr ? seat->host : -1;
+  const RankLocation* location = locationOf(rank);
+  return location != nullptr ? location->host : -1;
 }
 
 std::span<const Link> Communicator::linksBetween(int source, int destination) const {
@@ -92,8 +92,9 @@ int Communicator::poorLinks() const {
 
 std::uint64_t Communicator::likeness() const {
   std::uint64_t hash = ranks;
-  for (const Seat& seat : seats) {
-    hash = mixed(mixed(mixed(hash, seat.rank), seat.host), seat.member != nullptr ? seat.member->device : -1);
+  for (const RankLocation& location : locations) {
+    hash = mixed(mixed(mixed(hash, location.rank), location.host),
+                 location.member != nullptr ? location.member->device : -1);
   }
   for (const auto* facts : {&connections_, &edges_}) {
     for (const Fact* fact : *facts) hash = fact->mixedInto(hash);
@@ -197,22 +198,22 @@ void Job::groupByPlace(const std::vector<int>& members) {
         if (peer != places.end()) tied.join(static_cast<int>(at - begin), peer->second);
       }
     }
-    std::map<int, Gathering> parts;
+    std::map<int, PartialGroup> parts;
     for (std::size_t at = begin; at < end; ++at) {
       const Member& member = records_.members[std::get<2>(rounds[at])];
-      Gathering& part = parts[tied.find(static_cast<int>(at - begin))];
+      PartialGroup& part = parts[tied.find(static_cast<int>(at - begin))];
       part.members.push_back(std::get<2>(rounds[at]));
       part.present[member.rank] = member.deviceName();
       for (const Fact& fact : member.allFacts()) {
         if (fact.peerDevice != 0) part.expected[peerOf(fact, member.rank)] = fact.peerDevice;
       }
     }
-    std::deque<Gathering> open;
+    std::deque<PartialGroup> open;
     for (auto& [root, part] : parts) {
       auto best = open.end();
       int most = -1;
-      for (auto gathering = open.begin(); gathering != open.end(); ++gathering) {
-        if (const int met = gathering->agreementWith(part); met > most) most = met, best = gathering;
+      for (auto partialGroup = open.begin(); partialGroup != open.end(); ++partialGroup) {
+        if (const int met = partialGroup->agreementWith(part); met > most) most = met, best = partialGroup;
       }
       if (best == open.end()) best = open.emplace(best);
       best->members.insert(best->members.end(), part.members.begin(), part.members.end());
@@ -222,29 +223,30 @@ void Job::groupByPlace(const std::vector<int>& members) {
       groups_.push_back(std::move(best->members));
       open.erase(best);
     }
-    for (Gathering& gathering : open) groups_.push_back(std::move(gathering.members));
+    for (PartialGroup& partialGroup : open) groups_.push_back(std::move(partialGroup.members));
   }
 }
 
 // Ranks whose own line about the communicator is missing join one that has room for them, or else each other.
 void Job::groupLeftovers(const std::vector<int>& members) {
-  struct Room {
+  struct OpenGroup {
     std::size_t group;
     int size;
     std::map<int, int> hosts;  // By rank.
   };
-  std::deque<Room> rooms;
-  for (std::size_t group = 0; group < groups_.size() && !members.empty() && rooms.size() < kMostOpenGroups; ++group) {
+  std::deque<OpenGroup> openGroups;
+  for (std::size_t group = 0; group < groups_.size() && !members.empty() && openGroups.size() < kMostOpenGroups;
+       ++group) {
     const int size = records_.members[groups_[group][0]].ranks;
     if (static_cast<int>(groups_[group].size()) >= size) continue;
-    Room& room = rooms.emplace_back(Room{group, size, {}});
+    OpenGroup& openGroup = openGroups.emplace_back(OpenGroup{group, size, {}});
     for (const int member : groups_[group])
-      room.hosts[records_.members[member].rank] = hostOf(records_.members[member]);
+      openGroup.hosts[records_.members[member].rank] = hostOf(records_.members[member]);
   }
   for (const int index : members) {
     const Member& member = records_.members[index];
     const int highest = highestRankOf(member);
-    const auto fits = [&](const Room& one) {
+    const auto fits = [&](const OpenGroup& one) {
       const auto contradicts = [&](const Fact& fact) {
         const auto peer = one.hosts.find(peerOf(fact, member.rank));
         return fact.isLink() && records_.vias[fact.via].route.staysOnHost() && peer != one.hosts.end() &&
@@ -253,14 +255,14 @@ void Job::groupLeftovers(const std::vector<int>& members) {
       return one.size > highest && !one.hosts.contains(member.rank) &&
              std::ranges::none_of(member.allFacts(), contradicts);
     };
-    auto room = std::ranges::find_if(rooms, fits);
-    if (room == rooms.end()) {
-      if (rooms.size() >= kMostOpenGroups) rooms.pop_front();
-      room = rooms.insert(rooms.end(), {groups_.size(), kMostRanks, {}});
+    auto openGroup = std::ranges::find_if(openGroups, fits);
+    if (openGroup == openGroups.end()) {
+      if (openGroups.size() >= kMostOpenGroups) openGroups.pop_front();
+      openGroup = openGroups.insert(openGroups.end(), {groups_.size(), kMostRanks, {}});
       groups_.emplace_back();
     }
-    room->hosts[member.rank] = hostOf(member);
-    groups_[room->group].push_back(index);
+    openGroup->hosts[member.rank] = hostOf(member);
+    groups_[openGroup->group].push_back(index);
   }
 }
 
@@ -307,12 +309,12 @@ void Job::settleDoubts() {
     Member& holder = records_.members[index];
     int most = INT32_MIN;
     int best = 0;
-    bool tie = false;
+    bool graphEdge = false;
     for (const int candidate : candidates) {
       const int fit = fitOf(holder, records_.members[candidate], groups_[groupOf[candidate]]);
-      if (fit >= most) tie = fit == most, most = fit, best = candidate;
+      if (fit >= most) graphEdge = fit == most, most = fit, best = candidate;
     }
-    guesses += tie ? 1 : 0;
+    guesses += graphEdge ? 1 : 0;
     for (const Fact& fact : holder.allFacts()) records_.members[best].ownFacts().add(fact);
     holder.facts = {};
     candidates = {best};
@@ -340,12 +342,12 @@ Communicator Job::communicator(int number) const {
     made.nvlsChannels = std::max<int>(made.nvlsChannels, member.nvlsChannels);
     made.collNet |= member.collNet;
     highest = std::max(highest, member.ranks == 0 ? highestRankOf(member) : member.rank);
-    if (made.seats.empty() || made.seats.back().rank != member.rank)
-      made.seats.push_back({member.rank, hostOf(member), &member});
+    if (made.locations.empty() || made.locations.back().rank != member.rank)
+      made.locations.push_back({member.rank, hostOf(member), &member});
   }
   made.sizeIsKnown = made.ranks > 0;
   made.ranks = std::max(made.ranks, highest + 1);
-  made.loggedRanks = static_cast<int>(made.seats.size());
+  made.loggedRanks = static_cast<int>(made.locations.size());
   std::map<int, int> silent;
   for (const int index : groups_[number]) {
     const Member& member = records_.members[index];
@@ -355,16 +357,16 @@ Communicator Job::communicator(int number) const {
       (fact.isLink() ? made.connections_ : made.edges_).push_back(&fact);
       const int peer = peerOf(fact, member.rank);
       if (made.loggedRanks < made.ranks && fact.isLink() && records_.vias[fact.via].route.staysOnHost() &&
-          made.seatOf(peer) == nullptr) {
+          made.locationOf(peer) == nullptr) {
         silent.emplace(peer, hostOf(member));
       }
     }
   }
-  for (const auto& [rank, host] : silent) made.seats.push_back({rank, host, nullptr});
-  std::ranges::sort(made.seats, {}, &Seat::rank);
+  for (const auto& [rank, host] : silent) made.locations.push_back({rank, host, nullptr});
+  std::ranges::sort(made.locations, {}, &RankLocation::rank);
   std::set<int> hosts;
-  for (const Seat& seat : made.seats) hosts.insert(seat.host);
-  made.hostsAreKnown = made.hosts > 0 || static_cast<int>(made.seats.size()) == made.ranks;
+  for (const RankLocation& location : made.locations) hosts.insert(location.host);
+  made.hostsAreKnown = made.hosts > 0 || static_cast<int>(made.locations.size()) == made.ranks;
   made.hosts = std::max(made.hosts, static_cast<int>(hosts.size() - hosts.count(-1)));
 
   const auto linkOf = [&](const Fact* fact) {

@@ -7,7 +7,7 @@
 
 namespace tutti::cli::topo {
 
-struct Seat {
+struct RankLocation {
   int rank;
   int host;
   const Member* member;  // Null if it wrote nothing, and only its neighbours tell where it is.
@@ -39,7 +39,7 @@ class Communicator {
   ~Communicator() = default;
 
   int hostOf(int rank) const;  // -1 if unknown.
-  const Seat* seatOf(int rank) const;
+  const RankLocation* locationOf(int rank) const;
   std::span<const Link> linksBetween(int source, int destination) const;
   std::vector<Pattern> patterns() const;
   int poorLinks() const;
@@ -55,8 +55,8 @@ class Communicator {
   std::uint64_t id = 0;
   int nvlsChannels = 0;
   bool collNet = false;
-  std::vector<Seat> seats;  // In rank order.
-  std::vector<Link> links;  // In the order of their ends.
+  std::vector<RankLocation> locations;  // In rank order.
+  std::vector<Link> links;              // In the order of their ends.
 
  private:
   friend class Job;

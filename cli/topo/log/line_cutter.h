@@ -12,9 +12,9 @@ inline constexpr std::size_t kLongestLine = std::size_t{1} << 20;
 
 class LineCutter {
  public:
-  using Taker = std::function<void(std::string_view line, std::uint64_t number)>;
+  using LineHandler = std::function<void(std::string_view line, std::uint64_t number)>;
 
-  explicit LineCutter(Taker take) : take_(std::move(take)) {}
+  explicit LineCutter(LineHandler take) : take_(std::move(take)) {}
 
   // Takes the next bytes, which may end anywhere.
   void feed(std::string_view bytes);
@@ -24,7 +24,7 @@ class LineCutter {
  private:
   std::string_view cleaned(std::string_view line);
 
-  Taker take_;
+  LineHandler take_;
   std::string unfinished_, withoutZeroes_, withoutColours_, withPlainSpaces_, withPlainArrows_;
   std::uint64_t number_ = 1;
   std::uint64_t longLines_ = 0;

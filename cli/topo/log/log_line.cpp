@@ -49,7 +49,7 @@ bool takeEnd(std::string_view& text, char wanted) {
 }
 
 // Reads "host:pid:tid [device] " backwards, because anything may come before it. Returns where the host's name ends.
-const char* readEnvelope(std::string_view before, Message& message) {
+const char* readPrefix(std::string_view before, Message& message) {
   takeEnd(before, kIsSpace);
   if (message.kind == Message::Kind::Warning) {
     takeEnd(before, [](char character) { return character != ']'; });
@@ -142,7 +142,7 @@ void splitMessages(std::string_view line, std::vector<Message>& messages) {
       if (messages.empty() && scanner.word("version ")) messages.push_back({Message::Kind::Bare, line.substr(at - 1)});
       continue;
     }
-    const char* hostEnd = readEnvelope(line.substr(consumed, at - 1 - consumed), message);
+    const char* hostEnd = readPrefix(line.substr(consumed, at - 1 - consumed), message);
     if (!messages.empty()) {
       Message& earlier = messages.back();
       const char* end = hostEnd != nullptr ? hostEnd : &line[at - 1];

@@ -1,4 +1,5 @@
-// The syntax of NCCL's and RCCL's log lines.
+// The syntax of NCCL's and RCCL's log lines. Processes that share a file may write into the middle of each other's
+// lines: such a line is torn.
 #pragma once
 
 #include <array>

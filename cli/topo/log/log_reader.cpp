@@ -25,14 +25,14 @@ constexpr std::size_t kQuoteBytesForEveryChannel = 8 << 20;
 constexpr std::size_t kQuoteBytes = 24 << 20;
 constexpr std::size_t kLongestQuote = 300;
 
-constexpr std::array<std::pair<std::string_view, Clue>, 7> kClues{
-    {{"NET/IB : No device found", Clue::NoRdmaDevice},
-     {"Failed to open libibverbs", Clue::NoVerbs},
-     {"GPU Direct RDMA Disabled for GPU", Clue::NicTooFar},
-     {"NET/IB : GPU Direct RDMA Disabled for HCA", Clue::NicLacksGdr},
-     {"P2P not supported", Clue::P2pUnsupported},
-     {"P2P is disabled between", Clue::P2pUnsupported},
-     {"Could not enable P2P", Clue::P2pUnsupported}}};
+constexpr std::array<std::pair<std::string_view, Hint>, 7> kHints{
+    {{"NET/IB : No device found", Hint::NoRdmaDevice},
+     {"Failed to open libibverbs", Hint::NoVerbs},
+     {"GPU Direct RDMA Disabled for GPU", Hint::NicTooFar},
+     {"NET/IB : GPU Direct RDMA Disabled for HCA", Hint::NicLacksGdr},
+     {"P2P not supported", Hint::P2pUnsupported},
+     {"P2P is disabled between", Hint::P2pUnsupported},
+     {"Could not enable P2P", Hint::P2pUnsupported}}};
 
 }  // namespace
 
@@ -101,7 +101,7 @@ class LogReader::Interpreter {
       case Message::Kind::Bare:
         return takeVersion(scanner);
       case Message::Kind::Warning:
-        return takeClue(scanner);
+        return takeHint(scanner);
       case Message::Kind::Explorer:
         if (message.pid < 0) return takeExplorerHeading(scanner);
         break;
@@ -121,7 +121,7 @@ class LogReader::Interpreter {
     if (scanner.rest().starts_with("NCCL version") || scanner.rest().starts_with("RCCL version"))
       return takeVersion(scanner);
     takeExtras(scanner);
-    takeClue(scanner);
+    takeHint(scanner);
   }
 
   // Among lines that name their writer, one that does not is the far half of a tear.
@@ -343,7 +343,7 @@ class LogReader::Interpreter {
   void takeCommunicator(Scanner scanner) {
     const std::optional<CommunicatorLine> line = parseCommunicator(scanner);
     if (!line) {
-      if (scanner.skipPast("because some GPU cannot reach")) records.clues.insert(Clue::PeerUnreachable);
+      if (scanner.skipPast("because some GPU cannot reach")) records.hints.insert(Hint::PeerUnreachable);
       return;
     }
     int index = findLive(line->pointer);
@@ -458,9 +458,9 @@ class LogReader::Interpreter {
     if (!collNet) member.nvlsChannels = static_cast<std::int16_t>(count);
   }
 
-  void takeClue(Scanner scanner) {
-    for (const auto& [start, clue] : kClues) {
-      if (scanner.word(start)) records.clues.insert(clue);
+  void takeHint(Scanner scanner) {
+    for (const auto& [start, hint] : kHints) {
+      if (scanner.word(start)) records.hints.insert(hint);
     }
   }
 

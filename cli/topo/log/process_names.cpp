@@ -6,8 +6,8 @@ namespace tutti::cli::topo {
 namespace {
 
 // These bound the work for a line.
-constexpr std::size_t kMostNamesakes = 256;
-constexpr std::size_t kLongestEnvelope = 300;
+constexpr std::size_t kMostWithOnePid = 256;
+constexpr std::size_t kLongestPrefix = 300;
 
 // A real host's first lines are about starting up. Tears come later, when all ranks write at once.
 bool isAboutCalls(const Message& message) {
@@ -22,9 +22,9 @@ int ProcessNames::add(std::string host, int pid) {
   return static_cast<int>(processes_.size()) - 1;
 }
 
-std::span<const int> ProcessNames::namesakesOf(int pid) {
+std::span<const int> ProcessNames::processesWithPid(int pid) {
   const std::vector<int>& all = byPid_[pid];
-  return std::span(all).last(std::min(all.size(), kMostNamesakes));
+  return std::span(all).last(std::min(all.size(), kMostWithOnePid));
 }
 
 std::optional<int> ProcessNames::find(const Message& message, std::string_view line, bool& torn) {
@@ -32,7 +32,7 @@ std::optional<int> ProcessNames::find(const Message& message, std::string_view l
     const auto found = spellings_.find(message.process);
     const auto couldBe = [&](int process) { return processes_[process].host.ends_with(message.host); };
     if (found == spellings_.end() && isAboutCalls(message) &&
-        std::ranges::count_if(namesakesOf(message.pid), couldBe) > 1)
+        std::ranges::count_if(processesWithPid(message.pid), couldBe) > 1)
       return std::nullopt;
     lastSpelling_ =
         &*(found != spellings_.end() ? found : spellings_.emplace(message.process, spell(message, line, torn)).first);
@@ -50,25 +50,25 @@ std::optional<int> ProcessNames::find(const Message& message, std::string_view l
 // A tear can take the start of a host's name, or put other text before it. But process ids repeat between hosts,
 // and one real name may end with another.
 ProcessNames::Spelling ProcessNames::spell(const Message& message, std::string_view line, bool& torn) {
-  for (const int namesake : namesakesOf(message.pid)) {
-    std::string_view longer = processes_[namesake].host;
+  for (const int samePid : processesWithPid(message.pid)) {
+    std::string_view longer = processes_[samePid].host;
     std::string_view shorter = message.host;
     if (longer.size() < shorter.size()) std::swap(longer, shorter);
     if (shorter.empty() || !longer.ends_with(shorter)) continue;
     const std::string_view extra = longer.substr(0, longer.size() - shorter.size());
     const std::string_view before(line.begin(), message.host.begin());
-    const bool afterEnvelope = before.substr(0, kLongestEnvelope).find(text("{}:", shorter)) != std::string_view::npos;
-    const bool plainlyTorn = message.glued || afterEnvelope || (extra.size() > 1 && shorter.starts_with(extra));
+    const bool afterPrefix = before.substr(0, kLongestPrefix).find(text("{}:", shorter)) != std::string_view::npos;
+    const bool plainlyTorn = message.glued || afterPrefix || (extra.size() > 1 && shorter.starts_with(extra));
     if (!plainlyTorn && !isAboutCalls(message) && extra.find_last_of("-._") == extra.size() - 1) continue;
     torn |= plainlyTorn;
     // The process's first line may have been the torn one.
     const auto earlier = spellings_.find(text("{}:{}", longer, message.pid));
     if (earlier != spellings_.end() && earlier->second.uses <= 3) {
       earlier->second.linesUntilTrusted = 2;
-      processes_[namesake].host = message.host;
-      return {namesake};
+      processes_[samePid].host = message.host;
+      return {samePid};
     }
-    return {.process = namesake, .linesUntilTrusted = plainlyTorn ? 0 : 3};
+    return {.process = samePid, .linesUntilTrusted = plainlyTorn ? 0 : 3};
   }
   return {byPid_[message.pid].emplace_back(add(std::string(message.host), message.pid)), 1};
 }

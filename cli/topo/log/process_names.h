@@ -33,7 +33,7 @@ class ProcessNames {
     int linesUntilTrusted = 0;  // After which it is a process of its own.
   };
 
-  std::span<const int> namesakesOf(int pid);
+  std::span<const int> processesWithPid(int pid);
   Spelling spell(const Message& message, std::string_view line, bool& torn);
 
   std::vector<Process>& processes_;

@@ -121,7 +121,7 @@ struct Quote {
 };
 
 // Lines that hint at why a link is poor.
-enum class Clue { NoRdmaDevice, NoVerbs, NicLacksGdr, NicTooFar, P2pUnsupported, PeerUnreachable };
+enum class Hint { NoRdmaDevice, NoVerbs, NicLacksGdr, NicTooFar, P2pUnsupported, PeerUnreachable };
 
 struct Records {
   std::vector<std::string> files;
@@ -135,7 +135,7 @@ struct Records {
   std::vector<Via> vias;
   std::vector<Quote> quotes;
   std::map<std::string, std::string, std::less<>> settings;
-  std::set<Clue> clues;
+  std::set<Hint> hints;
   std::vector<std::string> warnings;
 };
 

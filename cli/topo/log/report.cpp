@@ -10,7 +10,7 @@ namespace tutti::cli::topo {
 namespace {
 
 constexpr std::size_t kMostHostsListed = 12;
-constexpr std::size_t kMostKinListed = 16;
+constexpr std::size_t kMostSetsListed = 16;
 constexpr std::size_t kMostPairsListed = 160;
 
 struct Diagnosis {
@@ -20,9 +20,10 @@ struct Diagnosis {
   bool operator<(const Diagnosis& other) const { return cause < other.cause; }
 };
 
-class Doctor {
+class LinkDiagnoser {
  public:
-  Doctor(const Job& job, const Communicator& communicator) : records_(job.records()), communicator_(communicator) {
+  LinkDiagnoser(const Job& job, const Communicator& communicator)
+      : records_(job.records()), communicator_(communicator) {
     for (const Link& link : communicator.links) {
       someP2p_ |= link.route.transport == Transport::P2p;
       someGdr_ |= link.route.gdr;
@@ -38,7 +39,7 @@ class Doctor {
     const auto found = records_.settings.find(name);
     return found != records_.settings.end() ? found->second : "";
   }
-  bool has(Clue clue) const { return records_.clues.contains(clue); }
+  bool has(Hint hint) const { return records_.hints.contains(hint); }
   static Diagnosis switchedOff(std::string_view name, std::string_view what) {
     return {text("{}=1 turns {} off.", name, what), text("Unset {}.", name)};
   }
@@ -56,7 +57,7 @@ class Doctor {
       return {text("NCCL_P2P_LEVEL={} forbids P2P between GPUs that are further apart.", level),
               "Unset it or raise it to PXB, PHB or SYS, and measure: P2P through some CPUs is slower than SHM."};
     }
-    if (has(Clue::P2pUnsupported) || has(Clue::PeerUnreachable)) {
+    if (has(Hint::P2pUnsupported) || has(Hint::PeerUnreachable)) {
       return {"The driver says that these GPUs cannot reach each other's memory.",
               "Look at `nvidia-smi topo -p2p r`. GeForce cards have no P2P; on others, check the IOMMU and PCIe ACS."};
     }
@@ -74,10 +75,10 @@ class Doctor {
   Diagnosis ofSockets() const {
     if (setting("NCCL_IB_DISABLE") == "1") return switchedOff("NCCL_IB_DISABLE", "RDMA");
     if (equalIgnoringCase(setting("NCCL_NET"), "Socket")) return {"NCCL_NET=Socket asks for TCP.", "Unset NCCL_NET."};
-    if (has(Clue::NoVerbs)) {
+    if (has(Hint::NoVerbs)) {
       return {"TCP sockets are used, because libibverbs could not be loaded.", "Install rdma-core in the job's image."};
     }
-    return {has(Clue::NoRdmaDevice) ? "TCP sockets are used, because no RDMA device was found."
+    return {has(Hint::NoRdmaDevice) ? "TCP sockets are used, because no RDMA device was found."
                                     : "TCP sockets are used, not RDMA.",
             "If the hosts have InfiniBand, RoCE or EFA, give the container /dev/infiniband and the vendor's libraries "
             "or plugin, and check `ibv_devinfo` and NCCL_IB_HCA. If not, name the fastest interface in "
@@ -100,7 +101,7 @@ class Doctor {
       return {text("NCCL_NET_GDR_LEVEL={} forbids GPU RDMA with a NIC that is further away.", level),
               "Unset it or raise it to PXB, PHB or SYS, and measure."};
     }
-    if (someGdr_ || has(Clue::NicTooFar)) {
+    if (someGdr_ || has(Hint::NicTooFar)) {
       return {
           "GPU RDMA is avoided here, as it is when a CPU lies between the GPU and its NIC, and for sends from PCIe "
           "GPUs older than Ampere. That may be right.",
@@ -111,7 +112,7 @@ class Doctor {
               "Check the instance type and the plugin's version, and set FI_EFA_USE_DEVICE_RDMA=1."};
     }
     return {
-        has(Clue::NicLacksGdr)
+        has(Hint::NicLacksGdr)
             ? "The NIC's driver cannot reach GPU memory."
             : "No link has GPU RDMA: its kernel module is missing, or a CPU lies between each GPU and its NIC.",
         records_.library == "RCCL"
@@ -132,42 +133,42 @@ std::string listHosts(const std::vector<std::string>& hosts) {
   return hosts.size() > kMostHostsListed ? text("{} and {} more", list, hosts.size() - kMostHostsListed) : list;
 }
 
-std::string listPoorLinks(const Job& job, const std::vector<Kin>& kin) {
-  struct Complaint {
+std::string listPoorLinks(const Job& job, const std::vector<SimilarSet>& similar) {
+  struct PoorLinks {
     std::string lists;
     std::size_t listed = 0;
     std::size_t links = 0;
   };
-  std::map<std::pair<std::string, Diagnosis>, Complaint> complaints;
-  for (const Kin& alike : kin) {
+  std::map<std::pair<std::string, Diagnosis>, PoorLinks> byDiagnosis;
+  for (const SimilarSet& alike : similar) {
     if (alike.poorLinks == 0) continue;
     const Communicator communicator = job.communicator(*alike.numbers.begin());
-    const Doctor doctor(job, communicator);
-    std::map<Complaint*, std::string> pairs;
+    const LinkDiagnoser diagnoser(job, communicator);
+    std::map<PoorLinks*, std::string> pairs;
     for (const Link& link : communicator.links) {
       if (!link.route.poor()) continue;
-      Complaint& complaint = complaints[{labelOf(link.route), doctor.diagnose(link)}];
-      ++complaint.links;
-      if (complaint.listed == kMostPairsListed) continue;
-      ++complaint.listed;
-      pairs[&complaint] += text("{}->{} ", link.source, link.destination);
+      PoorLinks& entry = byDiagnosis[{labelOf(link.route), diagnoser.diagnose(link)}];
+      ++entry.links;
+      if (entry.listed == kMostPairsListed) continue;
+      ++entry.listed;
+      pairs[&entry] += text("{}->{} ", link.source, link.destination);
     }
-    for (auto& [complaint, list] : pairs) complaint->lists += wrapped(text("  {}: ", alike.name()), list, 4);
+    for (auto& [entry, list] : pairs) entry->lists += wrapped(text("  {}: ", alike.name()), list, 4);
   }
   std::string all;
-  for (const auto& [key, complaint] : complaints) {
+  for (const auto& [key, entry] : byDiagnosis) {
     const auto& [label, diagnosis] = key;
-    all += text("\nPoor: {}\n{}", label == "SHM" ? "shared memory between GPUs" : "network without GPU RDMA",
-                complaint.lists);
-    if (complaint.links > complaint.listed) {
-      all += text("  and {} more; a JSON file lists them all\n", complaint.links - complaint.listed);
+    all +=
+        text("\nPoor: {}\n{}", label == "SHM" ? "shared memory between GPUs" : "network without GPU RDMA", entry.lists);
+    if (entry.links > entry.listed) {
+      all += text("  and {} more; a JSON file lists them all\n", entry.links - entry.listed);
     }
     all += wrapped("  Likely cause: ", diagnosis.cause, 4) + wrapped("  Try: ", diagnosis.advice, 4);
   }
   return all;
 }
 
-Json jsonOf(const Job& job, const Doctor& doctor, const Link& link) {
+Json jsonOf(const Job& job, const LinkDiagnoser& diagnoser, const Link& link) {
   std::set<int> channels;
   std::set<std::string> vias;
   for (const Fact* fact : link.facts) {
@@ -176,7 +177,7 @@ Json jsonOf(const Job& job, const Doctor& doctor, const Link& link) {
       channels.insert(fact->bank * 64 + std::countr_zero(left));
   }
   const bool poor = link.route.poor();
-  const Diagnosis diagnosis = poor ? doctor.diagnose(link) : Diagnosis{};
+  const Diagnosis diagnosis = poor ? diagnoser.diagnose(link) : Diagnosis{};
   return {{"src", link.source},
           {"dst", link.destination},
           {"transport", std::array{"P2P", "SHM", "NET"}[static_cast<int>(link.route.transport)]},
@@ -215,11 +216,11 @@ std::string leftOpen(const Json& object) {
 }
 
 void writeJson(const Job& job, const Communicator& communicator, const PatternsJson& patterns, const Sink& sink) {
-  const Doctor doctor(job, communicator);
-  const auto seatJson = [&](const Seat& seat) {
-    const Member* member = seat.member;
-    return Json{{"rank", seat.rank},
-                {"host", seat.host >= 0 ? Json(job.hosts()[seat.host]) : Json()},
+  const LinkDiagnoser diagnoser(job, communicator);
+  const auto locationJson = [&](const RankLocation& location) {
+    const Member* member = location.member;
+    return Json{{"rank", location.rank},
+                {"host", location.host >= 0 ? Json(job.hosts()[location.host]) : Json()},
                 {"pid", member != nullptr ? Json(job.records().processes[member->process].pid) : Json()},
                 {"device", member != nullptr ? Json(member->device) : Json()}};
   };
@@ -229,11 +230,11 @@ void writeJson(const Job& job, const Communicator& communicator, const PatternsJ
                  {"logged_ranks", communicator.loggedRanks},
                  {"nvls_channels", communicator.nvlsChannels},
                  {"collnet", communicator.collNet},
-                 {"members", jsonArray(communicator.seats, seatJson)}}));
+                 {"members", jsonArray(communicator.locations, locationJson)}}));
   sink(text(",\"rings\":{},\"trees\":{},\"links\":[\n", patterns.rings, patterns.trees));
   for (const Link& link : communicator.links) {
     if (&link != communicator.links.data()) sink(",");
-    sink(jsonLine(jsonOf(job, doctor, link)));
+    sink(jsonLine(jsonOf(job, diagnoser, link)));
   }
   sink("]}\n");
 }
@@ -261,14 +262,14 @@ std::string describe(const Communicator& communicator) {
   return communicator.collNet ? line + "; CollNet was tried" : line;
 }
 
-std::string Kin::name() const {
+std::string SimilarSet::name() const {
   const std::string list = numbered("Communicator", numbers, 6);
   return count > numbers.size() ? text("{} communicators like number {}", count, *numbers.begin()) : list;
 }
 
-std::vector<Kin> findKin(const Selection& selection) {
+std::vector<SimilarSet> findSimilar(const Selection& selection) {
   constexpr std::size_t kMostNumbers = 1000;
-  std::vector<Kin> all;
+  std::vector<SimilarSet> all;
   std::unordered_map<std::uint64_t, std::size_t> known;
   for (int number = selection.begin(); number < selection.end(); ++number) {
     const Communicator communicator = selection.job.communicator(number);
@@ -285,20 +286,21 @@ Summary summarise(const Selection& selection) {
   std::string all = wrapped(
       text("{}, logged by {}{}", job.title(), counted(job.hosts().size(), "host"), job.hosts().empty() ? "" : ": "),
       listHosts(job.hosts()), 2);
-  const std::vector<Kin> kin = findKin(selection);
+  const std::vector<SimilarSet> similar = findSimilar(selection);
   std::uint64_t poorLinks = 0;
   std::size_t unlisted = 0;
-  for (std::size_t at = 0; at < kin.size(); ++at) {
-    poorLinks += kin[at].count * kin[at].poorLinks;
-    if (at >= kMostKinListed) {
-      unlisted += kin[at].count;
+  for (std::size_t at = 0; at < similar.size(); ++at) {
+    poorLinks += similar[at].count * similar[at].poorLinks;
+    if (at >= kMostSetsListed) {
+      unlisted += similar[at].count;
     } else {
-      all += text("{}: {}\n", kin[at].name(), describe(job.communicator(*kin[at].numbers.begin())));
+      all += text("{}: {}\n", similar[at].name(), describe(job.communicator(*similar[at].numbers.begin())));
     }
   }
   if (unlisted > 0) all += text("and {}\n", counted(unlisted, "more communicator"));
-  if (std::ranges::none_of(kin, &Kin::linked)) return {all + "No links were logged, so none could be judged.\n", {}};
-  all += listPoorLinks(job, kin);
+  if (std::ranges::none_of(similar, &SimilarSet::linked))
+    return {all + "No links were logged, so none could be judged.\n", {}};
+  all += listPoorLinks(job, similar);
   return {all + (poorLinks == 0 ? "No poor links.\n" : text("\n{}.\n", counted(poorLinks, "poor link"))), poorLinks};
 }
 
@@ -315,7 +317,7 @@ void writeJson(const Selection& selection, const Sink& sink) {
   for (int number = selection.begin(); number < selection.end(); ++number) {
     if (number > selection.begin()) sink(",");
     const Communicator communicator = selection.job.communicator(number);
-    if (recent.size() > kMostKinListed) recent.clear();
+    if (recent.size() > kMostSetsListed) recent.clear();
     const auto [patterns, isNew] = recent.try_emplace(communicator.likeness());
     if (isNew) patterns->second = jsonOfPatterns(communicator);
     writeJson(selection.job, communicator, patterns->second, sink);

@@ -36,7 +36,7 @@ std::string describe(const Communicator& communicator);
 const char* labelOf(const Route& route);
 
 // Communicators that are alike, in the order of their first.
-struct Kin {
+struct SimilarSet {
   std::set<int> numbers;  // The first few.
   std::size_t count = 0;
   int poorLinks = 0;
@@ -44,6 +44,6 @@ struct Kin {
 
   std::string name() const;
 };
-std::vector<Kin> findKin(const Selection& selection);
+std::vector<SimilarSet> findSimilar(const Selection& selection);
 
 }  // namespace tutti::cli::topo

@@ -10,7 +10,7 @@ constexpr int kThreads = 256;
 
 // Each rank sums its share of the elements, and writes the sums over every rank's values.
 __global__ void allReduce(ncclDevComm comm, ncclWindow_t window, size_t count) {
-  // A block meets the block with its number on each other rank. Once they have all started, all values are there.
+  // A block waits for the block with its number on each other rank. Once they have all started, all values are there.
   ncclLsaBarrierSession<ncclCoopCta> barrier(ncclCoopCta(), comm, ncclTeamTagLsa(), blockIdx.x);
   barrier.sync(ncclCoopCta(), cuda::memory_order_acquire);
 

@@ -11,7 +11,7 @@ from launching import python, run
 MOCKS = os.environ["TUTTI_MOCKS"]
 
 # For each device its card, through NVML before CUDA starts and then through the runtime.
-SURVEY = """
+LIST_GPUS = """
     import os, sys
     from ctypes import CDLL, byref, c_char_p, c_int, c_size_t
     if len(sys.argv) > 1:
@@ -39,27 +39,27 @@ def with_gpus(*command: str, **variables: str) -> subprocess.CompletedProcess[st
 
 
 class Cards(unittest.TestCase):
-    def survey(self, *inner: str, **variables: str) -> tuple[list[int], list[int]]:
-        result = with_gpus(*python(SURVEY), *inner, **variables)
+    def list_gpus(self, *inner: str, **variables: str) -> tuple[list[int], list[int]]:
+        result = with_gpus(*python(LIST_GPUS), *inner, **variables)
         self.assertEqual((result.returncode, result.stderr), (0, ""))
         return ast.literal_eval(result.stdout)
 
-    def test_dealt_in_turn(self) -> None:
+    def test_assigned_in_turn(self) -> None:
         for cards, expected in {"1": [0, 0, 0, 0], "3": [0, 1, 2, 0], "8": [0, 1, 2, 3]}.items():
             with self.subTest(cards):
-                self.assertEqual(self.survey(MOCK_CARDS=cards), (expected, expected))
+                self.assertEqual(self.list_gpus(MOCK_CARDS=cards), (expected, expected))
 
     def test_outer_list_chooses_real_cards(self) -> None:
-        self.assertEqual(self.survey(MOCK_CARDS="4", CUDA_VISIBLE_DEVICES="3,1"), ([3, 1, 3, 1], [3, 1, 3, 1]))
-        self.assertEqual(self.survey(MOCK_CARDS="4", CUDA_VISIBLE_DEVICES="2"), ([2] * 4, [2] * 4))
+        self.assertEqual(self.list_gpus(MOCK_CARDS="4", CUDA_VISIBLE_DEVICES="3,1"), ([3, 1, 3, 1], [3, 1, 3, 1]))
+        self.assertEqual(self.list_gpus(MOCK_CARDS="4", CUDA_VISIBLE_DEVICES="2"), ([2] * 4, [2] * 4))
 
     def test_inner_list_chooses_virtual_gpus(self) -> None:
         for inner, expected in {"3": [1], "2,3": [0, 1], "1,3": [1, 1], "1,4,0": [1], "": [], "-1": []}.items():
             with self.subTest(inner):
-                self.assertEqual(self.survey(inner, MOCK_CARDS="2"), ([0, 1, 0, 1], expected))
+                self.assertEqual(self.list_gpus(inner, MOCK_CARDS="2"), ([0, 1, 0, 1], expected))
 
     def test_both_lists(self) -> None:
-        self.assertEqual(self.survey("3", MOCK_CARDS="4", CUDA_VISIBLE_DEVICES="0,2")[1], [2])
+        self.assertEqual(self.list_gpus("3", MOCK_CARDS="4", CUDA_VISIBLE_DEVICES="0,2")[1], [2])
 
 
 class Limits(unittest.TestCase):
@@ -86,7 +86,7 @@ class Limits(unittest.TestCase):
         self.assertIn("--gpus does not apply: the program is linked statically", result.stderr)
 
     def test_no_gpu(self) -> None:
-        result = with_gpus(*python(SURVEY), MOCK_CARDS="0")
+        result = with_gpus(*python(LIST_GPUS), MOCK_CARDS="0")
         self.assertEqual(result.stdout, "([], [])\n")
         self.assertIn("--gpus does not apply: CUDA finds no GPU", result.stderr)
 

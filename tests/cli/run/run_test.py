@@ -1,4 +1,4 @@
-"""`tutti run`, as a user meets it."""
+"""`tutti run`, as a user sees it."""
 
 import os
 import select

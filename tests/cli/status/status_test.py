@@ -1,4 +1,4 @@
-"""`tutti status`, as a user meets it."""
+"""`tutti status`, as a user sees it."""
 
 import itertools
 import json
@@ -14,7 +14,7 @@ import time
 import unittest
 from pathlib import Path
 
-from puppets import ENVIRONMENT, PUPPET, TIMEOUT, TUTTI, Case, Puppet, status
+from scripted_ranks import ENVIRONMENT, SCRIPTED_RANK, TIMEOUT, TUTTI, Case, ScriptedRank, status
 
 REDUCTION = "AllReduce(count 10, type float32, op sum)"
 
@@ -68,15 +68,17 @@ class Usage(unittest.TestCase):
 
 class Listing(Case):
     def test_path_and_last_calls(self) -> None:
-        puppets = self.start_job(2, b"two words")
-        self.finish(puppets, "reduce 0 1", "reduce 0 2", "reduce 0 10")
-        puppets[0].tell("send 0 1")
-        puppets[1].tell("recv 0 0")
-        self.finish(puppets)
+        workers = self.start_job(2, b"two words")
+        self.finish(workers, "reduce 0 1", "reduce 0 2", "reduce 0 10")
+        workers[0].tell("send 0 1")
+        workers[1].tell("recv 0 0")
+        self.finish(workers)
 
-        job = self.job(puppets[1], "--calls", 2)
-        pids = [puppet.pid for puppet in puppets]
-        self.assertEqual(job["processes"], [{"pid": pid, "command": [PUPPET, "two words"]} for pid in sorted(pids)])
+        job = self.job(workers[1], "--calls", 2)
+        pids = [worker.pid for worker in workers]
+        self.assertEqual(
+            job["processes"], [{"pid": pid, "command": [SCRIPTED_RANK, "two words"]} for pid in sorted(pids)]
+        )
         (communicator,) = job["communicators"]
         self.assertIn("shared memory", communicator["path"])
         self.assertTrue(communicator["why_path"])
@@ -87,7 +89,7 @@ class Listing(Case):
             calls = [(call["kind"], call["number"], call["description"]) for call in rank["calls"]]
             self.assertEqual(calls, [("collective", 3, REDUCTION), ("transfer", 1, transfer)])
 
-        text = self.text(puppets[0], "--all")
+        text = self.text(workers[0], "--all")
         for words in (communicator["path"], communicator["why_path"], REDUCTION, *transfers, "'two words'"):
             self.assertIn(words, text)
 
@@ -96,103 +98,103 @@ class Listing(Case):
         self.assertEqual(len(self.job(left[0])["processes"]), 2)
         self.join([left[1], right[0]])
         job = self.job(left[0])
-        self.assertEqual({process["pid"] for process in job["processes"]}, {puppet.pid for puppet in left + right})
+        self.assertEqual({process["pid"] for process in job["processes"]}, {worker.pid for worker in left + right})
         self.assertEqual(len(job["communicators"]), 3)
         everything = json.loads(status("--json").stdout)["jobs"]
         self.assertIn(self.job(apart[0])["processes"], [other["processes"] for other in everything])
 
     def test_many_communicators_are_summarised(self) -> None:
-        puppets = self.start_job(2)
+        workers = self.start_job(2)
         for _ in range(7):
-            self.join(puppets)
-        summary = self.text(puppets[0])
+            self.join(workers)
+        summary = self.text(workers[0])
         self.assertEqual(summary.count("Communicator 0x"), 1)
         self.assertIn("7 more communicators", summary)
-        self.assertEqual(self.text(puppets[0], "--all").count("Communicator 0x"), 8)
+        self.assertEqual(self.text(workers[0], "--all").count("Communicator 0x"), 8)
 
 
 class Trouble(Case):
     def test_ranks_on_another_host(self) -> None:
-        puppets = [self.own(Puppet(NCCL_HOSTID=host)) for host in ("near", "near", "far", "far")]
-        self.join(puppets)
-        self.finish(puppets, "reduce 0 1")
-        for puppet in puppets[:3]:
-            puppet.tell("reduce 0 10")
-        job = self.job_once(puppets[0], lambda job: states(job) == ["stuck", "stuck", "stuck", "remote"])
+        workers = [self.own(ScriptedRank(NCCL_HOSTID=host)) for host in ("near", "near", "far", "far")]
+        self.join(workers)
+        self.finish(workers, "reduce 0 1")
+        for worker in workers[:3]:
+            worker.tell("reduce 0 10")
+        job = self.job_once(workers[0], lambda job: states(job) == ["stuck", "stuck", "stuck", "remote"])
         self.assertEqual(
-            [(rank["host"], rank["pid"]) for rank in ranks(job)[1:3]], [("near", puppets[1].pid), ("far", None)]
+            [(rank["host"], rank["pid"]) for rank in ranks(job)[1:3]], [("near", workers[1].pid), ("far", None)]
         )
         self.assertEqual(ranks(job)[0]["wait"]["for"], [3])
-        text = self.text(puppets[0])
+        text = self.text(workers[0])
         self.assertIn("TCP between", text)
         self.assertIn("rank 3 (on far): remote, holding up the others", text)
-        self.finish(puppets[3:], "reduce 0 10")
-        self.job_once(puppets[0], lambda job: states(job)[2:] == ["remote", "remote"])
+        self.finish(workers[3:], "reduce 0 10")
+        self.job_once(workers[0], lambda job: states(job)[2:] == ["remote", "remote"])
 
     def test_stuck_on_an_idle_rank_and_on_a_stopped_one(self) -> None:
-        puppets = self.start_job(4)
-        self.finish(puppets, "reduce 0 1")
-        puppets[3].send_signal(signal.SIGSTOP)
-        os.waitpid(puppets[3].pid, os.WUNTRACED)
-        for puppet in puppets[:2]:
-            puppet.tell("reduce 0 10")
-        job = self.job_once(puppets[0], lambda job: states(job) == ["stuck", "stuck", "idle", "stopped"])
+        workers = self.start_job(4)
+        self.finish(workers, "reduce 0 1")
+        workers[3].send_signal(signal.SIGSTOP)
+        os.waitpid(workers[3].pid, os.WUNTRACED)
+        for worker in workers[:2]:
+            worker.tell("reduce 0 10")
+        job = self.job_once(workers[0], lambda job: states(job) == ["stuck", "stuck", "idle", "stopped"])
         self.assertEqual((job["state"], job["circles"]), ("stuck", []))
         for rank in ranks(job)[:2]:
             self.assertEqual(rank["wait"]["for"], [2, 3])
             self.assertIn(REDUCTION, rank["wait"]["in"])
             self.assertIsNone(rank["calls"][-1]["duration"])
-        text = self.text(puppets[0])
+        text = self.text(workers[0])
         self.assertRegex(text, r"ranks 0, 1 \(.*\): stuck on ranks 2, 3 for [\d.]+ s")
         self.assertRegex(text, r"collective 2, AllReduce.* unfinished")
-        self.assertIn(f"rank 2 (pid {puppets[2].pid}): idle, holding up the others", text)
-        self.assertIn(f"rank 3 (pid {puppets[3].pid}): stopped, holding up the others", text)
+        self.assertIn(f"rank 2 (pid {workers[2].pid}): idle, holding up the others", text)
+        self.assertIn(f"rank 3 (pid {workers[3].pid}): stopped, holding up the others", text)
 
-        puppets[3].send_signal(signal.SIGCONT)
-        self.finish(puppets[2:], "reduce 0 10")
-        self.job_once(puppets[0], lambda job: job["state"] in ("running", "idle"))
+        workers[3].send_signal(signal.SIGCONT)
+        self.finish(workers[2:], "reduce 0 10")
+        self.job_once(workers[0], lambda job: job["state"] in ("running", "idle"))
 
-    def test_circle_across_two_communicators(self) -> None:
-        puppets = self.start_job(2)
-        self.join(puppets)
-        puppets[0].tell("reduce 0 10")
-        puppets[1].tell("reduce 1 10")
-        (circle,) = self.job_once(puppets[0], lambda job: job["circles"])["circles"]
-        self.assertEqual(sorted(member["rank"] for member in circle), [0, 1])
-        self.assertNotEqual(circle[0]["communicator"], circle[1]["communicator"])
-        text = self.text(puppets[0])
+    def test_cycle_across_two_communicators(self) -> None:
+        workers = self.start_job(2)
+        self.join(workers)
+        workers[0].tell("reduce 0 10")
+        workers[1].tell("reduce 1 10")
+        (cycle,) = self.job_once(workers[0], lambda job: job["circles"])["circles"]
+        self.assertEqual(sorted(member["rank"] for member in cycle), [0, 1])
+        self.assertNotEqual(cycle[0]["communicator"], cycle[1]["communicator"])
+        text = self.text(workers[0])
         self.assertEqual(text.count("Deadlock"), 1)
-        for member in circle:
-            pid = puppets[member["rank"]].pid
+        for member in cycle:
+            pid = workers[member["rank"]].pid
             self.assertIn(f"pid {pid}, rank {member['rank']} of {member['communicator']}, in collective 1", text)
 
     def test_death(self) -> None:
-        puppets = self.start_job(2)
-        puppets[1].kill()
-        job = self.job_once(puppets[0], lambda job: job["communicators"][0]["failure"] and states(job)[1] == "died")
+        workers = self.start_job(2)
+        workers[1].kill()
+        job = self.job_once(workers[0], lambda job: job["communicators"][0]["failure"] and states(job)[1] == "died")
         failure = job["communicators"][0]["failure"]
         self.assertEqual((job["state"], failure["result"]), ("failed", "ncclRemoteError"))
         self.assertIn("rank 1", failure["message"])
-        self.assertIn({"pid": puppets[1].pid, "command": []}, job["processes"])
-        self.assertIn(f"Failure: {failure['message']}", self.text(puppets[0]))
+        self.assertIn({"pid": workers[1].pid, "command": []}, job["processes"])
+        self.assertIn(f"Failure: {failure['message']}", self.text(workers[0]))
 
 
 class Stragglers(Case):
-    def straggler(self, puppets: list[Puppet], late_ranks: list[int], calls_a_round: int = 1) -> dict | None:
+    def straggler(self, workers: list[ScriptedRank], late_ranks: list[int], calls_a_round: int = 1) -> dict | None:
         for late in late_ranks:
-            puppets[late].tell("sleep 20")
-            for puppet in puppets:
-                puppet.tell(*["reduce 0 10"] * calls_a_round)
-        self.finish(puppets)
-        return self.job(puppets[0])["communicators"][0]["straggler"]
+            workers[late].tell("sleep 20")
+            for worker in workers:
+                worker.tell(*["reduce 0 10"] * calls_a_round)
+        self.finish(workers)
+        return self.job(workers[0])["communicators"][0]["straggler"]
 
     def test_rank_5_of_8_is_20_ms_late(self) -> None:
-        puppets = self.start_job(8)
-        straggler = self.straggler(puppets, [5] * 24)
+        workers = self.start_job(8)
+        straggler = self.straggler(workers, [5] * 24)
         self.assertEqual((straggler["rank"], straggler["compared_calls"]), (5, 24))
         self.assertTrue(0.010 < straggler["delay"] < 0.060, straggler)
         delay = f"{straggler['delay'] * 1000:.1f} ms"
-        self.assertIn(f"Straggler: rank 5 (pid {puppets[5].pid}) was {delay} late", self.text(puppets[0]))
+        self.assertIn(f"Straggler: rank 5 (pid {workers[5].pid}) was {delay} late", self.text(workers[0]))
 
     def test_late_only_for_the_first_call_of_each_step(self) -> None:
         self.assertEqual(self.straggler(self.start_job(2), [0] * 16, calls_a_round=3)["rank"], 0)
@@ -205,8 +207,8 @@ class Stragglers(Case):
 
 
 class Output(Case):
-    def watch(self, puppet: Puppet, *words: str, stdout: int = subprocess.PIPE) -> subprocess.Popen:
-        command = [TUTTI, "status", "--pid", str(puppet.pid), "--watch", "0.02", *words]
+    def watch(self, worker: ScriptedRank, *words: str, stdout: int = subprocess.PIPE) -> subprocess.Popen:
+        command = [TUTTI, "status", "--pid", str(worker.pid), "--watch", "0.02", *words]
         return self.own(subprocess.Popen(command, env=ENVIRONMENT, stdout=stdout))
 
     def read_until(self, descriptor: int, mark: bytes, count: int) -> bytes:
@@ -219,15 +221,15 @@ class Output(Case):
         return seen
 
     def test_trace(self) -> None:
-        puppets = self.start_job(2)
-        self.finish(puppets, *["reduce 0 10"] * 20)
+        workers = self.start_job(2)
+        self.finish(workers, *["reduce 0 10"] * 20)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.json")
-            self.assertEqual(status("--pid", puppets[0].pid, "--trace", path).returncode, 0)
+            self.assertEqual(status("--pid", workers[0].pid, "--trace", path).returncode, 0)
             self.assertEqual(path.stat().st_mode & 0o077, 0)
             events = json.loads(path.read_text())["traceEvents"]
         tracks = {event["args"]["name"]: event["tid"] for event in events if event["name"] == "thread_name"}
-        self.assertEqual(list(tracks), [f"rank {rank} (pid {puppet.pid})" for rank, puppet in enumerate(puppets)])
+        self.assertEqual(list(tracks), [f"rank {rank} (pid {worker.pid})" for rank, worker in enumerate(workers)])
         for track in tracks.values():
             calls = [event for event in events if event["ph"] == "X" and event["tid"] == track]
             self.assertEqual([call["args"]["number"] for call in calls], list(range(1, 21)))
@@ -238,28 +240,28 @@ class Output(Case):
 
     def test_command_lines_stay_text(self) -> None:
         word = '\x1b[31m"\\\n\x9b\u202eé😀'.encode() + b"\xff\xc0\xaf\xed\xa0\x80\xe2"
-        (puppet,) = self.start_job(1, word)
-        self.assertEqual(self.job(puppet)["processes"][0]["command"][1], word.decode(errors="replace"))
+        (worker,) = self.start_job(1, word)
+        self.assertEqual(self.job(worker)["processes"][0]["command"][1], word.decode(errors="replace"))
         shown = r'\x1b[31m"\\n\xc2\x9b\xe2\x80\xaeé😀\xff\xc0\xaf\xed\xa0\x80\xe2'
-        self.assertIn(shown, self.text(puppet, "--all"))
+        self.assertIn(shown, self.text(worker, "--all"))
 
     def test_watch_follows_the_job(self) -> None:
-        (puppet,) = self.start_job(1)
-        watcher = self.watch(puppet, "--json")
+        (worker,) = self.start_job(1)
+        watcher = self.watch(worker, "--json")
         self.assertEqual(len(json.loads(watcher.stdout.readline())["jobs"]), 1)
-        self.finish([puppet], "destroy")
+        self.finish([worker], "destroy")
         deadline = time.monotonic() + TIMEOUT
         while json.loads(watcher.stdout.readline())["jobs"]:
             self.assertLess(time.monotonic(), deadline)
 
     def test_only_a_terminal_gets_colour_and_redrawing(self) -> None:
-        (puppet,) = self.start_job(1)
-        self.assertNotIn(b"\x1b", self.read_until(self.watch(puppet).stdout.fileno(), b"Job ", 2))
+        (worker,) = self.start_job(1)
+        self.assertNotIn(b"\x1b", self.read_until(self.watch(worker).stdout.fileno(), b"Job ", 2))
         screen, terminal = pty.openpty()
         self.addCleanup(os.close, screen)
         self.addCleanup(os.close, terminal)
         subprocess.run(["stty", "rows", "5"], stdin=terminal, check=True)
-        self.watch(puppet, stdout=terminal)
+        self.watch(worker, stdout=terminal)
         frame = self.read_until(screen, b"\x1b[H", 2).split(b"\x1b[H")[1]
         self.assertIn(b"\x1b[1mJob ", frame)
         self.assertIn(b"more lines below", frame)
@@ -268,9 +270,9 @@ class Output(Case):
 
 class Churn(Case):
     def test_polled_through_creation_and_destruction(self) -> None:
-        puppets = self.start_job(3)
-        pids = {puppet.pid for puppet in puppets}
-        command = [TUTTI, "status", "--pid", str(puppets[0].pid), "--json", "--watch", "0.01"]
+        workers = self.start_job(3)
+        pids = {worker.pid for worker in workers}
+        command = [TUTTI, "status", "--pid", str(workers[0].pid), "--json", "--watch", "0.01"]
         with tempfile.TemporaryDirectory() as folder, Path(folder, "looks").open("w") as output:
             watcher = self.own(subprocess.Popen(command, env=ENVIRONMENT, stdout=output, stderr=output))
             looks, passing = [], set()
@@ -278,10 +280,10 @@ class Churn(Case):
             while len(looks) < 25 or len(passing) < 8:
                 self.assertLess(time.monotonic(), deadline)
                 self.assertIsNone(watcher.poll(), looks[-1:])
-                for unique_id in [puppets[0].ask("id") for _ in range(10)]:
-                    for rank, puppet in enumerate(puppets):
-                        puppet.tell(f"join {unique_id} 3 {rank}", "reduce 1 10", "destroy")
-                self.finish(puppets)
+                for unique_id in [workers[0].ask("id") for _ in range(10)]:
+                    for rank, worker in enumerate(workers):
+                        worker.tell(f"join {unique_id} 3 {rank}", "reduce 1 10", "destroy")
+                self.finish(workers)
                 # The last line may be half written.
                 looks = [json.loads(line) for line in Path(output.name).read_text().split("\n")[:-1]]
                 passing = {one["id"] for look in looks for job in look["jobs"] for one in job["communicators"]}
@@ -293,9 +295,9 @@ class Churn(Case):
                 self.assertEqual(len(communicator["ranks"]), 3)
                 calls = {call["description"] for rank in communicator["ranks"] for call in rank["calls"]}
                 self.assertLessEqual(calls, {REDUCTION})
-        for puppet in puppets:
-            puppet.stdin.close()
-        self.assertEqual([puppet.wait(TIMEOUT) for puppet in puppets], [0, 0, 0])
+        for worker in workers:
+            worker.stdin.close()
+        self.assertEqual([worker.wait(TIMEOUT) for worker in workers], [0, 0, 0])
 
 
 class Containers(Case):
@@ -303,25 +305,25 @@ class Containers(Case):
         wrapper = ("unshare", "--pid", "--fork", "--mount-proc", "--kill-child")
         if subprocess.run([*wrapper, "true"], capture_output=True, check=False).returncode != 0:
             self.skipTest("it may not make pid namespaces")
-        puppets = [self.own(Puppet(wrapper=wrapper)) for _ in range(3)]
-        self.join(puppets)
-        pids = [int(Path(f"/proc/{one.pid}/task/{one.pid}/children").read_text()) for one in puppets]
+        workers = [self.own(ScriptedRank(wrapper=wrapper)) for _ in range(3)]
+        self.join(workers)
+        pids = [int(Path(f"/proc/{one.pid}/task/{one.pid}/children").read_text()) for one in workers]
         (job,) = json.loads(status("--pid", pids[0], "--json").stdout)["jobs"]
         self.assertEqual([rank["pid"] for rank in ranks(job)], pids)
-        self.assertEqual([process["command"] for process in job["processes"]], [[PUPPET]] * 3)
+        self.assertEqual([process["command"] for process in job["processes"]], [[SCRIPTED_RANK]] * 3)
 
 
 class OtherUser(Case):
     @unittest.skipUnless(os.geteuid() == 0, "only root can run a program as another user")
     def test_sees_nothing(self) -> None:
-        puppets = self.start_job(2)
+        workers = self.start_job(2)
         nobody = pwd.getpwnam("nobody")
         with tempfile.TemporaryDirectory() as folder:
             os.chmod(folder, 0o755)
             program = shutil.copy(TUTTI, folder)
             result = status(program=program, user=nobody.pw_uid, group=nobody.pw_gid, extra_groups=[], cwd=folder)
         self.assertEqual((result.returncode, result.stdout), (0, "You have no Tutti jobs running on this machine.\n"))
-        self.assertEqual(len(self.jobs(puppets[0])), 1)
+        self.assertEqual(len(self.jobs(workers[0])), 1)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,12 @@
 
 #include <cstdio>
 
-#include "board.h"
+#include "job_control.h"
 
 namespace conformance {
 namespace {
 
-Board* theBoard = nullptr;
+JobControl* theControl = nullptr;
 thread_local int threadRank = -1;  // stays negative on threads that a test starts
 thread_local Text threadSetting{};
 
@@ -23,11 +23,11 @@ std::string unexpected(ncclResult_t got, ncclResult_t expected, const char* chec
 
 }  // namespace
 
-void reportTo(Board& board) { theBoard = &board; }
+void reportTo(JobControl& control) { theControl = &control; }
 void reportAs(int rank) { threadRank = rank; }
 
 void note(const std::string& activity) {
-  if (threadRank >= 0) store(theBoard->ranks[threadRank].activity, activity + threadSetting.data());
+  if (threadRank >= 0) store(theControl->ranks[threadRank].activity, activity + threadSetting.data());
   noteCall(nullptr);
 }
 
@@ -35,24 +35,24 @@ void noteSetting(const std::string& setting) { store(threadSetting, setting); }
 
 // Relaxed, so that the harness adds no ordering that would hide a race from the thread sanitizer.
 void noteCall(const char* check) {
-  if (threadRank >= 0) theBoard->ranks[threadRank].call.store(check, std::memory_order_relaxed);
-  theBoard->progress.fetch_add(1, std::memory_order_relaxed);
+  if (threadRank >= 0) theControl->ranks[threadRank].call.store(check, std::memory_order_relaxed);
+  theControl->progress.fetch_add(1, std::memory_order_relaxed);
 }
 
 void fail(const std::string& message) {
-  const int slot = theBoard->reportCount++;
+  const int slot = theControl->reportCount++;
   if (slot >= kMaxReports) return;
   std::string report = message;
   if (threadRank >= 0) {
-    const std::string activity = theBoard->ranks[threadRank].activity.data();
+    const std::string activity = theControl->ranks[threadRank].activity.data();
     report = "rank " + std::to_string(threadRank) + ": " + message + (activity.empty() ? "" : "\n    in " + activity);
   }
-  store(theBoard->reports[slot], report);
+  store(theControl->reports[slot], report);
 }
 
 void abandon(const std::string& message) {
   fail(message);
-  theBoard->abandoned = true;
+  theControl->abandoned = true;
   // Unwinding would run destructors that wait for peers. The test program kills this process instead.
   for (;;) pause();
 }

@@ -13,7 +13,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "board.h"
+#include "job_control.h"
 
 namespace conformance {
 namespace {
@@ -27,21 +27,21 @@ constexpr useconds_t kGraceMicroseconds = 300'000;
 int hangs = 0;
 
 struct Unmap {
-  void operator()(Board* board) const { munmap(board, sizeof(Board)); }
+  void operator()(JobControl* control) const { munmap(control, sizeof(JobControl)); }
 };
 
-std::unique_ptr<Board, Unmap> makeBoard() {
-  void* memory = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+std::unique_ptr<JobControl, Unmap> makeControl() {
+  void* memory = mmap(nullptr, sizeof(JobControl), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
-  std::unique_ptr<Board, Unmap> board(new (memory) Board);
-  for (sem_t& start : board->start) sem_init(&start, 1, 0);
-  sem_init(&board->done, 1, 0);
-  return board;
+  std::unique_ptr<JobControl, Unmap> control(new (memory) JobControl);
+  for (sem_t& start : control->start) sem_init(&start, 1, 0);
+  sem_init(&control->done, 1, 0);
+  return control;
 }
 
 int divideUp(int total, int each) { return (total + each - 1) / each; }
 
-Clock::time_point nextDeadline() { return Clock::now() + std::chrono::seconds(configuration().patienceSeconds); }
+Clock::time_point nextDeadline() { return Clock::now() + std::chrono::seconds(configuration().hangSeconds); }
 
 class Workers {
  public:
@@ -49,30 +49,30 @@ class Workers {
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
 
-  bool lackBackend() const { return board_->noBackend; }
+  bool lackBackend() const { return control_->noBackend; }
 
-  std::string run(const Order& order) {
-    const int processes = divideUp(order.ranks, order.ranksPerProcess);
-    prepare(order);
+  std::string run(const JobSpec& spec) {
+    const int processes = divideUp(spec.ranks, spec.ranksPerProcess);
+    prepare(spec);
     while (std::ssize(pids_) < processes) spawn();
-    for (int process = 0; process < processes; ++process) sem_post(&board_->start[process]);
+    for (int process = 0; process < processes; ++process) sem_post(&control_->start[process]);
 
     const std::string trouble = watch(processes);
     if (trouble.empty()) {
-      pthread_barrier_destroy(&board_->barrier);
+      pthread_barrier_destroy(&control_->barrier);
       // Processes that are on their way out may still report. stop() collects it all.
-      return order.exitAfterwards ? "" : takeReports();
+      return spec.exitAfterwards ? "" : takeReports();
     }
     const std::string positions = whereRanksAre();
     killAll();
     std::string report = takeReports() + trouble + positions;
-    board_ = makeBoard();
+    control_ = makeControl();
     return report;
   }
 
   std::string stop() {
-    board_->order.stop = true;
-    for (size_t process = 0; process < pids_.size(); ++process) sem_post(&board_->start[process]);
+    control_->spec.stop = true;
+    for (size_t process = 0; process < pids_.size(); ++process) sem_post(&control_->start[process]);
     std::string trouble;
     const auto deadline = nextDeadline();
     while (std::any_of(pids_.begin(), pids_.end(), [](pid_t pid) { return pid != 0; })) {
@@ -88,9 +88,9 @@ class Workers {
   }
 
  private:
-  void prepare(const Order& order) {
-    board_->order = order;
-    for (RankState& rank : board_->ranks) {
+  void prepare(const JobSpec& spec) {
+    control_->spec = spec;
+    for (RankState& rank : control_->ranks) {
       rank.activity[0] = '\0';
       rank.call = nullptr;
       rank.finished = false;
@@ -98,7 +98,7 @@ class Workers {
     pthread_barrierattr_t shared;
     pthread_barrierattr_init(&shared);
     pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-    pthread_barrier_init(&board_->barrier, &shared, divideUp(order.ranks, order.ranksPerThread));
+    pthread_barrier_init(&control_->barrier, &shared, divideUp(spec.ranks, spec.ranksPerThread));
   }
 
   void spawn() {
@@ -107,7 +107,7 @@ class Workers {
     if (pid < 0) throw std::runtime_error(std::string("fork: ") + std::strerror(errno));
     if (pid == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
-      serveOrders(*board_, static_cast<int>(pids_.size()), memory_);
+      runJobs(*control_, static_cast<int>(pids_.size()), memory_);
     }
     pids_.push_back(pid);
   }
@@ -118,29 +118,29 @@ class Workers {
     until.tv_nsec += kPollNanoseconds;
     until.tv_sec += until.tv_nsec / std::nano::den;
     until.tv_nsec %= std::nano::den;
-    return sem_timedwait(&board_->done, &until) == 0;
+    return sem_timedwait(&control_->done, &until) == 0;
   }
 
   // Returns why the job did not come to its end, if it did not.
   std::string watch(int processes) {
-    uint64_t seen = board_->progress;
+    uint64_t seen = control_->progress;
     auto deadline = nextDeadline();
     while (processes > 0) {
       if (waitBrieflyForOne()) {
         --processes;
         continue;
       }
-      if (std::string deaths = reap(board_->order.exitAfterwards); !deaths.empty()) return deaths;
-      if (board_->abandoned) {
+      if (std::string deaths = reap(control_->spec.exitAfterwards); !deaths.empty()) return deaths;
+      if (control_->abandoned) {
         usleep(kGraceMicroseconds);  // The other ranks may have something to say too.
         return "the job was abandoned\n";
       }
-      if (const uint64_t progress = board_->progress; progress != seen) {
+      if (const uint64_t progress = control_->progress; progress != seen) {
         seen = progress;
         deadline = nextDeadline();
       } else if (Clock::now() > deadline) {
         ++hangs;
-        return "hang: no progress for " + std::to_string(configuration().patienceSeconds) + " s\n";
+        return "hang: no progress for " + std::to_string(configuration().hangSeconds) + " s\n";
       }
     }
     return {};
@@ -170,16 +170,16 @@ class Workers {
 
   std::string takeReports() {
     std::string text;
-    const int count = board_->reportCount.exchange(0);
-    for (int i = 0; i < std::min(count, kMaxReports); ++i) text.append(board_->reports[i].data()).append("\n");
+    const int count = control_->reportCount.exchange(0);
+    for (int i = 0; i < std::min(count, kMaxReports); ++i) text.append(control_->reports[i].data()).append("\n");
     if (count > kMaxReports) text += "and " + std::to_string(count - kMaxReports) + " more\n";
     return text;
   }
 
   std::string whereRanksAre() const {
     std::string text;
-    for (int rank = 0; rank < board_->order.ranks; rank += board_->order.ranksPerThread) {
-      const RankState& state = board_->ranks[rank];
+    for (int rank = 0; rank < control_->spec.ranks; rank += control_->spec.ranksPerThread) {
+      const RankState& state = control_->ranks[rank];
       text.append("  rank ").append(std::to_string(rank)).append(state.finished ? " has finished" : " is running");
       if (state.activity[0] != '\0' && !state.finished) text.append(" ").append(state.activity.data());
       if (const char* call = state.call; call != nullptr && !state.finished) text.append(", at ").append(call);
@@ -189,41 +189,41 @@ class Workers {
   }
 
   std::string memory_;
-  std::unique_ptr<Board, Unmap> board_ = makeBoard();
+  std::unique_ptr<JobControl, Unmap> control_ = makeControl();
   std::vector<pid_t> pids_;  // 0 once reaped
 };
 
 Workers& keptWorkers() {
-  // Never destroyed: a rank process that exits still reports to its board.
+  // Never destroyed: a rank process that exits still reports to its JobControl.
   static Workers& workers = *new Workers(configuration().memory);
   return workers;
 }
 
-Order orderFor(const TestCase& test, int ranks, const std::vector<uint64_t>& arguments) {
+JobSpec specFor(const TestCase& test, int ranks, const std::vector<uint64_t>& arguments) {
   const Layout layout = configuration().layout;
-  Order order{.rankBody = test.rankBody,
-              .teamBody = test.teamBody,
-              .ranks = ranks,
-              .ranksPerProcess = layout == Layout::Processes ? 1
-                                 : layout == Layout::Mixed   ? 2
-                                                             : ranks,
-              .ranksPerThread = layout == Layout::Grouped ? ranks : 1,
-              .joined = test.job.joined,
-              .exitAfterwards = test.job.fresh,
-              .arenaBytes = test.job.arenaBytes,
-              .argumentCount = std::min(arguments.size(), kMaxArguments)};
-  std::copy_n(arguments.begin(), order.argumentCount, order.arguments.begin());
-  return order;
+  JobSpec spec{.rankBody = test.rankBody,
+               .teamBody = test.teamBody,
+               .ranks = ranks,
+               .ranksPerProcess = layout == Layout::Processes ? 1
+                                  : layout == Layout::Mixed   ? 2
+                                                              : ranks,
+               .ranksPerThread = layout == Layout::Grouped ? ranks : 1,
+               .joined = test.job.joined,
+               .exitAfterwards = test.job.fresh,
+               .arenaBytes = test.job.arenaBytes,
+               .argumentCount = std::min(arguments.size(), kMaxArguments)};
+  std::copy_n(arguments.begin(), spec.argumentCount, spec.arguments.begin());
+  return spec;
 }
 
 }  // namespace
 
 std::string runJob(const TestCase& test, int ranks, const std::vector<uint64_t>& arguments) {
   if (hangs >= kMaxHangs) return "not run, after " + std::to_string(hangs) + " hangs\n";
-  const Order order = orderFor(test, ranks, arguments);
-  if (!test.job.fresh) return keptWorkers().run(order);
+  const JobSpec spec = specFor(test, ranks, arguments);
+  if (!test.job.fresh) return keptWorkers().run(spec);
   Workers workers(test.job.hostBackend ? "host" : configuration().memory);
-  const std::string report = workers.run(order);
+  const std::string report = workers.run(spec);
   return report + workers.stop();
 }
 

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "board.h"
+#include "job_control.h"
 
 namespace conformance {
 namespace {
@@ -17,7 +17,7 @@ constexpr const char* kUsage = R"(Options besides GoogleTest's:
   --odd-on-cpu                              every second process has host ranks, whatever --memory says
   --quick                                   a sample of the cases, for sanitizers; so does CONFORMANCE_QUICK=1
   --seed=N                                  for data and random programs (1)
-  --patience=SECONDS                        how long without progress is a hang
+  --hang-after=SECONDS                      how long without progress is a hang
 TUTTI_GPU_PATH and CUDA_DEVICE_MAX_CONNECTIONS are passed on, and the cases are chosen to suit them.
 SIMULATE_GPUS=N gives --memory=sim that many devices, and puts rank r on device r % N.
 )";
@@ -52,8 +52,8 @@ void configure(const std::vector<std::string>& arguments) {
       config.quick = true;
     } else if (argument.starts_with("--seed=")) {
       config.seed = std::stoull(value);
-    } else if (argument.starts_with("--patience=")) {
-      config.patienceSeconds = std::stoi(value);
+    } else if (argument.starts_with("--hang-after=")) {
+      config.hangSeconds = std::stoi(value);
     } else {
       throw std::invalid_argument((argument == "--help" ? "" : "unknown option " + argument + "\n") + kUsage);
     }
@@ -71,7 +71,7 @@ void configure(const std::vector<std::string>& arguments) {
   if (const std::string queues = variable("CUDA_DEVICE_MAX_CONNECTIONS"); !queues.empty()) {
     config.queues = std::stoi(queues);
   }
-  if (config.patienceSeconds == 0) config.patienceSeconds = config.memory == "cuda" && !config.quick ? 15 : 60;
+  if (config.hangSeconds == 0) config.hangSeconds = config.memory == "cuda" && !config.quick ? 15 : 60;
 }
 
 // Every further GPU process takes a second to start.

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "board.h"
+#include "job_control.h"
 
 namespace conformance {
 
@@ -32,30 +32,30 @@ std::byte* Arena::take(size_t bytes) {
   return base() + start;
 }
 
-Rank::Rank(Board& board, Backend& itsBackend, int itsIndex)
-    : backend(itsBackend), index(itsIndex), size(board.order.ranks), ownStream(newStream()), board_(board) {
-  if (board.order.arenaBytes > 0) replaceArenas(MemoryKind::Device, MemoryKind::Device);
+Rank::Rank(JobControl& control, Backend& itsBackend, int itsIndex)
+    : backend(itsBackend), index(itsIndex), size(control.spec.ranks), ownStream(newStream()), control_(control) {
+  if (control.spec.arenaBytes > 0) replaceArenas(MemoryKind::Device, MemoryKind::Device);
 }
 
 void Rank::barrier() const {
   noteCall("the test's own barrier");
-  pthread_barrier_wait(&board_.barrier);
+  pthread_barrier_wait(&control_.barrier);
   noteCall(nullptr);
 }
 
 std::vector<int64_t> Rank::gatherNumbers(int64_t own) const {
-  board_.ranks[index].sharedNumber = own;
+  control_.ranks[index].sharedNumber = own;
   barrier();
   std::vector<int64_t> all(size);
-  for (int rank = 0; rank < size; ++rank) all[rank] = board_.ranks[rank].sharedNumber;
+  for (int rank = 0; rank < size; ++rank) all[rank] = control_.ranks[rank].sharedNumber;
   barrier();
   return all;
 }
 
 ncclUniqueId Rank::idFrom(int maker) const {
-  if (index == maker) MUST(ncclGetUniqueId(&board_.sharedId));
+  if (index == maker) MUST(ncclGetUniqueId(&control_.sharedId));
   barrier();
-  const ncclUniqueId id = board_.sharedId;
+  const ncclUniqueId id = control_.sharedId;
   barrier();
   return id;
 }
@@ -82,8 +82,8 @@ void Rank::replaceArenas(MemoryKind forInputs, MemoryKind forOutputs) {
   inputs.reset();
   outputs.reset();
   backend.chooseDevice(device);
-  inputs.emplace(backend, forInputs, board_.order.arenaBytes);
-  outputs.emplace(backend, forOutputs, board_.order.arenaBytes);
+  inputs.emplace(backend, forInputs, control_.spec.arenaBytes);
+  outputs.emplace(backend, forOutputs, control_.spec.arenaBytes);
 }
 
 void Rank::synchronize(cudaStream_t other) const {
@@ -128,9 +128,9 @@ void Rank::checkWorks(ncclComm_t other) {
   barrier();
 }
 
-Team::Team(Board& board, Backend& backend, int firstRank)
-    : arguments(board.order.arguments.begin(), board.order.arguments.begin() + board.order.argumentCount) {
-  for (int i = 0; i < board.order.ranksPerThread; ++i) ranks.emplace_back(board, backend, firstRank + i);
+Team::Team(JobControl& control, Backend& backend, int firstRank)
+    : arguments(control.spec.arguments.begin(), control.spec.arguments.begin() + control.spec.argumentCount) {
+  for (int i = 0; i < control.spec.ranksPerThread; ++i) ranks.emplace_back(control, backend, firstRank + i);
 }
 
 void Team::join() {

@@ -1,7 +1,7 @@
 // What a test's body works with.
 //
 // On a GPU, an upload or a free may be stuck behind a peer's collective, which in turn waits for this rank. So bodies
-// prepare their buffers, meet at a barrier, and only then call the library.
+// prepare their buffers, pass a barrier, and only then call the library.
 #pragma once
 
 #include <deque>
@@ -12,7 +12,7 @@
 
 namespace conformance {
 
-struct Board;
+struct JobControl;
 
 struct DestroyComm {
   void operator()(ncclComm_t comm) const;
@@ -60,9 +60,9 @@ struct Ints {
 
 class Rank {
  public:
-  Rank(Board& board, Backend& itsBackend, int itsIndex);
+  Rank(JobControl& control, Backend& itsBackend, int itsIndex);
 
-  // Meetings of all the job's threads, without the library.
+  // Barriers and exchanges among all the job's threads, without the library.
   void barrier() const;
   std::vector<int64_t> gatherNumbers(int64_t own) const;
   ncclUniqueId idFrom(int maker) const;
@@ -101,13 +101,13 @@ class Rank {
   std::optional<Arena> outputs;
 
  private:
-  Board& board_;
+  JobControl& control_;
 };
 
 // The ranks that one thread drives: all of them in the grouped layout, and otherwise one.
 class Team {
  public:
-  Team(Board& board, Backend& backend, int firstRank);
+  Team(JobControl& control, Backend& backend, int firstRank);
 
   void join();
   void barrier() const { ranks.front().barrier(); }

@@ -27,14 +27,14 @@ struct Configuration {
   Layout layout = Layout::Threads;
   bool quick = false;
   uint64_t seed = 1;
-  int patienceSeconds = 0;  // how long the ranks may make no progress
-  int gpus = 1;             // the ranks are dealt out over them in turn
-  bool spinning = false;    // ranks' kernels may wait for each other
-  bool paced = false;       // ranks' streams may wait for host threads
-  int queues = 8;           // the hardware queues that a process's streams share
+  int hangSeconds = 0;    // how long the ranks may make no progress
+  int gpus = 1;           // the ranks are spread over them in turn
+  bool spinning = false;  // ranks' kernels may wait for each other
+  bool paced = false;     // ranks' streams may wait for CPU threads
+  int queues = 8;         // the hardware queues that a process's streams share
 
   std::vector<int> hosts = {};  // the pretend host of each process; the pattern repeats, with new hosts each time
-  bool oddOnCpu = false;        // every second process has host ranks
+  bool oddOnCpu = false;        // every second process has CPU ranks
 
   bool gpu() const { return memory != "host"; }
   int hostOfProcess(int process) const {

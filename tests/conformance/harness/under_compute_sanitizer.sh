@@ -10,4 +10,4 @@ fi
 # The sanitizer loads the driver into every process, and lets no thread launch while another's stream waits.
 unsuited=Cost.AHostJobLoadsNoCudaDriver:Streams.LetTwoCommunicatorsGoInOppositeOrders
 exec compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1 \
-  "$1" --memory=cuda --quick --patience=30 --gtest_filter="-$unsuited" "${@:2}"
+  "$1" --memory=cuda --quick --hang-after=30 --gtest_filter="-$unsuited" "${@:2}"

@@ -4,7 +4,7 @@
 #include <exception>
 #include <thread>
 
-#include "board.h"
+#include "job_control.h"
 #include "rank.h"
 
 namespace conformance {
@@ -20,53 +20,53 @@ namespace {
   abandon("std::terminate was called");
 }
 
-void runTeam(Board& board, Backend& backend, int firstRank) {
-  const Order& order = board.order;
+void runTeam(JobControl& control, Backend& backend, int firstRank) {
+  const JobSpec& spec = control.spec;
   reportAs(firstRank);
   {
-    Team team(board, backend, firstRank);
+    Team team(control, backend, firstRank);
     team.barrier();
-    if (order.joined) team.join();
-    if (order.rankBody != nullptr) order.rankBody(team.ranks.front());
-    if (order.teamBody != nullptr) order.teamBody(team);
+    if (spec.joined) team.join();
+    if (spec.rankBody != nullptr) spec.rankBody(team.ranks.front());
+    if (spec.teamBody != nullptr) spec.teamBody(team);
     // Freeing may wait for the whole device. But ranks that are about to exit must be able to do so one by one.
-    if (!order.exitAfterwards) team.barrier();
+    if (!spec.exitAfterwards) team.barrier();
     note("teardown");
   }
-  board.ranks[firstRank].finished = true;
+  control.ranks[firstRank].finished = true;
 }
 
-void runTeams(Board& board, Backend& backend, int process) {
-  const Order& order = board.order;
-  const int first = process * order.ranksPerProcess;
-  const int end = std::min(order.ranks, first + order.ranksPerProcess);
+void runTeams(JobControl& control, Backend& backend, int process) {
+  const JobSpec& spec = control.spec;
+  const int first = process * spec.ranksPerProcess;
+  const int end = std::min(spec.ranks, first + spec.ranksPerProcess);
   std::vector<std::thread> threads;
-  for (int rank = first; rank < end; rank += order.ranksPerThread) {
-    threads.emplace_back([&board, &backend, rank] { runTeam(board, backend, rank); });
+  for (int rank = first; rank < end; rank += spec.ranksPerThread) {
+    threads.emplace_back([&control, &backend, rank] { runTeam(control, backend, rank); });
   }
   for (std::thread& thread : threads) thread.join();
 }
 
 }  // namespace
 
-void serveOrders(Board& board, int process, std::string memory) {
+void runJobs(JobControl& control, int process, std::string memory) {
   const Configuration& config = configuration();
   if (config.oddOnCpu && process % 2 == 1) memory = "host";
   if (!config.hosts.empty()) setenv("NCCL_HOSTID", ("host" + std::to_string(config.hostOfProcess(process))).c_str(), 1);
-  reportTo(board);
+  reportTo(control);
   std::set_terminate(reportUncaught);
   setenv("TUTTI_DEVICE", memory == "host" ? "host" : "gpu", 1);
   // Returning or unwinding from here would run the rest of the test program a second time.
   [&]() noexcept {
     const std::unique_ptr<Backend> backend = memory == "host" ? makeHostBackend() : makeGpuBackend(memory);
-    if (!backend) board.noBackend = true;
+    if (!backend) control.noBackend = true;
     noteCall(nullptr);
     for (bool last = false; !last;) {
-      if (sem_wait(&board.start[process]) != 0) continue;
-      if (board.order.stop) break;
-      last = board.order.exitAfterwards;
-      if (backend) runTeams(board, *backend, process);
-      sem_post(&board.done);
+      if (sem_wait(&control.start[process]) != 0) continue;
+      if (control.spec.stop) break;
+      last = control.spec.exitAfterwards;
+      if (backend) runTeams(control, *backend, process);
+      sem_post(&control.done);
     }
   }();
   std::exit(0);  // Static destructors and the sanitizers' final checks are part of the test.

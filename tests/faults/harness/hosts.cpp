@@ -90,7 +90,7 @@ Cluster::Cluster(int hosts, int ranksPerHost, int families) : job(hosts * ranksP
   }
 }
 
-// These processes must not serve other tests.
+// These processes must not be reused by other tests.
 Cluster::~Cluster() {
   job.append(switch_);
   for (int rank = 0; rank < job.size(); ++rank) {
@@ -117,8 +117,8 @@ void Cluster::reconnect(int host) {
 }
 
 Probe::Probe(int descriptor) : descriptor_(descriptor) {
-  const timeval patience{static_cast<time_t>(kPatience), 0};
-  CHECK(setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0);
+  const timeval timeout{static_cast<time_t>(kPatience), 0};
+  CHECK(setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0);
 }
 
 Probe::~Probe() { close(descriptor_); }

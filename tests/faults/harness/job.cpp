@@ -17,7 +17,7 @@
 namespace faults {
 namespace {
 
-constexpr int kOrderSocket = 3;
+constexpr int kCommandSocket = 3;
 // The result by which a rank says that one of its own checks failed.
 constexpr ncclResult_t kCheckFailed = ncclNumResults;
 constexpr std::array kFolderVariables = {"TMPDIR", "XDG_RUNTIME_DIR"};
@@ -102,10 +102,10 @@ Process::Process() : errorFile_(memfd_create("errors", 0)) {
     if (const int share = options().processesPerHost; share != 0)
       setenv("NCCL_HOSTID", ("host" + std::to_string(number / share)).c_str(), 1);
     dup2(errorFile_, STDERR_FILENO);
-    dup2(ends[1], kOrderSocket);
-    closefrom(kOrderSocket + 1);
+    dup2(ends[1], kCommandSocket);
+    closefrom(kCommandSocket + 1);
     try {
-      serve(kOrderSocket);
+      runCommands(kCommandSocket);
     } catch (const std::exception& error) {
       std::fprintf(stderr, "%s\n", error.what());
       _exit(1);
@@ -125,15 +125,15 @@ Process::~Process() {
   close(errorFile_);
 }
 
-void Process::serve(int socket) {
+void Process::runCommands(int socket) {
   const auto reply = [socket](const Outcome& outcome) { ::send(socket, &outcome, sizeof outcome, MSG_NOSIGNAL); };
   const auto backend = options().gpu() ? conformance::makeGpuBackend(options().memory) : conformance::makeHostBackend();
   if (!backend) return reply({.result = ncclSystemError});
   Rank rank(*backend);
   reply({});
-  for (Order order{}; TEMP_FAILURE_RETRY(recv(socket, &order, sizeof order, 0)) == sizeof order;) {
+  for (Command command{}; TEMP_FAILURE_RETRY(recv(socket, &command, sizeof command, 0)) == sizeof command;) {
     try {
-      reply(order.invoke(rank, order.captures.data()));
+      reply(command.invoke(rank, command.captures.data()));
     } catch (const std::exception& error) {
       Outcome outcome{.result = kCheckFailed};
       outcome.setText(rankName(rank.index) + ": " + error.what());
@@ -143,13 +143,13 @@ void Process::serve(int socket) {
 }
 
 bool Process::usable() {
-  if (!std::exchange(greeted_, true)) usable_ = !receive().failed();
+  if (!std::exchange(started_, true)) usable_ = !receive().failed();
   return usable_;
 }
 
-void Process::send(const Order& order) {
+void Process::send(const Command& command) {
   CHECK(usable());
-  if (::send(socket_, &order, sizeof order, MSG_NOSIGNAL) != sizeof order) receive();
+  if (::send(socket_, &command, sizeof command, MSG_NOSIGNAL) != sizeof command) receive();
 }
 
 bool Process::answersWithin(double seconds) const {
@@ -319,12 +319,12 @@ void Job::joinAgain() const {
 }
 
 ncclUniqueId Job::growthId() const {
-  const auto invite = [](Rank& rank) {
+  const auto makeId = [](Rank& rank) {
     Outcome made;
     MUST(ncclCommGetUniqueId(rank.comm, &made.id));
     return made;
   };
-  return members_.front()->run(invite).id;
+  return members_.front()->run(makeId).id;
 }
 
 void Job::grow(const Job& newcomers) {

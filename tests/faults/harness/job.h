@@ -1,4 +1,4 @@
-// Ranks as real processes that wait for orders. An order is a lambda: its bytes go to a fork of this program, which
+// Ranks as real processes that wait for commands. A command is a lambda: its bytes go to a fork of this program, which
 // runs it. So it must capture by value, and no pointers but those to literals. The program itself never touches a GPU.
 #pragma once
 
@@ -32,8 +32,8 @@ class Process {
   // The action takes a Rank&, and returns an Outcome or nothing.
   template <class Action>
   void start(const Action& action) {
-    static_assert(std::is_trivially_copyable_v<Action> && sizeof(Action) <= sizeof(Order::captures));
-    Order order{.invoke = [](Rank& rank, const void* captures) -> Outcome {
+    static_assert(std::is_trivially_copyable_v<Action> && sizeof(Action) <= sizeof(Command::captures));
+    Command command{.invoke = [](Rank& rank, const void* captures) -> Outcome {
       const Action& copy = *static_cast<const Action*>(captures);
       if constexpr (std::is_void_v<decltype(copy(rank))>) {
         copy(rank);
@@ -42,8 +42,8 @@ class Process {
         return copy(rank);
       }
     }};
-    if constexpr (!std::is_empty_v<Action>) std::memcpy(order.captures.data(), &action, sizeof action);
-    send(order);
+    if constexpr (!std::is_empty_v<Action>) std::memcpy(command.captures.data(), &action, sizeof action);
+    send(command);
   }
   // Fails if the rank hangs, dies or fails a check.
   Outcome finish();
@@ -76,20 +76,20 @@ class Process {
   void forgetErrors();
 
  private:
-  struct Order {
+  struct Command {
     Outcome (*invoke)(Rank&, const void*);
     alignas(16) std::array<std::byte, 256> captures{};
   };
 
-  void send(const Order& order);
+  void send(const Command& command);
   Outcome receive();
-  static void serve(int socket);
+  static void runCommands(int socket);
 
   int socket_ = -1;
   int errorFile_;
   off_t forgotten_ = 0;
   pid_t pid_ = -1;
-  bool greeted_ = false;
+  bool started_ = false;
   bool usable_ = false;
   bool ended_ = false;
   int status_ = 0;
@@ -115,10 +115,10 @@ pid_t forkLingeringChild();
 
 using Outcomes = std::vector<Outcome>;
 
-// Processes in rank order. They outlive the job and serve later ones, since on a GPU they are slow to start.
+// Processes in rank order. They outlive the job and are reused by later ones, since on a GPU they are slow to start.
 class Job {
  public:
-  // A process that has served before comes with no communicator and none of its earlier settings.
+  // A process that has been used before comes with no communicator and none of its earlier settings.
   explicit Job(int processes);
   // With a communicator of all, made under the setting if there is one.
   static Job joined(int ranks, const char* setting = nullptr, const char* value = nullptr);

@@ -1,4 +1,4 @@
-// What a rank's process keeps from one order to the next.
+// What a rank's process keeps from one command to the next.
 #pragma once
 
 #include <tutti.h>
@@ -11,7 +11,7 @@
 
 namespace faults {
 
-// A rank's answer to an order.
+// A rank's reply to a command.
 struct Outcome {
   std::string text() const { return message.data(); }
   void setText(const std::string& words) { message[words.copy(message.data(), message.size() - 1)] = '\0'; }
@@ -19,7 +19,7 @@ struct Outcome {
 
   ncclResult_t result = ncclSuccess;
   double at = now();
-  double figure = 0;  // whatever else the order was to find out
+  double figure = 0;  // whatever else the command was to find out
   ncclUniqueId id{};
   std::array<char, 1500> message{};
 };

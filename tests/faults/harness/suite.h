@@ -1,4 +1,4 @@
-// How a test is declared. Its body runs in the test program and gives orders to ranks. GoogleTest lists and reports.
+// How a test is declared. Its body runs in the test program and sends commands to ranks. GoogleTest lists and reports.
 #pragma once
 
 #include <cstdlib>
@@ -50,7 +50,7 @@ inline constexpr int kOdd = 2;
 
 inline constexpr auto kSum = [](Rank& rank) { return rank.sum(); };
 inline constexpr auto kAwaitError = [](Rank& rank) { return rank.awaitError(); };
-// A late rank on another host has the others' data, and may sum that before it hears that they have given up.
+// A late rank on another host has the others' data, and may sum that before it learns that they have given up.
 inline constexpr auto kSumAfterTheNews = [](Rank& rank) {
   if (options().processesPerHost != 0) rank.awaitError();
   return rank.sum();

@@ -58,7 +58,7 @@ class Traffic {
   }
 
   // An all-reduce in which some rank deviates, so that none can have a result.
-  Outcome disputedStep(Deviation own) {
+  Outcome mismatchedStep(Deviation own) {
     draw();
     if (own != Deviation::None) faultTime() = now();
     const ncclResult_t called =
@@ -68,7 +68,7 @@ class Traffic {
                             own == Deviation::Type ? ncclFloat32 : ncclInt32,
                             own == Deviation::Operation ? ncclMax : ncclSum, comm_, rank_.stream);
     const Outcome outcome = rank_.finish(called, comm_);
-    checkTrue(outcome.failed(), "that a disputed all-reduce fails");
+    checkTrue(outcome.failed(), "that a mismatched all-reduce fails");
     if (called == ncclSuccess) CHECK_POISONED(rank_, rank_.recv, count_);
     return outcome;
   }

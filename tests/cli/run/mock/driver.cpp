@@ -30,7 +30,7 @@ struct CUstream_st {
   bool blocking = true;
   bool alive = true;
   bool capturing = false;
-  bool captureRuined = false;
+  bool captureInvalidated = false;
   std::shared_ptr<Work> last;
 };
 
@@ -90,8 +90,8 @@ CUresult submit(CUstream handle, std::function<bool()> attempt, const std::share
   return CUDA_SUCCESS;
 }
 
-bool ruinCaptures() {
-  for (CUstream_st& stream : streams) stream.captureRuined = stream.captureRuined || stream.capturing;
+bool invalidateCaptures() {
+  for (CUstream_st& stream : streams) stream.captureInvalidated = stream.captureInvalidated || stream.capturing;
   return std::ranges::any_of(streams, &CUstream_st::capturing);
 }
 
@@ -154,7 +154,7 @@ CUresult cuCtxPopCurrent(CUcontext* /*context*/) { return CUDA_SUCCESS; }
 
 CUresult cuCtxSynchronize() {
   advance();
-  return ruinCaptures() || !pending.empty() ? kBlocked : CUDA_SUCCESS;
+  return invalidateCaptures() || !pending.empty() ? kBlocked : CUDA_SUCCESS;
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
@@ -170,7 +170,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamQuery(CUstream handle) {
   CUstream_st& stream = streamOf(handle);
-  stream.captureRuined = stream.captureRuined || stream.capturing;
+  stream.captureInvalidated = stream.captureInvalidated || stream.capturing;
   advance();
   return !stream.last || stream.last->done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
@@ -326,5 +326,5 @@ int mockBeginCapture(void* handle) {
 int mockEndCapture(void* handle) {
   CUstream_st& stream = streamOf(static_cast<CUstream>(handle));
   stream.capturing = false;
-  return stream.captureRuined ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+  return stream.captureInvalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }

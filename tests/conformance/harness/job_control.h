@@ -1,4 +1,4 @@
-// The memory that the test program shares with its rank processes: orders go one way, progress and failures the other.
+// The memory that the test program shares with its rank processes: jobs go one way, progress and failures the other.
 #pragma once
 
 #include <pthread.h>
@@ -19,7 +19,7 @@ constexpr int kSkipStatus = 77;
 using Text = std::array<char, 2048>;
 
 // Function and string addresses hold in every process, since all are forks of one.
-struct Order {
+struct JobSpec {
   bool stop = false;
   void (*rankBody)(Rank&) = nullptr;
   void (*teamBody)(Team&) = nullptr;
@@ -40,8 +40,8 @@ struct RankState {
   int64_t sharedNumber = 0;
 };
 
-struct Board {
-  Order order;
+struct JobControl {
+  JobSpec spec;
   std::array<sem_t, kMaxRanks> start{};  // one for each process
   sem_t done{};                          // posted by each process at the end of a job
   pthread_barrier_t barrier{};           // for all of a job's threads
@@ -54,11 +54,11 @@ struct Board {
   std::array<Text, kMaxReports> reports{};
 };
 
-// The life of a rank process: serves orders until it is told to stop.
-[[noreturn]] void serveOrders(Board& board, int process, std::string memory);
+// The life of a rank process: runs jobs until it is told to stop.
+[[noreturn]] void runJobs(JobControl& control, int process, std::string memory);
 
-// Direct this process's checks to a board, and this thread's to a rank.
-void reportTo(Board& board);
+// Direct this process's checks to a JobControl, and this thread's to a rank.
+void reportTo(JobControl& control);
 void reportAs(int rank);
 
 }  // namespace conformance

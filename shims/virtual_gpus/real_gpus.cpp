@@ -1,4 +1,4 @@
-#include "cards.h"
+#include "real_gpus.h"
 
 #include <algorithm>
 #include <charconv>
@@ -37,15 +37,15 @@ std::string join(const List& list) {
 }
 
 // From NVML, since the driver cannot be asked without fixing what it sees.
-List allCards() {
+List allRealGpus() {
   unsigned count = 1;
   if (loadNvml() && real<"nvmlInit_v2">() == kSuccess) {
     real<"nvmlDeviceGetCount_v2">(&count);
     real<"nvmlShutdown">();
   }
-  List cards;
-  for (unsigned card = 0; card < count; ++card) cards.push_back(std::to_string(card));
-  return cards;
+  List realGpus;
+  for (unsigned realGpu = 0; realGpu < count; ++realGpu) realGpus.push_back(std::to_string(realGpu));
+  return realGpus;
 }
 
 }  // namespace
@@ -63,23 +63,23 @@ int jobGpuCount() {
   return count <= kMaxVirtualGpus ? count : 0;
 }
 
-std::optional<List> jobCards() { return readList(kRealCardsVariable); }
+std::optional<List> jobRealGpus() { return readList(kRealCardsVariable); }
 
 Visibility readVisibility() {
   const int gpus = jobGpuCount();
   if (gpus == 0) return {};
-  const std::optional<List> outer = jobCards();
+  const std::optional<List> outer = jobRealGpus();
   const std::optional<List> inner = readList(kVisibleDevicesVariable);
   if (!inner) return {gpus, outer ? std::optional(join(*outer)) : std::nullopt};
 
-  const List cards = outer ? *outer : allCards();
+  const List realGpus = outer ? *outer : allRealGpus();
   List chosen;
   int devices = 0;
   for (const std::string& entry : *inner) {
     const std::optional<int> index = parseIndex(entry);
-    if (cards.empty() || index >= gpus || devices == kMaxVirtualGpus) break;
-    const std::string& card = index ? cards[*index % cards.size()] : entry;
-    if (!contains(chosen, card)) chosen.push_back(card);
+    if (realGpus.empty() || index >= gpus || devices == kMaxVirtualGpus) break;
+    const std::string& realGpu = index ? realGpus[*index % realGpus.size()] : entry;
+    if (!contains(chosen, realGpu)) chosen.push_back(realGpu);
     ++devices;
   }
   return {devices, join(chosen)};

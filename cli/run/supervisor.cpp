@@ -1,4 +1,4 @@
-#include "keeper.h"
+#include "supervisor.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -23,7 +23,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds kGraceAfterFailure{3};
 constexpr std::chrono::seconds kGraceAfterSignal{30};
 
-class Keeper {
+class Supervisor {
  public:
   void start(const RankSetup& setup, std::vector<RankOutput> pipes) {
     keepGoing_ = setup.keepGoing;
@@ -124,18 +124,18 @@ bool isTermination(int signal) {
   return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM;
 }
 
-int keepRanks(const RankSetup& setup, std::vector<RankOutput> pipes, const FileDescriptor& launcher) {
-  // Its own session and name spare the keeper when the launcher is killed by group or by name.
+int superviseRanks(const RankSetup& setup, std::vector<RankOutput> pipes, const FileDescriptor& launcher) {
+  // Its own session and name spare the supervisor when the launcher is killed by group or by name.
   setsid();
   prctl(PR_SET_NAME, "rank-keeper");
   try {
     adoptOrphans();
-    Keeper keeper;
-    keeper.start(setup, std::move(pipes));
-    keeper.watch(launcher);
+    Supervisor supervisor;
+    supervisor.start(setup, std::move(pipes));
+    supervisor.watch(launcher);
     killDescendants();
-    writeAll(launcher.get(), keeper.verdict());
-    return keeper.status();
+    writeAll(launcher.get(), supervisor.verdict());
+    return supervisor.status();
   } catch (const std::exception& error) {
     writeAll(launcher.get(), error.what());
     return kCannotSetUp;

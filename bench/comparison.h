@@ -49,7 +49,7 @@ inline Interval timeTogether(
   const auto now = [] {
     return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
   };
-  member.lineUp();
+  member.alignedBarrier();
   Interval whole{now(), 0};
   work();
   whole.end = now();
@@ -60,7 +60,8 @@ inline Interval timeTogether(
   return whole;
 }
 
-struct Entrant {
+// One way of making a call: a library, with its settings and its kind of buffer.
+struct Variant {
   using Run = std::function<void(const Call&, std::span<const Operands>)>;
 
   std::string name;
@@ -72,14 +73,14 @@ struct Entrant {
   std::function<void()> beforeTurn = [] {};
 };
 
-inline Entrant::Run oneByOne(const Communicator& communicator) {
+inline Variant::Run oneByOne(const Communicator& communicator) {
   return [&communicator](const Call& call, std::span<const Operands> batch) {
     for (const Operands& operands : batch) communicator.issue(call, operands);
     communicator.wait();
   };
 }
 
-inline Entrant::Run inOneGroup(const Communicator& communicator) {
+inline Variant::Run inOneGroup(const Communicator& communicator) {
   return [&communicator](const Call& call, std::span<const Operands> batch) {
     communicator.library().group([&] {
       for (const Operands& operands : batch) communicator.issue(call, operands);
@@ -88,7 +89,7 @@ inline Entrant::Run inOneGroup(const Communicator& communicator) {
   };
 }
 
-// A turn is a batch of calls, so that the clock and the skew after a barrier count for little. An entrant's batch grows
+// A turn is a batch of calls, so that the clock and the skew after a barrier count for little. A variant's batch grows
 // until it has `mostCalls` or takes `enoughSeconds`, so a slow one does not make the run much longer.
 struct Batching {
   static constexpr std::size_t kHostBytes = 256 << 10;
@@ -98,7 +99,7 @@ struct Batching {
   std::size_t mostCalls;
   double enoughSeconds;
   bool ownOperands;          // Each call has its own part of the areas.
-  bool growsAtOnce = false;  // A turn that was too short is played again, with a larger batch.
+  bool growsAtOnce = false;  // A turn that was too short is run again, with a larger batch.
 
   // The areas must hold kHostBytes.
   static Batching onHost(const Call& call) {
@@ -111,33 +112,34 @@ struct Batching {
   static Batching ofGroup() { return {kGroupCalls, kGroupCalls, 0, true}; }
 };
 
-class Contest {
+// Times the variants of one call. In each round every variant takes one turn, so a drift in speed hits all alike.
+class Comparison {
  public:
-  Contest(Member& member, Device& device, const std::vector<Entrant>& entrants, const Batching& batching)
+  Comparison(Member& member, Device& device, const std::vector<Variant>& variants, const Batching& batching)
       : member_(member), device_(device), batching_(batching) {
-    for (const Entrant& entrant : entrants) lanes_.push_back({entrant, Reference(entrant.call), batching.firstCalls});
+    for (const Variant& variant : variants) series_.push_back({variant, Reference(variant.call), batching.firstCalls});
   }
 
-  // Plays at least one round that counts, and more if they are short. A slow peer may get no second visit, so the first
-  // plays enough for a median.
-  void visit() {
-    constexpr double kVisitSeconds = 8e-3;
-    const std::vector<double>& samples = lanes_.front().samples;
+  // Runs at least one round that counts, and more if they are short. A slow peer may be sampled in one pass only, so
+  // the first runs enough for a median.
+  void sample() {
+    constexpr double kSampleSeconds = 8e-3;
+    const std::vector<double>& samples = series_.front().samples;
     const std::size_t wanted = std::max<std::size_t>(samples.size() + 1, 3);
-    Interval spent = playRound();
-    while (samples.size() < wanted || spent.seconds() < kVisitSeconds) spent.end = playRound().end;
+    Interval spent = runRound();
+    while (samples.size() < wanted || spent.seconds() < kSampleSeconds) spent.end = runRound().end;
   }
 
-  // Each entrant's seconds for a call, round by round.
+  // Each variant's seconds for a call, round by round.
   void report() const {
     if (!member_.leads()) return;
-    const Call& call = lanes_.front().entrant.call;
+    const Call& call = series_.front().variant.call;
     std::printf(R"({"collective": "%s", "size": %zu, "seconds": {)", std::string(call.traits().name).c_str(),
                 call.bytes());
-    for (const Lane& lane : lanes_) {
-      std::printf("%s\"%s\": [", &lane == lanes_.data() ? "" : ", ", lane.entrant.name.c_str());
-      for (const double& seconds : lane.samples)
-        std::printf("%s%.5g", &seconds == lane.samples.data() ? "" : ",", seconds);
+    for (const Series& series : series_) {
+      std::printf("%s\"%s\": [", &series == series_.data() ? "" : ", ", series.variant.name.c_str());
+      for (const double& seconds : series.samples)
+        std::printf("%s%.5g", &seconds == series.samples.data() ? "" : ",", seconds);
       std::printf("]");
     }
     std::puts("}}");
@@ -145,65 +147,65 @@ class Contest {
   }
 
  private:
-  struct Lane {
-    Entrant entrant;
+  struct Series {
+    Variant variant;
     Reference reference;
     std::size_t calls;
     std::vector<double> samples = {};
   };
 
   // The first round, and any after which a batch grows, only warms up.
-  Interval playRound() {
+  Interval runRound() {
     bool warming = round_ == 0;
     Interval whole{};
-    for (std::size_t turn = 0; turn < lanes_.size(); ++turn) {
-      Lane& lane = lanes_[sideForTurn(round_, turn, lanes_.size())];
-      const Interval taken = batching_.growsAtOnce ? playLongTurn(lane) : playTurn(lane);
+    for (std::size_t turn = 0; turn < series_.size(); ++turn) {
+      Series& series = series_[sideForTurn(round_, turn, series_.size())];
+      const Interval taken = batching_.growsAtOnce ? runLongTurn(series) : runTurn(series);
       whole = {turn == 0 ? taken.start : whole.start, taken.end};
-      lane.samples.push_back(taken.seconds() / static_cast<double>(lane.calls));
-      if (batching_.growsAtOnce || lane.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds) {
+      series.samples.push_back(taken.seconds() / static_cast<double>(series.calls));
+      if (batching_.growsAtOnce || series.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds) {
         continue;
       }
-      lane.calls = std::min(4 * lane.calls, batching_.mostCalls);
+      series.calls = std::min(4 * series.calls, batching_.mostCalls);
       warming = true;
     }
-    for (Lane& lane : lanes_) {
-      if (warming) lane.samples.pop_back();
+    for (Series& series : series_) {
+      if (warming) series.samples.pop_back();
     }
     ++round_;
     return whole;
   }
 
-  Interval playLongTurn(Lane& lane) {
+  Interval runLongTurn(Series& series) {
     for (;;) {
-      const Interval taken = playTurn(lane);
-      if (lane.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds) return taken;
+      const Interval taken = runTurn(series);
+      if (series.calls == batching_.mostCalls || taken.seconds() >= batching_.enoughSeconds) return taken;
       const double growth = std::min(64.0, 2 * batching_.enoughSeconds / taken.seconds());
-      lane.calls = std::min(static_cast<std::size_t>(growth * lane.calls) + 1, batching_.mostCalls);
+      series.calls = std::min(static_cast<std::size_t>(growth * series.calls) + 1, batching_.mostCalls);
     }
   }
 
-  Interval playTurn(const Lane& lane) {
-    const Entrant& entrant = lane.entrant;
-    entrant.beforeTurn();
-    const Call& call = entrant.call;
+  Interval runTurn(const Series& series) {
+    const Variant& variant = series.variant;
+    variant.beforeTurn();
+    const Call& call = variant.call;
     const int rank = member_.firstRank();
     // MPI broadcasts only in place, which saves the root a copy; all are given the same job.
     const Placement placement = call.collective == Collective::Broadcast ? Placement::InPlace : Placement::OutOfPlace;
-    const std::size_t distinct = batching_.ownOperands ? lane.calls : 1;
-    std::vector<Operands> batch(lane.calls);
+    const std::size_t distinct = batching_.ownOperands ? series.calls : 1;
+    std::vector<Operands> batch(series.calls);
     for (std::size_t i = 0; i < batch.size(); ++i) {
       const std::size_t offset = i % distinct * call.bytes();
-      batch[i] = call.place({entrant.areas.send + offset, entrant.areas.receive + offset}, placement, rank);
-      if (i < distinct) lane.reference.prepare(device_, call, batch[i], rank, phase_ + i);
+      batch[i] = call.place({variant.areas.send + offset, variant.areas.receive + offset}, placement, rank);
+      if (i < distinct) series.reference.prepare(device_, call, batch[i], rank, phase_ + i);
     }
 
     const Interval taken = timeTogether(
-        member_, [&] { entrant.run(call, batch); }, entrant.settle);
+        member_, [&] { variant.run(call, batch); }, variant.settle);
 
-    for (std::size_t i = 0; entrant.hasResult && i < distinct; ++i) {
-      if (lane.reference.countWrong(device_, call, batch[i], rank, phase_ + i) == 0) continue;
-      throw std::runtime_error(entrant.name + " gave a wrong result for " + std::string(call.traits().name) + " of " +
+    for (std::size_t i = 0; variant.hasResult && i < distinct; ++i) {
+      if (series.reference.countWrong(device_, call, batch[i], rank, phase_ + i) == 0) continue;
+      throw std::runtime_error(variant.name + " gave a wrong result for " + std::string(call.traits().name) + " of " +
                                std::to_string(call.bytes()) + " bytes");
     }
     phase_ += distinct;
@@ -213,28 +215,29 @@ class Contest {
   Member& member_;
   Device& device_;
   Batching batching_;
-  std::vector<Lane> lanes_;
+  std::vector<Series> series_;
   int round_ = 0;
   std::size_t phase_ = 0;
 };
 
-// Each pass visits every contest, so that a slow second on the machine spoils a few samples of many, not all of one.
-inline void playAll(Member& member, std::span<Contest> contests, const Plan& plan) {
+// Each pass samples every comparison, so that a slow second on the machine disturbs a few samples of many, not all of
+// one.
+inline void measureAll(Member& member, std::span<Comparison> comparisons, const Plan& plan) {
   const Stopwatch clock;
-  Stopwatch sinceNews;
+  Stopwatch sinceProgress;
   for (int pass = 1; pass <= plan.passes; ++pass) {
     const Stopwatch passClock;
-    for (std::size_t index = 0; index < contests.size(); ++index) {
-      contests[index].visit();
+    for (std::size_t index = 0; index < comparisons.size(); ++index) {
+      comparisons[index].sample();
       // Seldom, because the reader takes a core from a rank.
-      if (sinceNews.seconds() < 1) continue;
-      sinceNews = Stopwatch();
+      if (sinceProgress.seconds() < 1) continue;
+      sinceProgress = Stopwatch();
       report(member, "progress",
-             "pass " + std::to_string(pass) + ", " + std::to_string(100 * index / contests.size()) + "%");
+             "pass " + std::to_string(pass) + ", " + std::to_string(100 * index / comparisons.size()) + "%");
     }
     if (member.maximum(clock.seconds() + passClock.seconds()) > plan.seconds) break;
   }
-  for (const Contest& contest : contests) contest.report();
+  for (const Comparison& comparison : comparisons) comparison.report();
   member.barrier();
 }
 

@@ -1,4 +1,4 @@
-"""Real jobs for `tutti status` to look at. TUTTI_PROGRAM names the program under test, TUTTI_PUPPET a job's process."""
+"""Real jobs for `tutti status` to look at. TUTTI_PROGRAM names the program under test, TUTTI_SCRIPTED_RANK a job's process."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import unittest
 from collections.abc import Callable, Sequence
 
 TUTTI = os.environ["TUTTI_PROGRAM"]
-PUPPET = os.environ["TUTTI_PUPPET"]
+SCRIPTED_RANK = os.environ["TUTTI_SCRIPTED_RANK"]
 TIMEOUT = 30
 ENVIRONMENT = {
     name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "TUTTI_", "NO_COLOR"))
@@ -22,9 +22,9 @@ def status(*words: object, program: str = TUTTI, **options: object) -> subproces
     )
 
 
-class Puppet(subprocess.Popen):
+class ScriptedRank(subprocess.Popen):
     def __init__(self, *arguments: bytes, wrapper: Sequence[str] = (), **settings: str) -> None:
-        command = [*wrapper, PUPPET, *arguments]
+        command = [*wrapper, SCRIPTED_RANK, *arguments]
         super().__init__(command, env=ENVIRONMENT | settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def tell(self, *lines: str) -> None:
@@ -42,39 +42,39 @@ class Case(unittest.TestCase):
         self.addCleanup(process.kill)
         return process
 
-    def start_job(self, ranks: int, *arguments: bytes) -> list[Puppet]:
-        puppets = [self.own(Puppet(*arguments)) for _ in range(ranks)]
-        self.join(puppets)
-        return puppets
+    def start_job(self, ranks: int, *arguments: bytes) -> list[ScriptedRank]:
+        workers = [self.own(ScriptedRank(*arguments)) for _ in range(ranks)]
+        self.join(workers)
+        return workers
 
-    def join(self, puppets: Sequence[Puppet]) -> None:
-        unique_id = puppets[0].ask("id")
-        for rank, puppet in enumerate(puppets):
-            puppet.tell(f"join {unique_id} {len(puppets)} {rank}")
-        self.finish(puppets)
+    def join(self, workers: Sequence[ScriptedRank]) -> None:
+        unique_id = workers[0].ask("id")
+        for rank, worker in enumerate(workers):
+            worker.tell(f"join {unique_id} {len(workers)} {rank}")
+        self.finish(workers)
 
-    def finish(self, puppets: Sequence[Puppet], *lines: str) -> None:
+    def finish(self, workers: Sequence[ScriptedRank], *lines: str) -> None:
         """Has each do these things, and waits until it has done all that it was told."""
-        for puppet in puppets:
-            puppet.tell(*lines)
-        for puppet in puppets:
-            self.assertEqual(puppet.ask("report"), "0 failed")
+        for worker in workers:
+            worker.tell(*lines)
+        for worker in workers:
+            self.assertEqual(worker.ask("report"), "0 failed")
 
-    def text(self, puppet: Puppet, *words: object) -> str:
-        result = status("--pid", puppet.pid, *words)
+    def text(self, worker: ScriptedRank, *words: object) -> str:
+        result = status("--pid", worker.pid, *words)
         self.assertEqual((result.returncode, result.stderr), (0, ""))
         return result.stdout
 
-    def jobs(self, puppet: Puppet, *words: object) -> list[dict]:
-        return json.loads(self.text(puppet, "--json", *words))["jobs"]
+    def jobs(self, worker: ScriptedRank, *words: object) -> list[dict]:
+        return json.loads(self.text(worker, "--json", *words))["jobs"]
 
-    def job(self, puppet: Puppet, *words: object) -> dict:
-        (job,) = self.jobs(puppet, *words)
+    def job(self, worker: ScriptedRank, *words: object) -> dict:
+        (job,) = self.jobs(worker, *words)
         return job
 
-    def job_once(self, puppet: Puppet, condition: Callable[[dict], object]) -> dict:
+    def job_once(self, worker: ScriptedRank, condition: Callable[[dict], object]) -> dict:
         deadline = time.monotonic() + TIMEOUT
-        while not condition(job := self.job(puppet)):
+        while not condition(job := self.job(worker)):
             self.assertLess(time.monotonic(), deadline, job)
             time.sleep(0.1)
         return job

@@ -6,20 +6,20 @@
 
 namespace tutti::cli::bench {
 
-class Duel {
+class AgainstPeer {
  public:
   // The peer's ways of making a call on the given areas. There may be none.
-  using Peer = std::function<std::vector<Entrant>(const Call&, Operands areas)>;
+  using Peer = std::function<std::vector<Variant>(const Call&, Operands areas)>;
 
-  // --wire tcp puts each of Tutti's ranks on a pretend host. --buffers both adds turns on ncclMemAlloc buffers.
+  // --transport tcp puts each of Tutti's ranks on a pretend host. --buffers both adds turns on ncclMemAlloc buffers.
   // --machine busy keeps a busy loop on each core.
   static Flags readFlags(std::span<char*> arguments) {
-    return {arguments, {{"--wire", "memory"}, {"--buffers", "malloc"}, {"--machine", "quiet"}}};
+    return {arguments, {{"--transport", "memory"}, {"--buffers", "malloc"}, {"--machine", "quiet"}}};
   }
 
-  explicit Duel(const Flags& flags)
+  explicit AgainstPeer(const Flags& flags)
       : plan_(flags),
-        overTcp_(parseChoice("--wire", flags.text("--wire"), kWires).value),
+        overTcp_(parseChoice("--transport", flags.text("--transport"), kTransports).value),
         shareableToo_(parseChoice("--buffers", flags.text("--buffers"), kBuffers).value),
         isBusy_(parseChoice("--machine", flags.text("--machine"), kMachines).value) {
     if (plan_.mostBytes() > std::size_t{1} << 32) throw UsageError("a size is above 4G, and MPI counts in an int");
@@ -39,17 +39,17 @@ class Duel {
     HostRank rank(library_, member, plan_, plan_.mostBytes());
     const Areas shareable = shareableToo_ ? libraryAreas(library_, rank.areaBytes()) : Areas();
     for (const Call& call : plan_.calls()) {
-      std::vector<Entrant> entrants = peer(call, rank.areas());
-      if (entrants.empty()) continue;
-      entrants.push_back(rank.tutti("Tutti", call));
-      if (shareableToo_) entrants.emplace_back(rank.tutti("ncclMemAlloc", call)).areas = shareable.operands();
-      rank.add(entrants, isBusy_ ? Batching::lasting(0.05) : Batching::onHost(call));
+      std::vector<Variant> variants = peer(call, rank.areas());
+      if (variants.empty()) continue;
+      variants.push_back(rank.tutti("Tutti", call));
+      if (shareableToo_) variants.emplace_back(rank.tutti("ncclMemAlloc", call)).areas = shareable.operands();
+      rank.add(variants, isBusy_ ? Batching::lasting(0.05) : Batching::onHost(call));
     }
-    rank.play();
+    rank.measure();
   }
 
  private:
-  static constexpr std::array<Named<bool>, 2> kWires{{{"memory", false}, {"tcp", true}}};
+  static constexpr std::array<Named<bool>, 2> kTransports{{{"memory", false}, {"tcp", true}}};
   static constexpr std::array<Named<bool>, 2> kBuffers{{{"malloc", false}, {"both", true}}};
   static constexpr std::array<Named<bool>, 2> kMachines{{{"quiet", false}, {"busy", true}}};
 

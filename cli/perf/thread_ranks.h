@@ -54,10 +54,11 @@ struct Rank {
 };
 
 // All members of the team create and destroy theirs together.
-class Crew {
+class ThreadRanks {
  public:
   // `processRanks` has an empty entry for each rank of this process, and is shared by its threads.
-  Crew(const Options& options, std::span<const Library* const> libraries, Member& member, std::span<Rank> processRanks)
+  ThreadRanks(const Options& options, std::span<const Library* const> libraries, Member& member,
+              std::span<Rank> processRanks)
       : options_(options),
         member_(member),
         ranks_(processRanks.subspan(member.firstRank() % processRanks.size(), member.shape().ranksPerThread)) {
@@ -77,10 +78,10 @@ class Crew {
     }
     member.barrier();
   }
-  Crew(const Crew&) = delete;
+  ThreadRanks(const ThreadRanks&) = delete;
 
   // Freeing GPU memory waits for the whole device, so each stage ends everywhere before the next begins.
-  ~Crew() {
+  ~ThreadRanks() {
     releaseTogether([](Side& side) { side.registrations.clear(); });
     releaseTogether([](Side& side) { side.communicator.reset(); });
     releaseTogether([](Side& side) { side = Side(); });

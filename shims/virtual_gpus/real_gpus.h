@@ -1,4 +1,4 @@
-// Which real cards lie behind the virtual GPUs, and which of those this process may see.
+// Which real GPUs lie behind the virtual GPUs, and which of those this process may see.
 #pragma once
 
 #include <optional>
@@ -7,11 +7,11 @@
 
 namespace tutti::runtime {
 
-// G of `--gpus G`, or 0 if the variable that carries it is missing or spoiled.
+// G of `--gpus G`, or 0 if the variable that carries it is missing or invalid.
 int jobGpuCount();
 
 // The indices or UUIDs that CUDA_VISIBLE_DEVICES named outside the job, if it was set.
-std::optional<std::vector<std::string>> jobCards();
+std::optional<std::vector<std::string>> jobRealGpus();
 
 // Reads a decimal index; nothing if `text` is anything else.
 std::optional<int> parseIndex(const std::string& text);

@@ -183,7 +183,7 @@ RANK_TEST(Streams, MayBeTheBuiltInOnes, .ranks = {1, 3}, .needs = kGpu | kNoSpin
 
 // The second thread gives in after 10 s, and its stream's wait then holds up whatever else comes to the null stream.
 RANK_TEST(Streams, OfEveryKindMayBeMixedWhileAThreadIsLate, .ranks = {3},
-          .needs = kGpu | kSiblings | kUniform | kFullRun | kNoSpinning | kAsynchronous | kQueues) {
+          .needs = kGpu | kSameProcess | kUniform | kFullRun | kNoSpinning | kAsynchronous | kQueues) {
   const std::vector<cudaStream_t> builtIn = rank.backend.builtInStreams();
   cudaStream_t stream = std::array{builtIn.front(), builtIn.back(), rank.stream()}[rank.index];
   const Ints values = rank.ints(1000, rank.index + 1);

@@ -174,7 +174,7 @@ FAULT_TEST(Disagreement, OnARootOutlivesTheRankThatThenDestroys) {
       CHECK(result == ncclSuccess || result == ncclInvalidUsage);
     });
     // It is gone before the others call, unless its path makes it wait for them.
-    job[0].answersWithin(0.2);
+    job[0].repliesWithin(0.2);
     job.without(0).run(call);
     job[0].finish();
     CHECK_ALL(job.without(0).run(kAwaitError), ncclInvalidUsage, "collective 1", "rank 0 called");

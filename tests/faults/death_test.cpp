@@ -70,7 +70,7 @@ Outcome forkInMidTraffic(Rank& rank) {
   // A child's exit handlers must not speak for its parent. Those of a GPU driver or a sanitizer do not survive a fork.
   const pid_t brief = fork();
   if (brief == 0) options().gpu() || kSanitized ? _exit(0) : std::exit(0);
-  const pid_t idleChild = forkLingeringChild();
+  const pid_t idleChild = forkIdleChild();
   int status = -1;
   CHECK(waitpid(brief, &status, 0) == brief && status == 0);
   return figureOf(idleChild);

@@ -28,7 +28,7 @@ FAULT_TEST(Identity, KeepsApartTheShrinksOfTwoJobsThatMetUnderOneId) {
   };
   first[0].start(shrink);
   second[1].start(shrink);
-  CHECK(!first[0].answersWithin(kTimeToMeet));
+  CHECK(!first[0].repliesWithin(kTimeToStart));
   first[1].start(shrink);
   second[0].start(shrink);
   for (const Job* job : {&first, &second}) {

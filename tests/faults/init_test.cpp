@@ -112,7 +112,7 @@ void letTwoRanksMeet(const Job& job, const Start& start) {
   const int64_t sockets = socketsOf(job[0]);
   start(1);
   CHECK_SOON(socketsOf(job[0]) > sockets);
-  sleepFor(kTimeToMeet);
+  sleepFor(kTimeToStart);
 }
 
 FAULT_TEST(Init, NamesARankThatStoppedAfterItsHello) {
@@ -132,7 +132,7 @@ FAULT_TEST(Init, SeesADeathThoughAForkedChildLivesOn) {
     const Job job(2);
     const ncclUniqueId id = job.newId();
     letTwoRanksMeet(job, [&](int number) { job[number].run([=](Rank& rank) { rank.startJoining(id, 3, number); }); });
-    const Outcome forked = job[victim].run([](Rank&) { return figureOf(forkLingeringChild()); });
+    const Outcome forked = job[victim].run([](Rank&) { return figureOf(forkIdleChild()); });
     const Orphan child(job[victim], static_cast<pid_t>(forked.figure));
     job[victim].kill();
     const Outcome waited = job[1 - victim].run([](Rank& rank) {

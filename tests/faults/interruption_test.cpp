@@ -91,7 +91,7 @@ FAULT_TEST(Lateness, IsNotCountedWhileDataMoves) {
 void* cancelAfterAMoment(void* (*body)(void*), void* argument) {
   pthread_t thread{};
   CHECK_EQUAL(pthread_create(&thread, nullptr, body, argument), 0);
-  sleepFor(kTimeToMeet);
+  sleepFor(kTimeToStart);
   pthread_cancel(thread);
   void* result = nullptr;
   pthread_join(thread, &result);
@@ -103,7 +103,7 @@ FAULT_TEST(Cancel, EndsAThreadInInitAndTellsTheRanksThatHadCome) {
   const Job job(3);
   job.join();
   job.run([](Rank& rank) { rank.destroy(); });
-  const Holdings before = job[1].holdings();
+  const Resources before = job[1].resources();
   const ncclUniqueId id = job.newId();
   job.startJoining(0, id);
   job[1].run([id](Rank&) {
@@ -136,7 +136,7 @@ FAULT_TEST(Cancel, WaitsUntilADataCallHasReturned) {
     CHECK(cancelAfterAMoment(sum, &rank) == PTHREAD_CANCELED);
     CHECK(rank.holdsPattern(rank.recv, 1000, rank.triangle()));
   });
-  sleepFor(kTimeToMeet + kMoment);
+  sleepFor(kTimeToStart + kMoment);
   job.without(kOdd).start(kSum);
   CHECK_ALL(job.finish(), ncclSuccess);
 }

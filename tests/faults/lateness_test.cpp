@@ -40,7 +40,7 @@ FAULT_TEST(Lateness, OfASkippingOrStoppedRankIsAnErrorUnderATimeout) {
     CHECK(latest(outcomes) - start > 0.4);
     CHECK_PROMPT(latest(outcomes) - start, 2.5);
     if (stopped) job[kOdd].resume();
-    CHECK_ALL(job.only({kOdd}).run(kSumAfterTheNews), ncclRemoteError, "rank 2 in collective 1");
+    CHECK_ALL(job.only({kOdd}).run(kSumAfterTheError), ncclRemoteError, "rank 2 in collective 1");
   }
 }
 
@@ -82,7 +82,7 @@ FAULT_TEST(Lateness, OrDeathEndsOneSidedCallsAcrossHosts) {
         ncclWaitSignalDesc_t wanted{.opCnt = 1, .peer = kOdd, .sigIdx = 0, .ctx = 0};
         return caller == 0 ? put(rank, kBytes) : rank.finish(ncclWaitSignal(1, &wanted, rank.comm, rank.stream));
       });
-      CHECK(!job[caller].answersWithin(0.1));
+      CHECK(!job[caller].repliesWithin(0.1));
       if (isKilled) job[kOdd].kill();
       CHECK_ALL({job[caller].finish()}, ncclRemoteError, "rank 2",
                 isKilled      ? "died"

@@ -50,7 +50,7 @@ struct Meeting {
     const int64_t sockets = socketsOf(job[kVolunteer]);
     bring(kDirect, end);
     CHECK_SOON(socketsOf(job[kVolunteer]) > sockets);
-    sleepFor(kTimeToMeet);
+    sleepFor(kTimeToStart);
   }
 
   void bringAllButTheLast() const { bringUpTo(job.size() - 1); }
@@ -160,7 +160,7 @@ FAULT_TEST(Network, OfManyHostsLetsAVolunteerAbortThoughTheMakerIsStopped) {
   job[kVolunteer].finish();
   job[1].stop();  // So that the roll is called, but the meeting does not end.
   job.startJoining(kLast, meeting.id);
-  sleepFor(kTimeToMeet);
+  sleepFor(kTimeToStart);
   meeting.maker[0].stop();
   job[kVolunteer].run([](Rank& rank) { rank.abort(); });
   CHECK_ALL({job[kReferred].finish()}, ncclRemoteError, "rank 0 aborted");
@@ -190,7 +190,7 @@ FAULT_TEST(Network, OfManyHostsLeavesRankZeroItsPort) {
   }
   const ncclUniqueId id = job.newId();
   for (int rank = 1; rank < kHosts; ++rank) job.startJoining(rank, id);
-  sleepFor(kTimeToMeet);
+  sleepFor(kTimeToStart);
   job.startJoining(0, id);
   CHECK_ALL(job.finish(), ncclSuccess);
   job.checkWorks();

@@ -170,7 +170,7 @@ FAULT_TEST(Network, ThatIsCutIsAnErrorButAStoppedProcessIsNot) {
   sleepFor(0.1);
   cluster.cutOff(2);
   const double cut = now();
-  for (const int rank : {0, 1, 2}) CHECK(busy[rank].answersWithin(30));
+  for (const int rank : {0, 1, 2}) CHECK(busy[rank].repliesWithin(30));
   const Outcomes outcomes = busy.finish();
   CHECK_ALL(Outcomes(outcomes.begin(), outcomes.begin() + 2), ncclRemoteError, "rank 2", "unreachable");
   CHECK_ALL({outcomes[2]}, ncclRemoteError, "unreachable");
@@ -185,7 +185,7 @@ FAULT_TEST(Network, ThatIsCutIsAnErrorButAStoppedProcessIsNot) {
   const Job survivors = busy.only({0, 1});
   CHECK_ALL(survivors.run([](Rank& rank) { return rank.shrinkToSurvivors(); }), ncclSuccess);
   survivors.checkWorks();
-  CHECK(!patient[0].answersWithin(1));
+  CHECK(!patient[0].repliesWithin(1));
   patient[1].resume();
   patient[1].start(transfer);
   CHECK_ALL(patient.finish(), ncclSuccess);
@@ -207,7 +207,7 @@ FAULT_TEST(Network, Carries64RanksOn16Hosts) {
   std::vector<double> before;
   before.reserve(job.size());
   for (int rank = 0; rank < job.size(); ++rank) before.push_back(residentMebibytes(job[rank]));
-  const size_t descriptorsBefore = job[0].holdings().descriptors.size();
+  const size_t descriptorsBefore = job[0].resources().descriptors.size();
   const double seconds = secondsToJoin(job);
   for (const size_t count : {size_t{1}, size_t{1000}, kCount}) {
     CHECK_ALL(job.run([count](Rank& rank) { return rank.sum(count); }), ncclSuccess);
@@ -215,7 +215,7 @@ FAULT_TEST(Network, Carries64RanksOn16Hosts) {
   size_t descriptors = 0;
   double mebibytes = 0;
   for (int rank = 0; rank < job.size(); ++rank) {
-    descriptors = std::max(descriptors, job[rank].holdings().descriptors.size() - descriptorsBefore);
+    descriptors = std::max(descriptors, job[rank].resources().descriptors.size() - descriptorsBefore);
     mebibytes = std::max(mebibytes, residentMebibytes(job[rank]) - before[rank]);
   }
   std::printf("Init took %.3f s. The most that a rank added: %zu descriptors, %.1f MiB\n", seconds, descriptors,
@@ -270,7 +270,7 @@ FAULT_TEST(Network, KeepsNothingOfAFinishedSendOnTheSendersHost) {
     rank.prepare(kCount);
     MUST(ncclSend(rank.send, kCount, ncclInt32, 1, rank.comm, rank.stream));
   });
-  CHECK(!job[0].answersWithin(0.3));
+  CHECK(!job[0].repliesWithin(0.3));
   job[1].run([](Rank& rank) {
     rank.prepare(kCount);
     MUST(ncclRecv(rank.recv, kCount, ncclInt32, 0, rank.comm, rank.stream));

@@ -76,7 +76,7 @@ void checkOutageCostsNothing(const std::function<void(Cluster&)>& cut, const std
   const ncclUniqueId startingId = starting.newId();
   const ncclUniqueId meetingId = meeting.newId();
   meeting.startJoining(1, meetingId);
-  CHECK(!late[1].answersWithin(kTimeToMeet));
+  CHECK(!late[1].repliesWithin(kTimeToStart));
 
   const double start = now();
   cut(cluster);
@@ -90,14 +90,14 @@ void checkOutageCostsNothing(const std::function<void(Cluster&)>& cut, const std
   for (const int rank : {0, 1}) starting.startJoining(rank, startingId);
   meeting.startJoining(0, meetingId);
   sleepFor(start + length - now());
-  CHECK(!busy[0].answersWithin(0) && !dialing[0].answersWithin(0) && !starting[1].answersWithin(0));
+  CHECK(!busy[0].repliesWithin(0) && !dialing[0].repliesWithin(0) && !starting[1].repliesWithin(0));
   heal(cluster);
   const double healed = now();
 
   late[0].start(kLargeTransfer);
   ucx.start(kSum);
   for (const Job& job : {busy, late, dialing, leaving, putting, ucx, leavingUcx, starting, meeting}) {
-    for (const int rank : {0, 1}) CHECK(job[rank].answersWithin(length + kPatience));
+    for (const int rank : {0, 1}) CHECK(job[rank].repliesWithin(length + kHangSeconds));
     const Outcomes outcomes = job.finish();
     CHECK_ALL(outcomes, ncclSuccess);
     if (thorough()) std::printf("Done %.1f s after the link healed\n", latest(outcomes) - healed);

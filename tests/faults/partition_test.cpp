@@ -82,7 +82,7 @@ FAULT_TEST(Network, OutageDoesNotKeepAbortBehindFinalize) {
   cluster.cutOff(1);
   cluster.job[0].run([](Rank& rank) {
     const std::jthread finalizing([comm = rank.comm] { ncclCommFinalize(comm); });
-    sleepFor(kTimeToMeet);
+    sleepFor(kTimeToStart);
     const double start = now();
     rank.abort();
     CHECK_PROMPT(now() - start, 2);

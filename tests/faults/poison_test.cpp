@@ -284,7 +284,7 @@ FAULT_TEST(Poison, ComesOrTheProcessEndsWhileAThreadBlocksTheDriver) {
     free.run();
     CHECK_POISONED(rank, rank.recv, 1000);
   });
-  sleepFor(kTimeToMeet);
+  sleepFor(kTimeToStart);
   job[1].run([](Rank& rank) { rank.abort(); });
   const char* path = std::getenv("TUTTI_GPU_PATH");
   const bool hasOwnKernel = oneQueue() || (path != nullptr && std::string(path) != "paced");
@@ -440,7 +440,7 @@ FAULT_TEST(Abort, ByDestroyFreesAThreadInsideAHostCall) {
   const Outcome destroyed = job[0].run([](Rank& rank) { return endStuckCall(rank, ncclCommDestroy); });
   CHECK_ALL({destroyed}, ncclSuccess);
   CHECK_PROMPT(destroyed.figure, 2);
-  CHECK_ALL(job.without(0).run(kSumAfterTheNews), ncclRemoteError, "rank 0");
+  CHECK_ALL(job.without(0).run(kSumAfterTheError), ncclRemoteError, "rank 0");
 }
 
 FAULT_TEST(Abort, AndDestroyDoNotWaitForAStoppedPeer) {

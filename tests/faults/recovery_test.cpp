@@ -70,7 +70,7 @@ constexpr auto kRevoke = [](Rank& rank) { MUST(ncclCommRevoke(rank.comm, NCCL_RE
 
 Outcome revokeDuring(Outcome (*make)(Rank&), Rank& rank) {
   const std::jthread watchdog([&rank] {
-    sleepFor(kTimeToMeet);
+    sleepFor(kTimeToStart);
     kRevoke(rank);
   });
   return make(rank);
@@ -98,7 +98,7 @@ FAULT_TEST(Recovery, RevokeFromASecondThreadEndsASplit) {
 FAULT_TEST(Recovery, RevokeEndsASplitWhoseRanksHaveAllBegun) {
   const Job job = Job::joined(2);
   job[0].start(kSplitWhole);
-  sleepFor(kTimeToMeet);
+  sleepFor(kTimeToStart);
   job[0].stop();
   CHECK_ALL({job[1].run(kSplitAndRevoke)}, ncclInvalidUsage, "revoked");
   job[0].resume();
@@ -134,7 +134,7 @@ FAULT_TEST(ChildInit, ThatStallsIsReportedByTheParentsNumbersAndEndedByRevoke) {
     job[0].run([make = init.make](Rank& rank) {
       const auto written = [] { return lseek(STDERR_FILENO, 0, SEEK_END); };
       const std::jthread watchdog([&rank, written, before = written()] {
-        comesTrue([&] { return written() > before; }, kPatience / 2);
+        comesTrue([&] { return written() > before; }, kHangSeconds / 2);
         kRevoke(rank);
       });
       CHECK_ALL({make(rank)}, ncclInvalidUsage, "revoked");

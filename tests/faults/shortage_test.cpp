@@ -36,10 +36,10 @@ FAULT_TEST(Shortage, OfAnyOneAllocationFailsAllRanksAndLeaksNothing) {
   const int pairs = kSanitized ? 4 : 12;
   const int stride = kSanitized && !thorough() ? 13 : 1;
   const Job job(2 * pairs);
-  std::vector<Holdings> before(job.size());
+  std::vector<Resources> before(job.size());
   for (int pair = 0; pair < pairs; ++pair) job.only({2 * pair, 2 * pair + 1}).join();
   job.run([](Rank& rank) { rank.abort(); });
-  for (int i = 0; i < job.size(); ++i) before[i] = job[i].holdings();
+  for (int i = 0; i < job.size(); ++i) before[i] = job[i].resources();
   job.set("TUTTI_INIT_TIMEOUT", "1");
 
   int failures = 0;
@@ -112,7 +112,7 @@ FAULT_TEST(Shortage, OfDescriptorsAllowsChurnAndThenIsAClearError) {
     }
   };
   churn(3);
-  const Holdings held = job[0].holdings();
+  const Resources held = job[0].resources();
   const double resident = residentKiB(job[0].pid());
   churn(thorough() ? 1000 : kSanitized ? 3 : 40);
   job[0].checkHoldsNoMoreThan(held);
@@ -138,7 +138,7 @@ FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeIsNamed) {
   for (int spare = 0; spare < makers.size(); ++spare) {
     const Job maker = makers.only({spare});
     const ncclUniqueId id = maker.newId();
-    limitDescriptors(maker, maker[0].holdings().descriptors.size() + spare);
+    limitDescriptors(maker, maker[0].resources().descriptors.size() + spare);
     const Job& job = jobs.emplace_back(kHosts);
     job.set("TUTTI_INIT_TIMEOUT", kTimeToGiveUpOnDescriptors);
     giveEachAPretendHost(job);
@@ -158,7 +158,7 @@ FAULT_TEST(Shortage, OfDescriptorsWhereTheIdWasMadeDoesNotMatterOnItsOwnHost) {
   const Job maker(1);
   const Job job(2);
   const ncclUniqueId id = maker.newId();
-  limitDescriptors(maker, maker[0].holdings().descriptors.size() + 1);
+  limitDescriptors(maker, maker[0].resources().descriptors.size() + 1);
   job.startJoining(0, id);
   sleepFor(kMoment);  // A rank that is kept waiting connects to the maker.
   job.startJoining(1, id);

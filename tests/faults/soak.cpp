@@ -107,7 +107,7 @@ class Soak {
   void checkForLeaks() {
     for (int rank = 0; rank < ranks_; ++rank) {
       if (job_[rank].ended()) continue;
-      const auto [known, isNew] = idleHoldings_.try_emplace(job_[rank].pid(), job_[rank].holdings());
+      const auto [known, isNew] = idleResources_.try_emplace(job_[rank].pid(), job_[rank].resources());
       if (!isNew) job_[rank].checkHoldsNoMoreThan(known->second);
     }
   }
@@ -129,7 +129,7 @@ class Soak {
       return job_;
     }
     checkEqual(victim.awaitEnd(), SIGKILL, "the victim's wait status");
-    idleHoldings_.erase(victim.pid());
+    idleResources_.erase(victim.pid());
     return job_.without(fault.victim);
   }
 
@@ -277,8 +277,8 @@ class Soak {
   int ranks_;
   Job job_;
   std::mt19937_64 dice_;
-  double initSeconds_ = kPatience;  // the shortest so far, which is the scale for the moments of faults
-  std::map<pid_t, Holdings> idleHoldings_;
+  double initSeconds_ = kHangSeconds;  // the shortest so far, which is the scale for the moments of faults
+  std::map<pid_t, Resources> idleResources_;
   std::array<std::array<int, kPhaseNames.size()>, kKindNames.size()> counts_{};
   std::map<std::string, std::vector<double>> times_;
 };

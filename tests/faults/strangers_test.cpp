@@ -53,7 +53,7 @@ FAULT_TEST(Strangers, ThatCloseBabbleOrStaySilentDelayNothing) {
   const std::vector<Probe> late = pester(*listeningPorts(job[1]).begin());
   job.checkWorks();
   CHECK_PROMPT(now() - start, 3);
-  CHECK_AT_MOST(job[1].holdings().descriptors.size(), 100);
+  CHECK_AT_MOST(job[1].resources().descriptors.size(), 100);
 }
 
 FAULT_TEST(Strangers, WithAnOldIdOrOneWrongBitAreRefusedAndTheRealRankJoins) {
@@ -115,8 +115,8 @@ FAULT_TEST(Strangers, OfAnotherWireVersionAreNamedAsSuch) {
   const Probe listener = Probe::listen();
   meetAt(job[1], listener.port());
   startJoiningAtAddress(job, 1);
-  while (!job[1].answersWithin(0.01)) {
-    if (listener.hasCaller()) listener.accept().send(std::string("tutt\x63\0\0\0", 8) + std::string(16, 'n'));
+  while (!job[1].repliesWithin(0.01)) {
+    if (listener.hasClient()) listener.accept().send(std::string("tutt\x63\0\0\0", 8) + std::string(16, 'n'));
   }
   CHECK_ALL({job[1].finish()}, ncclInvalidUsage, "another version of Tutti", "99");
 }

@@ -88,7 +88,7 @@ FAULT_TEST(Network, LeadsToNoWrongRankThroughAnAddressThatHostsShare) {
   };
   for (const int rank : {0, 1}) far[rank].stop();
   near.start(exchange);
-  CHECK(!near[0].answersWithin(kTimeToMeet));
+  CHECK(!near[0].repliesWithin(kTimeToStart));
   for (const int rank : {0, 1}) far[rank].resume();
   far.start(exchange);
   CHECK_ALL(job.finish(), ncclSuccess);
@@ -109,7 +109,7 @@ void checkIdleCommunicatorsShareThreads(const char* network, int count) {
   job.set("UCX_TLS", "tcp");
   job.join();
   job.checkWorks();
-  const int threads = job[0].holdings().threads;
+  const int threads = job[0].resources().threads;
   static std::vector<ncclComm_t> children;
   for (int made = 0; made < count; ++made) {
     job.run([](Rank& rank) {
@@ -117,8 +117,8 @@ void checkIdleCommunicatorsShareThreads(const char* network, int count) {
       MUST(rank.finish(rank.enqueueSum(1, children.back()), children.back()).result);
     });
   }
-  CHECK_SOON(job[0].holdings().threads <= threads);
-  sleepFor(kTimeToMeet);
+  CHECK_SOON(job[0].resources().threads <= threads);
+  sleepFor(kTimeToStart);
   const Outcome idling = job[0].run([](Rank&) {
     const double before = wakeUpsOfProcess();
     const double start = now();

@@ -27,7 +27,7 @@ RANK_TEST(Groups, OfManySmallCallsShareKernels, .ranks = {2, 4}, .needs = kAsync
 }
 
 // Waiting for the other thread's stream stands for a cudaFree, which waits for the whole device.
-RANK_TEST(Groups, LeaveNoStreamWaitingForASiblingThatKeepsComing, .ranks = {2, 4}, .needs = kUniform | kSiblings) {
+RANK_TEST(Groups, LeaveNoStreamWaitingForASiblingThatKeepsComing, .ranks = {2, 4}, .needs = kUniform | kSameProcess) {
   constexpr size_t kCalls = 8;
   const Ints values = rank.ints(kCalls, 1);
   const auto sum = [&](size_t call) { MUST(rank.sum({values.data + call, 1})); };
@@ -49,7 +49,7 @@ RANK_TEST(Groups, LeaveNoStreamWaitingForASiblingThatKeepsComing, .ranks = {2, 4
 }
 
 RANK_TEST(Groups, KeepTheirOrderWhereThreadsShareABuffer, .ranks = {2},
-          .needs = kUniform | kSiblings | kNoSpinning | kAsynchronous) {
+          .needs = kUniform | kSameProcess | kNoSpinning | kAsynchronous) {
   const Ints ones = rank.ints(100'000, 1);
   const Ints result = rank.ints(ones.count, 0);
   auto* const shared =

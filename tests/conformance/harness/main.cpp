@@ -95,7 +95,7 @@ const char* whySkipped(const TestCase& test) {
   if (needs(kSeveralHosts) && config.hostOfRank(1) + config.hostOfRank(2) == 0) return "it needs --hosts";
   if (needs(kGpuDirect) && variable("TUTTI_GPU_DIRECT") != "1") return "it needs TUTTI_GPU_DIRECT";
   if (needs(kProcesses) && !processes) return "it needs --layout=processes";
-  if (needs(kSiblings) && processes) return "it needs threads";
+  if (needs(kSameProcess) && processes) return "it needs threads";
   if (needs(kMixed) && config.layout != Layout::Mixed) return "it needs --layout=mixed";
   if (needs(kOneThread) && !grouped) return "it needs --layout=grouped";
   if (test.rankBody != nullptr && grouped) return "it needs a thread for each rank";

@@ -74,7 +74,7 @@ enum Need : unsigned {
   kNoSpinningOnOneGpu = 4096,  // like kNoSpinning, unless each rank has a GPU
   kSeveralGpus = 8192,
   kSeveralHosts = 16384,  // the first three ranks are not all on one
-  kSiblings = 32768,      // the first two ranks are threads of one process
+  kSameProcess = 32768,   // the first two ranks are threads of one process
   kMixed = 65536,
   kGpuDirect = 131072,
 };

@@ -33,10 +33,10 @@ double now();
 void sleepFor(double seconds);
 // Long enough for ranks to be well inside a call, and for a death to be noticed.
 constexpr double kMoment = 0.15;
-// For ranks to have met or begun a call, where nothing outside the library shows when they have.
-constexpr double kTimeToMeet = 0.7;
+// For ranks to have bootstrapped or begun a call, where nothing outside the library shows when they have.
+constexpr double kTimeToStart = 0.7;
 // After this many seconds, a wait is a hang.
-constexpr double kPatience = kSanitized ? 40 : 15;
+constexpr double kHangSeconds = kSanitized ? 40 : 15;
 
 [[noreturn]] void fail(const std::string& message);
 bool contains(const std::string& text, const std::string& part);
@@ -49,7 +49,7 @@ void checkContains(const std::string& text, const std::string& part, const char*
 void checkSuccess(ncclResult_t got, const char* check);
 
 template <class Condition>
-bool comesTrue(const Condition& condition, double seconds = kPatience) {
+bool comesTrue(const Condition& condition, double seconds = kHangSeconds) {
   for (const double deadline = now() + seconds; !condition(); sleepFor(0.001)) {
     if (now() > deadline) return false;
   }
@@ -68,5 +68,5 @@ bool comesTrue(const Condition& condition, double seconds = kPatience) {
 #define CHECK_CONTAINS(text, part) checkContains(text, part, FAULTS_HERE #text)
 #define CHECK_SOON(condition) checkTrue(comesTrue([&] { return condition; }), FAULTS_HERE "in the end, " #condition)
 // A sanitizer is too slow to be held to the library's deadlines.
-#define CHECK_PROMPT(seconds, limit) checkAtMost(seconds, kSanitized ? kPatience : (limit), FAULTS_HERE #seconds)
+#define CHECK_PROMPT(seconds, limit) checkAtMost(seconds, kSanitized ? kHangSeconds : (limit), FAULTS_HERE #seconds)
 #define MUST(call) checkSuccess(call, FAULTS_HERE #call)

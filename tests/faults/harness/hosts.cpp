@@ -53,12 +53,12 @@ void giveEachAPretendHost(const Job& job) {
 }
 
 int64_t socketsOf(const Process& process) {
-  return std::ranges::count_if(process.holdings().descriptors,
+  return std::ranges::count_if(process.resources().descriptors,
                                [](const std::string& target) { return target.starts_with("socket:"); });
 }
 
 std::set<int> listeningPorts(const Process& process) {
-  const std::vector<std::string> held = process.holdings().descriptors;
+  const std::vector<std::string> held = process.resources().descriptors;
   std::set<int> ports;
   for (const char* table : {"/net/tcp", "/net/tcp6"}) {
     for (const std::string& line : linesOf("/proc/" + std::to_string(process.pid()) + table)) {
@@ -117,7 +117,7 @@ void Cluster::reconnect(int host) {
 }
 
 Probe::Probe(int descriptor) : descriptor_(descriptor) {
-  const timeval timeout{static_cast<time_t>(kPatience), 0};
+  const timeval timeout{static_cast<time_t>(kHangSeconds), 0};
   CHECK(setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0);
 }
 
@@ -138,7 +138,7 @@ Probe Probe::connect(int port) {
   return probe;
 }
 
-bool Probe::hasCaller() const {
+bool Probe::hasClient() const {
   pollfd watched{descriptor_, POLLIN, 0};
   return poll(&watched, 1, 0) > 0;
 }

@@ -49,7 +49,7 @@ class Probe {
   Probe(Probe&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   ~Probe();
 
-  bool hasCaller() const;
+  bool hasClient() const;
   Probe accept() const;
   int port() const;
   void send(const std::string& bytes) const;

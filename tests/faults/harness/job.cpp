@@ -74,7 +74,7 @@ std::vector<std::string> linesOf(const std::string& path) {
   return lines;
 }
 
-bool Holdings::within(const Holdings& limit) const {
+bool Resources::within(const Resources& limit) const {
   // A GPU's driver starts some threads, with their pipes, only when they are first needed. A leak outgrows that.
   const int lateThreads = options().gpu() ? 12 : 0;
   const size_t lateDescriptors = options().realGpu() ? 8 : 0;
@@ -82,7 +82,7 @@ bool Holdings::within(const Holdings& limit) const {
          sharedMappings <= limit.sharedMappings;
 }
 
-std::string Holdings::describe() const {
+std::string Resources::describe() const {
   std::string account = std::to_string(threads) + " threads, " + std::to_string(sharedMappings) + " shared mappings";
   for (const std::string& descriptor : descriptors) account.append(", ").append(descriptor);
   return account;
@@ -152,14 +152,14 @@ void Process::send(const Command& command) {
   if (::send(socket_, &command, sizeof command, MSG_NOSIGNAL) != sizeof command) receive();
 }
 
-bool Process::answersWithin(double seconds) const {
+bool Process::repliesWithin(double seconds) const {
   pollfd watched{.fd = socket_, .events = POLLIN, .revents = 0};
   return poll(&watched, 1, static_cast<int>(seconds * 1000)) > 0;
 }
 
 Outcome Process::receive() {
   const std::string name = "process " + std::to_string(pid_);
-  if (!answersWithin(kPatience)) fail(name + " hangs");
+  if (!repliesWithin(kHangSeconds)) fail(name + " hangs");
   Outcome outcome;
   if (recv(socket_, &outcome, sizeof outcome, 0) != sizeof outcome) {
     fail(name + " ended unbidden, with " + describeStatus(awaitEnd()));
@@ -192,7 +192,7 @@ void Process::awaitStop() {
 }
 
 void Process::resume() const { CHECK(!ended_ && ::kill(pid_, SIGCONT) == 0); }
-void Process::dismiss() const { shutdown(socket_, SHUT_WR); }
+void Process::askToExit() const { shutdown(socket_, SHUT_WR); }
 
 int Process::awaitEnd() {
   if (!ended_) CHECK_SOON(waitpid(pid_, &status_, WNOHANG) == pid_);
@@ -200,10 +200,10 @@ int Process::awaitEnd() {
   return status_;
 }
 
-Holdings Process::holdings() const {
+Resources Process::resources() const {
   const std::string folder = "/proc/" + std::to_string(pid_);
   const std::string descriptors = folder + "/fd/";
-  Holdings held{.threads = static_cast<int>(namesIn(folder + "/task").size())};
+  Resources held{.threads = static_cast<int>(namesIn(folder + "/task").size())};
   // The GPU's driver opens its devices whenever it likes.
   for (const std::string& name : namesIn(descriptors)) {
     const std::string target = linkTarget(descriptors + name);
@@ -213,9 +213,9 @@ Holdings Process::holdings() const {
   return held;
 }
 
-void Process::checkHoldsNoMoreThan(const Holdings& before) const {
-  if (comesTrue([&] { return holdings().within(before); }, kPatience / 4)) return;
-  fail("a rank that held " + before.describe() + "\nnow holds " + holdings().describe());
+void Process::checkHoldsNoMoreThan(const Resources& before) const {
+  if (comesTrue([&] { return resources().within(before); }, kHangSeconds / 4)) return;
+  fail("a rank that held " + before.describe() + "\nnow holds " + resources().describe());
 }
 
 std::string Process::errors() const {
@@ -238,11 +238,11 @@ Orphan::~Orphan() {
 
 bool Orphan::lives() const { return waitpid(pid_, nullptr, WNOHANG) == 0; }
 
-pid_t forkLingeringChild() {
+pid_t forkIdleChild() {
   const pid_t child = fork();
   CHECK(child >= 0);
   if (child > 0) return child;
-  sleep(static_cast<unsigned>(kPatience));
+  sleep(static_cast<unsigned>(kHangSeconds));
   _exit(0);
 }
 
@@ -386,7 +386,7 @@ void resetFreeProcesses() {
 
 void closePool() {
   resetFreeProcesses();
-  for (const Worker& worker : pool()) worker.process->dismiss();
+  for (const Worker& worker : pool()) worker.process->askToExit();
   for (const Worker& worker : pool()) {
     const int status = worker.process->awaitEnd();
     if (status != 0) fail("a rank that had finished ended with " + describeStatus(status));

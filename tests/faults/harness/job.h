@@ -13,8 +13,8 @@
 namespace faults {
 
 // What a process holds that a library could leak.
-struct Holdings {
-  bool within(const Holdings& limit) const;
+struct Resources {
+  bool within(const Resources& limit) const;
   std::string describe() const;
 
   std::vector<std::string> descriptors{};
@@ -47,7 +47,7 @@ class Process {
   }
   // Fails if the rank hangs, dies or fails a check.
   Outcome finish();
-  bool answersWithin(double seconds) const;
+  bool repliesWithin(double seconds) const;
   template <class Action>
   Outcome run(const Action& action) {
     start(action);
@@ -62,15 +62,15 @@ class Process {
   void awaitStop();
   void resume() const;
   // Lets it leave through exit(), as a program does.
-  void dismiss() const;
+  void askToExit() const;
   // Gives the wait status.
   int awaitEnd();
   bool ended() const { return ended_; }
 
   pid_t pid() const { return pid_; }
-  Holdings holdings() const;
+  Resources resources() const;
   // Allows a helper thread some time to close things.
-  void checkHoldsNoMoreThan(const Holdings& before) const;
+  void checkHoldsNoMoreThan(const Resources& before) const;
   // Its standard error since it was last forgotten.
   std::string errors() const;
   void forgetErrors();
@@ -111,7 +111,7 @@ class Orphan {
 };
 
 // For a rank: forks a child that does nothing but keep its descriptors open.
-pid_t forkLingeringChild();
+pid_t forkIdleChild();
 
 using Outcomes = std::vector<Outcome>;
 

@@ -174,7 +174,7 @@ Outcome Rank::sum(size_t count) {
 }
 
 Outcome Rank::awaitError() const {
-  checkTrue(comesTrue([this] { return stateOf(comm) != ncclSuccess; }, kPatience / 2), "that an error comes");
+  checkTrue(comesTrue([this] { return stateOf(comm) != ncclSuccess; }, kHangSeconds / 2), "that an error comes");
   return outcomeOf(stateOf(comm), comm);
 }
 

@@ -51,7 +51,7 @@ inline constexpr int kOdd = 2;
 inline constexpr auto kSum = [](Rank& rank) { return rank.sum(); };
 inline constexpr auto kAwaitError = [](Rank& rank) { return rank.awaitError(); };
 // A late rank on another host has the others' data, and may sum that before it learns that they have given up.
-inline constexpr auto kSumAfterTheNews = [](Rank& rank) {
+inline constexpr auto kSumAfterTheError = [](Rank& rank) {
   if (options().processesPerHost != 0) rank.awaitError();
   return rank.sum();
 };

@@ -24,7 +24,7 @@ tutti::Estimate allReduce(std::size_t bytes, int ranks) {
 
 double inMiB(std::size_t bytes) { return static_cast<double>(bytes) / tutti::kMiB; }
 
-// Every rank has a place and a standing on every host, but a history only on its own.
+// Every host has a PeerInfo and a record for every rank, but a history only for its own ranks.
 std::size_t recordBytesInUse(int ranks) {
   const std::size_t anyRank =
       sizeof(tutti::PeerInfo) + sizeof(tutti::net::ConnectHandle) + sizeof(tutti::Doorbell) + sizeof(tutti::RankRecord);
@@ -32,38 +32,39 @@ std::size_t recordBytesInUse(int ranks) {
   return ranks * anyRank + kRanksPerHost * ownRank;
 }
 
-// A bootstrap root has a line to each host under it, and to each of their bootstrap roots that has hosts in turn.
-int mostLinesWithOneId(int hosts) {
-  tutti::DynamicRelays volunteers;
-  std::vector<int> lines(hosts + 1);
+// A root has a connection to each host under it, and to each of their relays that has hosts in turn.
+int mostConnectionsWithOneId(int hosts) {
+  tutti::DynamicRelays relays;
+  std::vector<int> kept(hosts + 1);
   for (int host = 1; host <= hosts; ++host) {
-    tutti::JobId volunteer{};
-    volunteer.name = host;
-    const std::vector<tutti::JobId> route = volunteers.enlist(volunteer);
-    const auto bootstrapRoot = [&](std::size_t sendRecv) { return sendRecv < route.size() ? route[sendRecv].name : 0; };
-    if (++lines[bootstrapRoot(0)] == 1 && !route.empty()) ++lines[bootstrapRoot(1)];
+    tutti::JobId relay{};
+    relay.name = host;
+    const std::vector<tutti::JobId> route = relays.add(relay);
+    const auto root = [&](std::size_t hop) { return hop < route.size() ? route[hop].name : 0; };
+    if (++kept[root(0)] == 1 && !route.empty()) ++kept[root(1)];
   }
-  return std::ranges::max(lines);
+  return std::ranges::max(kept);
 }
 
-void printMeeting() {
+void printBootstrap() {
   std::puts(
-      "\nThe meeting, at the busiest process. A call is a handshake and an enrolment; a line is a call that stays.");
+      "\nThe meeting, at the busiest process. A call is a handshake and an enrolment; a connection is a call that "
+      "stays.");
   std::puts("               one id   an id in 128 ranks");
-  std::puts("ranks   calls   lines       calls   lines");
+  std::puts("ranks  opened    kept      opened    kept");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
     const int hosts = ranks / kRanksPerHost;
-    const int lines = mostLinesWithOneId(hosts);
-    const int referred = std::max<int>(0, hosts - static_cast<int>(tutti::kRelayFanOut));
+    const int kept = mostConnectionsWithOneId(hosts);
+    const int redirected = std::max<int>(0, hosts - static_cast<int>(tutti::kRelayFanOut));
     const int ids = std::max(1, ranks / kRanksPerId);
     const int withManyIds = hosts / ids + std::min<int>(ids - 1, tutti::kRelayFanOut);
-    std::printf("%5d %7d %7d %11d %7d\n", ranks, lines + referred, lines, withManyIds, withManyIds);
+    std::printf("%5d %7d %7d %11d %7d\n", ranks, kept + redirected, kept, withManyIds, withManyIds);
   }
 }
 
 void printControlState() {
   std::puts(
-      "\nThe records of every rank's place and standing, in MiB. They are a sparse file that a host's ranks share.");
+      "\nThe control block, with a record for every rank, in MiB. It is a sparse file that a host's ranks share.");
   std::puts("ranks  in use  mapped");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
     std::printf("%5d %7.1f %7.1f\n", ranks, inMiB(recordBytesInUse(ranks)),
@@ -76,7 +77,7 @@ void printControlState() {
 int main() {
   std::puts("8 ranks a host; 10 us and 100 Gbit/s between hosts. Counts are for the busiest rank.");
   std::puts("                 8 B                      256 MiB               control");
-  std::puts("ranks  steps peers  model us   steps peers scratch MiB model ms   lines");
+  std::puts("ranks  steps peers  model us   steps peers scratch MiB model ms sockets");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {
     const tutti::Estimate small = allReduce(8, ranks);
     const tutti::Estimate large = allReduce(256 * tutti::kMiB, ranks);
@@ -84,6 +85,6 @@ int main() {
                 small.microseconds, large.steps, large.connections, inMiB(large.scratchBytes), large.microseconds / 1e3,
                 2 * std::bit_width(ranks / 2U));
   }
-  printMeeting();
+  printBootstrap();
   printControlState();
 }

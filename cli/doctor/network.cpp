@@ -49,7 +49,7 @@ Findings checkUcx() {
   }
   try {
     keepUcxLocal(settings);
-    cluster::openFabricWire(settings, asked, false, bell);
+    cluster::openRdmaTransport(settings, asked, false, bell);
   } catch (const Error& error) {
     const char* fix = "Install UCX (Debian: libucx0), and check the UCX_ variables. NCCL_NET=Socket does without it.";
     if (forced) return {{Verdict::Failure, text("NCCL_NET asks for it, but {}", error.what()), fix}};

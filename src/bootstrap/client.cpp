@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 constexpr Duration kPatienceWithRejection = 2s;
 // Spares the name server, which every host is asking.
 constexpr Duration kPauseAfterUnknownName = 500ms;
-// It can be short: passing over a volunteer only gives the bootstrap root above it one more line.
+// It can be short: passing over a relay only gives the bootstrap root above it one more connection.
 constexpr Duration kPatienceWithVolunteer = 1s;
 
 JobId masked(JobId id, const net::Secret& key) {
@@ -24,12 +24,12 @@ JobId masked(JobId id, const net::Secret& key) {
 MissingRanks MissingRanks::from(net::Frame& frame) {
   MissingRanks missing;
   for (auto count = frame.take<std::size_t>(); count > 0; --count) missing.ranks.push_back(frame.take<int>());
-  missing.silentBootstrapRoots = frame.takeRest<int>();
+  missing.silentRelays = frame.takeRest<int>();
   return missing;
 }
 
 net::Frame MissingRanks::asFrame() const {
-  return net::Frame(BootstrapMessage::MissingRanks).put(ranks.size()).putAll(ranks).putAll(silentBootstrapRoots);
+  return net::Frame(BootstrapMessage::MissingRanks).put(ranks.size()).putAll(ranks).putAll(silentRelays);
 }
 
 net::Frame& putIds(net::Frame& frame, std::span<const JobId> ids, const net::Secret& key) {
@@ -50,38 +50,38 @@ BootstrapClient::BootstrapClient(std::vector<JobId> route, std::uint64_t host) :
   pause_ = settings.duration("NCCL_SOCKET_RETRY_SLEEP_MSEC");
 }
 
-void BootstrapClient::send(const net::Frame& frame) { welcomed_ ? line_.send(frame) : held_.push_back(frame); }
+void BootstrapClient::send(const net::Frame& frame) { accepted_ ? connection_.send(frame) : queued_.push_back(frame); }
 
 void BootstrapClient::watch(net::Poller& poller) const {
-  if (line_) line_.watch(poller);
+  if (connection_) connection_.watch(poller);
   if (connector_) connector_->watch(poller);
 }
 
-void BootstrapClient::askWhoIsLate() {
-  missing_.reset();  // Too late for an earlier question.
-  passedOnTo_.clear();
-  send(net::Frame(BootstrapMessage::WhoIsLate));
+void BootstrapClient::askMissing() {
+  missing_.reset();  // It would be the reply to an earlier request.
+  forwardedTo_.clear();
+  send(net::Frame(BootstrapMessage::AskMissing));
 }
 
-// Returns whether the frame is only for the uplink itself.
-bool BootstrapClient::digest(net::Frame& frame) {
+// Handles a frame that concerns only the client. Returns false for one that is for its owner.
+bool BootstrapClient::consume(net::Frame& frame) {
   switch (frame.kind<BootstrapMessage>()) {
-    case BootstrapMessage::Welcome:
-      welcomed_ = true;
-      for (const net::Frame& early : std::exchange(held_, {})) line_.queue(early);
+    case BootstrapMessage::Accept:
+      accepted_ = true;
+      for (const net::Frame& early : std::exchange(queued_, {})) connection_.queue(early);
       return true;
     case BootstrapMessage::Redirect: {
       std::vector<JobId> route = takeIds(frame, route_[0].secret);
       route.insert(route.end(), route_.begin(), route_.end());
       wasRedirected_ = true;
-      turnTo(std::move(route));
+      setRoute(std::move(route));
       return true;
     }
-    case BootstrapMessage::BootstrapRoot:
-      bootstrapRootsRank_ = frame.take<int>();
+    case BootstrapMessage::RootRank:
+      rootRank_ = frame.take<int>();
       return true;
-    case BootstrapMessage::PassedOn:
-      passedOnTo_ = frame.takeText();
+    case BootstrapMessage::Forwarded:
+      forwardedTo_ = frame.takeText();
       return true;
     case BootstrapMessage::MissingRanks:
       missing_ = MissingRanks::from(frame);
@@ -91,34 +91,35 @@ bool BootstrapClient::digest(net::Frame& frame) {
   }
 }
 
-// A host that has failed does not stay long enough to wait.
-bool BootstrapClient::isDoneWaitingForVolunteer() const {
+// A dynamic relay is optional, since the root above it can take its place. A host with a failure to report is about to
+// leave, and so skips it at once.
+bool BootstrapClient::shouldSkipRelay() const {
   const auto isFailure = [](const net::Frame& frame) {
     return frame.kind<BootstrapMessage>() == BootstrapMessage::Failure;
   };
-  return !welcomed_ && route_[0].kind == JobId::Kind::DynamicRelay &&
-         (Clock::now() > turnedAt_ + kPatienceWithVolunteer || std::ranges::any_of(held_, isFailure));
+  return !accepted_ && route_[0].kind == JobId::Kind::DynamicRelay &&
+         (Clock::now() > routeSetAt_ + kPatienceWithVolunteer || std::ranges::any_of(queued_, isFailure));
 }
 
-std::optional<net::Frame> BootstrapClient::advance(const Offer& offer) {
-  while (isDoneWaitingForVolunteer()) passOverVolunteer();
-  if (!line_) advanceDial(offer);
-  if (!line_) return std::nullopt;
-  line_.flush();
-  std::optional<net::Frame> frame = line_.receive();
-  if (frame && digest(*frame)) return advance();
-  line_.socket().checkSilence();
-  if (frame || !line_.ended()) return frame;
-  if (welcomed_) {
-    fail(Status::RemoteError, "{} {} before all ranks had come", nameOfBootstrapRoot(),
-         line_.socket().isCutOff() ? "became unreachable" : "left");
+std::optional<net::Frame> BootstrapClient::advance(const StartRelay& startRelay) {
+  while (shouldSkipRelay()) skipRelay();
+  if (!connection_) advanceConnect(startRelay);
+  if (!connection_) return std::nullopt;
+  connection_.flush();
+  std::optional<net::Frame> frame = connection_.receive();
+  if (frame && consume(*frame)) return advance();
+  connection_.socket().checkSilence();
+  if (frame || !connection_.ended()) return frame;
+  if (accepted_) {
+    fail(Status::RemoteError, "{} {} before all ranks had come", nameOfRoot(),
+         connection_.socket().isCutOff() ? "became unreachable" : "left");
   }
-  line_ = {};
-  retryLater(net::Connector::Failure::NoRoom, "it is not expecting this job's ranks");
+  connection_ = {};
+  retryLater(net::Connector::Failure::NoService, "it is not expecting this job's ranks");
   return std::nullopt;
 }
 
-void BootstrapClient::startDial() {
+void BootstrapClient::startConnect() {
   try {
     route_[0].findAddresses();
   } catch (const Error& error) {
@@ -129,76 +130,76 @@ void BootstrapClient::startDial() {
   connector_.emplace(route_[0].addressList, route_[0].secret, route_[0].name, timeout_);
 }
 
-void BootstrapClient::advanceDial(const Offer& offer) {
+void BootstrapClient::advanceConnect(const StartRelay& startRelay) {
   if (Clock::now() < nextTry_) return;
-  if (!connector_) startDial();
+  if (!connector_) startConnect();
   if (!connector_) return;
-  line_ = net::FrameSocket(connector_->advance());
-  if (line_) {
+  connection_ = net::FrameSocket(connector_->advance());
+  if (connection_) {
     connector_.reset();
-    line_.socket().describeSilenceAs("this host has had no answer from " + nameOfBootstrapRoot());
-    sendJoin(offer);
+    connection_.socket().describeSilenceAs("this host has had no answer from " + nameOfRoot());
+    sendJoin(startRelay);
   } else if (const auto failure = connector_->failure()) {
-    retryLater(*failure, connector_->account());
+    retryLater(*failure, connector_->details());
   }
 }
 
-// The offer waits until now, since before the bootstrap root listens a volunteer on its host could take its port.
-void BootstrapClient::sendJoin(const Offer& offer) {
+// The relay starts only once the root has been reached. Before the root listens, a relay on its host could take its
+// port.
+void BootstrapClient::sendJoin(const StartRelay& startRelay) {
   std::vector<JobId> ids(route_.begin() + 1, route_.end());
-  const std::optional<JobId> dynamicRelay = offer && !wasRedirected_ ? offer() : std::nullopt;
-  if (dynamicRelay) ids.push_back(*dynamicRelay);
-  const JoinKind joinKind = wasRedirected_ ? JoinKind::Redirected
-                            : dynamicRelay ? JoinKind::OffersRelay
-                                           : JoinKind::Plain;
+  const std::optional<JobId> relay = startRelay && !wasRedirected_ ? startRelay() : std::nullopt;
+  if (relay) ids.push_back(*relay);
+  const JoinKind joinKind = wasRedirected_ ? JoinKind::Redirected : relay ? JoinKind::OffersRelay : JoinKind::Plain;
   net::Frame join(BootstrapMessage::Join);
-  line_.queue(putIds(join.put(host_).put(joinKind), ids, route_[0].secret));
+  connection_.queue(putIds(join.put(host_).put(joinKind), ids, route_[0].secret));
 }
 
-void BootstrapClient::turnTo(std::vector<JobId> route) {
+void BootstrapClient::setRoute(std::vector<JobId> route) {
   route_ = std::move(route);
   connector_.reset();
-  line_ = {};
+  connection_ = {};
   lastTry_.clear();
-  turnedAt_ = Clock::now();
+  routeSetAt_ = Clock::now();
 }
 
-void BootstrapClient::passOverVolunteer() { turnTo({route_.begin() + 1, route_.end()}); }
+void BootstrapClient::skipRelay() { setRoute({route_.begin() + 1, route_.end()}); }
 
-void BootstrapClient::retryLater(net::Connector::Failure failure, std::string account) {
+void BootstrapClient::retryLater(net::Connector::Failure failure, std::string details) {
   using Failure = net::Connector::Failure;
-  if (route_[0].kind == JobId::Kind::DynamicRelay) return passOverVolunteer();
+  if (route_[0].kind == JobId::Kind::DynamicRelay) return skipRelay();
   connector_.reset();
-  lastTry_ = std::move(account);
+  lastTry_ = std::move(details);
   const Clock::time_point now = Clock::now();
   rejectedSince_ = failure == Failure::Rejected ? std::min(rejectedSince_, now) : Clock::time_point::max();
-  // The process is there, and a rank that is to convene may take as long to come as any other.
-  if (failure == Failure::NoRoom && route_[0].kind == JobId::Kind::Derived) ++retriesLeft_;
-  const bool mayYetListen = failure == Failure::Refused || failure == Failure::NoRoom;
-  const bool hopeless = route_[0].kind == JobId::Kind::Fixed
-                            ? failure == Failure::NoResources || now - kPatienceWithRejection > rejectedSince_
-                            : !mayYetListen || retriesLeft_-- <= 0;
+  // For a split, the root's process is known to be there. Its rank may be as late as any other, so this try is not
+  // counted.
+  if (failure == Failure::NoService && route_[0].kind == JobId::Kind::Derived) ++retriesLeft_;
+  const bool mayYetListen = failure == Failure::Refused || failure == Failure::NoService;
+  const bool givesUp = route_[0].kind == JobId::Kind::Fixed
+                           ? failure == Failure::NoResources || now - kPatienceWithRejection > rejectedSince_
+                           : !mayYetListen || retriesLeft_-- <= 0;
   const bool misconfigured = failure == Failure::Rejected && route_[0].kind == JobId::Kind::Fixed;
-  if (hopeless)
+  if (givesUp)
     throw Error(misconfigured                     ? Status::InvalidUsage
                 : failure == Failure::NoResources ? Status::SystemError
                                                   : Status::RemoteError,
-                this->account());
+                this->details());
   nextTry_ = now + std::min<Duration>(pause_, 1ms * (1 << std::min(tries_++, 20)));
 }
 
-std::string BootstrapClient::nameOfBootstrapRoot() const {
-  if (bootstrapRootsRank_) return text("rank {}", *bootstrapRootsRank_);
+std::string BootstrapClient::nameOfRoot() const {
+  if (rootRank_) return text("rank {}", *rootRank_);
   if (route_[0].kind == JobId::Kind::Issued) return "the process that made the unique id";
-  return route_.size() == 1 ? "rank 0" : "a rank that convenes hosts";
+  return route_.size() == 1 ? "rank 0" : "a bootstrap relay";
 }
 
-std::string BootstrapClient::account() const {
+std::string BootstrapClient::details() const {
   const std::string tried =
-      connector_ && (lastTry_.empty() || Clock::now() > nextTry_ + pause_) ? connector_->account() : lastTry_;
+      connector_ && (lastTry_.empty() || Clock::now() > nextTry_ + pause_) ? connector_->details() : lastTry_;
 
   const bool wrongSecret = route_[0].kind == JobId::Kind::Fixed && tried.find("secret") != std::string::npos;
-  return text("cannot reach {}: {}{}", nameOfBootstrapRoot(), tried,
+  return text("cannot reach {}: {}{}", nameOfRoot(), tried,
               wrongSecret ? ". Hosts that share no home folder must all set TUTTI_SECRET to the same value" : "");
 }
 

@@ -1,4 +1,16 @@
-// A host's line to whoever convenes the hosts of a job, and what is said on it.
+// The bootstrap protocol between hosts, and its client.
+//
+// Each host has one host leader, which speaks for the host's ranks. The leaders connect to the bootstrap root, whose
+// address is in the unique id. So that no process has many connections, they may form a tree: a relay is a bootstrap
+// root that is itself the client of another, batching what goes up and repeating what comes down. A client's route is
+// the list of ids from its nearest relay to the root.
+//
+// The bootstrap is two all-gathers through that tree:
+//   1. JoinedRanks go up. Once the root has every rank, the PeerTable comes down.
+//   2. Each rank can now set up its transports. ConnectHandles go up, and the Directory comes down.
+//
+// Invariant: the root alone decides, and it decides once. The outcome is the Directory, a Failure or SingleHost, and
+// every host that is still connected gets the same one. Only a relay that loses its parent fails its own subtree.
 #pragma once
 
 #include <functional>
@@ -11,26 +23,27 @@
 
 namespace tutti {
 
+// Up is towards the root.
 enum class BootstrapMessage {
-  Join,           // Up: the host, an JoinKind, and the ids of the bootstrap roots further up.
-  Welcome,        // Down.
-  Redirect,       // Down, in place of Welcome: the ids of the volunteers to report through, nearest first.
-  BootstrapRoot,  // Down: which rank is in the process of the bootstrap root, if one is.
-  Heartbeat,    // Up, often, from a bootstrap root: its rank or -1, and those of any below it that have fallen silent.
-  JoinedRanks,  // Up: the number of ranks, and some JoinedRanks.
-  AllHere,      // Up: every rank is on one host, which needs no bootstrap root.
-  PeerTable,    // Down: every rank's PeerInfo, once all have come.
-  ConnectHandles,  // Up: some RankConnectHandles, once those ranks are ready for calls.
-  Directory,       // Down: every rank's ConnectHandle. The communicator now stands.
-  WhoIsLate,       // Up.
-  PassedOn,  // Down, to those who asked: the name of the farthest bootstrap root that the question has been sent to.
-  MissingRanks,  // Down, to those who asked: Absentees.
-  Failure,       // Either way: an Error.
+  Join,            // Up: the host, a JoinKind, and the ids of the roots further up.
+  Accept,          // Down.
+  Redirect,        // Down, in place of Accept: the ids of the relays to go through, nearest first.
+  RootRank,        // Down: the rank in the sender's process, by which errors name it.
+  Heartbeat,       // Up, from a relay: its rank or -1, and the ranks of silent relays below it.
+  JoinedRanks,     // Up: the number of ranks, and some JoinedRanks.
+  SingleHost,      // Both ways: all ranks are on one host, which needs no root.
+  PeerTable,       // Down: every rank's PeerInfo.
+  ConnectHandles,  // Up: some RankConnectHandles, once those ranks accept connections.
+  Directory,       // Down: every rank's ConnectHandle. The communicator now exists.
+  AskMissing,      // Up, for a stall report or a timeout.
+  Forwarded,       // Down, after AskMissing: the name of the farthest root that it has reached.
+  MissingRanks,    // Down: the reply to AskMissing.
+  Failure,         // Both ways: an Error.
 };
 
 enum class JoinKind {
   Plain,
-  OffersRelay,  // The last id is that of the host's own bootstrap root. Only such a host is referred.
+  OffersRelay,  // The last id is that of a relay on this host. Only such a host is redirected.
   Redirected,
 };
 
@@ -48,49 +61,50 @@ struct MissingRanks {
   static MissingRanks from(net::Frame& frame);
   net::Frame asFrame() const;
 
-  std::vector<int> ranks;                 // Whose JoinedRanks are missing, or after the PeerTable their ConnectHandles.
-  std::vector<int> silentBootstrapRoots;  // Some of those may have come to one of these.
+  std::vector<int> ranks;         // Whose JoinedRank is missing, or after the PeerTable whose ConnectHandle.
+  std::vector<int> silentRelays;  // Some of the missing ranks may have joined through these.
 };
 
-// Ids hold secrets and lines are not encrypted, so the ids that end a frame are masked by the secret of the line.
+// Ids hold secrets and connections are not encrypted, so each id's secret is masked by `key`, that of the connection.
+// The ids must come last in their frame.
 net::Frame& putIds(net::Frame& frame, std::span<const JobId> ids, const net::Secret& key);
 std::vector<JobId> takeIds(net::Frame& frame, const net::Secret& key);
 
 class BootstrapClient {
  public:
-  // Opens a bootstrap root for later hosts, if it can.
-  using Offer = std::function<std::optional<JobId>()>;
+  // Starts a relay for later hosts and gives its id, if it can.
+  using StartRelay = std::function<std::optional<JobId>()>;
 
-  // It calls the first of `route`, each of which reports to the next.
+  // It connects to the first id of `route`.
   BootstrapClient(std::vector<JobId> route, std::uint64_t host);
 
-  bool welcomed() const { return welcomed_; }
+  bool accepted() const { return accepted_; }
   bool wasRedirected() const { return wasRedirected_; }
-  bool wasTurnedAway() const { return tries_ > 0; }
-  bool isSilent() const { return line_ && line_.socket().isSilent(); }
-  // It keeps the frame until it has been welcomed.
+  bool wasRefused() const { return tries_ > 0; }
+  bool isSilent() const { return connection_ && connection_.socket().isSilent(); }
+  // Frames are queued until the root has accepted this client.
   void send(const net::Frame& frame);
   void watch(net::Poller& poller) const;
-  // Gives the next frame from above, if there is one. Fails when the bootstrap root is gone or cannot be reached.
-  std::optional<net::Frame> advance(const Offer& offer = {});
-  void askWhoIsLate();
-  // The answer, once.
+  // Gives the next PeerTable or outcome, if one has come. Fails if the root is gone or cannot be reached.
+  std::optional<net::Frame> advance(const StartRelay& startRelay = {});
+  void askMissing();
+  // The reply to askMissing(), once.
   std::optional<MissingRanks> takeMissingRanks() { return std::exchange(missing_, std::nullopt); }
-  // The bootstrap root that is holding it up.
-  std::string nameOfAsked() const { return passedOnTo_.empty() ? nameOfBootstrapRoot() : passedOnTo_; }
-  // Why it has not been welcomed.
-  std::string account() const;
+  // The root that has yet to reply to askMissing().
+  std::string nameOfAskedRoot() const { return forwardedTo_.empty() ? nameOfRoot() : forwardedTo_; }
+  // Why it has not been accepted.
+  std::string details() const;
 
  private:
-  std::string nameOfBootstrapRoot() const;
-  bool digest(net::Frame& frame);
-  bool isDoneWaitingForVolunteer() const;
-  void startDial();
-  void advanceDial(const Offer& offer);
-  void sendJoin(const Offer& offer);
-  void turnTo(std::vector<JobId> route);
-  void passOverVolunteer();
-  void retryLater(net::Connector::Failure failure, std::string account);
+  std::string nameOfRoot() const;
+  bool consume(net::Frame& frame);
+  bool shouldSkipRelay() const;
+  void startConnect();
+  void advanceConnect(const StartRelay& startRelay);
+  void sendJoin(const StartRelay& startRelay);
+  void setRoute(std::vector<JobId> route);
+  void skipRelay();
+  void retryLater(net::Connector::Failure failure, std::string details);
 
   std::vector<JobId> route_;
   std::uint64_t host_;
@@ -99,14 +113,14 @@ class BootstrapClient {
   Duration pause_;
   Clock::time_point nextTry_ = Clock::now();
   Clock::time_point rejectedSince_ = Clock::time_point::max();
-  Clock::time_point turnedAt_ = Clock::now();
+  Clock::time_point routeSetAt_ = Clock::now();
   bool wasRedirected_ = false;
   std::optional<net::Connector> connector_;
-  net::FrameSocket line_;
-  bool welcomed_ = false;
-  std::vector<net::Frame> held_;
-  std::optional<int> bootstrapRootsRank_;
-  std::string passedOnTo_;
+  net::FrameSocket connection_;
+  bool accepted_ = false;
+  std::vector<net::Frame> queued_;
+  std::optional<int> rootRank_;
+  std::string forwardedTo_;
   std::optional<MissingRanks> missing_;
   std::string lastTry_;
   int tries_ = 0;

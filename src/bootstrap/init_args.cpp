@@ -19,7 +19,8 @@ std::string withRemark(const std::string& message, std::string_view remark) {
 
 }  // namespace
 
-// Ranks with no parent may still be starting, which says nothing about how long a call should take.
+// A split or a shrink is a call on the parent, so TUTTI_TIMEOUT applies too. That does not hold if there are new ranks,
+// whose processes may still be starting.
 InitArgs::Limit InitArgs::limit() const {
   const bool hasNewcomers = !parentContext.parentRanks.empty() && std::ssize(parentContext.parentRanks) < ranks;
   const bool isCall = !parentContext.callOnParent.empty() && !hasNewcomers && policy.timeout != Duration::zero();
@@ -55,7 +56,7 @@ StallReport::StallReport(const InitArgs& initArgs, Duration margin)
     : initArgs_(initArgs), dueAt_(endOf(initArgs.policy.report, margin)) {}
 
 void StallReport::print(std::string_view awaited, std::string_view remark) {
-  callOff();
+  cancel();
   const ParentContext& parentContext = initArgs_.parentContext;
   const int ranks = std::max<int>(initArgs_.ranks, std::ssize(parentContext.parentPeers));
   const std::string message = describeWait(initArgs_.knownAs(initArgs_.rank), ranks, Clock::now() - start_, awaited,

@@ -1,4 +1,4 @@
-// What a rank brings to the making of a communicator, and how it waits for the others.
+// A rank's arguments to the bootstrap, and the deadlines and messages of its waits for other ranks.
 #pragma once
 
 #include <optional>
@@ -10,11 +10,12 @@
 
 namespace tutti {
 
+// For a communicator that is made from another, by a split, a shrink or a grow.
 struct ParentContext {
   Interruption checkNotCancelled;
   Interruption checkStillPossible = [] {};  // Throws if a rank is known never to come.
-  std::string callOnParent{};               // Empty if there is no parent.
-  std::vector<int> parentRanks{};           // Of the ranks that it provides. Programs know them by these numbers.
+  std::string callOnParent{};               // The API function's name. Empty if there is no parent.
+  std::vector<int> parentRanks{};           // By new rank. Messages use these, which the program knows.
   std::span<const PeerInfo> parentPeers{};
 };
 
@@ -33,26 +34,26 @@ struct InitArgs {
   std::string nameAsKnown(std::vector<int> newRanks) const;
 
   JobId id;
-  std::vector<JobId> relays;  // The bootstrap roots between this rank and the one of `id`, nearest first.
+  std::vector<JobId> relays;  // Between this rank and the root of `id`, nearest first.
   int rank;
   int ranks;
   Duration initTimeout;
   StallPolicy policy;
   ParentContext parentContext;
-  std::optional<Error> deferredError;  // Why ranks on other hosts cannot come.
+  std::optional<Error> deferredError;  // Why other hosts cannot join. It matters only if there are any.
   int launcherRank = -1;               // These two are as in a PeerInfo.
   bool inSubgroup = false;
   Network network = Network::Any;
 };
 
-// The stall report of one wait, for as long as there is no control thread to make it.
+// The stall report of one wait during init, when there is no watchdog yet to make it.
 class StallReport {
  public:
   explicit StallReport(const InitArgs& initArgs, Duration margin = {});
 
   bool isDue() const { return Clock::now() > dueAt_; }
   void print(std::string_view awaited, std::string_view remark = {});
-  void callOff() { dueAt_ = Clock::time_point::max(); }
+  void cancel() { dueAt_ = Clock::time_point::max(); }
 
  private:
   const InitArgs& initArgs_;

@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::uint32_t kMagic = net::Challenge::kMagic;
 
-// What does not fit in the ids that this process made: the cause of a confined one, and the address of a fixed one.
-class Footnotes {
+// Text that does not fit in the ids that this process made: why one is local only, and the address of a fixed one.
+class IdNotes {
  public:
   void add(const JobId& id, std::string_view note) {
     const std::lock_guard lock(mutex_);
@@ -33,7 +33,7 @@ class Footnotes {
 };
 
 Error noSecretError(std::string_view cause) {
-  return {Status::SystemError, text("ranks on several hosts cannot meet without a secret: {}. Mend that, or set "
+  return {Status::SystemError, text("ranks on several hosts cannot connect without a secret: {}. Fix that, or set "
                                     "TUTTI_SECRET to the same value on all",
                                     cause)};
 }
@@ -44,7 +44,7 @@ JobId fixedAt(const JobId& id, const net::HostAndPort& where, std::string_view a
     return id.withRootAt(JobId::Kind::Fixed, where.resolve(settings));
   } catch (const Error&) {
     const JobId unresolved = id.withRootAt(JobId::Kind::Fixed, {{}, where.port});
-    immortal<Footnotes>().add(unresolved, address);
+    immortal<IdNotes>().add(unresolved, address);
     return unresolved;
   }
 }
@@ -58,7 +58,8 @@ JobId JobId::random() {
 JobId JobId::fromAddress(std::string_view address, bool spansHosts) {
   const net::HostAndPort where("NCCL_COMM_ID", address);
   const Settings settings;
-  // The name leaves out the host, which others may know by another. Its listener has the port to itself.
+  // Ranks may know rank 0's host by different names, so the id's name depends only on the port. That is enough, since
+  // only one listener can have the port.
   JobId id{kMagic, net::kProtocol, hashText(where.host), hashText(text("{} {}", net::kProtocol, where.port)), {},
            {},     Kind::Local};
   const bool onlyHere = (where.host == "127.0.0.1" || where.host == "::1" || where.host == "localhost") &&
@@ -72,21 +73,21 @@ JobId JobId::fromAddress(std::string_view address, bool spansHosts) {
   } catch (const Error& error) {
     if (spansHosts) throw noSecretError(error.what());
     log::alert(noSecretError(error.what()).what());
-    return local.confined(Kind::Keyless, error.what());
+    return local.localOnly(Kind::NoSecret, error.what());
   }
   return fixedAt(id, where, address, settings);
 }
 
-JobId JobId::confined(Kind why, std::string_view cause) const {
+JobId JobId::localOnly(Kind why, std::string_view cause) const {
   const JobId id = withRootAt(why, {});
-  immortal<Footnotes>().add(id, cause);
+  immortal<IdNotes>().add(id, cause);
   return id;
 }
 
 std::optional<Error> JobId::deferredError() const {
-  if (kind != Kind::Unheard && kind != Kind::Keyless) return std::nullopt;
-  const std::optional<std::string> cause = immortal<Footnotes>().find(*this);
-  if (kind == Kind::Keyless) return noSecretError(cause.value_or("the maker of the unique id had no usable key file"));
+  if (kind != Kind::NoListener && kind != Kind::NoSecret) return std::nullopt;
+  const std::optional<std::string> cause = immortal<IdNotes>().find(*this);
+  if (kind == Kind::NoSecret) return noSecretError(cause.value_or("the maker of the unique id had no usable key file"));
   return Error(Status::SystemError,
                text("the unique id is good only on the host that made it, which could not listen for others: {}",
                     cause.value_or("NCCL_DEBUG=WARN there says why")));
@@ -95,7 +96,7 @@ std::optional<Error> JobId::deferredError() const {
 void JobId::findAddresses() {
   if (kind != Kind::Fixed || !addressList.addresses().empty()) return;
   const Settings settings;
-  const std::string address = immortal<Footnotes>().find(*this).value_or(settings.value("NCCL_COMM_ID"));
+  const std::string address = immortal<IdNotes>().find(*this).value_or(settings.value("NCCL_COMM_ID"));
   if (address.empty()) fail(Status::SystemError, "the maker of the unique id could not find the host in NCCL_COMM_ID");
   addressList = {net::HostAndPort("NCCL_COMM_ID", address).resolve(settings).addresses(), addressList.port()};
 }
@@ -109,7 +110,7 @@ JobId JobId::forProgram() const {
 JobId JobId::fromProgram() const {
   if (magic != kMagic) fail(Status::InvalidArgument, "the unique id did not come from Tutti's ncclGetUniqueId");
   if (protocol != net::kProtocol) {
-    fail(Status::InvalidUsage, "the unique id is from another version of Tutti (wire version {}, not {})", protocol,
+    fail(Status::InvalidUsage, "the unique id is from another version of Tutti (protocol version {}, not {})", protocol,
          net::kProtocol);
   }
   JobId id = *this;

@@ -89,11 +89,11 @@ class LocalRoot {
 
   BootstrapResult run(const Hello& own, const SizeForExecutors& executorBytes) {
     try {
-      admit(own);
+      accept(own);
       gather();
       if (failure_) throw Error(*failure_);
       BootstrapResult bootstrapped{shareMemory(executorBytes)};
-      if (!spansHosts_) hostLeader_.noteAllHere(makerIsHere_);
+      if (!spansHosts_) hostLeader_.noteSingleHost(makerIsHere_);
       if (spansHosts_) bootstrapped.hostLeader = std::move(hostLeader_);
       return bootstrapped;
     } catch (...) {
@@ -119,7 +119,7 @@ class LocalRoot {
     deadline_ = std::min(deadline_, Clock::now() + kLingerAfterFailure);
   }
 
-  void admit(const Hello& hello) {
+  void accept(const Hello& hello) {
     ++arrivals_;
     makerIsHere_ |= hello.madeTheId;
     if (hello.deferredError.failed()) deferredError_ = hello.deferredError.error().what();
@@ -136,7 +136,7 @@ class LocalRoot {
     } else {
       came_[hello.rank] = true;
       peerInfos_[hello.rank] = hello.peerInfo;
-      hostLeader_.noteArrival({hello.rank, hello.peerInfo});
+      hostLeader_.noteJoined({hello.rank, hello.peerInfo});
     }
     expected_ = std::max(expected_, hello.ranks);
   }
@@ -151,7 +151,7 @@ class LocalRoot {
     if (!client.socket.receive(hello) || !hello.id.isSameJob(initArgs_.id)) return false;
     client.rank = hello.rank;
     client.socket.send(HelloReply{initArgs_.rank});
-    admit(hello);
+    accept(hello);
     return true;
   }
 
@@ -192,8 +192,8 @@ class LocalRoot {
     const bool overdue = Clock::now() > deadline_;
     if (failure_) return;
     const auto came = [this](int rank) -> bool { return came_[rank]; };
-    if (const auto late = overdue || stall_.isDue() ? hostLeader_.whoIsLate(came) : std::nullopt) {
-      const std::string cause = deferredError_.empty() ? hostLeader_.trouble() : deferredError_;
+    if (const auto late = overdue || stall_.isDue() ? hostLeader_.missingRanks(came) : std::nullopt) {
+      const std::string cause = deferredError_.empty() ? hostLeader_.problem() : deferredError_;
       if (overdue) return noteFailure(initArgs_.absenceOf(*late, cause));
       stall_.print(initArgs_.nameAsKnown(*late), cause);
       stallReported_ = true;
@@ -298,7 +298,7 @@ class LocalClient {
     Verdict verdict;
     do {
       if (!awaitHost().receive(verdict)) throw Error(hostLeft);
-      stall_.callOff();
+      stall_.cancel();
     } while (!verdict.isFinal);
     if (verdict.outcome.failed()) throw verdict.outcome.error();
     try {
@@ -387,7 +387,7 @@ BootstrapResult bootstrap(const InitArgs& initArgs, const std::function<PeerInfo
     checkWorthWaiting(initArgs);
     std::this_thread::sleep_for(pause);
   }
-  fail(Status::SystemError, "something that is not a rank of this job holds its rendezvous socket");
+  fail(Status::SystemError, "something that is not a rank of this job holds its bootstrap socket");
 }
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// The tree of bootstrap roots, which keeps any one of them from serving many hosts.
+// The shape of the tree of relays, which bounds the number of connections of any one process.
 #pragma once
 
 #include <vector>
@@ -10,21 +10,22 @@ namespace tutti {
 inline constexpr std::size_t kMostRelays = 4;
 inline constexpr std::size_t kRelayFanOut = 16;
 
-// Numbered bootstrap roots form a tree with 0 at its root. This gives one and those above it, but for the root.
+// Relays are numbered as in a heap, with the bootstrap root as 0. This gives `index` and its ancestors, except the
+// root.
 inline std::vector<std::size_t> relaysAbove(std::size_t index) {
   std::vector<std::size_t> relays;
   for (; index > 0; index = (index - 1) / kRelayFanOut) relays.push_back(index);
   return relays;
 }
 
-// Where the ids make no such tree, it grows under a bootstrap root as hosts come and offer to convene later ones.
+// With only one unique id, the tree is built as hosts join: each offers a relay, and the root numbers them in order.
 class DynamicRelays {
  public:
-  // Gives the earlier ones that this one's host is to report through, nearest first.
-  std::vector<JobId> enlist(const JobId& dynamicRelay) {
+  // Gives the relays that the new one's host is to go through, nearest first. There are none for the first 16.
+  std::vector<JobId> add(const JobId& relay) {
     std::vector<JobId> route;
     for (const std::size_t index : relaysAbove(ids_.size() / kRelayFanOut)) route.push_back(ids_[index - 1]);
-    ids_.push_back(dynamicRelay);
+    ids_.push_back(relay);
     return route;
   }
 

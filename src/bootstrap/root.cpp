@@ -17,12 +17,11 @@ constexpr Duration kTimeToFlush = 5s;
 
 struct IssuedIds {
   std::mutex mutex;
-  std::map<std::pair<std::uint64_t, std::uint64_t>, std::unique_ptr<BootstrapRoot>>
-      bootstrapRoots;  // By process and name.
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::unique_ptr<BootstrapRoot>> roots;  // By process and name.
 };
 
-Error asBootstrapRoots(const Error& fault) {
-  return {fault.status(), text("the process that convenes the hosts: {}", fault.what())};
+Error attributeToRoot(const Error& fault) {
+  return {fault.status(), text("the bootstrap root's process: {}", fault.what())};
 }
 
 }  // namespace
@@ -37,8 +36,8 @@ BootstrapRoot::BootstrapRoot(const JobId& id, const Settings& settings, int ownR
   service_.emplace(settings, net::AddressList{}, id.secret, id.name, hooks());
 }
 
-BootstrapRoot::BootstrapRoot(const JobId& id, const net::Service& neighbour) : id_(id) {
-  service_.emplace(neighbour, id.name, hooks());
+BootstrapRoot::BootstrapRoot(const JobId& id, const net::Service& sibling) : id_(id) {
+  service_.emplace(sibling, id.name, hooks());
 }
 
 BootstrapRoot::~BootstrapRoot() { service_.reset(); }
@@ -48,7 +47,7 @@ void BootstrapRoot::setFinalError(const Error& error) {
   finalError_ = error;
 }
 
-void BootstrapRoot::admit(net::FrameSocket line, Frame join) {
+void BootstrapRoot::accept(net::FrameSocket connection, Frame join) {
   const std::lock_guard lock(mutex_);
   try {
     if (!eventFd_) {
@@ -58,14 +57,14 @@ void BootstrapRoot::admit(net::FrameSocket line, Frame join) {
     if (!thread_.joinable())
       thread_ = startThread("tutti-bootstrap", [this](const std::stop_token& stop) { run(stop); });
   } catch (const std::exception&) {
-    return line.send(Frame(BootstrapMessage::Failure).putError(asBootstrapRoots(currentError())));
+    return connection.send(Frame(BootstrapMessage::Failure).putError(attributeToRoot(currentError())));
   }
-  callers_.emplace_back(std::move(line), std::move(join));
+  newClients_.emplace_back(std::move(connection), std::move(join));
   eventFd_->signal();
 }
 
 net::Service::Hooks BootstrapRoot::hooks() {
-  return {[this](net::FrameSocket line, Frame join) { admit(std::move(line), std::move(join)); },
+  return {[this](net::FrameSocket connection, Frame join) { accept(std::move(connection), std::move(join)); },
           [this](const Error& error) {
             const std::lock_guard lock(mutex_);
             if (thread_.joinable()) fault_ = error;
@@ -75,60 +74,61 @@ net::Service::Hooks BootstrapRoot::hooks() {
 void BootstrapRoot::run(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { eventFd_->signal(); });
   try {
-    RootState rootState(id_, ownRank_);
+    RootState state(id_, ownRank_);
     net::Poller poller;
-    for (auto deadline = Clock::time_point::max(); !rootState.isOver() && Clock::now() < deadline;) {
-      // This process's own rank may be through before the other hosts have been told.
+    for (auto deadline = Clock::time_point::max(); !state.isOver() && Clock::now() < deadline;) {
+      // This process's own rank may finish init, and so stop the root, before the other hosts have the outcome.
       const bool stopping = stop.stop_requested();
       poller.add(eventFd_->descriptor());
-      rootState.watch(poller);
-      poller.wait(stopping && rootState.canStop() ? 0ms : rootState.longestWait());
+      state.watch(poller);
+      poller.wait(stopping && state.canStop() ? 0ms : state.longestWait());
       eventFd_->clear();
       std::unique_lock lock(mutex_);
-      auto callers = std::exchange(callers_, {});
-      if (fault_) rootState.breakOff(asBootstrapRoots(*fault_));
-      // After the roll, only a volunteer need not wait for the outcome: its own rank tells a bootstrap root above.
-      if (finalError_ && (ownRank_ || !rootState.hasSentPeerTable())) rootState.breakOff(*finalError_);
+      auto clients = std::exchange(newClients_, {});
+      if (fault_) state.abort(attributeToRoot(*fault_));
+      // After the peer table, a failure must go up to the root, which may already have decided. Only a dynamic relay
+      // can abort by itself, because its own rank reports the failure further up.
+      if (finalError_ && (ownRank_ || !state.allJoined())) state.abort(*finalError_);
       lock.unlock();
-      for (auto& [line, join] : callers) rootState.admit(std::move(line), std::move(join));
-      rootState.advance(poller);
-      if (stopping && rootState.canStop()) return;
+      for (auto& [connection, join] : clients) state.accept(std::move(connection), std::move(join));
+      state.advance(poller);
+      if (stopping && state.canStop()) return;
       if (stopping) deadline = std::min(deadline, Clock::now() + kTimeToFlush);
     }
     if (!stop.stop_requested()) onEnd_();
-  } catch (const std::exception&) {  // The hosts see their lines end.
+  } catch (const std::exception&) {  // The clients see their connections close.
   }
 }
 
 JobId issue(const JobId& id) {
   const Settings settings;
   try {
-    // A bootstrap root cannot wait for the end of its own thread.
-    auto bootstrapRoot = std::make_unique<BootstrapRoot>(id, settings, [id] { std::thread(retire, id).detach(); });
-    JobId issued = id.withRootAt(JobId::Kind::Issued, bootstrapRoot->addressList());
+    // Destroying a root joins its thread, so another thread must do it.
+    auto root = std::make_unique<BootstrapRoot>(id, settings, [id] { std::thread(retire, id).detach(); });
+    JobId issued = id.withRootAt(JobId::Kind::Issued, root->addressList());
     issued.host = hostToken(settings);
     auto& ids = immortal<IssuedIds>();
     const std::lock_guard lock(ids.mutex);
-    ids.bootstrapRoots.try_emplace({processToken(), id.name}, std::move(bootstrapRoot));
+    ids.roots.try_emplace({processToken(), id.name}, std::move(root));
     return issued;
   } catch (const Error& error) {
     if (error.status() == Status::InvalidArgument) throw;
     log::warn(text("this unique id is good only on this host: {}", error.what()));
-    return id.confined(JobId::Kind::Unheard, error.what());
+    return id.localOnly(JobId::Kind::NoListener, error.what());
   }
 }
 
 bool wasIssuedHere(const JobId& id) {
   auto& ids = immortal<IssuedIds>();
   const std::lock_guard lock(ids.mutex);
-  return ids.bootstrapRoots.contains({processToken(), id.name});
+  return ids.roots.contains({processToken(), id.name});
 }
 
 void retire(const JobId& id) {
   auto& ids = immortal<IssuedIds>();
-  decltype(ids.bootstrapRoots)::node_type destroyedOutsideTheLock;
+  decltype(ids.roots)::node_type destroyedOutsideTheLock;
   const std::lock_guard lock(ids.mutex);
-  destroyedOutsideTheLock = ids.bootstrapRoots.extract({processToken(), id.name});
+  destroyedOutsideTheLock = ids.roots.extract({processToken(), id.name});
 }
 
 }  // namespace tutti

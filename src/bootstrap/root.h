@@ -1,5 +1,5 @@
-// Brings the hosts of a job together: it counts their ranks, and tells each host about all the others. It may instead
-// serve only some hosts and report to another bootstrap root, so that none has many to serve.
+// The server of the bootstrap protocol (see client.h): the service and the thread around a RootState. It acts as a
+// relay if its first client's route goes on beyond it.
 #pragma once
 
 #include <mutex>
@@ -9,26 +9,26 @@
 
 namespace tutti {
 
-// It has no thread until a host calls.
+// Its thread starts when the first client connects.
 class BootstrapRoot {
  public:
-  // `onEnd` runs on its thread, when it has nothing more to tell anyone.
+  // `onEnd` runs on its thread, once every client has been sent the outcome.
   BootstrapRoot(
       const JobId& id, const Settings& settings, std::function<void()> onEnd = [] {});
-  // A volunteer, whose own rank reports to another.
+  // A dynamic relay, whose own rank is the client of another root.
   BootstrapRoot(const JobId& id, const Settings& settings, int ownRank);
-  // At the same door as `neighbour`.
-  BootstrapRoot(const JobId& id, const net::Service& neighbour);
+  // With the listener of `sibling`.
+  BootstrapRoot(const JobId& id, const net::Service& sibling);
   BootstrapRoot(const BootstrapRoot&) = delete;
   BootstrapRoot& operator=(const BootstrapRoot&) = delete;
   ~BootstrapRoot();
 
   const net::AddressList& addressList() const { return service_->addressList(); }
-  // What to tell hosts that are still meeting when it is destroyed. They would otherwise only see it leave.
+  // The error for clients that are still waiting when it is destroyed. They would otherwise only see it leave.
   void setFinalError(const Error& error);
 
  private:
-  void admit(net::FrameSocket line, net::Frame join);
+  void accept(net::FrameSocket connection, net::Frame join);
   net::Service::Hooks hooks();
   void run(const std::stop_token& stop);
 
@@ -36,7 +36,7 @@ class BootstrapRoot {
   std::optional<int> ownRank_;
   std::function<void()> onEnd_ = [] {};
   std::mutex mutex_;
-  std::vector<std::pair<net::FrameSocket, net::Frame>> callers_;
+  std::vector<std::pair<net::FrameSocket, net::Frame>> newClients_;
   std::optional<Error> fault_;
   std::optional<Error> finalError_;
   std::optional<net::EventFd> eventFd_;
@@ -44,7 +44,7 @@ class BootstrapRoot {
   std::optional<net::Service> service_;
 };
 
-// Makes an id good for any host. This process then listens until it retires the id, or the hosts have met.
+// Starts a bootstrap root, and gives the id with its address. It listens until retire(), or the end of the bootstrap.
 JobId issue(const JobId& id);
 bool wasIssuedHere(const JobId& id);
 void retire(const JobId& id);

@@ -8,7 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 using net::Frame;
 
-// A bootstrap root that reports to another gathers what it hears for this long.
+// A relay batches what goes up for this long.
 constexpr Duration kBatchTime = 5ms;
 constexpr Duration kTimeForLatecomers = 1s;
 constexpr Duration kHeartbeatInterval = 200ms;
@@ -16,104 +16,106 @@ constexpr Duration kLongestWithoutHeartbeat = 1s;
 
 }  // namespace
 
-void RootState::admit(net::FrameSocket line, Frame join) {
+void RootState::accept(net::FrameSocket connection, Frame join) {
   const auto host = join.take<std::uint64_t>();
   const auto joinKind = join.take<JoinKind>();
   std::vector<JobId> route = takeIds(join, secret_);
-  std::optional<JobId> dynamicRelay;
+  std::optional<JobId> relay;
   if (joinKind == JoinKind::OffersRelay && !route.empty()) {
-    dynamicRelay = route.back();
+    relay = route.back();
     route.pop_back();
   }
-  // A host that has heard the outcome is trying again under the same id, which is not this assembly's business.
+  // A host that joins again after the peer table or the outcome is starting another bootstrap under the same id. It is
+  // dropped, and retries until a new root takes it.
   const bool isNew = hosts_.insert(host).second || joinKind == JoinKind::Redirected;
-  if (!isNew && (outcome_ || sentPeerTable_)) return;
+  if (!isNew && (outcome_ || allJoined_)) return;
   if (!isNew)
-    breakOff({Status::InvalidUsage, "the ranks of one host have different addresses for rank 0; give them the same"});
-  if (!route.empty() && !above_) above_.emplace(std::move(route), randomWord());
-  if (dynamicRelay && redirect(line, *dynamicRelay)) return;
-  line.send(Frame(BootstrapMessage::Welcome));
-  if (ownRank_) line.send(introduction());
-  if (outcome_) line.send(*outcome_);
-  members_.push_back({std::move(line)});
+    abort({Status::InvalidUsage, "the ranks of one host have different addresses for rank 0; give them the same"});
+  if (!route.empty() && !parent_) parent_.emplace(std::move(route), randomWord());
+  if (relay && redirect(connection, *relay)) return;
+  connection.send(Frame(BootstrapMessage::Accept));
+  if (ownRank_) connection.send(rootRankFrame());
+  if (outcome_) connection.send(*outcome_);
+  clients_.push_back({std::move(connection)});
 }
 
-bool RootState::redirect(net::FrameSocket& line, const JobId& dynamicRelay) {
-  if (outcome_ || sentPeerTable_) return false;
-  const std::vector<JobId> route = dynamicRelays_.enlist(dynamicRelay);
+bool RootState::redirect(net::FrameSocket& connection, const JobId& relay) {
+  if (outcome_ || allJoined_) return false;
+  const std::vector<JobId> route = dynamicRelays_.add(relay);
   if (route.empty()) return false;
   Frame redirect(BootstrapMessage::Redirect);
-  line.send(putIds(redirect, route, secret_));
+  connection.send(putIds(redirect, route, secret_));
   return true;
 }
 
-Frame RootState::introduction() const { return Frame(BootstrapMessage::BootstrapRoot).put(*ownRank_); }
+Frame RootState::rootRankFrame() const { return Frame(BootstrapMessage::RootRank).put(*ownRank_); }
 
 void RootState::watch(net::Poller& poller) const {
-  for (const Member& member : members_) member.line.watch(poller);
-  if (above_) above_->watch(poller);
+  for (const Client& client : clients_) client.connection.watch(poller);
+  if (parent_) parent_->watch(poller);
 }
 
-Duration RootState::longestWait() const { return above_ ? kBatchTime : 100ms; }
+Duration RootState::longestWait() const { return parent_ ? kBatchTime : 100ms; }
 
 void RootState::advance(const net::Poller& poller) {
   try {
-    for (auto member = members_.begin(); member != members_.end();) {
-      const bool stays = !poller.mayBeReady(member->line.socket().descriptor()) || hear(*member);
-      member = stays ? std::next(member) : members_.erase(member);
+    for (auto client = clients_.begin(); client != clients_.end();) {
+      const bool stays = !poller.mayBeReady(client->connection.socket().descriptor()) || receiveFrom(*client);
+      client = stays ? std::next(client) : clients_.erase(client);
     }
-    if (above_) {
-      relay();
+    if (parent_) {
+      advanceAsRelay();
     } else if (!outcome_) {
-      decide();
+      advanceAsRoot();
     }
-    answerWhoIsLate();
+    replyMissing();
   } catch (const std::exception&) {
-    breakOff(currentError());
-    if (above_ && above_->welcomed()) above_.reset();
+    abort(currentError());
+    if (parent_ && parent_->accepted()) parent_.reset();
   }
 }
 
-void RootState::breakOff(const Error& error) {
-  if (!outcome_) conclude(Frame(BootstrapMessage::Failure).putError(error), true);
+void RootState::abort(const Error& error) {
+  if (!outcome_) finish(Frame(BootstrapMessage::Failure).putError(error), true);
 }
 
 bool RootState::isFlushed() const {
-  return std::all_of(members_.begin(), members_.end(), [](const Member& member) { return member.line.backlog() == 0; });
+  return std::all_of(clients_.begin(), clients_.end(),
+                     [](const Client& client) { return client.connection.backlog() == 0; });
 }
 
-bool RootState::hear(Member& member) {
-  member.line.flush();
-  while (std::optional<Frame> frame = member.line.receive()) {
+bool RootState::receiveFrom(Client& client) {
+  client.connection.flush();
+  while (std::optional<Frame> frame = client.connection.receive()) {
     if (outcome_) continue;
     switch (frame->kind<BootstrapMessage>()) {
       case BootstrapMessage::Heartbeat:
-        noteHeartbeat(member, *frame);
+        noteHeartbeat(client, *frame);
         break;
       case BootstrapMessage::JoinedRanks:
-        noteArrivals(member, *frame);
+        noteJoined(client, *frame);
         break;
       case BootstrapMessage::ConnectHandles:
-        noteConnectHandles(member, *frame);
+        noteConnectHandles(client, *frame);
         break;
-      case BootstrapMessage::AllHere:
-        sentPeerTable_ = true;
-        conclude(*frame, true);
+      case BootstrapMessage::SingleHost:
+        allJoined_ = true;
+        finish(*frame, true);
         break;
-      case BootstrapMessage::WhoIsLate:
-        noteQuestion(member);
+      case BootstrapMessage::AskMissing:
+        noteRequest(client);
         break;
       default:
         throw frame->takeError();
     }
   }
-  if (!member.line.ended()) return true;
-  if (outcome_ || member.speaker < 0) return false;
-  fail(Status::RemoteError, "rank {} {} before all ranks had come", member.speaker,
-       member.line.socket().isCutOff() ? "became unreachable" : "left");
+  if (!client.connection.ended()) return true;
+  if (outcome_ || client.rank < 0) return false;
+  fail(Status::RemoteError, "rank {} {} before all ranks had come", client.rank,
+       client.connection.socket().isCutOff() ? "became unreachable" : "left");
 }
 
-void RootState::noteArrivals(Member& member, Frame& frame) {
+void RootState::noteJoined(Client& client, Frame& frame) {
   const int ranks = frame.take<int>();
   for (const JoinedRank& joined : frame.takeRest<JoinedRank>()) {
     if (peerInfos_.empty()) ranks_ = ranks;
@@ -127,121 +129,121 @@ void RootState::noteArrivals(Member& member, Frame& frame) {
     if (!peerInfos_.emplace(joined.rank, joined.peerInfo).second) {
       fail(Status::InvalidUsage, "two callers both claim to be rank {}", joined.rank);
     }
-    if (member.speaker < 0) member.speaker = joined.rank;
+    if (client.rank < 0) client.rank = joined.rank;
     if (!ownRank_ && joined.peerInfo.process == processToken()) {
       ownRank_ = joined.rank;
-      tellAll(net::SharedFrame(introduction()));
+      broadcast(net::SharedFrame(rootRankFrame()));
       nextHeartbeat_ = {};
     }
-    if (above_) unreportedArrivals_.push_back(joined);
+    if (parent_) unreportedRanks_.push_back(joined);
   }
 }
 
-void RootState::noteConnectHandles(Member& member, Frame& frame) {
-  member.heartbeatDue = Clock::time_point::max();  // They may be its last.
-  member.silentBelow.clear();
+void RootState::noteConnectHandles(Client& client, Frame& frame) {
+  client.heartbeatDue = Clock::time_point::max();  // A relay stops its heartbeats with its last handles.
+  client.silentBelow.clear();
   for (const RankConnectHandle& entry : frame.takeRest<RankConnectHandle>()) {
     connectHandles_.emplace(entry.rank, entry.connectHandle);
-    if (above_) unreportedConnectHandles_.push_back(entry);
+    if (parent_) unreportedHandles_.push_back(entry);
   }
 }
 
-void RootState::noteHeartbeat(Member& member, Frame& frame) {
+void RootState::noteHeartbeat(Client& client, Frame& frame) {
   if (const int rank = frame.take<int>(); rank >= 0) {
-    member.speaker = rank;
-    member.heartbeatDue = Clock::now() + kLongestWithoutHeartbeat;
+    client.rank = rank;
+    client.heartbeatDue = Clock::now() + kLongestWithoutHeartbeat;
   }
-  member.silentBelow = frame.takeRest<int>();
+  client.silentBelow = frame.takeRest<int>();
 }
 
-// One answer from above serves all who are waiting for one.
-void RootState::noteQuestion(Member& member) {
-  if (above_ && std::ranges::none_of(members_, &Member::asksWhoIsLate)) above_->askWhoIsLate();
-  member.asksWhoIsLate = true;
-  member.toldOfAsked.clear();
+// One reply from the parent goes to all the clients that wait for one.
+void RootState::noteRequest(Client& client) {
+  if (parent_ && std::ranges::none_of(clients_, &Client::awaitsMissing)) parent_->askMissing();
+  client.awaitsMissing = true;
+  client.lastForwardedTo.clear();
 }
 
-std::vector<int> RootState::silentBootstrapRoots() const {
+std::vector<int> RootState::silentRelays() const {
   std::set<int> ranks;
-  for (const Member& member : members_) {
-    if (Clock::now() > member.heartbeatDue) ranks.insert(member.speaker);
-    ranks.insert(member.silentBelow.begin(), member.silentBelow.end());
+  for (const Client& client : clients_) {
+    if (Clock::now() > client.heartbeatDue) ranks.insert(client.rank);
+    ranks.insert(client.silentBelow.begin(), client.silentBelow.end());
   }
   return {ranks.begin(), ranks.end()};
 }
 
-MissingRanks RootState::absent() const {
+MissingRanks RootState::missingRanks() const {
   std::vector<int> ranks;
   for (int rank = 0; rank < ranks_; ++rank) {
-    if (sentPeerTable_ ? !connectHandles_.contains(rank) : !peerInfos_.contains(rank)) ranks.push_back(rank);
+    if (allJoined_ ? !connectHandles_.contains(rank) : !peerInfos_.contains(rank)) ranks.push_back(rank);
   }
-  return {std::move(ranks), silentBootstrapRoots()};
+  return {std::move(ranks), silentRelays()};
 }
 
-void RootState::answerWhoIsLate() {
-  std::optional<MissingRanks> missing = above_ ? above_->takeMissingRanks() : std::nullopt;
-  for (Member& member : members_) {
-    if (!member.asksWhoIsLate) continue;
-    if (!above_ && !missing) missing = absent();
+void RootState::replyMissing() {
+  std::optional<MissingRanks> missing = parent_ ? parent_->takeMissingRanks() : std::nullopt;
+  for (Client& client : clients_) {
+    if (!client.awaitsMissing) continue;
+    if (!parent_ && !missing) missing = missingRanks();
     if (missing) {
-      member.asksWhoIsLate = false;
-      member.line.send(missing->asFrame());
-    } else if (member.toldOfAsked != above_->nameOfAsked()) {
-      member.toldOfAsked = above_->nameOfAsked();
-      member.line.send(Frame(BootstrapMessage::PassedOn).putAll(member.toldOfAsked));
+      client.awaitsMissing = false;
+      client.connection.send(missing->asFrame());
+    } else if (client.lastForwardedTo != parent_->nameOfAskedRoot()) {
+      client.lastForwardedTo = parent_->nameOfAskedRoot();
+      client.connection.send(Frame(BootstrapMessage::Forwarded).putAll(client.lastForwardedTo));
     }
   }
 }
 
-void RootState::decide() {
-  if (!sentPeerTable_ && std::ssize(peerInfos_) == ranks_) {
+void RootState::advanceAsRoot() {
+  if (!allJoined_ && std::ssize(peerInfos_) == ranks_) {
     Frame peerTable(BootstrapMessage::PeerTable);
     for (const auto& [rank, peerInfo] : peerInfos_) peerTable.put(peerInfo);
-    sentPeerTable_ = true;
-    tellAll(net::SharedFrame(peerTable));
+    allJoined_ = true;
+    broadcast(net::SharedFrame(peerTable));
   }
-  if (!sentPeerTable_ || std::ssize(connectHandles_) < ranks_) return;
+  if (!allJoined_ || std::ssize(connectHandles_) < ranks_) return;
   Frame directory(BootstrapMessage::Directory);
   for (const auto& [rank, connectHandle] : connectHandles_) directory.put(connectHandle);
-  conclude(directory, false);
+  finish(directory, false);
 }
 
-// Listings do not wait for each other, or one late host would make all those beside it look late.
-void RootState::relay() {
-  const bool hasGossip = !unreportedArrivals_.empty() || !unreportedConnectHandles_.empty();
-  if (hasGossip && (Clock::now() > nextReport_ || connectHandles_.size() == peerInfos_.size())) {
-    if (!unreportedArrivals_.empty())
-      above_->send(Frame(BootstrapMessage::JoinedRanks).put(ranks_).putAll(std::exchange(unreportedArrivals_, {})));
-    if (!unreportedConnectHandles_.empty())
-      above_->send(Frame(BootstrapMessage::ConnectHandles).putAll(std::exchange(unreportedConnectHandles_, {})));
+// A batch does not wait for slower hosts, or one late host would make the others under this relay look late too.
+void RootState::advanceAsRelay() {
+  const bool hasUnreported = !unreportedRanks_.empty() || !unreportedHandles_.empty();
+  if (hasUnreported && (Clock::now() > nextReport_ || connectHandles_.size() == peerInfos_.size())) {
+    if (!unreportedRanks_.empty())
+      parent_->send(Frame(BootstrapMessage::JoinedRanks).put(ranks_).putAll(std::exchange(unreportedRanks_, {})));
+    if (!unreportedHandles_.empty())
+      parent_->send(Frame(BootstrapMessage::ConnectHandles).putAll(std::exchange(unreportedHandles_, {})));
     nextReport_ = Clock::now() + kBatchTime;
   }
-  heartbeat();
-  while (const std::optional<Frame> frame = above_->advance()) {
+  sendHeartbeat();
+  while (const std::optional<Frame> frame = parent_->advance()) {
     if (outcome_) continue;
-    sentPeerTable_ |= frame->kind<BootstrapMessage>() == BootstrapMessage::PeerTable;
-    frame->kind<BootstrapMessage>() == BootstrapMessage::PeerTable ? tellAll(net::SharedFrame(*frame))
-                                                                   : conclude(*frame, false);
+    allJoined_ |= frame->kind<BootstrapMessage>() == BootstrapMessage::PeerTable;
+    frame->kind<BootstrapMessage>() == BootstrapMessage::PeerTable ? broadcast(net::SharedFrame(*frame))
+                                                                   : finish(*frame, false);
   }
 }
 
-// The bootstrap root above may close the line once it has the last listing. A pulse would then reset it, and lose the
-// part of the directory that is still on its way.
-void RootState::heartbeat() {
-  if (outcome_ || !above_->welcomed() || connectHandles_.size() == peerInfos_.size() || Clock::now() < nextHeartbeat_)
+// Heartbeats let the root say which relay has stopped. They end once all handles have gone up, since the parent may
+// then close the connection. Another would make its kernel reset it, and lose the rest of the directory.
+void RootState::sendHeartbeat() {
+  if (outcome_ || !parent_->accepted() || connectHandles_.size() == peerInfos_.size() || Clock::now() < nextHeartbeat_)
     return;
-  above_->send(Frame(BootstrapMessage::Heartbeat).put(ownRank_.value_or(-1)).putAll(silentBootstrapRoots()));
+  parent_->send(Frame(BootstrapMessage::Heartbeat).put(ownRank_.value_or(-1)).putAll(silentRelays()));
   nextHeartbeat_ = Clock::now() + kHeartbeatInterval;
 }
 
-void RootState::conclude(const Frame& outcome, bool isGossipAbove) {
-  tellAll(outcome_.emplace(outcome));
-  latecomersUntil_ = Clock::now() + kTimeForLatecomers;
-  if (above_ && isGossipAbove) above_->send(outcome);
+void RootState::finish(const Frame& outcome, bool alsoToParent) {
+  broadcast(outcome_.emplace(outcome));
+  lateJoinsUntil_ = Clock::now() + kTimeForLatecomers;
+  if (parent_ && alsoToParent) parent_->send(outcome);
 }
 
-void RootState::tellAll(const net::SharedFrame& sharedFrame) {
-  for (Member& member : members_) member.line.send(sharedFrame);
+void RootState::broadcast(const net::SharedFrame& sharedFrame) {
+  for (Client& client : clients_) client.connection.send(sharedFrame);
 }
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// One bootstrap root's part in a meeting of hosts. At the root it counts the ranks and decides; any other relays.
+// The state machine of a bootstrap root or a relay (see client.h), for one thread. It is a relay if it has a parent.
 #pragma once
 
 #include <list>
@@ -15,59 +15,59 @@ class RootState {
   // `ownRank` is a rank of this process, if one is known yet.
   RootState(const JobId& id, std::optional<int> ownRank) : secret_(id.secret), ownRank_(ownRank) {}
 
-  void admit(net::FrameSocket line, net::Frame join);
+  void accept(net::FrameSocket connection, net::Frame join);
   void watch(net::Poller& poller) const;
   Duration longestWait() const;
   void advance(const net::Poller& poller);
-  void breakOff(const Error& error);
+  void abort(const Error& error);
 
-  bool hasSentPeerTable() const { return sentPeerTable_; }
-  bool canStop() const { return isFlushed() && (outcome_ || !sentPeerTable_); }
-  bool isOver() const { return outcome_ && isFlushed() && (sentPeerTable_ || Clock::now() > latecomersUntil_); }
+  bool allJoined() const { return allJoined_; }
+  bool canStop() const { return isFlushed() && (outcome_ || !allJoined_); }
+  bool isOver() const { return outcome_ && isFlushed() && (allJoined_ || Clock::now() > lateJoinsUntil_); }
 
  private:
-  struct Member {
-    net::FrameSocket line;
-    int speaker = -1;  // The rank to name if the line ends.
-    bool asksWhoIsLate = false;
-    std::string toldOfAsked{};
+  struct Client {
+    net::FrameSocket connection;
+    int rank = -1;  // By which errors name it. A client that has reported no rank may leave unnoticed.
+    bool awaitsMissing = false;
+    std::string lastForwardedTo{};
     Clock::time_point heartbeatDue = Clock::time_point::max();
     std::vector<int> silentBelow{};
   };
 
-  bool redirect(net::FrameSocket& line, const JobId& dynamicRelay);
-  net::Frame introduction() const;
+  bool redirect(net::FrameSocket& connection, const JobId& relay);
+  net::Frame rootRankFrame() const;
   bool isFlushed() const;
-  bool hear(Member& member);
-  void noteArrivals(Member& member, net::Frame& frame);
-  void noteConnectHandles(Member& member, net::Frame& frame);
-  static void noteHeartbeat(Member& member, net::Frame& frame);
-  void noteQuestion(Member& member);
-  std::vector<int> silentBootstrapRoots() const;
-  MissingRanks absent() const;
-  void answerWhoIsLate();
-  void decide();
-  void relay();
-  void heartbeat();
-  void conclude(const net::Frame& outcome, bool isGossipAbove);
-  void tellAll(const net::SharedFrame& sharedFrame);
+  bool receiveFrom(Client& client);
+  void noteJoined(Client& client, net::Frame& frame);
+  void noteConnectHandles(Client& client, net::Frame& frame);
+  static void noteHeartbeat(Client& client, net::Frame& frame);
+  void noteRequest(Client& client);
+  std::vector<int> silentRelays() const;
+  MissingRanks missingRanks() const;
+  void replyMissing();
+  void advanceAsRoot();
+  void advanceAsRelay();
+  void sendHeartbeat();
+  void finish(const net::Frame& outcome, bool alsoToParent);
+  void broadcast(const net::SharedFrame& sharedFrame);
 
   net::Secret secret_;
   std::optional<int> ownRank_;
-  std::list<Member> members_;
+  std::list<Client> clients_;
   std::set<std::uint64_t> hosts_;
   DynamicRelays dynamicRelays_;
-  std::optional<BootstrapClient> above_;
+  std::optional<BootstrapClient> parent_;
   int ranks_ = -1;
   std::map<int, PeerInfo> peerInfos_;
   std::map<int, net::ConnectHandle> connectHandles_;
-  std::vector<JoinedRank> unreportedArrivals_;
-  std::vector<RankConnectHandle> unreportedConnectHandles_;
+  std::vector<JoinedRank> unreportedRanks_;
+  std::vector<RankConnectHandle> unreportedHandles_;
   Clock::time_point nextReport_;
   Clock::time_point nextHeartbeat_;
-  bool sentPeerTable_ = false;
+  bool allJoined_ = false;
   std::optional<net::SharedFrame> outcome_;
-  Clock::time_point latecomersUntil_;
+  Clock::time_point lateJoinsUntil_;
 };
 
 }  // namespace tutti

@@ -8,8 +8,8 @@
 namespace tutti::cluster {
 namespace {
 
-// Below this, enrolling a buffer is not worth it.
-constexpr std::size_t kLeastDirectBytes = 256 * kKiB;
+// Below this, registering a buffer costs more than staging it.
+constexpr std::size_t kLeastRegisteredBytes = 256 * kKiB;
 
 }  // namespace
 
@@ -18,35 +18,35 @@ RingBuffers allocateRingBuffers(BumpAllocator& allocator, const Layout& layout, 
   return {allocator, static_cast<int>(std::count(hosts.begin(), hosts.end(), hosts[rank]))};
 }
 
-Engine::Engine(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks)
+Engine::Engine(const Membership& member, const RingBuffers& rings, ControlCallbacks callbacks)
     : ringBytes_(rings.bytesPerRank()),
-      shared_(member, rings, std::move(controlCallbacks)),
+      shared_(member, rings, std::move(callbacks)),
       order_(member.layout.ranks()),
       dependencies_(member.rank, member.layout.ranks()) {}
 
 std::size_t Engine::stagingBytes() const { return 2 * (shared_.chunking.mostRounds + 1) * shared_.chunking.passBytes; }
 
 void Engine::stageThrough(std::span<std::byte> memory) {
-  windows_ = memory;
-  windowsMemoryHandle_ = shared_.endpoints.registerMemory(memory);
+  stagingBuffer_ = memory;
+  stagingHandle_ = shared_.endpoints.registerMemory(memory);
 }
 
-std::size_t Engine::windowBytes(std::span<const Call> calls) const {
-  if (windows_.empty() || calls.size() == 1) return windows_.size();
+std::size_t Engine::stagingShare(std::span<const Call> calls) const {
+  if (stagingBuffer_.empty() || calls.size() == 1) return stagingBuffer_.size();
   std::set<std::pair<int, Collective>> chains;
   for (const Call& call : calls) chains.emplace(call.shape.peer, call.shape.collective);
-  return roundDown(windows_.size() / chains.size(), kFalseSharingBytes);
+  return roundDown(stagingBuffer_.size() / chains.size(), kFalseSharingBytes);
 }
 
-// Only transfers qualify, since the CPU folds or hands on what a collective carries.
+// Only transfers can skip staging, since the CPU reduces or forwards a collective's data.
 Engine::MemoryHandles Engine::registerBuffers(std::span<const Call> calls, bool ofReceivesToo) const {
   MemoryHandles memoryHandles(calls.size());
   for (std::size_t index = 0; index < calls.size(); ++index) {
     const Shape& shape = calls[index].shape;
-    if (!shape.isTransfer() || shape.bytes < kLeastDirectBytes) continue;
+    if (!shape.isTransfer() || shape.bytes < kLeastRegisteredBytes) continue;
     const bool sends = shape.collective == Collective::Send;
     const std::size_t lastMessageBytes = (shape.bytes - 1) % shared_.chunking.transferMessageBytes + 1;
-    if ((!sends && !ofReceivesToo) || lastMessageBytes < kLeastUncopiedBytes) continue;
+    if ((!sends && !ofReceivesToo) || lastMessageBytes < kLeastZeroCopyBytes) continue;
     const std::span buffer(sends ? calls[index].input : calls[index].output, shape.bytes);
     memoryHandles[index] = shared_.endpoints.registerGpuBuffer(buffer, shape.peer);
     if (!memoryHandles[index] || !log::enabled(log::Topic::P2p)) continue;
@@ -57,7 +57,7 @@ Engine::MemoryHandles Engine::registerBuffers(std::span<const Call> calls, bool 
 }
 
 std::size_t Engine::countStagings(std::span<const Call> calls, const MemoryHandles& memoryHandles) const {
-  const std::size_t share = windowBytes(calls);
+  const std::size_t share = stagingShare(calls);
   std::size_t count = 0;
   for (std::size_t index = 0; index < calls.size(); ++index)
     count += memoryHandles[index] ? 0 : Passes(calls[index].shape, shared_, share).stagingCount();
@@ -69,11 +69,11 @@ void Engine::load(std::span<const Call> calls, std::span<const std::shared_ptr<v
   memoryHandles_ = memoryHandles;
   order_.link(calls);
   dependencies_.find(calls);
-  const std::size_t share = windowBytes(calls);
+  const std::size_t share = stagingShare(calls);
   if (chains_.size() < order_.heads().size()) chains_.resize(order_.heads().size());
   for (const int head : order_.heads()) {
     Chain& chain = chains_[underWay_.size()];
-    chain.windows = windows_.subspan(underWay_.size() * share, share);
+    chain.staging = stagingBuffer_.subspan(underWay_.size() * share, share);
     underWay_.push_back(&chain);
     start(chain, calls[head]);
   }
@@ -83,9 +83,9 @@ void Engine::start(Chain& chain, const Call& call) {
   chain.call = &call;
   chain.started = dependencies_.mayStart(indexOf(call));
   if (!chain.started || call.shape.isOneSided()) return;
-  if (!hostCalls_.empty()) fetchFactor(hostCalls_[indexOf(call)]);
+  if (!cpuCalls_.empty()) fetchFactor(cpuCalls_[indexOf(call)]);
   const bool isRegistered = !memoryHandles_.empty() && memoryHandles_[indexOf(call)];
-  chain.operation.start(call, shared_, isRegistered ? std::span<std::byte>() : chain.windows);
+  chain.operation.start(call, shared_, isRegistered ? std::span<std::byte>() : chain.staging);
 }
 
 Progress Engine::advance(Chain& chain) {
@@ -103,7 +103,7 @@ bool Engine::advance() {
   return true;
 }
 
-bool Engine::advanceApart(Operation& operation) {
+bool Engine::advanceIndependent(Operation& operation) {
   bool moved = operation.advance();
   moved |= shared_.endpoints.advance();
   moved |= operation.advance();
@@ -113,7 +113,7 @@ bool Engine::advanceApart(Operation& operation) {
 
 void Engine::noteDone(const Shape& shape) const {
   if (shape.isTransfer() && !shared_.layout.sameHost(shape.peer, shared_.rank))
-    shared_.endpoints.controlCallbacks().noteTransferDone(shape);
+    shared_.endpoints.callbacks().noteTransferDone(shape);
 }
 
 bool Engine::advanceOperations() {
@@ -135,8 +135,8 @@ bool Engine::advanceOperations() {
 
 std::optional<Staging> Engine::takeStaging() {
   for (std::size_t tried = 0; tried < underWay_.size(); ++tried) {
-    staging_ = &underWay_[++turn_ % underWay_.size()]->operation;
-    if (const std::optional<Staging> staging = staging_->nextStaging()) return staging;
+    stagingOperation_ = &underWay_[++turn_ % underWay_.size()]->operation;
+    if (const std::optional<Staging> staging = stagingOperation_->nextStaging()) return staging;
   }
   return std::nullopt;
 }

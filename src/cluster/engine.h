@@ -1,4 +1,6 @@
-// Runs the calls of a group on a CPU, for a rank whose peers are on other hosts or on another kind of device.
+// Runs the calls of a group on a CPU thread, for a rank whose peers are on other hosts or on another kind of device.
+// The calls are sorted into chains: one for the collectives, and one for each peer and direction of the transfers.
+// Chains advance side by side, each with one Operation at a time.
 #pragma once
 
 #include <deque>
@@ -9,29 +11,30 @@
 
 namespace tutti::cluster {
 
-// A host's shared memory for this.
+// Lays out the shared memory that a host's engines use.
 RingBuffers allocateRingBuffers(BumpAllocator& allocator, const Layout& layout, int rank);
 
 class Engine {
  public:
-  // For each of a GPU rank's calls: null if it is staged, or else what lets the wire use its buffer.
+  // For each of a GPU rank's calls: null if it is staged, or else the registration of its buffer.
   using MemoryHandles = std::vector<std::shared_ptr<void>>;
 
-  Engine(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks);
+  Engine(const Membership& member, const RingBuffers& rings, ControlCallbacks callbacks);
 
-  // For a GPU rank, whose buffers the CPU cannot reach. It loads one collective at a time, or only transfers.
+  // The CPU cannot reach a GPU rank's buffers, so their data is staged through pinned memory of this size. Such a rank
+  // loads one collective at a time, or only transfers.
   std::size_t stagingBytes() const;
   void stageThrough(std::span<std::byte> memory);
   // It may call the GPU's driver.
   MemoryHandles registerBuffers(std::span<const Call> calls, bool ofReceivesToo) const;
   std::size_t countStagings(std::span<const Call> calls, const MemoryHandles& memoryHandles) const;
 
-  // For a CPU rank. Such calls take their turn among the collectives.
-  void runOneSidedBy(OneSided& oneSided) { oneSided_ = &oneSided; }
+  // For a CPU rank, whose one-sided calls run in the chain of the collectives.
+  void setOneSided(OneSided& oneSided) { oneSided_ = &oneSided; }
 
-  // For a CPU rank, whose factors the engine reads itself.
-  void loadOnHost(std::span<Call> calls) {
-    hostCalls_ = calls;
+  // For a CPU rank, whose PreMulSum factors are in host memory and are read as each call starts.
+  void loadOnCpu(std::span<Call> calls) {
+    cpuCalls_ = calls;
     load(calls);
   }
   void load(std::span<const Call> calls, std::span<const std::shared_ptr<void>> memoryHandles = {});
@@ -39,12 +42,12 @@ class Engine {
   bool advance();
   bool done() const { return underWay_.empty(); }
   void whileBlocked() { shared_.endpoints.whileBlocked(); }
-  // A transfer of a host rank's that runs beside whatever is loaded.
-  void startApart(Operation& operation, const Call& transfer) { operation.start(transfer, shared_, {}); }
-  bool advanceApart(Operation& operation);
-  // One at a time.
+  // For a CPU rank's transfer that runs beside whatever is loaded.
+  void startIndependent(Operation& operation, const Call& transfer) { operation.start(transfer, shared_, {}); }
+  bool advanceIndependent(Operation& operation);
+  // The next copy for the GPU to make. finishStaging() must come before another is taken.
   std::optional<Staging> takeStaging();
-  void finishStaging() { staging_->finishStaging(); }
+  void finishStaging() { stagingOperation_->finishStaging(); }
 
   void flush() const noexcept { shared_.endpoints.flush(); }
   // The communicator has failed, and nothing may touch the calls' buffers any more.
@@ -56,10 +59,10 @@ class Engine {
     const Call* call = nullptr;
     bool started = false;
     Operation operation;
-    std::span<std::byte> windows;
+    std::span<std::byte> staging;
   };
 
-  std::size_t windowBytes(std::span<const Call> calls) const;
+  std::size_t stagingShare(std::span<const Call> calls) const;
 
   int indexOf(const Call& call) const { return static_cast<int>(&call - calls_.data()); }
   void start(Chain& chain, const Call& call);
@@ -72,14 +75,14 @@ class Engine {
   SharedState shared_;
   Chains order_;
   Dependencies dependencies_;
-  std::span<std::byte> windows_;
-  std::shared_ptr<void> windowsMemoryHandle_;
+  std::span<std::byte> stagingBuffer_;
+  std::shared_ptr<void> stagingHandle_;
   std::span<const Call> calls_;
-  std::span<Call> hostCalls_;
+  std::span<Call> cpuCalls_;
   std::span<const std::shared_ptr<void>> memoryHandles_;
   std::vector<Chain*> underWay_;
   OneSided* oneSided_ = nullptr;
-  Operation* staging_ = nullptr;
+  Operation* stagingOperation_ = nullptr;
   std::size_t turn_ = 0;
 };
 

@@ -7,13 +7,12 @@ namespace {
 
 class ClusterExecutor final : public Executor, FailureHandler, WindowSupport {
  public:
-  ClusterExecutor(const Membership& member, const RingBuffers& rings, const ControlCallbacks& controlCallbacks)
-      : memory_(member.memory), engine_(member, rings, controlCallbacks) {
-    if (controlCallbacks.connectionManager != nullptr)
-      engine_.runOneSidedBy(oneSided_.emplace(member, controlCallbacks));
+  ClusterExecutor(const Membership& member, const RingBuffers& rings, const ControlCallbacks& callbacks)
+      : memory_(member.memory), engine_(member, rings, callbacks) {
+    if (callbacks.connectionManager != nullptr) engine_.setOneSided(oneSided_.emplace(member, callbacks));
   }
 
-  void begin(std::span<Call> calls) override { engine_.loadOnHost(calls); }
+  void begin(std::span<Call> calls) override { engine_.loadOnCpu(calls); }
 
   Progress advance(Duration stalled) override {
     const bool moved = engine_.advance();
@@ -24,9 +23,9 @@ class ClusterExecutor final : public Executor, FailureHandler, WindowSupport {
 
   std::function<Progress()> beginIndependent(const Call& transfer) override {
     const auto operation = std::make_shared<Operation>();
-    engine_.startApart(*operation, transfer);
+    engine_.startIndependent(*operation, transfer);
     return [this, operation] {
-      if (engine_.advanceApart(*operation)) return operation->done() ? Progress::Done : Progress::Moved;
+      if (engine_.advanceIndependent(*operation)) return operation->done() ? Progress::Done : Progress::Moved;
       engine_.whileBlocked();
       return Progress::Blocked;
     };
@@ -40,8 +39,8 @@ class ClusterExecutor final : public Executor, FailureHandler, WindowSupport {
   FailureHandler& failureHandler() override { return *this; }
   WindowSupport& windowSupport() override { return *this; }
   StreamPosition inspect() override { return oneSided_ ? oneSided_->position() : StreamPosition{}; }
-  std::shared_ptr<void> openToPuts(std::span<std::byte> window) override {
-    return oneSided_ ? oneSided_->rmaReceiver().open(window) : nullptr;
+  std::shared_ptr<void> openToPuts(std::span<std::byte> stagingArea) override {
+    return oneSided_ ? oneSided_->rmaReceiver().open(stagingArea) : nullptr;
   }
   void flush() noexcept override { engine_.flush(); }
   MemoryUse memoryUse() const override { return {.hostBytes = engine_.hostBytes()}; }
@@ -60,10 +59,10 @@ std::size_t sharedBytes(const Layout& layout, int rank) {
   return allocator.used();
 }
 
-std::unique_ptr<Executor> makeExecutor(const Membership& member, const ControlCallbacks& controlCallbacks) {
+std::unique_ptr<Executor> makeExecutor(const Membership& member, const ControlCallbacks& callbacks) {
   BumpAllocator allocator(member.memory.get());
   return std::make_unique<ClusterExecutor>(member, allocateRingBuffers(allocator, member.layout, member.rank),
-                                           controlCallbacks);
+                                           callbacks);
 }
 
 }  // namespace tutti::cluster

@@ -1,4 +1,4 @@
-// Runs a host rank's calls in a communicator that spans hosts, or kinds of device.
+// The executor of a CPU rank in a communicator that spans hosts, or kinds of device.
 #pragma once
 
 #include "executor/executor.h"
@@ -7,6 +7,6 @@
 namespace tutti::cluster {
 
 std::size_t sharedBytes(const Layout& layout, int rank);
-std::unique_ptr<Executor> makeExecutor(const Membership& member, const ControlCallbacks& controlCallbacks);
+std::unique_ptr<Executor> makeExecutor(const Membership& member, const ControlCallbacks& callbacks);
 
 }  // namespace tutti::cluster

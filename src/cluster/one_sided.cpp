@@ -4,32 +4,33 @@
 
 namespace tutti::cluster {
 
-OneSided::OneSided(const Membership& member, ControlCallbacks controlCallbacks)
+OneSided::OneSided(const Membership& member, ControlCallbacks callbacks)
     : rank_(member.rank),
       layout_(member.layout),
       bell_(member.doorbells[member.rank]),
-      controlCallbacks_(std::move(controlCallbacks)),
-      rmaReceiver_(member, *controlCallbacks_.connectionManager) {}
+      callbacks_(std::move(callbacks)),
+      rmaReceiver_(member, *callbacks_.connectionManager) {}
 
-// Null until the connection stands.
-net::Socket* OneSided::lineTo(int peer) {
-  const auto [entry, isNew] = lines_.try_emplace(peer);
-  std::optional<net::Connected>& line = entry->second;
-  if (isNew) controlCallbacks_.connectionManager->connect(peer, net::Use::Puts);
-  if (!line) line = controlCallbacks_.connectionManager->takeConnection(peer, net::Use::Puts, true);
-  if (line && !wasRefused(*line, layout_)) return &line->socket;
+// Null until the connection is made.
+net::Socket* OneSided::socketTo(int peer) {
+  const auto [entry, isNew] = connections_.try_emplace(peer);
+  std::optional<net::Connected>& connection = entry->second;
+  if (isNew) callbacks_.connectionManager->connect(peer, net::Use::Puts);
+  if (!connection) connection = callbacks_.connectionManager->takeConnection(peer, net::Use::Puts, true);
+  if (connection && !wasRefused(*connection, layout_)) return &connection->socket;
   wait_.forBufferSpace(peer);
-  failureDetector_.review(controlCallbacks_, layout_, peer, {.wasRefused = line.has_value()});
+  failureDetector_.check(callbacks_, layout_, peer, {.wasRefused = connection.has_value()});
   return nullptr;
 }
 
-// The kernel throws away what an ended process has left unsent for long, so a put ends only once all has left.
+// The kernel soon drops what an exited process has left unsent, so a put finishes only once all of it has left the
+// host.
 Progress OneSided::put(int peer, const PutHeader& header, const std::byte* payload) {
-  if (controlCallbacks_.isGone(peer)) {
-    if (controlCallbacks_.hasDied(peer)) throw controlCallbacks_.absenceOf(peer);
-    return finishPut();  // As on one host, nobody misses it.
+  if (callbacks_.isGone(peer)) {
+    if (callbacks_.hasDied(peer)) throw callbacks_.absenceOf(peer);
+    return finishPut();  // As on one host, a put to a rank that has left is dropped.
   }
-  net::Socket* socket = lineTo(peer);
+  net::Socket* socket = socketTo(peer);
   if (socket == nullptr) return Progress::Blocked;
   const std::size_t whole = sizeof header + header.bytes;
   const std::size_t before = sent_;
@@ -54,9 +55,8 @@ Progress OneSided::put(int peer, const PutHeader& header, const std::byte* paylo
   if (sent_ == whole) socket->awaitSending(true);
   socket->checkError();
   socket->checkSilence();
-  if (!socket->ended()) controlCallbacks_.connectionManager->notifyWhenReady(*socket, false, true);
-  failureDetector_.review(controlCallbacks_, layout_, peer,
-                          {.hasEnded = socket->ended(), .isCutOff = socket->isCutOff()});
+  if (!socket->ended()) callbacks_.connectionManager->notifyWhenReady(*socket, false, true);
+  failureDetector_.check(callbacks_, layout_, peer, {.hasEnded = socket->ended(), .isCutOff = socket->isCutOff()});
   return Progress::Blocked;
 }
 
@@ -67,16 +67,16 @@ Progress OneSided::finishPut() {
 }
 
 bool OneSided::tryWait(int peer, std::uint64_t signals) {
-  const RmaReceiver::Tally tally = rmaReceiver_.tallyOf(peer);
+  const RmaReceiver::SenderState sender = rmaReceiver_.stateOf(peer);
   std::uint64_t& taken = taken_[peer];
-  if (tally.signals - taken >= signals) {
+  if (sender.signals - taken >= signals) {
     noteMoved();
     taken += signals;
     return true;
   }
   wait_.forSignals(peer, taken + signals);
-  failureDetector_.review(controlCallbacks_, layout_, peer, tally.line);
-  if (!tally.line.mayStillBring) controlCallbacks_.connectionManager->checkAccepts();
+  failureDetector_.check(callbacks_, layout_, peer, sender.connection);
+  if (!sender.connection.mayHaveData) callbacks_.connectionManager->checkAccepts();
   return false;
 }
 
@@ -85,7 +85,7 @@ Progress OneSided::advance(const Call& call) {
   if (shape.collective == Collective::WaitSignal)
     return tryWait(shape.peer, shape.bytes) ? Progress::Done : Progress::Blocked;
   if (shape.peer != rank_) return put(shape.peer, {call.output, shape.bytes, 1}, call.input);
-  // The two may overlap, so the bytes move at once, and just once.
+  // A put to itself sends only the signal. Its buffers may overlap, so the copy must not be repeated on a later try.
   const Progress progress = put(rank_, {nullptr, 0, 1}, nullptr);
   if (progress == Progress::Done && shape.bytes != 0) std::memmove(call.output, call.input, shape.bytes);
   return progress;
@@ -97,7 +97,7 @@ void OneSided::noteMoved() {
 }
 
 StreamPosition OneSided::position() {
-  return wait_.position([this](int peer) { return rmaReceiver_.tallyOf(peer).signals; });
+  return wait_.position([this](int peer) { return rmaReceiver_.stateOf(peer).signals; });
 }
 
 }  // namespace tutti::cluster

@@ -13,7 +13,7 @@ namespace tutti::cluster {
 // It runs one call at a time.
 class OneSided {
  public:
-  OneSided(const Membership& member, ControlCallbacks controlCallbacks);
+  OneSided(const Membership& member, ControlCallbacks callbacks);
 
   RmaReceiver& rmaReceiver() { return rmaReceiver_; }
 
@@ -24,19 +24,19 @@ class OneSided {
   Progress advance(const Call& call);
   void abandon() { wait_.abandon(); }
 
-  // For the control thread.
+  // For the watchdog.
   StreamPosition position();
 
  private:
-  net::Socket* lineTo(int peer);
+  net::Socket* socketTo(int peer);
   Progress finishPut();
   void noteMoved();
 
   int rank_;
   const Layout& layout_;
   Doorbell& bell_;
-  ControlCallbacks controlCallbacks_;
-  std::unordered_map<int, std::optional<net::Connected>> lines_;  // Empty while it is being dialled.
+  ControlCallbacks callbacks_;
+  std::unordered_map<int, std::optional<net::Connected>> connections_;  // Empty while connecting.
   std::unordered_map<int, std::uint64_t> taken_;
   std::size_t sent_ = 0;  // Of the header and then the payload.
   FailureDetector failureDetector_;

@@ -8,12 +8,12 @@ constexpr std::size_t kTransferDepth = 2;
 
 }  // namespace
 
-SharedState::SharedState(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks)
+SharedState::SharedState(const Membership& member, const RingBuffers& rings, ControlCallbacks callbacks)
     : rank(member.rank),
       layout(member.layout),
       tree(layout.hostOfRank()),
       chunking(tree, layout.anyOnGpu()),
-      endpoints(member, rings, std::move(controlCallbacks)) {}
+      endpoints(member, rings, std::move(callbacks)) {}
 
 std::size_t SharedState::Hash::operator()(const Key& key) const {
   const auto words = std::bit_cast<std::array<std::uint64_t, 2>>(key.shape);
@@ -35,8 +35,8 @@ std::byte* SharedState::scratch(std::size_t bytes) {
   if (bytes > scratchBytes_) {
     scratchMemoryHandle_.reset();
     scratch_ = {};
-    scratch_.resize(roundUp(bytes, 256 * kKiB) / sizeof(ScratchLine));
-    // A GPU rank's pacing thread leaves it to UCX's own cache.
+    scratch_.resize(roundUp(bytes, 256 * kKiB) / sizeof(ScratchBlock));
+    // Registering may call the driver, which a GPU rank's proxy thread must not. UCX's own cache then does it.
     if (!layout[rank].onGpu)
       scratchMemoryHandle_ = endpoints.registerMemory(std::as_writable_bytes(std::span(scratch_)));
     scratchBytes_ = std::span(scratch_).size_bytes();
@@ -44,12 +44,12 @@ std::byte* SharedState::scratch(std::size_t bytes) {
   return reinterpret_cast<std::byte*>(scratch_.data());
 }
 
-Passes::Passes(const Shape& shape, const SharedState& shared, std::size_t windowBytes)
+Passes::Passes(const Shape& shape, const SharedState& shared, std::size_t stagingShare)
     : totalBytes(shape.bytes), chunkBytes(shared.chunking.chunkBytes(shape)), staged{} {
-  if (windowBytes != 0 && shape.bytes != 0) staged = extentOf(shape, shared.rank, shared.layout.ranks());
-  if (windowBytes != 0 && shape.isTransfer()) {
+  if (stagingShare != 0 && shape.bytes != 0) staged = extentOf(shape, shared.rank, shared.layout.ranks());
+  if (stagingShare != 0 && shape.isTransfer()) {
     chunkBytes =
-        roundDown(std::min(4 * chunkBytes, windowBytes / kTransferDepth), shared.chunking.transferMessageBytes);
+        roundDown(std::min(4 * chunkBytes, stagingShare / kTransferDepth), shared.chunking.transferMessageBytes);
   }
   count = std::max<std::size_t>(1, divideUp(totalBytes, chunkBytes));
 }
@@ -59,38 +59,38 @@ std::size_t Passes::stagingCount() const {
          (divideUp(staged.inputBlocks, Staging::kMostBlocks) + divideUp(staged.outputBlocks, Staging::kMostBlocks));
 }
 
-void Operation::start(const Call& call, SharedState& shared, std::span<std::byte> windows) {
+void Operation::start(const Call& call, SharedState& shared, std::span<std::byte> staging) {
   call_ = &call;
   shared_ = &shared;
-  const Passes& passes = passes_.emplace(call.shape, shared, windows.size());
-  last_ = shared.treePlan(call.shape, passes.bytesOf(passes.count - 1));
-  whole_ = passes.count == 1 ? last_ : shared.treePlan(call.shape, passes.chunkBytes);
-  const auto rounds = static_cast<int>(last_->rounds.size());
+  const Passes& passes = passes_.emplace(call.shape, shared, staging.size());
+  lastPlan_ = shared.treePlan(call.shape, passes.bytesOf(passes.count - 1));
+  fullPlan_ = passes.count == 1 ? lastPlan_ : shared.treePlan(call.shape, passes.chunkBytes);
+  const auto rounds = static_cast<int>(lastPlan_->rounds.size());
   depth_ = std::min<std::size_t>(passes.count, rounds + 1);
   if (slots_.size() < depth_) slots_.resize(depth_);
-  scratchStride_ = std::max(whole_->scratchBytes, last_->scratchBytes);
+  scratchStride_ = std::max(fullPlan_->scratchBytes, lastPlan_->scratchBytes);
   // In an all-to-all in place, a peer's block can arrive before the one that lay there has left.
-  copiesInput_ = call.shape.collective == Collective::AllToAll && call.input == call.output && windows.empty() &&
+  copiesInput_ = call.shape.collective == Collective::AllToAll && call.input == call.output && staging.empty() &&
                  call.shape.bytes != 0;
   if (copiesInput_) scratchStride_ = shared.layout.ranks() * passes.bytesOf(0);
   scratch_ = scratchStride_ == 0 ? nullptr : shared.scratch(depth_ * scratchStride_);
-  windows_ = windows.data();
-  mayBeOnGpu_ = windows.empty() && shared.layout[shared.rank].onGpu;
+  stagingBuffer_ = staging.data();
+  mayBeOnGpu_ = staging.empty() && shared.layout[shared.rank].onGpu;
   posting_ = completing_ = Pipeline(rounds, passes.count);
-  loaded_ = passes.staged.inputBlocks == 0 ? passes.count : 0;
+  stagedIn_ = passes.staged.inputBlocks == 0 ? passes.count : 0;
   completed_ = retired_ = roundsUnderWay_ = 0;
   blocksStaged_ = 0;
 }
 
 const Round& Operation::roundAt(const Pipeline& cursor) const {
-  return (cursor.pass() + 1 == passes_->count ? last_ : whole_)->rounds[cursor.stage()];
+  return (cursor.pass() + 1 == passes_->count ? lastPlan_ : fullPlan_)->rounds[cursor.stage()];
 }
 
-std::byte* Operation::window(std::size_t pass, BufferSlice::Area area) const {
+std::byte* Operation::stagingArea(std::size_t pass, BufferSlice::Area area) const {
   const Extent& staged = passes_->staged;
   const std::size_t blocks = pass % depth_ * (staged.inputBlocks + staged.outputBlocks) +
                              (area == BufferSlice::Output ? staged.inputBlocks : 0);
-  return windows_ + blocks * passes_->chunkBytes;
+  return stagingBuffer_ + blocks * passes_->chunkBytes;
 }
 
 Operand Operation::locate(const BufferSlice& slice, std::size_t pass) const {
@@ -98,7 +98,8 @@ Operand Operation::locate(const BufferSlice& slice, std::size_t pass) const {
   if (slice.area == BufferSlice::Input && copiesInput_) {
     return {scratch_ + pass % depth_ * scratchStride_ + slice.block * passes_->bytesOf(0) + slice.offset, false};
   }
-  if (windows_ != nullptr) return {window(pass, slice.area) + slice.block * passes_->chunkBytes + slice.offset, false};
+  if (stagingBuffer_ != nullptr)
+    return {stagingArea(pass, slice.area) + slice.block * passes_->chunkBytes + slice.offset, false};
   std::byte* buffer = slice.area == BufferSlice::Input ? const_cast<std::byte*>(call_->input) : call_->output;
   return {buffer + slice.block * passes_->totalBytes + pass * passes_->chunkBytes + slice.offset, false};
 }
@@ -118,7 +119,7 @@ bool Operation::advance() {
 bool Operation::canPost() {
   if (posting_.done()) return false;
   const std::size_t pass = posting_.pass();
-  return posting_.stage() == 0 ? pass < loaded_ && pass < retired_ + depth_
+  return posting_.stage() == 0 ? pass < stagedIn_ && pass < retired_ + depth_
                                : slotOf(pass).roundsDone == posting_.stage();
 }
 
@@ -134,11 +135,11 @@ void Operation::post() {
     if (call_->shape.op == ReduceOp::PreMulSum) slot.factors.assign(shared_->tree.mostChildren(0), call_->factor.bits);
   }
   const Round& round = roundAt(posting_);
-  const MessageHeader messageHeader = MessageHeader::of(*call_);
+  const MessageHeader header = MessageHeader::of(*call_);
   for (const SendRecv& sendRecv : round.sends) {
     shared_->endpoints.outTo(sendRecv.peer, call_->shape)
-        .add({call_, messageHeader, locate(sendRecv.slice, pass).address, sendRecv.bytes, mayBeOnGpu_,
-              &slot.outstanding, pass + 2 >= passes_->count});
+        .add({call_, header, locate(sendRecv.slice, pass).address, sendRecv.bytes, mayBeOnGpu_, &slot.outstanding,
+              pass + 2 >= passes_->count});
   }
   for (const SendRecv& sendRecv : round.receives) {
     ScalarBits* factor = sendRecv.factor < 0 ? nullptr : &slot.factors[sendRecv.factor];
@@ -166,7 +167,7 @@ void Operation::complete() {
     fold({call_->shape.type, step.op, sources, locate(step.destination, pass), step.elements, slot.factors.data(),
           shared_->tree.ranks()});
   }
-  if (++slot.roundsDone == std::ssize(last_->rounds)) {
+  if (++slot.roundsDone == std::ssize(lastPlan_->rounds)) {
     ++completed_;
     if (passes_->staged.outputBlocks == 0) ++retired_;
   }
@@ -176,12 +177,12 @@ void Operation::complete() {
 
 std::optional<Staging> Operation::nextStaging() {
   const Passes& passes = *passes_;
-  const bool canLoad = loaded_ < std::min(passes.count, retired_ + depth_);
-  if (!canLoad && retired_ == completed_) return std::nullopt;
-  if (blocksStaged_ == 0) stagesInput_ = canLoad;
-  const std::size_t pass = stagesInput_ ? loaded_ : retired_;
+  const bool canStageIn = stagedIn_ < std::min(passes.count, retired_ + depth_);
+  if (!canStageIn && retired_ == completed_) return std::nullopt;
+  if (blocksStaged_ == 0) stagesInput_ = canStageIn;
+  const std::size_t pass = stagesInput_ ? stagedIn_ : retired_;
   std::byte* staged =
-      window(pass, stagesInput_ ? BufferSlice::Input : BufferSlice::Output) + blocksStaged_ * passes.chunkBytes;
+      stagingArea(pass, stagesInput_ ? BufferSlice::Input : BufferSlice::Output) + blocksStaged_ * passes.chunkBytes;
   const std::size_t offset = blocksStaged_ * passes.totalBytes + pass * passes.chunkBytes;
   const int blocks = std::min(Staging::kMostBlocks,
                               (stagesInput_ ? passes.staged.inputBlocks : passes.staged.outputBlocks) - blocksStaged_);
@@ -194,7 +195,7 @@ void Operation::finishStaging() {
   blocksStaged_ += Staging::kMostBlocks;
   if (blocksStaged_ < (stagesInput_ ? passes_->staged.inputBlocks : passes_->staged.outputBlocks)) return;
   blocksStaged_ = 0;
-  ++(stagesInput_ ? loaded_ : retired_);
+  ++(stagesInput_ ? stagedIn_ : retired_);
 }
 
 }  // namespace tutti::cluster

@@ -5,8 +5,8 @@
 namespace tutti::cluster {
 namespace {
 
-constexpr int kPutsInATurn = 64;
-constexpr std::size_t kPassingBytes = kMiB;
+constexpr int kPutsPerTurn = 64;
+constexpr std::size_t kBounceBytes = kMiB;
 
 }  // namespace
 
@@ -17,7 +17,7 @@ bool RmaReceiver::Windows::cover(const std::byte* address, std::size_t bytes) co
   });
 }
 
-// Later bytes take the place of earlier ones, so no more is held than the windows have.
+// Later bytes overwrite earlier ones, so no more is held than the size of the windows.
 void RmaReceiver::Windows::deliver(std::byte* address, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const auto next = deliveries.upper_bound(address);
@@ -40,7 +40,7 @@ RmaReceiver::RmaReceiver(const Membership& member, net::ConnectionManager& conne
     : connectionManager_(connectionManager),
       bell_(member.doorbells[member.rank]),
       holdsDeliveries_(member.layout[member.rank].onGpu) {
-  connectionManager_.forwardPuts([this](net::Connected line) { admit(std::move(line)); });
+  connectionManager_.forwardPuts([this](net::Connected connection) { accept(std::move(connection)); });
 }
 
 RmaReceiver::~RmaReceiver() { connectionManager_.forwardPuts({}); }
@@ -57,11 +57,11 @@ std::shared_ptr<void> RmaReceiver::open(std::span<std::byte> window) {
           }};
 }
 
-RmaReceiver::Tally RmaReceiver::tallyOf(int sender) const {
+RmaReceiver::SenderState RmaReceiver::stateOf(int sender) const {
   fault_.check();
   const std::lock_guard lock(mutex_);
-  const auto found = tallies_.find(sender);
-  return found != tallies_.end() ? found->second : Tally{};
+  const auto found = senders_.find(sender);
+  return found != senders_.end() ? found->second : SenderState{};
 }
 
 RmaReceiver::Deliveries RmaReceiver::takeDeliveries() {
@@ -70,11 +70,11 @@ RmaReceiver::Deliveries RmaReceiver::takeDeliveries() {
 }
 
 // Most communicators never get a put, and so need neither the thread nor its descriptor.
-void RmaReceiver::admit(net::Connected line) {
+void RmaReceiver::accept(net::Connected connection) {
   try {
     const std::lock_guard lock(mutex_);
-    tallies_[line.peer].line = {.mayStillBring = true};
-    admitted_.push_back({line.peer, std::move(line.socket)});
+    senders_[connection.peer].connection = {.mayHaveData = true};
+    accepted_.push_back({connection.peer, std::move(connection.socket)});
     if (!eventFd_) eventFd_.emplace();
     if (!thread_.joinable()) thread_ = startThread("tutti-rma", [this](const std::stop_token& stop) { run(stop); });
     eventFd_->signal();
@@ -85,57 +85,57 @@ void RmaReceiver::admit(net::Connected line) {
 
 void RmaReceiver::run(const std::stop_token& stop) try {
   const std::stop_callback wakeToStop(stop, [this] { eventFd_->signal(); });
-  std::list<Inlet> inlets;
+  std::list<Incoming> connections;
   for (net::Poller poller; !stop.stop_requested(); poller.wait(std::chrono::hours(1))) {
     if (poller.mayBeReady(eventFd_->descriptor())) {
       eventFd_->clear();
       const std::lock_guard lock(mutex_);
-      inlets.splice(inlets.end(), admitted_);
+      connections.splice(connections.end(), accepted_);
     }
     if (stop.stop_requested()) return;
     poller.add(eventFd_->descriptor());
-    inlets.remove_if([&](Inlet& inlet) {
-      if (poller.mayBeReady(inlet.socket.descriptor())) serve(inlet);
-      if (!inlet.socket.ended()) poller.add(inlet.socket.descriptor());
-      return inlet.socket.ended();
+    connections.remove_if([&](Incoming& incoming) {
+      if (poller.mayBeReady(incoming.socket.descriptor())) receiveFrom(incoming);
+      if (!incoming.socket.ended()) poller.add(incoming.socket.descriptor());
+      return incoming.socket.ended();
     });
   }
 } catch (...) {
   fault_.report(currentError());
 }
 
-void RmaReceiver::serve(Inlet& inlet) {
-  for (int turn = 0; turn < kPutsInATurn; ++turn) {
-    const PutHeader* header = inlet.header.readFrom(inlet.socket);
-    if (header == nullptr || !receivePayload(inlet, *header)) break;
+void RmaReceiver::receiveFrom(Incoming& incoming) {
+  for (int turn = 0; turn < kPutsPerTurn; ++turn) {
+    const PutHeader* header = incoming.header.readFrom(incoming.socket);
+    if (header == nullptr || !receivePayload(incoming, *header)) break;
     std::unique_lock lock(mutex_);
-    tallies_[inlet.sender].signals += header->signals;
+    senders_[incoming.sender].signals += header->signals;
     lock.unlock();
     bell_.notify();
-    inlet.header = {};
-    inlet.received = 0;
+    incoming.header = {};
+    incoming.received = 0;
   }
-  if (!inlet.socket.ended()) return;
+  if (!incoming.socket.ended()) return;
   const std::lock_guard lock(mutex_);
-  tallies_[inlet.sender].line = {.hasEnded = true, .isCutOff = inlet.socket.isCutOff()};
+  senders_[incoming.sender].connection = {.hasEnded = true, .isCutOff = incoming.socket.isCutOff()};
 }
 
 // Gives whether all of it has come. The lock keeps a window from closing in the middle of a read.
-bool RmaReceiver::receivePayload(Inlet& inlet, const PutHeader& header) {
+bool RmaReceiver::receivePayload(Incoming& incoming, const PutHeader& header) {
   if (header.bytes == 0) return true;
-  const std::size_t left = header.bytes - inlet.received;
+  const std::size_t left = header.bytes - incoming.received;
   const std::lock_guard lock(windows_->mutex);
-  std::byte* const address = header.address + inlet.received;
+  std::byte* const address = header.address + incoming.received;
   const bool isOpen = windows_->cover(header.address, header.bytes);
   if (isOpen && !holdsDeliveries_) {
-    inlet.received += inlet.socket.read(address, left);
+    incoming.received += incoming.socket.read(address, left);
   } else {
-    passing_.resize(kPassingBytes);
-    const std::size_t bytes = inlet.socket.read(passing_.data(), std::min(left, passing_.size()));
-    if (isOpen) windows_->deliver(address, std::span(passing_).first(bytes));
-    inlet.received += bytes;
+    bounceBuffer_.resize(kBounceBytes);
+    const std::size_t bytes = incoming.socket.read(bounceBuffer_.data(), std::min(left, bounceBuffer_.size()));
+    if (isOpen) windows_->deliver(address, std::span(bounceBuffer_).first(bytes));
+    incoming.received += bytes;
   }
-  return inlet.received == header.bytes;
+  return incoming.received == header.bytes;
 }
 
 }  // namespace tutti::cluster

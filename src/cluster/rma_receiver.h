@@ -1,4 +1,5 @@
-// Takes in the puts and signals that come to a rank over TCP. It has a thread, so that no sender waits for the program.
+// Receives the puts and signals that come to a rank over TCP. It has its own thread, so that no sender waits for the
+// receiving program to make a call.
 #pragma once
 
 #include <list>
@@ -19,12 +20,13 @@ struct PutHeader {
 
 class RmaReceiver {
  public:
-  // What was put into a GPU's windows, which this thread must not call the driver to reach. The parts do not overlap.
+  // This thread must not call the driver, so puts into a GPU's windows are kept here, by address, until the rank's
+  // stream copies them. The parts do not overlap.
   using Deliveries = std::map<std::byte*, std::vector<std::byte>>;
 
-  struct Tally {
+  struct SenderState {
     std::uint64_t signals = 0;
-    ConnectionState line;
+    ConnectionState connection;
   };
 
   RmaReceiver(const Membership& member, net::ConnectionManager& connectionManager);
@@ -35,7 +37,7 @@ class RmaReceiver {
   // Puts land in the window for as long as the result lives. Any others are dropped.
   std::shared_ptr<void> open(std::span<std::byte> window);
   // Fails if the thread has.
-  Tally tallyOf(int sender) const;
+  SenderState stateOf(int sender) const;
   Deliveries takeDeliveries();
 
  private:
@@ -48,28 +50,28 @@ class RmaReceiver {
     std::multimap<const std::byte*, std::size_t, std::greater<>> bytesByStart;
   };
 
-  struct Inlet {
+  struct Incoming {
     int sender;
     net::Socket socket;
     net::FixedSizeReader<PutHeader> header{};
     std::size_t received = 0;
   };
 
-  void admit(net::Connected line);
+  void accept(net::Connected connection);
   void run(const std::stop_token& stop);
-  void serve(Inlet& inlet);
-  bool receivePayload(Inlet& inlet, const PutHeader& header);
+  void receiveFrom(Incoming& incoming);
+  bool receivePayload(Incoming& incoming, const PutHeader& header);
 
   net::ConnectionManager& connectionManager_;
   Doorbell& bell_;
   const bool holdsDeliveries_;
   const std::shared_ptr<Windows> windows_ = std::make_shared<Windows>();
   Health fault_{};
-  std::vector<std::byte> passing_;  // For bytes that do not go straight to a window.
+  std::vector<std::byte> bounceBuffer_;  // For bytes that do not go straight to a window.
 
   mutable std::mutex mutex_;
-  std::map<int, Tally> tallies_;
-  std::list<Inlet> admitted_;
+  std::map<int, SenderState> senders_;
+  std::list<Incoming> accepted_;
   std::optional<net::EventFd> eventFd_;
   std::jthread thread_;
 };

@@ -15,9 +15,10 @@ namespace tutti::launch {
 namespace {
 
 // Above the ports that Linux gives to outgoing connections, and far from those that launchers choose.
-constexpr int kFirstMeetingPort = 61000;
-constexpr int kMeetingPorts = 65536 - kFirstMeetingPort;
+constexpr int kFirstBootstrapPort = 61000;
+constexpr int kBootstrapPorts = 65536 - kFirstBootstrapPort;
 
+// The names of one launcher's environment variables.
 struct Convention {
   const char* rank;
   const char* ranks;
@@ -86,9 +87,9 @@ int localRankOf(const Convention& innermost, const Launcher& launcher) {
 
 // The launchers that see this process as the same rank of the same job: the innermost, and any whose variables a
 // script or a launcher has merely copied.
-class Witnesses {
+class MatchingLaunchers {
  public:
-  Witnesses(const Convention& innermost, const Launcher& launcher) {
+  MatchingLaunchers(const Convention& innermost, const Launcher& launcher) {
     // A real torchrun names its master. Under it the outer launchers agree only by chance, and not on every rank.
     const bool standsAlone = &innermost == &kTorchrun && isSet("MASTER_ADDR");
     for (const Convention* convention : kConventions) {
@@ -110,7 +111,8 @@ class Witnesses {
   std::vector<const Convention*> all_;
 };
 
-// For jobs on one host whose launcher gives them no name. MPICH's leaves each rank a socket to itself.
+// A process id that all ranks agree on, to name a job on one host whose launcher gives it no name. Under MPICH it is
+// the process at the other end of PMI_FD, and otherwise the session leader.
 pid_t localStarter() {
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -119,7 +121,7 @@ pid_t localStarter() {
   return connected ? peer.pid : getsid(0);
 }
 
-std::string nameJob(const Witnesses& witnesses, bool onOneHost) {
+std::string nameJob(const MatchingLaunchers& matching, bool onOneHost) {
   std::string name;
   const auto add = [&](std::initializer_list<const char*> variables) {
     for (const char* variable : variables) {
@@ -127,11 +129,11 @@ std::string nameJob(const Witnesses& witnesses, bool onOneHost) {
     }
   };
   add({"MASTER_PORT"});
-  if (witnesses.include(kTorchrun)) add({"TORCHELASTIC_RUN_ID"});
+  if (matching.include(kTorchrun)) add({"TORCHELASTIC_RUN_ID"});
   // Each host counts its own restarts. But no rank starts again until every host has stopped its old ones.
-  if (witnesses.include(kTorchrun) && onOneHost) add({"TORCHELASTIC_RESTART_COUNT"});
-  if (witnesses.include(kOpenMpi)) add({"PMIX_NAMESPACE"});
-  if (witnesses.include(kSlurm)) add({"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"});
+  if (matching.include(kTorchrun) && onOneHost) add({"TORCHELASTIC_RESTART_COUNT"});
+  if (matching.include(kOpenMpi)) add({"PMIX_NAMESPACE"});
+  if (matching.include(kSlurm)) add({"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"});
   return name.empty() && onOneHost ? std::to_string(localStarter()) : name;
 }
 
@@ -142,22 +144,22 @@ Launcher readConvention(const Convention& convention) {
   launcher.rank = numberIn(convention.rank, 0, launcher.ranks - 1);
   launcher.localRank = localRankOf(convention, launcher);
 
-  const Witnesses witnesses(convention, launcher);
+  const MatchingLaunchers matching(convention, launcher);
   launcher.offersPmix = isSet("PMIX_NAMESPACE") && valueOf("PMIX_RANK") == std::to_string(launcher.rank) &&
-                        (witnesses.include(kOpenMpi) || witnesses.include(kSlurm));
+                        (matching.include(kOpenMpi) || matching.include(kSlurm));
 
-  const char* localRanks = witnesses.variableFor(&Convention::localRanks);
+  const char* localRanks = matching.variableFor(&Convention::localRanks);
   const bool onOneHost = localRanks != nullptr ? valueOf(localRanks) == std::to_string(launcher.ranks)
-                                               : !isSet("MASTER_ADDR") && !witnesses.include(kSlurm);
+                                               : !isSet("MASTER_ADDR") && !matching.include(kSlurm);
   launcher.spansHosts = localRanks != nullptr && !onOneHost;
   if (onOneHost) {
     launcher.firstHost = "127.0.0.1";
-  } else if (witnesses.include(kSlurm) && isSet("SLURM_STEP_NODELIST")) {
+  } else if (matching.include(kSlurm) && isSet("SLURM_STEP_NODELIST")) {
     launcher.firstHost = firstOfHostList(valueOf("SLURM_STEP_NODELIST"));
   } else {
     launcher.firstHost = valueOf("MASTER_ADDR");
   }
-  launcher.jobName = nameJob(witnesses, onOneHost);
+  launcher.jobName = nameJob(matching, onOneHost);
   return launcher;
 }
 
@@ -183,12 +185,12 @@ std::string Launcher::bootstrapAddress(int turn) const {
          "to rank 0's host, or NCCL_COMM_ID to that and a port",
          variable);
   }
-  const auto portAt = [](std::uint64_t position) { return kFirstMeetingPort + position % kMeetingPorts; };
-  const std::uint64_t position = hashText(jobName) % kMeetingPorts + turn;
+  const auto portAt = [](std::uint64_t position) { return kFirstBootstrapPort + position % kBootstrapPorts; };
+  const std::uint64_t position = hashText(jobName) % kBootstrapPorts + turn;
   const bool taken = valueOf("MASTER_PORT") == std::to_string(portAt(position));
   const bool needsBrackets = firstHost.find(':') != std::string::npos && firstHost[0] != '[';
   return text("{}:{}", needsBrackets ? "[" + firstHost + "]" : firstHost,
-              portAt(position + (taken ? kMeetingPorts / 2 : 0)));
+              portAt(position + (taken ? kBootstrapPorts / 2 : 0)));
 }
 
 }  // namespace tutti::launch

@@ -10,7 +10,7 @@ struct Launcher {
   // Gives nothing if no launcher started this process. Fails if its variables make no sense.
   static std::optional<Launcher> detect();
 
-  // The `host:port` at which rank 0 can listen for a job's `turn`th meeting. Every rank works out the same.
+  // The `host:port` at which rank 0 can listen for a job's `turn`th bootstrap. Every rank works out the same.
   std::string bootstrapAddress(int turn) const;
 
   std::string variable;  // The one that gave the rank.

@@ -53,7 +53,7 @@ class Pmix {
       log::info(log::Topic::Init, text("not using PMIx: PMIx_Init gave {}", meaningOf(status)));
     } else {
       owner_ = processToken();
-      // A launcher takes an exit without this for a failure. Sooner would spoil a later MPI_Init.
+      // A launcher takes an exit without PMIx_Finalize for a failure. Finalizing sooner would break a later MPI_Init.
       on_exit([](int exitStatus, void* self) { static_cast<Pmix*>(self)->finalize(exitStatus); }, this);
     }
   }

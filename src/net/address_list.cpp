@@ -41,25 +41,26 @@ std::optional<Address> addressIn(const sockaddr* raw, int family) {
   return address;
 }
 
-// An address on the loopback interface may be the host's routed one, or one that many hosts share.
-enum class Promise { LinkGeometry, Ordinary, OnLoopbackInterface, Bridge, Loopback };
+// How likely an address is to work, best first. HighSpeed is InfiniBand or Slingshot. An address on the loopback
+// interface may be the host's routed one, or one that many hosts share.
+enum class Tier { HighSpeed, Ordinary, OnLoopbackInterface, Bridge, Loopback };
 
-Promise promiseOf(const ifaddrs& interface, const Address& address) {
+Tier tierOf(const ifaddrs& interface, const Address& address) {
   if (address.isV6 ? std::memcmp(address.bytes.data(), &in6addr_loopback, sizeof(in6_addr)) == 0
                    : address.bytes[0] == IN_LOOPBACKNET) {
-    return Promise::Loopback;
+    return Tier::Loopback;
   }
-  if ((interface.ifa_flags & IFF_LOOPBACK) != 0) return Promise::OnLoopbackInterface;
-  if (passesFilter(interface.ifa_name, "docker,virbr,br-,veth,cni,lxc,podman")) return Promise::Bridge;
-  return passesFilter(interface.ifa_name, "ib,hsn") ? Promise::LinkGeometry : Promise::Ordinary;
+  if ((interface.ifa_flags & IFF_LOOPBACK) != 0) return Tier::OnLoopbackInterface;
+  if (passesFilter(interface.ifa_name, "docker,virbr,br-,veth,cni,lxc,podman")) return Tier::Bridge;
+  return passesFilter(interface.ifa_name, "ib,hsn") ? Tier::HighSpeed : Tier::Ordinary;
 }
 
 struct Candidate {
-  using Kind = std::pair<Promise, bool>;
-  Kind kind() const { return {promise, address.isV6}; }
+  using Kind = std::pair<Tier, bool>;
+  Kind kind() const { return {tier, address.isV6}; }
 
   Address address;
-  Promise promise;
+  Tier tier;
   std::string interface;
 };
 
@@ -84,7 +85,7 @@ std::vector<Candidate> ownCandidates(const Settings& settings) {
     const std::string label = interface->ifa_name;  // An alias's is such as eth0:1.
     seen += text("{}{} {}", seen.empty() ? "" : ", ", label, any->text());
     if ((filter.empty() || passesFilter(label, filter)) && addressIn(interface->ifa_addr, family)) {
-      found.push_back({*any, promiseOf(*interface, *any), label.substr(0, label.find(':'))});
+      found.push_back({*any, tierOf(*interface, *any), label.substr(0, label.find(':'))});
     }
   }
   if (found.empty()) {
@@ -93,9 +94,9 @@ std::vector<Candidate> ownCandidates(const Settings& settings) {
   }
   std::stable_sort(found.begin(), found.end(),
                    [](const Candidate& left, const Candidate& right) { return left.kind() < right.kind(); });
-  // Whoever could use the loopback address can use any other.
-  if (found[0].promise != Promise::Loopback) {
-    std::erase_if(found, [](const Candidate& candidate) { return candidate.promise == Promise::Loopback; });
+  // A peer that can reach the loopback address is on this host, and so can reach any other address too.
+  if (found[0].tier != Tier::Loopback) {
+    std::erase_if(found, [](const Candidate& candidate) { return candidate.tier == Tier::Loopback; });
   }
   return found;
 }
@@ -115,7 +116,7 @@ std::vector<Value> distinct(const std::vector<Candidate>& candidates, Value Cand
 }
 
 // Every kind gets a turn before any has a second, and every interface likewise.
-std::vector<Candidate> takingTurns(const std::vector<Candidate>& candidates) {
+std::vector<Candidate> roundRobin(const std::vector<Candidate>& candidates) {
   std::map<std::pair<Candidate::Kind, std::string>, int> earlierOnInterface;
   std::map<std::pair<Candidate::Kind, int>, int> earlierInRound;
   std::multimap<std::pair<int, int>, Candidate> byTurn;
@@ -186,8 +187,8 @@ bool isOwn(const Address& address) {
 
 std::vector<std::string> ownInterfaces(const Settings& settings) {
   std::vector<Candidate> candidates = ownCandidates(settings);
-  if (candidates[0].promise < Promise::Bridge) {
-    std::erase_if(candidates, [](const Candidate& candidate) { return candidate.promise == Promise::Bridge; });
+  if (candidates[0].tier < Tier::Bridge) {
+    std::erase_if(candidates, [](const Candidate& candidate) { return candidate.tier == Tier::Bridge; });
   }
   return distinct(candidates, &Candidate::interface);
 }
@@ -195,7 +196,7 @@ std::vector<std::string> ownInterfaces(const Settings& settings) {
 AddressList ownAddressList(const Settings& settings, std::uint16_t port) {
   const std::vector<Candidate> candidates = ownCandidates(settings);
   const std::vector<Address> chosen =
-      AddressList(distinct(takingTurns(candidates), &Candidate::address), port).addresses();
+      AddressList(distinct(roundRobin(candidates), &Candidate::address), port).addresses();
   std::vector<Address> addresses = distinct(candidates, &Candidate::address);
   std::stable_partition(addresses.begin(), addresses.end(),
                         [&](const Address& address) { return holds(chosen, address); });

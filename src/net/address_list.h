@@ -1,4 +1,5 @@
-// Where a process can be reached. A host cannot know which of its addresses others can use, so it gives several.
+// The addresses at which a process listens. A host cannot know which of its addresses other hosts can reach, so it
+// publishes several, and the other end tries them all.
 #pragma once
 
 #include <array>
@@ -18,7 +19,7 @@ struct Address {
   std::array<std::uint8_t, 16> bytes;  // All zero for any address.
 };
 
-// It is small enough for a unique id.
+// Addresses with a common port, packed to fit in an ncclUniqueId.
 class AddressList {
  public:
   AddressList() = default;
@@ -41,13 +42,13 @@ class AddressList {
 
 // A filter is a comma list of prefixes. A leading ^ excludes, and a leading = asks for whole names.
 bool passesFilter(std::string_view name, std::string_view filter);
-// This host's, with the likeliest to work first, within NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY.
+// This host's addresses that NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY allow, with the likeliest to work first.
 std::vector<Address> ownAddresses(const Settings& settings);
 // Whether any interface of this host has the address.
 bool isOwn(const Address& address);
 // The names of the interfaces that have ownAddresses(). Container bridges count only if there is nothing better.
 std::vector<std::string> ownInterfaces(const Settings& settings);
-// Where they do not all fit, no kind of interface, family or interface crowds out the others.
+// If ownAddresses() do not all fit, each kind of interface, family and interface gets one before any gets a second.
 AddressList ownAddressList(const Settings& settings, std::uint16_t port);
 
 struct HostAndPort {

@@ -7,7 +7,8 @@ namespace {
 
 constexpr Duration kFaultLifetime = std::chrono::milliseconds(100);
 
-enum class Opening { Call, Answer };
+// A Request holds the connecting rank, the Use and its RDMA worker address. A Reply holds the other worker address.
+enum class ConnectMessage { Request, Reply };
 
 }  // namespace
 
@@ -22,7 +23,7 @@ ConnectionManager::ConnectionManager(const Settings& settings, const Secret& sec
       timeout_(LinkTimeout::from(settings)),
       awaited_(checkSystem(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
       service_(settings, {}, secret, directory[rank].service = randomWord(),
-               {[this](FrameSocket line, Frame first) { admit(std::move(line), std::move(first)); },
+               {[this](FrameSocket frames, Frame first) { accept(std::move(frames), std::move(first)); },
                 [this](const Error& error) {
                   const std::lock_guard lock(mutex_);
                   fault_ = error;
@@ -32,22 +33,22 @@ ConnectionManager::ConnectionManager(const Settings& settings, const Secret& sec
   raiseDescriptorLimit();  // An all-to-all takes one for each peer.
 }
 
-void ConnectionManager::offerRdma(std::string workerAddress, bool knowsGpus) {
+void ConnectionManager::offerRdma(std::string workerAddress, bool isGpuAware) {
   directory_[rank_].offersRdma = true;
-  directory_[rank_].rdmaKnowsGpus = knowsGpus;
+  directory_[rank_].rdmaIsGpuAware = isGpuAware;
   const std::lock_guard lock(mutex_);
   workerAddress_ = std::move(workerAddress);
 }
 
-void ConnectionManager::admit(FrameSocket line, Frame first) {
+void ConnectionManager::accept(FrameSocket frames, Frame first) {
   Connected connected{.peer = first.take<int>(), .use = first.take<Use>(), .isOutgoing = false};
   if (connected.peer < 0 || connected.peer >= std::ssize(directory_) || connected.use > Use::Puts) return;
   connected.workerAddress = first.takeText();
   std::unique_lock lock(mutex_);
 
-  line.send(Frame(Opening::Answer).putAll(workerAddress_));
+  frames.send(Frame(ConnectMessage::Reply).putAll(workerAddress_));
   lock.unlock();
-  connected.socket = std::move(line.socket());
+  connected.socket = std::move(frames.socket());
   deliver(std::move(connected));
 }
 
@@ -95,7 +96,7 @@ void ConnectionManager::forwardPuts(std::function<void(Connected)> take) {
 
 void ConnectionManager::notifyWhenReady(const Socket& socket, bool forReading, bool forWriting) const {
   epoll_event event{.events = EPOLLONESHOT | (forReading ? EPOLLIN : 0U) | (forWriting ? EPOLLOUT : 0U), .data = {}};
-  // Should both fail, the rank looks again after its nap.
+  // If both fail, the rank polls the socket again after its nap.
   if (epoll_ctl(awaited_.get(), EPOLL_CTL_MOD, socket.descriptor(), &event) < 0) {
     epoll_ctl(awaited_.get(), EPOLL_CTL_ADD, socket.descriptor(), &event);
   }
@@ -104,7 +105,8 @@ void ConnectionManager::notifyWhenReady(const Socket& socket, bool forReading, b
 void ConnectionManager::watch(Poller& poller) const {
   poller.add(eventFd_.descriptor());
   poller.add(awaited_.get());
-  for (const Outgoing& call : outgoing_) call.line ? call.line.watch(poller) : call.connector.watch(poller);
+  for (const PendingConnect& pending : connecting_)
+    pending.frames ? pending.frames.watch(poller) : pending.connector.watch(poller);
 }
 
 std::vector<Connected> ConnectionManager::advance(const Poller& poller) {
@@ -113,38 +115,38 @@ std::vector<Connected> ConnectionManager::advance(const Poller& poller) {
   if (poller.mayBeReady(awaited_.get()) && epoll_wait(awaited_.get(), events.data(), events.size(), 0) > 0)
     bell_.notify();
   std::unique_lock lock(mutex_);
-  outgoing_.splice(outgoing_.end(), requested_);
+  connecting_.splice(connecting_.end(), requested_);
   lock.unlock();
-  outgoing_.remove_if([&](Outgoing& call) {
-    if (!advance(call)) return false;
-    deliver(std::move(call.result));
+  connecting_.remove_if([&](PendingConnect& pending) {
+    if (!advance(pending)) return false;
+    deliver(std::move(pending.result));
     return true;
   });
   lock.lock();
   return std::exchange(control_, {});
 }
 
-bool ConnectionManager::advance(Outgoing& call) {
-  Connected& result = call.result;
-  if (!call.line) {
-    call.line = FrameSocket(call.connector.advance());
-    if (!call.line) {
-      result.failure = call.connector.failure();
-      if (result.failure) result.details = call.connector.account();
+bool ConnectionManager::advance(PendingConnect& pending) {
+  Connected& result = pending.result;
+  if (!pending.frames) {
+    pending.frames = FrameSocket(pending.connector.advance());
+    if (!pending.frames) {
+      result.failure = pending.connector.failure();
+      if (result.failure) result.details = pending.connector.details();
       return result.failure.has_value();
     }
     const std::lock_guard lock(mutex_);
-    call.line.queue(Frame(Opening::Call).put(rank_).put(result.use).putAll(workerAddress_));
+    pending.frames.queue(Frame(ConnectMessage::Request).put(rank_).put(result.use).putAll(workerAddress_));
   }
-  call.line.flush();
-  if (std::optional<Frame> answer = call.line.receiveExactly()) {
-    result.workerAddress = answer->takeText();
-    result.socket = std::move(call.line.socket());
+  pending.frames.flush();
+  if (std::optional<Frame> reply = pending.frames.receiveExactly()) {
+    result.workerAddress = reply->takeText();
+    result.socket = std::move(pending.frames.socket());
     return true;
   }
-  call.line.socket().checkSilence();
-  if (!call.line.socket().ended()) return false;
-  result.failure = call.line.socket().isCutOff() ? Connector::Failure::Unreachable : Connector::Failure::Refused;
+  pending.frames.socket().checkSilence();
+  if (!pending.frames.socket().ended()) return false;
+  result.failure = pending.frames.socket().isCutOff() ? Connector::Failure::Unreachable : Connector::Failure::Refused;
   result.details = "the connection ended as soon as it was made";
   return true;
 }

@@ -1,4 +1,12 @@
-// Makes and takes a rank's connections as they are needed. One thread drives it; others ask for calls and pick them up.
+// Makes and accepts the TCP connections between the ranks of a communicator, on demand.
+//
+// In the bootstrap, every rank publishes a ConnectHandle in a table called the directory. Afterwards any thread can
+// start a connection with connect(), and both ends collect their socket with takeConnection(). In between, one thread
+// (the RAS agent's) drives the work: it reaches the peer's listener, runs the handshake, and exchanges one frame each
+// way to say which rank is connecting and for what.
+//
+// Invariant: a connection is identified by its peer, its use and its direction, and each is made at most once. A socket
+// is handed out only after the handshake, with nothing read beyond the opening frame.
 #pragma once
 
 #include <list>
@@ -10,63 +18,68 @@
 
 namespace tutti::net {
 
+// All that another rank needs in order to connect to this one.
 struct ConnectHandle {
   AddressList addressList;
   bool offersRdma;
-  bool rdmaKnowsGpus;
+  bool rdmaIsGpuAware;
   std::uint64_t service;
 };
 
 enum class Use : std::uint8_t { Control, Collectives, Transfers, Puts };
 
+// A finished attempt: a socket, or else a failure and its details.
 struct Connected {
   int peer;
   Use use;
   bool isOutgoing;
   Socket socket{};
-  std::string workerAddress{};  // The peer's.
+  std::string workerAddress{};  // The peer's, for RDMA.
   std::optional<Connector::Failure> failure{};
   std::string details{};
 };
 
 class ConnectionManager {
  public:
-  // It lists this rank in the directory. `bell` rings whenever there is something to pick up. `hostOf` names a rank's
-  // host for messages.
+  // Writes this rank's entry of the directory. `bell` is notified whenever takeConnection() has something new. `hostOf`
+  // names a rank's host in messages.
   ConnectionManager(const Settings& settings, const Secret& secret, int rank, std::span<ConnectHandle> directory,
                     Doorbell& bell, std::function<std::string(int)> hostOf);
 
   LinkTimeout timeout() const { return timeout_; }
   const Service& service() const { return service_; }
   const ConnectHandle& connectHandleOf(int rank) const { return directory_[rank]; }
-  // Every peer gets the greeting on connecting. Call it before the listing is given out.
-  void offerRdma(std::string workerAddress, bool knowsGpus);
+  // Peers get the worker address when they connect. Use it before the directory is exchanged.
+  void offerRdma(std::string workerAddress, bool isGpuAware);
 
   void connect(int peer, Use use);
-  // Fails if this rank can take no calls.
+  // Gives a connection once it is made or has failed. A wait for an incoming one fails as checkAccepts() does.
   std::optional<Connected> takeConnection(int peer, Use use, bool isOutgoing);
+  // Fails while the listener cannot accept connections, as when the process is out of descriptors.
   void checkAccepts();
-  // Gives `take` the calls for puts that peers make, on a thread that it must not block. An empty one ends that.
+  // Passes incoming connections for puts to `take`, on the listener's thread, which it must not block. An empty
+  // function ends that.
   void forwardPuts(std::function<void(Connected)> take);
-  // Rings the bell once. A sleeping rank waits for its sockets this way.
+  // Notifies the doorbell once, when the socket is ready. A rank that sleeps on its doorbell waits for sockets this
+  // way.
   void notifyWhenReady(const Socket& socket, bool forReading, bool forWriting) const;
 
   // For the driving thread.
   void wake() const { eventFd_.signal(); }
   void watch(Poller& poller) const;
-  bool isConnecting() const { return !outgoing_.empty(); }
-  // Gives the new control connections, and the calls for them that failed.
+  bool isConnecting() const { return !connecting_.empty(); }
+  // Gives the control connections that have been made, or have failed, since the last time.
   std::vector<Connected> advance(const Poller& poller);
 
  private:
-  struct Outgoing {
+  struct PendingConnect {
     Connected result;
     Connector connector;
-    FrameSocket line{};
+    FrameSocket frames{};
   };
 
-  void admit(FrameSocket line, Frame first);
-  bool advance(Outgoing& call);
+  void accept(FrameSocket frames, Frame first);
+  bool advance(PendingConnect& pending);
   void deliver(Connected connected);
 
   Secret secret_;
@@ -77,11 +90,11 @@ class ConnectionManager {
   LinkTimeout timeout_;
   EventFd eventFd_;
   FileDescriptor awaited_;
-  std::list<Outgoing> outgoing_;
+  std::list<PendingConnect> connecting_;
 
   std::mutex mutex_;
   std::string workerAddress_;
-  std::list<Outgoing> requested_;
+  std::list<PendingConnect> requested_;
   std::map<std::tuple<int, Use, bool>, Connected> ready_;
   std::vector<Connected> control_;
   std::function<void(Connected)> takePuts_;

@@ -13,8 +13,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kHeadStart = 100ms;
-constexpr Duration kPauseAfterHangUp = 10ms;
-constexpr int kMostHangUps = 20;
+constexpr Duration kPauseAfterEarlyClose = 10ms;
+constexpr int kMostEarlyCloses = 20;
 // The kernel would repeat its SYN ever more rarely, and miss the end of an outage. A new socket starts afresh.
 constexpr Duration kTimeToConnect = 2500ms;
 constexpr Duration kShortestPauseAfterFailure = 10ms;
@@ -45,12 +45,12 @@ void Connector::watch(Poller& poller) const {
   }
 }
 
-// An address that has refused is tried again too while another keeps the dial going, since its listener may yet come.
+// While any address is still being tried, those that refused are retried too, since their listener may yet start.
 Socket Connector::advance() {
   const Clock::time_point now = Clock::now();
   bool allBeforeFailed = true;
   for (Attempt& attempt : attempts_) {
-    if (allBeforeFailed && attempt.hangUps == 0 && !attempt.failure) attempt.start = std::min(attempt.start, now);
+    if (allBeforeFailed && attempt.earlyCloses == 0 && !attempt.failure) attempt.start = std::min(attempt.start, now);
     if (!failure_ && now >= attempt.start && advance(attempt, now)) return std::move(attempt.handshake.socket);
     allBeforeFailed &= attempt.failure.has_value();
   }
@@ -75,15 +75,15 @@ bool Connector::advance(Attempt& attempt, Clock::time_point now) {
   } else if (challenge->protocol != kProtocol) {
     noteFailure(
         attempt, Failure::Rejected,
-        text("it has another version of Tutti, with wire version {} and not {}", challenge->protocol, kProtocol));
+        text("it has another version of Tutti, with protocol version {} and not {}", challenge->protocol, kProtocol));
   } else if (!handshake.response) {
     handshake.response = Response::to(*challenge, secret_, service_);
     socket.write(&*handshake.response, sizeof(Response));
-  } else if (const Signature* answer = handshake.confirmation.readFrom(socket)) {
-    if (matches(*answer, handshake.response->confirmation(*challenge, secret_, true))) return true;
-    const bool knowsSecret = matches(*answer, handshake.response->confirmation(*challenge, secret_, false));
-    noteFailure(attempt, knowsSecret ? Failure::NoRoom : Failure::Rejected,
-                knowsSecret ? "the process there is not expecting this call" : "it has another secret");
+  } else if (const Signature* reply = handshake.confirmation.readFrom(socket)) {
+    if (matches(*reply, handshake.response->confirmation(*challenge, secret_, true))) return true;
+    const bool knowsSecret = matches(*reply, handshake.response->confirmation(*challenge, secret_, false));
+    noteFailure(attempt, knowsSecret ? Failure::NoService : Failure::Rejected,
+                knowsSecret ? "the process there is not expecting this connection" : "it has another secret");
   }
   if (socket && now - attempt.start > kTimeToConnect) socket.checkSilence();
   if (socket.ended()) noteEnd(attempt, now);
@@ -92,12 +92,14 @@ bool Connector::advance(Attempt& attempt, Clock::time_point now) {
 
 void Connector::noteEnd(Attempt& attempt, Clock::time_point now) {
   const int error = attempt.handshake.socket.error();
-  // A listener that is crowded, or that this process or an outage kept waiting, drops callers that have yet to prove
-  // themselves.
+  // A listener drops clients that have not finished the handshake if it has too many, or if they take too long, as in
+  // an outage. That is no refusal, so the address is tried again.
   if (error == 0 || error == ECONNRESET || error == EPIPE) {
-    if (attempt.hangUps == kMostHangUps) return noteFailure(attempt, Failure::Refused, "it keeps hanging up");
-    attempt = {
-        .address = attempt.address, .start = now + attempt.hangUps * kPauseAfterHangUp, .hangUps = attempt.hangUps + 1};
+    if (attempt.earlyCloses == kMostEarlyCloses)
+      return noteFailure(attempt, Failure::Refused, "it keeps closing the connection");
+    attempt = {.address = attempt.address,
+               .start = now + attempt.earlyCloses * kPauseAfterEarlyClose,
+               .earlyCloses = attempt.earlyCloses + 1};
     return;
   }
   if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS) {
@@ -113,7 +115,7 @@ void Connector::noteFailure(Attempt& attempt, Failure failure, std::string reaso
   const bool wasSilentThroughout = attempt.handshake.socket.error() == ETIMEDOUT;
   attempt = {.address = attempt.address,
              .start = now + std::clamp((now - began_) / 4, kShortestPauseAfterFailure, kLongestPauseAfterFailure),
-             .hangUps = attempt.hangUps,
+             .earlyCloses = attempt.earlyCloses,
              .failure = failure,
              .reason = std::move(reason),
              .failedAfterTimeout = (wasSilentThroughout ? now : attempt.start) > began_ + timeout_.limit};
@@ -122,28 +124,28 @@ void Connector::noteFailure(Attempt& attempt, Failure failure, std::string reaso
 
 // Call it once every address has failed. It gives nothing while an outage could be the cause.
 std::optional<Connector::Failure> Connector::conclude() const {
-  std::vector<const Attempt*> telling;
+  std::vector<const Attempt*> relevant;
   for (const Attempt& attempt : attempts_) {
     if (attempt.failure == Failure::NoResources) return attempt.failure;
-    telling.push_back(&attempt);
+    relevant.push_back(&attempt);
   }
   const auto keepIfAny = [&](auto wanted) {
-    const auto rest = std::partition(telling.begin(), telling.end(), wanted);
-    if (rest != telling.begin()) telling.erase(rest, telling.end());
+    const auto rest = std::partition(relevant.begin(), relevant.end(), wanted);
+    if (rest != relevant.begin()) relevant.erase(rest, relevant.end());
   };
-  // A call to an address that both hosts have never leaves this one, and so says nothing about the other.
-  if (telling.size() > 1) keepIfAny([](const Attempt* attempt) { return !isOwn(attempt->address); });
+  // A connection to an address that both hosts have never leaves this host, and so says nothing about the other.
+  if (relevant.size() > 1) keepIfAny([](const Attempt* attempt) { return !isOwn(attempt->address); });
   // Nor does a lack of a route, unless there is none at all, as when this host's interface is down.
   keepIfAny([](const Attempt* attempt) { return !attempt->hasNoRoute; });
   Failure worst = Failure::Refused;
-  for (const Attempt* attempt : telling) {
+  for (const Attempt* attempt : relevant) {
     if (attempt->failure == Failure::Unreachable && !attempt->failedAfterTimeout) return std::nullopt;
     worst = std::max(worst, attempt->failure.value_or(worst));
   }
   return worst;
 }
 
-std::string Connector::account() const {
+std::string Connector::details() const {
   std::string tried;
   for (const Attempt& attempt : attempts_) {
     const Socket& socket = attempt.handshake.socket;
@@ -154,7 +156,7 @@ std::string Connector::account() const {
   if (tried.empty()) return "it has no address to try";
   if (leftOut_ == 0) return "tried " + tried;
   // This comes first because a long message is cut short.
-  return text("no room for {} of its addresses (NCCL_SOCKET_IFNAME chooses among them); tried {}", leftOut_, tried);
+  return text("{} of its addresses did not fit (NCCL_SOCKET_IFNAME chooses among them); tried {}", leftOut_, tried);
 }
 
 }  // namespace tutti::net

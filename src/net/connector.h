@@ -1,6 +1,6 @@
-// Reaches a room at a listener. Each of its addresses gets a short head start on the next, and the first at which the
-// other end proves the secret and has the room wins. While an address is out of reach, which may be an outage, the dial
-// goes on until the link timeout.
+// The client side of the handshake: connects to a service that has several addresses. As in Happy Eyeballs, each
+// address gets a short head start on the next, and the first at which the listener proves the secret and has the
+// service wins. An unreachable address may be an outage, so it is retried until the link timeout.
 #pragma once
 
 #include "net/handshake.h"
@@ -9,8 +9,10 @@ namespace tutti::net {
 
 class Connector {
  public:
-  // Later values say more about what is wrong. With NoRoom, the listener knows the secret.
-  enum class Failure { Refused, Unreachable, Rejected, NoRoom, NoResources };
+  // Later values say more about what is wrong, and the greatest is reported. Rejected is another secret or protocol
+  // version. NoService is a listener that has the secret but not the service. NoResources is a shortage in this
+  // process.
+  enum class Failure { Refused, Unreachable, Rejected, NoService, NoResources };
 
   Connector(const AddressList& addressList, const Secret& secret, std::uint64_t service, LinkTimeout timeout);
 
@@ -22,7 +24,7 @@ class Connector {
   // Whether a process or its host said no, as they do once a rank has gone.
   static bool isRefusal(Failure failure) { return failure != Failure::Unreachable && failure != Failure::NoResources; }
   // What became of each address.
-  std::string account() const;
+  std::string details() const;
 
  private:
   struct Handshake {
@@ -35,7 +37,7 @@ class Connector {
     Address address;
     Clock::time_point start;  // Of the present try, or the next.
     Handshake handshake{};
-    int hangUps = 0;
+    int earlyCloses = 0;
     std::optional<Failure> failure{};  // Of the last try that ended.
     std::string reason = "no answer";
     bool hasNoRoute = false;

@@ -1,4 +1,4 @@
-// Frames over a socket whose ends have proved themselves. Nothing here blocks.
+// Sends and receives frames on an authenticated socket. Nothing here blocks.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace tutti::net {
 
-// A frame that is held once, however many lines it goes out on.
+// A frame that is stored once, however many sockets send it. The peer table of a large job has megabytes.
 class SharedFrame {
  public:
   explicit SharedFrame(const Frame& frame);
@@ -27,7 +27,7 @@ class FrameSocket {
   explicit operator bool() const { return static_cast<bool>(socket_); }
   Socket& socket() { return socket_; }
   const Socket& socket() const { return socket_; }
-  // Frames may still be waiting to be received.
+  // Whether the socket has ended and receive() has given every frame.
   bool ended() const { return drained_; }
 
   void queue(const Frame& frame) { frame.appendTo(unsent_); }
@@ -49,7 +49,7 @@ class FrameSocket {
 
   Socket socket_;
   FrameParser parser_;
-  std::vector<std::shared_ptr<const std::string>> ahead_;  // Circulars and what came before them. They go first.
+  std::vector<std::shared_ptr<const std::string>> ahead_;  // Shared frames and what preceded them. Sent first.
   std::size_t sentOfFirstAhead_ = 0;
   std::string unsent_;
   bool drained_ = false;

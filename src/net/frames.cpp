@@ -8,9 +8,9 @@ struct FrameHeader {
   std::uint32_t bytes;
 };
 
-FrameHeader headerOf(std::string_view stream) {
+FrameHeader headerOf(std::string_view buffer) {
   FrameHeader header{};
-  std::memcpy(&header, stream.data(), sizeof header);
+  std::memcpy(&header, buffer.data(), sizeof header);
   if (header.bytes > kMostFrameBytes) {
     fail(Status::RemoteError, "a peer sent a frame of {} bytes, and the limit is {}", header.bytes, kMostFrameBytes);
   }
@@ -31,25 +31,25 @@ Error Frame::takeError() {
                            takeText());
 }
 
-void Frame::appendTo(std::string& stream) const {
+void Frame::appendTo(std::string& buffer) const {
   const FrameHeader header{kind_, static_cast<std::uint32_t>(body_.size())};
-  stream.reserve(stream.size() + sizeof header + body_.size());  // So that no failure leaves half a frame.
-  stream.append(reinterpret_cast<const char*>(&header), sizeof header).append(body_);
+  buffer.reserve(buffer.size() + sizeof header + body_.size());  // So that no failure leaves half a frame.
+  buffer.append(reinterpret_cast<const char*>(&header), sizeof header).append(body_);
 }
 
 std::size_t FrameParser::missing() const {
-  const std::string_view rest = std::string_view(stream_).substr(parsed_);
+  const std::string_view rest = std::string_view(buffer_).substr(parsed_);
   const std::size_t whole = sizeof(FrameHeader) + (rest.size() < sizeof(FrameHeader) ? 0 : headerOf(rest).bytes);
   return whole - std::min(whole, rest.size());
 }
 
-void FrameParser::feed(std::string_view bytes) { stream_.erase(0, std::exchange(parsed_, 0)).append(bytes); }
+void FrameParser::feed(std::string_view bytes) { buffer_.erase(0, std::exchange(parsed_, 0)).append(bytes); }
 
 std::optional<Frame> FrameParser::next() {
   if (missing() != 0) return std::nullopt;
-  const FrameHeader header = headerOf(std::string_view(stream_).substr(parsed_));
+  const FrameHeader header = headerOf(std::string_view(buffer_).substr(parsed_));
   Frame frame(header.kind);
-  frame.body_ = stream_.substr(parsed_ + sizeof header, header.bytes);
+  frame.body_ = buffer_.substr(parsed_ + sizeof header, header.bytes);
   parsed_ += sizeof header + header.bytes;
   return frame;
 }

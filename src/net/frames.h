@@ -15,7 +15,7 @@ namespace tutti::net {
 
 inline constexpr std::size_t kMostFrameBytes = 8 * kMiB;
 
-// Reading past its end fails.
+// Values are taken in the order in which they were put. Taking more than it holds fails.
 class Frame {
  public:
   template <class Kind>
@@ -53,7 +53,7 @@ class Frame {
   std::string takeText() { return std::string(takeBytes(body_.size() - taken_)); }
   Error takeError();
 
-  void appendTo(std::string& stream) const;
+  void appendTo(std::string& buffer) const;
 
  private:
   friend class FrameParser;
@@ -64,7 +64,7 @@ class Frame {
   std::size_t taken_ = 0;
 };
 
-// It holds only what has really come, whatever size a frame claims.
+// It allocates only for bytes that have arrived, whatever size a header claims.
 class FrameParser {
  public:
   // How many more bytes belong to the next frame, or to its header.
@@ -74,7 +74,7 @@ class FrameParser {
   std::optional<Frame> next();
 
  private:
-  std::string stream_;
+  std::string buffer_;
   std::size_t parsed_ = 0;
 };
 

@@ -15,16 +15,16 @@ Challenge Challenge::fresh() { return {kMagic, kProtocol, {randomWord(), randomW
 
 Response Response::to(const Challenge& challenge, const Secret& secret, std::uint64_t service) {
   Response response{secret.label(), service, {randomWord(), randomWord()}, {}};
-  response.signature = signExchange("caller", challenge, response, secret);
+  response.signature = signExchange("client", challenge, response, secret);
   return response;
 }
 
 bool Response::proves(const Challenge& challenge, const Secret& secret) const {
-  return matches(signature, signExchange("caller", challenge, *this, secret));
+  return matches(signature, signExchange("client", challenge, *this, secret));
 }
 
-Signature Response::confirmation(const Challenge& challenge, const Secret& secret, bool hasRoom) const {
-  return signExchange(hasRoom ? "listener" : "no such room", challenge, *this, secret);
+Signature Response::confirmation(const Challenge& challenge, const Secret& secret, bool hasService) const {
+  return signExchange(hasService ? "listener" : "no such service", challenge, *this, secret);
 }
 
 }  // namespace tutti::net

@@ -1,6 +1,15 @@
-// How the two ends of a new connection prove that they know a secret. Every message has a fixed size, and the listener
-// signs nothing until the caller has proved itself. Hosts can share an address, as they do docker0's, so a caller may
-// reach the wrong process of its own job. It therefore also names the room that it wants, which only one process has.
+// The handshake, in which both ends of a new TCP connection prove that they know the job's secret without sending it:
+//
+//   listener -> client   Challenge: the protocol version and a fresh nonce
+//   client -> listener   Response: the secret's label, the service wanted, a fresh nonce, and a signature
+//   listener -> client   a signature that says whether it has that service, or zeros if the Response was wrong
+//
+// A signature is an HMAC of the signer's role, both nonces and the service, so none can be replayed or reflected. The
+// label picks the secret, since one listener serves all the jobs of its process. The service is a number that only one
+// process has. It is needed because hosts can share an address, as they do docker0's, so a client may reach the wrong
+// process of its own job.
+//
+// Invariant: until a client has proved the secret, the listener reads only a fixed number of bytes and signs nothing.
 #pragma once
 
 #include <optional>
@@ -15,7 +24,7 @@ inline constexpr std::uint32_t kProtocol = 8;
 
 using Nonce = std::array<std::uint64_t, 2>;
 
-// The listener speaks first. The first two fields are the same in every version.
+// The first two fields are the same in every version.
 struct Challenge {
   static constexpr std::uint32_t kMagic = 0x74747574;
   static Challenge fresh();
@@ -28,8 +37,8 @@ struct Challenge {
 struct Response {
   static Response to(const Challenge& challenge, const Secret& secret, std::uint64_t service);
   bool proves(const Challenge& challenge, const Secret& secret) const;
-  // What the listener sends back. It sends zeros to refuse.
-  Signature confirmation(const Challenge& challenge, const Secret& secret, bool hasRoom) const;
+  // The listener's signature.
+  Signature confirmation(const Challenge& challenge, const Secret& secret, bool hasService) const;
 
   std::uint64_t secretLabel;
   std::uint64_t service;
@@ -37,7 +46,7 @@ struct Response {
   Signature signature;
 };
 
-// Gathers one such message, and reads nothing beyond it.
+// Reads one message of a fixed size from a non-blocking socket, and nothing beyond it.
 template <class Message>
 class FixedSizeReader {
  public:

@@ -9,14 +9,16 @@
 
 namespace tutti::net {
 
-// TUTTI_LINK_TIMEOUT, and what follows from it. Only a peer's kernel has to answer, which a stopped process's does.
+// TUTTI_LINK_TIMEOUT, and the times derived from it. A link is silent if the peer's kernel acknowledges nothing. A
+// stopped process does not cause that, since its kernel still does.
 struct LinkTimeout {
   static LinkTimeout from(const Settings& settings) {
     return {std::chrono::seconds(settings.number("TUTTI_LINK_TIMEOUT"))};
   }
 
   Duration reportAfter() const { return std::min<Duration>(std::chrono::seconds(15), Duration(limit) / 2); }
-  // Linux ends a connection after 15 unanswered retransmissions or probes, so these must not come much faster.
+  // Linux ends a connection after 15 unacknowledged retransmissions or probes. These two space them out so that it does
+  // not happen before the timeout.
   std::chrono::seconds keepaliveInterval() const { return (limit + std::chrono::seconds(11)) / 12; }
   std::chrono::seconds longestBackoff() const { return (limit + std::chrono::seconds(5)) / 6; }
   // By then TCP has tried again after any outage within the limit, even if the kernel cannot bound its back-off.
@@ -25,20 +27,21 @@ struct LinkTimeout {
   std::chrono::seconds limit{};
 };
 
-// TCP backs off, so a connection can stay silent long after its link has healed. Silence alone therefore proves
-// nothing. A link is lost only if a packet that was sent after the timeout goes unanswered too.
+// TCP backs off, so a connection can stay silent long after its link has healed, and silence alone proves nothing. A
+// link is lost only if a packet that was sent after the timeout is not acknowledged either.
 class SilenceTimer {
  public:
   enum class Verdict { Wait, Report, GiveUp };
 
-  // `unanswered` counts the retransmissions and probes since the peer was last heard. It gives Report once an outage.
-  Verdict observe(Clock::time_point now, Clock::time_point lastHeard, int unanswered, LinkTimeout timeout);
+  // `unacked` counts the retransmissions and probes since the last acknowledgement. It gives Report once for each
+  // outage.
+  Verdict observe(Clock::time_point now, Clock::time_point lastAck, int unacked, LinkTimeout timeout);
 
  private:
   struct Outage {
     Clock::time_point noticed;
     bool reported = false;
-    std::optional<int> unansweredAtTimeout{};
+    std::optional<int> unackedAtTimeout{};
     std::optional<Clock::time_point> lastTry{};
   };
 

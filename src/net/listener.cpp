@@ -40,7 +40,7 @@ PortRange allowedPorts(const Settings& settings) {
   return range;
 }
 
-// On the same port at every address, or else gives the reason in the last socket.
+// Listens on the same port at every address. On failure, the last socket has ended and holds the error.
 std::vector<Socket> listenAt(const std::vector<Address>& addresses, std::uint16_t port, LinkTimeout timeout) {
   std::vector<Socket> listeners;
   for (const Address& address : addresses) {
@@ -87,10 +87,10 @@ class Service::Listener {
     }
     const bool confined = !settings.value("NCCL_SOCKET_IFNAME").empty();
     const Address any{.isV6 = settings.number("NCCL_SOCKET_FAMILY") != 0, .bytes = {}};
-    listeners_ = listenWithin(confined ? allowed : std::vector{any},
-                              fixedPort != 0 ? PortRange{fixedPort, fixedPort} : allowedPorts(settings),
-                              LinkTimeout::from(settings));
-    addressList_ = ownAddressList(settings, listeners_[0].port());
+    sockets_ = listenWithin(confined ? allowed : std::vector{any},
+                            fixedPort != 0 ? PortRange{fixedPort, fixedPort} : allowedPorts(settings),
+                            LinkTimeout::from(settings));
+    addressList_ = ownAddressList(settings, sockets_[0].port());
   }
 
   const AddressList& addressList() const { return addressList_; }
@@ -100,7 +100,7 @@ class Service::Listener {
     if (!thread_.joinable()) {
       thread_ = startThread("tutti-listener", [this](const std::stop_token& stop) { run(stop); });
       // Programs fork once they have an id. Under a sanitizer the child would hang if this thread were then allocating.
-      settled_.wait(false);
+      started_.wait(false);
     }
     services_.emplace(service.secretLabel_, &service);
   }
@@ -112,8 +112,8 @@ class Service::Listener {
   }
 
  private:
-  struct Caller {
-    FrameSocket line;
+  struct Client {
+    FrameSocket frames;
     Challenge challenge = Challenge::fresh();
     Clock::time_point deadline = Clock::now() + kTimeToProve;
     FixedSizeReader<Response> response{};
@@ -126,74 +126,74 @@ class Service::Listener {
     while (!stop.stop_requested()) {
       try {
         poller.add(eventFd_.descriptor());
-        for (const Socket& listener : listeners_) poller.add(listener.descriptor());
-        for (const Caller& caller : callers_) caller.line.watch(poller);
-        settle();
-        poller.wait(callers_.empty() ? 1h : 1s);
-        callers_.remove_if([&](Caller& caller) {
-          return (poller.mayBeReady(caller.line.socket().descriptor()) && hear(caller)) ||
-                 (!caller.proof && Clock::now() > caller.deadline);
+        for (const Socket& listener : sockets_) poller.add(listener.descriptor());
+        for (const Client& client : clients_) client.frames.watch(poller);
+        markStarted();
+        poller.wait(clients_.empty() ? 1h : 1s);
+        clients_.remove_if([&](Client& client) {
+          return (poller.mayBeReady(client.frames.socket().descriptor()) && receiveFrom(client)) ||
+                 (!client.proof && Clock::now() > client.deadline);
         });
-        for (const Socket& listener : listeners_) {
-          if (poller.mayBeReady(listener.descriptor())) takeCaller(listener);
+        for (const Socket& listener : sockets_) {
+          if (poller.mayBeReady(listener.descriptor())) acceptOne(listener);
         }
       } catch (const std::exception&) {
-        settle();
+        markStarted();
         reportFault(currentError());
       }
     }
   }
 
-  void settle() {
-    if (!settled_.exchange(true)) settled_.notify_one();
+  void markStarted() {
+    if (!started_.exchange(true)) started_.notify_one();
   }
 
-  // One at a time, so that those already here are heard before a crowd pushes them out.
-  void takeCaller(const Socket& listener) {
-    const auto isUnproven = [](const Caller& caller) { return !caller.proof; };
-    const auto oldest = std::find_if(callers_.begin(), callers_.end(), isUnproven);
+  // One for each round of polling, so that earlier clients can finish their handshakes before a flood evicts them.
+  void acceptOne(const Socket& listener) {
+    const auto isUnproven = [](const Client& client) { return !client.proof; };
+    const auto oldest = std::find_if(clients_.begin(), clients_.end(), isUnproven);
     Socket socket = listener.accept();
     const bool exhausted = socket.error() == EMFILE || socket.error() == ENFILE;
-    if (exhausted && oldest == callers_.end())
+    if (exhausted && oldest == clients_.end())
       fail(Status::SystemError, "cannot accept a connection: too many open files");
-    const auto unproven = static_cast<std::size_t>(std::count_if(oldest, callers_.end(), isUnproven));
-    if (exhausted || (socket && unproven == kMostUnproven)) callers_.erase(oldest);
+    const auto unproven = static_cast<std::size_t>(std::count_if(oldest, clients_.end(), isUnproven));
+    if (exhausted || (socket && unproven == kMostUnproven)) clients_.erase(oldest);
     if (!socket) return;
     faults_ = 0;
-    Caller& caller = callers_.emplace_back(Caller{FrameSocket(std::move(socket))});
-    caller.line.socket().write(&caller.challenge, sizeof caller.challenge);
+    Client& client = clients_.emplace_back(Client{FrameSocket(std::move(socket))});
+    client.frames.socket().write(&client.challenge, sizeof client.challenge);
   }
 
-  // Returns true when it is through with the caller.
-  bool hear(Caller& caller) {
-    if (!caller.proof) {
-      const Response* response = caller.response.readFrom(caller.line.socket());
-      return response != nullptr ? !check(caller, *response) : caller.line.socket().ended();
+  // Returns true once the client has been passed on or is to be dropped.
+  bool receiveFrom(Client& client) {
+    if (!client.proof) {
+      const Response* response = client.response.readFrom(client.frames.socket());
+      return response != nullptr ? !check(client, *response) : client.frames.socket().ended();
     }
     try {
-      std::optional<Frame> frame = caller.line.receiveExactly();
-      if (!frame) return caller.line.ended();
+      std::optional<Frame> frame = client.frames.receiveExactly();
+      if (!frame) return client.frames.ended();
       const std::lock_guard lock(mutex_);
-      if (const Service* service = roomFor(*caller.proof))
-        service->hooks_.admit(std::move(caller.line), *std::move(frame));
-    } catch (const std::exception&) {  // Hanging up tells the caller.
+      if (const Service* service = serviceFor(*client.proof))
+        service->hooks_.accept(std::move(client.frames), *std::move(frame));
+    } catch (const std::exception&) {  // The client sees the connection close.
     }
     return true;
   }
 
-  bool check(Caller& caller, const Response& response) {
+  bool check(Client& client, const Response& response) {
     const std::lock_guard lock(mutex_);
     const auto found = services_.find(response.secretLabel);
     Signature confirmation{};
-    if (found != services_.end() && response.proves(caller.challenge, found->second->secret_)) {
-      if (roomFor(response) != nullptr) caller.proof = response;
-      confirmation = response.confirmation(caller.challenge, found->second->secret_, caller.proof.has_value());
+    if (found != services_.end() && response.proves(client.challenge, found->second->secret_)) {
+      if (serviceFor(response) != nullptr) client.proof = response;
+      confirmation = response.confirmation(client.challenge, found->second->secret_, client.proof.has_value());
     }
-    caller.line.socket().write(&confirmation, sizeof confirmation);
-    return caller.proof.has_value();
+    client.frames.socket().write(&confirmation, sizeof confirmation);
+    return client.proof.has_value();
   }
 
-  const Service* roomFor(const Response& response) const {
+  const Service* serviceFor(const Response& response) const {
     const auto [first, end] = services_.equal_range(response.secretLabel);
     const auto found =
         std::find_if(first, end, [&](const auto& entry) { return entry.second->number_ == response.service; });
@@ -203,39 +203,39 @@ class Service::Listener {
   void reportFault(const Error& error) {
     std::this_thread::sleep_for(kPauseWhenExhausted);
     if (++faults_ < kFaultsBeforeReporting) return;
-    // The rooms may have nobody to tell, since those concerned are the ones kept out.
+    // The ranks that would get the error are those that cannot connect, so it is printed too.
     if (faults_ == kFaultsBeforeReporting) log::alert(text("port {}: {}", addressList_.port(), error.what()));
     const std::lock_guard lock(mutex_);
     for (const auto& [label, service] : services_) service->hooks_.onFault(error);
   }
 
-  std::vector<Socket> listeners_;
+  std::vector<Socket> sockets_;
   AddressList addressList_{};
   EventFd eventFd_;
-  std::list<Caller> callers_;
-  int faults_ = 0;  // Since a caller was last taken.
+  std::list<Client> clients_;
+  int faults_ = 0;  // Since a client was last accepted.
   std::mutex mutex_;
   std::multimap<std::uint64_t, const Service*> services_;  // By the label of the secret.
-  std::atomic<bool> settled_ = false;
+  std::atomic<bool> started_ = false;
   std::jthread thread_;
 };
 
 Service::Service(const Settings& settings, const AddressList& fixed, const Secret& secret, std::uint64_t number,
                  Hooks hooks)
     : secret_(secret), secretLabel_(secret.label()), number_(number), hooks_(std::move(hooks)) {
-  const std::string kind = text("{} {} {} {} {} {}", networkToken(), fixed.port(), settings.value("TUTTI_PORT_RANGE"),
-                                settings.value("NCCL_SOCKET_IFNAME"), settings.value("NCCL_SOCKET_FAMILY"),
-                                settings.value("TUTTI_LINK_TIMEOUT"));
-  listener_ = sharedByKey<Listener>(hashText(kind), [&] { return std::make_shared<Listener>(settings, fixed); });
+  const std::string key = text("{} {} {} {} {} {}", networkToken(), fixed.port(), settings.value("TUTTI_PORT_RANGE"),
+                               settings.value("NCCL_SOCKET_IFNAME"), settings.value("NCCL_SOCKET_FAMILY"),
+                               settings.value("TUTTI_LINK_TIMEOUT"));
+  listener_ = sharedByKey<Listener>(hashText(key), [&] { return std::make_shared<Listener>(settings, fixed); });
   listener_->add(*this);
 }
 
-Service::Service(const Service& neighbour, std::uint64_t number, Hooks hooks)
-    : secret_(neighbour.secret_),
-      secretLabel_(neighbour.secretLabel_),
+Service::Service(const Service& sibling, std::uint64_t number, Hooks hooks)
+    : secret_(sibling.secret_),
+      secretLabel_(sibling.secretLabel_),
       number_(number),
       hooks_(std::move(hooks)),
-      listener_(neighbour.listener_) {
+      listener_(sibling.listener_) {
   listener_->add(*this);
 }
 

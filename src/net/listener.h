@@ -1,5 +1,6 @@
-// A process's listener. One thread takes callers, has them prove a secret, and hands each to the room that it names.
-// The listener is open only while it has rooms.
+// The listening side of the handshake. A service is something that clients connect to: a rank, or a bootstrap root. All
+// the services of a process with the same network settings share one listener, which is one port and one thread. It
+// authenticates each client and passes it to the service that it names. It closes with its last service.
 #pragma once
 
 #include <functional>
@@ -12,17 +13,17 @@ namespace tutti::net {
 
 class Service {
  public:
-  // They run on the door's thread and must not block. `admit` gets the caller's first frame. `onFault` runs
-  // again and again once callers have been kept out for a while.
+  // They run on the listener's thread and must not block. `accept` gets a client's connection and first frame.
+  // `onFault` runs repeatedly once the listener has been unable to accept for a while.
   struct Hooks {
-    std::function<void(FrameSocket, Frame)> admit;
+    std::function<void(FrameSocket, Frame)> accept;
     std::function<void(const Error&)> onFault = [](const Error&) {};
   };
 
-  // Without a `fixed` contact it takes any port that the settings allow. Nothing calls the hooks once it is destroyed.
+  // If `fixed` is empty it takes any port that the settings allow. No hook runs once it is destroyed.
   Service(const Settings& settings, const AddressList& fixed, const Secret& secret, std::uint64_t number, Hooks hooks);
-  // At the same door, and with the same secret.
-  Service(const Service& neighbour, std::uint64_t number, Hooks hooks);
+  // With the listener and the secret of `sibling`.
+  Service(const Service& sibling, std::uint64_t number, Hooks hooks);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
   ~Service();

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kSnapshotInterval = 50ms;
+constexpr Duration kBusyCheckInterval = 50ms;
 constexpr Duration kTimeBeforeParking = 100ms;
 constexpr Duration kPauseAfterFault = 20ms;
 
@@ -69,10 +69,10 @@ class Reactor {
   Clock::time_point prepare(Poller& poller) {
     const std::lock_guard lock(mutex_);
     const Clock::time_point now = Clock::now();
-    if (now >= nextSnapshot_) snapshot(now);
+    if (now >= nextBusyCheck_) checkBusy(now);
     poller.add(eventFd_.descriptor());
     poller.add(parked_.get());
-    Clock::time_point next = nextSnapshot_;
+    Clock::time_point next = nextBusyCheck_;
     for (Entry& entry : entries_) {
       if (entry.isParked) continue;
       const std::size_t first = poller.watched().size();
@@ -85,8 +85,8 @@ class Reactor {
     return next;
   }
 
-  void snapshot(Clock::time_point now) {
-    nextSnapshot_ = now + kSnapshotInterval;
+  void checkBusy(Clock::time_point now) {
+    nextBusyCheck_ = now + kBusyCheckInterval;
     for (Entry& entry : entries_) {
       if (!entry.task->isBusy(now)) continue;
       entry.lastActive = now;
@@ -116,7 +116,7 @@ class Reactor {
     }
   }
 
-  // If the kernel has no room for it, the task just goes on running.
+  // If the kernel cannot add a descriptor, the task just goes on running.
   void park(Entry& entry) {
     entry.isParked = true;
     for (const pollfd& watched : entry.watched) {
@@ -133,7 +133,7 @@ class Reactor {
 
   std::mutex mutex_;
   std::list<Entry> entries_;
-  Clock::time_point nextSnapshot_;
+  Clock::time_point nextBusyCheck_;
   EventFd eventFd_;
   FileDescriptor parked_;
   std::jthread thread_;

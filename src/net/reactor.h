@@ -19,8 +19,9 @@ class Task {
   // Adds its descriptors, which must stay open until the next advance(). Gives the longest wait until that.
   virtual Duration watch(Poller& poller) = 0;
   virtual void advance(const Poller& poller) = 0;
-  // A task that has been neither busy nor woken for a moment is parked: only its descriptors then make it advance, or
-  // becoming busy. Calls tell nobody that they have begun, so every task is asked 20 times a second. It must be cheap.
+  // A task that has been neither busy nor woken for a moment is parked: it advances again only when a descriptor is
+  // ready or this returns true. A data call makes no system call to say that it has begun, so this is polled 20 times a
+  // second, and must be cheap.
   virtual bool isBusy(Clock::time_point now) = 0;
 };
 

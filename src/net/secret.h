@@ -1,4 +1,4 @@
-// What the processes of a job know, and others do not.
+// The key that the processes of a job share, with which they authenticate connections.
 #pragma once
 
 #include <array>
@@ -20,19 +20,19 @@ struct Secret {
   static Secret shared(const Settings& settings);
 
   Signature sign(std::string_view purpose, std::initializer_list<std::span<const std::byte>> parts = {}) const;
-  // Tells secrets apart, and gives none away.
+  // A public identifier of the secret.
   std::uint64_t label() const;
-  // Another secret, which gives this one away to nobody.
+  // Another secret, from which this one cannot be recovered.
   Secret derive(std::string_view purpose, std::uint64_t number) const;
-  // What to send in its place to someone who knows `key`. Masking that again gives it back. No two secrets may be
-  // masked with the same key and number.
+  // Encrypts it for someone who knows `key`. Masking the result again gives it back. The mask is a one-time pad, so no
+  // two secrets may be masked with the same key and number.
   Secret maskedBy(const Secret& key, std::uint64_t number) const;
   bool operator==(const Secret&) const = default;
 
   std::array<std::uint64_t, 2> words;
 };
 
-// It takes the same time wherever they differ.
+// Compares in constant time.
 bool matches(const Signature& left, const Signature& right);
 
 }  // namespace tutti::net

@@ -31,8 +31,8 @@ void setOption(int descriptor, int level, int name, int value) {
 
 int millisecondsIn(Duration time) { return static_cast<int>(time / std::chrono::milliseconds(1)); }
 
-// The kernel soon stops retransmitting for a socket that nobody holds, unless it has this option. An open socket cannot
-// have it, since it also ends a connection to a receiver that is merely late.
+// The kernel soon stops retransmitting for a closed socket, unless it has TCP_USER_TIMEOUT. That is set only on
+// closing, since it would also end a connection to a receiver that is merely late.
 void keepSendingOnceClosed(int descriptor, LinkTimeout timeout) {
   setOption(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, millisecondsIn(timeout.longestRecovery()));
 }
@@ -71,7 +71,7 @@ tcp_info infoOn(int descriptor) {
   return info;
 }
 
-// A listener for both families sees an IPv4 caller at a mapped address, so that form serves for all.
+// A listener for both families sees an IPv4 client at a mapped IPv6 address, so all addresses are given in that form.
 std::string peerAddressOf(int descriptor) {
   sockaddr_in6 peer{};
   socklen_t size = sizeof peer;
@@ -81,7 +81,7 @@ std::string peerAddressOf(int descriptor) {
   return std::string(10, '\0') + "\xff\xff" + std::string(v4, sizeof(in_addr));
 }
 
-int unansweredIn(const tcp_info& info) { return info.tcpi_retransmits + info.tcpi_probes; }
+int unackedIn(const tcp_info& info) { return info.tcpi_retransmits + info.tcpi_probes; }
 
 int queuedBytes(int descriptor, unsigned long which) {
   int bytes = 0;
@@ -101,8 +101,8 @@ void tune(int descriptor, LinkTimeout timeout) {
 }
 
 // Calls bind or connect.
-int withEndpoint(int (*action)(int, const sockaddr*, socklen_t), int descriptor, const Address& address,
-                 std::uint16_t port) {
+int withAddress(int (*action)(int, const sockaddr*, socklen_t), int descriptor, const Address& address,
+                std::uint16_t port) {
   if (address.isV6) {
     sockaddr_in6 v6{
         .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_flowinfo = 0, .sin6_addr = {}, .sin6_scope_id = 0};
@@ -145,7 +145,7 @@ Socket& Socket::operator=(Socket&& other) noexcept {
   std::swap(forks_, other.forks_);
   std::swap(timeout_, other.timeout_);
   std::swap(silence_, other.silence_);
-  std::swap(silenceWords_, other.silenceWords_);
+  std::swap(silenceMessage_, other.silenceMessage_);
   return *this;
 }
 
@@ -165,7 +165,7 @@ Socket Socket::listen(const Address& address, std::uint16_t port, LinkTimeout ti
   setOption(socket.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);
   if (address.isV6) setOption(socket.descriptor_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   tune(socket.descriptor_, timeout);  // Its connections inherit that.
-  if (withEndpoint(::bind, socket.descriptor_, address, port) < 0 || ::listen(socket.descriptor_, SOMAXCONN) < 0) {
+  if (withAddress(::bind, socket.descriptor_, address, port) < 0 || ::listen(socket.descriptor_, SOMAXCONN) < 0) {
     socket.end(errno);
   }
   return socket;
@@ -175,7 +175,7 @@ Socket Socket::connect(const Address& address, std::uint16_t port, LinkTimeout t
   Socket socket = open(timeout, [&] { return newSocket(address); });
   if (!socket) return socket;
   tune(socket.descriptor_, timeout);
-  if (withEndpoint(::connect, socket.descriptor_, address, port) < 0 && errno != EINPROGRESS) socket.end(errno);
+  if (withAddress(::connect, socket.descriptor_, address, port) < 0 && errno != EINPROGRESS) socket.end(errno);
   return socket;
 }
 
@@ -184,10 +184,10 @@ Socket Socket::accept() const {
 }
 
 std::uint16_t Socket::port() const {
-  sockaddr_in6 endpoint{};  // The port is in the same place in both families.
-  socklen_t size = sizeof endpoint;
-  checkSystem(getsockname(descriptor_, reinterpret_cast<sockaddr*>(&endpoint), &size), "find a socket's port");
-  return ntohs(endpoint.sin6_port);
+  sockaddr_in6 local{};  // The port is in the same place in both families.
+  socklen_t size = sizeof local;
+  checkSystem(getsockname(descriptor_, reinterpret_cast<sockaddr*>(&local), &size), "find a socket's port");
+  return ntohs(local.sin6_port);
 }
 
 void Socket::end(int error) {
@@ -242,26 +242,26 @@ void Socket::checkSilence() {
   if (ended_) return;
   const tcp_info info = infoOn(descriptor_);
   const Clock::time_point now = Clock::now();
-  const Clock::time_point lastHeard = now - std::chrono::milliseconds(info.tcpi_last_ack_recv);
-  const SilenceTimer::Verdict verdict = silence_.observe(now, lastHeard, unansweredIn(info), timeout_);
-  if (verdict == SilenceTimer::Verdict::Report) reportSilence(lastHeard);
+  const Clock::time_point lastAck = now - std::chrono::milliseconds(info.tcpi_last_ack_recv);
+  const SilenceTimer::Verdict verdict = silence_.observe(now, lastAck, unackedIn(info), timeout_);
+  if (verdict == SilenceTimer::Verdict::Report) reportSilence(lastAck);
   if (verdict == SilenceTimer::Verdict::GiveUp) end(ETIMEDOUT);
 }
 
 // A process has many connections to a host, and one report of each outage is enough.
-void Socket::reportSilence(Clock::time_point lastHeard) const {
-  if (silenceWords_.empty()) return;
+void Socket::reportSilence(Clock::time_point lastAck) const {
+  if (silenceMessage_.empty()) return;
   auto& sockets = immortal<OpenSockets>();
   std::unique_lock lock(sockets.mutex);
   Clock::time_point& reportedAt = sockets.silenceReportedAt[peerAddressOf(descriptor_)];
-  if (reportedAt > lastHeard) return;
+  if (reportedAt > lastAck) return;
   reportedAt = Clock::now();
   lock.unlock();
-  log::alert(text("{} for {:g} s; the link is given up after {} s (TUTTI_LINK_TIMEOUT)", silenceWords_,
+  log::alert(text("{} for {:g} s; the link is given up after {} s (TUTTI_LINK_TIMEOUT)", silenceMessage_,
                   Seconds(timeout_.reportAfter()).count(), timeout_.limit.count()));
 }
 
-bool Socket::isSilent() const { return unansweredIn(infoOn(descriptor_)) > 1; }
+bool Socket::isSilent() const { return unackedIn(infoOn(descriptor_)) > 1; }
 
 bool Socket::isCutOff() const {
   return error_ == ETIMEDOUT || error_ == EHOSTUNREACH || error_ == ENETUNREACH || error_ == ENETDOWN ||
@@ -292,8 +292,8 @@ EventFd::EventFd() : event_(checkSystem(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), 
 void EventFd::signal() const { eventfd_write(event_.get(), 1); }
 
 void EventFd::clear() const {
-  eventfd_t presses = 0;
-  eventfd_read(event_.get(), &presses);
+  eventfd_t count = 0;
+  eventfd_read(event_.get(), &count);
 }
 
 }  // namespace tutti::net

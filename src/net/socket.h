@@ -15,7 +15,7 @@
 
 namespace tutti::net {
 
-// A forked child gets none of these: it would hide its parent's death.
+// A forked child closes its copies of these. Otherwise the connections would outlive the parent and hide its death.
 class Socket {
  public:
   Socket() = default;
@@ -32,7 +32,7 @@ class Socket {
   int descriptor() const { return descriptor_; }
   std::uint16_t port() const;
 
-  // They give the bytes moved, which are none once it has ended.
+  // They give the number of bytes moved: 0 if it would block, or if it has ended.
   std::size_t write(std::span<iovec> parts);
   std::size_t read(std::span<iovec> parts);
   std::size_t write(const void* bytes, std::size_t size);
@@ -48,9 +48,9 @@ class Socket {
   void checkError();
   // Call it now and then. It reports a link that has gone silent, and ends the socket once the link is lost.
   void checkSilence();
-  // For that report, as in "rank 0 has had no answer from rank 1 on two". A socket with no words for it makes none.
-  void describeSilenceAs(std::string words) { silenceWords_ = std::move(words); }
-  // Whether the other host owes an answer to several packets.
+  // How that report starts, as in "rank 0 has had no answer from rank 1 on two". Without this there is no report.
+  void describeSilenceAs(std::string message) { silenceMessage_ = std::move(message); }
+  // Whether several packets in a row have not been acknowledged.
   bool isSilent() const;
   bool ended() const { return ended_; }
   int error() const { return error_; }  // 0 if the other end closed it.
@@ -60,7 +60,7 @@ class Socket {
  private:
   template <class Open>
   static Socket open(LinkTimeout timeout, Open action);
-  void reportSilence(Clock::time_point lastHeard) const;
+  void reportSilence(Clock::time_point lastAck) const;
   void end(int error);
   std::size_t moved(ssize_t result);
 
@@ -71,7 +71,7 @@ class Socket {
   unsigned forks_ = 0;
   LinkTimeout timeout_;
   SilenceTimer silence_;
-  std::string silenceWords_;
+  std::string silenceMessage_;
 };
 
 // One round of waiting for descriptors.
@@ -80,7 +80,7 @@ class Poller {
   void add(int descriptor, bool forWriting = false);
   // Returns whether any is ready, and forgets them for the next round.
   bool wait(Duration longest);
-  // Also true of one that was not in the round.
+  // Whether the last wait() found it ready. Also true if that wait did not include it.
   bool mayBeReady(int descriptor) const;
   // Those that have been added for the next round.
   std::span<const pollfd> watched() const { return watched_; }

@@ -1,6 +1,6 @@
-// Turns a register of elements into registers of the type that they accumulate in, and back.
-// Reductions work lane by lane, so widen() deals the lanes in whatever order is cheapest and narrow() undoes it.
-// Both need StandardFloatMode, in which they agree with numeric/formats.h except in the bits of a NaN.
+// Turns a register of elements into registers of the type that they accumulate in, and back. Reductions work lane by
+// lane, so widen() puts the lanes in whatever order is cheapest and narrow() undoes it. Both need StandardFloatMode, in
+// which they agree with numeric/formats.h except in the bits of a NaN.
 #pragma once
 
 #include <cstddef>

@@ -8,9 +8,9 @@
 
 namespace tutti::simd {
 
-// The C library's string instructions overwrite a peer's lines without fetching them, and so are usually the quickest.
-// But on Zen 3 they are twenty times slower if the destination lies just after the source within a page, which is how
-// a large buffer from malloc lies to a slot.
+// memcpy's `rep movsb` overwrites cache lines that a peer holds without fetching them, and so is usually the quickest.
+// But on Zen 3 it is twenty times slower if the destination lies just after the source within a page, which is how a
+// large buffer from malloc lies to a slot in shared memory.
 inline void copy(const std::byte* from, std::size_t bytes, std::byte* to) {
   constexpr std::size_t kLeastStringBytes = 2048;
   constexpr std::uintptr_t kAliasingBytes = 4096;

@@ -38,8 +38,8 @@ template <class R>
   return !kIsCopy<R> || operands.destinations[destination] != operands.sources[0];
 }
 
-// Lines in another core's cache arrive slowly, and conversions fill the instruction window too soon to hide that.
-// Nothing past `end` is fetched: a peer may be writing there.
+// Data in another core's cache arrives slowly, and conversions fill the reorder buffer too soon to hide that. Nothing
+// past `end` is fetched: a peer may be writing there.
 template <class R>
 [[gnu::always_inline]] inline void prefetch(const std::byte* source, std::size_t at, std::size_t end) {
   if (at + kPrefetchBytes >= end) return;
@@ -74,7 +74,7 @@ template <class R>
 // A whole number of blocks.
 template <class R, std::size_t... V>
 [[gnu::always_inline]] inline void combineBlocks(const Operands operands, std::size_t at, std::size_t end,
-                                                 bool streaming, std::index_sequence<V...> /*vectors*/) {
+                                                 bool nonTemporal, std::index_sequence<V...> /*vectors*/) {
   const std::byte* const firstSource = operands.sources[0];
   std::byte* const firstDestination = operands.destinations[0];
   for (; at < end; at += kBlockBytes<R>) {
@@ -88,8 +88,8 @@ template <class R, std::size_t... V>
       }
     }
     const Packed results[] = {R::finish(totals[V], operands.divisor)...};
-    if (streaming) {
-      (stream(firstDestination + at + V * kVectorBytes, results[V]), ...);
+    if (nonTemporal) {
+      (storeNonTemporal(firstDestination + at + V * kVectorBytes, results[V]), ...);
     } else if (needsWriting<R>(operands, 0)) {
       (store(firstDestination + at + V * kVectorBytes, results[V]), ...);
     }
@@ -103,7 +103,7 @@ template <class R, std::size_t... V>
 // The same for two sources and at most two destinations, with every pointer and factor held in a register.
 template <class R, std::size_t... V>
 [[gnu::always_inline]] inline void combinePairBlocks(const Operands& operands, std::size_t at, std::size_t end,
-                                                     bool streaming, std::index_sequence<V...> /*vectors*/) {
+                                                     bool nonTemporal, std::index_sequence<V...> /*vectors*/) {
   const std::byte* const left = operands.sources[0];
   const std::byte* const right = operands.sources[1];
   std::byte* const first = operands.destinations[0];
@@ -116,8 +116,8 @@ template <class R, std::size_t... V>
     const Packed results[] = {R::finish(R::merge(R::term(load<Packed>(left + at + V * kVectorBytes), factors, 0),
                                                  R::term(load<Packed>(right + at + V * kVectorBytes), factors, 1)),
                                         divisor)...};
-    if (streaming) {
-      (stream(first + at + V * kVectorBytes, results[V]), ...);
+    if (nonTemporal) {
+      (storeNonTemporal(first + at + V * kVectorBytes, results[V]), ...);
     } else {
       (store(first + at + V * kVectorBytes, results[V]), ...);
     }
@@ -131,18 +131,18 @@ template <class R>
   const std::size_t toLine = -reinterpret_cast<std::uintptr_t>(operands.destinations[0]) % kCacheLineBytes;
   const bool aligning = (operands.nonTemporalFirst || operands.bytes >= kAlignFromBytes) && toLine <= operands.bytes &&
                         toLine % R::kElementBytes == 0;
-  const bool streaming = operands.nonTemporalFirst && aligning && needsWriting<R>(operands, 0);
+  const bool nonTemporal = operands.nonTemporalFirst && aligning && needsWriting<R>(operands, 0);
   const std::size_t begin = aligning ? toLine : 0;
   const std::size_t end = operands.bytes - (operands.bytes - begin) % kBlockBytes<R>;
   if (begin != 0) combineShort<R>(operands, 0, begin);
   constexpr std::make_index_sequence<kBlockVectors<R>> kVectors;
   if (kIsCopy<R> || operands.sourceCount != 2 || operands.destinationCount > 2) {
-    combineBlocks<R>(operands, begin, end, streaming, kVectors);
+    combineBlocks<R>(operands, begin, end, nonTemporal, kVectors);
   } else if constexpr (!kIsCopy<R>) {
-    combinePairBlocks<R>(operands, begin, end, streaming, kVectors);
+    combinePairBlocks<R>(operands, begin, end, nonTemporal, kVectors);
   }
   if (end != operands.bytes) combineShort<R>(operands, end, operands.bytes);
-  if (streaming) finishStreaming();
+  if (nonTemporal) fenceNonTemporal();
 }
 
 struct AnyFloatMode {};

@@ -71,7 +71,7 @@ struct FloatAvg : Sum<Element> {
 template <class Lane>
 using Register = Vector<Lane>;
 
-// The elements are dealt out over as many registers as their sums need: four for bytes, and two otherwise.
+// The elements are spread over as many registers as their sums need: four for bytes, and two otherwise.
 template <class Element>
 struct IntegerAvg : Reduction<Element> {
   using Mean = IntegerMean<Element, Register>;

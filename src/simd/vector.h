@@ -153,7 +153,7 @@ TUTTI_SIMD_INLINE_UNLESS_SANITIZED void storeEnds(std::byte* to, std::size_t byt
 }
 
 // Stores past the cache, to an aligned address. Arm cores notice runs of whole-line writes and do so unasked.
-[[gnu::always_inline]] inline void stream(std::byte* to, Packed value) {
+[[gnu::always_inline]] inline void storeNonTemporal(std::byte* to, Packed value) {
 #if defined(TUTTI_SIMD_AVX512)
   _mm512_stream_si512(reinterpret_cast<__m512i*>(to), as<__m512i>(value));
 #elif defined(TUTTI_SIMD_AVX2)
@@ -165,8 +165,8 @@ TUTTI_SIMD_INLINE_UNLESS_SANITIZED void storeEnds(std::byte* to, std::size_t byt
 #endif
 }
 
-// A release store does not order streamed ones.
-[[gnu::always_inline]] inline void finishStreaming() {
+// A release store does not order non-temporal stores.
+[[gnu::always_inline]] inline void fenceNonTemporal() {
 #if defined(__x86_64__)
   _mm_sfence();
 #endif

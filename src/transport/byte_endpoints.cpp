@@ -11,17 +11,17 @@ constexpr std::size_t kRingBytesPerRank = 8 * kMiB;
 constexpr std::size_t kLargestRingBytes = 512 * kKiB;
 constexpr std::size_t kMessagesAtOnce = 32;
 
-// `transfer` moves what it can of the parts, and says how much.
+// Moves headers and data of the oldest messages in one vectored read or write. `transfer` moves what it can of the
+// parts, and gives the number of bytes.
 template <class Transfer>
 bool moveMessages(MessageQueue& messages, bool receives, Transfer transfer) {
   std::array<iovec, 2 * kMessagesAtOnce> parts;
   std::size_t count = 0;
   for (Message& message : messages.pending().first(std::min(kMessagesAtOnce, messages.pending().size()))) {
-    const std::size_t ofMessageHeader = std::min(message.moved, sizeof(MessageHeader));
-    const std::size_t ofData = message.moved - ofMessageHeader;
-    if (ofMessageHeader < sizeof(MessageHeader)) {
-      parts[count++] = {reinterpret_cast<std::byte*>(&message.messageHeader) + ofMessageHeader,
-                        sizeof(MessageHeader) - ofMessageHeader};
+    const std::size_t ofHeader = std::min(message.moved, sizeof(MessageHeader));
+    const std::size_t ofData = message.moved - ofHeader;
+    if (ofHeader < sizeof(MessageHeader)) {
+      parts[count++] = {reinterpret_cast<std::byte*>(&message.header) + ofHeader, sizeof(MessageHeader) - ofHeader};
     }
     if (ofData < message.bytes) parts[count++] = {message.data + ofData, message.bytes - ofData};
   }
@@ -31,7 +31,7 @@ bool moveMessages(MessageQueue& messages, bool receives, Transfer transfer) {
     const std::size_t taken = std::min(left, sizeof(MessageHeader) + oldest.bytes - oldest.moved);
     left -= taken;
     oldest.moved += taken;
-    if (receives && oldest.moved >= sizeof(MessageHeader)) messages.checkOldest(oldest.messageHeader);
+    if (receives && oldest.moved >= sizeof(MessageHeader)) messages.checkOldest(oldest.header);
     if (oldest.moved == sizeof(MessageHeader) + oldest.bytes) messages.finishOldest();
   }
   return moved != 0;
@@ -41,8 +41,9 @@ class TcpEndpoint final : public Endpoint {
  public:
   explicit TcpEndpoint(net::Socket socket) : socket_(std::move(socket)) {}
 
-  // The kernel throws away what an ended process has left unsent for long. So a call is through only once the receiver
-  // has had room for it, and until then its last byte does not count.
+  // A process may exit as soon as its call returns, and the kernel soon drops what a closed socket has not sent. So a
+  // call must not finish while its data waits in this host's send buffer. To that end its last byte, though written, is
+  // held back from the count until the kernel has sent everything.
   bool push(MessageQueue& messages) override {
     return moveMessages(messages, false, [&](std::span<iovec> parts) -> std::size_t {
       if (heldBack_ && parts.size() == 1 && parts[0].iov_len == 1 && !socket_.hasSentAll()) return 0;
@@ -74,14 +75,14 @@ class TcpEndpoint final : public Endpoint {
   bool heldBack_ = false;
 };
 
-struct Ring {
+struct RingBuffer {
   RingBuffers::Counts& counts;
   std::span<std::byte> data;
 };
 
-class RingEndpoint final : public Endpoint {
+class ShmEndpoint final : public Endpoint {
  public:
-  RingEndpoint(Ring out, Ring in, Doorbell& peersBell) : out_(out), in_(in), peersBell_(peersBell) {}
+  ShmEndpoint(RingBuffer out, RingBuffer in, Doorbell& peersBell) : out_(out), in_(in), peersBell_(peersBell) {}
 
   bool push(MessageQueue& messages) override {
     return moveMessages(messages, false, [&](std::span<iovec> parts) {
@@ -98,9 +99,9 @@ class RingEndpoint final : public Endpoint {
   }
 
  private:
-  // Half a ring at a time, so that both ends copy at once.
+  // At most half the ring buffer at a time, so that both ends can copy at once.
   template <class Copy>
-  std::size_t copy(const Ring& ring, std::atomic<std::uint64_t>& own, std::uint64_t limit, std::span<iovec> parts,
+  std::size_t copy(const RingBuffer& ring, std::atomic<std::uint64_t>& own, std::uint64_t limit, std::span<iovec> parts,
                    Copy copyPiece) {
     const std::uint64_t start = own.load(std::memory_order_relaxed);
     limit = std::min(limit, start + ring.data.size() / 2);
@@ -120,8 +121,8 @@ class RingEndpoint final : public Endpoint {
     return position - start;
   }
 
-  Ring out_;
-  Ring in_;
+  RingBuffer out_;
+  RingBuffer in_;
   Doorbell& peersBell_;
 };
 
@@ -133,12 +134,13 @@ RingBuffers::RingBuffers(BumpAllocator& allocator, int ranksOnHost)
       counts_(allocator.take<Counts>(2 * ranks_ * ranks_)),
       data_(allocator.takePages(counts_.size() * ringBytes_)) {}
 
-std::unique_ptr<Endpoint> RingBuffers::endpointBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const {
+std::unique_ptr<Endpoint> RingBuffers::endpointBetween(int rank, int peer, bool forTransfers,
+                                                       Doorbell& peersBell) const {
   const auto ring = [&](std::size_t from, std::size_t to) {
     const std::size_t index = 2 * (from * ranks_ + to) + (forTransfers ? 1 : 0);
-    return Ring{counts_[index], data_.subspan(index * ringBytes_, ringBytes_)};
+    return RingBuffer{counts_[index], data_.subspan(index * ringBytes_, ringBytes_)};
   };
-  return std::make_unique<RingEndpoint>(ring(rank, peer), ring(peer, rank), peersBell);
+  return std::make_unique<ShmEndpoint>(ring(rank, peer), ring(peer, rank), peersBell);
 }
 
 std::unique_ptr<Endpoint> endpointOverTcp(net::Socket socket) {

@@ -1,4 +1,4 @@
-// Ways that are streams of bytes: a TCP socket between hosts, and a pair of rings in shared memory within one.
+// The endpoints that carry a byte stream: a TCP socket between hosts, and two ring buffers in shared memory within one.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace tutti::cluster {
 
-// The rings of a host: one for each ordered pair of its ranks, for collectives and again for transfers.
+// A host's ring buffers: one for each ordered pair of its ranks for collectives, and another for transfers.
 class RingBuffers {
  public:
   RingBuffers(BumpAllocator& allocator, int ranksOnHost);
@@ -17,6 +17,7 @@ class RingBuffers {
   // The ranks are numbered within the host.
   std::unique_ptr<Endpoint> endpointBetween(int rank, int peer, bool forTransfers, Doorbell& peersBell) const;
 
+  // Bytes since the start. Each has one writer, and written - read never exceeds the size of the ring buffer.
   struct Counts {
     alignas(kFalseSharingBytes) std::atomic<std::uint64_t> written;
     alignas(kFalseSharingBytes) std::atomic<std::uint64_t> read;

@@ -12,7 +12,7 @@ class ConnectionManager;
 
 namespace tutti::cluster {
 
-// What the control plane lends the data path.
+// What the transports need to know from the communicator's shared state, which is in a higher layer.
 struct ControlCallbacks {
   net::ConnectionManager* connectionManager;  // Null on one host.
   Network network;

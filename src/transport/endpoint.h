@@ -1,4 +1,5 @@
-// Messages between two ranks, and what carries them. A carrier knows no algorithms.
+// Messages between two ranks, and the interface of the transports that carry them. There are no tags: both ranks queue
+// their messages in the same order, and an endpoint delivers them in that order.
 #pragma once
 
 #include <span>
@@ -11,7 +12,7 @@
 
 namespace tutti::cluster {
 
-// It goes before every message, so that one of another call is never taken for data.
+// It precedes every message, so that ranks whose calls differ get an error instead of each other's data.
 struct MessageHeader {
   static MessageHeader of(const Call& call) {
     return {call.shape.signature(), call.shape.isTransfer() ? 0 : call.number, call.factor.bits};
@@ -30,14 +31,14 @@ class OutOfStep : public Error {
 
 struct Message {
   const Call* call;
-  MessageHeader messageHeader;  // To send, or as it came.
+  MessageHeader header;  // To send, or as it came.
   std::byte* data;
   std::size_t bytes;
   bool mayBeOnGpu;
-  int* outstanding;
+  int* outstanding;              // Counts the message for as long as it is queued.
   bool endsCall = false;         // It may be the last that its call sends to this peer.
-  ScalarBits* factor = nullptr;  // Where the sender's is wanted.
-  std::size_t moved = 0;         // Of the envelope and then the data.
+  ScalarBits* factor = nullptr;  // Where to store the sender's PreMulSum factor, if anywhere.
+  std::size_t moved = 0;         // Bytes so far, of the header and then the data.
 };
 
 // The messages under way in one direction, oldest first.
@@ -54,7 +55,7 @@ class MessageQueue {
     ++*message.outstanding;
   }
 
-  // Fails if the envelope that has come for the oldest belongs to another call.
+  // Fails if the header that has arrived for the oldest belongs to another call.
   void checkOldest(const MessageHeader& arrived) {
     const Call& call = *messages_[first_].call;
     const MessageHeader expected = MessageHeader::of(call);
@@ -73,7 +74,7 @@ class MessageQueue {
   std::size_t first_ = 0;
 };
 
-// Nothing here blocks.
+// One rank's end of a transport towards one peer. Nothing here blocks.
 class Endpoint {
  public:
   Endpoint() = default;
@@ -81,7 +82,7 @@ class Endpoint {
   Endpoint& operator=(const Endpoint&) = delete;
   virtual ~Endpoint() = default;
 
-  // They return whether anything moved.
+  // They send or receive as much of the queue as they can, and return whether anything moved.
   virtual bool push(MessageQueue& messages) = 0;
   virtual bool pull(MessageQueue& messages) = 0;
 

@@ -1,4 +1,5 @@
-// A rank's ways to its peers, each made when it is first needed, and the messages under way on them.
+// A rank's endpoints and the messages queued on them. Each is made when it is first needed: over shared memory within a
+// host, over UCX if both ranks offer it, and otherwise over TCP.
 #pragma once
 
 #include <unordered_map>
@@ -12,20 +13,21 @@ namespace tutti::cluster {
 
 class EndpointTable {
  public:
-  // Collectives share one route to a peer. Transfers have one each way, which the sender opens.
+  // Collectives share one connection to a peer, which the lower rank makes. Sends and receives are not ordered with
+  // them or with each other, so each direction has its own, which the sender makes.
   enum class Purpose { Collectives, Sends, Receives };
 
-  EndpointTable(const Membership& member, const RingBuffers& rings, ControlCallbacks controlCallbacks);
+  EndpointTable(const Membership& member, const RingBuffers& rings, ControlCallbacks callbacks);
 
-  const ControlCallbacks& controlCallbacks() const { return controlCallbacks_; }
+  const ControlCallbacks& callbacks() const { return callbacks_; }
   int indexOnHost(int rank) const;
 
-  // As those of a RdmaTransport.
+  // As in RdmaTransport. They give null where it is not used.
   std::shared_ptr<void> registerMemory(std::span<std::byte> memory) const;
   std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, int peer) const;
 
-  MessageQueue& outTo(int peer, const Shape& shape) { return busyRoute(peer, shape).out; }
-  MessageQueue& inFrom(int peer, const Shape& shape) { return busyRoute(peer, shape).in; }
+  MessageQueue& outTo(int peer, const Shape& shape) { return activate(peer, shape).out; }
+  MessageQueue& inFrom(int peer, const Shape& shape) { return activate(peer, shape).in; }
   // Returns whether anything moved.
   bool advance();
   // Call it while nothing moves. Fails if something never will.
@@ -35,7 +37,7 @@ class EndpointTable {
   void abandon() noexcept;
 
  private:
-  struct Route {
+  struct Connection {
     int peer;
     Purpose purpose;
     MessageQueue out;
@@ -46,25 +48,25 @@ class EndpointTable {
     FailureDetector failureDetector{};
   };
 
-  Route& busyRoute(int peer, const Shape& shape);
-  bool dials(const Route& route) const;
+  Connection& activate(int peer, const Shape& shape);
+  bool initiates(const Connection& connection) const;
   bool usesRdma(int peer) const;
-  void takeConnection(Route& route);
+  void takeConnection(Connection& connection);
   bool advanceBusy();
-  void audit(Route& route) const;
+  void checkPeer(Connection& connection) const;
 
   int rank_;
   const Layout& layout_;
   const Health& health_;
   std::span<Doorbell> doorbells_;
-  std::vector<int> hostMates_;
+  std::vector<int> localRanks_;
   RingBuffers rings_;
-  ControlCallbacks controlCallbacks_;
+  ControlCallbacks callbacks_;
   bool rdmaIsForced_ = false;
   std::unique_ptr<RdmaTransport> rdma_;
-  std::unordered_map<int, Route> routes_;
-  std::vector<Route*> busy_;
-  Clock::time_point nextAudit_;
+  std::unordered_map<int, Connection> connections_;
+  std::vector<Connection*> busy_;
+  Clock::time_point nextCheck_;
 };
 
 }  // namespace tutti::cluster

@@ -8,26 +8,26 @@ constexpr Duration kGraceForGossip = std::chrono::seconds(2);
 
 }  // namespace
 
-bool wasRefused(const net::Connected& call, const Layout& layout) {
-  if (!call.failure) return false;
-  if (net::Connector::isRefusal(*call.failure)) return true;
-  fail(Status::RemoteError, "cannot reach rank {} on {}: {}", call.peer, layout[call.peer].hostLabel(), call.details);
+bool wasRefused(const net::Connected& connected, const Layout& layout) {
+  if (!connected.failure) return false;
+  if (net::Connector::isRefusal(*connected.failure)) return true;
+  fail(Status::RemoteError, "cannot reach rank {} on {}: {}", connected.peer, layout[connected.peer].hostLabel(),
+       connected.details);
 }
 
-// While a rank that has left still has a connection, its data is on the way, however slowly.
-void FailureDetector::review(const ControlCallbacks& controlCallbacks, const Layout& layout, int peer,
-                             ConnectionState line) {
-  const bool withdrawn = controlCallbacks.hasWithdrawn(peer);
-  const bool mayStillSend = line.mayStillBring && controlCallbacks.isGone(peer);
-  if (!line.hasEnded && !line.wasRefused && (!withdrawn || mayStillSend)) return;
+// A peer that has left, but whose connection is still open, may have data in transit, however slowly it arrives.
+void FailureDetector::check(const ControlCallbacks& callbacks, const Layout& layout, int peer, ConnectionState state) {
+  const bool withdrawn = callbacks.hasWithdrawn(peer);
+  const bool mayStillSend = state.mayHaveData && callbacks.isGone(peer);
+  if (!state.hasEnded && !state.wasRefused && (!withdrawn || mayStillSend)) return;
   const Clock::time_point now = Clock::now();
   since_ = std::min(since_, now);
-  if (withdrawn && now - since_ > kGraceForData) throw controlCallbacks.absenceOf(peer);
+  if (withdrawn && now - since_ > kGraceForData) throw callbacks.absenceOf(peer);
   if (now - since_ < kGraceForGossip) return;
   fail(Status::RemoteError, "the connection to rank {} on {} {}", peer, layout[peer].hostLabel(),
-       !line.hasEnded  ? "was refused"
-       : line.isCutOff ? "was cut"
-                       : "was closed");
+       !state.hasEnded  ? "was refused"
+       : state.isCutOff ? "was cut"
+                        : "was closed");
 }
 
 }  // namespace tutti::cluster

@@ -1,4 +1,5 @@
-// Tells a peer that is slow from one whose connection will never carry anything again.
+// Decides when a wait for a peer has become hopeless. A closed connection and the gossip that explains it arrive
+// separately, in either order, so each gets a grace period for the other.
 #pragma once
 
 #include "net/connection_manager.h"
@@ -11,20 +12,20 @@ namespace tutti::cluster {
 inline constexpr Duration kGraceForData = std::chrono::milliseconds(300);
 
 struct ConnectionState {
-  bool mayStillBring = false;  // What the peer sent before it left.
+  bool mayHaveData = false;  // What the peer sent before it left may still arrive.
   bool wasRefused = false;
   bool hasEnded = false;
   bool isCutOff = false;
 };
 
-// The peer may just have left, which the news will say. Fails if the call failed for any other reason.
-bool wasRefused(const net::Connected& call, const Layout& layout);
+// A refusal is no error yet, since the peer may just have left. Fails if connecting failed for any other reason.
+bool wasRefused(const net::Connected& connected, const Layout& layout);
 
 class FailureDetector {
  public:
   void clear() { since_ = Clock::time_point::max(); }
   // Call it while nothing moves. Fails once nothing ever will.
-  void review(const ControlCallbacks& controlCallbacks, const Layout& layout, int peer, ConnectionState line);
+  void check(const ControlCallbacks& callbacks, const Layout& layout, int peer, ConnectionState state);
 
  private:
   Clock::time_point since_ = Clock::time_point::max();

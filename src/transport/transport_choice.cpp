@@ -65,7 +65,7 @@ bool rdmaIsForbidden(const Settings& settings, Network asked) {
   return isDisabled || asked == Network::Socket;
 }
 
-std::unique_ptr<RdmaTransport> openFabricWire(const Settings& settings, Network asked, bool onGpu, Doorbell& bell) {
+std::unique_ptr<RdmaTransport> openRdmaTransport(const Settings& settings, Network asked, bool onGpu, Doorbell& bell) {
   const std::vector<std::string> ports = activeRdmaPorts(settings.value("NCCL_IB_HCA"));
   if (asked == Network::Ib && ports.empty()) {
     fail(Status::InvalidUsage, "the network IB is asked for (NCCL_NET or config.netName), but no RDMA port is active{}",
@@ -80,14 +80,14 @@ std::unique_ptr<RdmaTransport> openFabricWire(const Settings& settings, Network 
   return openUcx({devicesForUcx(ports, settings), takesGpuMemory, net::LinkTimeout::from(settings)}, bell);
 }
 
-// A rank that falls back offers no fabric in its listing, so its peers use TCP with it too.
+// A rank that falls back does not offer RDMA in its ConnectHandle, so its peers use TCP with it too.
 std::unique_ptr<RdmaTransport> chooseRdmaTransport(const Settings& settings, Network asked, bool onGpu,
                                                    Doorbell& bell) {
   if (rdmaIsForbidden(settings, asked)) return nullptr;
-  if (rdmaIsForced(asked)) return openFabricWire(settings, asked, onGpu, bell);
+  if (rdmaIsForced(asked)) return openRdmaTransport(settings, asked, onGpu, bell);
   const std::vector<std::string> ports = activeRdmaPorts(settings.value("NCCL_IB_HCA"));
   try {
-    return ports.empty() ? nullptr : openFabricWire(settings, asked, onGpu, bell);
+    return ports.empty() ? nullptr : openRdmaTransport(settings, asked, onGpu, bell);
   } catch (const Error& error) {
     static std::once_flag once;
     std::call_once(once, log::alert, text("{} is active, but the traffic goes over TCP: {}", ports[0], error.what()));

@@ -1,5 +1,8 @@
-// Parcels as UCX's tagged messages, which it sends without a copy once they are large. The tags are random and travel
-// only over connections that have proved the job's secret.
+// The transport over UCX. A message is two tagged messages, the header and the data, which UCX sends without a copy
+// once they are large. The tags are random, and travel only over connections that have proved the job's secret.
+//
+// UCX moves data only while its worker is polled. The rank polls it during a call. At other times the `tutti-ucx`
+// thread does, since a peer's rendezvous may need this end to reply. A mutex keeps the two apart.
 #include <algorithm>
 #include <deque>
 #include <list>
@@ -21,23 +24,23 @@ constexpr Duration kTimeToEnd = 100ms;
 constexpr Duration kPauseWhilePolled = 1ms;
 constexpr Duration kPauseOnceArmed = 100ms;
 constexpr std::size_t kMostInFlight = 64;
-// From here on the sender is sure to wait for the receiver.
+// From this size UCX is sure to use a rendezvous.
 constexpr std::size_t kLargeMessageBytes = 64 * kKiB;
 
-bool hasEnded(net::Socket& lifeline) {
+bool hasEnded(net::Socket& livenessSocket) {
   char ignored = 0;
-  lifeline.read(&ignored, 1);
-  lifeline.checkSilence();
-  return lifeline.ended();
+  livenessSocket.read(&ignored, 1);
+  livenessSocket.checkSilence();
+  return livenessSocket.ended();
 }
 
 struct UcxMessage {
   bool endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
-    return messageHeaderRequest.endsBy(deadline, worker) && dataRequest.endsBy(deadline, worker);
+    return headerRequest.endsBy(deadline, worker) && dataRequest.endsBy(deadline, worker);
   }
 
-  MessageHeader messageHeader;
-  UcxRequest messageHeaderRequest{};
+  MessageHeader header;
+  UcxRequest headerRequest{};
   UcxRequest dataRequest{};
 };
 
@@ -47,26 +50,26 @@ class UcxTransport final : public RdmaTransport, private net::Task {
       : bell_(bell),
         takesGpuMemory_(choice.takesGpuMemory),
         timeout_(choice.timeout),
-        worker_(UcxWorker::borrow(choice)),
+        worker_(UcxWorker::acquire(choice)),
         events_(worker_.eventDescriptor()) {
-    if (takesGpuMemory_ && !worker_.knowsGpus()) {
+    if (takesGpuMemory_ && !worker_.isGpuAware()) {
       static std::once_flag once;
       std::call_once(once, log::alert,
                      "TUTTI_GPU_DIRECT is set, but UCX has no transport for GPUs, so their memory is staged");
     }
     workerAddress_ = std::string(reinterpret_cast<const char*>(&tag_), sizeof tag_) + worker_.address();
-    // UCX can block, as it does to connect, so it must not have the thread that carries the news.
+    // UCX can block, as it does to connect, so it must not share the RAS agent's thread.
     registration_.emplace("tutti-ucx", static_cast<net::Task&>(*this));
   }
   ~UcxTransport() override { shutDown(); }
 
   std::string workerAddress() const override { return workerAddress_; }
-  bool knowsGpus() const override { return takesGpuMemory_ && worker_.knowsGpus(); }
-  std::unique_ptr<Endpoint> endpointTo(std::string_view workerAddress, net::Socket lifeline,
+  bool isGpuAware() const override { return takesGpuMemory_ && worker_.isGpuAware(); }
+  std::unique_ptr<Endpoint> endpointTo(std::string_view workerAddress, net::Socket livenessSocket,
                                        bool forTransfers) override;
   std::shared_ptr<void> registerMemory(std::span<std::byte> memory) override { return worker_.registerMemory(memory); }
-  std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, bool peerKnowsGpus) override {
-    return takesGpuMemory_ ? worker_.registerIfReachable(buffer, peerKnowsGpus && knowsGpus()) : nullptr;
+  std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, bool peerIsGpuAware) override {
+    return takesGpuMemory_ ? worker_.registerIfReachable(buffer, peerIsGpuAware && isGpuAware()) : nullptr;
   }
   void halt() noexcept override { shutDown(); }
 
@@ -75,11 +78,12 @@ class UcxTransport final : public RdmaTransport, private net::Task {
     if (halted_) return;
     const Clock::time_point start = Clock::now();
     if (worker_.flush([&] { return Clock::now() < start + kTimeToFlush; })) return;
-    // A peer that is stopped or has left never confirms, and is not waited for. One behind an outage must be, since the
-    // goodbye could overtake the data. The difference is whether its kernel answers.
-    for (net::Socket* lifeline : lifelines_) lifeline->write("?", 1);
+    // A peer that is stopped or has left never confirms, and is not waited for. One behind an outage must be, or it
+    // could learn that this rank has left before it has the data. A byte on the liveness socket tells them apart: only
+    // in an outage is it not acknowledged.
+    for (net::Socket* livenessSocket : livenessSockets_) livenessSocket->write("?", 1);
     if (worker_.flush([&] { return Clock::now() < start + kTimeToFlush + kTimeToEnd; })) return;
-    std::set<net::Socket*> silent = lifelines_;
+    std::set<net::Socket*> silent = livenessSockets_;
     std::erase_if(silent, [](const net::Socket* socket) { return socket->hasDeliveredAll(); });
     worker_.flush([&] {
       std::erase_if(silent, [](net::Socket* socket) { return hasEnded(*socket); });
@@ -92,14 +96,15 @@ class UcxTransport final : public RdmaTransport, private net::Task {
  private:
   friend class UcxEndpoint;
 
-  // What a way had under way when it was destroyed.
-  struct Stranded {
+  // The requests that an endpoint had in flight when it was destroyed.
+  struct Unfinished {
     std::string address;
     std::deque<UcxMessage> out;
     std::deque<UcxMessage> in;
   };
 
-  // A send cannot be called off. The worker is then never used again, and so never reads that buffer.
+  // UCX cannot cancel a send. If one will not end, the worker is not released: it is never polled again, and so never
+  // reads that buffer.
   void shutDown() noexcept {
     registration_.reset();
     const std::lock_guard lock(mutex_);
@@ -107,19 +112,19 @@ class UcxTransport final : public RdmaTransport, private net::Task {
     const Clock::time_point deadline = Clock::now() + kTimeToEnd;
     const auto allEnd = [&](const std::deque<UcxMessage>& inFlight) {
       return std::all_of(inFlight.begin(), inFlight.end(),
-                         [&](const UcxMessage& ucxMessage) { return ucxMessage.endsBy(deadline, worker_.handle()); });
+                         [&](const UcxMessage& pending) { return pending.endsBy(deadline, worker_.handle()); });
     };
-    bool inOrder = true;
-    for (const Stranded& stranded : stranded_) {
+    bool isReusable = true;
+    for (const Unfinished& unfinished : unfinished_) {
       // A peer's adapter could otherwise read on from a buffer that is about to be poisoned.
-      if (!allEnd(stranded.in) || !allEnd(stranded.out)) worker_.close(stranded.address, deadline + kTimeToEnd);
-      inOrder = inOrder && allEnd(stranded.in) && allEnd(stranded.out);
+      if (!allEnd(unfinished.in) || !allEnd(unfinished.out)) worker_.close(unfinished.address, deadline + kTimeToEnd);
+      isReusable = isReusable && allEnd(unfinished.in) && allEnd(unfinished.out);
     }
-    stranded_.clear();
-    if (inOrder) worker_.giveBack();
+    unfinished_.clear();
+    if (isReusable) worker_.release();
   }
 
-  // A peer may need this rank to answer while its program is busy with other things.
+  // On the `tutti-ucx` thread. It leaves the worker alone while the rank itself is polling.
   void advance(const net::Poller& poller) override {
     if (poller.mayBeReady(eventFd_.descriptor())) eventFd_.clear();
     pause_ = kPauseWhilePolled;
@@ -149,17 +154,17 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   std::mutex mutex_;
   UcxWorker& worker_;
   const int events_;
-  std::set<net::Socket*> lifelines_;
-  std::list<Stranded> stranded_;
+  std::set<net::Socket*> livenessSockets_;
+  std::list<Unfinished> unfinished_;
   bool halted_ = false;
   std::atomic<bool> polled_ = false;
-  std::atomic<bool> ignoresEvents_ = false;  // The thread does while the rank polls, and must hear when that ends.
+  std::atomic<bool> ignoresEvents_ = false;  // While set, a rank that goes to sleep must wake the thread.
   net::EventFd eventFd_;
   Duration pause_{};
   std::optional<net::Registration> registration_;
 };
 
-// Unless told that it is the host's, UCX looks memory up, and asks the GPU's driver about any that was not enrolled.
+// Unless told that it is host memory, UCX looks memory up, and asks the GPU's driver about any that is not registered.
 ucp_request_param_t parametersFor(bool mayBeOnGpu) {
   ucp_request_param_t parameters{};
   if (!mayBeOnGpu) parameters.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
@@ -169,29 +174,29 @@ ucp_request_param_t parametersFor(bool mayBeOnGpu) {
 
 class UcxEndpoint final : public Endpoint {
  public:
-  UcxEndpoint(UcxTransport& wire, std::string_view workerAddress, net::Socket lifeline, bool forTransfers)
-      : wire_(wire), lifeline_(std::move(lifeline)) {
+  UcxEndpoint(UcxTransport& transport, std::string_view workerAddress, net::Socket livenessSocket, bool forTransfers)
+      : transport_(transport), livenessSocket_(std::move(livenessSocket)) {
     std::uint64_t peersTag = 0;
     if (workerAddress.size() <= sizeof peersTag) fail(Status::RemoteError, "a peer sent no UCX address");
     workerAddress.copy(reinterpret_cast<char*>(&peersTag), sizeof peersTag);
     const auto tagFor = [&](std::uint64_t from, std::uint64_t to) {
       return (3 * from + to) << 2 | (forTransfers ? 2 : 0);
     };
-    outTag_ = tagFor(wire.tag_, peersTag);
-    inTag_ = tagFor(peersTag, wire.tag_);
+    outTag_ = tagFor(transport.tag_, peersTag);
+    inTag_ = tagFor(peersTag, transport.tag_);
     address_ = workerAddress.substr(sizeof peersTag);
-    const std::lock_guard lock(wire_.mutex_);
-    wire_.lifelines_.insert(&lifeline_);
+    const std::lock_guard lock(transport_.mutex_);
+    transport_.livenessSockets_.insert(&livenessSocket_);
   }
 
   ~UcxEndpoint() override {
-    const std::lock_guard lock(wire_.mutex_);
-    wire_.lifelines_.erase(&lifeline_);
-    for (const UcxMessage& ucxMessage : in_) {
-      ucxMessage.messageHeaderRequest.cancel(wire_.worker_.handle());
-      ucxMessage.dataRequest.cancel(wire_.worker_.handle());
+    const std::lock_guard lock(transport_.mutex_);
+    transport_.livenessSockets_.erase(&livenessSocket_);
+    for (const UcxMessage& pending : in_) {
+      pending.headerRequest.cancel(transport_.worker_.handle());
+      pending.dataRequest.cancel(transport_.worker_.handle());
     }
-    if (!in_.empty() || !out_.empty()) wire_.stranded_.push_back({address_, std::move(out_), std::move(in_)});
+    if (!in_.empty() || !out_.empty()) transport_.unfinished_.push_back({address_, std::move(out_), std::move(in_)});
   }
 
   bool push(MessageQueue& messages) override {
@@ -204,57 +209,58 @@ class UcxEndpoint final : public Endpoint {
 
   bool pull(MessageQueue& messages) override {
     return move(messages, in_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
-      // Only closing it can end a receive that has begun.
-      if (bytes >= (wire_.takesGpuMemory_ ? kLeastUncopiedBytes : kLargeMessageBytes)) ucpEndpoint();
-      return ucx().receive(wire_.worker_.handle(), data, bytes, inTag_ | part, ~ucp_tag_t{0}, &how);
+      // A rendezvous that has begun can be ended only by closing the UCP endpoint, so there must be one.
+      if (bytes >= (transport_.takesGpuMemory_ ? kLeastZeroCopyBytes : kLargeMessageBytes)) ucpEndpoint();
+      return ucx().receive(transport_.worker_.handle(), data, bytes, inTag_ | part, ~ucp_tag_t{0}, &how);
     });
   }
 
   const net::Socket* endedSocket() override {
-    const std::lock_guard lock(wire_.mutex_);
-    if (!hasEnded(lifeline_) && fault_ != UCS_OK && Clock::now() > faultTime_ + 1s) ucx().check(fault_, "reach a peer");
-    return lifeline_.ended() ? &lifeline_ : nullptr;
+    const std::lock_guard lock(transport_.mutex_);
+    if (!hasEnded(livenessSocket_) && fault_ != UCS_OK && Clock::now() > faultTime_ + 1s)
+      ucx().check(fault_, "reach a peer");
+    return livenessSocket_.ended() ? &livenessSocket_ : nullptr;
   }
 
  private:
   UcpEndpoint& ucpEndpoint() {
-    if (ucpEndpoint_ == nullptr) ucpEndpoint_ = &wire_.worker_.endpointFor(address_);
+    if (ucpEndpoint_ == nullptr) ucpEndpoint_ = &transport_.worker_.endpointFor(address_);
     return *ucpEndpoint_;
   }
 
   template <class Start>
   bool move(MessageQueue& messages, std::deque<UcxMessage>& inFlight, Start start) {
-    std::unique_lock lock(wire_.mutex_);
-    wire_.polled_.store(true, std::memory_order_relaxed);
+    std::unique_lock lock(transport_.mutex_);
+    transport_.polled_.store(true, std::memory_order_relaxed);
     while (inFlight.size() < std::min(kMostInFlight, messages.pending().size())) {
       const Message& message = messages.pending()[inFlight.size()];
-      UcxMessage& ucxMessage = inFlight.emplace_back(UcxMessage{message.messageHeader});
-      ucxMessage.messageHeaderRequest =
-          UcxRequest(start(&ucxMessage.messageHeader, sizeof ucxMessage.messageHeader, 0, parametersFor(false)));
+      UcxMessage& pending = inFlight.emplace_back(UcxMessage{message.header});
+      pending.headerRequest = UcxRequest(start(&pending.header, sizeof pending.header, 0, parametersFor(false)));
       if (message.bytes != 0)
-        ucxMessage.dataRequest = UcxRequest(start(message.data, message.bytes, 1, parametersFor(message.mayBeOnGpu)));
+        pending.dataRequest = UcxRequest(start(message.data, message.bytes, 1, parametersFor(message.mayBeOnGpu)));
     }
-    bool moved = ucx().progress(wire_.worker_.handle()) != 0;
-    for (; !inFlight.empty() && succeeded(inFlight.front().messageHeaderRequest); inFlight.pop_front()) {
-      if (&inFlight == &in_) messages.checkOldest(inFlight.front().messageHeader);
+    bool moved = ucx().progress(transport_.worker_.handle()) != 0;
+    for (; !inFlight.empty() && succeeded(inFlight.front().headerRequest); inFlight.pop_front()) {
+      if (&inFlight == &in_) messages.checkOldest(inFlight.front().header);
       if (!succeeded(inFlight.front().dataRequest)) break;
       messages.finishOldest();
       moved = true;
     }
-    lock.unlock();  // The thread is shared, so it does not wait for the lock.
-    if (wire_.bell_.isArmed() && wire_.ignoresEvents_.exchange(false)) wire_.eventFd_.signal();
+    lock.unlock();  // The thread serves other communicators too, so it only tries the lock.
+    if (transport_.bell_.isArmed() && transport_.ignoresEvents_.exchange(false)) transport_.eventFd_.signal();
     return moved;
   }
 
-  // A failure is usually a death, which the lifeline and the control plane explain better.
+  // An error usually means that the peer died, which the liveness socket and the watchdog explain better. So it is only
+  // recorded here, and endedSocket() reports it if they do not.
   bool succeeded(const UcxRequest& request) {
     const ucs_status_t status = request.status();
     if (UCS_STATUS_IS_ERR(status) && std::exchange(fault_, status) == UCS_OK) faultTime_ = Clock::now();
     return status == UCS_OK;
   }
 
-  UcxTransport& wire_;
-  net::Socket lifeline_;
+  UcxTransport& transport_;
+  net::Socket livenessSocket_;
 
   ucp_tag_t outTag_;
   ucp_tag_t inTag_;
@@ -266,9 +272,9 @@ class UcxEndpoint final : public Endpoint {
   Clock::time_point faultTime_;
 };
 
-std::unique_ptr<Endpoint> UcxTransport::endpointTo(std::string_view workerAddress, net::Socket lifeline,
+std::unique_ptr<Endpoint> UcxTransport::endpointTo(std::string_view workerAddress, net::Socket livenessSocket,
                                                    bool forTransfers) {
-  return std::make_unique<UcxEndpoint>(*this, workerAddress, std::move(lifeline), forTransfers);
+  return std::make_unique<UcxEndpoint>(*this, workerAddress, std::move(livenessSocket), forTransfers);
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ ucp_context_h makeContext(const UcxChoice& choice) {
   if (choice.takesGpuMemory) {
     // Otherwise its first connection tries allocating GPU memory and frees it, which waits for the whole device too.
     ucx().check(ucx().modifyConfig(read, "RNDV_FRAG_MEM_TYPE", "host"), "keep its buffers on the host");
-    ucx().check(ucx().modifyConfig(read, "RNDV_THRESH", text("{}", kLeastUncopiedBytes).c_str()), "avoid copies");
+    ucx().check(ucx().modifyConfig(read, "RNDV_THRESH", text("{}", kLeastZeroCopyBytes).c_str()), "avoid copies");
   }
   if (usesTcp(choice, transports))
     outlastOutages(read, choice.timeout);  // UCX complains of a setting that it does not use.
@@ -120,13 +120,13 @@ bool UcxRequest::endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
   return status() != UCS_INPROGRESS;
 }
 
-UcxWorker& UcxWorker::borrow(const UcxChoice& choice) {
+UcxWorker& UcxWorker::acquire(const UcxChoice& choice) {
   const std::uint64_t kind =
       processToken() + hashText(text("{} {} {}", choice.devices, choice.takesGpuMemory, choice.timeout.limit.count()));
   auto& pool = immortal<WorkerPool>();
   const std::lock_guard lock(pool.mutex);
   for (UcxWorker& worker : pool.workers) {
-    if (worker.kind_ == kind && !std::exchange(worker.borrowed_, true)) return worker;
+    if (worker.kind_ == kind && !std::exchange(worker.inUse_, true)) return worker;
   }
   Context& context = pool.contexts[kind];
   if (context.handle == nullptr) context.handle = makeContext(choice);
@@ -158,13 +158,13 @@ UcxWorker::UcxWorker(ucp_context_h context, std::uint64_t kind) : context_(conte
   ucx().check(ucx().createWorker(context, &parameters, &handle_), "create a worker");
 }
 
-void UcxWorker::giveBack() noexcept {
+void UcxWorker::release() noexcept {
   for (auto entry = endpoints_.begin(); entry != endpoints_.end();) {
     const auto& [address, endpoint] = *entry++;
     if (endpoint.failed) close(address, {});
   }
   const std::lock_guard lock(immortal<WorkerPool>().mutex);
-  borrowed_ = false;
+  inUse_ = false;
 }
 
 int UcxWorker::eventDescriptor() const {
@@ -181,7 +181,7 @@ std::string UcxWorker::address() const {
   return {reinterpret_cast<const char*>(packed), bytes};
 }
 
-bool UcxWorker::knowsGpus() const {
+bool UcxWorker::isGpuAware() const {
   ucp_context_attr_t attributes{};
   attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
   ucx().check(ucx().queryContext(context_, &attributes), "say what memory it knows");

@@ -1,7 +1,7 @@
 // UCX's workers, endpoints and requests. A worker is for one thread at a time.
 //
 // UCX can abort the process if a worker or an endpoint is destroyed at either end while a connection is being made. So
-// workers are never destroyed: one that a communicator leaves in good order serves the next.
+// workers are never destroyed. They are pooled, and one with no requests left is used by the next communicator.
 #pragma once
 
 #include <functional>
@@ -44,16 +44,16 @@ struct UcpEndpoint {
 class UcxWorker {
  public:
   // Fails unless UCX can carry a message with this choice.
-  static UcxWorker& borrow(const UcxChoice& choice);
-  void giveBack() noexcept;
+  static UcxWorker& acquire(const UcxChoice& choice);
+  void release() noexcept;
 
   ucp_worker_h handle() const { return handle_; }
   int eventDescriptor() const;
   std::string address() const;
 
-  bool knowsGpus() const;
+  bool isGpuAware() const;
   std::shared_ptr<void> registerMemory(std::span<std::byte> memory) const;
-  // Null unless it is host memory, or with `orOfGpu` a GPU's own.
+  // Null unless it is host memory or, with `orOfGpu`, device memory.
   std::shared_ptr<void> registerIfReachable(std::span<const std::byte> memory, bool orOfGpu) const;
 
   // Its handle is null if the peer cannot be reached.
@@ -74,7 +74,7 @@ class UcxWorker {
   ucp_context_h context_;
   std::uint64_t kind_;
   ucp_worker_h handle_ = nullptr;
-  bool borrowed_ = true;
+  bool inUse_ = true;
   std::map<std::string, UcpEndpoint> endpoints_;
 };
 

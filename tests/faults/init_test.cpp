@@ -103,7 +103,7 @@ std::set<std::string> listenersOf(const Process& process) {
   return names;
 }
 
-// Has rank 0 open the rendezvous and rank 1 say hello there. `start` begins a rank's init.
+// Has rank 0 open the bootstrap socket and rank 1 say hello there. `start` begins a rank's init.
 template <class Start>
 void letTwoRanksMeet(const Job& job, const Start& start) {
   const size_t listeners = listenersOf(job[0]).size();

@@ -1,4 +1,5 @@
-// Meetings of so many hosts that later ones report through earlier ones. Each process is a host, and all use loopback.
+// Bootstraps of so many hosts that later ones report through earlier ones. Each process is a host, and all use
+// loopback.
 #include <sys/mman.h>
 
 #include <cstdio>
@@ -11,9 +12,9 @@ namespace {
 
 constexpr int kDirect = 16;  // The hosts that report to the id's maker.
 constexpr int kHosts = kDirect + 4;
-constexpr int kVolunteer = 0;
-constexpr int kReferred = kDirect + 1;
-constexpr int kWitness = kHosts - 2;
+constexpr int kRelay = 0;
+constexpr int kRedirected = kDirect + 1;
+constexpr int kReporter = kHosts - 2;
 constexpr int kLast = kHosts - 1;
 
 Job jobOfHosts(int hosts) {
@@ -23,22 +24,22 @@ Job jobOfHosts(int hosts) {
   return job;
 }
 
-// The ranks come in order, so that the first is the volunteer for those after the direct ones.
-struct Meeting {
-  explicit Meeting(int hosts = kHosts) : job(jobOfHosts(hosts)) {}
+// The ranks come in order, so that the first is the relay for those after the direct ones.
+struct ManyHosts {
+  explicit ManyHosts(int hosts = kHosts) : job(jobOfHosts(hosts)) {}
 
   void bringDirectHosts() const {
-    job[kVolunteer].start([id = id, ranks = job.size(), blocking = !volunteerMayAbort](Rank& rank) {
-      if (blocking) return rank.join(id, ranks, kVolunteer);
-      rank.startJoining(id, ranks, kVolunteer);
+    job[kRelay].start([id = id, ranks = job.size(), blocking = !relayMayAbort](Rank& rank) {
+      if (blocking) return rank.join(id, ranks, kRelay);
+      rank.startJoining(id, ranks, kRelay);
       return Outcome{};
     });
-    CHECK_SOON(!listeningPorts(job[kVolunteer]).empty());
+    CHECK_SOON(!listeningPorts(job[kRelay]).empty());
     sleepFor(kMoment);
-    bring(kVolunteer + 1, kDirect);
+    bring(kRelay + 1, kDirect);
   }
 
-  // A host listens from just before it enrols.
+  // A host listens from just before it joins.
   void bring(int first, int end) const {
     for (int rank = first; rank < end; ++rank) job.startJoining(rank, id);
     for (int rank = first; rank < end; ++rank) CHECK_SOON(!listeningPorts(job[rank]).empty());
@@ -47,9 +48,9 @@ struct Meeting {
 
   void bringUpTo(int end) const {
     bringDirectHosts();
-    const int64_t sockets = socketsOf(job[kVolunteer]);
+    const int64_t sockets = socketsOf(job[kRelay]);
     bring(kDirect, end);
-    CHECK_SOON(socketsOf(job[kVolunteer]) > sockets);
+    CHECK_SOON(socketsOf(job[kRelay]) > sockets);
     sleepFor(kTimeToStart);
   }
 
@@ -58,114 +59,114 @@ struct Meeting {
   Job maker{1};
   ncclUniqueId id = maker.newId();
   Job job;
-  bool volunteerMayAbort = false;
+  bool relayMayAbort = false;
 };
 
-FAULT_TEST(Network, OfManyHostsLeavesTheIdsMakerFewLines) {
-  const Meeting meeting(3 * kDirect);
-  const Job& job = meeting.job;
-  const int64_t listeners = socketsOf(meeting.maker[0]);
-  meeting.bringAllButTheLast();
-  CHECK_AT_MOST(socketsOf(meeting.maker[0]) - listeners, 2 * kDirect);
-  job.startJoining(job.size() - 1, meeting.id);
+FAULT_TEST(Network, OfManyHostsLeavesTheIdsMakerFewConnections) {
+  const ManyHosts hosts(3 * kDirect);
+  const Job& job = hosts.job;
+  const int64_t listeners = socketsOf(hosts.maker[0]);
+  hosts.bringAllButTheLast();
+  CHECK_AT_MOST(socketsOf(hosts.maker[0]) - listeners, 2 * kDirect);
+  job.startJoining(job.size() - 1, hosts.id);
   CHECK_ALL(job.finish(), ncclSuccess);
   job.checkWorks();
-  CHECK_EQUAL(listeningPorts(job[kVolunteer]).size(), 1U);
+  CHECK_EQUAL(listeningPorts(job[kRelay]).size(), 1U);
   job.run([](Rank& rank) { rank.destroy(); });
-  CHECK(listeningPorts(job[kVolunteer]).empty());
-  CHECK_SOON(listeningPorts(meeting.maker[0]).empty());
+  CHECK(listeningPorts(job[kRelay]).empty());
+  CHECK_SOON(listeningPorts(hosts.maker[0]).empty());
 }
 
-FAULT_TEST(Network, OfManyHostsNamesOneThatDiesAsTheyMeet) {
-  for (const int victim : {kVolunteer, kReferred}) {
-    const Meeting meeting;
-    meeting.bringAllButTheLast();
-    meeting.job[victim].kill();
-    CHECK_ALL(meeting.job.without(kLast).without(victim).finish(), ncclRemoteError, rankName(victim) + " left");
+FAULT_TEST(Network, OfManyHostsNamesOneThatDiesInTheBootstrap) {
+  for (const int victim : {kRelay, kRedirected}) {
+    const ManyHosts hosts;
+    hosts.bringAllButTheLast();
+    hosts.job[victim].kill();
+    CHECK_ALL(hosts.job.without(kLast).without(victim).finish(), ncclRemoteError, rankName(victim) + " left");
   }
 }
 
 FAULT_TEST(Network, OfManyHostsNamesARankThatIsTakenTwice) {
-  const Meeting meeting;
-  meeting.bringAllButTheLast();
-  meeting.job[kLast].start([id = meeting.id](Rank& rank) { return rank.join(id, kHosts, 1); });
-  CHECK_ALL(meeting.job.finish(), ncclInvalidUsage, "two callers both claim to be rank 1");
+  const ManyHosts hosts;
+  hosts.bringAllButTheLast();
+  hosts.job[kLast].start([id = hosts.id](Rank& rank) { return rank.join(id, kHosts, 1); });
+  CHECK_ALL(hosts.job.finish(), ncclInvalidUsage, "two callers both claim to be rank 1");
 }
 
 FAULT_TEST(Network, OfManyHostsBlamesOnlyTheOneThatStoppedAfterItCame) {
-  const Meeting meeting;
-  const Job& job = meeting.job;
-  meeting.bringAllButTheLast();
-  job[kReferred].stop();
+  const ManyHosts hosts;
+  const Job& job = hosts.job;
+  hosts.bringAllButTheLast();
+  job[kRedirected].stop();
   job.only({kLast}).set("TUTTI_INIT_TIMEOUT", "3");
-  job.startJoining(kLast, meeting.id);
-  CHECK_ALL(job.without(kReferred).finish(), ncclRemoteError, rankName(kReferred) + " did not come");
-  job[kReferred].resume();
-  CHECK_ALL({job[kReferred].finish()}, ncclRemoteError);
+  job.startJoining(kLast, hosts.id);
+  CHECK_ALL(job.without(kRedirected).finish(), ncclRemoteError, rankName(kRedirected) + " did not come");
+  job[kRedirected].resume();
+  CHECK_ALL({job[kRedirected].finish()}, ncclRemoteError);
 }
 
-// Gives the witness's stall report, and then lets the meeting end.
-std::string reportAndResume(const Meeting& meeting, const Process& stopped) {
-  const Job& job = meeting.job;
-  CHECK_SOON(contains(job[kWitness].errors(), " in Init"));
+// Gives the reporter's stall report, and then lets the bootstrap end.
+std::string reportAndResume(const ManyHosts& hosts, const Process& stopped) {
+  const Job& job = hosts.job;
+  CHECK_SOON(contains(job[kReporter].errors(), " in Init"));
   stopped.resume();
-  job.startJoining(kLast, meeting.id);
+  job.startJoining(kLast, hosts.id);
   CHECK_ALL(job.finish(), ncclSuccess);
   job.checkWorks();
-  return job[kWitness].errors();
+  return job[kReporter].errors();
 }
 
-FAULT_TEST(Network, OfManyHostsPassesOverAStoppedVolunteerAndNamesIt) {
-  const Meeting meeting;
-  const Job& job = meeting.job;
-  meeting.bringUpTo(kWitness);
-  job[kVolunteer].stop();
-  job.only({kWitness}).set("TUTTI_STALL_REPORT", "3");
-  job.startJoining(kWitness, meeting.id);
-  CHECK_CONTAINS(reportAndResume(meeting, job[kVolunteer]),
-                 "for rank 19 in Init; some may be held up behind a convener that has fallen silent: rank 0");
+FAULT_TEST(Network, OfManyHostsSkipsAStoppedRelayAndNamesIt) {
+  const ManyHosts hosts;
+  const Job& job = hosts.job;
+  hosts.bringUpTo(kReporter);
+  job[kRelay].stop();
+  job.only({kReporter}).set("TUTTI_STALL_REPORT", "3");
+  job.startJoining(kReporter, hosts.id);
+  CHECK_CONTAINS(reportAndResume(hosts, job[kRelay]),
+                 "for rank 19 in Init; some may be held up behind a relay that has fallen silent: rank 0");
 }
 
-FAULT_TEST(Network, OfManyHostsNamesAStoppedMakerAndNotTheVolunteer) {
-  const Meeting meeting;
-  meeting.bringUpTo(kWitness);
-  meeting.job.only({kWitness}).set("TUTTI_STALL_REPORT", "3");
-  const int64_t sockets = socketsOf(meeting.job[kVolunteer]);
-  meeting.bring(kWitness, kLast);
-  CHECK_SOON(socketsOf(meeting.job[kVolunteer]) > sockets);
-  meeting.maker[0].stop();
-  CHECK_CONTAINS(reportAndResume(meeting, meeting.maker[0]), "; the process that made the unique id does not say");
+FAULT_TEST(Network, OfManyHostsNamesAStoppedMakerAndNotTheRelay) {
+  const ManyHosts hosts;
+  hosts.bringUpTo(kReporter);
+  hosts.job.only({kReporter}).set("TUTTI_STALL_REPORT", "3");
+  const int64_t sockets = socketsOf(hosts.job[kRelay]);
+  hosts.bring(kReporter, kLast);
+  CHECK_SOON(socketsOf(hosts.job[kRelay]) > sockets);
+  hosts.maker[0].stop();
+  CHECK_CONTAINS(reportAndResume(hosts, hosts.maker[0]), "; the process that made the unique id does not say");
 }
 
-FAULT_TEST(Network, OfManyHostsHearsAFailurePastAStoppedVolunteer) {
-  const Meeting meeting;
-  const Job& job = meeting.job;
-  meeting.bringDirectHosts();
-  job[kVolunteer].stop();
+FAULT_TEST(Network, OfManyHostsReportsAFailurePastAStoppedRelay) {
+  const ManyHosts hosts;
+  const Job& job = hosts.job;
+  hosts.bringDirectHosts();
+  job[kRelay].stop();
   job[kDirect].run([](Rank& rank) {
     const int file = memfd_create("a machine with no CPU", 0);
     CHECK(dprintf(file, "<system version='1'/>") > 0);
     rank.set("NCCL_TOPO_FILE", ("/proc/self/fd/" + std::to_string(file)).c_str());
   });
-  job.startJoining(kDirect, meeting.id);
+  job.startJoining(kDirect, hosts.id);
   for (const Outcome& outcome : job.only({kDirect, 1}).finish()) CHECK_CONTAINS(outcome.text(), "has no <cpu>");
   job.killAll();
 }
 
-FAULT_TEST(Network, OfManyHostsLetsAVolunteerAbortThoughTheMakerIsStopped) {
-  Meeting meeting;
-  const Job& job = meeting.job;
-  meeting.volunteerMayAbort = true;
-  meeting.bringAllButTheLast();
-  job[kVolunteer].finish();
-  job[1].stop();  // So that the roll is called, but the meeting does not end.
-  job.startJoining(kLast, meeting.id);
+FAULT_TEST(Network, OfManyHostsLetsARelayAbortThoughTheMakerIsStopped) {
+  ManyHosts hosts;
+  const Job& job = hosts.job;
+  hosts.relayMayAbort = true;
+  hosts.bringAllButTheLast();
+  job[kRelay].finish();
+  job[1].stop();  // So that the peer table is sent, but the bootstrap does not end.
+  job.startJoining(kLast, hosts.id);
   sleepFor(kTimeToStart);
-  meeting.maker[0].stop();
-  job[kVolunteer].run([](Rank& rank) { rank.abort(); });
-  CHECK_ALL({job[kReferred].finish()}, ncclRemoteError, "rank 0 aborted");
+  hosts.maker[0].stop();
+  job[kRelay].run([](Rank& rank) { rank.abort(); });
+  CHECK_ALL({job[kRedirected].finish()}, ncclRemoteError, "rank 0 aborted");
   job.killAll();
-  meeting.maker.killAll();
+  hosts.maker.killAll();
 }
 
 FAULT_TEST(Network, OfManyHostsSplitsAndGrows) {

@@ -24,7 +24,7 @@ constexpr const char* kAddBridge = "ip link add docker0 up type bridge && ip add
 FAULT_TEST(Network, IsFoundThoughTheFirstAddressesLeadNowhere) {
   Cluster cluster(3, 2);
   cluster.onEachHost(kAddBridge);
-  // A fabric's addresses come first. Packets for these leave by eth0 and get no answer.
+  // InfiniBand addresses come first. Packets for these leave by eth0 and get no answer.
   cluster.onEachHost("ip link add ib0 up type bridge && ip route add 10.9.0.0/24 dev eth0");
   for (const int host : {0, 1, 2})
     runIn(cluster.job[2 * host], "ip address add 10.9.0." + std::to_string(host + 1) + "/32 dev ib0");
@@ -78,7 +78,7 @@ FAULT_TEST(Network, IsNotCrowdedOutByOtherAddressesAndAFailureSaysThatSomeWereLe
   job.set("TUTTI_LINK_TIMEOUT", "2");
   const ncclUniqueId id = job.newId();
   job.startJoining(2, id);
-  CHECK_ALL({job[2].finish()}, ncclRemoteError, "no room for 1 of its addresses", "tried [fd11::1]:");
+  CHECK_ALL({job[2].finish()}, ncclRemoteError, "1 of its addresses did not fit", "tried [fd11::1]:");
 }
 
 FAULT_TEST(Network, IsNarrowedForUcxToo) {
@@ -149,7 +149,7 @@ FAULT_TEST(Network, ThatIsCutIsAnErrorButAStoppedProcessIsNot) {
     job->join();
     job->checkWorks();
   }
-  // The sender fills the stopped rank's window, which is when TCP's own timeouts would end the connection.
+  // The sender fills the stopped rank's receive buffer, which is when TCP's own timeouts would end the connection.
   const auto transfer = [](Rank& rank) {
     constexpr size_t kCount = 1 << 20;
     rank.prepare(kCount);
@@ -224,8 +224,8 @@ FAULT_TEST(Network, Carries64RanksOn16Hosts) {
   CHECK_AT_MOST(mebibytes, 32);
 }
 
-// With more than 17 ids, some conveners report to others that are not the root.
-FAULT_TEST(Network, MeetsThroughATreeOfIds) {
+// With more than 17 ids, some relays report to others that are not the root.
+FAULT_TEST(Network, BootstrapsThroughATreeOfIds) {
   constexpr int kRanks = kSanitized ? 4 : 20;
   Cluster cluster(1, kRanks, Cluster::kUnplugged);
   const Job& job = cluster.job;
@@ -245,7 +245,7 @@ FAULT_TEST(Network, MeetsThroughATreeOfIds) {
   job.checkWorks();
 }
 
-FAULT_TEST(Network, ThatLosesAGoodbyeMakesNoDeathOfIt) {
+FAULT_TEST(Network, ThatLosesADepartureMessageMakesNoDeathOfIt) {
   Cluster cluster(3, 1);
   const Job& job = cluster.job;
   job.join();
@@ -279,7 +279,7 @@ FAULT_TEST(Network, KeepsNothingOfAFinishedSendOnTheSendersHost) {
   job[0].finish();
 }
 
-FAULT_TEST(Network, IsNotListenedToByAnIdsMakerOnceOthersHaveMet) {
+FAULT_TEST(Network, IsNotListenedToByAnIdsMakerOnceOthersHaveJoined) {
   const Job job(3);
   const ncclUniqueId id = job.newId();
   CHECK(!listeningPorts(job[0]).empty());

@@ -58,13 +58,13 @@ void checkOutageCostsNothing(const std::function<void(Cluster&)>& cut, const std
     ++made;
     return cluster.job.only({made - 1, kJobs + made - 1});
   };
-  const Job idle = pair(), busy = pair(), late = pair(), dialing = pair(), leaving = pair(), putting = pair();
-  const Job ucx = pair(), leavingUcx = pair(), starting = pair(), meeting = pair();
+  const Job idle = pair(), busy = pair(), late = pair(), connecting = pair(), leaving = pair(), putting = pair();
+  const Job ucx = pair(), leavingUcx = pair(), starting = pair(), joining = pair();
   for (const Job& job : {ucx, leavingUcx}) {
     job.set("NCCL_NET", "UCX");
     job.set("UCX_TLS", "tcp");
   }
-  for (const Job& job : {idle, busy, late, dialing, leaving, putting, ucx, leavingUcx}) job.join();
+  for (const Job& job : {idle, busy, late, connecting, leaving, putting, ucx, leavingUcx}) job.join();
   for (const Job& job : {idle, busy, ucx}) job.checkWorks();
   for (const Job& job : {leaving, leavingUcx}) CHECK_ALL(job.run(kSmallTransfer), ncclSuccess);
   putting.run([](Rank& rank) {
@@ -74,35 +74,35 @@ void checkOutageCostsNothing(const std::function<void(Cluster&)>& cut, const std
   });
   late[1].start(kLargeTransfer);
   const ncclUniqueId startingId = starting.newId();
-  const ncclUniqueId meetingId = meeting.newId();
-  meeting.startJoining(1, meetingId);
+  const ncclUniqueId joiningId = joining.newId();
+  joining.startJoining(1, joiningId);
   CHECK(!late[1].repliesWithin(kTimeToStart));
 
   const double start = now();
   cut(cluster);
   busy.start([](Rank& rank) { return rank.sum(100000); });
-  dialing.start(kSum);
+  connecting.start(kSum);
   for (const Job& job : {leaving, leavingUcx}) {
     job[0].start(kSmallTransfer);
     job[1].start(kSendAndLeave);
   }
   putting.start([](Rank& rank) { return putFromRankOne(rank, 2); });
   for (const int rank : {0, 1}) starting.startJoining(rank, startingId);
-  meeting.startJoining(0, meetingId);
+  joining.startJoining(0, joiningId);
   sleepFor(start + length - now());
-  CHECK(!busy[0].repliesWithin(0) && !dialing[0].repliesWithin(0) && !starting[1].repliesWithin(0));
+  CHECK(!busy[0].repliesWithin(0) && !connecting[0].repliesWithin(0) && !starting[1].repliesWithin(0));
   heal(cluster);
   const double healed = now();
 
   late[0].start(kLargeTransfer);
   ucx.start(kSum);
-  for (const Job& job : {busy, late, dialing, leaving, putting, ucx, leavingUcx, starting, meeting}) {
+  for (const Job& job : {busy, late, connecting, leaving, putting, ucx, leavingUcx, starting, joining}) {
     for (const int rank : {0, 1}) CHECK(job[rank].repliesWithin(length + kHangSeconds));
     const Outcomes outcomes = job.finish();
     CHECK_ALL(outcomes, ncclSuccess);
     if (thorough()) std::printf("Done %.1f s after the link healed\n", latest(outcomes) - healed);
   }
-  for (const Job& job : {idle, busy, late, dialing, putting, ucx, starting, meeting}) job.checkWorks();
+  for (const Job& job : {idle, busy, late, connecting, putting, ucx, starting, joining}) job.checkWorks();
   for (const Job& job : {leaving, leavingUcx}) CHECK_ALL({job[0].run(kState)}, ncclSuccess);
   for (const Job& job : {idle, busy}) {
     CHECK_EQUAL(occurrences(job[0].errors(), "rank 0 has had no answer from rank 1 on "), 1);

@@ -1,4 +1,4 @@
-// Callers and listeners that are not the job's, all on the loopback address.
+// Clients and listeners that are not the job's, all on the loopback address.
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -22,7 +22,7 @@ Job jobOnTwoHosts() {
   return job;
 }
 
-void meetAt(Process& process, int port) { setIn(process, "NCCL_COMM_ID", "127.0.0.1:" + std::to_string(port)); }
+void setCommId(Process& process, int port) { setIn(process, "NCCL_COMM_ID", "127.0.0.1:" + std::to_string(port)); }
 
 void startJoiningAtAddress(const Job& job, int number) {
   job[number].start([number](Rank& rank) {
@@ -80,14 +80,14 @@ FAULT_TEST(Strangers, CannotReplayAHandshake) {
   job.set("TUTTI_SECRET", "only for this test");
   const Probe eavesdropper = Probe::listen();
   const int port = Probe::listen().port();
-  meetAt(job[0], port);
-  meetAt(job[1], eavesdropper.port());
+  setCommId(job[0], port);
+  setCommId(job[1], eavesdropper.port());
   setIn(job[1], "TUTTI_INIT_TIMEOUT", "1");
   for (const int rank : {0, 1}) startJoiningAtAddress(job, rank);
-  const Probe caller = eavesdropper.accept();
+  const Probe client = eavesdropper.accept();
   const Probe first = Probe::connect(port);
-  caller.send(first.receive(kChallengeBytes));
-  const std::string response = caller.receive(kResponseBytes);
+  client.send(first.receive(kChallengeBytes));
+  const std::string response = client.receive(kResponseBytes);
   const std::string refusal(kConfirmationBytes, '\0');
   first.send(response);
   const std::string confirmation = first.receive(kConfirmationBytes);
@@ -101,19 +101,19 @@ FAULT_TEST(Strangers, CannotReplayAHandshake) {
   first.send(std::string(8, '\x7f'));
   CHECK(first.receive(1).empty());
   CHECK(job[1].finish().failed());
-  meetAt(job[1], port);
+  setCommId(job[1], port);
   setIn(job[1], "TUTTI_INIT_TIMEOUT", "30");
   startJoiningAtAddress(job, 1);
   CHECK_ALL(job.finish(), ncclSuccess);
   job.checkWorks();
 }
 
-FAULT_TEST(Strangers, OfAnotherWireVersionAreNamedAsSuch) {
+FAULT_TEST(Strangers, OfAnotherProtocolVersionAreNamedAsSuch) {
   const Job job = jobOnTwoHosts();
   job.set("TUTTI_SECRET", "only for this test");
 
   const Probe listener = Probe::listen();
-  meetAt(job[1], listener.port());
+  setCommId(job[1], listener.port());
   startJoiningAtAddress(job, 1);
   while (!job[1].repliesWithin(0.01)) {
     if (listener.hasClient()) listener.accept().send(std::string("tutt\x63\0\0\0", 8) + std::string(16, 'n'));
@@ -130,7 +130,7 @@ FAULT_TEST(Strangers, FindTheUsersSecretInNoId) {
     const Job job = jobOnTwoHosts();
     const int port = Probe::listen().port();
     job.set("TUTTI_SECRET", secret);
-    for (const int rank : {0, 1}) meetAt(job[rank], port);
+    for (const int rank : {0, 1}) setCommId(job[rank], port);
     fixed.insert(secretIn(job.newId()));
     Job members = job.only({first, 1 - first});
     members.join();
@@ -159,7 +159,7 @@ FAULT_TEST(Strangers, AtAFixedAddressAreKeptOutByAPrivateKeyFile) {
   const Home shared;
   const Home other;
   const int port = Probe::listen().port();
-  for (const int rank : {0, 1}) meetAt(job[rank], port);
+  for (const int rank : {0, 1}) setCommId(job[rank], port);
   for (const int rank : {0, 1}) setIn(job[rank], "HOME", shared.path);
   for (const int rank : {1, 0}) startJoiningAtAddress(job, rank);
   CHECK_ALL(job.finish(), ncclSuccess);

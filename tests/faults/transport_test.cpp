@@ -72,8 +72,8 @@ FAULT_TEST(Network, ThatIsAskedForByNameMustExist) {
   job.checkWorks();
 }
 
-// With a port range, a call to the peer's docker0 reaches the process of this host that has the same port: the caller
-// itself, or another rank. That one answers first if the peer is stopped.
+// With a port range, a connection to the peer's docker0 reaches the process of this host that has the same port: the
+// client itself, or another rank. That one answers first if the peer is stopped.
 FAULT_TEST(Network, LeadsToNoWrongRankThroughAnAddressThatHostsShare) {
   Cluster cluster(2, 2);
   const Job& job = cluster.job;

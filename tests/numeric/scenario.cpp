@@ -158,7 +158,7 @@ testing::AssertionResult gives(const Scenario& scenario, const Elements& expecte
       return result << "; " << set->name << ' ' << nameOf(scenario.type) << ' ' << nameOf(scenario.op) << " of "
                     << expected.size() << " elements, " << inputs.size() << " sources, " << scenario.destinationCount
                     << " destinations" << (scenario.alias ? ", in place" : "")
-                    << (scenario.nonTemporalFirst ? ", streamed" : "");
+                    << (scenario.nonTemporalFirst ? ", non-temporal" : "");
     }
   }
   return testing::AssertionSuccess();

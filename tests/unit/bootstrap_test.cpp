@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 using net::Frame;
 
-constexpr Duration kPatience = 60s;
+constexpr Duration kTimeout = 60s;
 
 bool showsSecret(const Frame& frame, const net::Secret& secret) {
   std::string bytes;
@@ -23,56 +23,56 @@ bool showsSecret(const Frame& frame, const net::Secret& secret) {
   });
 }
 
-TEST(BootstrapResult, PutsNoSecretOnTheWire) {
+TEST(Bootstrap, SendsNoSecretInAJoin) {
   const JobId nearest = JobId::random();
   const JobId another = JobId::random();
   std::promise<Frame> first;
   const net::Service service(Settings(), {}, nearest.secret, nearest.name,
                              {[&](net::FrameSocket, Frame frame) { first.set_value(std::move(frame)); }});
-  BootstrapClient bootstrapClient(
+  BootstrapClient client(
       {nearest.withRootAt(JobId::Kind::Derived, service.addressList()), nearest.renamed("its parent"), another}, 1);
-  std::future<Frame> heard = first.get_future();
-  for (const auto deadline = Clock::now() + kPatience; heard.wait_for(1ms) != std::future_status::ready;) {
+  std::future<Frame> received = first.get_future();
+  for (const auto deadline = Clock::now() + kTimeout; received.wait_for(1ms) != std::future_status::ready;) {
     ASSERT_LT(Clock::now(), deadline);
-    bootstrapClient.advance();
+    client.advance();
   }
-  const Frame frame = heard.get();
+  const Frame frame = received.get();
   EXPECT_FALSE(showsSecret(frame, nearest.secret));
   EXPECT_FALSE(showsSecret(frame, another.secret));
 }
 
-TEST(BootstrapResult, RefersTheSeventeenthHostToTheFirstWithNoSecretOnTheWire) {
+TEST(Bootstrap, RedirectsTheSeventeenthHostToTheFirstAndSendsNoSecret) {
   const JobId id = JobId::random();
   const BootstrapRoot root(id, Settings());
-  std::vector<net::FrameSocket> lines;
-  std::vector<Frame> answers;
-  const auto deadline = Clock::now() + kPatience;
+  std::vector<net::FrameSocket> connections;
+  std::vector<Frame> replies;
+  const auto deadline = Clock::now() + kTimeout;
   for (std::uint64_t host = 0; host < 17; ++host) {
-    net::FrameSocket& line = lines.emplace_back();
-    for (net::Connector connector(root.addressList(), id.secret, id.name, net::LinkTimeout::from(Settings())); !line;
-         line = net::FrameSocket(connector.advance()))
+    net::FrameSocket& connection = connections.emplace_back();
+    for (net::Connector connector(root.addressList(), id.secret, id.name, net::LinkTimeout::from(Settings()));
+         !connection; connection = net::FrameSocket(connector.advance()))
       ASSERT_LT(Clock::now(), deadline);
-    const std::array dynamicRelay = {id.renamed(std::to_string(host))};
+    const std::array relay = {id.renamed(std::to_string(host))};
     Frame join(BootstrapMessage::Join);
-    line.send(putIds(join.put(host).put(JoinKind::OffersRelay), dynamicRelay, id.secret));
-    std::optional<Frame> answer;
-    while (!(answer = line.receive())) ASSERT_LT(Clock::now(), deadline);
-    answers.push_back(*answer);
+    connection.send(putIds(join.put(host).put(JoinKind::OffersRelay), relay, id.secret));
+    std::optional<Frame> reply;
+    while (!(reply = connection.receive())) ASSERT_LT(Clock::now(), deadline);
+    replies.push_back(*reply);
   }
-  EXPECT_EQ(answers[15].kind<BootstrapMessage>(), BootstrapMessage::Welcome);
-  ASSERT_EQ(answers[16].kind<BootstrapMessage>(), BootstrapMessage::Redirect);
-  EXPECT_FALSE(showsSecret(answers[16], id.secret));
-  EXPECT_TRUE(takeIds(answers[16], id.secret).at(0).isSameJob(id.renamed("0")));
+  EXPECT_EQ(replies[15].kind<BootstrapMessage>(), BootstrapMessage::Accept);
+  ASSERT_EQ(replies[16].kind<BootstrapMessage>(), BootstrapMessage::Redirect);
+  EXPECT_FALSE(showsSecret(replies[16], id.secret));
+  EXPECT_TRUE(takeIds(replies[16], id.secret).at(0).isSameJob(id.renamed("0")));
 }
 
-TEST(BootstrapResult, GivesNoBootstrapRootMoreThanSixteenOfTheMostHosts) {
-  DynamicRelays volunteers;
+TEST(Bootstrap, GivesNoBootstrapRootMoreThanSixteenOfTheMostHosts) {
+  DynamicRelays relays;
   std::vector<std::size_t> hostsUnder(kMaxRanks + 1);
   std::vector<std::uint64_t> parents(kMaxRanks + 1);
   for (std::uint64_t host = 1; host <= kMaxRanks; ++host) {
     JobId id{};
     id.name = host;
-    const std::vector<JobId> route = volunteers.enlist(id);
+    const std::vector<JobId> route = relays.add(id);
     parents[host] = route.empty() ? 0 : route[0].name;
     ASSERT_LE(++hostsUnder[parents[host]], 16U);
     ASSERT_LE(route.size(), 3U);
@@ -82,7 +82,7 @@ TEST(BootstrapResult, GivesNoBootstrapRootMoreThanSixteenOfTheMostHosts) {
   }
 }
 
-TEST(BootstrapResult, CallsTheRollThroughTwoLevelsOfVolunteers) {
+TEST(Bootstrap, SendsThePeerTableThroughTwoLevelsOfRelays) {
   constexpr int kHosts = 16 + 16 * 16 + 20;
   raiseDescriptorLimit();
   const JobId id = JobId::random();
@@ -93,21 +93,21 @@ TEST(BootstrapResult, CallsTheRollThroughTwoLevelsOfVolunteers) {
     host.noteRoute({id.withRootAt(JobId::Kind::Issued, root.addressList())}, rank);
     JoinedRank joined{rank, {}};
     joined.peerInfo.host = rank + 1;
-    host.noteArrival(joined);
+    host.noteJoined(joined);
   }
-  const auto deadline = Clock::now() + kPatience;
-  for (int rolled = 0; rolled < kHosts; std::this_thread::sleep_for(1ms)) {
+  const auto deadline = Clock::now() + kTimeout;
+  for (int finished = 0; finished < kHosts; std::this_thread::sleep_for(1ms)) {
     ASSERT_LT(Clock::now(), deadline);
     for (HostLeader& host : hosts) {
       const std::optional<std::vector<PeerInfo>> peerTable = host.advance();
       for (int rank = 0; peerTable && rank < kHosts; ++rank) ASSERT_EQ((*peerTable)[rank].host, rank + 1U);
-      rolled += peerTable ? 1 : 0;
+      finished += peerTable ? 1 : 0;
     }
   }
 }
 
-// Rank 0 may come to its host only after that has been referred.
-TEST(BootstrapResult, FailsOnRankZerosHostWhenItsVolunteerGoes) {
+// Rank 0 may come to its host only after that has been redirected.
+TEST(Bootstrap, FailsOnRankZerosHostWhenItsRelayGoes) {
   constexpr int kRanks = 20;
   JobId id = JobId::random();
   const BootstrapRoot root(id, Settings());
@@ -121,16 +121,16 @@ TEST(BootstrapResult, FailsOnRankZerosHostWhenItsVolunteerGoes) {
   for (int rank = 1; rank <= 17; ++rank) {
     HostLeader& host = hosts.emplace_back(rank, rank, kRanks);
     host.noteRoute({id}, rank);
-    host.noteArrival({rank, {}});
+    host.noteJoined({rank, {}});
     do advanceFor(2ms);
-    while (!host.trouble().empty());
+    while (!host.problem().empty());
   }
   hosts.back().noteRoute({id}, 0);
   hosts.erase(hosts.begin(), std::prev(hosts.end()));
   EXPECT_THROW(advanceFor(5s), Error);
 }
 
-TEST(BootstrapResult, KeepsLargeCircularsInOrderAmongFrames) {
+TEST(Bootstrap, KeepsLargeSharedFramesInOrderAmongOthers) {
   const auto timeout = net::LinkTimeout::from(Settings());
   const net::Socket listener = net::Socket::listen({false, {127, 0, 0, 1}}, 0, timeout);
   net::FrameSocket sender(net::Socket::connect({false, {127, 0, 0, 1}}, listener.port(), timeout));
@@ -143,7 +143,7 @@ TEST(BootstrapResult, KeepsLargeCircularsInOrderAmongFrames) {
   EXPECT_GT(sender.backlog(), 0U);
   net::FrameSocket receiver;
   std::vector<std::string> received;
-  for (const auto deadline = Clock::now() + kPatience; received.size() < sent.size(); sender.flush()) {
+  for (const auto deadline = Clock::now() + kTimeout; received.size() < sent.size(); sender.flush()) {
     ASSERT_LT(Clock::now(), deadline);
     if (!receiver) {
       receiver = net::FrameSocket(listener.accept());

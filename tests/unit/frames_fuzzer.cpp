@@ -7,13 +7,13 @@
 
 namespace {
 
-// The frames in the stream, written out again. Reading each stops at whatever it cannot give.
-std::string reassemble(std::string_view stream, std::size_t pieceBytes) {
+// The frames in the bytes, written out again. Reading each stops at whatever it cannot give.
+std::string reassemble(std::string_view bytes, std::size_t pieceBytes) {
   std::string again;
   try {
     tutti::net::FrameParser parser;
-    for (std::size_t start = 0; start < stream.size(); start += pieceBytes) {
-      parser.feed(stream.substr(start, pieceBytes));
+    for (std::size_t start = 0; start < bytes.size(); start += pieceBytes) {
+      parser.feed(bytes.substr(start, pieceBytes));
       while (std::optional<tutti::net::Frame> frame = parser.next()) {
         frame->appendTo(again);
         try {
@@ -34,8 +34,8 @@ std::string reassemble(std::string_view stream, std::size_t pieceBytes) {
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  const std::string_view stream(reinterpret_cast<const char*>(data), size);
-  const std::string whole = reassemble(stream, size);
-  if (!stream.starts_with(whole) || reassemble(stream, 1 + size % 13) != whole) std::abort();
+  const std::string_view bytes(reinterpret_cast<const char*>(data), size);
+  const std::string whole = reassemble(bytes, size);
+  if (!bytes.starts_with(whole) || reassemble(bytes, 1 + size % 13) != whole) std::abort();
   return 0;
 }

@@ -25,13 +25,12 @@ TEST(Frames, OverTheLimitAreRefusedByTheirHeader) {
 TEST(Frames, AreParsedAlikeHoweverTheyAreCutOrDamaged) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 3000; ++trial) {
-    std::string stream;
-    for (int frame = 0; frame < 4; ++frame)
-      Frame(random() % 8).putAll(std::string(random() % 40, 'x')).appendTo(stream);
+    std::string bytes;
+    for (int frame = 0; frame < 4; ++frame) Frame(random() % 8).putAll(std::string(random() % 40, 'x')).appendTo(bytes);
     for (unsigned damage = random() % 4; damage > 0; --damage)
-      stream[random() % stream.size()] = static_cast<char>(random());
-    stream.resize(random() % (stream.size() + 20));
-    EXPECT_EQ(LLVMFuzzerTestOneInput(reinterpret_cast<const std::uint8_t*>(stream.data()), stream.size()), 0);
+      bytes[random() % bytes.size()] = static_cast<char>(random());
+    bytes.resize(random() % (bytes.size() + 20));
+    EXPECT_EQ(LLVMFuzzerTestOneInput(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()), 0);
   }
 }
 

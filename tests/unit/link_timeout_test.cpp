@@ -16,20 +16,20 @@ struct Fate {
   std::optional<Duration> givenUp;
 };
 
-// The outage begins at time 0, long after the peer was last heard. The first packet is lost then, and the pause between
-// packets doubles from `pause` up to `longestPause`.
+// The outage begins at time 0, long after the last acknowledgement. The first packet is lost then, and the pause
+// between packets doubles from `pause` up to `longestPause`.
 Fate fateOf(Duration outage, Duration pause, Duration longestPause, Duration checkInterval) {
   const Clock::time_point zero = Clock::time_point() + 1h;
   SilenceTimer timer;
   Fate fate;
-  Clock::time_point lastHeard = zero - 120s;
-  int unanswered = 1;
+  Clock::time_point lastAck = zero - 120s;
+  int unacked = 1;
   for (Duration now{}, nextPacket = pause; now < 10min && !fate.givenUp; now += checkInterval) {
     for (; nextPacket <= now; nextPacket += pause = std::min(2 * pause, longestPause)) {
-      unanswered = nextPacket < outage ? unanswered + 1 : 0;
-      if (unanswered == 0) lastHeard = zero + nextPacket;
+      unacked = nextPacket < outage ? unacked + 1 : 0;
+      if (unacked == 0) lastAck = zero + nextPacket;
     }
-    const Verdict verdict = timer.observe(zero + now, lastHeard, unanswered, kDefault);
+    const Verdict verdict = timer.observe(zero + now, lastAck, unacked, kDefault);
     if (verdict == Verdict::Report) fate.reports.push_back(now);
     if (verdict == Verdict::GiveUp) fate.givenUp = now;
   }

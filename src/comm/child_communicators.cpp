@@ -77,7 +77,7 @@ void checkQuorum(const Communicator& parent, const RankSet& excluded) {
   control.own().shrankPartition = true;
 }
 
-// Ranks that leave out different ones never meet, so the reports say whom each left out.
+// Ranks that leave out different ones use different ids and never find each other, so reports say whom each left out.
 std::string describeShrink(const char* call, const Communicator& parent, const RankSet& excluded) {
   return excluded.none() ? call : text("{}(without {})", call, nameRanks(ranksBut(parent, ~excluded)));
 }
@@ -91,8 +91,8 @@ std::unique_ptr<Communicator> connectWithout(Communicator& parent, const RankSet
                       config);
 }
 
-// A meeting can break a moment before the death behind it shows.
-bool moreGoSoon(const CommResources& resources, const RankSet& known) {
+// A bootstrap can fail a moment before the death that caused it shows.
+bool awaitMoreDeaths(const CommResources& resources, const RankSet& known) {
   const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
   while (resources.goneRanks() == known) {
     if (Clock::now() > deadline) return false;
@@ -101,25 +101,26 @@ bool moreGoSoon(const CommResources& resources, const RankSet& known) {
   return true;
 }
 
-// Hosts have no memory in common to settle this in. But an id stands for one set of members, so ranks meet only if they
-// agree on who is gone, and the news brings them to agree.
+// Hosts share no memory in which to agree on the survivors. But the child's id is derived from the set of members, so a
+// bootstrap succeeds only among ranks that agree on who is gone, and gossip brings them to agree.
 std::unique_ptr<Communicator> findSurvivorsAcrossHosts(Communicator& parent, const Config& config) {
   const CommResources& resources = parent.anyResources();
   const int turn = parent.childCounters().agreements++;
-  std::vector<int> met;
+  std::vector<int> joined;
   for (;;) {
     const RankSet gone = resources.goneRanks();
-    for (const int rank : met) {
+    for (const int rank : joined) {
       if (resources.control().ranks[rank].presence != Presence::Left) continue;
-      fail(Status::RemoteError, "rank {} went on without rank {}, which was cut off as they met", rank, parent.rank());
+      fail(Status::RemoteError, "rank {} went on without rank {}, which was cut off during their bootstrap", rank,
+           parent.rank());
     }
     try {
       checkQuorum(parent, gone);
       return connectWithout(parent, gone, kShrinkToSurvivors, turn, config);
     } catch (const Error& error) {
       parent.checkNotCancelled();
-      if (!moreGoSoon(resources, gone)) throw;
-      if (dynamic_cast<const FailedAfterBootstrap*>(&error) != nullptr) met = ranksBut(parent, gone);
+      if (!awaitMoreDeaths(resources, gone)) throw;
+      if (dynamic_cast<const FailedAfterBootstrap*>(&error) != nullptr) joined = ranksBut(parent, gone);
     }
   }
 }
@@ -146,7 +147,7 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key, co
   std::stable_sort(members.begin(), members.end(),
                    [&](int left, int right) { return choiceOf(left).key < choiceOf(right).key; });
   const JobId id = parent.id().child(text("split {} {}", resources.control().own().exchanges.load(), color));
-  // A rank that has cast its ballot may still give up, and then never comes to the meeting.
+  // A rank that has given its colour may still revoke, and then never joins the child.
   return connectChild(parent, id, members, static_cast<int>(members.size()), "Split", config, [&] {
     interruption();
     for (const int member : members) {
@@ -171,7 +172,7 @@ std::unique_ptr<Communicator> shrinkToSurvivors(Communicator& parent, const Conf
       return connectWithout(parent, gone, kShrinkToSurvivors, attempt++, config);
     } catch (const Error&) {
       parent.checkNotCancelled();
-      if (!moreGoSoon(resources, gone)) throw;
+      if (!awaitMoreDeaths(resources, gone)) throw;
     }
   }
   fail(Status::RemoteError, "ranks kept dying through {} attempts to find the survivors", kMostAgreements);

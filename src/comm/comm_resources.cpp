@@ -97,8 +97,8 @@ cluster::ControlCallbacks CommResources::controlCallbacks(Network network) {
               }};
 }
 
-// A rank that left before its lines were made would look dead. The communicator already stands on some hosts, so a
-// death or a disagreement now is its first failure, and not a failure to make it.
+// A rank that left before its control connections were made would look dead, so init waits for them. Other hosts may
+// already be using the communicator. So a death or a disagreement now counts as its first failure, and init succeeds.
 void CommResources::awaitNeighbours(const InitArgs& initArgs) {
   rasAgent_->start(initArgs.policy);
   control_.setPublisher([this] { rasAgent_->connectionManager().wake(); });
@@ -122,14 +122,14 @@ CommResources::~CommResources() {
 void CommResources::onFailure() {
   if (!formed_) return;  // The call that makes the communicator returns the error.
   {
-    // The message comes first: once a stream moves on, the program may end.
-    const std::lock_guard lock(announcing_);
-    if (!announced_ && control_.own().presence == Presence::Present) {
+    // Once a stream moves on the program may end, so the message is printed first.
+    const std::lock_guard lock(printing_);
+    if (!printed_ && control_.own().presence == Presence::Present) {
       log::alert(
           withRankLocations(text("rank {} of {}: {}", control_.rank(), control_.rankCount(), health().failure().what()),
                             control_.peerInfos));
     }
-    announced_ = true;
+    printed_ = true;
   }
   executor_->failureHandler().startPoisoning();
 }
@@ -142,7 +142,7 @@ void CommResources::report(const Error& error) {
   onFailure();
 }
 
-Error CommResources::breakDown(const Error& error) {
+Error CommResources::failComm(const Error& error) {
   report(error);
   noteFailureIsKnown();
   return failure();
@@ -155,17 +155,17 @@ bool CommResources::failedByMismatch() const {
 }
 
 Error CommResources::failCall(const Error& error) {
-  if (error.status() == Status::InvalidUsage) return breakDown(traceBack(control_, error));
-  if (error.namesRank()) return breakDown(error);
-  // Reaching for the memory of a dying peer fails a moment before the death shows.
-  for (int look = 0; look < 50 && !health().failed(); ++look) {
+  if (error.status() == Status::InvalidUsage) return failComm(traceBack(control_, error));
+  if (error.namesRank()) return failComm(error);
+  // A call can fail on a dying peer's memory a moment before the death shows, and the death is the better explanation.
+  for (int attempt = 0; attempt < 50 && !health().failed(); ++attempt) {
     const RankSet gone = goneRanks();
     for (int rank = 0; rank < control_.rankCount(); ++rank) {
-      if (gone[rank] && control_.ranks[rank].presence != Presence::Left) return breakDown(control_.absenceOf(rank));
+      if (gone[rank] && control_.ranks[rank].presence != Presence::Left) return failComm(control_.absenceOf(rank));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  return breakDown({error.status(), text("rank {}: {}", control_.rank(), error.what())});
+  return failComm({error.status(), text("rank {}: {}", control_.rank(), error.what())});
 }
 
 void CommResources::drain(const std::atomic<bool>& cancelled) {
@@ -176,23 +176,23 @@ void CommResources::drain(const std::atomic<bool>& cancelled) {
   }
 }
 
-// The driver may be locked by a thread that waits for our stuck stream, so the question is put from another thread.
-// That one gets its answer once the stream has been released.
-CommResources::Activity CommResources::askDriver() {
+// The driver may be locked by a thread that waits for this rank's stuck stream, so another thread asks it. That thread
+// gets its answer once the stream has been released.
+CommResources::Activity CommResources::queryDriver() {
   if (!onGpu_) return Activity::Idle;
-  std::packaged_task<bool()> question([this] { return executor_->failureHandler().streamsIdle(); });
-  std::future<bool> answer = question.get_future();
-  asker_ = std::jthread(std::move(question));
-  if (answer.wait_for(std::chrono::milliseconds(300)) != std::future_status::ready) return Activity::Unknown;
-  asker_.join();
+  std::packaged_task<bool()> query([this] { return executor_->failureHandler().streamsIdle(); });
+  std::future<bool> result = query.get_future();
+  queryThread_ = std::jthread(std::move(query));
+  if (result.wait_for(std::chrono::milliseconds(300)) != std::future_status::ready) return Activity::Unknown;
+  queryThread_.join();
   try {
-    return answer.get() ? Activity::Idle : Activity::InCall;
+    return result.get() ? Activity::Idle : Activity::InCall;
   } catch (const Error&) {
     return Activity::InCall;
   }
 }
 
-// The program may end before the control thread looks again.
+// The program may end before the watchdog's next check, so a rank that leaves compares the calls itself.
 void CommResources::compareCalls() {
   if (health().failed()) return;
   std::optional<Error> found = findRecentDisagreement(control_, kCallsComparedOnLeaving);
@@ -200,19 +200,20 @@ void CommResources::compareCalls() {
   if (found) report(traceBack(control_, *found));
 }
 
-void CommResources::finish(Duration patience, const std::atomic<bool>& cancelled) {
+void CommResources::finish(Duration limit, const std::atomic<bool>& cancelled) {
   if (control_.own().presence != Presence::Present || control_.own().inCall != 0 || health().failed()) return;
   control_.own().capturedGraphs = executor_->memoryUse().heldByGraphs;
   control_.own().finished = true;
   if (rasAgent_) rasAgent_->connectionManager().wake();
-  Clock::time_point deadline = Clock::now() + patience;
+  Clock::time_point deadline = Clock::now() + limit;
   const auto latest = deadline + (rasAgent_ ? rasAgent_->connectionManager().timeout().longestRecovery() : Duration());
   Waiter waiter(control_.doorbells[control_.rank()], true);
   for (int peer = 0; peer < control_.rankCount(); ++peer) {
     while (isUnconfirmedBy(control_, peer) && !cancelled && !health().failed() && Clock::now() < deadline) {
       waiter.pause(std::chrono::milliseconds(1));
-      // In an outage neither of two ranks would hear of the other, so the time counts from when this one is heard.
-      if (rasAgent_ && !rasAgent_->hasDeliveredFinalCounts()) deadline = std::min(Clock::now() + patience, latest);
+      // In an outage neither of two ranks would get the other's counts, so the time runs from when this rank's are
+      // delivered.
+      if (rasAgent_ && !rasAgent_->hasDeliveredFinalCounts()) deadline = std::min(Clock::now() + limit, latest);
     }
   }
   compareCalls();
@@ -226,7 +227,7 @@ void CommResources::withdraw(Presence how, Activity activity, const std::atomic<
   const Presence before = own.presence;
   if (isGone(before)) return;
   const bool wasWorking = before == Presence::Present && !health().failed();
-  if (wasWorking && activity == Activity::Unknown) activity = askDriver();
+  if (wasWorking && activity == Activity::Unknown) activity = queryDriver();
   // The driver can also be slow to answer because other processes are starting or ending. So if no stream is seen
   // waiting, a rank that leaves in good order fails nobody: its peers fail only if they turn out to wait for it.
   if (activity == Activity::Unknown && how == Presence::Left && own.streamWaitsIn == 0) {
@@ -240,8 +241,8 @@ void CommResources::withdraw(Presence how, Activity activity, const std::atomic<
     onFailure();
   } else if (wasWorking && activity != Activity::Idle) {
     if (how != Presence::Left) {
-      const std::lock_guard announcement(announcing_);
-      announced_ = true;  // The program knows.
+      const std::lock_guard printLock(printing_);
+      printed_ = true;  // The program asked for it, so nothing is printed.
     }
     own.missed = how == Presence::Left;
     report({Status::RemoteError, text("rank {} {} with a call under way", control_.rank(), nameOf(how))});

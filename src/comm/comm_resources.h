@@ -1,4 +1,5 @@
-// A rank's live tie to its peers: the shared memory, the executor, and the watch over both.
+// What a rank holds while it is connected: the control block, the executor, the watchdog and the RAS agent. A suspended
+// communicator can drop all of these and keep its handle.
 #pragma once
 
 #include <mutex>
@@ -13,7 +14,7 @@
 
 namespace tutti {
 
-// Making a communicator failed on this rank after all had come. On other hosts it may have been made.
+// Init failed on this rank after every rank had joined, so it may have succeeded on other hosts.
 class FailedAfterBootstrap : public Error {
  public:
   explicit FailedAfterBootstrap(const Error& error) : Error(error) {}
@@ -44,17 +45,17 @@ class CommResources {
   }
 
   // Ends all work on the communicator, on every rank. Returns its first failure, which may not be this one.
-  Error breakDown(const Error& error);
+  Error failComm(const Error& error);
   // The same for a call that failed on this rank.
   Error failCall(const Error& error);
   void checkHealth() {
-    if (health().failed()) throw breakDown(health().failure());
+    if (health().failed()) throw failComm(health().failure());
   }
   // Waits for this rank's streams. Fails if the communicator has.
   void drain(const std::atomic<bool>& cancelled);
   // For a rank whose streams have drained: compares its calls with its peers', and leaves if that finds no fault. It
-  // waits at most `patience` for peers that have not confirmed its last calls.
-  void finish(Duration patience, const std::atomic<bool>& cancelled);
+  // waits at most `limit` for peers that have not confirmed its last calls.
+  void finish(Duration limit, const std::atomic<bool>& cancelled);
   // Tells the peers that no more calls will come. With work under way, that is a failure.
   enum class Activity { Idle, InCall, Unknown };
   void withdraw(Presence how, Activity activity, const std::atomic<bool>& cancelled = false);
@@ -69,10 +70,10 @@ class CommResources {
     if (health().failed()) failureIsKnown_ = true;
   }
 
-  // Looks afresh.
+  // Checks every peer's process now.
   RankSet goneRanks() const;
 
-  // For the hosts of a communicator that descends from this one, which must itself span hosts.
+  // For a child of this communicator, which must itself span hosts. The root shares this rank's listener.
   std::unique_ptr<BootstrapRoot> startBootstrapRoot(const JobId& id) {
     return std::make_unique<BootstrapRoot>(id, rasAgent_->connectionManager().service());
   }
@@ -86,7 +87,7 @@ class CommResources {
   void onFailure();
   void report(const Error& error);
   void compareCalls();
-  Activity askDriver();
+  Activity queryDriver();
 
   RankControl control_;
   JobId id_;
@@ -99,11 +100,11 @@ class CommResources {
   std::atomic<bool> hasExecutor_ = false;
   std::atomic<bool> formed_ = false;
   std::atomic<bool> failureIsKnown_ = false;
-  std::mutex announcing_;
-  bool announced_ = false;
+  std::mutex printing_;
+  bool printed_ = false;
   std::mutex withdrawing_;
   std::optional<Watchdog> watchdog_;
-  std::jthread asker_;
+  std::jthread queryThread_;
 };
 
 }  // namespace tutti

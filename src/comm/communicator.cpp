@@ -24,7 +24,7 @@ CommResources::Activity activityOf(bool inCall) {
   return inCall ? CommResources::Activity::InCall : CommResources::Activity::Unknown;
 }
 
-// Jobs on one host work without the port, so lacking it is only a handicap.
+// A job on one host works without the port, so failing to listen is an error only if other hosts turn out to be needed.
 std::unique_ptr<BootstrapRoot> startRootAtFixedPort(InitArgs& initArgs, const Settings& settings) {
   if (initArgs.id.kind != JobId::Kind::Fixed || initArgs.rank != 0) return nullptr;
   try {
@@ -172,13 +172,13 @@ void Communicator::finalize() {
 std::optional<Error> Communicator::prepareToDestroy(bool inCall) {
   const auto resources = sharedResources();
   if (!resources) return std::nullopt;
-  const bool isGossip = !resources->failureIsKnown() && !revoked_ && !inCall;
+  const bool failureIsUnseen = !resources->failureIsKnown() && !revoked_ && !inCall;
   try {
     drain();
     if (!inCall && !cancelled_) resources->finish(kDestroyPatience, cancelled_);
   } catch (const Error&) {  // A failure does not keep a communicator from being destroyed.
   }
-  return isGossip && resources->failedByMismatch() ? std::optional(resources->failure()) : std::nullopt;
+  return failureIsUnseen && resources->failedByMismatch() ? std::optional(resources->failure()) : std::nullopt;
 }
 
 // Graphs and device communicators hold the addresses of the communicator's memory, and signals wait in it. If any rank
@@ -192,7 +192,7 @@ void Communicator::suspend() {
   });
   open_ = false;
   suspended_ = true;
-  // Hosts could not find each other again without their connections.
+  // Hosts could not find each other again without their control connections, so those jobs keep everything too.
   if (std::count(pinned.begin(), pinned.end(), 1) != 0 || resources_->layout().hosts() > 1) return;
   resources_->withdraw(Presence::Left, CommResources::Activity::Idle);
   std::shared_ptr<CommResources> destroyedOutsideTheLock;
@@ -243,7 +243,7 @@ void Communicator::interrupt(Presence how, bool inCall) {
   cancelled_ = true;
   inCall |= how == Presence::Aborted && registry_.hasKernelWindows();  // Only a failure ends a kernel's wait.
   if (const auto resources = sharedResources()) resources->withdraw(how, activityOf(inCall || backlog_.pending()));
-  backlog_.endsWithin(std::chrono::milliseconds(600));  // So that the outputs are filled.
+  backlog_.endsWithin(std::chrono::milliseconds(600));  // So that the outputs are poisoned.
 }
 
 void Communicator::awaitBackground() {

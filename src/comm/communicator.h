@@ -1,4 +1,5 @@
-// One rank of a communicator, through its life: connecting, suspending, revoking and leaving.
+// One rank of a communicator, through its life: connecting, suspending, revoking and leaving. The slow ones among these
+// are called steps, and a nonblocking communicator runs them on a thread of its own.
 #pragma once
 
 #include <mutex>
@@ -22,7 +23,7 @@ struct RankAssignment {
   int rank;
   int ranks;
   std::vector<JobId> relays{};    // As in an InitArgs.
-  std::vector<JobId> otherIds{};  // That were made for this communicator.
+  std::vector<JobId> otherIds{};  // The other ids that ncclCommInitRankScalable was given.
   int launcherRank = -1;          // These two are as in a PeerInfo.
   bool inSubgroup = false;
 };
@@ -38,7 +39,7 @@ struct ChildCounters {
   std::optional<JobId> growthId;  // If this rank has given one out.
   int resumptions = 0;
   int agreements = 0;
-  std::unordered_map<RankSet, int> shrinks;  // By whom they exclude, since those ranks take no part.
+  std::unordered_map<RankSet, int> shrinks;  // By the set of excluded ranks, since those do not count the call.
 };
 
 class Communicator {

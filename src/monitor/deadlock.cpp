@@ -6,7 +6,7 @@
 namespace tutti {
 namespace {
 
-// Tells a blocking host call from the rank's other calls. Zero if it is not waiting in one.
+// Tells a blocking CPU call from the rank's other calls. Zero if it is not waiting in one.
 std::uint64_t blockingCallOf(const ControlBlock& block, int rank) {
   const RankRecord& record = block.ranks[rank];
   if (block.isRemote(rank) || block.peerInfos[rank].onGpu || record.presence != Presence::Present) return 0;
@@ -17,7 +17,7 @@ std::uint64_t blockingCallOf(const ControlBlock& block, int rank) {
 }
 
 // The call of `rank` that cannot end until `peer` makes another. A send is never one: it may fit in a buffer.
-std::optional<std::string> callStarvedBy(const ControlBlock& block, int rank, int peer) {
+std::optional<std::string> callBlockedBy(const ControlBlock& block, int rank, int peer) {
   const RankRecord& record = block.ranks[rank];
   if (const std::uint64_t number = record.collectives; number > block.ranks[peer].collectives) {
     const std::optional<LoggedCall> call = block.collectiveLog(rank).read(number);
@@ -41,7 +41,7 @@ std::optional<Error> findDeadlock(const ControlBlock& block, int rank) {
   for (int other = 0; other < block.rankCount(); ++other) {
     if (const std::uint64_t call = blockingCallOf(block, other)) blocked.emplace(other, call);
   }
-  // Collectives alone form no circle, because they wait only for ranks that have made fewer.
+  // Collectives alone form no cycle, because they wait only for ranks that have made fewer.
   const auto transfers = [&](const auto& entry) { return (block.ranks[entry.first].inCall & kInTransfer) != 0; };
   if (!blocked.contains(rank) || std::none_of(blocked.begin(), blocked.end(), transfers)) return std::nullopt;
 
@@ -55,7 +55,7 @@ std::optional<Error> findDeadlock(const ControlBlock& block, int rank) {
     const int waiter = reached[next];
     for (const auto& [peer, unused] : blocked) {
       if (peer == waiter || heldUpBy.contains(peer)) continue;
-      if (std::optional<std::string> call = callStarvedBy(block, waiter, peer)) {
+      if (std::optional<std::string> call = callBlockedBy(block, waiter, peer)) {
         heldUpBy.emplace(peer, Hold{waiter, *std::move(call)});
         reached.push_back(peer);
       }
@@ -67,7 +67,7 @@ std::optional<Error> findDeadlock(const ControlBlock& block, int rank) {
   int awaited = rank;
   do {
     const auto& [waiter, call] = heldUpBy.at(awaited);
-    // The records were not all read at one instant.
+    // The ranks' records were not all read at one instant.
     if (blockingCallOf(block, waiter) != blocked.at(waiter)) return std::nullopt;
     account = text("; rank {} waits for rank {} in {}{}", waiter, awaited, call, account);
     awaited = waiter;

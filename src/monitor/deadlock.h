@@ -7,8 +7,9 @@
 
 namespace tutti {
 
-// A circle through `rank` that is certain to last. That is known only of this host's ranks that are blocked in host
-// calls, since they can make no other call on the communicator, and only of calls that lack data from the next rank.
+// Finds a cycle of waits through `rank` that is certain never to end. Only a CPU rank that is blocked in a call is sure
+// to make no other call on the communicator, and only a call that lacks data from the next rank is sure to stay
+// blocked. So only such ranks of this host, and such calls, are followed.
 std::optional<Error> findDeadlock(const ControlBlock& block, int rank);
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 namespace tutti {
 
 std::optional<Error> findDisagreement(const RankControl& control, int peer, std::uint64_t& compared) {
-  if (control.isRemote(peer)) return std::nullopt;  // The news covers those.
+  if (control.isRemote(peer)) return std::nullopt;  // Gossip covers those.
   const auto ours = control.collectiveLog(control.rank());
   const auto theirs = control.collectiveLog(peer);
   const std::uint64_t common = std::min(ours.count(), theirs.count());

@@ -11,7 +11,8 @@ namespace tutti {
 std::optional<Error> findDisagreement(const RankControl& control, int peer, std::uint64_t& compared);
 // Among this rank's last collectives, with any peer.
 std::optional<Error> findRecentDisagreement(const RankControl& control, std::uint64_t recent);
-// The logs show where a disagreement began, which may be before the call that came upon it.
+// A call can fail because the ranks disagreed on an earlier one. This replaces such an error with that first
+// disagreement, if the logs still have it.
 Error traceBack(const RankControl& control, const Error& error);
 
 }  // namespace tutti

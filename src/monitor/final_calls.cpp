@@ -20,7 +20,7 @@ Error unreceivedSend(const RankControl& control, int receiver, std::uint64_t rec
 }
 
 // A rank that aborted or revoked has given up on its calls, so it is no error if they went unanswered.
-bool standsByItsCalls(const RankRecord& record) {
+bool expectsAnswers(const RankRecord& record) {
   const Presence presence = record.presence;
   return presence == Presence::Present || presence == Presence::Left;
 }
@@ -30,7 +30,7 @@ std::optional<Error> compareCollectives(const RankControl& control, int peer) {
   const RankRecord& theirs = control.ranks[peer];
   if (own.collectives > theirs.collectives) return skippedCollective(control, peer, control.rank());
   if (own.collectives < theirs.collectives) {
-    return standsByItsCalls(theirs) ? std::optional(skippedCollective(control, control.rank(), peer)) : std::nullopt;
+    return expectsAnswers(theirs) ? std::optional(skippedCollective(control, control.rank(), peer)) : std::nullopt;
   }
   if (own.digest == theirs.digest) return std::nullopt;
   const Shape ourLast = control.lastCollectiveOf(control.rank());
@@ -47,7 +47,7 @@ std::optional<Error> compareTransfers(const RankControl& control, int peer) {
   const TransferCounts& ours = control.transfers(control.rank(), peer);
   const TransferCounts& others = control.finalTransfers(peer, control.rank());
   if (ours.sends > others.receives) return unreceivedSend(control, peer, others.receives, control.rank(), ours.sends);
-  if (others.sends > ours.receives && standsByItsCalls(theirs)) {
+  if (others.sends > ours.receives && expectsAnswers(theirs)) {
     return unreceivedSend(control, control.rank(), ours.receives, peer, others.sends);
   }
   return std::nullopt;

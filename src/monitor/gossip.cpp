@@ -9,13 +9,13 @@ namespace {
 using namespace std::chrono_literals;
 using net::Frame;
 
-enum class Item { PeerReport, Failure, Inquiry, Calls };
+enum class Item { PeerReport, Failure, StatusRequest, Calls };
 
-// Whoever tells of a rank that is gone uses these, which outrank all that it said itself.
+// Whoever reports a rank that is gone uses these, which outrank all that it said itself.
 constexpr std::uint32_t kGoneVersion = UINT32_MAX - 1;
 constexpr std::uint32_t kMissedVersion = UINT32_MAX;
 
-constexpr Duration kShortestInquiryInterval = timeouts::statusRound(1);
+constexpr Duration kShortestRequestInterval = timeouts::statusRound(1);
 constexpr std::size_t kMostUncompared = 4096;
 
 std::uint32_t finalVersionOf(const RankRecord& record) {
@@ -23,10 +23,10 @@ std::uint32_t finalVersionOf(const RankRecord& record) {
 }
 
 // A report or a timeout needs the answers.
-Duration inquiryInterval(int ranks, StallPolicy policy) {
+Duration requestInterval(int ranks, StallPolicy policy) {
   Duration interval = timeouts::statusRound(ranks);
   for (const Duration limit : {policy.report, policy.timeout}) {
-    if (limit != Duration::zero()) interval = std::clamp(limit / 2, kShortestInquiryInterval, interval);
+    if (limit != Duration::zero()) interval = std::clamp(limit / 2, kShortestRequestInterval, interval);
   }
   return interval;
 }
@@ -79,7 +79,7 @@ void raiseTo(std::atomic<T>& shared, T value) {
 struct Gossip::PeerReport {
   int rank;
   std::uint32_t version;
-  std::uint32_t inquiry;  // The last that it has answered.
+  std::uint32_t request;  // The last that it has answered.
   Presence presence;
   bool unannounced;
   bool finished;
@@ -102,130 +102,130 @@ struct Gossip::PeerReport {
 
 Gossip::Gossip(const RankControl& control, StallPolicy policy)
     : control_(control),
-      inquiryInterval_(inquiryInterval(control.rankCount(), policy)),
-      passedOn_(control.rankCount()),
-      told_(Presence::Present, control.own().exchanges, 0, false) {
+      requestInterval_(requestInterval(control.rankCount(), policy)),
+      forwarded_(control.rankCount()),
+      reported_(Presence::Present, control.own().exchanges, 0, false) {
   for (int rank = 0; rank < control.rankCount(); ++rank) {
-    if (!control.isRemote(rank)) hostMates_.push_back(rank);
+    if (!control.isRemote(rank)) localRanks_.push_back(rank);
   }
 }
 
-Gossip::PeerReport Gossip::peerReportOf(int rank, std::uint32_t version) const {
+Gossip::PeerReport Gossip::reportOf(int rank, std::uint32_t version) const {
   const RankRecord& record = control_.ranks[rank];
-  PeerReport peerReport{};
-  peerReport.rank = rank;
-  peerReport.presence = record.presence;  // First, so that the counts of a rank that has gone are its last.
-  peerReport.version = std::max(version, isGone(peerReport.presence) ? finalVersionOf(record) : 0);
+  PeerReport report{};
+  report.rank = rank;
+  report.presence = record.presence;  // First, so that the counts of a rank that has gone are its last.
+  report.version = std::max(version, isGone(report.presence) ? finalVersionOf(record) : 0);
   // This host has only a part of the final counts of a rank on another.
-  peerReport.finished = !control_.isRemote(rank) && control_.hasFinalCounts(rank);
-  peerReport.capturedGraphs = record.capturedGraphs;
-  peerReport.stuck = record.stuck;
-  peerReport.shrankPartition = record.shrankPartition;
-  peerReport.inquiry = inquiry_;
-  peerReport.unannounced = record.leftUnannounced;
-  peerReport.inCall = record.inCall;
-  peerReport.streamWaitsIn = record.streamWaitsIn;
-  peerReport.thread = record.thread;
-  peerReport.exchanges = record.exchanges;
-  peerReport.exchanged = {record.exchanged[0], record.exchanged[1]};
-  peerReport.collectives = record.collectives;
-  peerReport.collectivesReached = record.collectivesReached;
-  peerReport.transfers = record.transfers;
-  peerReport.digest = record.digest;
-  if (peerReport.finished) peerReport.lastCollective = control_.lastCollectiveOf(rank);
-  if (waitTold_ != Clock::time_point() && rank == control_.rank()) {
+  report.finished = !control_.isRemote(rank) && control_.hasFinalCounts(rank);
+  report.capturedGraphs = record.capturedGraphs;
+  report.stuck = record.stuck;
+  report.shrankPartition = record.shrankPartition;
+  report.request = request_;
+  report.unannounced = record.leftUnannounced;
+  report.inCall = record.inCall;
+  report.streamWaitsIn = record.streamWaitsIn;
+  report.thread = record.thread;
+  report.exchanges = record.exchanges;
+  report.exchanged = {record.exchanged[0], record.exchanged[1]};
+  report.collectives = record.collectives;
+  report.collectivesReached = record.collectivesReached;
+  report.transfers = record.transfers;
+  report.digest = record.digest;
+  if (report.finished) report.lastCollective = control_.lastCollectiveOf(rank);
+  if (waitReported_ != Clock::time_point() && rank == control_.rank()) {
     const Clock::time_point now = Clock::now();
-    peerReport.waited = now - waitTold_;
-    if (const std::optional<WaitView> wait = waitOf(control_, rank, now)) peerReport.wait = summarize(*wait);
+    report.waited = now - waitReported_;
+    if (const std::optional<WaitView> wait = waitOf(control_, rank, now)) report.wait = summarize(*wait);
   }
-  return peerReport;
+  return report;
 }
 
-Frame Gossip::frameOf(const PeerReport& peerReport) const {
+Frame Gossip::frameOf(const PeerReport& report) const {
   Frame frame(Item::PeerReport);
-  frame.put(peerReport);
-  return peerReport.finished ? frame.putAll(transferRunsOf(control_, peerReport.rank)) : frame;
+  frame.put(report);
+  return report.finished ? frame.putAll(transferRunsOf(control_, report.rank)) : frame;
 }
 
 // Every report of a rank's final counts is the same, so it does not matter in what order the ranks of a host store
 // them.
-void Gossip::mirrorFinalCounts(const PeerReport& peerReport, Frame& frame) const {
-  RankRecord& record = control_.ranks[peerReport.rank];
-  if (!peerReport.finished || record.finished) return;
+void Gossip::mirrorFinalCounts(const PeerReport& report, Frame& frame) const {
+  RankRecord& record = control_.ranks[report.rank];
+  if (!report.finished || record.finished) return;
   const std::vector<TransferRun> runs = frame.takeRest<TransferRun>();
-  for (const int mate : hostMates_) {
-    const auto after = std::ranges::upper_bound(runs, mate, {}, &TransferRun::firstPeer);
+  for (const int local : localRanks_) {
+    const auto after = std::ranges::upper_bound(runs, local, {}, &TransferRun::firstPeer);
     if (after == runs.begin()) continue;
-    TransferCounts& counts = control_.finalTransfers(peerReport.rank, mate);
+    TransferCounts& counts = control_.finalTransfers(report.rank, local);
     counts.sends = std::prev(after)->sends;
     counts.receives = std::prev(after)->receives;
   }
-  raiseTo(record.collectives, peerReport.collectives);
-  raiseTo(record.transfers, peerReport.transfers);
-  record.digest = peerReport.digest;
-  record.mirroredLastCollective.store(peerReport.lastCollective);
-  record.capturedGraphs = peerReport.capturedGraphs;
+  raiseTo(record.collectives, report.collectives);
+  raiseTo(record.transfers, report.transfers);
+  record.digest = report.digest;
+  record.mirroredLastCollective.store(report.lastCollective);
+  record.capturedGraphs = report.capturedGraphs;
   record.finished = true;
-  for (const int mate : hostMates_) control_.doorbells[mate].notify();
+  for (const int local : localRanks_) control_.doorbells[local].notify();
 }
 
-void Gossip::mirror(const PeerReport& peerReport) const {
-  RankRecord& record = control_.ranks[peerReport.rank];
+void Gossip::mirror(const PeerReport& report) const {
+  RankRecord& record = control_.ranks[report.rank];
   const MirrorLock lock(record.mirroring);
-  if (peerReport.inquiry >= inquiry_) record.heartbeat = Clock::time_point();
-  if (peerReport.version <= record.mirroredVersion) return;
-  raiseTo(record.mirroredVersion, peerReport.version);
-  record.mirroredInquiry = peerReport.inquiry;
-  if (peerReport.version == kMissedVersion) record.missed = true;
-  if (peerReport.shrankPartition) record.shrankPartition = true;
+  if (report.request >= request_) record.heartbeat = Clock::time_point();
+  if (report.version <= record.mirroredVersion) return;
+  raiseTo(record.mirroredVersion, report.version);
+  record.answeredRequest = report.request;
+  if (report.version == kMissedVersion) record.missed = true;
+  if (report.shrankPartition) record.shrankPartition = true;
   if (isGone(record.presence)) return;
-  const bool mayEndAWait = peerReport.presence != record.presence || peerReport.exchanges > record.exchanges;
-  record.leftUnannounced = peerReport.unannounced;
-  record.inCall = peerReport.inCall;
-  record.streamWaitsIn = peerReport.streamWaitsIn;
-  record.stuck = peerReport.stuck;
-  record.thread = peerReport.thread;
-  if (peerReport.exchanges > record.exchanges) {
-    for (const std::size_t parity : {0, 1}) record.exchanged.at(parity) = peerReport.exchanged.at(parity);
-    raiseTo(record.exchanges, peerReport.exchanges);
+  const bool mayEndAWait = report.presence != record.presence || report.exchanges > record.exchanges;
+  record.leftUnannounced = report.unannounced;
+  record.inCall = report.inCall;
+  record.streamWaitsIn = report.streamWaitsIn;
+  record.stuck = report.stuck;
+  record.thread = report.thread;
+  if (report.exchanges > record.exchanges) {
+    for (const std::size_t parity : {0, 1}) record.exchanged.at(parity) = report.exchanged.at(parity);
+    raiseTo(record.exchanges, report.exchanges);
   }
-  raiseTo(record.collectives, peerReport.collectives);
-  record.collectivesReached = peerReport.collectivesReached;
-  raiseTo(record.transfers, peerReport.transfers);
+  raiseTo(record.collectives, report.collectives);
+  record.collectivesReached = report.collectivesReached;
+  raiseTo(record.transfers, report.transfers);
   record.mirroredAt = Clock::now();
-  record.mirroredWait.store(peerReport.wait);
-  record.waitingSince = peerReport.waited == Duration() ? Clock::time_point() : Clock::now() - peerReport.waited;
-  record.setPresence(peerReport.presence);
+  record.mirroredWait.store(report.wait);
+  record.waitingSince = report.waited == Duration() ? Clock::time_point() : Clock::now() - report.waited;
+  record.setPresence(report.presence);
   if (!mayEndAWait) return;
-  for (const int mate : hostMates_) control_.doorbells[mate].notify();
+  for (const int local : localRanks_) control_.doorbells[local].notify();
 }
 
-bool Gossip::hear(int from, Frame frame) {
+bool Gossip::receive(int from, Frame frame) {
   switch (frame.kind<Item>()) {
     case Item::PeerReport: {
-      const auto peerReport = frame.take<PeerReport>();
-      if (peerReport.presence > Presence::Lost)
-        fail(Status::RemoteError, "rank {} sent news that makes no sense", from);
-      if (peerReport.rank == control_.rank() && peerReport.presence >= Presence::Died) control_.own().givenUp = true;
-      if (peerReport.version <= passedOn_.at(peerReport.rank) || peerReport.rank == control_.rank()) return false;
-      if (control_.isRemote(peerReport.rank)) {
-        mirrorFinalCounts(peerReport, frame);  // First, since a rank stops waiting for these once their owner is gone.
-        mirror(peerReport);
-      } else if (isGone(peerReport.presence) && !isGone(control_.ranks[peerReport.rank].presence)) {
+      const auto report = frame.take<PeerReport>();
+      if (report.presence > Presence::Lost)
+        fail(Status::RemoteError, "rank {} sent a report that makes no sense", from);
+      if (report.rank == control_.rank() && report.presence >= Presence::Died) control_.own().givenUp = true;
+      if (report.version <= forwarded_.at(report.rank) || report.rank == control_.rank()) return false;
+      if (control_.isRemote(report.rank)) {
+        mirrorFinalCounts(report, frame);  // First, since a rank stops waiting for these once their owner is gone.
+        mirror(report);
+      } else if (isGone(report.presence) && !isGone(control_.ranks[report.rank].presence)) {
         return false;  // This host knows better.
-      } else if (peerReport.version == kMissedVersion) {
-        control_.ranks[peerReport.rank].missed = true;
+      } else if (report.version == kMissedVersion) {
+        control_.ranks[report.rank].missed = true;
       }
-      passedOn_[peerReport.rank] = peerReport.version;
+      forwarded_[report.rank] = report.version;
       return true;
     }
     case Item::Failure:
       control_.report(frame.takeError());
       return false;
-    case Item::Inquiry: {
-      const auto inquiry = frame.take<std::uint32_t>();
-      if (inquiry <= inquiry_) return false;
-      noteInquiry(inquiry);
+    case Item::StatusRequest: {
+      const auto request = frame.take<std::uint32_t>();
+      if (request <= request_) return false;
+      noteStatusRequest(request);
       return true;
     }
     default: {
@@ -240,28 +240,29 @@ bool Gossip::hear(int from, Frame frame) {
   }
 }
 
-// A mirror's heartbeat is when an answer that has not come was due, which is how a stopped rank shows.
-void Gossip::noteInquiry(std::uint32_t inquiry) {
-  inquiry_ = inquiry;
-  inquiredAt_ = Clock::now();
-  const Clock::time_point due = inquiredAt_ + timeouts::statusRound(control_.rankCount()) / 4;
+// A rank on another host has no heartbeat here. So its mirror's is set to when its answer is due, and cleared by the
+// answer. A stopped rank then looks as it would on this host.
+void Gossip::noteStatusRequest(std::uint32_t request) {
+  request_ = request;
+  requestedAt_ = Clock::now();
+  const Clock::time_point due = requestedAt_ + timeouts::statusRound(control_.rankCount()) / 4;
   for (int rank = 0; rank < control_.rankCount(); ++rank) {
     RankRecord& record = control_.ranks[rank];
     Clock::time_point unasked;
-    if (control_.isRemote(rank) && record.mirroredInquiry < inquiry) {
+    if (control_.isRemote(rank) && record.answeredRequest < request) {
       record.heartbeat.compare_exchange_strong(unasked, due);
     }
   }
 }
 
-// Inquiries grow rarer as a wait goes on.
-bool Gossip::shouldInquire() const {
+// Status requests grow rarer as a wait goes on.
+bool Gossip::shouldRequestStatus() const {
   const Clock::time_point since = control_.own().waitingSince;
   const Clock::time_point now = Clock::now();
-  if (control_.own().wantsStatus) return now - inquiredAt_ > inquiryInterval_;
+  if (control_.own().wantsStatus) return now - requestedAt_ > requestInterval_;
   if (since == Clock::time_point() || control_.health->failed()) return false;
-  return now - since > inquiryInterval_ &&
-         now - inquiredAt_ > std::max(inquiryInterval_, std::min<Duration>((now - since) / 2, 2s));
+  return now - since > requestInterval_ &&
+         now - requestedAt_ > std::max(requestInterval_, std::min<Duration>((now - since) / 2, 2s));
 }
 
 void Gossip::compareCalls() {
@@ -276,51 +277,51 @@ void Gossip::compareCalls() {
 }
 
 void Gossip::declareGone(int rank, Presence presence, bool unannounced) {
-  PeerReport peerReport = peerReportOf(rank, kGoneVersion);
-  if (isGone(peerReport.presence)) return;
-  peerReport.presence = presence;
-  peerReport.unannounced = unannounced;
-  peerReport.inCall = 0;
-  mirror(peerReport);
+  PeerReport report = reportOf(rank, kGoneVersion);
+  if (isGone(report.presence)) return;
+  report.presence = presence;
+  report.unannounced = unannounced;
+  report.inCall = 0;
+  mirror(report);
   declaredGone_.push_back(rank);
 }
 
-std::vector<Frame> Gossip::gather() {
+std::vector<Frame> Gossip::takeOutgoing() {
   std::vector<Frame> frames;
   compareCalls();
-  const auto tell = [&](int rank, std::uint32_t version) {
-    const PeerReport peerReport = peerReportOf(rank, version);
-    frames.push_back(frameOf(peerReport));
-    passedOn_[rank] = peerReport.version;
+  const auto send = [&](int rank, std::uint32_t version) {
+    const PeerReport report = reportOf(rank, version);
+    frames.push_back(frameOf(report));
+    forwarded_[rank] = report.version;
   };
-  const auto tellIfGone = [&](int rank) {
-    if (finalVersionOf(control_.ranks[rank]) > passedOn_[rank]) tell(rank, 0);
+  const auto sendIfGone = [&](int rank) {
+    if (finalVersionOf(control_.ranks[rank]) > forwarded_[rank]) send(rank, 0);
   };
   // Who is gone comes before the failure that it caused, and that before the leaving that it causes.
   const bool goesNow = isGone(control_.own().presence);
-  if (control_.health->failed() && !failureTold_) {
+  if (control_.health->failed() && !failureSent_) {
     for (int rank = 0; rank < control_.rankCount(); ++rank) {
       if (rank != control_.rank() && (control_.ranks[rank].missed || control_.ranks[rank].presence > Presence::Left)) {
-        tellIfGone(rank);
+        sendIfGone(rank);
       }
     }
     frames.push_back(Frame(Item::Failure).putError(control_.health->failure()));
-    failureTold_ = true;
+    failureSent_ = true;
   }
-  for (const int rank : std::exchange(declaredGone_, {})) tellIfGone(rank);
-  for (const int mate : hostMates_) {
-    if (mate != control_.rank() || goesNow) tellIfGone(mate);
+  for (const int rank : std::exchange(declaredGone_, {})) sendIfGone(rank);
+  for (const int local : localRanks_) {
+    if (local != control_.rank() || goesNow) sendIfGone(local);
   }
-  if (shouldInquire()) {
-    noteInquiry(inquiry_ + 1);
-    frames.push_back(Frame(Item::Inquiry).put(inquiry_));
+  if (shouldRequestStatus()) {
+    noteStatusRequest(request_ + 1);
+    frames.push_back(Frame(Item::StatusRequest).put(request_));
   }
-  const decltype(told_) state(control_.own().presence, control_.own().exchanges, inquiry_, control_.own().finished);
+  const decltype(reported_) state(control_.own().presence, control_.own().exchanges, request_, control_.own().finished);
   const Clock::time_point waitingSince = control_.own().waitingSince;
-  const bool waitIsOver = waitTold_ != Clock::time_point() && waitTold_ != waitingSince;
-  if (!isGone(std::get<0>(state)) && (std::exchange(told_, state) != state || waitIsOver)) {
-    waitTold_ = Clock::now() - waitingSince > kShortestInquiryInterval / 2 ? waitingSince : Clock::time_point();
-    tell(control_.rank(), passedOn_[control_.rank()] + 1);
+  const bool waitIsOver = waitReported_ != Clock::time_point() && waitReported_ != waitingSince;
+  if (!isGone(std::get<0>(state)) && (std::exchange(reported_, state) != state || waitIsOver)) {
+    waitReported_ = Clock::now() - waitingSince > kShortestRequestInterval / 2 ? waitingSince : Clock::time_point();
+    send(control_.rank(), forwarded_[control_.rank()] + 1);
   }
   return frames;
 }
@@ -328,24 +329,24 @@ std::vector<Frame> Gossip::gather() {
 std::vector<Frame> Gossip::catchUp() {
   std::vector<Frame> frames;
   for (int rank = 0; rank < control_.rankCount(); ++rank) {
-    if (passedOn_[rank] >= kGoneVersion || (rank == control_.rank() && passedOn_[rank] != 0)) {
-      frames.push_back(frameOf(peerReportOf(rank, passedOn_[rank])));
+    if (forwarded_[rank] >= kGoneVersion || (rank == control_.rank() && forwarded_[rank] != 0)) {
+      frames.push_back(frameOf(reportOf(rank, forwarded_[rank])));
     }
   }
-  if (failureTold_) frames.push_back(Frame(Item::Failure).putError(control_.health->failure()));
+  if (failureSent_) frames.push_back(Frame(Item::Failure).putError(control_.health->failure()));
   return frames;
 }
 
 std::optional<Frame> Gossip::recentCalls() {
   const auto log = control_.collectiveLog(control_.rank());
   const std::uint64_t last = log.count();
-  if (callsTold_ == last) return std::nullopt;
+  if (callsSent_ == last) return std::nullopt;
   std::vector<Shape> shapes;
-  for (std::optional<LoggedCall> call; last - shapes.size() > callsTold_ && (call = log.read(last - shapes.size()));) {
+  for (std::optional<LoggedCall> call; last - shapes.size() > callsSent_ && (call = log.read(last - shapes.size()));) {
     shapes.push_back(call->shape);
   }
   std::reverse(shapes.begin(), shapes.end());
-  callsTold_ = last;
+  callsSent_ = last;
   return Frame(Item::Calls).put(last + 1 - shapes.size()).putAll(shapes);
 }
 

@@ -1,4 +1,5 @@
-// Tells whether the peers' processes live, and how those that do not ended.
+// Finds out whether the processes of this host's ranks are alive, and whether one that has ended failed. Each rank
+// holds a lock on one byte of the shared memory's file, which the kernel drops when its process ends.
 #pragma once
 
 #include "state/rank_control.h"

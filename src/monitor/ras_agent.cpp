@@ -8,9 +8,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kRoundInterval = 20ms;
-constexpr Duration kAsyncJobInterval = 50ms;
+constexpr Duration kUpkeepInterval = 50ms;
 constexpr Duration kLinkCheckInterval = 1500ms;
-// The ranks on a process's own host can tell a quiet exit from a death, so they get time to. They look more rarely
+// The ranks on a process's own host can tell a quiet exit from a death, so they get time to. They check more rarely
 // once the communicator has been idle for a second.
 constexpr Duration kGraceForHostMates = 100ms;
 constexpr Duration kGraceForIdleHostMates = 500ms;
@@ -35,12 +35,12 @@ void RasAgent::start(StallPolicy policy) {
   for (int distance = 1; distance <= ranks / 2; distance *= 2) {
     const int ahead = (control_.rank() + distance) % ranks;
     missing_.insert({{ahead, true}, {(control_.rank() + ranks - distance) % ranks, false}});
-    called_.insert(ahead);
+    connectedTo_.insert(ahead);
     connectionManager_.connect(ahead, net::Use::Control);
   }
   missingCount_ = missing_.size();
   for (int rank = 0; rank < ranks; ++rank) {
-    if (!control_.isRemote(rank)) hostMates_.push_back(rank);
+    if (!control_.isRemote(rank)) localRanks_.push_back(rank);
   }
   registration_.emplace("tutti-ras", static_cast<net::Task&>(*this));
 }
@@ -57,20 +57,20 @@ void RasAgent::announce(const std::atomic<bool>& cancelled) noexcept {
   if (!registration_) return;
   std::unique_lock lock(mutex_);
   const Presence presence = control_.own().presence;
-  if (isGone(presence) && std::exchange(saidGoodbye_, true)) return;
-  // Unless they hear it, the others will take a rank that leaves in good order for dead.
+  if (isGone(presence) && std::exchange(announcedLeaving_, true)) return;
+  // Unless they receive it, the others will take a rank that leaves in good order for dead.
   const bool mustArrive = presence == Presence::Left && !control_.health->failed();
-  const std::uint64_t ticket = ++announcementsAsked_;
+  const std::uint64_t number = ++announcementsAsked_;
   connectionManager_.wake();
   const auto deadline = Clock::now() + (mustArrive ? connectionManager_.timeout().longestRecovery() : kTimeToAnnounce);
-  while (announcementsMade_ < ticket && !cancelled && Clock::now() < deadline)
+  while (announcementsMade_ < number && !cancelled && Clock::now() < deadline)
     announced_.wait_for(lock, kRoundInterval);
 }
 
 Duration RasAgent::watch(net::Poller& poller) {
   if (stage_ == Stage::Gone || isPaused_) return kRoundInterval;
   if (stage_ == Stage::Running) connectionManager_.watch(poller);
-  for (const Neighbour& neighbour : neighbours_) neighbour.line.watch(poller);
+  for (const Neighbour& neighbour : neighbours_) neighbour.link.watch(poller);
   return kRoundInterval;
 }
 
@@ -78,13 +78,13 @@ void RasAgent::advance(const net::Poller& poller) {
   isPaused_ = false;
   try {
     if (stage_ == Stage::Running) {
-      listen(poller);
-      speak();
+      receiveAll(poller);
+      sendAll();
     }
-    if (stage_ == Stage::Leaving) hangUp();
+    if (stage_ == Stage::Leaving) disconnect();
   } catch (const std::exception&) {
     isPaused_ = true;
-    // A call or some news may have been dropped, so even a passing shortage is a failure.
+    // A connection or a report may have been dropped, so even a passing shortage is a failure.
     const Error error = currentError();
     control_.report({error.status(), text("rank {}: {}", control_.rank(), error.what())});
   }
@@ -95,16 +95,16 @@ bool RasAgent::isBusy(Clock::time_point now) {
   const bool hasLostLink = checkLinks(now);
   const std::uint64_t before = std::exchange(lastActivity_, activity());
   return hasLostLink || before != lastActivity_ || control_.own().waitingSince.load() != Clock::time_point() ||
-         connectionManager_.isConnecting() || !suspicions_.empty() || !isRingSettled_ || isPaused_ ||
+         connectionManager_.isConnecting() || !suspects_.empty() || !isSuccessorSettled_ || isPaused_ ||
          control_.own().wantsStatus || control_.own().finished != deliveredFinalCounts_;
 }
 
-// It grows with every change in this host's memory that other hosts may have to hear of.
+// It grows with every change in this host's memory that other hosts may have to learn of.
 std::uint64_t RasAgent::activity() const {
   const RankRecord& own = control_.own();
   std::uint64_t sum = own.collectives + own.transfers + own.exchanges + (control_.health->failed() ? 1 : 0);
-  for (const int mate : hostMates_) {
-    const RankRecord& record = control_.ranks[mate];
+  for (const int local : localRanks_) {
+    const RankRecord& record = control_.ranks[local];
     sum += static_cast<std::uint64_t>(record.presence.load()) + (record.missed ? 1 : 0);
   }
   return sum;
@@ -116,7 +116,7 @@ bool RasAgent::checkLinks(Clock::time_point now) {
   nextLinkCheck_ = now + std::min(kLinkCheckInterval, connectionManager_.timeout().reportAfter() / 10);
   bool anyEnded = false;
   for (Neighbour& neighbour : neighbours_) {
-    net::Socket& socket = neighbour.line.socket();
+    net::Socket& socket = neighbour.link.socket();
     socket.checkSilence();
     anyEnded |= socket.ended();
     if (socket.isSilent()) neighbour.silentAt = now;
@@ -124,32 +124,32 @@ bool RasAgent::checkLinks(Clock::time_point now) {
   return anyEnded;
 }
 
-void RasAgent::listen(const net::Poller& poller) {
+void RasAgent::receiveAll(const net::Poller& poller) {
   const std::uint64_t collectives = control_.own().collectives;
   if (std::exchange(lastCollectives_, collectives) != collectives) collectiveSeenAt_ = Clock::now();
-  for (net::Connected& connected : connectionManager_.advance(poller)) welcome(std::move(connected));
+  for (net::Connected& connected : connectionManager_.advance(poller)) addNeighbour(std::move(connected));
   neighbours_.remove_if([&](Neighbour& neighbour) {
-    const net::Socket& socket = neighbour.line.socket();
-    return (socket.ended() || poller.mayBeReady(socket.descriptor())) && !hear(neighbour);
+    const net::Socket& socket = neighbour.link.socket();
+    return (socket.ended() || poller.mayBeReady(socket.descriptor())) && !receive(neighbour);
   });
   declareOverdueGone();
-  if (Clock::now() < nextAsyncJobs_) return;
-  nextAsyncJobs_ = Clock::now() + kAsyncJobInterval;
-  tellCalls();
-  mendRing();
+  if (Clock::now() < nextUpkeep_) return;
+  nextUpkeep_ = Clock::now() + kUpkeepInterval;
+  sendRecentCalls();
+  connectToSuccessor();
 }
 
-void RasAgent::speak() {
+void RasAgent::sendAll() {
   std::unique_lock lock(mutex_);
   const std::uint64_t asked = announcementsAsked_;
   lock.unlock();
   const bool goes = isGone(control_.own().presence);
   const bool finished = control_.own().finished;
-  if (goes) tellCalls();
-  for (const net::Frame& frame : gossip_->gather()) tellAll(frame);
-  for (Neighbour& neighbour : neighbours_) neighbour.line.flush();
+  if (goes) sendRecentCalls();
+  for (const net::Frame& frame : gossip_->takeOutgoing()) sendToAll(frame);
+  for (Neighbour& neighbour : neighbours_) neighbour.link.flush();
   const auto hasAll = [](const Neighbour& neighbour) {
-    return neighbour.line.backlog() == 0 && neighbour.line.socket().hasDeliveredAll();
+    return neighbour.link.backlog() == 0 && neighbour.link.socket().hasDeliveredAll();
   };
   if (finished && std::ranges::all_of(neighbours_, hasAll)) deliveredFinalCounts_ = true;
   if (goes) {
@@ -161,22 +161,22 @@ void RasAgent::speak() {
   announced_.notify_all();
 }
 
-void RasAgent::welcome(net::Connected connected) {
+void RasAgent::addNeighbour(net::Connected connected) {
   using Failure = net::Connector::Failure;
   const int peer = connected.peer;
   std::unique_lock lock(mutex_);
-  const bool isFirstCall = missing_.contains({peer, connected.isOutgoing});
+  const bool isFirstConnection = missing_.contains({peer, connected.isOutgoing});
   if (!connected.failure) missing_.erase({peer, connected.isOutgoing});
   missingCount_ = missing_.size();
   lock.unlock();
   control_.doorbells[control_.rank()].notify();
   if (!connected.failure) {
     Neighbour& neighbour = neighbours_.emplace_back(Neighbour{peer, net::FrameSocket(std::move(connected.socket))});
-    for (const net::Frame& frame : gossip_->catchUp()) neighbour.line.queue(frame);
+    for (const net::Frame& frame : gossip_->catchUp()) neighbour.link.queue(frame);
     return;
   }
   const bool closed = net::Connector::isRefusal(*connected.failure);
-  if (!isFirstCall && connected.failure != Failure::NoResources) {
+  if (!isFirstConnection && connected.failure != Failure::NoResources) {
     return suspect(peer, closed ? Presence::Left : Presence::Lost, kGraceForGossip);
   }
   // A firewall's refusal looks like that of a process that has ended, so the error says what was tried.
@@ -187,88 +187,89 @@ void RasAgent::welcome(net::Connected connected) {
   control_.report(error);
 }
 
-bool RasAgent::hear(Neighbour& neighbour) {
-  while (const std::optional<net::Frame> frame = neighbour.line.receive()) {
-    if (gossip_->hear(neighbour.rank, *frame)) tellAll(*frame, &neighbour);
+bool RasAgent::receive(Neighbour& neighbour) {
+  while (const std::optional<net::Frame> frame = neighbour.link.receive()) {
+    if (gossip_->receive(neighbour.rank, *frame)) sendToAll(*frame, &neighbour);
   }
-  if (!neighbour.line.ended()) return true;
+  if (!neighbour.link.ended()) return true;
   // The other end may have given the link up first. Then the closing that gets through as the link heals is no death.
   const bool wasSilent = Clock::now() - neighbour.silentAt < 2 * kLinkCheckInterval;
-  if (neighbour.line.socket().isCutOff() || (wasSilent && !isGone(control_.ranks[neighbour.rank].presence))) {
+  if (neighbour.link.socket().isCutOff() || (wasSilent && !isGone(control_.ranks[neighbour.rank].presence))) {
     suspect(neighbour.rank, Presence::Lost, {});
     return false;
   }
-  const auto isHostMate = [&](const PeerInfo& peerInfo) {
+  const auto isOnItsHost = [&](const PeerInfo& peerInfo) {
     return peerInfo.host == control_.peerInfos[neighbour.rank].host;
   };
   const bool isAlone = isGone(control_.ranks[neighbour.rank].presence) ||
-                       std::count_if(control_.peerInfos.begin(), control_.peerInfos.end(), isHostMate) == 1;
+                       std::count_if(control_.peerInfos.begin(), control_.peerInfos.end(), isOnItsHost) == 1;
   const bool isIdle = Clock::now() - collectiveSeenAt_ > kIdleAfterCollective;
   suspect(neighbour.rank, Presence::Died, isAlone ? Duration() : isIdle ? kGraceForIdleHostMates : kGraceForHostMates);
   return false;
 }
 
 void RasAgent::suspect(int rank, Presence verdict, Duration grace) {
-  if (control_.isRemote(rank)) suspicions_.emplace(rank, Suspect{Clock::now() + grace, verdict});
+  if (control_.isRemote(rank)) suspects_.emplace(rank, Suspect{Clock::now() + grace, verdict});
 }
 
 void RasAgent::declareOverdueGone() {
-  std::erase_if(suspicions_, [&](const auto& entry) {
-    const auto& [rank, suspicion] = entry;
+  std::erase_if(suspects_, [&](const auto& entry) {
+    const auto& [rank, suspected] = entry;
     if (isGone(control_.ranks[rank].presence)) return true;
-    if (Clock::now() < suspicion.due) return false;
-    gossip_->declareGone(rank, suspicion.verdict, suspicion.verdict == Presence::Left);
-    if (suspicion.verdict == Presence::Left) return true;
-    for (int mate = 0; mate < control_.rankCount() && suspicion.verdict == Presence::Lost; ++mate) {
-      if (control_.peerInfos[mate].host == control_.peerInfos[rank].host) gossip_->declareGone(mate, Presence::Lost);
+    if (Clock::now() < suspected.due) return false;
+    gossip_->declareGone(rank, suspected.verdict, suspected.verdict == Presence::Left);
+    if (suspected.verdict == Presence::Left) return true;
+    for (int local = 0; local < control_.rankCount() && suspected.verdict == Presence::Lost; ++local) {
+      if (control_.peerInfos[local].host == control_.peerInfos[rank].host) gossip_->declareGone(local, Presence::Lost);
     }
-    const std::string teller = suspicion.verdict == Presence::Lost ? text(" from rank {}", control_.rank()) : "";
-    control_.report({Status::RemoteError, control_.absenceOf(rank).what() + teller});
+    const std::string reporter = suspected.verdict == Presence::Lost ? text(" from rank {}", control_.rank()) : "";
+    control_.report({Status::RemoteError, control_.absenceOf(rank).what() + reporter});
     return true;
   });
 }
 
-// However many ranks go, those that stay remain a ring. At the end of a job they all go, so it does not hurry.
-void RasAgent::mendRing() {
+// However many ranks go, those that stay remain connected in a cycle. At the end of a job they all go, so it does not
+// hurry.
+void RasAgent::connectToSuccessor() {
   int successor = control_.rank();
   do {
     successor = (successor + 1) % control_.rankCount();
   } while (successor != control_.rank() && isGone(control_.ranks[successor].presence));
-  isRingSettled_ = std::exchange(lastSuccessor_, successor) == successor;
-  if (isRingSettled_ && successor != control_.rank() && called_.insert(successor).second) {
+  isSuccessorSettled_ = std::exchange(lastSuccessor_, successor) == successor;
+  if (isSuccessorSettled_ && successor != control_.rank() && connectedTo_.insert(successor).second) {
     connectionManager_.connect(successor, net::Use::Control);
   }
 }
 
-void RasAgent::tellAll(const net::Frame& frame, const Neighbour* except) {
+void RasAgent::sendToAll(const net::Frame& frame, const Neighbour* except) {
   for (Neighbour& neighbour : neighbours_) {
-    if (&neighbour != except) neighbour.line.queue(frame);
+    if (&neighbour != except) neighbour.link.queue(frame);
   }
 }
 
-void RasAgent::tellCalls() {
+void RasAgent::sendRecentCalls() {
   const int ranks = control_.rankCount();
-  std::set<int> listeners = {(control_.rank() + 1) % ranks, (control_.rank() + ranks - 1) % ranks};
-  std::erase_if(listeners, [&](int rank) { return !control_.isRemote(rank); });
-  const std::optional<net::Frame> calls = listeners.empty() ? std::nullopt : gossip_->recentCalls();
+  std::set<int> comparers = {(control_.rank() + 1) % ranks, (control_.rank() + ranks - 1) % ranks};
+  std::erase_if(comparers, [&](int rank) { return !control_.isRemote(rank); });
+  const std::optional<net::Frame> calls = comparers.empty() ? std::nullopt : gossip_->recentCalls();
   for (Neighbour& neighbour : neighbours_) {
-    if (calls && listeners.erase(neighbour.rank) != 0 && neighbour.line.backlog() < kMostBacklogBytes) {
-      neighbour.line.queue(*calls);
+    if (calls && comparers.erase(neighbour.rank) != 0 && neighbour.link.backlog() < kMostBacklogBytes) {
+      neighbour.link.queue(*calls);
     }
   }
 }
 
 // A socket that is closed with unread data, or gets more, throws away what it has not delivered.
-void RasAgent::hangUp() {
+void RasAgent::disconnect() {
   checkLinks(Clock::now());
   neighbours_.remove_if([&](Neighbour& neighbour) {
-    net::FrameSocket& line = neighbour.line;
-    line.flush();
-    while (line.receive()) {
+    net::FrameSocket& link = neighbour.link;
+    link.flush();
+    while (link.receive()) {
     }
-    const bool delivered = line.backlog() == 0 && line.socket().hasDeliveredAll();
-    if (line.backlog() == 0) line.socket().endWriting();
-    return delivered || line.ended();
+    const bool delivered = link.backlog() == 0 && link.socket().hasDeliveredAll();
+    if (link.backlog() == 0) link.socket().endWriting();
+    return delivered || link.ended();
   });
   if (!neighbours_.empty()) return;
   stage_ = Stage::Gone;

@@ -1,6 +1,9 @@
-// A rank's share of the process's network thread. It keeps lines to the ranks 1, 2, 4, ... away on either side and
-// carries the news over them, so news gets round in a logarithmic number of hops, past ranks that are stopped or gone.
-// The end of a line is how a death or a cut link shows.
+// Watches a communicator's ranks on other hosts, as NCCL's RAS subsystem does. All agents of a process share one
+// thread.
+//
+// The agent keeps a control connection to the ranks 1, 2, 4, ... away on either side, its neighbours, and carries the
+// gossip over those. So a report reaches every rank in a logarithmic number of hops, past ranks that are stopped or
+// gone. A connection that closes shows a death, and one that times out shows a lost link.
 #pragma once
 
 #include <condition_variable>
@@ -22,7 +25,7 @@ class RasAgent final : private net::Task {
 
   // Call it once the directory is complete.
   void start(StallPolicy policy);
-  // Those to whom a line is still to be made.
+  // The neighbours that are not connected yet.
   std::vector<int> missingNeighbours() const;
   bool hasAllNeighbours() const { return missingCount_ == 0; }
   // Returns once what this rank's record says is on its way, so that the process may end. After a clean leave that can
@@ -34,7 +37,7 @@ class RasAgent final : private net::Task {
  private:
   struct Neighbour {
     int rank;
-    net::FrameSocket line;
+    net::FrameSocket link;
     Clock::time_point silentAt{};  // When a check last found that the link had no answers.
   };
   struct Suspect {
@@ -49,41 +52,41 @@ class RasAgent final : private net::Task {
   bool isBusy(Clock::time_point now) override;
   std::uint64_t activity() const;
   bool checkLinks(Clock::time_point now);
-  void listen(const net::Poller& poller);
-  void speak();
-  void welcome(net::Connected connected);
-  bool hear(Neighbour& neighbour);
+  void receiveAll(const net::Poller& poller);
+  void sendAll();
+  void addNeighbour(net::Connected connected);
+  bool receive(Neighbour& neighbour);
   void suspect(int rank, Presence verdict, Duration grace);
   void declareOverdueGone();
-  void mendRing();
-  void tellAll(const net::Frame& frame, const Neighbour* except = nullptr);
-  void tellCalls();
-  void hangUp();
+  void connectToSuccessor();
+  void sendToAll(const net::Frame& frame, const Neighbour* except = nullptr);
+  void sendRecentCalls();
+  void disconnect();
 
   const RankControl& control_;
   net::ConnectionManager connectionManager_;
   std::optional<Gossip> gossip_;
   std::list<Neighbour> neighbours_;
-  std::set<int> called_;
-  std::map<int, Suspect> suspicions_;
-  Clock::time_point nextAsyncJobs_;
+  std::set<int> connectedTo_;
+  std::map<int, Suspect> suspects_;
+  Clock::time_point nextUpkeep_;
   Clock::time_point nextLinkCheck_;
-  bool isPaused_ = false;  // For a round after an error, which a descriptor that stays ready might repeat.
+  bool isPaused_ = false;  // After an error it rests for a round, since a ready descriptor might repeat it.
   int lastSuccessor_ = -1;
-  bool isRingSettled_ = false;
+  bool isSuccessorSettled_ = false;
   Stage stage_ = Stage::Running;
-  std::vector<int> hostMates_;  // This rank too.
+  std::vector<int> localRanks_;  // The ranks of this host, this one included.
   std::uint64_t lastActivity_ = 0;
   std::uint64_t lastCollectives_ = 0;
   Clock::time_point collectiveSeenAt_;
 
   mutable std::mutex mutex_;
-  std::set<std::pair<int, bool>> missing_;  // Each rank, and whether this one calls it.
+  std::set<std::pair<int, bool>> missing_;  // Each missing neighbour, and whether this rank connects to it.
   std::atomic<std::size_t> missingCount_ = 0;
   std::condition_variable announced_;
   std::uint64_t announcementsAsked_ = 0;
   std::uint64_t announcementsMade_ = 0;
-  bool saidGoodbye_ = false;
+  bool announcedLeaving_ = false;
   std::atomic<bool> deliveredFinalCounts_ = false;
   std::optional<net::Registration> registration_;
 };

@@ -83,8 +83,8 @@ class SnapshotTaker {
   explicit SnapshotTaker(std::size_t recentCalls) : recentCalls_(recentCalls) {}
 
   StatusSnapshot run() {
-    // Closing a second descriptor of its own shared memory would drop this process's marks, so that memory is read
-    // through the mappings that it has, and it may not gain any meanwhile.
+    // Closing a second descriptor of its own shared memory would drop this process's liveness locks, so that memory is
+    // read through the mappings that it has, and it may not gain any meanwhile.
     auto& own = perProcess<SharedTable<SharedMemory>>();
     const std::lock_guard lock(own.mutex);
     for (const auto& [key, held] : own.entries) {
@@ -166,7 +166,7 @@ std::vector<RankIndex> findCycle(const StatusSnapshot& snapshot, RankIndex start
         waitersOfThread.emplace(threadOf(at({communicator, rank})), RankIndex{communicator, rank});
     }
   }
-  // Breadth first, for the shortest circle. Each entry is a waiter and the entry that led to it.
+  // Breadth first, for the shortest cycle. Each entry is a waiter and the entry that led to it.
   std::vector<std::pair<RankIndex, std::size_t>> reached = {{start, 0}};
   std::set<Thread> visited;
   for (std::size_t next = 0; next < reached.size(); ++next) {

@@ -1,5 +1,5 @@
-// A picture of this user's communicators on this host, read from their shared memory. The ranks take no part, so it
-// works when they are stuck or stopped. The operating system keeps other users' processes out of reach.
+// A snapshot of this user's communicators on this host, read from their control blocks. The ranks take no part, so it
+// works when they are stuck or stopped. The operating system denies access to other users' processes.
 #pragma once
 
 #include <chrono>
@@ -31,9 +31,9 @@ struct WaitView {
 };
 
 struct RankView {
-  PeerInfo peerInfo;  // Its pid is the one in the surveyor's pid namespace, or 0 if that is not known.
+  PeerInfo peerInfo;  // Its pid is as the reader's pid namespace has it, or 0 if that is not known.
   Presence presence;
-  int thread;    // That made its latest call.
+  int thread;    // The thread that made its latest call.
   bool stopped;  // Its process lives but has not run for a while.
   bool stuck;    // Its process runs, but its thread has stopped inside a call.
   bool inCall;
@@ -47,7 +47,7 @@ struct RankView {
 
 struct CommunicatorView {
   std::uint64_t name;  // As `commId` in the log.
-  std::string path;    // That data takes between any two ranks, such as "host shared memory".
+  std::string path;    // The path that data takes, such as "host shared memory".
   std::string whyPath;
   std::optional<Error> failure;
   std::vector<RankView> ranks;
@@ -62,14 +62,14 @@ struct StatusSnapshot {
 // Keeps at most `recentCalls` of each kind for each rank.
 StatusSnapshot takeStatusSnapshot(std::size_t recentCalls);
 
-// Positions in a survey.
+// A rank's position in a snapshot.
 struct RankIndex {
   std::size_t communicator;
   int rank;
 };
 
 // Waiting ranks, each held up by the thread of the next and the last by that of the first. Empty if `start` is in no
-// such circle.
+// such cycle.
 std::vector<RankIndex> findCycle(const StatusSnapshot& snapshot, RankIndex start);
 std::string describeWait(int rank, int ranks, Seconds waited, std::string_view awaited, std::string_view call);
 std::string describeWait(int rank, int ranks, const WaitView& wait);

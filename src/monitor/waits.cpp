@@ -5,17 +5,16 @@
 namespace tutti {
 namespace {
 
-class Inquiry {
+class WaitAnalysis {
  public:
-  Inquiry(const ControlBlock& block, int rank, Clock::time_point now)
+  WaitAnalysis(const ControlBlock& block, int rank, Clock::time_point now)
       : block_(block),
         rank_(rank),
         own_(block.ranks[rank]),
         now_(now),
         onStream_(own_.streamWaitsIn != 0),
         kinds_(onStream_ ? own_.streamWaitsIn : own_.inCall),
-        transferPeers_(onStream_ || (kinds_ & ~kInRequests) != kInTransfer ? std::set<int>() : peersOfHostTransfers()) {
-  }
+        transferPeers_(onStream_ || (kinds_ & ~kInRequests) != kInTransfer ? std::set<int>() : peersOfCpuTransfers()) {}
 
   // Peers that have not got as far come first. Failing those, any that is not taking part.
   WaitView run() const {
@@ -62,7 +61,7 @@ class Inquiry {
 
   // The calls of a group are logged with one time stamp. Requests each have their own, so any of them may be
   // unfinished.
-  std::set<int> peersOfHostTransfers() const {
+  std::set<int> peersOfCpuTransfers() const {
     std::set<int> peers;
     if ((kinds_ & kInRequests) != 0) return peers;
     const auto log = block_.transferLog(rank_);
@@ -162,7 +161,7 @@ class Inquiry {
   Clock::time_point now_;
   bool onStream_;
   CallKinds kinds_;
-  std::set<int> transferPeers_;  // Of a host call that has only transfers. Empty if any peer may be involved.
+  std::set<int> transferPeers_;  // Of a CPU call that has only transfers. Empty if any peer may be involved.
 };
 
 WaitView viewOf(WaitSummary summary, int ranks) {
@@ -195,8 +194,8 @@ std::optional<WaitView> waitOf(const ControlBlock& block, int rank, Clock::time_
   const RankRecord& record = block.ranks[rank];
   const Clock::time_point since = record.waitingSince;
   if (since == Clock::time_point() || isGone(record.presence)) return std::nullopt;
-  WaitView wait =
-      block.isRemote(rank) ? viewOf(record.mirroredWait.load(), block.rankCount()) : Inquiry(block, rank, now).run();
+  WaitView wait = block.isRemote(rank) ? viewOf(record.mirroredWait.load(), block.rankCount())
+                                       : WaitAnalysis(block, rank, now).run();
   wait.waited = std::max(now - since, Duration::zero());
   return wait.awaited.empty() ? std::nullopt : std::optional(std::move(wait));
 }

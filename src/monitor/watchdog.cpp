@@ -44,7 +44,7 @@ class WatchdogThread {
     std::unique_lock lock(mutex_);
     while (!wake_.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
       const Clock::time_point now = Clock::now();
-      for (Watchdog* rank : ranks_) rank->look(now);
+      for (Watchdog* rank : ranks_) rank->check(now);
     }
   }
 
@@ -67,16 +67,17 @@ Watchdog::Watchdog(const RankControl& control, const Liveness& liveness, StallPo
 
 Watchdog::~Watchdog() { thread_->remove(*this); }
 
-void Watchdog::look(Clock::time_point now) noexcept {
+void Watchdog::check(Clock::time_point now) noexcept {
   try {
     const bool checksPeers = now - activeAt_ < kIdleAfter || now - peersCheckedAt_ >= kIdleCheckInterval;
-    // Each rank minds its successor, and one more in turn in case that rank's own minder is stopped.
+    // Checking every peer would take too many system calls. So each rank checks its successor, and one other peer in
+    // turn in case the rank before that peer is stopped.
     const int successor = checksPeers ? nextAlive(control_.rank()) : control_.rank();
     if (checksPeers) {
       peersCheckedAt_ = now;
-      roaming_ = nextAlive(roaming_);
+      peerInTurn_ = nextAlive(peerInTurn_);
       liveness_.check(successor);
-      liveness_.check(roaming_);
+      liveness_.check(peerInTurn_);
     }
     noteProgress(now);
     if (checksPeers && !control_.health->failed()) {
@@ -89,7 +90,7 @@ void Watchdog::look(Clock::time_point now) noexcept {
     }
   } catch (const Error& error) {
     control_.report(traceBack(control_, error));
-  } catch (const std::exception&) {  // Out of memory, say. The next look may do better.
+  } catch (const std::exception&) {  // Out of memory, say. The next check may do better.
   }
   try {
     if (control_.health->failed()) hooks_.onFailure();
@@ -133,11 +134,11 @@ void Watchdog::noteProgress(Clock::time_point now) {
   own.streamWaitsIn = stream.waitsIn;
   const CallKinds inCall = own.inCall;
   const std::uint64_t progress = own.collectives + own.transfers + own.exchanges + own.moves;
-  const bool moved = std::exchange(progressAtLastLook_, progress) != progress;
+  const bool moved = std::exchange(progressAtLastCheck_, progress) != progress;
   if (moved || inCall != 0 || stream.waitsIn != 0) activeAt_ = now;
   const std::uint64_t polls = own.polls;
   const bool shouldPoll = (inCall & ~kInExchange) != 0 && stream.waitsIn == 0 && !wasStopped && !moved;
-  if (std::exchange(pollsAtLastLook_, polls) != polls || !shouldPoll) polledAt_ = now;
+  if (std::exchange(pollsAtLastCheck_, polls) != polls || !shouldPoll) polledAt_ = now;
   own.stuck.store(now - polledAt_ > kLongestWithoutPoll, std::memory_order_relaxed);
   if (wasStopped || (stream.waitsIn != 0 ? stream.moved : inCall == 0 || moved)) {
     own.waitingSince = Clock::time_point();
@@ -148,7 +149,7 @@ void Watchdog::noteProgress(Clock::time_point now) {
   }
 }
 
-// The last rank to enter a circle finds it at once, so the checks can grow rare.
+// The last rank to enter a cycle finds it at its first check, so the checks can grow rare.
 void Watchdog::checkDeadlock(Seconds waited) {
   if (waited < kWaitBeforeDeadlockCheck + 2 * waitedAtDeadlockCheck_) return;
   waitedAtDeadlockCheck_ = waited;
@@ -159,7 +160,8 @@ void Watchdog::checkStall(Clock::time_point now) {
   const std::optional<WaitView> wait = waitOf(control_, control_.rank(), now);
   if (!wait) goneSince_ = Clock::time_point::max();
   if (!wait) return;
-  // The counts of calls say nothing of replayed graphs, nor of a stream that its process abandoned.
+  // A gone peer's counts may look complete although its stream never ran the calls, or a graph has replayed them. So a
+  // wait for a gone peer also fails once it has lasted a while.
   const auto gone = std::find_if(wait->awaited.begin(), wait->awaited.end(), [&](int peer) {
     return !control_.isRemote(peer) && isGone(control_.ranks[peer].presence);
   });
@@ -187,7 +189,7 @@ std::string Watchdog::describeStall(const WaitView& wait, Clock::time_point now)
   for (std::size_t index = 0; index < snapshot.communicators.size(); ++index) {
     if (snapshot.communicators[index].name != control_.header->name) continue;
     if (snapshot.communicators[index].ranks.size() != control_.ranks.size()) continue;
-    const char* lead = "; these waits form a circle:";
+    const char* lead = "; these waits form a cycle:";
     for (const RankIndex waiter : findCycle(snapshot, {index, control_.rank()})) {
       const CommunicatorView& its = snapshot.communicators[waiter.communicator];
       const PeerInfo& peerInfo = its.ranks[waiter.rank].peerInfo;

@@ -1,5 +1,7 @@
-// The process's one control thread. It finds the faults that no waiting rank can see for itself: a peer that died, one
-// that left while others still needed it, calls so different that their messages never meet, deadlocks and stalls.
+// Finds the faults that a waiting rank cannot see for itself: a peer that died, one that left while others still needed
+// it, calls so different that their messages never meet, deadlocks and stalls. One thread runs the watchdogs of all the
+// process's ranks. It only reads shared memory and never calls the GPU driver, so it keeps running whatever a call is
+// stuck in.
 #pragma once
 
 #include "monitor/liveness.h"
@@ -11,10 +13,10 @@ namespace tutti {
 
 class WatchdogThread;
 
-// The rank's executor, as the control thread sees it. Neither call may block.
+// The rank's executor, as the watchdog sees it. Neither function may block.
 struct WatchdogHooks {
   std::function<StreamPosition()> inspect;  // Throws if a kernel has found a fault.
-  std::function<void()> onFailure;          // At each look once the communicator has failed.
+  std::function<void()> onFailure;          // Called at each check once the communicator has failed.
 };
 
 // Keeps one rank under watch for as long as it lives.
@@ -28,7 +30,7 @@ class Watchdog {
  private:
   friend class WatchdogThread;
 
-  void look(Clock::time_point now) noexcept;
+  void check(Clock::time_point now) noexcept;
   int nextAlive(int after) const;
   void checkNotNeeded(int peer) const;
   void noteProgress(Clock::time_point now);
@@ -42,9 +44,9 @@ class Watchdog {
   WatchdogHooks hooks_;
   std::vector<std::uint64_t> compared_;  // With each peer.
   std::shared_ptr<WatchdogThread> thread_;
-  int roaming_ = 0;
-  std::uint64_t progressAtLastLook_ = 0;
-  std::uint64_t pollsAtLastLook_ = 0;
+  int peerInTurn_ = 0;
+  std::uint64_t progressAtLastCheck_ = 0;
+  std::uint64_t pollsAtLastCheck_ = 0;
   Clock::time_point polledAt_ = Clock::now();
   Clock::time_point activeAt_ = Clock::now();
   Clock::time_point peersCheckedAt_;

@@ -29,7 +29,7 @@ struct LoggedCall {
 template <std::uint64_t Depth>
 using CallRing = std::array<std::array<std::atomic<std::uint64_t>, sizeof(LoggedCall) / sizeof(std::uint64_t)>, Depth>;
 
-// A view of a count of calls, and of the ring that holds the last of them.
+// A view of a count of calls, and of the ring buffer that holds the last of them.
 template <std::uint64_t Depth>
 class CallLog {
  public:
@@ -41,7 +41,8 @@ class CallLog {
   // Returns the call's number, from 1.
   std::uint64_t append(const Shape& shape, std::uint64_t ticks) const {
     const std::uint64_t number = count_.load(std::memory_order_relaxed) + 1;
-    // Word by word: reading a temporary back would wait for the message that has just been sent.
+    // The caller has just stored a message for a peer. Copying through a temporary would make the load wait for that
+    // store, so the words are stored one by one.
     const auto [first, second] = std::bit_cast<std::array<std::uint64_t, 2>>(shape);
     auto& entry = entries_[number % Depth];
     entry[0].store(first, std::memory_order_release);

@@ -1,4 +1,9 @@
-// The start of a communicator's shared memory: what its ranks tell each other, and onlookers, apart from data.
+// The control block: the start of a communicator's shared memory on one host. It holds all that ranks tell each other
+// apart from data, and `tutti status` reads it too. The executor's memory follows it.
+//
+// It has a RankRecord for every rank of the communicator. A rank on this host writes its own. The record of a rank on
+// another host is a mirror, which the RAS agents of this host fill in from gossip, so that code which looks for faults
+// reads both kinds alike. All of it starts as zero bytes.
 #pragma once
 
 #include <bitset>
@@ -21,15 +26,17 @@ inline constexpr int kMostAgreements = 16;
 struct ControlHeader {
   enum class Formation : std::uint32_t { Forming, Formed, Broken };
 
-  std::atomic<std::uint32_t> protocol;  // First in every version, and written once the rest is there.
+  std::atomic<std::uint32_t>
+      protocol;  // The first field in every version. It is written last, so nonzero means that the rest is there.
   int ranks;
   std::uint64_t name;
-  std::uint64_t host;  // That holds this memory.
+  std::uint64_t host;  // The host whose memory this is.
   std::uint64_t bornTicks;
   Clock::time_point born;
   std::atomic<Formation> formation;
   std::atomic<bool> stagesThroughHost;
-  std::array<std::atomic<int>, kMostAgreements> winningProposers;  // One more than the rank.
+  std::array<std::atomic<int>, kMostAgreements>
+      winningProposers;  // For each agreement, one more than the winning rank.
 };
 
 // What a rank on another host last said that it waits for.
@@ -59,16 +66,16 @@ class SharedValue {
   std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> words_;
 };
 
-// The record of a rank on another host is a mirror.
+// A rank's state, as the other ranks and the watchdogs see it.
 struct alignas(kFalseSharingBytes) RankRecord {
-  // A writer can be stopped at any point, and then store news that is long out of date. So a rank that is gone stays
-  // so.
+  // A writer can be stopped at any point, and later store a value that is long out of date. So this never changes the
+  // presence of a rank that is gone.
   void setPresence(Presence next) {
     for (Presence now = presence; !isGone(now) && !presence.compare_exchange_weak(now, next);) {
     }
   }
 
-  // The calling thread's.
+  // Written by the thread that makes the rank's calls.
   std::atomic<CallKinds> inCall;
   std::atomic<int> thread;
   std::atomic<std::uint64_t> collectives;
@@ -79,30 +86,30 @@ struct alignas(kFalseSharingBytes) RankRecord {
   std::atomic<std::uint64_t> exchanges;
   std::array<std::atomic<std::uint64_t>, 2> exchanged;  // By parity: a rank may be one exchange ahead of its readers.
 
-  // The control thread's.
+  // Written by the rank's watchdog.
   alignas(kFalseSharingBytes) std::atomic<Clock::time_point> heartbeat;
   std::atomic<Clock::time_point> waitingSince;  // The epoch if it is not waiting.
   std::atomic<bool> stuck;                      // Its thread is inside a call, but has stopped polling.
   std::atomic<CallKinds> streamWaitsIn;
   std::atomic<int> signaller;                     // Whose signal it waits for, or -1.
-  std::atomic<std::uint64_t> streamPeers;         // A bit for each rank in those calls.
-  std::atomic<std::uint64_t> streamTransfer;      // The first among them.
-  std::atomic<std::uint64_t> collectivesReached;  // By its stream, if that is less than all.
+  std::atomic<std::uint64_t> streamPeers;         // A bit for each rank in the calls in which its stream waits.
+  std::atomic<std::uint64_t> streamTransfer;      // The number of the first transfer among those calls.
+  std::atomic<std::uint64_t> collectivesReached;  // How many collectives its stream has come to.
 
-  // Anyone's.
+  // Written by any rank of this host.
   std::atomic<Presence> presence;
   std::atomic<bool> finished;         // It will make no more calls, so its counts are final.
-  std::atomic<bool> capturedGraphs;   // So its counts of transfers say nothing of how many ran. Set before `finished`.
+  std::atomic<bool> capturedGraphs;   // Graphs replay, so its transfer counts mean nothing. Set before `finished`.
   std::atomic<bool> wantsStatus;      // It is waiting for every rank on another host to report afresh.
   std::atomic<bool> shrankPartition;  // It has shrunk the communicator without ranks that it could not reach.
-  std::atomic<bool> leftUnannounced;  // So that nobody knows whether its stream had finished.
+  std::atomic<bool> leftUnannounced;  // It ended with no word, so its stream may not have finished.
   std::atomic<bool> missed;           // It left while others needed it.
   std::atomic<bool> givenUp;          // It lives, but some other host takes it for gone.
 
-  // A mirror's.
+  // Used only in a mirror.
   std::atomic<bool> mirroring;
   std::atomic<std::uint32_t> mirroredVersion;
-  std::atomic<std::uint32_t> mirroredInquiry;
+  std::atomic<std::uint32_t> answeredRequest;
   std::atomic<Clock::time_point> mirroredAt;
   SharedValue<WaitSummary> mirroredWait;
   SharedValue<Shape> mirroredLastCollective;  // Once it has finished.
@@ -111,7 +118,7 @@ struct alignas(kFalseSharingBytes) RankRecord {
 inline constexpr std::uint64_t kTransfersKept = 256;
 inline constexpr std::uint64_t kCollectivesKept = 2048;  // More than a GPU rank can run ahead.
 
-// Never mirrored: for a rank on another host it stays untouched, and takes no memory.
+// A rank's call logs. They are not mirrored, so those of a rank on another host are never touched and take no memory.
 struct alignas(kFalseSharingBytes) RankHistory {
   CallRing<kTransfersKept> transfers;
   CallRing<kCollectivesKept> collectives;
@@ -149,7 +156,7 @@ struct ControlBlock {
   }
   CallLog<kTransfersKept> transferLog(int rank) const { return {ranks[rank].transfers, histories[rank].transfers}; }
   TransferCounts& transfers(int rank, int peer) const { return transferCounts[rank * transfersStride + peer]; }
-  // The same for a rank that has finished, which may be on another host. `peer` is on this one.
+  // The counts of a rank that has finished, which may be on another host. `peer` is on this one.
   TransferCounts& finalTransfers(int rank, int peer) const {
     return isRemote(rank) ? finalCounts[peer * transfersStride + rank] : transfers(rank, peer);
   }
@@ -166,14 +173,14 @@ struct ControlBlock {
   // Whether `rank` has made a transfer for which `peer` has not made the other end.
   bool owesTransfer(int peer, int rank) const {
     const TransferCounts& own = transfers(rank, peer);
-    if (own.sends == 0 && own.receives == 0) return false;  // Even reading the peer's counts would take a page.
+    if (own.sends == 0 && own.receives == 0) return false;  // Reading the peer's counts would allocate a page.
     return own.sends > transfers(peer, rank).receives || own.receives > transfers(peer, rank).sends;
   }
 
   ControlHeader* header;
   Health* health;
   std::span<PeerInfo> peerInfos;
-  std::span<net::ConnectHandle> directory;  // Only with several hosts.
+  std::span<net::ConnectHandle> directory;  // How to connect to each rank. Only with several hosts.
   std::span<Doorbell> doorbells;
   std::span<RankRecord> ranks;
   std::span<RankHistory> histories;

@@ -1,4 +1,5 @@
-// One rank's hold on a communicator's records, and what ranks settle through them.
+// One rank's handle on the control block, and the small collectives that ranks run through it: an all-gather of one
+// word (an exchange), the last barrier of init, and an agreement that needs no waiting.
 #pragma once
 
 #include <functional>
@@ -37,7 +38,7 @@ class RankControl : public ControlBlock {
       } else if (call.shape.isCollective()) {
         call.number = logCollective(call.shape, ticks);
       } else if (call.shape.uneven) {
-        // The local part of an uneven all-to-all stands for all of it.
+        // An uneven all-to-all is made of transfers and one local copy. The copy is logged as the collective.
         logCollective({.bytes = 0, .collective = Collective::Local, .uneven = true}, ticks);
       }
     }
@@ -45,7 +46,7 @@ class RankControl : public ControlBlock {
     record.inCall.store(kinds, std::memory_order_relaxed);
   }
 
-  // Call it after each try at advancing a call. The control thread tells a stall from slow progress by these counts.
+  // Call it after each try at advancing a call. The watchdog tells a stall from slow progress by these counts.
   void notePoll(bool moved) const {
     increment(own().polls);
     if (moved) increment(own().moves);
@@ -54,7 +55,7 @@ class RankControl : public ControlBlock {
   void exit() const { own().inCall.store(0, std::memory_order_release); }
   void noteEnd(std::span<const Call> calls) const;
 
-  // How an exchange gets its word to other hosts.
+  // `publish` wakes the RAS agent, which sends changes of this rank's record to the other hosts.
   void setPublisher(std::function<void()> publish) { publish_ = std::move(publish); }
   void publish() const { publish_(); }
   // Gives every rank's word, once all have called. Fails if one has gone. While the communicator is being made, only
@@ -69,7 +70,7 @@ class RankControl : public ControlBlock {
 
   // Makes this the communicator's failure unless it has one, and wakes every rank.
   void report(const Error& error) const;
-  // That a rank is gone, or has finished and is about to go.
+  // The error to give when `rank` is needed but is gone, or has finished and is about to go.
   Error absenceOf(int rank) const;
 
  private:

@@ -25,7 +25,7 @@ FAULT_TEST(Lateness, IsReportedByNameAndIsNoError) {
     CHECK_SOON(contains(job[rank].errors(), " s for rank 2 in collective 2, AllReduce("));
     CHECK_CONTAINS(job[rank].errors(), "tutti: " + rankName(rank) + " of 4 has waited ");
   }
-  CHECK(!anyRankWrote(job, "circle"));
+  CHECK(!anyRankWrote(job, "cycle"));
   job[kOdd].start(kSum);
   CHECK_ALL(job.finish(), ncclSuccess);
 }
@@ -118,7 +118,7 @@ FAULT_TEST(Lateness, InACycleAcrossCommunicatorsIsShown) {
     return outcomeOf(stateOf(first) != ncclSuccess ? stateOf(first) : stateOf(last));
   });
   CHECK_ALL(outcomes, ncclRemoteError);
-  CHECK(anyRankWrote(job, "circle"));
+  CHECK(anyRankWrote(job, "cycle"));
 }
 
 FAULT_TEST(Lateness, OnTwoStreamsInOppositeOrdersIsNoCycle) {
@@ -137,7 +137,7 @@ FAULT_TEST(Lateness, OnTwoStreamsInOppositeOrdersIsNoCycle) {
     }
     other.destroy();
   });
-  CHECK(!anyRankWrote(job, "circle"));
+  CHECK(!anyRankWrote(job, "cycle"));
 }
 
 FAULT_TEST(Lateness, OfTwoWhoBothSendFirstEndsOrIsShownAsACycle) {
@@ -154,7 +154,7 @@ FAULT_TEST(Lateness, OfTwoWhoBothSendFirstEndsOrIsShownAsACycle) {
     });
     if (!outcomes[0].failed() && !outcomes[1].failed()) continue;
     CHECK_ALL(outcomes, ncclRemoteError, "Send(");
-    CHECK(anyRankWrote(job, "circle"));
+    CHECK(anyRankWrote(job, "cycle"));
   }
 }
 

@@ -24,27 +24,27 @@ RankControl controlAfterWaiting(int ranks, Duration waited) {
   return control;
 }
 
-bool inquires(int ranks, Duration waited, StallPolicy policy = kUsualPolicy) {
+bool requestsStatus(int ranks, Duration waited, StallPolicy policy = kUsualPolicy) {
   const RankControl control = controlAfterWaiting(ranks, waited);
-  return !Gossip(control, policy).gather().empty();
+  return !Gossip(control, policy).takeOutgoing().empty();
 }
 
 TEST(Gossip, IsNotAskedForDuringTheOrdinaryWaitsOfALargeJob) {
-  EXPECT_TRUE(inquires(4, 150ms));
-  EXPECT_FALSE(inquires(1024, 2s));
-  EXPECT_TRUE(inquires(1024, 11s));
+  EXPECT_TRUE(requestsStatus(4, 150ms));
+  EXPECT_FALSE(requestsStatus(1024, 2s));
+  EXPECT_TRUE(requestsStatus(1024, 11s));
 }
 
 TEST(Gossip, IsAskedForInTimeForAReportOrATimeout) {
-  EXPECT_TRUE(inquires(1024, 2s, {.report = 3s, .timeout = {}}));
-  EXPECT_TRUE(inquires(1024, 2s, {.report = {}, .timeout = 3s}));
-  EXPECT_FALSE(inquires(1024, 2s, {.report = {}, .timeout = {}}));
+  EXPECT_TRUE(requestsStatus(1024, 2s, {.report = 3s, .timeout = {}}));
+  EXPECT_TRUE(requestsStatus(1024, 2s, {.report = {}, .timeout = 3s}));
+  EXPECT_FALSE(requestsStatus(1024, 2s, {.report = {}, .timeout = {}}));
 }
 
 TEST(Gossip, GivesTheRanksOfALargeJobLongerToAnswerBeforeTheyCountAsStopped) {
   const RankControl control = controlAfterWaiting(1024, 20s);
   const Clock::time_point before = Clock::now();
-  Gossip(control, kUsualPolicy).gather();
+  Gossip(control, kUsualPolicy).takeOutgoing();
   EXPECT_FALSE(isStopped(control.ranks[1], before + 2s));
   EXPECT_TRUE(isStopped(control.ranks[1], Clock::now() + 4s));
 }

@@ -76,7 +76,7 @@ class WaitScope {
       if (isDone(request) || !shape.isTransfer() || shape.peer != (*request->queue.ref)->rank()) return;
     }
     CommResources& resources = queues_[0]->resources();
-    resources.breakDown(
+    resources.failComm(
         {Status::InvalidUsage, text("rank {} waits for a transfer with itself, but has not started the other end",
                                     resources.control().rank())});
   }

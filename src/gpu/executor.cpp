@@ -79,7 +79,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
   }
 
   Progress advance(Duration stalled) override {
-    if (phase_ == Phase::InBatch && path_->waitsForThreads(stalled)) return Progress::Blocked;
+    if (phase_ == Phase::InBatch && path_->waitsForSiblings(stalled)) return Progress::Blocked;
     const DeviceScope scope(context_.device());
     if (phase_ == Phase::Computing || phase_ == Phase::CopyingBack) return awaitPageableOutputs();
     while (phase_ == Phase::BetweenBatches && !remaining_.empty()) {
@@ -115,7 +115,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
   void abandon() noexcept override {
     if (!launch_) return;
     if (path_) path_->abandon();
-    if (network_) network_->wire().abandon();
+    if (network_) network_->remote().abandon();
     pageable_.poisonOutputs();
     try {
       const DeviceScope scope(context_.device());
@@ -144,12 +144,12 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
     StreamPosition position = context_.inFlightTracker->position();
     oneSided_.amend(position);
     // A one-sided call across hosts waits for a peer only once the stream is idle.
-    const StreamPosition far = network_ ? network_->wire().position() : StreamPosition{};
-    return far.waitsIn != 0 ? far : position;
+    const StreamPosition remote = network_ ? network_->remote().position() : StreamPosition{};
+    return remote.waitsIn != 0 ? remote : position;
   }
 
   std::shared_ptr<void> openToPuts(std::span<std::byte> window) override {
-    return network_ ? network_->wire().rmaReceiver().open(window) : nullptr;
+    return network_ ? network_->remote().rmaReceiver().open(window) : nullptr;
   }
 
   void useWindows(const WindowFinder& find) override {
@@ -195,7 +195,8 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
     }
   }
 
-  // A copy to pageable memory blocks inside the driver, so it starts only once there is nothing to wait for.
+  // A copy to pageable memory blocks inside the driver until the stream gets to it, where no failure could end the
+  // wait. So it starts only once the stream is idle.
   Progress awaitPageableOutputs() {
     if (!context_.processResources->idle(context_.rank)) return Progress::Blocked;
     if (phase_ == Phase::CopyingBack) return finish();
@@ -220,7 +221,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
   PageableBuffers pageable_;
   std::unique_ptr<Path> path_;
   OneSided oneSided_;
-  std::optional<NetworkOneSided> network_;  // Takes its place where there are several hosts.
+  std::optional<NetworkOneSided> network_;  // Replaces `oneSided_` where there are several hosts.
   Poisoner poisoner_;
 
   std::optional<DeferredFreer::Launch> launch_;
@@ -239,7 +240,7 @@ struct ExecutorMemory {
   }
 
   std::shared_ptr<ProcessResources>
-      processResources;  // Held until the station has it, or the deferred freer could free it.
+      processResources;  // Keeps the deferred freer off it until the RankContext holds it.
   BumpAllocator allocator;
 };
 

@@ -9,9 +9,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// More than the 8 hardware queues that a context has by default.
+// One more than a context's default of 8 hardware queues, so that every queue is tried.
 constexpr std::size_t kSpareStreams = 9;
-constexpr Duration kPatienceWithQueue = 10ms;
+constexpr Duration kQueueProbeLimit = 10ms;
 
 }  // namespace
 
@@ -30,7 +30,7 @@ void Filler::standBy(bool wanted) {
   if (wanted) bell_.notify();
 }
 
-void Filler::ask(std::span<std::byte> output) {
+void Filler::request(std::span<std::byte> output) {
   resources_.requests->output = {output.data(), output.size()};
   ++std::atomic_ref(resources_.requests->asked);
   bell_.notify();
@@ -42,12 +42,12 @@ bool Filler::idle() const {
 
 void Filler::run(const std::stop_token& stop) {
   const std::atomic_ref running(resources_.requests->running);
-  // The kernel reads the site's memory, so the thread outlasts it.
+  // The kernel reads pinned memory that this object keeps alive, so the thread runs until the kernel has ended.
   for (Waiter waiter(bell_, true); !contextIsBroken_ && (!stop.stop_requested() || running != 0);) {
     const bool isNeeded = !idle() || std::atomic_ref(resources_.requests->standsBy) != 0;
     try {
       if (watchesContext_ || running != 0) checkContext();
-      if (isNeeded && running == 0) serve();
+      if (isNeeded && running == 0) startFilling();
     } catch (const std::exception&) {  // Out of memory, say. The next round may do better.
     }
     isNeeded || running != 0 ? waiter.pause(1ms) : waiter.pause();
@@ -63,7 +63,7 @@ void Filler::checkContext() {
   }
 }
 
-void Filler::serve() {
+void Filler::startFilling() {
   const DeviceScope scope(resources_.device);
   FillRequests& requests = *resources_.requests;
   if (Stream stream = findRunningStream()) {
@@ -75,7 +75,7 @@ void Filler::serve() {
       std::atomic_ref(requests.running) = 0;
       throw;
     }
-  } else if (!idle() && requests.output.bytes > 1) {  // A copy by an engine has two rows.
+  } else if (!idle() && requests.output.bytes > 1) {  // A copy engine needs two rows, of at least a byte each.
     fillByEngine({requests.output.start, requests.output.bytes});
     ++std::atomic_ref(requests.done);
   }
@@ -90,13 +90,14 @@ Stream Filler::findRunningStream() {
     if (!isIdle(streams_[index])) continue;
     driver().apply(streams_[index].get(), {&probe, 1});
     const std::span probed = std::span(streams_).first(index + 1);
-    for (Waiter waiter(bell_, true); waiter.waited() < kPatienceWithQueue; waiter.pause(200us)) {
+    for (Waiter waiter(bell_, true); waiter.waited() < kQueueProbeLimit; waiter.pause(200us)) {
       if (const auto ran = std::ranges::find_if(probed, isIdle); ran != probed.end()) return ran->get();
     }
   }
   return nullptr;
 }
 
+// For when every hardware queue for kernels is stuck. Copy engines have queues of their own.
 void Filler::fillByEngine(std::span<std::byte> output) {
   if (!engineStream_) engineStream_ = driver().createStream();
   for (std::byte& byte : resources_.ones) std::atomic_ref(byte).store(kPoison, std::memory_order_relaxed);

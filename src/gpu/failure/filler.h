@@ -1,8 +1,8 @@
-// Writes poison from a spare stream, for groups that have no kernel of their own to do it.
+// Writes poison from a spare stream, for groups that have no poison kernel behind their gate (see Flag).
 //
-// A program's thread may at any time block the driver until the failed stream has drained, as cudaFree does. So one
-// kernel is launched as early as possible, and then takes its requests from pinned memory with no call to the driver.
-// Every such call is made by the filler's own thread.
+// A program's thread may at any time hold the driver's lock until the failed stream has drained, as cudaFree does, and
+// no kernel can be launched then. So one kernel is launched as soon as there is a failure. It stands by, and takes its
+// requests from pinned memory with no further call to the driver. Only the filler's own thread calls the driver.
 #pragma once
 
 #include "gpu/lifetime/process_resources.h"
@@ -12,7 +12,7 @@ namespace tutti::gpu {
 
 class Filler {
  public:
-  // A rank's part of a site, which stays valid after the communicator has gone.
+  // These stay valid after the communicator has been destroyed.
   struct Resources {
     std::shared_ptr<ProcessResources> processResources;
     int rank;
@@ -29,8 +29,8 @@ class Filler {
 
   // Whether the kernel should run and wait for requests.
   void standBy(bool wanted);
-  // One at a time: the next may be asked for once the filler is idle.
-  void ask(std::span<std::byte> output);
+  // One at a time: the next may be requested once the filler is idle.
+  void request(std::span<std::byte> output);
   bool idle() const;
 
   // The context is checked only while `wanted`, so that a finished rank makes no calls as its process exits.
@@ -40,7 +40,7 @@ class Filler {
 
  private:
   void run(const std::stop_token& stop);
-  void serve();
+  void startFilling();
   void checkContext();
   Stream findRunningStream();
   void fillByEngine(std::span<std::byte> output);

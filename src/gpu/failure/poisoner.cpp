@@ -22,7 +22,7 @@ constexpr Duration kLongestNap = 10ms;
 
 std::uint32_t stateOf(const Flag& position) { return position.state & ~Flag::kSeen; }
 
-// Unless the stream has left `state` meanwhile.
+// Does nothing if the stream has left `state` meanwhile.
 void openGate(Flag& position, std::uint32_t state, std::uint32_t verdict) {
   const std::uint32_t opened = (state & ~(Flag::kReady | Flag::kAtGate)) | Flag::kDone | verdict;
   for (std::uint32_t now = position.state; (now & ~Flag::kSeen) == state;) {
@@ -39,12 +39,12 @@ class Poisoner::Gates {
       : worldRank_(context.worldRank),
         poisonsInStream_(context.poisonsInStream),
         timeout_(Settings().duration("TUTTI_POISON_TIMEOUT")),
-        signals_(context.signals),
+        flags_(context.flags),
         own_(context.ownFlags()),
         inFlightTracker_(context.inFlightTracker),
         file_(context.file),
         resources_{context.processResources,     context.rank, context.device(), &own_.fill,
-                   context.onDevice(&own_.fill), signals_.ones} {
+                   context.onDevice(&own_.fill), flags_.ones} {
     for (int rank = 0; rank < context.ranks(); ++rank)
       inProcess_[rank] = context.layout.sameProcess(rank, resources_.rank);
   }
@@ -62,7 +62,7 @@ class Poisoner::Gates {
       }
       waiter.pause(std::clamp<Duration>(waiter.waited() / 16, 100us, kLongestNap));
     }
-    own_.position.state &= ~Flag::kServing;  // Peers must not wait for the kernels of a broken context.
+    own_.position.state &= ~Flag::kAccessesPeers;  // Peers must not wait for the kernels of a broken context.
     filler_.reset();
   }
 
@@ -71,7 +71,7 @@ class Poisoner::Gates {
  private:
   // Gives whether any stream was let through.
   bool passGates() {
-    if (own_.wireHasBuffers && !awaitDriver([&] { return !own_.wireHasBuffers; })) return false;
+    if (own_.transportHasBuffers && !awaitDriver([&] { return !own_.transportHasBuffers; })) return false;
     bool moved = false;
     for (Flag* position : own_.positions()) {
       const std::uint32_t state = stateOf(*position);
@@ -81,7 +81,7 @@ class Poisoner::Gates {
       // A kernel that began before the failure may have finished the call.
       if (stateOf(*position) != state) return true;
       for (const std::span<std::byte> output : inFlightTracker_->outputsAt(state)) {
-        filler_->ask(output);
+        filler_->request(output);
         if (!awaitDriver([&] { return filler_->idle(); })) return false;
       }
       openGate(*position, state, poisonsInStream_ ? Flag::kReady | Flag::kPoison : Flag::kPassed);
@@ -90,14 +90,14 @@ class Poisoner::Gates {
     return moved;
   }
 
-  // A serving stream says so before its kernels look for a failure. So a peer that is not serving now will never touch
-  // this rank's buffers again, and one that is serving may do so until its stream moves on, however slow it is.
+  // A stream sets AccessesPeers before its kernels read the failed word. So a peer without that bit will never touch
+  // this rank's buffers again, and a peer with it may do so until its stream moves on, however slow it is.
   void awaitPeersKernels() {
-    for (; peersChecked_ < std::ssize(signals_.ranks); ++peersChecked_) {
+    for (; peersChecked_ < std::ssize(flags_.ranks); ++peersChecked_) {
       const int peer = peersChecked_;
-      const Flag& position = signals_.ranks[peer].position;
+      const Flag& position = flags_.ranks[peer].position;
       const std::uint32_t state = stateOf(position);
-      if (peer == resources_.rank || (state & Flag::kServing) == 0) continue;
+      if (peer == resources_.rank || (state & Flag::kAccessesPeers) == 0) continue;
       Clock::time_point lastAlive = Clock::now();
       bool reported = false;
       for (Waiter waiter(bell_, true); stateOf(position) == state; waiter.pause(1ms)) {
@@ -132,7 +132,7 @@ class Poisoner::Gates {
     return true;
   }
 
-  // Exit handlers would block in the driver too.
+  // It skips the exit handlers, which would block in the driver too.
   [[noreturn]] void endProcess() const {
     log::alert(
         text("rank {}: the GPU's driver has not poisoned the outputs of the failed calls within {} s "
@@ -145,10 +145,10 @@ class Poisoner::Gates {
   int worldRank_;
   bool poisonsInStream_;
   Duration timeout_;
-  Flags signals_;
+  Flags flags_;
   RankFlags& own_;
   std::shared_ptr<InFlightTracker> inFlightTracker_;
-  const SharedMemory* file_;  // The site keeps it open.
+  const SharedMemory* file_;  // The ProcessResources keep it open.
   Filler::Resources resources_;
   std::bitset<kMaxGpuRanks> inProcess_;
   int peersChecked_ = 0;
@@ -187,12 +187,12 @@ void Poisoner::awaitStreams() const noexcept {
     waiter.pause(100us);
 }
 
-// Freeing one rank's waits can free its peers' too, so every rank's gate closes first. Nothing shows whether a stream
-// that stands at its gate just then has got through. But no wait has been released yet, so its results are right, and
-// the gate can be opened for it. Any stream that comes to a gate later is sure to stop there.
+// Releasing one rank's waits can let its peers run on too, so every rank's gate closes first. A stream that stands at
+// its gate just then may or may not have seen Healthy. But until the failed word is set no wait has been released, so
+// its results are right, and the gate is opened for it. Any stream that comes to a gate later is sure to stop there.
 void Poisoner::closeGates() const {
-  const std::atomic_ref failed(*context_.signals.failed);
-  for (RankFlags& theirs : context_.signals.ranks) {
+  const std::atomic_ref failed(*context_.flags.failed);
+  for (RankFlags& theirs : context_.flags.ranks) {
     theirs.position.overrides &= ~Flag::kHealthy;
     const std::uint32_t state = stateOf(theirs.position);
     if ((state & Flag::kAtGate) != 0 && failed == 0) openGate(theirs.position, state, Flag::kPassed);
@@ -206,13 +206,13 @@ void Poisoner::releaseWaits() const {
   own.sawFailure = true;
   own.releaseGateIfFailed();
   for (int rank = 0; rank < context_.ranks(); ++rank) {
-    RankFlags& theirs = context_.signals.ranks[rank];
+    RankFlags& theirs = context_.flags.ranks[rank];
     if (rank != context_.rank) theirs.gate.release();
     theirs.collective.release();
-    theirs.arrivals.lift();
-    own.inbox.pending[rank] |= Arrivals::kLifted;
-    for (auto& flags : theirs.transfers) {
-      for (Flag& flag : flags) flag.release();
+    theirs.made.release();
+    own.signals.pending[rank] |= CallCounts::kReleased;
+    for (auto& pair : theirs.transfers) {
+      for (Flag& flag : pair) flag.release();
     }
   }
 }

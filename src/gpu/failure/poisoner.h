@@ -1,9 +1,9 @@
-// Keeps a stream from moving past a failed call until the call's outputs hold poison.
+// The CPU's side of the flag protocol (see Flag) once the communicator has failed.
 //
-// Each group that waits ends at a gate, and the gates stand open until the communicator fails. Then a thread, which
-// makes no call to the driver, lets each group through once nothing else can write to its outputs. The poison comes
-// from a kernel behind the gate if the group has one (see RankContext), and otherwise from a Filler before the gate
-// opens. No gate opens without it: if the driver blocks the filler for too long, the process ends.
+// It closes the gates, releases the streams' waits, and starts a thread that makes no call to the driver. That thread
+// lets each group through its gate once nothing else can write to the group's outputs. The poison comes from a kernel
+// behind the gate if RankContext::poisonsInStream, and otherwise from a Filler before the gate opens. No gate opens
+// without it: if the driver blocks the filler for TUTTI_POISON_TIMEOUT, the process ends.
 #pragma once
 
 #include "gpu/stream/rank_context.h"
@@ -15,12 +15,12 @@ class Poisoner {
   explicit Poisoner(RankContext& context);
   Poisoner(const Poisoner&) = delete;
   Poisoner& operator=(const Poisoner&) = delete;
-  // The thread stays for the calls that are still queued, and for graphs that may be.
+  // The thread outlives this object while calls are still enqueued, or a graph could replay some.
   ~Poisoner();
 
   // Once the communicator has failed. Ends the waits of the streams, which then stop at their gates.
   void start();
-  // Waits a little for the streams to get through.
+  // Waits, for a limited time, until the streams have passed their gates.
   void awaitStreams() const noexcept;
 
  private:

@@ -1,6 +1,6 @@
-// For a communicator that spans hosts, or has CPU ranks too. Paced kernels copy each pass between the buffers and
-// pinned memory, and the pacing thread takes it through the same tree plan as a CPU rank does. A transfer whose
-// buffer the wire can reach needs no kernel, only the gate.
+// The path for a communicator that spans hosts or also has CPU ranks. The proxy thread runs the same cluster::Engine
+// as a CPU rank, on a staging buffer in pinned memory, and the proxy's kernels copy each pass to and from that buffer.
+// A transfer whose buffer is registered with the transport (GPUDirect) needs no kernel, only the proxy's handshake.
 #include <algorithm>
 
 #include "cluster/engine.h"
@@ -19,9 +19,9 @@ class ClusterPath final : public Path {
       : context_(context),
         worldMemory_(world.memory),
         engine_(world, rings, std::move(controlCallbacks)),
-        windows_(context.processResources->allocatePinned(engine_.stagingBytes())),
+        staging_(context.processResources->allocatePinned(engine_.stagingBytes())),
         proxy_(context) {
-    engine_.stageThrough({windows_.onHost, engine_.stagingBytes()});
+    engine_.stageThrough({staging_.onHost, engine_.stagingBytes()});
     for (int peer = 0; peer < world.layout.ranks(); ++peer) {
       sharesContext_ |= peer != world.rank && world.layout.sameProcess(peer, world.rank) && world.layout[peer].onGpu &&
                         world.layout[peer].device == context.device();
@@ -31,7 +31,7 @@ class ClusterPath final : public Path {
   void begin(std::span<const Call> batch) override {
     cluster::Engine::MemoryHandles memoryHandles = engine_.registerBuffers(batch, seesAdaptersWrites_);
     ProxyOp op{{batch.begin(), batch.end()}, engine_.countStagings(batch, memoryHandles)};
-    // A few blocks fill the bus, and one alone needs no kernel before it.
+    // `largestBytes` sizes the grid. A few blocks saturate PCIe, and a grid of one block needs no Fetch kernel first.
     constexpr std::size_t kBytesThatFillTheBus = 256 * kKiB;
     for (const Call& call : batch) op.largestBytes = std::max<std::size_t>(op.largestBytes, call.shape.bytes);
     op.largestBytes = std::min(op.largestBytes, kBytesThatFillTheBus);
@@ -56,7 +56,7 @@ class ClusterPath final : public Path {
     StagingOpState(ClusterPath& path, std::span<const Call> calls, const cluster::Engine::MemoryHandles& memoryHandles)
         : path_(path), engine_(path.engine_) {
       engine_.load(calls, memoryHandles);
-      path_.context_.ownFlags().wireHasBuffers =
+      path_.context_.ownFlags().transportHasBuffers =
           std::ranges::any_of(memoryHandles, [](const auto& one) { return one != nullptr; });
     }
     ~StagingOpState() override {
@@ -93,9 +93,9 @@ class ClusterPath final : public Path {
 
    private:
     void takeBuffersBack() {
-      RankFlags& signals = path_.context_.ownFlags();
-      signals.wireHasBuffers = false;
-      signals.releaseGateIfFailed();
+      RankFlags& flags = path_.context_.ownFlags();
+      flags.transportHasBuffers = false;
+      flags.releaseGateIfFailed();
     }
 
     ClusterPath& path_;
@@ -107,14 +107,14 @@ class ClusterPath final : public Path {
 
   std::byte* onDevice(const std::byte* address) const {
     const std::uintptr_t offset =
-        reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(windows_.onHost);
-    return offset < engine_.stagingBytes() ? windows_.onDevice + offset : const_cast<std::byte*>(address);
+        reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(staging_.onHost);
+    return offset < engine_.stagingBytes() ? staging_.onDevice + offset : const_cast<std::byte*>(address);
   }
 
   RankContext& context_;
   std::shared_ptr<std::byte> worldMemory_;
   cluster::Engine engine_;
-  ProcessResources::Pinned windows_;
+  ProcessResources::Pinned staging_;
   bool sharesContext_ = false;
   bool seesAdaptersWrites_ = driver().facts(context_.device()).seesAdaptersWrites;
   Proxy proxy_;

@@ -10,9 +10,9 @@ namespace {
 // A peer this little behind is not worth the microseconds that a stream wait adds.
 constexpr Duration kGrace = std::chrono::microseconds(10);
 constexpr std::size_t kBufferedBytes = 256 * kKiB;
-constexpr int kRoundsBeforeLifting = std::chrono::milliseconds(250) / DeferredFreer::kPeriod;
+constexpr int kRoundsBeforeRelease = std::chrono::milliseconds(250) / DeferredFreer::kPeriod;
 // A program that needs its waits lifted then loses under a hundredth of its time to them.
-constexpr int kRoundsWithoutWaits = 120 * kRoundsBeforeLifting;
+constexpr int kRoundsWithoutWaits = 120 * kRoundsBeforeRelease;
 
 void raiseTo(std::atomic<std::uint64_t>& count, std::uint64_t least) {
   for (std::uint64_t now = count.load(std::memory_order_relaxed); now < least;) {
@@ -28,35 +28,36 @@ LaunchDelay::LaunchDelay(RankContext& context) : context_(context), hostWait_(co
 
 LaunchDelay::~LaunchDelay() { DeferredFreer::get().removePeriodicTask(this); }
 
-void LaunchDelay::count(std::span<const Call> batch, Tally& tally) {
+void LaunchDelay::count(std::span<const Call> batch, OwnCounts& counts) {
   onThisGpu_.clear();
   elsewhere_.clear();
-  Arrivals& own = context_.ownFlags().*tally.shown;
-  // A replay makes no call on the host, so only eager calls count. Nobody would lift a thread's wait on the host.
+  CallCounts& own = context_.ownFlags().*counts.published;
+  // A replay makes no call, so only uncaptured calls count. Nothing releases a sibling's wait on the CPU later, so it
+  // is released for good now.
   if (context_.capture != 0) {
     context_.ownFlags().hasCaptured = true;
-    if (sharesContext_) own.lift();
+    if (sharesContext_) own.release();
     return;
   }
 
   if (batch[0].shape.isCollective()) {
-    const std::uint64_t least = tally.collectives + std::min(batch.size(), tally.mostAwaitedOfABatch);
-    raiseTo(own.collectives, tally.collectives += batch.size());
+    const std::uint64_t least = counts.collectives + std::min(batch.size(), counts.mostAwaitedOfABatch);
+    raiseTo(own.collectives, counts.collectives += batch.size());
     for (int peer = 0; peer < context_.ranks(); ++peer)
-      expect(peer, (context_.signals.ranks[peer].*tally.shown).collectives, least);
+      expect(peer, (context_.flags.ranks[peer].*counts.published).collectives, least);
     return;
   }
   for (const Call& call : batch) {
     const int peer = call.shape.peer;
     const int sends = call.shape.collective == Collective::Send ? 1 : 0;
-    const std::uint64_t count = ++tally.transfers[peer][sends];
+    const std::uint64_t count = ++counts.transfers[peer][sends];
     raiseTo(own.transfers[peer][sends], count);
-    expect(peer, (context_.signals.ranks[peer].*tally.shown).transfers[context_.rank][1 - sends], count);
+    expect(peer, (context_.flags.ranks[peer].*counts.published).transfers[context_.rank][1 - sends], count);
   }
 }
 
-void LaunchDelay::launched(std::span<const Call> batch) {
-  if (sharesContext_) count(batch, launches_);
+void LaunchDelay::didLaunch(std::span<const Call> batch) {
+  if (sharesContext_) count(batch, launched_);
 }
 
 bool LaunchDelay::mayGoOn(Duration stalled) {
@@ -66,20 +67,20 @@ bool LaunchDelay::mayGoOn(Duration stalled) {
 }
 
 void LaunchDelay::announce(std::size_t collectives) {
-  if (context_.capture == 0) raiseTo(context_.ownFlags().arrivals.collectives, arrivals_.collectives + collectives);
+  if (context_.capture == 0) raiseTo(context_.ownFlags().made.collectives, made_.collectives + collectives);
 }
 
 std::size_t LaunchDelay::mostTogether() const {
   std::uint64_t madeByAll = UINT64_MAX;
   for (int peer = 0; sharesContext_ && context_.capture == 0 && peer < context_.ranks(); ++peer) {
     if (context_.sharesContextWith(peer))
-      madeByAll = std::min<std::uint64_t>(madeByAll, context_.signals.ranks[peer].arrivals.collectives);
+      madeByAll = std::min<std::uint64_t>(madeByAll, context_.flags.ranks[peer].made.collectives);
   }
-  return madeByAll - std::min(madeByAll, arrivals_.collectives);
+  return madeByAll - std::min(madeByAll, made_.collectives);
 }
 
 void LaunchDelay::arrive(std::span<const Call> batch) {
-  count(batch, arrivals_);
+  count(batch, made_);
   // Among several transfers, one could be what a late peer is waiting for. And a small send need not wait at all.
   const Shape& first = batch[0].shape;
   const bool isSmallSend = first.collective == Collective::Send && first.bytes <= kBufferedBytes;
@@ -108,8 +109,8 @@ bool LaunchDelay::mayLaunch(Duration stalled) {
   return true;
 }
 
-// The peer may be matching the call with a replay, which it does not count. Or it may need a call of another
-// communicator that is behind the wait in its hardware queue.
+// An overdue wait may never end in two cases. The peer may be matching the call with a replay, which it does not count.
+// Or it may first need a call of another communicator, which is behind the wait in this rank's hardware queue.
 void LaunchDelay::reviewWaits() {
   if (roundsWithoutWaits_ > 0) --roundsWithoutWaits_;
   bool overdue = false;
@@ -117,9 +118,9 @@ void LaunchDelay::reviewWaits() {
   std::unique_lock lock(mutex_);
   std::erase_if(onStreams_, std::mem_fn(&Wait::met));
   for (Wait& wait : onStreams_) {
-    if (++wait.rounds <= kRoundsBeforeLifting) continue;
+    if (++wait.rounds <= kRoundsBeforeRelease) continue;
     overdue = true;
-    peerMayReplay |= context_.signals.ranks[wait.peer].hasCaptured;
+    peerMayReplay |= context_.flags.ranks[wait.peer].hasCaptured;
   }
   lock.unlock();
   if (!overdue || !(peerMayReplay || DeferredFreer::get().hasWorkBeside(*context_.processResources))) return;

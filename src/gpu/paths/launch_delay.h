@@ -1,8 +1,9 @@
-// Keeps a resident kernel from spinning while a peer has not even made its call: the stream waits instead, which takes
-// no multiprocessor. Such a wait is never needed, so the deferred freer's thread lifts one that might not end.
+// Keeps a resident kernel from spinning while a peer has not even made its call. Each rank publishes how many calls it
+// has made, and the stream waits for the peers' counts first, which occupies no multiprocessor. Results never depend
+// on that wait, so a periodic task on the deferred freer's thread releases one that might not end.
 //
-// Threads that are forced onto one GPU wait on the host instead, both before and after each launch. Whatever follows a
-// spinning kernel on its stream can keep another stream's kernel from starting, so it must come after theirs.
+// Threads that are forced onto one GPU wait on the CPU instead, both before and after each launch. Whatever follows a
+// spinning kernel on its stream can keep another stream's kernel from starting, so it must be enqueued after theirs.
 #pragma once
 
 #include <mutex>
@@ -18,7 +19,7 @@ class LaunchDelay {
   LaunchDelay& operator=(const LaunchDelay&) = delete;
   ~LaunchDelay();
 
-  // Says that this many collectives are coming, before any of them arrives.
+  // Publishes a whole series at once, before arrive() is called for its first kernel.
   void announce(std::size_t collectives);
   // How many of the next ones may share a kernel: none should spin for a call that a thread on this GPU has yet to
   // make.
@@ -26,15 +27,15 @@ class LaunchDelay {
   void arrive(std::span<const Call> batch);
   // Once it gives true, the stream has any waits that it needs.
   bool mayLaunch(Duration stalled);
-  void launched(std::span<const Call> batch);
+  void didLaunch(std::span<const Call> batch);
   bool mayGoOn(Duration stalled);
-  bool waitsForThreads(Duration stalled) const { return hostWait_.isSureToWait(onThisGpu_, stalled); }
+  bool waitsForSiblings(Duration stalled) const { return hostWait_.isSureToWait(onThisGpu_, stalled); }
   void abandon() noexcept { hostWait_.stopWaiting(); }
 
  private:
-  // A rank counts for itself, since peers may raise the counts that it shows.
-  struct Tally {
-    Arrivals RankFlags::*shown;
+  // A private copy, since a peer that releases a wait raises the published counts.
+  struct OwnCounts {
+    CallCounts RankFlags::*published;
     // A peer that groups its calls differently may make the later ones only once the first has ended.
     std::size_t mostAwaitedOfABatch;
     std::uint64_t collectives = 0;
@@ -47,10 +48,10 @@ class LaunchDelay {
     int peer;
     std::atomic<std::uint64_t>* count;
     std::uint64_t least;
-    int rounds = 0;  // Of the deferred freer.
+    int rounds = 0;  // Runs of reviewWaits() that have found it unmet.
   };
 
-  void count(std::span<const Call> batch, Tally& tally);
+  void count(std::span<const Call> batch, OwnCounts& counts);
   void expect(int peer, std::atomic<std::uint64_t>& count, std::uint64_t least);
   void reviewWaits();
 
@@ -58,8 +59,8 @@ class LaunchDelay {
   HostWaitPolicy hostWait_;
   bool sharesContext_ = context_.ranksInContext() > 1;
   bool hasSeveralQueues_ = driver().hardwareQueues() > 1;  // A wait holds up every stream in its queue.
-  Tally arrivals_{&RankFlags::arrivals, 1};
-  Tally launches_{&RankFlags::launches, SIZE_MAX};
+  OwnCounts made_{&RankFlags::made, 1};
+  OwnCounts launched_{&RankFlags::launched, SIZE_MAX};
   std::vector<HostWaitPolicy::Expectation> onThisGpu_;
   std::vector<Wait> elsewhere_;
 

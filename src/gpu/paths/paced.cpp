@@ -1,4 +1,5 @@
-// For several GPUs of which some are shared. It follows the same schedules as the host, and no kernel waits.
+// The path for several GPUs of which some are shared. Ranks on one GPU cannot count on their kernels running together,
+// so no kernel waits: the proxy thread follows the same Schedule as a CPU rank, and kernels only copy and reduce.
 #include "gpu/memory/arenas.h"
 #include "gpu/paths/path.h"
 #include "gpu/proxy/link_proxy.h"
@@ -9,7 +10,7 @@ namespace {
 constexpr std::size_t kDeviceLaneBytes = 12 * kMiB;
 constexpr std::size_t kHostLaneBytes = 4 * kMiB;  // Pinning is slow.
 
-// A round is dear, so chunks are as large as they can be.
+// Each round costs a kernel and a handshake with the proxy thread, so chunks are as large as they can be.
 LinkGeometry geometryFor(int ranks, std::size_t laneBytes) {
   const std::size_t slotBytes = slotBytesWithin(laneBytes, ranks - 1, laneBytes);
   return {.ranks = ranks,
@@ -43,7 +44,7 @@ class PacedPath final : public Path {
   }
 
   void begin(std::span<const Call> batch) override {
-    PacedJob job{{batch.begin(), batch.end()}, {}};
+    LinkJob job{{batch.begin(), batch.end()}, {}};
     byHand() ? linkProxy_.beginByHand(std::move(job)) : linkProxy_.begin(std::move(job));
   }
 

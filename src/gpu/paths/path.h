@@ -1,4 +1,4 @@
-// The ways to run calls on GPUs. Each lays out its own part of the shared memory.
+// The interface of the GPU paths: shared, resident (`peer` and `staged`), paced, and cluster.
 #pragma once
 
 #include "gpu/stream/rank_context.h"
@@ -6,7 +6,7 @@
 
 namespace tutti::gpu {
 
-// A way to run calls. It gets a collective, or some transfers that must progress together.
+// Enqueues one batch at a time: a collective, a series of collectives, or transfers that must progress together.
 class Path {
  public:
   Path() = default;
@@ -14,14 +14,14 @@ class Path {
   Path& operator=(const Path&) = delete;
   virtual ~Path() = default;
 
-  // Runs before the calls of a group, while this thread holds up no freeing.
+  // Runs before each group, at a point where deferred frees may still be carried out.
   virtual void prepare() {}
-  // Whether it would rather get all the collectives that follow each other in a group at once.
+  // Whether consecutive collectives of a group come as one batch, called a series.
   virtual bool takesSeries() const { return false; }
   virtual void begin(std::span<const Call> batch) = 0;
   virtual Progress advance(Duration stalled) = 0;
-  // Whether advance() is sure to be blocked. It makes no call to the driver.
-  virtual bool waitsForThreads(Duration /*stalled*/) const { return false; }
+  // Whether advance() is sure to be blocked, so that the caller can skip it and its calls to the driver.
+  virtual bool waitsForSiblings(Duration /*stalled*/) const { return false; }
   // Once advance() is done: an event that the batch ended by recording or awaiting, if there is one.
   virtual const Event* ending() const { return nullptr; }
   virtual void abandon() noexcept {}
@@ -30,6 +30,7 @@ class Path {
   virtual void useWindows(const WindowFinder& /*find*/) {}
 };
 
+// Each path has a Region: its part of the shared memory.
 struct PathMaker {
   void (*reserve)(BumpAllocator& allocator, const Layout& layout);
   std::unique_ptr<Path> (*make)(BumpAllocator& allocator, RankContext& context, const Barrier& barrier);
@@ -38,7 +39,7 @@ struct PathMaker {
 PathMaker sharedPath();
 PathMaker residentPath();
 PathMaker pacedPath();
-// Its station has this rank alone, and `world` has them all.
+// Its RankContext has this rank alone, and `world` has them all.
 std::unique_ptr<Path> makeClusterPath(RankContext& context, const Membership& world,
                                       cluster::ControlCallbacks controlCallbacks);
 

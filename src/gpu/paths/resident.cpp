@@ -1,4 +1,6 @@
-// For ranks with a GPU each: resident kernels, over links in peer memory or else in pinned host memory.
+// The path for ranks with a GPU each, as in NCCL: one resident kernel on each rank follows the Schedule and spins on
+// its peers. The links are in the receiver's device memory (`peer`), or in pinned host memory (`staged`). Collectives
+// and transfers have separate links, called lanes, and each thread block has its own in each lane, called a channel.
 #include <algorithm>
 
 #include "gpu/memory/arenas.h"
@@ -12,7 +14,7 @@ namespace {
 
 struct LaneBudget {
   std::size_t bytes;
-  std::size_t leastSlotBytes;  // Below it, more channels only add flags.
+  std::size_t leastSlotBytes;  // With smaller slots, more channels would only add synchronisation.
   std::size_t mostSlotBytes;
   int mostChannels;
 };
@@ -85,8 +87,8 @@ class ResidentPath final : public Path {
                  .wholeMessageBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / context.ranks(),
                  .leastChunkBytes = 8 * kKiB,
                  .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
-    transferFabric_ = geometry_;
-    transferFabric_.wantedPasses = geometry.transfers.channels;
+    transferGeometry_ = geometry_;
+    transferGeometry_.wantedPasses = geometry.transfers.channels;
   }
 
   bool takesSeries() const override { return true; }
@@ -116,7 +118,7 @@ class ResidentPath final : public Path {
     return Progress::Moved;
   }
 
-  bool waitsForThreads(Duration stalled) const override { return launchDelay_.waitsForThreads(stalled); }
+  bool waitsForSiblings(Duration stalled) const override { return launchDelay_.waitsForSiblings(stalled); }
   void abandon() noexcept override { launchDelay_.abandon(); }
   MemoryUse memoryUse() const override { return use_; }
   void useWindows(const WindowFinder& find) override { findWindow_ = find; }
@@ -144,11 +146,11 @@ class ResidentPath final : public Path {
       suitsWindows(inKernel_[0].shape) ? launchOnWindows()
                                        : context_.launch(Kernel::ResidentCollective, grid_, &collective_);
     }
-    launchDelay_.launched(inKernel_);
+    launchDelay_.didLaunch(inKernel_);
     launched_ = true;
   }
 
-  // The same on every rank. A rooted collective is better off with the schedule, which shares out the root's work.
+  // All ranks must decide alike. A rooted collective is better off with the schedule, which shares out the root's work.
   bool suitsWindows(const Shape& shape) const {
     using enum Collective;
     const Collective kind = shape.collective;
@@ -238,8 +240,8 @@ class ResidentPath final : public Path {
     transfers_.links.counts += geometry.collectives.links;
   }
 
-  // A kernel's parameters hold only so many transfers. Taking equally many from every chain keeps the oldest
-  // unfinished transfer in the running kernel at both its ends.
+  // A kernel's parameters hold only so many transfers. A chain is those with one peer in one direction. Taking equally
+  // many from every chain keeps the oldest unfinished transfer in the running kernel at both its ends: no deadlock.
   void prepareTransfers() {
     const std::size_t share = ResidentTransfersWork::kMostTransfers / cursors_.size();
     const bool allFit = batch_.size() <= ResidentTransfersWork::kMostTransfers;
@@ -250,7 +252,7 @@ class ResidentPath final : public Path {
       transfers_.heads[transfers_.chains++] = count;
       for (std::size_t taken = 0; (allFit || taken < share) && cursor != Chains::kEnd; ++taken) {
         const Call& call = inKernel_.emplace_back(batch_[cursor]);
-        const Schedule schedule = scheduleFor(call.shape, context_.rank, transferFabric_);
+        const Schedule schedule = scheduleFor(call.shape, context_.rank, transferGeometry_);
         const bool sends = call.shape.collective == Collective::Send;
         mostPasses = std::max(mostPasses, schedule.passes);
         if (taken > 0) transfers_.transfers[count - 1].next = count;
@@ -278,7 +280,7 @@ class ResidentPath final : public Path {
   Grid grid_{};
   bool launched_ = false;
   LinkGeometry geometry_{};
-  LinkGeometry transferFabric_{};
+  LinkGeometry transferGeometry_{};
   MemoryUse use_;
   WindowFinder findWindow_;
   ResidentCollectiveWork collective_{};

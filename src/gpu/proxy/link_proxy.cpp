@@ -6,7 +6,7 @@ namespace tutti::gpu {
 namespace {
 
 // The end of the copies that one round takes from a chain.
-std::size_t turnEnd(const std::vector<ServedCopy>& chain, std::size_t first, std::size_t most) {
+std::size_t turnEnd(const std::vector<PeerCopy>& chain, std::size_t first, std::size_t most) {
   std::size_t end = first + 1;
   while (end < chain.size() && end - first < most && !chain[end - 1].closes) ++end;
   return end;
@@ -16,7 +16,7 @@ std::size_t turnEnd(const std::vector<ServedCopy>& chain, std::size_t first, std
 
 class LinkProxy::LinkOpState final : public ProxyOpState {
  public:
-  LinkOpState(LinkProxy& linkProxy, std::span<const Call> calls, std::span<const std::vector<ServedCopy>> chains,
+  LinkOpState(LinkProxy& linkProxy, std::span<const Call> calls, std::span<const std::vector<PeerCopy>> chains,
               std::size_t copiesPerTurn)
       : linkProxy_(linkProxy),
         descriptor_(linkProxy.context_.ownFlags().descriptor),
@@ -45,7 +45,7 @@ class LinkProxy::LinkOpState final : public ProxyOpState {
       });
     }
     for (std::size_t index = 0; index < done_.size(); ++index) {
-      const std::vector<ServedCopy>& chain = chains_[index];
+      const std::vector<PeerCopy>& chain = chains_[index];
       const std::size_t first = done_[index];
       if (first == chain.size() || (chain[first].opens && !chain[first].flag->isReady())) continue;
       taken_[index] = turnEnd(chain, first, copiesPerTurn_);
@@ -67,7 +67,7 @@ class LinkProxy::LinkOpState final : public ProxyOpState {
     for (std::size_t index = 0; index < done_.size(); ++index) {
       if (taken_[index] == done_[index]) continue;
       done_[index] = taken_[index];
-      const ServedCopy& last = chains_[index][done_[index] - 1];
+      const PeerCopy& last = chains_[index][done_[index] - 1];
       if (last.closes) last.flag->setDone();
     }
   }
@@ -75,7 +75,7 @@ class LinkProxy::LinkOpState final : public ProxyOpState {
  private:
   LinkProxy& linkProxy_;
   WorkDescriptor& descriptor_;
-  std::span<const std::vector<ServedCopy>> chains_;
+  std::span<const std::vector<PeerCopy>> chains_;
   std::size_t copiesPerTurn_;
   std::vector<ActiveCall*> running_;
   std::vector<std::size_t> done_;
@@ -96,7 +96,7 @@ void LinkProxy::attach(int rank, std::byte* arena) {
 }
 
 // In the worst case each round has only one thing to do.
-ProxyOp LinkProxy::opFor(PacedJob job) {
+ProxyOp LinkProxy::opFor(LinkJob job) {
   const std::size_t movesForChains = WorkDescriptor::kMostMoves - 2 * geometry_.ranks;
   const std::size_t copiesPerTurn = movesForChains / std::max<std::size_t>(1, job.chains.size());
   ProxyOp op{std::move(job.calls)};
@@ -105,9 +105,9 @@ ProxyOp LinkProxy::opFor(PacedJob job) {
     op.rounds += schedule.stageCount * schedule.passes;
     op.largestBytes = std::max(op.largestBytes, schedule.chunkBytes);
   }
-  for (const std::vector<ServedCopy>& chain : job.chains) {
+  for (const std::vector<PeerCopy>& chain : job.chains) {
     for (std::size_t at = 0; at < chain.size(); at = turnEnd(chain, at, copiesPerTurn)) ++op.rounds;
-    for (const ServedCopy& served : chain) op.largestBytes = std::max(op.largestBytes, served.copy.bytes);
+    for (const PeerCopy& peerCopy : chain) op.largestBytes = std::max(op.largestBytes, peerCopy.copy.bytes);
   }
   op.start = [this, chains = std::move(job.chains), copiesPerTurn](std::span<const Call> calls) {
     return std::make_unique<LinkOpState>(*this, calls, chains, copiesPerTurn);

@@ -1,4 +1,4 @@
-// Paced work over links, and copies that are served to peers.
+// Proxy ops within a host: calls whose Schedule runs over links, and copies to or from the buffers that peers posted.
 #pragma once
 
 #include "gpu/proxy/proxy.h"
@@ -6,16 +6,16 @@
 namespace tutti::gpu {
 
 // A copy to or from the buffer of a peer that waits on `flag`.
-struct ServedCopy {
+struct PeerCopy {
   Copy copy;
   Flag* flag;
-  bool opens;   // The first since the peer said Ready.
-  bool closes;  // The last before it is told Done.
+  bool opens;   // The first since the peer wrote Ready.
+  bool closes;  // The last before it gets Done.
 };
 
-struct PacedJob {
-  std::vector<Call> calls;                      // Through links.
-  std::vector<std::vector<ServedCopy>> chains;  // Each in order.
+struct LinkJob {
+  std::vector<Call> calls;                    // Through links.
+  std::vector<std::vector<PeerCopy>> chains;  // Each in order.
 };
 
 class LinkProxy {
@@ -25,15 +25,15 @@ class LinkProxy {
   void attach(int rank, std::byte* arena);
 
   // As those of a Proxy.
-  void begin(PacedJob job) { proxy_.begin(opFor(std::move(job))); }
+  void begin(LinkJob job) { proxy_.begin(opFor(std::move(job))); }
   bool enqueueSome() { return proxy_.enqueueSome(); }
-  void beginByHand(PacedJob job) { proxy_.beginByHand(opFor(std::move(job))); }
+  void beginByHand(LinkJob job) { proxy_.beginByHand(opFor(std::move(job))); }
   Progress advanceByHand() { return proxy_.advanceByHand({}); }
 
  private:
   class LinkOpState;
 
-  ProxyOp opFor(PacedJob job);
+  ProxyOp opFor(LinkJob job);
 
   RankContext& context_;
   LinkGeometry geometry_;

@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kRoundsPerTurn = 8;
-constexpr std::uint32_t kTicketMask = ~std::uint32_t{0} >> Flag::kNoteShift;
+constexpr std::uint32_t kOpIdMask = ~std::uint32_t{0} >> Flag::kTagShift;
 
 // A stream cannot wake a thread, so the thread looks again after a small fraction of the time that it has waited.
 Duration pollingNap(const Waiter& waiter) { return std::clamp<Duration>(waiter.waited() / 64, 50us, 1ms); }
@@ -37,8 +37,7 @@ void addMove(WorkDescriptor& descriptor, const Move& move, std::size_t bytes, Da
 }
 
 Proxy::Proxy(RankContext& context)
-    : context_(context),
-      thread_(startThread("tutti-proxy", [this](const std::stop_token& stop) { serveGate(stop); })) {}
+    : context_(context), thread_(startThread("tutti-proxy", [this](const std::stop_token& stop) { run(stop); })) {}
 
 Proxy::~Proxy() {
   thread_.request_stop();
@@ -55,7 +54,7 @@ void Proxy::prepare(const ProxyOp& op) {
 std::vector<Call> Proxy::callsNow(const ProxyOp& op) const {
   std::vector<Call> calls = op.calls;
   for (Call& call : calls) {
-    if (call.factor.address != nullptr) call.factor.bits = context_.signals.factors[context_.rank];
+    if (call.factor.address != nullptr) call.factor.bits = context_.flags.factors[context_.rank];
   }
   return calls;
 }
@@ -66,11 +65,11 @@ void Proxy::begin(ProxyOp op) {
   if (context_.capture != 0) driver().keepWithGraph(context_.stream, kept);
   {
     const std::lock_guard lock(mutex_);
-    dropExpired(tickets_, ticketsKept_, [](const Ticket& old) { return old.op.expired(); });
-    const Ticket ticket{context_.capture == 0 ? kept : nullptr, kept};
+    dropExpired(pending_, pendingKept_, [](const PendingOp& old) { return old.op.expired(); });
+    const PendingOp entry{context_.capture == 0 ? kept : nullptr, kept};
     do {
-      ticket_ = (ticket_ + 1) & kTicketMask;
-    } while (!tickets_.emplace(ticket_, ticket).second);
+      opId_ = (opId_ + 1) & kOpIdMask;
+    } while (!pending_.emplace(opId_, entry).second);
   }
   context_.doorbells[context_.rank].notify();
   prepare(*kept);
@@ -110,7 +109,7 @@ Progress Proxy::advanceByHand(Duration stalled) {
   return Progress::Moved;
 }
 
-// A script may keep the program's buffers registered.
+// An op may keep the program's buffers registered.
 void Proxy::endByHand() noexcept {
   state_.reset();
   byHand_ = {};
@@ -118,7 +117,7 @@ void Proxy::endByHand() noexcept {
 
 void Proxy::holdAtGate() {
   Flag& gate = context_.ownFlags().gate;
-  context_.say(gate, ticket_ << Flag::kNoteShift | Flag::kReady);
+  context_.write(gate, opId_ << Flag::kTagShift | Flag::kReady);
   context_.await(gate, Flag::kDone);
 }
 
@@ -131,23 +130,23 @@ bool Proxy::enqueueSome() {
   return roundsLeft_ == 0;
 }
 
-std::shared_ptr<const ProxyOp> Proxy::redeem(std::uint32_t ticket) {
+std::shared_ptr<const ProxyOp> Proxy::takeOp(std::uint32_t id) {
   const std::lock_guard lock(mutex_);
-  Ticket& found = tickets_.at(ticket);
+  PendingOp& found = pending_.at(id);
   std::shared_ptr<const ProxyOp> op = found.op.lock();
   if (!op) fail(Status::InternalError, "a graph ran after it was destroyed");
-  if (found.eager) tickets_.erase(ticket);
+  if (found.owned) pending_.erase(id);
   return op;
 }
 
 bool Proxy::expectsWork() {
   const std::lock_guard lock(mutex_);
-  while (!tickets_.empty() && tickets_.begin()->second.op.expired()) tickets_.erase(tickets_.begin());
-  return !tickets_.empty();
+  while (!pending_.empty() && pending_.begin()->second.op.expired()) pending_.erase(pending_.begin());
+  return !pending_.empty();
 }
 
-void Proxy::perform(const ProxyOp& op, const std::stop_token& stop) {
-  RankFlags& signals = context_.ownFlags();
+void Proxy::runOp(const ProxyOp& op, const std::stop_token& stop) {
+  RankFlags& flags = context_.ownFlags();
   const std::vector<Call> calls = callsNow(op);
   const std::unique_ptr<ProxyOpState> state = op.start(calls);
   const auto waitUntil = [&](auto condition) {
@@ -158,22 +157,22 @@ void Proxy::perform(const ProxyOp& op, const std::stop_token& stop) {
     }
   };
   for (std::size_t round = 0; round < op.rounds; ++round) {
-    signals.descriptor.counts = {};
+    flags.descriptor.counts = {};
     if (!state->finished() && !waitUntil([&] { return state->takeWhatIsReady(); })) return;
-    signals.gate.setDone();
-    if (!waitUntil([&] { return signals.gate.isReady(); })) return;
+    flags.gate.setDone();
+    if (!waitUntil([&] { return flags.gate.isReady(); })) return;
     state->completeTaken();
   }
-  if (waitUntil([&] { return state->finished(); })) signals.gate.setDone();
+  if (waitUntil([&] { return state->finished(); })) flags.gate.setDone();
 }
 
-void Proxy::serveGate(const std::stop_token& stop) {
+void Proxy::run(const std::stop_token& stop) {
   const Flag& gate = context_.ownFlags().gate;
   Waiter waiter(context_.doorbells, context_.rank, context_.crowding);
   try {
     while (!stop.stop_requested() && !context_.health.failed()) {
       if (gate.isReady()) {
-        perform(*redeem(gate.state >> Flag::kNoteShift), stop);
+        runOp(*takeOp(gate.state >> Flag::kTagShift), stop);
         waiter.reset();
       } else if (expectsWork()) {
         waiter.pause(pollingNap(waiter));

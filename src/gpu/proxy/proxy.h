@@ -1,6 +1,9 @@
-// Runs work whose order depends on peers, without a kernel ever waiting. The stream gets enough kernels for the worst
-// case, each behind a gate. A host thread, which makes no driver call, opens each gate once something can be done,
-// and tells the kernel what.
+// The proxy thread, for work whose order depends on peers where no kernel may wait.
+//
+// The stream gets an op's worst-case number of rounds. A round is a handshake on the rank's proxy flag, then a kernel
+// that does what the WorkDescriptor says. The stream writes Ready, with the op's id, and waits. The thread, which makes
+// no call to the driver, fills the descriptor once something can be done, and writes Done. A last handshake holds the
+// stream until the op has finished. The thread writes the descriptor only while the flag is Ready.
 #pragma once
 
 #include <map>
@@ -11,7 +14,7 @@
 
 namespace tutti::gpu {
 
-// One run of some work, from when the stream has reached it.
+// One run of an op, from when the stream has reached it.
 class ProxyOpState {
  public:
   ProxyOpState() = default;
@@ -19,8 +22,9 @@ class ProxyOpState {
   ProxyOpState& operator=(const ProxyOpState&) = delete;
   virtual ~ProxyOpState() = default;
 
-  // Writes the next kernel's order, and returns whether there is one.
+  // Fills the next kernel's descriptor. False if there is nothing for a kernel to do yet.
   virtual bool takeWhatIsReady() = 0;
+  // After that kernel has ended.
   virtual void completeTaken() = 0;
   virtual bool finished() const = 0;
   // What needs no kernel. Returns whether anything moved.
@@ -56,21 +60,21 @@ class Proxy {
   void endByHand() noexcept;
 
  private:
-  struct Ticket {
-    std::shared_ptr<const ProxyOp> eager;  // Otherwise a graph owns the script.
+  struct PendingOp {
+    std::shared_ptr<const ProxyOp> owned;  // Null if a graph owns the op.
     std::weak_ptr<const ProxyOp> op;
   };
 
   void prepare(const ProxyOp& op);
   std::vector<Call> callsNow(const ProxyOp& op) const;
   void holdAtGate();
-  void serveGate(const std::stop_token& stop);
-  void perform(const ProxyOp& op, const std::stop_token& stop);
-  std::shared_ptr<const ProxyOp> redeem(std::uint32_t ticket);
+  void run(const std::stop_token& stop);
+  void runOp(const ProxyOp& op, const std::stop_token& stop);
+  std::shared_ptr<const ProxyOp> takeOp(std::uint32_t id);
   bool expectsWork();
 
   RankContext& context_;
-  std::uint32_t ticket_ = 0;
+  std::uint32_t opId_ = 0;
   std::size_t roundsLeft_ = 0;
   int blocks_ = 0;
 
@@ -79,8 +83,8 @@ class Proxy {
   bool kernelRuns_ = false;
 
   std::mutex mutex_;
-  std::map<std::uint32_t, Ticket> tickets_;
-  std::size_t ticketsKept_ = 0;
+  std::map<std::uint32_t, PendingOp> pending_;
+  std::size_t pendingKept_ = 0;
   std::jthread thread_;
 };
 

@@ -22,7 +22,7 @@ Progress NetworkOneSided::advance(const Call& call) {
     phase_ = Phase::Ready;
   }
   if (phase_ != Phase::Sending && !driver().idle(context_.stream)) return Progress::Blocked;
-  // Otherwise a peer could be given the filling of a failed call, and a signal that it is good.
+  // Otherwise a peer could be given the poison of a failed call, and a signal that it is good.
   context_.health.check();
   const Progress progress = call.shape.collective == Collective::PutSignal ? put(call) : wait(call);
   if (progress == Progress::Done) phase_ = Phase::Starting;
@@ -39,7 +39,8 @@ Progress NetworkOneSided::put(const Call& call) {
   }
   phase_ = Phase::Sending;
   const bool isLast = offset_ + bytes == call.shape.bytes;
-  const Progress progress = wire_.put(call.shape.peer, {call.output + offset_, bytes, isLast ? 1U : 0U}, piece_.data());
+  const Progress progress =
+      remote_.put(call.shape.peer, {call.output + offset_, bytes, isLast ? 1U : 0U}, piece_.data());
   if (progress != Progress::Done || isLast) return progress;
   offset_ += bytes;
   phase_ = Phase::Ready;
@@ -51,8 +52,8 @@ Progress NetworkOneSided::wait(const Call& call) {
     deliveries_.clear();
     return Progress::Done;
   }
-  if (!wire_.tryWait(call.shape.peer, call.shape.bytes)) return Progress::Blocked;
-  deliveries_ = wire_.rmaReceiver().takeDeliveries();
+  if (!remote_.tryWait(call.shape.peer, call.shape.bytes)) return Progress::Blocked;
+  deliveries_ = remote_.rmaReceiver().takeDeliveries();
   for (const auto& [address, bytes] : deliveries_) driver().copy(context_.stream, address, bytes.data(), bytes.size());
   phase_ = Phase::Copying;
   return Progress::Moved;

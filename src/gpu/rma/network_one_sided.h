@@ -10,9 +10,9 @@ namespace tutti::gpu {
 class NetworkOneSided {
  public:
   NetworkOneSided(RankContext& context, const Membership& world, const cluster::ControlCallbacks& controlCallbacks)
-      : context_(context), wire_(world, controlCallbacks) {}
+      : context_(context), remote_(world, controlCallbacks) {}
 
-  cluster::OneSided& wire() { return wire_; }
+  cluster::OneSided& remote() { return remote_; }
 
   // Fails if the calls are being captured.
   void check(std::span<const Call> calls) const;
@@ -26,7 +26,7 @@ class NetworkOneSided {
   Progress wait(const Call& call);
 
   RankContext& context_;
-  cluster::OneSided wire_;
+  cluster::OneSided remote_;
   Phase phase_ = Phase::Starting;
   std::size_t offset_ = 0;
   std::vector<std::byte> piece_;

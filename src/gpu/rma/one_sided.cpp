@@ -8,10 +8,10 @@ namespace {
 void raiseCount(void* count) { ++*static_cast<std::atomic<std::uint64_t>*>(count); }
 
 void takeSignals(void* address) {
-  Inbox& inbox = *static_cast<Inbox*>(address);
-  const std::uint32_t sender = inbox.awaited.state.exchange(0) - 1;
-  inbox.pending[sender % kMaxGpuRanks] -= inbox.wanted.state;
-  ++inbox.waitsPassed;
+  SignalCounts& signals = *static_cast<SignalCounts*>(address);
+  const std::uint32_t sender = signals.awaited.state.exchange(0) - 1;
+  signals.pending[sender % kMaxGpuRanks] -= signals.wanted.state;
+  ++signals.waitsPassed;
 }
 
 }  // namespace
@@ -19,7 +19,7 @@ void takeSignals(void* address) {
 bool OneSided::tryEnqueue(const Call& call, Duration stalled) {
   const bool waits = call.shape.collective == Collective::WaitSignal;
   if (waits && !mayWait(call.shape.peer, call.shape.bytes, stalled)) return false;
-  // The rest of the group has a in-flight tracker entry and a gate of its own.
+  // The rest of the group has an in-flight tracker entry and a gate of its own.
   context_.endGroup();
   const bool chained = context_.capture != 0 && context_.ranksInContext() > 1;
   if (chained) context_.processResources->followChain(context_.stream, context_.capture, HostWaitPolicy::thisThread());
@@ -32,52 +32,52 @@ bool OneSided::tryEnqueue(const Call& call, Duration stalled) {
 
 // A stream that waits for a rank of its own process can hold that rank up (see HostWaitPolicy), so the signals are
 // given a little time to be issued first.
-bool OneSided::mayWait(int peer, std::uint64_t signals, Duration stalled) {
+bool OneSided::mayWait(int peer, std::uint64_t count, Duration stalled) {
   if (peer == context_.rank || !context_.layout.sameProcess(peer, context_.rank)) return true;
   if (context_.capture != 0) return stalled > Duration::zero();
-  if (context_.ownFlags().inbox.issued[peer] >= expected_[peer] + signals) {
+  if (context_.ownFlags().signals.issued[peer] >= expected_[peer] + count) {
     hostWait_ = kLongestPatience;
-  } else if (context_.signals.ranks[peer].thread == HostWaitPolicy::thisThread()) {
+  } else if (context_.flags.ranks[peer].thread == HostWaitPolicy::thisThread()) {
     if (stalled == Duration::zero()) return false;
   } else {
     if (stalled < hostWait_) return false;
     hostWait_ = std::max<Duration>(hostWait_ / 8, std::chrono::milliseconds(1));
   }
-  expected_[peer] += signals;
+  expected_[peer] += count;
   return true;
 }
 
 void OneSided::put(const Call& call) {
   const Copy copy{call.input, call.output, call.input != call.output ? call.shape.bytes : 0};
   context_.launchCopies({&copy, 1});
-  Inbox& inbox = context_.signals.ranks[call.shape.peer].inbox;
-  driver().launchHostFunction(context_.stream, raiseCount, &inbox.pending[context_.rank]);
-  // Nobody knows how often a graph will run.
-  context_.capture != 0 ? inbox.issued[context_.rank] |= Arrivals::kLifted : ++inbox.issued[context_.rank];
+  SignalCounts& signals = context_.flags.ranks[call.shape.peer].signals;
+  driver().launchHostFunction(context_.stream, raiseCount, &signals.pending[context_.rank]);
+  // A graph may run any number of times, so after a capture the count can no longer hold a sibling back.
+  context_.capture != 0 ? signals.issued[context_.rank] |= CallCounts::kReleased : ++signals.issued[context_.rank];
   context_.doorbells[call.shape.peer].notify();
 }
 
 void OneSided::wait(const Call& call) {
-  Inbox& inbox = context_.ownFlags().inbox;
-  context_.say(inbox.wanted, call.shape.bytes);
-  context_.say(inbox.awaited, call.shape.peer + 1);
-  context_.awaitCount(inbox.pending[call.shape.peer], call.shape.bytes);
+  SignalCounts& signals = context_.ownFlags().signals;
+  context_.write(signals.wanted, call.shape.bytes);
+  context_.write(signals.awaited, call.shape.peer + 1);
+  context_.awaitCount(signals.pending[call.shape.peer], call.shape.bytes);
   context_.endGroup();
-  driver().launchHostFunction(context_.stream, takeSignals, &inbox);
+  driver().launchHostFunction(context_.stream, takeSignals, &signals);
 }
 
 void OneSided::amend(StreamPosition& position) {
-  Inbox& inbox = context_.ownFlags().inbox;
-  const std::uint64_t passed = inbox.waitsPassed;
+  SignalCounts& signals = context_.ownFlags().signals;
+  const std::uint64_t passed = signals.waitsPassed;
   const bool moved = std::exchange(waitsSeen_, passed) != passed;
-  const int sender = static_cast<int>(inbox.awaited.state) - 1;
-  // A kernel that has waited long says so, and takes that back itself: it may not get to run between two looks.
-  if (const std::uint32_t awaited = inbox.kernelAwaits; awaited != 0 && position.waitsIn == 0) {
+  const int sender = static_cast<int>(signals.awaited.state) - 1;
+  // A program's kernel sets this after a long wait and clears it itself, since it may not run at all between two looks.
+  if (const std::uint32_t awaited = signals.kernelAwaits; awaited != 0 && position.waitsIn == 0) {
     position.waitsIn = kInKernel;
     position.moved = false;
     position.signaller =
         awaited <= static_cast<std::uint32_t>(context_.worldRanks) ? static_cast<int>(awaited) - 1 : -1;
-  } else if (sender >= 0 && inbox.pending[sender] < inbox.wanted.state) {
+  } else if (sender >= 0 && signals.pending[sender] < signals.wanted.state) {
     position.waitsIn = kInSignal;
     position.moved = moved;
     position.signaller = sender;
@@ -85,7 +85,8 @@ void OneSided::amend(StreamPosition& position) {
 }
 
 DevCommFlags OneSided::devCommFlags() const {
-  return {context_.processResources, context_.failedWord(), context_.onDevice(&context_.ownFlags().inbox.kernelAwaits)};
+  return {context_.processResources, context_.failedWord(),
+          context_.onDevice(&context_.ownFlags().signals.kernelAwaits)};
 }
 
 }  // namespace tutti::gpu

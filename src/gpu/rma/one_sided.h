@@ -12,13 +12,12 @@ class OneSided {
 
   // False if it is better to try again.
   bool tryEnqueue(const Call& call, Duration stalled);
-  // For the control thread: amends the in-flight tracker's account if the stream or a kernel on it waits for a peer's
-  // signal.
+  // For the watchdog: corrects `position` if the stream, or a program's kernel, waits for a peer's signal.
   void amend(StreamPosition& position);
   DevCommFlags devCommFlags() const;
 
  private:
-  bool mayWait(int peer, std::uint64_t signals, Duration stalled);
+  bool mayWait(int peer, std::uint64_t count, Duration stalled);
   void put(const Call& call);
   void wait(const Call& call);
 

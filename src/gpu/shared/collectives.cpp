@@ -138,7 +138,7 @@ void SharedCollectives::commit(std::uint64_t limit) {
 
 void SharedCollectives::sayReady() {
   postedAlone_ = isAlone();
-  postedAlone_ ? context_.postAlone() : context_.say(flagOf(context_.rank), Flag::kReady);
+  postedAlone_ ? context_.postAlone() : context_.write(flagOf(context_.rank), Flag::kReady);
 }
 
 // Several ranks can each find that all the others have come.
@@ -217,7 +217,7 @@ Progress SharedCollectives::follow() {
   if (staged_ != 0) copyChunks(false);
   if (++round_ == staging().rounds) return finish(postedEnd_);
   copyChunks(true);
-  context_.say(flagOf(context_.rank), Flag::kReady);
+  context_.write(flagOf(context_.rank), Flag::kReady);
   context_.flush();
   return Progress::Moved;
 }
@@ -315,7 +315,7 @@ Progress SharedCollectives::serve() {
   forEachRank(round_ == 0 ? waiting_ : staged_, [&](int rank) {
     isAlone() ? context_.awaitPostAlone(flagOf(rank)) : context_.await(flagOf(rank), Flag::kReady);
   });
-  if (waiting_ != 0) context_.beginServing();
+  if (waiting_ != 0) context_.beginPeerAccess();
   servingEnd_ == number_ + 1 ? launchRound(isLast) : launchSeries();
   if (round_++ == 0) {
     if (claimed_ != 0) answerOffers();

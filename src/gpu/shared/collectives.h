@@ -57,7 +57,7 @@ class SharedCollectives {
 
   void begin(std::span<const Call> batch);
   Progress advance(Duration stalled);
-  bool waitsForThreads(Duration stalled) const {
+  bool waitsForSiblings(Duration stalled) const {
     if (phase_ == Phase::Posting) return holdsBack(stalled);
     return phase_ == Phase::Lingering && gpu_.hostWait.isSureToWait(expected_, stalled);
   }
@@ -81,7 +81,7 @@ class SharedCollectives {
   const Call& call() const { return callAt(number_); }
   Post& postOf(int rank, std::uint64_t number) const { return board_.posts[rank * kPostDepth + number % kPostDepth]; }
   Post& postOf(int rank) const { return postOf(rank, number_); }
-  Flag& flagOf(int rank) const { return context_.signals.ranks[rank].collective; }
+  Flag& flagOf(int rank) const { return context_.flags.ranks[rank].collective; }
   std::uint64_t servedCount() const { return board_.served->count.load(std::memory_order_acquire); }
   Staging staging() const;
   std::size_t bytesThisRound() const;

@@ -1,4 +1,5 @@
-// For ranks that all share one GPU. No kernel waits, and none needs another to run at the same time.
+// The path for ranks that all share one GPU. Their kernels may not run at the same time, so no kernel waits for
+// another: one rank launches a kernel that works on the buffers of all. See collectives.h and transfers.h.
 #include <algorithm>
 
 #include "gpu/lifetime/deferred_freer.h"
@@ -21,7 +22,7 @@ class SharedPath final : public Path {
     std::span<Arenas::Info> notices;
     std::span<ExportTable> exports;
     CollectiveBoard collectives;
-    TransferBoard transfers;
+    TransferRegion transfers;
   };
 
   SharedPath(RankContext& context, const Region& region, const Barrier& barrier)
@@ -59,8 +60,8 @@ class SharedPath final : public Path {
     return progress;
   }
 
-  bool waitsForThreads(Duration stalled) const override {
-    return !isTransfer_ && collectives_.waitsForThreads(stalled);
+  bool waitsForSiblings(Duration stalled) const override {
+    return !isTransfer_ && collectives_.waitsForSiblings(stalled);
   }
 
   const Event* ending() const override { return isTransfer_ ? nullptr : collectives_.ending(); }
@@ -76,7 +77,9 @@ class SharedPath final : public Path {
   }
 
  private:
-  // Only where a process has had several ranks, since the owners then have to stage some buffers.
+  // Unmapping a peer's freed buffer waits for the whole device, which deadlocks if a sibling's stream is waiting for
+  // this very call. Owners can avoid that by staging new buffers for a while. That is slow, so they do so only if some
+  // process of the communicator has had several ranks.
   void avoidUnmappingInCalls(std::span<ExportTable> tables, const Barrier& barrier) {
     const RankContext& context = gpu_.context;
     tables[context.rank].ownerMayHaveSiblings = RankContext::anyHasHadSiblings();

@@ -7,7 +7,7 @@
 
 namespace tutti::gpu {
 
-// How far a rank's calls may run ahead of a peer's before they wait on the host.
+// How far a rank's calls may run ahead of a peer's before they wait on the CPU.
 inline constexpr std::uint64_t kPostDepth = 1024;
 
 // Buffers that other processes cannot map go through the arena: transfers through its first half, and collectives

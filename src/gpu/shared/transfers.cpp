@@ -5,7 +5,7 @@
 namespace tutti::gpu {
 namespace {
 
-LinkGeometry linkFabric(int ranks) {
+LinkGeometry geometryFor(int ranks) {
   const std::size_t slotBytes = slotBytesWithin(kStagingBytes, ranks - 1, kStagingBytes);
   return {.ranks = ranks,
           .collectiveSlotBytes = 0,
@@ -18,8 +18,8 @@ LinkGeometry linkFabric(int ranks) {
 
 }  // namespace
 
-SharedTransfers::SharedTransfers(SharedGpu& gpu, const TransferBoard& board)
-    : gpu_(gpu), context_(gpu.context), board_(board), numbers_(context_.ranks()), order_(context_.ranks()) {}
+SharedTransfers::SharedTransfers(SharedGpu& gpu, const TransferRegion& region)
+    : gpu_(gpu), context_(gpu.context), region_(region), numbers_(context_.ranks()), order_(context_.ranks()) {}
 
 void SharedTransfers::begin(std::span<const Call> batch) {
   batch_ = batch;
@@ -27,8 +27,8 @@ void SharedTransfers::begin(std::span<const Call> batch) {
   phase_ = Phase::Matching;
   chains_.clear();
   linked_.clear();
-  firstServed_.reset();
-  servesSeveral_ = false;
+  firstSource_.reset();
+  hasSeveralSources_ = false;
   exportedBuffers_.resize(batch.size());
   order_.link(batch);
   for (const int head : order_.heads()) chains_.push_back(claim(head));
@@ -39,30 +39,30 @@ void SharedTransfers::begin(std::span<const Call> batch) {
 SharedTransfers::Chain SharedTransfers::claim(int head) {
   const int peer = batch_[head].shape.peer;
   const bool sends = batch_[head].shape.collective == Collective::Send;
-  TransferLane& lane =
-      board_.lanes[sends ? context_.rank * context_.ranks() + peer : peer * context_.ranks() + context_.rank];
+  TransferQueue& queue =
+      region_.queues[sends ? context_.rank * context_.ranks() + peer : peer * context_.ranks() + context_.rank];
   std::int64_t length = 0;
   for (int call = head; call != Chains::kEnd; call = order_.after(call)) ++length;
-  const std::int64_t peerAhead = sends ? -lane.sendsAhead.fetch_add(length) : lane.sendsAhead.fetch_sub(length);
-  Chain chain{&lane, peer, sends, head, static_cast<std::size_t>(std::clamp<std::int64_t>(peerAhead, 0, length))};
+  const std::int64_t peerAhead = sends ? -queue.sendsAhead.fetch_add(length) : queue.sendsAhead.fetch_sub(length);
+  Chain chain{&queue, peer, sends, head, static_cast<std::size_t>(std::clamp<std::int64_t>(peerAhead, 0, length))};
 
   std::size_t position = 0;
   for (int call = head; call != Chains::kEnd; call = order_.after(call)) {
-    if (position++ < chain.toServe) continue;
+    if (position++ < chain.toTake) continue;
     exportedBuffers_[call] =
         gpu_.exporter.exportBuffer(sends ? batch_[call].input : batch_[call].output, batch_[call].shape.bytes);
     if (!exportedBuffers_[call]) continue;
-    if (chain.firstExposed == Chains::kEnd) chain.firstExposed = call;
-    chain.lastExposed = call;
+    if (chain.firstExported == Chains::kEnd) chain.firstExported = call;
+    chain.lastExported = call;
   }
-  if (chain.firstExposed != Chains::kEnd) context_.say(flagOf(context_.rank, peer, sends), Flag::kReady);
+  if (chain.firstExported != Chains::kEnd) context_.write(flagOf(context_.rank, peer, sends), Flag::kReady);
   return chain;
 }
 
 Progress SharedTransfers::advance(Duration stalled) {
   if (phase_ == Phase::Matching) return match();
-  if (phase_ == Phase::Pacing) return pace();
-  return linger(stalled);
+  if (phase_ == Phase::Proxying) return advanceProxy();
+  return awaitSiblings(stalled);
 }
 
 Progress SharedTransfers::match() {
@@ -77,25 +77,26 @@ Progress SharedTransfers::match() {
   }
   if (!complete) return moved ? Progress::Moved : Progress::Blocked;
 
-  // Which of several peers' streams gets there first is known only then, and waiting for the wrong one can deadlock.
-  if (servesSeveral_ || !linked_.empty()) {
-    startPacing();
+  // A stream waits in a fixed order. With several batches to copy for, the one that it waits for first may depend on
+  // another, which would deadlock. The proxy takes them in the order in which they become Ready.
+  if (hasSeveralSources_ || !linked_.empty()) {
+    startProxy();
     return Progress::Moved;
   }
-  serveAtOnce();
-  return announceServed();
+  launchCopiesNow();
+  return announceEnqueued();
 }
 
 bool SharedTransfers::matchNext(Chain& chain) {
   std::uint64_t& number = numberOf(chain);
-  TransferLane::Post& post = chain.lane->posts[number % kPostDepth];
-  const std::uint64_t stamp = 2 * (number / kPostDepth) + (chain.toServe > 0 ? 1 : 0);
+  TransferQueue::Post& post = chain.queue->posts[number % kPostDepth];
+  const std::uint64_t stamp = 2 * (number / kPostDepth) + (chain.toTake > 0 ? 1 : 0);
   if (post.stamp.load(std::memory_order_acquire) != stamp) return false;
   const Call& call = batch_[chain.next];
-  if (chain.toServe > 0) {
+  if (chain.toTake > 0) {
     take(chain, call, post);
-    --chain.toServe;
-    chain.servedUpTo = number + 1;
+    --chain.toTake;
+    chain.enqueuedUpTo = number + 1;
   } else {
     post.bytes = call.shape.bytes;
     post.buffer = exportedBuffers_[chain.next].value_or(ExportedBuffer{});
@@ -104,8 +105,8 @@ bool SharedTransfers::matchNext(Chain& chain) {
     post.uneven = call.shape.uneven;
     post.captured = context_.capture != 0;
     post.linked = !exportedBuffers_[chain.next];
-    post.opens = chain.next == chain.firstExposed;
-    post.closes = chain.next == chain.lastExposed;
+    post.opens = chain.next == chain.firstExported;
+    post.closes = chain.next == chain.lastExported;
     if (post.linked) linked_.push_back(call);
   }
   post.stamp.store(stamp + 1, std::memory_order_release);
@@ -113,7 +114,7 @@ bool SharedTransfers::matchNext(Chain& chain) {
   return true;
 }
 
-void SharedTransfers::take(Chain& chain, const Call& call, const TransferLane::Post& post) {
+void SharedTransfers::take(Chain& chain, const Call& call, const TransferQueue::Post& post) {
   const Shape theirs{.bytes = post.bytes,
                      .collective = chain.sends ? Collective::Recv : Collective::Send,
                      .uneven = post.uneven,
@@ -127,71 +128,72 @@ void SharedTransfers::take(Chain& chain, const Call& call, const TransferLane::P
   std::byte* buffer = gpu_.importer.addressOf(chain.peer, post.buffer);
   chain.copies.push_back({chain.sends ? Copy{call.input, buffer, post.bytes} : Copy{buffer, call.output, post.bytes},
                           &flagOf(chain.peer, context_.rank, !chain.sends), post.opens, post.closes});
-  const std::pair served(chain.peer, post.batch);
-  servesSeveral_ |= firstServed_.value_or(served) != served;
-  firstServed_ = served;
+  const std::pair source(chain.peer, post.batch);
+  hasSeveralSources_ |= firstSource_.value_or(source) != source;
+  firstSource_ = source;
 }
 
-void SharedTransfers::serveAtOnce() {
+void SharedTransfers::launchCopiesNow() {
   copies_.clear();
   for (const Chain& chain : chains_) {
-    for (const ServedCopy& served : chain.copies) {
-      if (served.opens) context_.await(*served.flag, Flag::kReady);
-      copies_.push_back(served.copy);
+    for (const PeerCopy& peerCopy : chain.copies) {
+      if (peerCopy.opens) context_.await(*peerCopy.flag, Flag::kReady);
+      copies_.push_back(peerCopy.copy);
     }
   }
-  if (!copies_.empty()) context_.beginServing();
+  if (!copies_.empty()) context_.beginPeerAccess();
   context_.launchCopies(copies_);
   for (const Chain& chain : chains_) {
-    if (!chain.copies.empty() && chain.copies.back().closes) context_.say(*chain.copies.back().flag, Flag::kDone);
+    if (!chain.copies.empty() && chain.copies.back().closes) context_.write(*chain.copies.back().flag, Flag::kDone);
   }
-  if (!copies_.empty()) context_.endServing();
+  if (!copies_.empty()) context_.endPeerAccess();
   context_.flush();
 }
 
-Progress SharedTransfers::pace() {
+Progress SharedTransfers::advanceProxy() {
   if (!linkProxy_->enqueueSome()) return Progress::Moved;
-  context_.endServing();
+  context_.endPeerAccess();
   context_.flush();
-  return announceServed();
+  return announceEnqueued();
 }
 
-void SharedTransfers::startPacing() {
-  if (!linkProxy_) linkProxy_.emplace(context_, board_.control, linkFabric(context_.ranks()));
+void SharedTransfers::startProxy() {
+  if (!linkProxy_) linkProxy_.emplace(context_, region_.control, geometryFor(context_.ranks()));
   for (const Call& call : linked_) {
     const int receiver = call.shape.collective == Collective::Send ? call.shape.peer : context_.rank;
     linkProxy_->attach(receiver, gpu_.arenas->of(receiver));
   }
-  PacedJob job{linked_, {}};
+  LinkJob job{linked_, {}};
   for (Chain& chain : chains_) {
     if (!chain.copies.empty()) job.chains.push_back(std::move(chain.copies));
   }
-  if (!job.chains.empty()) context_.beginServing();
+  if (!job.chains.empty()) context_.beginPeerAccess();
   linkProxy_->begin(std::move(job));
-  phase_ = Phase::Pacing;
+  phase_ = Phase::Proxying;
 }
 
-Progress SharedTransfers::announceServed() {
+Progress SharedTransfers::announceEnqueued() {
   expected_.clear();
   for (const Chain& chain : chains_) {
     if (!context_.layout.sameProcess(chain.peer, context_.rank)) continue;
-    if (chain.servedUpTo != 0) {
-      chain.lane->servedUpTo[chain.sends ? 1 : 0].store(chain.servedUpTo, std::memory_order_release);
+    if (chain.enqueuedUpTo != 0) {
+      chain.queue->enqueuedUpTo[chain.sends ? 1 : 0].store(chain.enqueuedUpTo, std::memory_order_release);
       context_.doorbells[chain.peer].notify();
     }
-    if (chain.firstExposed != Chains::kEnd) {
+    if (chain.firstExported != Chains::kEnd) {
       expected_.push_back(
-          gpu_.hostWait.expect(chain.peer, chain.lane->servedUpTo[chain.sends ? 0 : 1], numberOf(chain)));
+          gpu_.hostWait.expect(chain.peer, chain.queue->enqueuedUpTo[chain.sends ? 0 : 1], numberOf(chain)));
     }
   }
-  phase_ = Phase::Lingering;
+  phase_ = Phase::AwaitingSiblings;
   return Progress::Moved;
 }
 
-Progress SharedTransfers::linger(Duration stalled) {
+Progress SharedTransfers::awaitSiblings(Duration stalled) {
   if (!expected_.empty() && !gpu_.hostWait.waitIsOver(expected_, stalled)) return Progress::Blocked;
   for (const Chain& chain : chains_) {
-    if (chain.firstExposed != Chains::kEnd) context_.await(flagOf(context_.rank, chain.peer, chain.sends), Flag::kDone);
+    if (chain.firstExported != Chains::kEnd)
+      context_.await(flagOf(context_.rank, chain.peer, chain.sends), Flag::kDone);
   }
   return Progress::Done;
 }

@@ -19,9 +19,9 @@ struct alignas(8) Flag {
   static constexpr std::uint32_t kPassed = 4;
   static constexpr std::uint32_t kAtGate = 8;
   static constexpr std::uint32_t kSeen = 16;
-  static constexpr std::uint32_t kServing = 32;  // Its kernels may be touching the buffers of peers.
-  static constexpr std::uint32_t kPoison = 64;   // Tells the kernel behind a gate that the group has failed.
-  static constexpr int kNoteShift = 8;           // The other bytes are for the party that says Ready.
+  static constexpr std::uint32_t kAccessesPeers = 32;  // Its kernels may be touching the buffers of peers.
+  static constexpr std::uint32_t kPoison = 64;         // Tells the kernel behind a gate that the group has failed.
+  static constexpr int kTagShift = 8;                  // The other bytes are for the party that says Ready.
 
   // The high half.
   static constexpr std::uint32_t kReleased = 1;   // For a wait that has a gate after it.
@@ -37,13 +37,13 @@ struct alignas(8) Flag {
 };
 
 // How many eager calls a rank has made. Streams can wait for a count, and any wait passes once it is lifted.
-struct Arrivals {
-  static constexpr std::uint64_t kLifted = std::uint64_t{1} << 62;
+struct CallCounts {
+  static constexpr std::uint64_t kReleased = std::uint64_t{1} << 62;
 
-  void lift() {
-    collectives |= kLifted;
+  void release() {
+    collectives |= kReleased;
     for (auto& counts : transfers) {
-      for (auto& count : counts) count |= kLifted;
+      for (auto& count : counts) count |= kReleased;
     }
   }
 
@@ -52,7 +52,7 @@ struct Arrivals {
 };
 
 // A rank's one-sided signals, by sender.
-struct Inbox {
+struct SignalCounts {
   std::array<std::atomic<std::uint64_t>, kMaxGpuRanks> pending;  // Lifted as arrivals are.
   std::array<std::atomic<std::uint64_t>, kMaxGpuRanks> issued;   // Calls made on the host.
   Flag awaited;                                                  // One more than the sender, while the stream waits.
@@ -65,7 +65,7 @@ struct alignas(kFalseSharingBytes) RankFlags {
   std::array<Flag*, 2> positions() { return {&position, &collective}; }
   // The stream must not go on to spoil or reuse a buffer that a network adapter may still write to.
   void releaseGateIfFailed() {
-    if (sawFailure && !wireHasBuffers) gate.release();
+    if (sawFailure && !transportHasBuffers) gate.release();
   }
 
   // For the transfers that this rank posted, by the peer that serves them and by whether this rank sends.
@@ -75,14 +75,14 @@ struct alignas(kFalseSharingBytes) RankFlags {
   Flag position;
   FillRequests fill;
   std::atomic<bool> sawFailure;
-  std::atomic<bool> wireHasBuffers;
+  std::atomic<bool> transportHasBuffers;
   std::atomic<bool> hasCaptured;                   // So that its arrivals may fall behind its kernels.
   std::atomic<const void*> thread;                 // That last made a call.
   std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
-  alignas(kFalseSharingBytes) Arrivals arrivals;
-  Arrivals launches;  // Only among threads that are forced onto one GPU.
+  alignas(kFalseSharingBytes) CallCounts made;
+  CallCounts launched;  // Only among threads that are forced onto one GPU.
   WorkDescriptor descriptor;
-  Inbox inbox;
+  SignalCounts signals;
   std::array<MismatchReport, kMaxGpuRanks> mismatches;
 };
 

@@ -32,7 +32,7 @@ class HostWaitPolicy {
   static const void* thisThread();
   // Of a rank in this process.
   Expectation expect(int rank, const std::atomic<std::uint64_t>& counter, std::uint64_t target) const {
-    return {context_.signals.ranks[rank].thread.load(std::memory_order_relaxed), &counter, target};
+    return {context_.flags.ranks[rank].thread.load(std::memory_order_relaxed), &counter, target};
   }
 
   // Whether the wait is over, because everything expected has happened or because it is time to give in.

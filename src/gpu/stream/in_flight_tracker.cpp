@@ -7,11 +7,12 @@
 namespace tutti::gpu {
 namespace {
 
-constexpr std::uint32_t kEager = 1U << Flag::kNoteShift;
-constexpr std::uint32_t kCaptured = 2U << Flag::kNoteShift;
-constexpr int kCountShift = Flag::kNoteShift + 2;
+// A tag is one of these two bits and a count.
+constexpr std::uint32_t kUncaptured = 1U << Flag::kTagShift;
+constexpr std::uint32_t kCaptured = 2U << Flag::kTagShift;
+constexpr int kCountShift = Flag::kTagShift + 2;
 
-constexpr std::uint32_t noteIn(std::uint32_t state) { return state >> Flag::kNoteShift << Flag::kNoteShift; }
+constexpr std::uint32_t tagIn(std::uint32_t state) { return state >> Flag::kTagShift << Flag::kTagShift; }
 
 }  // namespace
 
@@ -19,26 +20,26 @@ InFlightTracker::Entry InFlightTracker::add(std::span<const Call> calls, bool ca
   const std::lock_guard lock(mutex_);
   if (captured) {
     dropExpired(captured_, capturedKept_, [](const auto& group) { return group.expired(); });
-    std::uint32_t note = 0;
+    std::uint32_t tag = 0;
     do {
-      note = ++capturedCount_ << kCountShift | kCaptured;
-    } while (!captured_[note].expired());
+      tag = ++capturedCount_ << kCountShift | kCaptured;
+    } while (!captured_[tag].expired());
     const auto group = std::make_shared<Group>();
-    describe(*group, note, calls, withOutputs);
+    describe(*group, tag, calls, withOutputs);
     group->kinds |= kInGraph;
-    captured_[note] = group;
-    return {note, group};
+    captured_[tag] = group;
+    return {tag, group};
   }
   forgetPassed();
   if (spare_.empty()) spare_.emplace_back();
-  describe(spare_.back(), ++eagerCount_ << kCountShift | kEager, calls, withOutputs);
-  eager_.push_back(std::move(spare_.back()));
+  describe(spare_.back(), ++uncapturedCount_ << kCountShift | kUncaptured, calls, withOutputs);
+  uncaptured_.push_back(std::move(spare_.back()));
   spare_.pop_back();
-  return {eager_.back().note, nullptr};
+  return {uncaptured_.back().tag, nullptr};
 }
 
-void InFlightTracker::describe(Group& group, std::uint32_t note, std::span<const Call> calls, bool withOutputs) const {
-  group = {.note = note, .outputs = std::move(group.outputs)};
+void InFlightTracker::describe(Group& group, std::uint32_t tag, std::span<const Call> calls, bool withOutputs) const {
+  group = {.tag = tag, .outputs = std::move(group.outputs)};
   group.outputs.clear();
   for (const Call& call : calls) {
     group.kinds |= kindOf(call.shape);
@@ -59,23 +60,24 @@ void InFlightTracker::describe(Group& group, std::uint32_t note, std::span<const
 }
 
 void InFlightTracker::forgetPassed() {
-  for (const Flag* position : signals_.positions()) {
+  for (const Flag* position : flags_.positions()) {
     const std::uint32_t state = position->state;
-    if (eager_.empty() || (state & kEager) == 0) continue;
-    // Notes wrap, and one that is not among those remembered is from long ago.
-    const std::size_t index = (noteIn(state) - eager_.front().note) >> kCountShift;
-    if (index >= eager_.size()) continue;
+    if (uncaptured_.empty() || (state & kUncaptured) == 0) continue;
+    // Uncaptured groups run in the order of their tags. Tags wrap, and one outside the list was forgotten earlier.
+    const std::size_t index = (tagIn(state) - uncaptured_.front().tag) >> kCountShift;
+    if (index >= uncaptured_.size()) continue;
     for (std::size_t passed = index + ((state & Flag::kPassed) != 0 ? 1 : 0); passed > 0; --passed) {
-      spare_.push_back(std::move(eager_.front()));
-      eager_.pop_front();
+      spare_.push_back(std::move(uncaptured_.front()));
+      uncaptured_.pop_front();
     }
   }
 }
 
 const InFlightTracker::Group* InFlightTracker::find(std::uint32_t state, std::shared_ptr<const Group>& held) const {
   if (!isInside(state)) return nullptr;
-  if ((state & kEager) != 0) return !eager_.empty() && eager_.front().note == noteIn(state) ? &eager_.front() : nullptr;
-  if (const auto found = captured_.find(noteIn(state)); found != captured_.end()) held = found->second.lock();
+  if ((state & kUncaptured) != 0)
+    return !uncaptured_.empty() && uncaptured_.front().tag == tagIn(state) ? &uncaptured_.front() : nullptr;
+  if (const auto found = captured_.find(tagIn(state)); found != captured_.end()) held = found->second.lock();
   return held.get();
 }
 
@@ -85,14 +87,14 @@ StreamPosition InFlightTracker::position() {
   StreamPosition result;
   const Group* current = nullptr;
   std::shared_ptr<const Group> held;
-  for (Flag* position : signals_.positions()) {
+  for (Flag* position : flags_.positions()) {
     std::uint32_t state = position->state;
     if (current != nullptr || (current = find(state, held)) == nullptr) continue;
-    // The stream's next write clears the mark, even if it replays the same group.
+    // Seen shows the next look whether the stream has moved: any write clears it, even a replay's of the same group.
     result = {current->kinds, (state & Flag::kSeen) == 0, current->peers, current->firstTransfer};
     position->state.compare_exchange_strong(state, state | Flag::kSeen);
   }
-  for (const Group& group : eager_) {
+  for (const Group& group : uncaptured_) {
     if (group.firstCollective == 0) continue;
     result.collectivesReached = &group == current ? group.lastCollective : group.firstCollective - 1;
     break;
@@ -112,7 +114,7 @@ bool InFlightTracker::hasQueuedOutputs() {
   const std::lock_guard lock(mutex_);
   forgetPassed();
   const auto hasOutputs = [](const Group& group) { return !group.outputs.empty(); };
-  return std::ranges::any_of(eager_, hasOutputs) || std::ranges::any_of(signals_.positions(), [&](const Flag* flag) {
+  return std::ranges::any_of(uncaptured_, hasOutputs) || std::ranges::any_of(flags_.positions(), [&](const Flag* flag) {
            std::shared_ptr<const Group> held;
            const Group* group = find(flag->state, held);
            return group != nullptr && hasOutputs(*group);
@@ -128,7 +130,7 @@ bool InFlightTracker::isEmpty() {
 bool InFlightTracker::allPassed() {
   const std::lock_guard lock(mutex_);
   forgetPassed();
-  return eager_.empty() && !isInside(signals_.position.state) && !isInside(signals_.collective.state);
+  return uncaptured_.empty() && !isInside(flags_.position.state) && !isInside(flags_.collective.state);
 }
 
 }  // namespace tutti::gpu

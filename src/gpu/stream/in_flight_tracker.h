@@ -1,5 +1,6 @@
-// Remembers the groups that are on a rank's streams and may wait there, so that the control thread can tell what a
-// stream is stuck in without asking the driver.
+// Remembers the groups that are on a rank's streams and may wait there. Each gets a tag, which its stream writes to a
+// position flag (see Flag). So the watchdog can tell which calls a stream is stuck in, and the Poisoner which outputs
+// they have, without a call to the driver, which might block.
 #pragma once
 
 #include <deque>
@@ -12,20 +13,19 @@ namespace tutti::gpu {
 
 class InFlightTracker {
  public:
-  InFlightTracker(RankFlags& signals, int rank, int ranks) : signals_(signals), rank_(rank), ranks_(ranks) {}
+  InFlightTracker(RankFlags& flags, int rank, int ranks) : flags_(flags), rank_(rank), ranks_(ranks) {}
 
-  // A flag with no note tells nothing.
-  static bool isInside(std::uint32_t state) { return (state & Flag::kReady) != 0 && state >> Flag::kNoteShift != 0; }
+  // Whether a position flag shows its stream inside a group. The collective flag is a position only if it has a tag.
+  static bool isInside(std::uint32_t state) { return (state & Flag::kReady) != 0 && state >> Flag::kTagShift != 0; }
 
   struct Entry {
-    std::uint32_t
-        note;  // What the stream writes to a position flag, with Ready on entering the group and Passed on leaving.
+    std::uint32_t tag;           // Already shifted to its place in a flag.
     std::shared_ptr<void> keep;  // For a captured group, to live as long as its graph.
   };
 
   Entry add(std::span<const Call> calls, bool captured, bool withOutputs);
   StreamPosition position();
-  // The outputs of the group whose note is in `state`.
+  // The outputs of the group whose tag is in `state`.
   std::vector<std::span<std::byte>> outputsAt(std::uint32_t state);
   // Whether a group with outputs is sure to come to its gate, or is there.
   bool hasQueuedOutputs();
@@ -35,7 +35,7 @@ class InFlightTracker {
 
  private:
   struct Group {
-    std::uint32_t note = 0;
+    std::uint32_t tag = 0;
     CallKinds kinds = 0;
     std::uint64_t peers = 0;
     std::uint64_t firstTransfer = 0;
@@ -44,18 +44,18 @@ class InFlightTracker {
     std::vector<std::span<std::byte>> outputs;
   };
 
-  void describe(Group& group, std::uint32_t note, std::span<const Call> calls, bool withOutputs) const;
+  void describe(Group& group, std::uint32_t tag, std::span<const Call> calls, bool withOutputs) const;
   void forgetPassed();
   const Group* find(std::uint32_t state, std::shared_ptr<const Group>& held) const;
 
-  RankFlags& signals_;
+  RankFlags& flags_;
   int rank_;
   int ranks_;
   std::mutex mutex_;
-  std::uint32_t eagerCount_ = 0;
+  std::uint32_t uncapturedCount_ = 0;
   std::uint32_t capturedCount_ = 0;
   std::size_t capturedKept_ = 0;
-  std::deque<Group> eager_;
+  std::deque<Group> uncaptured_;
   std::vector<Group> spare_;
   std::map<std::uint32_t, std::weak_ptr<const Group>> captured_;
 };

@@ -10,7 +10,7 @@ class Ordering {
   explicit Ordering(RankContext& context)
       : context_(context), junction_(driver().createEvent()), lastInGraph_(driver().createEvent()) {}
 
-  // Picks the station's stream. Fails, having changed nothing, if the streams do not capture alike.
+  // Picks the group's stream. Fails, having changed nothing, if the streams do not capture alike.
   void choose(std::span<const Call> calls);
   void open();
   // `ending` is an event that already follows all of the group's work.

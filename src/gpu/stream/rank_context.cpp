@@ -8,9 +8,9 @@ namespace tutti::gpu {
 namespace {
 
 // Many short blocks end together, where a few long ones would leave the device half idle at the end.
-constexpr std::size_t kWaves = 32;
+constexpr std::size_t kBlocksPerSlot = 32;
 // From here on, sweeping a copy repays a launch of its own.
-constexpr std::size_t kLeastSweptCopyBytes = 32 * kMiB;
+constexpr std::size_t kLeastVectorCopyBytes = 32 * kMiB;
 
 constinit std::atomic<bool> siblingsSeen = false;
 
@@ -31,10 +31,10 @@ RankContext::RankContext(const Membership& member, const Membership& world, cons
       crowding(world.layout.crowdingOf(world.rank)),
       hasSiblings(world.layout.ranksInProcessOf(world.rank) > 1),
       poisonsInStream(hasGpuToItself(world) || driver().hardwareQueues() == 1),
-      signals(allFlags),
+      flags(allFlags),
       inFlightTracker(std::make_shared<InFlightTracker>(ownFlags(), worldRank, worldRanks)),
       processResources(ProcessResources::of(member.memory, ranks(), device())),
-      flagsOnDevice_(processResources->pin(signals.pages)),
+      flagsOnDevice_(processResources->pin(flags.pages)),
       mirror_(reinterpret_cast<Mirror*>(processResources->hold(driver().allocate(sizeof(Mirror), 0)))) {
   processResources->createEvents(rank);
   ownFlags().position.overrides = Flag::kHealthy;
@@ -62,13 +62,13 @@ void RankContext::enter(Form form) {
   if (form_ != Form::Unseen) return;
   const InFlightTracker::Entry entry =
       inFlightTracker->add(calls, capture != 0, form != Form::Ungated && !poisonsInStream);
-  note_ = entry.note;
+  tag_ = entry.tag;
   form_ = form;
   if (entry.keep) driver().keepWithGraph(stream, entry.keep);
-  if (form == Form::Gated) tellPosition(Flag::kReady);
+  if (form == Form::Gated) writePosition(Flag::kReady);
 }
 
-void RankContext::say(Flag& flag, std::uint32_t state) {
+void RankContext::write(Flag& flag, std::uint32_t state) {
   enter(Form::Gated);
   add(FlagAction::Write, &flag, state);
 }
@@ -80,55 +80,55 @@ void RankContext::await(Flag& flag, std::uint32_t state) {
 
 void RankContext::postAlone() {
   enter(Form::Posted);
-  add(FlagAction::Write, &ownFlags().collective, note_ | Flag::kReady | Flag::kAtGate);
+  add(FlagAction::Write, &ownFlags().collective, tag_ | Flag::kReady | Flag::kAtGate);
 }
 
 // Its flag loses the note, and the group goes on as a gated one.
 void RankContext::serveAfterAll() {
   add(FlagAction::Write, &ownFlags().collective, Flag::kReady);
   form_ = Form::Gated;
-  tellPosition(Flag::kReady);
+  writePosition(Flag::kReady);
 }
 
 void RankContext::awaitPostAlone(Flag& flag) {
   if (form_ == Form::Unseen) {
     enter(Form::Ungated);
-    tellPosition(Flag::kReady);
+    writePosition(Flag::kReady);
   }
   addAwait(flag, Flag::kReady, Flag::kReleased);
 }
 
 void RankContext::awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least) {
   enter(Form::Ungated);
-  if (actions_.empty()) tellPosition(Flag::kReady);
+  if (actions_.empty()) writePosition(Flag::kReady);
   add(FlagAction::AwaitCount, &count, least);
 }
 
 void RankContext::attachPosition(ResidentLinks& links, bool isLastKernel) {
   enter(Form::Ungated);
   links.position = reinterpret_cast<std::uint32_t*>(onDevice(&ownFlags().position));
-  links.stateInside = note_ | Flag::kReady;
-  links.stateAfter = note_ | (isLastKernel ? Flag::kPassed : 0);
+  links.stateInside = tag_ | Flag::kReady;
+  links.stateAfter = tag_ | (isLastKernel ? Flag::kPassed : 0);
 }
 
-void RankContext::beginServing() {
+void RankContext::beginPeerAccess() {
   enter(Form::Gated);
   const auto told =
       std::ranges::find(actions_, reinterpret_cast<std::byte*>(onDevice(&ownFlags().position)), &FlagAction::flag);
-  if (told == actions_.end()) return tellPosition(Flag::kReady | Flag::kServing);
-  told->value |= Flag::kServing;
+  if (told == actions_.end()) return writePosition(Flag::kReady | Flag::kAccessesPeers);
+  told->value |= Flag::kAccessesPeers;
 }
 
 bool RankContext::endGroup() {
   const Form form = std::exchange(form_, Form::Unseen);
   if (form == Form::Gated) {
-    tellPosition(Flag::kReady | Flag::kAtGate);
+    writePosition(Flag::kReady | Flag::kAtGate);
     addAwait(ownFlags().position, Flag::kDone, Flag::kHealthy | Flag::kAbandoned);
-    if (!poisonsInStream || !launchPoison(&ownFlags().position)) tellPosition(Flag::kPassed);
+    if (!poisonsInStream || !launchPoison(&ownFlags().position)) writePosition(Flag::kPassed);
   } else if (form == Form::Posted) {
     addAwait(ownFlags().collective, Flag::kDone, Flag::kAbandoned);
     if (poisonsInStream && !launchPoison(&ownFlags().collective)) {
-      add(FlagAction::Write, &ownFlags().collective, note_ | Flag::kPassed);
+      add(FlagAction::Write, &ownFlags().collective, tag_ | Flag::kPassed);
     }
   }
   flush();
@@ -138,7 +138,7 @@ bool RankContext::endGroup() {
 // Peers may have been told that the buffers are ready, so the stream must not get to its gate before that has closed.
 void RankContext::failGroup() {
   if (form_ == Form::Gated) addAwait(ownFlags().collective, 0, Flag::kReleased);
-  if (form_ == Form::Ungated) tellPosition(Flag::kPassed);
+  if (form_ == Form::Ungated) writePosition(Flag::kPassed);
   endGroup();
   launchPoison(nullptr);
 }
@@ -181,12 +181,13 @@ void RankContext::launch(Kernel kernel, Grid grid, const void* work) {
 }
 
 int RankContext::blocksFor(std::size_t bytes, int rows) const {
-  const std::size_t most = kWaves * kThreadsPerMultiprocessor / kBlockThreads * layout[rank].multiprocessors / rows;
+  const std::size_t most =
+      kBlocksPerSlot * kThreadsPerMultiprocessor / kBlockThreads * layout[rank].multiprocessors / rows;
   return static_cast<int>(std::max<std::size_t>(1, std::min(most, divideUp(bytes, kBlockThreads * kVectorBytes))));
 }
 
 FailedWord RankContext::mirrorFailedWord(bool withFactors, const WorkDescriptor* descriptor) {
-  const FetchWork work{mirror_, failedWord(), withFactors ? onDevice(signals.factors.data()) : nullptr, descriptor};
+  const FetchWork work{mirror_, failedWord(), withFactors ? onDevice(flags.factors.data()) : nullptr, descriptor};
   launch(Kernel::Fetch, {1}, &work);
   return &mirror_->failed;
 }
@@ -204,7 +205,7 @@ CompletionWork RankContext::answerTo(std::uint32_t completed, FailedWord failed)
   const auto lowByte = [&](Flag& flag) { return reinterpret_cast<std::uint8_t*>(onDevice(&flag)); };
   const bool ungated = form_ == Form::Ungated;
   return {failed,
-          lowByte(signals.ranks[0].collective),
+          lowByte(flags.ranks[0].collective),
           sizeof(RankFlags),
           completed,
           Flag::kDone | Flag::kPassed,
@@ -262,7 +263,7 @@ void RankContext::launchCopies(std::span<const Copy> copies) {
     std::size_t largest = 0;
     for (; !copies.empty() && rows < std::ssize(work.copies); copies = copies.subspan(1)) {
       const Copy& copy = copies[0];
-      if (copy.bytes >= kLeastSweptCopyBytes) {
+      if (copy.bytes >= kLeastVectorCopyBytes) {
         if (mirrored == nullptr) mirrored = mirrorFailedWord();
         launchWithoutCompletion({{copy.bytes, Collective::Local}, 1, {}, {{{copy.from, copy.to, 0, {}}}}}, mirrored);
       } else if (copy.bytes != 0) {
@@ -279,7 +280,7 @@ void RankContext::launchCopies(std::span<const Copy> copies) {
 
 void RankContext::publishFactor(const Call& call) {
   flush();
-  driver().copy(stream, &signals.factors[rank], call.factor.address, elementBytes(call.shape.type));
+  driver().copy(stream, &flags.factors[rank], call.factor.address, elementBytes(call.shape.type));
 }
 
 }  // namespace tutti::gpu

@@ -21,13 +21,13 @@ class RankContext : public Membership {
   int device() const { return layout[rank].device; }
   bool sharesContextWith(int peer) const { return layout.sameProcess(peer, rank) && layout[peer].device == device(); }
   int ranksInContext() const;
-  RankFlags& ownFlags() const { return signals.ranks[rank]; }
-  FailedWord failedWord() const { return onDevice(signals.failed); }
+  RankFlags& ownFlags() const { return flags.ranks[rank]; }
+  FailedWord failedWord() const { return onDevice(flags.failed); }
 
   // For anything within the signals.
   template <class T>
   T* onDevice(T* host) const {
-    return reinterpret_cast<T*>(flagsOnDevice_ + (reinterpret_cast<const std::byte*>(host) - signals.pages.data()));
+    return reinterpret_cast<T*>(flagsOnDevice_ + (reinterpret_cast<const std::byte*>(host) - flags.pages.data()));
   }
 
   // The stream for the calls now being launched, and the graph that it is capturing or 0.
@@ -38,7 +38,7 @@ class RankContext : public Membership {
 
   // These gather until flush() or a launch, so that the driver gets them in one call. A group that uses the first two
   // ends at a gate (see Poisoner).
-  void say(Flag& flag, std::uint32_t state);
+  void write(Flag& flag, std::uint32_t state);
   void await(Flag& flag, std::uint32_t state);
   // A group of one collective needs no gate on the shared GPU. A posting rank's flag is its gate, and a serving rank's
   // kernel spoils its output.
@@ -49,9 +49,9 @@ class RankContext : public Membership {
   void awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least);
   void attachPosition(ResidentLinks& links, bool isLastKernel);
   // Comes after any waits for the flags of peers, and before any kernel that touches their buffers.
-  void beginServing();
+  void beginPeerAccess();
   // After those kernels, unless the last gives an answer, which does the same.
-  void endServing() { tellPosition(Flag::kReady); }
+  void endPeerAccess() { writePosition(Flag::kReady); }
   // After the last of the calls. Gives whether the group's stream waits for flags or sets them.
   bool endGroup();
   // The same for a group that could not be put on the stream whole. Its outputs are then poisoned in any case.
@@ -83,7 +83,7 @@ class RankContext : public Membership {
   // Whether a kernel follows each gate, to poison the group's outputs if it has failed. On a shared GPU that would cost
   // every call a switch between processes, so a spare stream does it instead, if there is a hardware queue for one.
   const bool poisonsInStream;
-  Flags signals;
+  Flags flags;
   std::shared_ptr<InFlightTracker> inFlightTracker;
   mutable Health helperFault{};  // What one of this rank's own threads ran into, for the control thread to pass on.
   std::shared_ptr<ProcessResources> processResources;
@@ -94,7 +94,7 @@ class RankContext : public Membership {
   void add(FlagAction::Kind kind, const void* word, std::uint64_t value);
   void addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides);
   void enter(Form form);
-  void tellPosition(std::uint32_t state) { add(FlagAction::Write, &ownFlags().position, note_ | state); }
+  void writePosition(std::uint32_t state) { add(FlagAction::Write, &ownFlags().position, tag_ | state); }
   // With no `gate` it poisons in any case. Gives false if the calls have no outputs.
   bool launchPoison(Flag* gate);
   CompletionWork answerTo(std::uint32_t completed, FailedWord failed) const;
@@ -109,7 +109,7 @@ class RankContext : public Membership {
   std::vector<FlagAction> actions_;
   std::vector<FlagAction> applying_;
   Form form_ = Form::Unseen;
-  std::uint32_t note_ = 0;
+  std::uint32_t tag_ = 0;
 };
 
 }  // namespace tutti::gpu

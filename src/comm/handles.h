@@ -5,7 +5,7 @@
 
 #include "comm/communicator.h"
 
-using ncclComm_t = struct ncclComm*;  // As in nccl.h.
+using ncclComm_t = struct ncclComm*;  // NOLINT(readability-identifier-naming): nccl.h names it.
 
 namespace tutti {
 

@@ -20,6 +20,7 @@ class Window {
  public:
   Window(const Rank& rank, size_t count, int32_t value) {
     const size_t offset = NCCL_WIN_REQUIRED_ALIGNMENT + rank.index % 2 * 2 * kMiB;
+    rank.backend.chooseDevice(rank.device);  // One thread may drive ranks on several GPUs.
     MUST(ncclMemAlloc(&memory_, offset + count * sizeof(int32_t)));
     all = {static_cast<int32_t*>(memory_) + offset / sizeof(int32_t), count};
     rank.fill(all, value);

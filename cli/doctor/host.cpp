@@ -129,8 +129,9 @@ Findings checkSharedMemory() {
   const LocalSocket listener = LocalSocket::listen(name);
   const LocalSocket caller = LocalSocket::connect(name);
   const LocalSocket called = listener.accept();
-  if (!called || !called.sendFile(memory.file())) fail(Status::SystemError, "cannot pass a descriptor by Unix socket");
-  const SharedMemory received(caller.receiveFile());
+  auto files = called && called.sendFiles(memory.files()) ? caller.receiveFiles() : std::vector<FileDescriptor>();
+  if (files.empty()) fail(Status::SystemError, "cannot pass a descriptor by Unix socket");
+  const SharedMemory received(std::move(files));
   received.holdLock(0);
   *memory.data() = std::byte{1};
   if (*received.data() != std::byte{1}) fail(Status::SystemError, "two mappings of one memfd do not share their bytes");

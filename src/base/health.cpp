@@ -1,5 +1,6 @@
 #include "base/health.h"
 
+#include "base/timeouts.h"
 #include "base/waiting.h"
 
 namespace tutti {
@@ -11,7 +12,7 @@ void Health::report(const Error& error) {
     return;
   }
   // The rank that came first may die while it writes.
-  const auto deadline = Clock::now() + std::chrono::milliseconds(200);
+  const auto deadline = Clock::now() + timeouts::kFailureMessage;
   Doorbell unused{};
   for (Waiter waiter(unused, true); !failed(); waiter.pause(std::chrono::milliseconds(1))) {
     if (Clock::now() > deadline) status_.store(error.status(), std::memory_order_release);

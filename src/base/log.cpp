@@ -1,5 +1,4 @@
 #include "base/log.h"
-#include "base/os/files.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/immortal.h"
+#include "base/os/files.h"
 #include "base/os/system.h"
 #include "base/settings/settings.h"
 

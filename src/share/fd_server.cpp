@@ -1,49 +1,36 @@
 #include "share/fd_server.h"
 
-#include <unordered_map>
-
-#include "base/error.h"
 #include "base/shared_by_key.h"
+#include "base/timeouts.h"
 
 namespace tutti::share {
 namespace {
 
 using namespace std::chrono_literals;
 
-struct Loans {
-  std::mutex mutex;
-  std::unordered_map<std::uint64_t, std::span<const FileDescriptor>> files;
+struct Offers {
+  std::mutex mutex;  // Never held during a driver call, nor while a descriptor is closed.
+  std::map<std::uint64_t, const FdOffer*> byId;
 };
-
-void answer(const LocalSocket& borrower) {
-  std::uint64_t id = 0;
-  if (!borrower || !borrower.readableWithin(1s) || !borrower.receive(id)) return;
-  auto& loans = perProcess<Loans>();
-  const std::lock_guard lock(loans.mutex);
-  if (const auto found = loans.files.find(id); found != loans.files.end()) borrower.sendFiles(found->second);
-}
 
 }  // namespace
 
-FdOffer::FdOffer(std::span<const FileDescriptor> files) {
-  auto& loans = perProcess<Loans>();
-  const std::lock_guard lock(loans.mutex);
-  loans.files[id_] = files;
+FdOffer::FdOffer(std::span<const FileDescriptor> offered, Health* serverFault) : files(offered), fault(serverFault) {
+  auto& offers = perProcess<Offers>();
+  const std::lock_guard lock(offers.mutex);
+  offers.byId[id] = this;
 }
 
 FdOffer::~FdOffer() {
-  auto& loans = perProcess<Loans>();
-  const std::lock_guard lock(loans.mutex);
-  loans.files.erase(id_);
+  auto& offers = perProcess<Offers>();
+  const std::lock_guard lock(offers.mutex);
+  offers.byId.erase(id);
 }
 
 std::shared_ptr<FdServer> FdServer::get() {
+  perProcess<Offers>();  // Made here, since the thread could not report a failure to make it.
   return sharedByKey<FdServer>(0, [] { return std::make_shared<FdServer>(); });
 }
-
-FdServer::FdServer()
-    : listener_(LocalSocket::listen(name_)),
-      thread_(startThread("tutti-fds", [this](const std::stop_token& stop) { serve(stop); })) {}
 
 FdServer::~FdServer() {
   thread_.request_stop();
@@ -53,27 +40,36 @@ FdServer::~FdServer() {
   }
 }
 
-void FdServer::serve(const std::stop_token& stop) const {
+void FdServer::run(const std::stop_token& stop) const {
+  auto& offers = perProcess<Offers>();
   while (!stop.stop_requested()) {
     try {
-      if (listener_.readableWithin(500ms)) answer(listener_.accept());
-    } catch (const std::exception&) {  // Out of descriptors, say. The borrower waits, and the next try may do better.
+      const LocalSocket client = listener_.readableWithin(500ms) ? listener_.accept() : LocalSocket();
+      std::uint64_t id = 0;
+      if (!client || !client.readableWithin(timeouts::kFdRequest) || !client.receive(id)) continue;
+      const std::lock_guard lock(offers.mutex);
+      if (const auto found = offers.byId.find(id); found != offers.byId.end()) client.sendFiles(found->second->files);
+    } catch (const std::exception&) {  // Out of descriptors, say. The client waits, and the next try may do better.
       std::this_thread::sleep_for(10ms);
+      const std::lock_guard lock(offers.mutex);
+      for (const auto& [id, offer] : offers.byId) {
+        if (offer->fault != nullptr) offer->fault->report(currentError());
+      }
     }
   }
 }
 
-std::vector<FileDescriptor> borrow(const Ticket& ticket, const std::function<void()>& interruption) {
-  // A lender's queue may be full, and it hangs up on a borrower that is slow to ask.
+std::vector<FileDescriptor> fetchFiles(const FdHandle& handle, int owner, const std::function<void()>& interruption) {
+  // The server's backlog may be full, and it hangs up on a client that is slow to ask.
   constexpr int kAttempts = 4;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     std::this_thread::sleep_for(attempt * 10ms);
-    const LocalSocket fdServer = LocalSocket::connect(ticket.fdServer);
-    if (!fdServer || !fdServer.send(ticket.loan)) continue;
-    while (!fdServer.readableWithin(10ms)) interruption();
-    if (std::vector<FileDescriptor> files = fdServer.receiveFiles(); !files.empty()) return files;
+    const LocalSocket server = LocalSocket::connect(handle.server);
+    if (!server || !server.send(handle.offer)) continue;
+    while (!server.readableWithin(10ms)) interruption();
+    if (std::vector<FileDescriptor> files = server.receiveFiles(); !files.empty()) return files;
   }
-  return {};
+  throw Error::namingRank(Status::RemoteError, text("rank {} no longer has the buffer that it passed", owner));
 }
 
 }  // namespace tutti::share

@@ -1,49 +1,51 @@
-// Hands descriptors to this user's other processes on this host. Whoever knows a ticket can ask at any time, so the
-// ticket can travel by any means.
+// Passes file descriptors to this user's other processes on this host.
+//
+// A descriptor can cross only a Unix socket, but ranks describe their buffers in shared memory. So the owner offers
+// the descriptors under a random id and publishes an FdHandle, with which a peer fetches them whenever it needs to.
+// One thread for each process answers. It must never wait for the GPU driver: the owner's other threads may be stuck
+// in the driver until that very peer has fetched the descriptor and launched its kernel.
 #pragma once
 
+#include "base/health.h"
 #include "base/os/local_socket.h"
 
 namespace tutti::share {
 
-struct Ticket {
-  std::uint64_t fdServer;
-  std::uint64_t loan;
+struct FdHandle {
+  std::uint64_t server;  // The name of its socket.
+  std::uint64_t offer;
 };
 
-// Keeps descriptors on offer. They must outlive it.
-class FdOffer {
- public:
-  explicit FdOffer(std::span<const FileDescriptor> files);
+// Peers can fetch `files` for as long as this lives. If the server fails meanwhile, it reports that to `fault`.
+struct FdOffer {
+  explicit FdOffer(std::span<const FileDescriptor> offered, Health* serverFault = nullptr);
   FdOffer(const FdOffer&) = delete;
   FdOffer& operator=(const FdOffer&) = delete;
   ~FdOffer();
 
-  std::uint64_t id() const { return id_; }
-
- private:
-  std::uint64_t id_ = randomWord();
+  const std::uint64_t id = randomWord();
+  const std::span<const FileDescriptor> files;
+  Health* const fault;
 };
 
-// The thread that answers for all of a process's loans, for as long as anyone holds it.
+// The thread runs for as long as anyone holds this. Offers can outlive it, and then be fetched from the next one.
 class FdServer {
  public:
   static std::shared_ptr<FdServer> get();
-
-  FdServer();
   ~FdServer();
 
-  Ticket ticketFor(std::uint64_t loan) const { return {name_, loan}; }
+  FdHandle handleOf(const FdOffer& offer) const { return {name_, offer.id}; }
 
  private:
-  void serve(const std::stop_token& stop) const;
+  void run(const std::stop_token& stop) const;
 
   std::uint64_t name_ = randomWord();
-  LocalSocket listener_;
-  std::jthread thread_;
+  LocalSocket listener_ = LocalSocket::listen(name_);
+  std::jthread thread_ = startThread("tutti-fds", [this](const std::stop_token& stop) { run(stop); });
 };
 
-// Empty if the loan or its process has ended. `interruption` is called while waiting, and may throw.
-std::vector<FileDescriptor> borrow(const Ticket& ticket, const std::function<void()>& interruption);
+// Fails, naming the rank `owner`, if the offer or its process has ended. `interruption` is called while waiting, and
+// may throw.
+std::vector<FileDescriptor> fetchFiles(const FdHandle& handle, int owner, const std::function<void()>& interruption);
 
 }  // namespace tutti::share

@@ -4,8 +4,6 @@
 
 #include <array>
 #include <cstring>
-#include <map>
-#include <mutex>
 #include <set>
 
 #include "base/arithmetic.h"
@@ -48,14 +46,11 @@ class Heap {
     addGap(start, bytes);
   }
 
-  std::optional<HeapLocation> find(std::span<const std::byte> buffer) const {
+  const Segment* find(std::span<const std::byte> buffer) const {
     for (const auto& segment : std::span(segments_).first(segmentCount_.load(std::memory_order_acquire))) {
-      const std::byte* base = segment->memory.data();
-      if (contains({base, segment->memory.size()}, buffer)) {
-        return HeapLocation{segment->loan.id(), static_cast<std::uint64_t>(buffer.data() - base)};
-      }
+      if (contains({segment->memory.data(), segment->memory.size()}, buffer)) return segment.get();
     }
-    return std::nullopt;
+    return nullptr;
   }
 
  private:
@@ -99,7 +94,7 @@ class Heap {
 }  // namespace
 
 std::shared_ptr<std::byte> allocate(std::size_t bytes) {
-  bytes = roundUp(bytes, systemPageBytes());
+  bytes = roundUp(bytes, getpagesize());
   Heap& heap = perProcess<Heap>();
   std::byte* const block = heap.take(bytes);
   // A peer or a forked child may have written here since the block was freed. And the kernel removes no locked pages.
@@ -110,6 +105,6 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
           }};
 }
 
-std::optional<HeapLocation> findInHeap(std::span<const std::byte> buffer) { return perProcess<Heap>().find(buffer); }
+const Segment* findInHeap(std::span<const std::byte> buffer) { return perProcess<Heap>().find(buffer); }
 
 }  // namespace tutti::share

@@ -1,17 +1,16 @@
 // One rank's means to show its host buffers to the ranks of its host, and to find theirs.
 #pragma once
 
-#include <optional>
 #include <unordered_map>
 
-#include "share/segment.h"
+#include "share/fd_server.h"
 
 namespace tutti::share {
 
 // Plain data, to be given to peers.
 struct ExportedBuffer {
   const std::byte* address;  // In its owner's process.
-  Ticket ticket;
+  FdHandle segment;
   std::uint64_t offset;
 };
 
@@ -24,12 +23,12 @@ class IpcCache {
   std::optional<ExportedBuffer> exportBuffer(std::span<const std::byte> buffer, bool toOtherProcesses);
   // Where a buffer of another process is in this one. The mapping is kept, and shared with the result's holders. A heap
   // has few segments and reuses them, so the mappings do not grow with the number of buffers.
-  const std::shared_ptr<std::byte>& segmentOf(int owner, const ExportedBuffer& exportedBuffer);
+  const std::shared_ptr<std::byte>& segmentOf(int owner, const ExportedBuffer& buffer);
 
  private:
   std::function<void()> interruption_;
   std::shared_ptr<FdServer> fdServer_;
-  std::unordered_map<std::uint64_t, std::shared_ptr<std::byte>> segments_;  // By loan.
+  std::unordered_map<std::uint64_t, std::shared_ptr<std::byte>> segments_;  // By offer.
 };
 
 }  // namespace tutti::share

@@ -1,6 +1,5 @@
 #include "topo/discovery.h"
 
-#include <dlfcn.h>
 #include <hwloc.h>
 #include <sys/utsname.h>
 
@@ -11,6 +10,8 @@
 #include <map>
 
 #include "base/os/files.h"
+#include "base/os/loaded_library.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 
 namespace tutti::topo {
@@ -20,21 +21,6 @@ constexpr const char* kHwlocName = "libhwloc.so.15";
 constexpr const char* kGpuClass = "0x030200";
 constexpr unsigned kNvidia = 0x10de;
 constexpr unsigned kAmd = 0x1002;
-
-// Stays loaded, as the program may be using it too.
-class LoadedLibrary {
- public:
-  explicit LoadedLibrary(const char* name) : handle_(dlopen(name, RTLD_LAZY | RTLD_NODELETE), dlclose) {}
-
-  // Null if the library or the function is missing.
-  template <class Function>
-  Function* find(const char* name) const {
-    return handle_ ? reinterpret_cast<Function*>(dlsym(handle_.get(), name)) : nullptr;
-  }
-
- private:
-  std::unique_ptr<void, int (*)(void*)> handle_;
-};
 
 #define HWLOC(function) hwloc.find<decltype(function)>(#function)
 
@@ -103,7 +89,7 @@ bool addCpusAndPci(Description& description) {
   const LoadedLibrary hwloc(kHwlocName);
   hwloc_topology_t topology = nullptr;
   if (HWLOC(hwloc_topology_init) == nullptr || HWLOC(hwloc_topology_init)(&topology) != 0) return false;
-  const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(topology, HWLOC(hwloc_topology_destroy));
+  const ScopeExit destroy([&] { HWLOC(hwloc_topology_destroy)(topology); });
   HWLOC(hwloc_topology_set_type_filter)(topology, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL);
   HWLOC(hwloc_topology_set_type_filter)(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
   if (HWLOC(hwloc_topology_load)(topology) != 0) return false;
@@ -177,9 +163,9 @@ class Nvml {
  public:
   using Gpu = void*;
   struct PciInfo {
-    std::array<char, 16> legacyBusId;
-    unsigned domain, bus, device, deviceAndVendor, subsystem;
-    std::array<char, 32> busId;
+    std::array<char, 16> legacyBusId{};
+    unsigned domain = 0, bus = 0, device = 0, deviceAndVendor = 0, subsystem = 0;
+    std::array<char, 32> busId{};
 
     std::string id() const { return text("{:04x}:{:02x}:{:02x}.0", domain, bus, device); }
   };
@@ -193,8 +179,7 @@ class Nvml {
 
   template <class... Args>
   bool call(const char* name, Args... arguments) const {
-    const auto function = library_.find<int(Args...)>(name);
-    return function != nullptr && function(arguments...) == 0;
+    return library_.call(name, arguments...) == 0;
   }
 
  private:
@@ -233,13 +218,7 @@ bool addGpuFacts(Description& description) {
     if (!nvml.call("nvmlDeviceGetHandleByIndex_v2", index, &gpu)) continue;
     // A sandbox may hide the address.
     if (!nvml.call("nvmlDeviceGetPciInfo_v3", gpu, &pci))
-      pci = {.legacyBusId{},
-             .domain = 0xffff,
-             .bus = index,
-             .device = 0,
-             .deviceAndVendor = kNvidia,
-             .subsystem = 0,
-             .busId{}};
+      pci = {.domain = 0xffff, .bus = index, .deviceAndVendor = kNvidia};
     pugi::xml_node slot = findDevice(description, pci.id());
     if (!slot) setAttribute(slot = firstCpu(description).append_child("pci"), "busid", pci.id());
     if (slot.child("gpu")) continue;

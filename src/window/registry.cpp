@@ -57,12 +57,12 @@ void* Registry::addBuffer(const Layout& layout, int rank, std::span<std::byte> b
     reachable = layout.isUniform();
   } else if (layout.onGpu()) {
     const gpu::DeviceScope scope(layout[rank].device);
-    entry.adoption = gpu::driver().trackVirtual(buffer.data());
+    entry.tracking = gpu::driver().trackVirtual(buffer.data());
     const gpu::Allocation allocation = gpu::driver().inspect(buffer.data());
     reachable =
         allocation.kind != gpu::MemoryKind::Private && share::contains({allocation.base, allocation.bytes}, buffer);
   } else {
-    reachable = share::findInHeap(buffer).has_value();
+    reachable = share::findInHeap(buffer) != nullptr;
   }
   if (log::enabled(log::Topic::Alloc)) {
     log::info(log::Topic::Alloc, text("rank {} registered {} bytes at {}, which its peers {} reach", rank,
@@ -117,7 +117,7 @@ std::shared_ptr<void> Registry::remove(const void* handle, const std::function<b
     const auto own = std::find_if(first, last, [&](const auto& other) { return other.second->number == entry.number; });
     if (own != last) windowsByStart_.erase(own);
   }
-  if (!found.mapped().window && !found.mapped().adoption) return nullptr;
+  if (!found.mapped().window && !found.mapped().tracking) return nullptr;
   std::shared_ptr<void> opening = found.mapped().window ? found.mapped().window->takeOpening() : nullptr;
   std::vector<Entry> doomed = std::exchange(retired_, {});
   doomed.push_back(std::move(found.mapped()));

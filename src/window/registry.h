@@ -35,7 +35,7 @@ class Registry {
  private:
   struct Entry {
     std::shared_ptr<Window> window{};
-    std::shared_ptr<void> adoption{};  // From the GPU's driver.
+    std::shared_ptr<void> tracking{};  // From the GPU's driver.
     bool forKernels = false;
     std::uint64_t number = 0;  // Among the program's windows.
   };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cstring>
 #include <functional>
 #include <numeric>
 #include <optional>
@@ -46,14 +47,13 @@ struct WindowTeam {
   template <class Value>
   std::vector<Value> allGather(const Value& own) const {
     using Words = std::array<std::uint64_t, sizeof(Value) / sizeof(std::uint64_t)>;
-    std::vector<Words> all(layout.ranks());
+    std::vector<Value> values(layout.ranks());
     for (std::size_t index = 0; const std::uint64_t word : std::bit_cast<Words>(own)) {
-      for (std::size_t peer = 0; const std::uint64_t theirs : exchange(word)) all[peer++][index] = theirs;
+      for (std::size_t peer = 0; const std::uint64_t theirs : exchange(word)) {
+        std::memcpy(reinterpret_cast<std::byte*>(&values[peer++]) + index * sizeof word, &theirs, sizeof word);
+      }
       ++index;
     }
-    std::vector<Value> values;
-    values.reserve(all.size());
-    for (const Words& words : all) values.push_back(std::bit_cast<Value>(words));
     return values;
   }
 

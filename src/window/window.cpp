@@ -26,8 +26,7 @@ Window::Window(const WindowTeam& team, std::span<std::byte> buffer, FlatSpace& s
   std::size_t mostSegments = 0;
   for (const Offer& offer : offers) {
     mostSegments = std::max(mostSegments, offer.segments);
-    if (team.layout.hosts() > 1)
-      atOwners_.emplace_back(const_cast<std::byte*>(offer.exportedBuffer.address), offer.bytes);
+    if (team.layout.hosts() > 1) atOwners_.emplace_back(const_cast<std::byte*>(offer.buffer.address), offer.bytes);
   }
   const std::span nearOffers = std::span(offers).subspan(lsa_.first, lsa_.size);
   team.together(kMapping,
@@ -38,19 +37,19 @@ Window::Window(const WindowTeam& team, std::span<std::byte> buffer, FlatSpace& s
 Window::Offer Window::offerOnHost(const WindowTeam& team, share::IpcCache& ipcCache) const {
   bool far = false;
   for (int rank = lsa_.first; lsa_.has(rank); ++rank) far |= !team.layout.sameProcess(rank, team.rank);
-  const std::optional<share::ExportedBuffer> exportedBuffer = ipcCache.exportBuffer(own_, far);
-  if (!exportedBuffer) {
+  const std::optional<share::ExportedBuffer> buffer = ipcCache.exportBuffer(own_, far);
+  if (!buffer) {
     fail(Status::InvalidArgument, "other processes cannot map this buffer: allocate a window with ncclMemAlloc");
   }
-  return {*exportedBuffer, own_.size(), 0, 0};
+  return {*buffer, own_.size(), 0, 0};
 }
 
 void Window::mapOnHost(const WindowTeam& team, std::span<const Offer> offers, share::IpcCache& ipcCache) {
   for (int rank = lsa_.first; const Offer& offer : offers) {
-    auto* start = const_cast<std::byte*>(offer.exportedBuffer.address);
+    auto* start = const_cast<std::byte*>(offer.buffer.address);
     if (!team.layout.sameProcess(rank, team.rank)) {
-      const std::shared_ptr<std::byte>& segment = ipcCache.segmentOf(rank, offer.exportedBuffer);
-      start = segment.get() + offer.exportedBuffer.offset;
+      const std::shared_ptr<std::byte>& segment = ipcCache.segmentOf(rank, offer.buffer);
+      start = segment.get() + offer.buffer.offset;
       keep(segment);
     }
     parts_.emplace_back(start, offer.bytes);
@@ -86,12 +85,12 @@ void Window::reserveOnGpu(const WindowTeam& team, std::span<const Offer> offers,
   std::size_t before = 0;
   std::size_t after = 0;
   for (int index = 0; const Offer& offer : offers) {
-    if ((offer.exportedBuffer.offset - offers[0].exportedBuffer.offset) % gpu::kAllocationUnit != 0) {
+    if ((offer.buffer.offset - offers[0].buffer.offset) % gpu::kAllocationUnit != 0) {
       fail(Status::InvalidArgument, "the window starts {} bytes into its allocation on rank {}, but {} on rank {}",
-           offers[0].exportedBuffer.offset, lsa_.first, offer.exportedBuffer.offset, lsa_.first + index);
+           offers[0].buffer.offset, lsa_.first, offer.buffer.offset, lsa_.first + index);
     }
-    before = std::max(before, offer.exportedBuffer.offset);
-    after = std::max(after, offer.segmentsBytes - offer.exportedBuffer.offset);
+    before = std::max(before, offer.buffer.offset);
+    after = std::max(after, offer.segmentsBytes - offer.buffer.offset);
     ++index;
   }
   const FlatSpace::Plot plot = space.take(roundUp(before + after, gpu::kAllocationUnit), lsa_.size);
@@ -107,7 +106,7 @@ void Window::reserveOnGpu(const WindowTeam& team, std::span<const Offer> offers,
 // Segments go one at a time because each takes a descriptor, and a window can have thousands.
 void Window::mapSegment(const WindowTeam& team, std::size_t index) {
   FileDescriptor file;
-  std::optional<share::FdOffer> loan;
+  std::optional<share::FdOffer> offered;
   std::shared_ptr<share::FdServer> fdServer;
   SegmentOffer own{};
   team.together(kExporting, [&] {
@@ -117,15 +116,14 @@ void Window::mapSegment(const WindowTeam& team, std::size_t index) {
     fdServer = share::FdServer::get();
     reserveStandardDescriptors();
     file = gpu::driver().exportVirtual(segment.base);
-    own = {fdServer->ticketFor(loan.emplace(std::span(&file, 1)).id()), segment.base - own_.data(), segment.bytes};
+    own = {fdServer->handleOf(offered.emplace(std::span(&file, 1))), segment.base - own_.data(), segment.bytes};
   });
   const std::vector<SegmentOffer> offers = team.allGather(own);
   team.together(kMapping, [&] {
     for (int rank = lsa_.first; lsa_.has(rank); ++rank) {
-      const auto& [ticket, start, bytes] = offers[rank];
+      const auto& [handle, start, bytes] = offers[rank];
       if (bytes == 0) continue;
-      const std::vector<FileDescriptor> theirs = share::borrow(ticket, team.interruption);
-      if (theirs.empty()) fail(Status::RemoteError, "rank {} no longer has its window", rank);
+      const std::vector<FileDescriptor> theirs = share::fetchFiles(handle, rank, team.interruption);
       const gpu::DeviceScope scope(team.peerInfo().device);
       keep(gpu::driver().mapAt(of(rank).data() + start, theirs.front(), bytes));
     }

@@ -34,14 +34,14 @@ class Window {
 
  private:
   struct Offer {
-    share::ExportedBuffer exportedBuffer;  // On a GPU its offset is into the first segment.
+    share::ExportedBuffer buffer;  // On a GPU its offset is into the first segment.
     std::uint64_t bytes;
     std::uint64_t segments;
     std::uint64_t segmentsBytes;
   };
 
   struct SegmentOffer {
-    share::Ticket ticket;
+    share::FdHandle file;
     std::int64_t start;  // From the window's, so the first one's can be negative.
     std::uint64_t bytes;
   };

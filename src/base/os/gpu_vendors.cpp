@@ -44,11 +44,13 @@ std::string loadedHipRuntime() {
   return found;
 }
 
-// Never closed, as it starts threads.
-void* openHipRuntime() {
-  if (const std::string loaded = loadedHipRuntime(); !loaded.empty()) return dlopen(loaded.c_str(), RTLD_LAZY);
+using CountDevices = int(int*);
+
+CountDevices* findHipDeviceCount() {
+  const std::string loaded = loadedHipRuntime();
+  if (!loaded.empty()) return LoadedLibrary(loaded.c_str()).find<CountDevices>("hipGetDeviceCount");
   for (const char* name : {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"}) {
-    if (void* library = dlopen(name, RTLD_LAZY)) return library;
+    if (const LoadedLibrary hip(name); hip) return hip.find<CountDevices>("hipGetDeviceCount");
   }
   return nullptr;
 }
@@ -90,8 +92,7 @@ VendorGpus findNvidiaGpus() {
 bool mayHaveAmdGpus() { return !loadedHipRuntime().empty() || (hasDeviceNode("/dev/kfd") && !amdGpusAreHidden()); }
 
 VendorGpus findAmdGpus() {
-  void* hip = mayHaveAmdGpus() ? openHipRuntime() : nullptr;
-  const auto countDevices = hip != nullptr ? reinterpret_cast<int (*)(int*)>(dlsym(hip, "hipGetDeviceCount")) : nullptr;
+  const auto countDevices = mayHaveAmdGpus() ? findHipDeviceCount() : nullptr;
   if (countDevices == nullptr) return {.whyNone = "there is no HIP runtime with a driver"};
   int count = 0;
   const int result = countDevices(&count);

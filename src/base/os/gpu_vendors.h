@@ -2,10 +2,10 @@
 // where the program can have no GPU memory either, since the CPU would crash on the first pointer to it.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <optional>
 #include <string>
+
+#include "base/os/loaded_library.h"
 
 namespace tutti {
 
@@ -29,22 +29,9 @@ struct VendorGpus {
 };
 
 // libcuda, declared here so that a build without CUDA can ask it too.
-class CudaLibrary {
- public:
-  explicit operator bool() const { return library_ != nullptr; }
-
-  template <class... Args>
-  int call(const char* name, Args... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Args...)>(dlsym(library_, name));
-    return function != nullptr ? function(arguments...) : kNotFound;
-  }
-
+struct CudaLibrary : LoadedLibrary {
+  CudaLibrary() : LoadedLibrary("libcuda.so.1") {}
   std::string describe(int result) const;
-
- private:
-  static constexpr int kNotFound = 500;
-
-  void* library_ = dlopen("libcuda.so.1", RTLD_LAZY);  // Never closed, as it starts threads.
 };
 
 // These start the vendor's driver, which a forked child then cannot use.

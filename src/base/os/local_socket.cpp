@@ -142,9 +142,4 @@ std::vector<FileDescriptor> LocalSocket::receiveFiles() const {
   return files;
 }
 
-FileDescriptor LocalSocket::receiveFile() const {
-  std::vector<FileDescriptor> files = receiveFiles();
-  return files.empty() ? FileDescriptor() : std::move(files.front());
-}
-
 }  // namespace tutti

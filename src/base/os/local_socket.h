@@ -45,8 +45,6 @@ class LocalSocket {
   // At most SharedMemory::kMostFiles.
   bool sendFiles(std::span<const FileDescriptor> files) const;
   std::vector<FileDescriptor> receiveFiles() const;
-  bool sendFile(const FileDescriptor& file) const { return sendFiles({&file, 1}); }
-  FileDescriptor receiveFile() const;
 
  private:
   explicit LocalSocket(FileDescriptor socket) : socket_(std::move(socket)) {}

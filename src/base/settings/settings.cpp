@@ -1,5 +1,4 @@
 #include "base/settings/settings.h"
-#include "base/os/files.h"
 
 #include <algorithm>
 #include <charconv>
@@ -14,6 +13,7 @@
 #include "base/error.h"
 #include "base/immortal.h"
 #include "base/log.h"
+#include "base/os/files.h"
 
 namespace tutti {
 namespace {

@@ -8,53 +8,14 @@
 #include <optional>
 #include <vector>
 
-#include "base/arithmetic.h"
-#include "base/error.h"
 #include "base/immortal.h"
 #include "base/os/shared_memory.h"
-#include "gpu/driver/driver.h"
+#include "base/scope_exit.h"
 #include "gpu/driver/vendor_api.h"
 #include "gpu/kernels/work.h"
 
 namespace tutti::gpu {
 namespace {
-
-void check(cudaError_t result, const char* call) {
-  if (result == cudaSuccess) return;
-  cudaGetLastError();
-  fail(Status::DeviceError, "{} failed: {}", call, cudaGetErrorString(result));
-}
-
-bool isReady(cudaError_t result, const char* call) {
-  if (result != cudaErrorNotReady) check(result, call);
-  return result == cudaSuccess;
-}
-
-#ifdef __HIP_PLATFORM_AMD__
-#define TUTTI_LOADED(function, spelling) function
-#else
-// The two APIs number their errors alike.
-void check(CUresult result, const char* call) { check(static_cast<cudaError_t>(result), call); }
-
-template <class Function>
-Function* load(const char* name) {
-  void* address = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableLegacyStream, nullptr), name);
-  if (address == nullptr) fail(Status::DeviceError, "the CUDA driver lacks {}", name);
-  return reinterpret_cast<Function*>(address);
-}
-
-// A function of the driver API, looked up on first use. The header turns some names into versioned ones, so the text
-// is taken before they expand.
-#define TUTTI_LOADED(function, spelling)                               \
-  [] {                                                                 \
-    static auto* const kFunction = load<decltype(function)>(spelling); \
-    return kFunction;                                                  \
-  }()
-#endif
-#define TUTTI_CU(name) TUTTI_LOADED(name, #name)
-#define TUTTI_CHECK_CU(name, ...) check(TUTTI_LOADED(name, #name)(__VA_ARGS__), #name)
-#define TUTTI_CHECK(name, ...) check(name(__VA_ARGS__), #name)
 
 cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
 cudaEvent_t native(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
@@ -66,37 +27,18 @@ GpuId idOf(int device) {
   return std::bit_cast<GpuId>(uuid);
 }
 
-#ifndef __HIP_PLATFORM_AMD__
-// ---- HIP's versions of these are in hip/cuda_names.h ----
-
-constexpr PeerFacts kHiddenPeerFacts{.coherent = true, .nativeAtomics = false};
-
-PeerFacts factsBetween(int device, int peer) {
-  int atomics = 0;
-  TUTTI_CHECK(cudaDeviceGetP2PAttribute, &atomics, cudaDevP2PAttrNativeAtomicSupported, device, peer);
-  return {.coherent = true, .nativeAtomics = atomics != 0};
+// Zero for memory that the driver does not know.
+template <class Value>
+Value attributeOf(const void* address, CUpointer_attribute attribute) {
+  Value value = 0;
+  void* result = &value;
+  TUTTI_CHECK_CU(cuPointerGetAttributes, 1, &attribute, &result, deviceAddress(address));
+  return value;
 }
 
-// What to try before `plain`, best first. Other libraries may register ncclMemAlloc's memory with a network adapter,
-// or export it over an NVLink fabric. A card that supports fabric handles refuses them without an IMEX channel.
-std::vector<CUmemAllocationProp> moreCapable(CUmemAllocationProp plain) {
-  const auto supports = [&](CUdevice_attribute attribute) {
-    int value = 0;  // An older driver does not know the attribute.
-    return TUTTI_CU(cuDeviceGetAttribute)(&value, attribute, plain.location.id) == CUDA_SUCCESS && value != 0;
-  };
-  std::vector<CUmemAllocationProp> better;
-  if (supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) {
-    plain.allocFlags.gpuDirectRDMACapable = 1;
-    better.push_back(plain);
-  }
-  if (supports(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)) {
-    plain.requestedHandleTypes =
-        static_cast<CUmemAllocationHandleType>(plain.requestedHandleTypes | CU_MEM_HANDLE_TYPE_FABRIC);
-    better.insert(better.begin(), plain);
-  }
-  return better;
+std::uint64_t bufferIdOf(const void* address) {
+  return attributeOf<std::uint64_t>(address, CU_POINTER_ATTRIBUTE_BUFFER_ID);
 }
-#endif
 
 class CudaDriver final : public Driver {
  public:
@@ -195,7 +137,7 @@ class CudaDriver final : public Driver {
     openToPeers(mapped.get(), bytes);
     std::byte* base = mapped.get();
     const std::lock_guard lock(mutex_);
-    virtuals_[base] = {{MemoryKind::Virtual, kFirstVirtualId + virtualsMade_++, base, bytes}, std::nullopt};
+    virtuals_[base] = {{MemoryKind::Virtual, kFirstVirtualId + virtualsMade_++, base, bytes}, std::nullopt, {}};
     return {base, [this, mapped](std::byte* address) mutable {
               {
                 const std::lock_guard held(mutex_);
@@ -253,8 +195,8 @@ class CudaDriver final : public Driver {
     const Allocation known = inspect(address);
     if (known.kind != MemoryKind::Private) {
       const std::lock_guard lock(mutex_);
-      const auto found = adopted_.find(known.id);
-      return found != adopted_.end() ? found->second.lock() : nullptr;
+      const auto found = virtuals_.find(known.base);
+      return found != virtuals_.end() && found->second.id == known.id ? found->second.tracking.lock() : nullptr;
     }
     CUmemGenericAllocationHandle handle = 0;
     if (TUTTI_CU(cuMemRetainAllocationHandle)(&handle, const_cast<void*>(address)) != CUDA_SUCCESS) return nullptr;
@@ -269,26 +211,20 @@ class CudaDriver final : public Driver {
     auto* base = reinterpret_cast<std::byte*>(start);
     const std::lock_guard lock(mutex_);
     const std::uint64_t id = kFirstVirtualId + virtualsMade_++;
-    std::shared_ptr<void> adoption(base, [this, id](std::byte* adopted) {
+    std::shared_ptr<void> tracking(base, [this, id](std::byte* tracked) {
       const std::lock_guard held(mutex_);
-      adopted_.erase(id);
-      const auto found = virtuals_.find(adopted);
+      const auto found = virtuals_.find(tracked);
       if (found != virtuals_.end() && found->second.id == id) virtuals_.erase(found);
     });
-    virtuals_[base] = {{MemoryKind::Virtual, id, base, bytes}, bufferId};
-    adopted_[id] = adoption;
-    return adoption;
+    virtuals_[base] = {{MemoryKind::Virtual, id, base, bytes}, bufferId, tracking};
+    return tracking;
   }
 
   void awaitDevice() override { check(cudaDeviceSynchronize(), "cudaDeviceSynchronize"); }
 
   bool isPageable(const void* address) override {
-    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    unsigned type = 0;
-    void* answer = &type;
-    TUTTI_CHECK_CU(cuPointerGetAttributes, 1, &asked, &answer, deviceAddress(address));
-    // Nor does the driver know memory that a graph will allocate, but the host cannot read that.
-    return type == 0 && isReadable(address);
+    // Memory that a graph will allocate is unknown to the driver too, but the CPU cannot read that.
+    return attributeOf<unsigned>(address, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == 0 && isReadable(address);
   }
 
   Allocation inspect(const void* address) override {
@@ -296,8 +232,8 @@ class CudaDriver final : public Driver {
     int shareable = 0;
     std::array asked = {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_BUFFER_ID,
                         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    std::array<void*, 4> answers = {&shareable, &allocation.id, &allocation.base, &allocation.bytes};
-    TUTTI_CHECK_CU(cuPointerGetAttributes, asked.size(), asked.data(), answers.data(), deviceAddress(address));
+    std::array<void*, 4> results = {&shareable, &allocation.id, &allocation.base, &allocation.bytes};
+    TUTTI_CHECK_CU(cuPointerGetAttributes, asked.size(), asked.data(), results.data(), deviceAddress(address));
     if (shareable != 0) {
       allocation.kind = MemoryKind::Ipc;
       return allocation;
@@ -436,15 +372,8 @@ class CudaDriver final : public Driver {
 
   struct Virtual : Allocation {
     std::optional<std::uint64_t> bufferId;  // The driver's, if the program made it.
+    std::weak_ptr<void> tracking;           // What trackVirtual() gave for it.
   };
-
-  static std::uint64_t bufferIdOf(const void* address) {
-    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_BUFFER_ID;
-    std::uint64_t id = 0;
-    void* answer = &id;
-    TUTTI_CHECK_CU(cuPointerGetAttributes, 1, &asked, &answer, deviceAddress(address));
-    return id;
-  }
 
   static CUmemGenericAllocationHandle importHandle(const FileDescriptor& file) {
     CUmemGenericAllocationHandle handle = 0;
@@ -504,15 +433,12 @@ class CudaDriver final : public Driver {
 
   // Takes the handle: the mapping alone then keeps the memory.
   Memory mapVirtual(CUmemGenericAllocationHandle handle, std::size_t bytes, std::byte* reserved = nullptr) {
-    const auto release = [](const CUmemGenericAllocationHandle* held) { TUTTI_CU(cuMemRelease)(*held); };
-    const std::unique_ptr<CUmemGenericAllocationHandle, decltype(release)> owner(&handle, release);
+    const ScopeExit release([handle] { TUTTI_CU(cuMemRelease)(handle); });
     const Memory addresses = reserved == nullptr ? reserveAddresses(bytes) : nullptr;
     const CUdeviceptr address = deviceAddress(addresses ? addresses.get() : reserved);
     TUTTI_CHECK_CU(cuMemMap, address, bytes, 0, handle, 0);
-    Memory memory = own(reinterpret_cast<void*>(address), [addresses, address, bytes] {
-      TUTTI_CU(cuMemUnmap)
-      (address, bytes);
-    });
+    const auto unmap = [addresses, address, bytes] { TUTTI_CU(cuMemUnmap)(address, bytes); };
+    Memory memory = own(reinterpret_cast<void*>(address), unmap);
     const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, currentDevice()}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     TUTTI_CHECK_CU(cuMemSetAccess, address, bytes, &access, 1);
     return memory;
@@ -521,7 +447,6 @@ class CudaDriver final : public Driver {
   std::array<std::atomic<CUcontext>, kMaxGpuRanks> contexts_{};
   std::mutex mutex_;
   std::map<const void*, Virtual, std::greater<>> virtuals_;
-  std::map<std::uint64_t, std::weak_ptr<void>> adopted_;  // By id.
   std::uint64_t virtualsMade_ = 0;
 };
 

@@ -9,11 +9,11 @@
 namespace tutti::gpu {
 namespace {
 
-bool isUnused(const std::shared_ptr<ProcessResources>& processResources) { return processResources.use_count() == 1; }
+bool isUnused(const std::shared_ptr<ProcessResources>& resources) { return resources.use_count() == 1; }
 
-bool isIdle(const std::shared_ptr<ProcessResources>& processResources) {
+bool isIdle(const std::shared_ptr<ProcessResources>& resources) {
   try {
-    return processResources->idle();
+    return resources->idle();
   } catch (const Error&) {
     return true;  // A broken context runs nothing.
   }
@@ -21,27 +21,27 @@ bool isIdle(const std::shared_ptr<ProcessResources>& processResources) {
 
 // Nothing tells when a graph is launched. A free between two ranks' launches would wait for the first, and meanwhile
 // keep the second out of the driver.
-bool staysIdle(const std::shared_ptr<ProcessResources>& processResources) {
-  return !processResources->mayReplayForSiblings() && isIdle(processResources);
+bool staysIdle(const std::shared_ptr<ProcessResources>& resources) {
+  return !resources->mayReplayForSiblings() && isIdle(resources);
 }
 
 }  // namespace
 
 DeferredFreer::Launch::Launch() {
-  DeferredFreer& deferredFreer = get();
-  ++deferredFreer.launches_;
-  while (deferredFreer.freeing_) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  ++get().launches_;
+  // A free holds the mutex, so this waits for its end. Any later one sees the count.
+  if (get().freeing_) const std::lock_guard lock(get().mutex_);
 }
 
 DeferredFreer::Launch::~Launch() { --get().launches_; }
 
 DeferredFreer& DeferredFreer::get() { return immortal<DeferredFreer>(); }
 
-void DeferredFreer::keep(std::shared_ptr<ProcessResources> processResources) {
+void DeferredFreer::keep(std::shared_ptr<ProcessResources> resources) {
   const std::lock_guard lock(mutex_);
-  processResources_.push_back(std::move(processResources));
+  resources_.push_back(std::move(resources));
   if (thread_.joinable()) return;
-  thread_ = startThread("tutti-freer", [this](const std::stop_token& stop) { makeRounds(stop); });
+  thread_ = startThread("tutti-freer", [this](const std::stop_token& stop) { run(stop); });
   // The thread must not call the GPU runtime while that shuts down.
   if (std::exchange(process_, processToken()) == 0) std::atexit([] { get().stopThread(); });
 }
@@ -75,29 +75,28 @@ void DeferredFreer::freeNow() {
   std::vector<std::shared_ptr<void>> freedOutsideTheLock;
   const std::lock_guard lock(mutex_);
   freedOutsideTheLock.swap(discarded_);
-  for (std::shared_ptr<ProcessResources>& processResources : processResources_) {
-    if (isUnused(processResources) && isIdle(processResources))
-      freedOutsideTheLock.push_back(std::move(processResources));
+  for (std::shared_ptr<ProcessResources>& resources : resources_) {
+    if (isUnused(resources) && isIdle(resources)) freedOutsideTheLock.push_back(std::move(resources));
   }
-  std::erase(processResources_, nullptr);
+  std::erase(resources_, nullptr);
 }
 
-bool DeferredFreer::hasWorkBeside(const ProcessResources& processResources) {
+bool DeferredFreer::hasWorkBeside(const ProcessResources& resources) {
   const std::lock_guard lock(mutex_);
-  return std::any_of(processResources_.begin(), processResources_.end(),
-                     [&](const auto& other) { return other.get() != &processResources && !isIdle(other); });
+  return std::any_of(resources_.begin(), resources_.end(),
+                     [&](const auto& other) { return other.get() != &resources && !isIdle(other); });
 }
 
 void DeferredFreer::freeIfQuiet() {
   const auto isOver = std::mem_fn(&ExportedMemory::isOver);
-  if (discarded_.empty() && std::none_of(processResources_.begin(), processResources_.end(), isUnused) &&
+  if (discarded_.empty() && std::none_of(resources_.begin(), resources_.end(), isUnused) &&
       std::none_of(exportedMemory_.begin(), exportedMemory_.end(), isOver)) {
     return;
   }
   freeing_ = true;
-  if (launches_ == 0 && std::all_of(processResources_.begin(), processResources_.end(), staysIdle)) {
+  if (launches_ == 0 && std::all_of(resources_.begin(), resources_.end(), staysIdle)) {
     discarded_.clear();
-    std::erase_if(processResources_, isUnused);
+    std::erase_if(resources_, isUnused);
     std::erase_if(exportedMemory_, isOver);
   }
   freeing_ = false;
@@ -113,23 +112,23 @@ void DeferredFreer::removePeriodicTask(const void* owner) {
   tasks_.erase(owner);
 }
 
-void DeferredFreer::makeRounds(const std::stop_token& stop) {
-  std::unique_lock asyncJobsLock(tasksMutex_);
-  while (!wake_.wait_for(asyncJobsLock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
+void DeferredFreer::run(const std::stop_token& stop) {
+  std::unique_lock tasksLock(tasksMutex_);
+  while (!wake_.wait_for(tasksLock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
     for (const auto& [owner, task] : tasks_) {
       try {
         task();
       } catch (const Error&) {  // The program's next call meets the same fault, and reports it.
       }
     }
-    asyncJobsLock.unlock();
+    tasksLock.unlock();
     {
       const std::lock_guard lock(mutex_);
       freeIfQuiet();
       // No later call may come to tryFree this thread.
       if (holdsNothing() && thread_.get_id() == std::this_thread::get_id()) return thread_.detach();
     }
-    asyncJobsLock.lock();
+    tasksLock.lock();
   }
 }
 

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/timeouts.h"
 #include "gpu/lifetime/process_resources.h"
 
 namespace tutti::gpu {
@@ -24,12 +25,12 @@ class DeferredFreer {
     ~Launch();
   };
 
-  static constexpr auto kPeriod = std::chrono::milliseconds(50);
+  static constexpr auto kPeriod = timeouts::kStaleMapping / 3;
 
   static DeferredFreer& get();
 
   // Frees the site once nothing else refers to it.
-  void keep(std::shared_ptr<ProcessResources> processResources);
+  void keep(std::shared_ptr<ProcessResources> resources);
   // The same for memory that other processes map, which is also kept while `isMapped`.
   void keepWhile(Memory memory, std::function<bool()> isMapped);
   void discard(std::shared_ptr<void> resource);
@@ -38,7 +39,7 @@ class DeferredFreer {
   // Even if that means waiting for calls under way.
   void freeNow();
   // Whether another communicator of this process has an unfinished call on a stream.
-  bool hasWorkBeside(const ProcessResources& processResources);
+  bool hasWorkBeside(const ProcessResources& resources);
 
   // The deferred freer's thread runs `task` now and then, until it is removed.
   void addPeriodicTask(const void* owner, std::function<void()> task);
@@ -52,8 +53,8 @@ class DeferredFreer {
     std::function<bool()> isMapped;
   };
 
-  bool holdsNothing() const { return processResources_.empty() && exportedMemory_.empty() && discarded_.empty(); }
-  void makeRounds(const std::stop_token& stop);
+  bool holdsNothing() const { return resources_.empty() && exportedMemory_.empty() && discarded_.empty(); }
+  void run(const std::stop_token& stop);
   void freeIfQuiet();
   void stopThread();
 
@@ -61,7 +62,7 @@ class DeferredFreer {
   std::atomic<bool> freeing_ = false;
 
   std::mutex mutex_;
-  std::vector<std::shared_ptr<ProcessResources>> processResources_;
+  std::vector<std::shared_ptr<ProcessResources>> resources_;
   std::vector<ExportedMemory> exportedMemory_;
   std::vector<std::shared_ptr<void>> discarded_;
   std::jthread thread_;

@@ -12,9 +12,9 @@ namespace tutti::gpu {
 std::shared_ptr<ProcessResources> ProcessResources::of(const std::shared_ptr<std::byte>& memory, int ranks,
                                                        int device) {
   return sharedByKey<ProcessResources>(reinterpret_cast<std::uintptr_t>(memory.get()), [&] {
-    auto processResources = std::make_shared<ProcessResources>(memory, ranks, device);
-    DeferredFreer::get().keep(processResources);
-    return processResources;
+    auto resources = std::make_shared<ProcessResources>(memory, ranks, device);
+    DeferredFreer::get().keep(resources);
+    return resources;
   });
 }
 

@@ -10,8 +10,6 @@
 namespace tutti::gpu {
 namespace {
 
-constexpr int kAttempts = 6;
-
 struct Import {
   IpcExport source;
   Memory memory;
@@ -63,8 +61,9 @@ IpcExport exportAllocation(std::byte* base, std::size_t bytes) {
 }
 
 Memory importAllocation(const IpcExport& exported) {
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    // If the freed memory was elsewhere, it shows up once its owner and the deferred freer have found it.
+  // A failed attempt closes the mappings that overlap the allocation, so the second usually succeeds. The third first
+  // closes those that await the deferred freer. Any other is known to be stale only once its owner has found the free.
+  for (int attempt = 0; attempt < 3 + timeouts::kStaleMapping / DeferredFreer::kPeriod; ++attempt) {
     if (attempt > 2) std::this_thread::sleep_for(DeferredFreer::kPeriod);
     if (attempt > 1) DeferredFreer::get().freeNow();
     if (Memory memory = tryImport(exported)) return memory;

@@ -1,62 +1,82 @@
 #include "gpu/shared/exports.h"
 
+#include "base/immortal.h"
+#include "base/log.h"
 #include "gpu/lifetime/deferred_freer.h"
 
 namespace tutti::gpu {
 namespace {
 
-using namespace std::chrono_literals;
-
 // While peers still map more freed memory than this, new buffers are staged instead of exported.
 constexpr std::size_t kMostOverdueBytes = 256 * kMiB;
-constexpr Duration kLenderInterval = 20ms;
+
+// Of all this process's communicators, past and present, since a peer's mapping can outlast the one that made it.
+struct IpcAllocations {
+  void add(const std::shared_ptr<IpcAllocation>& allocation) {
+    const std::lock_guard lock(mutex);
+    std::erase_if(all, std::mem_fn(&std::weak_ptr<IpcAllocation>::expired));
+    all.push_back(allocation);
+  }
+
+  // Whether a peer could have to unmap something before it can map a new allocation.
+  bool someAreFreedButMapped() {
+    const std::lock_guard lock(mutex);
+    return std::ranges::any_of(all, [](const std::weak_ptr<IpcAllocation>& listed) {
+      const std::shared_ptr<IpcAllocation> ipc = listed.lock();
+      return ipc && driver().inspect(ipc->allocation.base).id != ipc->allocation.id && ipc->isMapped();
+    });
+  }
+
+  std::mutex mutex;
+  std::vector<std::weak_ptr<IpcAllocation>> all;
+};
 
 }  // namespace
 
 Exporter::~Exporter() {
   for (const auto& [id, exported] : exports_) table_.entries[exported.entry].retired = true;
   ++table_.retirements;
-  for (const auto& [entry, lent] : lent_) {
-    if (lent->isMapped()) DeferredFreer::get().keepWhile({lent, lent->allocation.base}, lent->isMapped);
+  for (const auto& [entry, ipc] : ipcAllocations_) {
+    if (ipc->isMapped()) DeferredFreer::get().keepWhile({ipc, ipc->allocation.base}, ipc->isMapped);
   }
 }
 
 std::optional<ExportedBuffer> Exporter::exportBuffer(const std::byte* address, std::size_t bytes) {
   if (bytes == 0) return ExportedBuffer{};
-  ExportedBuffer exportedBuffer{const_cast<std::byte*>(address), 0, 0};
-  if (context_.layout.oneProcess()) return exportedBuffer;
+  ExportedBuffer buffer{const_cast<std::byte*>(address), 0, 0};
+  if (context_.layout.oneProcess()) return buffer;
   const Allocation allocation = driver().inspect(address);
-  exportedBuffer.offset = address - allocation.base;
-  if (allocation.kind == MemoryKind::Private || exportedBuffer.offset + bytes > allocation.bytes) return std::nullopt;
+  buffer.offset = address - allocation.base;
+  if (allocation.kind == MemoryKind::Private || buffer.offset + bytes > allocation.bytes) return std::nullopt;
 
   const std::lock_guard lock(mutex_);
   const auto known = exports_.find(allocation.id);
   const std::optional<int> entry = known != exports_.end() ? known->second.entry : add(allocation);
   if (!entry) return std::nullopt;
-  exportedBuffer.entry = *entry;
-  return exportedBuffer;
+  buffer.entry = *entry;
+  return buffer;
 }
 
 std::optional<int> Exporter::add(const Allocation& allocation) {
   sweep();
   const bool isIpc = allocation.kind == MemoryKind::Ipc;
-  if (isIpc && sparesImporters_ && LentAllocation::someAreFreedButMapped()) return std::nullopt;
   if (freeEntries_.empty() && entriesUsed_ < std::ssize(table_.entries)) freeEntries_.push_back(entriesUsed_++);
-  if (freeEntries_.empty() || overdueBytes() > kMostOverdueBytes) return std::nullopt;
+  if ((isIpc && forbidsUnmapInCalls_ && immortal<IpcAllocations>().someAreFreedButMapped()) || freeEntries_.empty() ||
+      overdueBytes() > kMostOverdueBytes) {
+    log::info(log::Topic::Alloc, "staging a new buffer: peers still map freed ones, or too many are exported");
+    return std::nullopt;
+  }
   const int index = freeEntries_.back();
   ExportTable::Entry& entry = table_.entries[index];
   if (isIpc) {
     entry.ipc = exportAllocation(allocation.base, allocation.bytes);
-    lent_[index] = LentAllocation::record(allocation, watchImporters({context_.memory, &entry.importers}, context_));
+    const IpcAllocation ipc{allocation, watchImporters({context_.memory, &entry.importers}, context_)};
+    immortal<IpcAllocations>().add(ipcAllocations_[index] = std::make_shared<IpcAllocation>(ipc));
   } else {
-    FileDescriptor file = driver().exportVirtual(allocation.base);
-    const std::lock_guard lock(filesMutex_);
-    files_[index] = std::move(file);
-  }
-  if (allocation.kind == MemoryKind::Virtual && !fdServer_.joinable()) {
-    table_.fdServerName = randomWord();
-    auto listener = std::make_shared<LocalSocket>(LocalSocket::listen(table_.fdServerName));
-    fdServer_ = startThread("tutti-fds", [this, listener](const std::stop_token& stop) { lend(*listener, stop); });
+    if (!fdServer_) fdServer_ = share::FdServer::get();
+    files_.erase(index);  // An attempt that threw may have left one.
+    const auto offered = files_.try_emplace(index, driver().exportVirtual(allocation.base), context_.helperFault).first;
+    entry.file = fdServer_->handleOf(offered->second.offer);
   }
   entry.kind = allocation.kind;
   entry.bytes = allocation.bytes;
@@ -75,23 +95,19 @@ void Exporter::retireFreed() {
 void Exporter::sweep() {
   std::erase_if(exports_, [&](const auto& exported) {
     if (driver().inspect(exported.second.base).id == exported.first) return false;
-    retire(exported.second.entry);
+    const int entry = exported.second.entry;
+    retirees_.push_back({entry, exportsMade_});
+    table_.entries[entry].retired = true;
+    ++table_.retirements;
+    files_.erase(entry);
     return true;
   });
   std::erase_if(retirees_, [&](const Retiree& retiree) {
     if (table_.entries[retiree.entry].importers != 0) return false;
     freeEntries_.push_back(retiree.entry);
-    lent_.erase(retiree.entry);
+    ipcAllocations_.erase(retiree.entry);
     return true;
   });
-}
-
-void Exporter::retire(int entry) {
-  retirees_.push_back({entry, exportsMade_});
-  table_.entries[entry].retired = true;
-  ++table_.retirements;
-  const std::lock_guard lock(filesMutex_);
-  files_.erase(entry);
 }
 
 // Peers have had no chance to unmap what was retired within the last call or two.
@@ -103,50 +119,23 @@ std::size_t Exporter::overdueBytes() const {
   return bytes;
 }
 
-void Exporter::lend(const LocalSocket& listener, const std::stop_token& stop) {
-  try {
-    while (!stop.stop_requested()) {
-      if (!listener.readableWithin(kLenderInterval)) continue;
-      const LocalSocket borrower = listener.accept();
-      int entry = 0;
-      if (!borrower || !borrower.readableWithin(1s) || !borrower.receive(entry)) continue;
-      const std::lock_guard lock(filesMutex_);
-      if (const auto found = files_.find(entry); found != files_.end()) borrower.sendFile(found->second);
-    }
-  } catch (...) {
-    context_.helperFault.report(currentError());
-  }
-}
-
 Importer::~Importer() {
   for (auto& [entry, mapping] : mappings_) DeferredFreer::get().discard(std::move(mapping));
 }
 
-std::byte* Importer::addressOf(int owner, const ExportedBuffer& exportedBuffer) {
-  if (exportedBuffer.address == nullptr || context_.layout.sameProcess(owner, context_.rank))
-    return exportedBuffer.address;
-  ExportTable::Entry& entry = tables_[owner].entries.at(exportedBuffer.entry);
+std::byte* Importer::addressOf(int owner, const ExportedBuffer& buffer) {
+  if (buffer.address == nullptr || context_.layout.sameProcess(owner, context_.rank)) return buffer.address;
+  ExportTable::Entry& entry = tables_[owner].entries.at(buffer.entry);
   const std::lock_guard lock(mutex_);
   auto found = mappings_.find(&entry);
   if (found == mappings_.end()) {
-    Memory mapping = listImporter(map(owner, exportedBuffer.entry), {context_.memory, &entry.importers}, context_.rank);
+    const auto fetch = [&] { return share::fetchFiles(entry.file, owner, [&] { context_.health.check(); }); };
+    Memory mapping = entry.kind == MemoryKind::Ipc ? importAllocation(entry.ipc)
+                                                   : driver().importVirtual(fetch().front(), entry.bytes);
+    mapping = listImporter(std::move(mapping), {context_.memory, &entry.importers}, context_.rank);
     found = mappings_.emplace(&entry, std::move(mapping)).first;
   }
-  return found->second.get() + exportedBuffer.offset;
-}
-
-Memory Importer::map(int owner, int entry) const {
-  const ExportTable::Entry& exported = tables_[owner].entries[entry];
-  if (exported.kind == MemoryKind::Ipc) return importAllocation(exported.ipc);
-  FileDescriptor file;
-  if (const LocalSocket fdServer = LocalSocket::connect(tables_[owner].fdServerName);
-      fdServer && fdServer.send(entry)) {
-    while (!fdServer.readableWithin(kLenderInterval)) context_.health.check();
-    file = fdServer.receiveFile();
-  }
-  if (!file)
-    throw Error::namingRank(Status::RemoteError, text("rank {} no longer has the buffer that it passed", owner));
-  return driver().importVirtual(file, exported.bytes);
+  return found->second.get() + buffer.offset;
 }
 
 bool Importer::discardRetired() {
@@ -154,13 +143,11 @@ bool Importer::discardRetired() {
   for (const ExportTable& table : tables_) retirements += table.retirements;
   const std::lock_guard lock(mutex_);
   if (std::exchange(retirementsSeen_, retirements) == retirements) return false;
-  const std::size_t before = mappings_.size();
-  for (auto mapped = mappings_.begin(); mapped != mappings_.end();) {
-    const bool retired = mapped->first->retired;
-    if (retired) DeferredFreer::get().discard(std::move(mapped->second));
-    mapped = retired ? mappings_.erase(mapped) : std::next(mapped);
-  }
-  return mappings_.size() < before;
+  return 0 < std::erase_if(mappings_, [](auto& mapped) {
+           const bool retired = mapped.first->retired;
+           if (retired) DeferredFreer::get().discard(std::move(mapped.second));
+           return retired;
+         });
 }
 
 }  // namespace tutti::gpu

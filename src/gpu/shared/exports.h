@@ -9,10 +9,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "base/os/local_socket.h"
 #include "gpu/memory/imports.h"
-#include "gpu/shared/exported_allocations.h"
 #include "gpu/stream/rank_context.h"
+#include "share/fd_server.h"
 
 namespace tutti::gpu {
 
@@ -28,13 +27,19 @@ struct ExportTable {
     std::atomic<bool> retired;
     MemoryKind kind;
     std::size_t bytes;
-    IpcExport ipc;
+    IpcExport ipc;         // For MemoryKind::Ipc.
+    share::FdHandle file;  // For MemoryKind::Virtual.
   };
 
   std::atomic<std::uint64_t> retirements;
   bool ownerMayHaveSiblings;
-  std::uint64_t fdServerName;  // Of the socket that hands out descriptors of virtual allocations.
   std::array<Entry, 4096> entries;
+};
+
+// An allocation that was exported by IPC handle. It is on this process's list for as long as anyone holds this.
+struct IpcAllocation {
+  Allocation allocation;
+  std::function<bool()> isMapped;
 };
 
 class Exporter {
@@ -48,7 +53,7 @@ class Exporter {
   std::optional<ExportedBuffer> exportBuffer(const std::byte* address, std::size_t bytes);
   void retireFreed();
   // From now on no peer has to unmap in a call.
-  void forbidUnmapInCalls() { sparesImporters_ = true; }
+  void forbidUnmapInCalls() { forbidsUnmapInCalls_ = true; }
 
  private:
   struct Export {
@@ -60,25 +65,29 @@ class Exporter {
     std::uint64_t since;  // In exports made.
   };
 
+  struct OfferedFile {
+    OfferedFile(FileDescriptor exported, Health& fault) : file(std::move(exported)), offer({&file, 1}, &fault) {}
+
+    FileDescriptor file;
+    share::FdOffer offer;
+  };
+
   std::optional<int> add(const Allocation& allocation);
   void sweep();
-  void retire(int entry);
   std::size_t overdueBytes() const;
-  void lend(const LocalSocket& listener, const std::stop_token& stop);
 
   const RankContext& context_;
   ExportTable& table_;
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, Export> exports_;  // By allocation id.
   std::vector<Retiree> retirees_;
-  std::unordered_map<int, std::shared_ptr<LentAllocation>> lent_;  // By entry.
-  bool sparesImporters_ = false;
+  std::unordered_map<int, std::shared_ptr<IpcAllocation>> ipcAllocations_;  // By entry.
+  std::unordered_map<int, OfferedFile> files_;                              // By entry.
+  std::shared_ptr<share::FdServer> fdServer_;
+  bool forbidsUnmapInCalls_ = false;
   std::vector<int> freeEntries_;
   int entriesUsed_ = 0;
   std::uint64_t exportsMade_ = 0;
-  std::mutex filesMutex_;  // The lender must never wait behind a driver call.
-  std::unordered_map<int, FileDescriptor> files_;
-  std::jthread fdServer_;
 };
 
 class Importer {
@@ -88,13 +97,11 @@ class Importer {
   Importer& operator=(const Importer&) = delete;
   ~Importer();
 
-  std::byte* addressOf(int owner, const ExportedBuffer& exportedBuffer);
+  std::byte* addressOf(int owner, const ExportedBuffer& buffer);
   // Hands retired mappings to the deferred freer, and says whether there were any.
   bool discardRetired();
 
  private:
-  Memory map(int owner, int entry) const;
-
   const RankContext& context_;
   std::span<ExportTable> tables_;
   std::mutex mutex_;

@@ -28,7 +28,7 @@ class BumpAllocator {
   std::size_t used_ = 0;
 };
 
-// The bytes that a Region takes, when its constructor carves its members.
+// The bytes that a Region takes, when its constructor takes its members from an allocator.
 template <class Region, class... Args>
 std::size_t measure(const Args&... arguments) {
   BumpAllocator allocator;

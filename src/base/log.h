@@ -1,4 +1,4 @@
-// NCCL_DEBUG output, in the line format of NCCL's own, and the text behind ncclGetLastError.
+// NCCL_DEBUG output, in the format of NCCL's log lines, and the text behind ncclGetLastError.
 #pragma once
 
 #include <atomic>
@@ -30,7 +30,7 @@ std::string lastError();
 void announceVersion();
 // Reads the NCCL_DEBUG variables again.
 void reload();
-// The device number in this thread's lines.
+// The device number in this thread's log lines.
 void setDevice(int device);
 
 }  // namespace tutti::log

@@ -21,8 +21,8 @@ constexpr std::uint64_t kYieldsCrowded = 200;
 // Under a quota every microsecond of waiting is taken from the work. A sleep and a wake-up use about this much of it,
 // so a longer wait is cheaper asleep, and a shorter one awake.
 constexpr Duration kYieldingOverQuota = 20us;
-// A ring can miss the arming of the bell only while the ringer's own stores are on their way to the owner's core. So
-// the owner polls for a little longer than that takes.
+// notify() takes no fence. So it can read the doorbell as unarmed while the stores that it announces have yet to reach
+// the owner's core. After arming, the owner therefore polls for a little longer than stores take, before it sleeps.
 constexpr Duration kPollingOnceArmed = 1us;
 // Should they take longer still, the owner finds them after this. A timer that is due before the kernel's next tick
 // would have to be programmed, which makes a sleep a quarter dearer.
@@ -55,7 +55,7 @@ bool Waiter::hasYieldsLeft(Clock::time_point now) const {
   return pauses_ <= spins_ + (spins_ == 0 ? kYieldsCrowded : kYieldsAlone);
 }
 
-void Waiter::giveWay(Duration longestNap) {
+void Waiter::yieldOrSleep(Duration longestNap) {
   const YieldPolicy policy(doorbells_.empty() ? threadsRecord() : bell_.yieldRecord(), doorbells_);
   const Clock::time_point now = Clock::now();
   const Clock::time_point polledAt = std::exchange(resumedAt_, now);

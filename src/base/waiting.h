@@ -36,7 +36,8 @@ struct YieldRecord {
   std::atomic<int> harmlessYields;  // Since one last went to other work.
 };
 
-// Wakes its owner. It works in shared memory, and zero bytes are its initial state.
+// A futex that one rank sleeps on and any peer notifies. Its owner arms it before sleeping, so a peer makes a system
+// call only if the owner may be asleep. It works in shared memory, and zero bytes are its initial state.
 class alignas(kFalseSharingBytes) Doorbell {
  public:
   // Call after publishing what the owner may be waiting for. It takes no fence, so it can miss an owner that arms the
@@ -55,7 +56,7 @@ class alignas(kFalseSharingBytes) Doorbell {
   void wakeSleeper();
 
   std::atomic<std::uint32_t> armed_;
-  // Every yield writes this, so it must not share the cache line that every ring reads.
+  // Every yield writes this, so it must not share the cache line that every notify() reads.
   alignas(kFalseSharingBytes / 2) YieldRecord yieldRecord_;
 };
 
@@ -64,20 +65,20 @@ class Waiter {
  public:
   static constexpr Duration kLongestNap = std::chrono::milliseconds(50);
 
-  // For a rank's calls. Where ranks are crowded, spinning only delays the rank that is awaited.
+  // For a rank's calls. Where ranks outnumber cores, spinning only delays the rank that is awaited.
   Waiter(std::span<Doorbell> doorbells, int rank, Crowding crowding)
       : bell_(doorbells[rank]),
         doorbells_(doorbells),
         spins_(crowding == Crowding::None ? kSpins : 0),
         isOverQuota_(crowding == Crowding::OverQuota) {}
-  // For other waits, in which every other thread counts as other work.
+  // For other waits. YieldPolicy then knows no peers, so it blames every slow yield on unrelated work.
   Waiter(Doorbell& bell, bool crowded) : bell_(bell), spins_(crowded ? 0 : kSpins) {}
 
   void pause(Duration longestNap = kLongestNap) {
     if (++pauses_ <= spins_) {
       relax();
     } else {
-      giveWay(longestNap);
+      yieldOrSleep(longestNap);
     }
   }
 
@@ -90,7 +91,7 @@ class Waiter {
  private:
   static constexpr std::uint64_t kSpins = 256;
 
-  void giveWay(Duration longestNap);
+  void yieldOrSleep(Duration longestNap);
   bool hasYieldsLeft(Clock::time_point now) const;
 
   Doorbell& bell_;

@@ -3,7 +3,7 @@
 namespace tutti {
 namespace {
 
-// The records only steer a choice between two correct ways to wait, so a stale or lost update does no harm.
+// The records only steer a choice between yielding and sleeping, both correct, so a stale or lost update does no harm.
 constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
 constexpr int kBackoffGrowth = 8;
 

@@ -24,7 +24,8 @@ class YieldPolicy {
   // Each backoff ends with a yield that may cost a time slice. This is also how long ranks may go on sleeping once the
   // other work has ended.
   static constexpr Duration kLongestBackoff = std::chrono::milliseconds(256);
-  // A rank that has stayed out of this rank's waits for so long may be asleep in the program, and explains nothing.
+  // A peer that last regained the core so long before this rank's previous wait may be asleep in the program. It then
+  // does not count as the cause of a slow yield.
   static constexpr Duration kLongestAbsence = std::chrono::milliseconds(20);
 
   struct Moment {

@@ -26,17 +26,17 @@ class HostRuntime {
   // The id of the thread that runs its work, or 0 if it has had none.
   virtual int threadOf(void* stream) = 0;
 
-  // `work`, which may be empty, waits for all the streams and the earlier tickets, and all the streams wait for it.
+  // `work`, which may be empty, waits for all the streams and for `earlier`, and all the streams wait for it.
   // Null if a stream is gone.
   virtual WorkHandle enqueue(std::span<void* const> streams, std::span<const WorkHandle> earlier,
                              std::function<void()> work) = 0;
   virtual bool finishesWithin(const WorkHandle& work, std::chrono::milliseconds time) = 0;
 
-  // To the end of the address's allocation. Nothing for pageable memory.
+  // The bytes from the address to the end of its allocation. Nothing for pageable memory.
   virtual std::optional<std::size_t> bytesFrom(const void* address) = 0;
-  // Makes what ncclMemAlloc gives the current device's memory. Taking it back waits for that device.
+  // Makes memory from ncclMemAlloc count as the current device's.
   virtual void adopt(void* address, std::size_t bytes) = 0;
-  // False if the memory is the runtime's own.
+  // Undoes that, after waiting for the device. False if the memory is the runtime's own.
   virtual bool disown(void* address) = 0;
 
  protected:

@@ -1,4 +1,4 @@
-// The environment variables through which `tutti run --gpus` speaks to the virtual-GPU library.
+// The environment variables through which `tutti run --gpus` configures the virtual-GPU library.
 #pragma once
 
 namespace tutti::runtime {

@@ -2,7 +2,7 @@
 //
 // A descriptor can cross only a Unix socket, but ranks describe their buffers in shared memory. So the owner offers
 // the descriptors under a random id and publishes an FdHandle, with which a peer fetches them whenever it needs to.
-// One thread for each process answers. It must never wait for the GPU driver: the owner's other threads may be stuck
+// Each process has one server thread. It must never wait for the GPU driver: the owner's other threads may be stuck
 // in the driver until that very peer has fetched the descriptor and launched its kernel.
 #pragma once
 

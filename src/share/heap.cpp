@@ -15,13 +15,15 @@ namespace {
 
 constexpr std::size_t kLeastSegmentBytes = 64 * kMiB;
 
-// Shared memory is not accounted for until it is touched, so this asks what the system would say to private memory.
+// The kernel grants any amount of shared memory, and kills a process that then touches too much. It does refuse an
+// absurd amount of private memory, so a trial mapping of that turns such a request into an error.
 void checkAffordable(std::size_t bytes) {
   void* trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   checkSystem(trial == MAP_FAILED ? -1 : 0, text("allocate {} bytes", bytes));
   munmap(trial, bytes);
 }
 
+// A best-fit allocator. Each free range, or gap, is indexed by its start and by its size, and no two gaps touch.
 class Heap {
  public:
   std::byte* take(std::size_t bytes) {
@@ -97,7 +99,7 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   bytes = roundUp(bytes, getpagesize());
   Heap& heap = perProcess<Heap>();
   std::byte* const block = heap.take(bytes);
-  // A peer or a forked child may have written here since the block was freed. And the kernel removes no locked pages.
+  // Zeroes it again, since a peer or a forked child may have written here after the free. That fails on locked pages.
   if (madvise(block, bytes, MADV_REMOVE) != 0) std::memset(block, 0, bytes);
   return {block, [&heap, bytes](std::byte* start) {
             // In a forked child the pages are still the parent's.

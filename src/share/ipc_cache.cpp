@@ -13,7 +13,7 @@ std::optional<ExportedBuffer> IpcCache::exportBuffer(std::span<const std::byte> 
   return ExportedBuffer{buffer.data(), fdServer_->handleOf(segment->offer), offset};
 }
 
-// It keeps no descriptor, of which a rank with many peers would run out.
+// The descriptors are closed once mapped, or a rank with many peers would run out of them.
 const std::shared_ptr<std::byte>& IpcCache::segmentOf(int owner, const ExportedBuffer& buffer) {
   std::shared_ptr<std::byte>& start = segments_[buffer.segment.offer];
   if (!start) start = SharedMemory::map(fetchFiles(buffer.segment, owner, interruption_)).start;

@@ -1,4 +1,4 @@
-// One rank's means to show its host buffers to the ranks of its host, and to find theirs.
+// Exports a CPU rank's buffers to the other ranks of its host, and caches its mappings of theirs.
 #pragma once
 
 #include <unordered_map>
@@ -19,10 +19,10 @@ class IpcCache {
   // `interruption` is called while waiting for another process, and may throw.
   explicit IpcCache(std::function<void()> interruption) : interruption_(std::move(interruption)) {}
 
-  // Within a process any buffer will do. Otherwise nothing, unless it is in the heap.
+  // Threads of one process can read any buffer. For other processes it gives nothing unless the buffer is in the heap.
   std::optional<ExportedBuffer> exportBuffer(std::span<const std::byte> buffer, bool toOtherProcesses);
-  // Where a buffer of another process is in this one. The mapping is kept, and shared with the result's holders. A heap
-  // has few segments and reuses them, so the mappings do not grow with the number of buffers.
+  // Maps the segment of another process's buffer, and gives its start. The mapping is kept. A heap has few segments
+  // and reuses them, so the mappings do not grow with the number of buffers.
   const std::shared_ptr<std::byte>& segmentOf(int owner, const ExportedBuffer& buffer);
 
  private:

@@ -193,7 +193,7 @@ void addNvLinks(const Nvml& nvml, Nvml::Gpu gpu, pugi::xml_node element) {
   for (unsigned link = 0; link < kMostLinks; ++link) {
     unsigned active = 0;
     if (!nvml.call("nvmlDeviceGetNvLinkState", gpu, link, &active) || active == 0) continue;
-    // A virtual machine is not told of the switch.
+    // In a virtual machine the switch has no visible address.
     Nvml::PciInfo far{};
     const std::string target =
         nvml.call("nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &far) ? far.id() : "ffff:ff:ff.0";

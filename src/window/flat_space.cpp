@@ -8,7 +8,7 @@
 
 namespace tutti::window {
 
-FlatSpace::Plot FlatSpace::take(std::size_t bytes, int rows) {
+FlatSpace::Range FlatSpace::take(std::size_t bytes, int rows) {
   if (rows_.use_count() == 1) usedBytes_ = 0;
   if (!rows_ || usedBytes_ + bytes > rowBytes_) {
     rows_ = gpu::driver().reserveAddresses(roundUp(bytes, kRowBytes) * rows);
@@ -18,21 +18,21 @@ FlatSpace::Plot FlatSpace::take(std::size_t bytes, int rows) {
   return {{rows_, rows_.get() + std::exchange(usedBytes_, usedBytes_ + bytes)}, rowBytes_};
 }
 
-gpu::Memory FlatSpace::publish(const Head& description, int ranks, int lsaSize) {
-  Head head = description;
+gpu::Memory FlatSpace::publish(const Header& description, int ranks, int lsaSize) {
+  Header header = description;
   std::vector<int> rows(ranks, INT_MIN);
   for (int lsa = 0; lsa < lsaSize; ++lsa) {
-    rows[head.rank - head.lsaRank + lsa] = lsa * static_cast<int>(head.rowsApart);
+    rows[header.rank - header.lsaRank + lsa] = lsa * static_cast<int>(header.rowsApart);
   }
-  std::vector<std::byte> bytes(roundUp(sizeof head + std::span(rows).size_bytes(), alignof(Head)));
-  if (!heads_ || headBytesUsed_ + bytes.size() > gpu::kAllocationUnit) {
-    heads_ = gpu::driver().allocateVirtual(gpu::kAllocationUnit);
-    headBytesUsed_ = 0;
+  std::vector<std::byte> bytes(roundUp(sizeof header + std::span(rows).size_bytes(), alignof(Header)));
+  if (!headers_ || headerBytesUsed_ + bytes.size() > gpu::kAllocationUnit) {
+    headers_ = gpu::driver().allocateVirtual(gpu::kAllocationUnit);
+    headerBytesUsed_ = 0;
   }
-  gpu::Memory copy(heads_, heads_.get() + std::exchange(headBytesUsed_, headBytesUsed_ + bytes.size()));
-  head.rowsOfRanks = copy.get() + sizeof head;
-  std::memcpy(bytes.data(), &head, sizeof head);
-  std::memcpy(&bytes[sizeof head], rows.data(), std::span(rows).size_bytes());
+  gpu::Memory copy(headers_, headers_.get() + std::exchange(headerBytesUsed_, headerBytesUsed_ + bytes.size()));
+  header.rowsOfRanks = copy.get() + sizeof header;
+  std::memcpy(bytes.data(), &header, sizeof header);
+  std::memcpy(&bytes[sizeof header], rows.data(), std::span(rows).size_bytes());
   upload(copy.get(), bytes);
   return copy;
 }
@@ -43,7 +43,7 @@ void upload(std::byte* to, std::span<const std::byte> from) {
   while (!gpu::driver().idle(stream.get())) yieldOrNap();
 }
 
-// A copy engine does this even while other ranks' kernels fill the device.
+// It copies zeros, since a memset may be a kernel, which could not start while other ranks' kernels fill the device.
 void zero(std::span<std::byte> memory) {
   const std::vector<std::byte> zeros(std::min(memory.size(), 16 * kMiB));
   for (std::size_t done = 0; done < memory.size(); done += zeros.size()) {

@@ -1,5 +1,8 @@
-// The device addresses of windows. A kernel finds a peer's memory by adding a multiple of 4 GiB, so windows go side by
-// side into rows of that length, a row for each rank.
+// Lays out the GPU addresses of windows as NCCL's device API expects.
+//
+// A kernel finds a peer's part of a window as base + lsaRank * stride, and the stride is a multiple of 4 GiB. So
+// addresses are reserved in rows, one for each rank of the LSA team, and a window takes the same offset in every row.
+// Windows lie side by side, and new rows are reserved when those are full.
 #pragma once
 
 #include <array>
@@ -10,7 +13,7 @@
 namespace tutti::window {
 
 // What an ncclWindow_t points to, laid out as programs built with any of NCCL's device headers expect.
-struct alignas(128) Head {
+struct alignas(128) Header {
   void* unused;
   std::byte* firstRanksStart;
   int lsaRank;
@@ -18,7 +21,7 @@ struct alignas(128) Head {
   std::uint32_t rowsApart;  // In units of kRowBytes.
   std::array<std::uint32_t, 17> multimemAndGin{};
   // Kernels built with NCCL 2.32.7 find a peer through this table. For each rank of the communicator it has the rows
-  // from the first rank's start, or INT_MIN if the rank is no neighbour.
+  // from the first rank's start, or INT_MIN if the rank is outside the LSA team.
   const std::byte* rowsOfRanks = nullptr;
 };
 
@@ -26,22 +29,23 @@ class FlatSpace {
  public:
   static constexpr std::size_t kRowBytes = std::size_t{4} << 30;
 
-  struct Plot {
-    gpu::Memory start;  // In the first row. It keeps the addresses.
+  struct Range {
+    gpu::Memory start;  // In the first row. Holding it keeps the rows reserved.
     std::size_t rowBytes;
   };
 
-  Plot take(std::size_t bytes, int rows);
-  // Puts a copy in device memory, with its table. Unlike an allocation of its own, dropping it never waits for the
-  // device.
-  gpu::Memory publish(const Head& description, int ranks, int lsaSize);
+  // The same `bytes` of each of `rows` rows.
+  Range take(std::size_t bytes, int rows);
+  // Copies the header and its table to device memory. Headers share one virtual allocation, because freeing a
+  // cudaMalloc of their own would wait for the device.
+  gpu::Memory publish(const Header& description, int ranks, int lsaSize);
 
  private:
   gpu::Memory rows_;
   std::size_t rowBytes_ = 0;
   std::size_t usedBytes_ = 0;
-  gpu::Memory heads_;
-  std::size_t headBytesUsed_ = 0;
+  gpu::Memory headers_;
+  std::size_t headerBytesUsed_ = 0;
 };
 
 // Both have finished on return, and wait for none of the program's streams.

@@ -32,11 +32,11 @@ void unlist(const void* handle) {
 
 }  // namespace
 
-// After an abort, kernels may still be on their way out of the windows.
+// After an abort, kernels may still be using the windows. So the deferred freer unmaps them, once the device is idle.
 Registry::~Registry() {
   for (auto& [handle, entry] : entries_) {
     unlist(handle);
-    if (entry.window) entry.window->takeOpening();
+    if (entry.window) entry.window->takePutRegistration();
     retired_.push_back(std::move(entry));
   }
   if (!gpu_ || std::none_of(retired_.begin(), retired_.end(), [](const Entry& entry) { return entry.window; })) return;
@@ -68,7 +68,7 @@ void* Registry::addBuffer(const Layout& layout, int rank, std::span<std::byte> b
     log::info(log::Topic::Alloc, text("rank {} registered {} bytes at {}, which its peers {} reach", rank,
                                       buffer.size(), static_cast<void*>(buffer.data()), reachable ? "can" : "cannot"));
   }
-  // Odd, unlike any window's.
+  // A window's handle is an aligned address, so an odd number cannot collide with one.
   void* handle = reinterpret_cast<void*>(2 * ++made + 1);
   add(layout[rank], handle, std::move(entry));
   return handle;
@@ -83,7 +83,7 @@ std::shared_ptr<Window> Registry::addWindow(const WindowTeam& team, std::span<st
 std::shared_ptr<Window> Registry::addKernelWindow(const WindowTeam& team, std::size_t bytes,
                                                   std::shared_ptr<void> kept) {
   gpu::Memory memory;
-  team.together("allocate its device communicator", [&] {
+  team.runOnAll("allocate its device communicator", [&] {
     const gpu::DeviceScope scope(team.peerInfo().device);
     memory = gpu::driver().allocateVirtual(bytes);
     zero({memory.get(), bytes});
@@ -118,14 +118,15 @@ std::shared_ptr<void> Registry::remove(const void* handle, const std::function<b
     if (own != last) windowsByStart_.erase(own);
   }
   if (!found.mapped().window && !found.mapped().tracking) return nullptr;
-  std::shared_ptr<void> opening = found.mapped().window ? found.mapped().window->takeOpening() : nullptr;
-  std::vector<Entry> doomed = std::exchange(retired_, {});
-  doomed.push_back(std::move(found.mapped()));
+  std::shared_ptr<void> putRegistration =
+      found.mapped().window ? found.mapped().window->takePutRegistration() : nullptr;
+  std::vector<Entry> unused = std::exchange(retired_, {});
+  unused.push_back(std::move(found.mapped()));
   lock.unlock();
-  if (streamsAreIdle()) return opening;
+  if (streamsAreIdle()) return putRegistration;
   lock.lock();
-  retired_.insert(retired_.end(), doomed.begin(), doomed.end());
-  return opening;
+  retired_.insert(retired_.end(), unused.begin(), unused.end());
+  return putRegistration;
 }
 
 std::shared_ptr<Window> Registry::window(const void* handle) const {
@@ -141,9 +142,9 @@ WindowLocation Registry::locationOf(std::span<const std::byte> buffer) {
   while (nearest != windowsByStart_.end() && !nearest->second->window->isIntact())
     nearest = windowsByStart_.erase(nearest);
   if (nearest == windowsByStart_.end() || !share::contains(nearest->second->window->own(), buffer)) return {};
-  const Head& head = nearest->second->window->head();
-  return {nearest->second->number, static_cast<std::size_t>(buffer.data() - nearest->first), head.firstRanksStart,
-          head.rowsApart * FlatSpace::kRowBytes};
+  const Header& header = nearest->second->window->header();
+  return {nearest->second->number, static_cast<std::size_t>(buffer.data() - nearest->first), header.firstRanksStart,
+          header.rowsApart * FlatSpace::kRowBytes};
 }
 
 std::shared_ptr<Window> Registry::anyWindow(const void* handle) {

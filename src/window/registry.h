@@ -21,13 +21,13 @@ class Registry {
   std::shared_ptr<Window> addWindow(const WindowTeam& team, std::span<std::byte> buffer);
   // A window of zeroed device memory, for the barriers and signals of the program's kernels. `kept` lasts as long.
   std::shared_ptr<Window> addKernelWindow(const WindowTeam& team, std::size_t bytes, std::shared_ptr<void> kept);
-  // Takes either kind of handle. What a stream may still use is kept until `streamsAreIdle` at a later removal.
-  // It gives what keeps a window open to puts from other hosts.
+  // Takes the handle of a buffer or of a window. A stream may still use the memory, so its mappings are kept until
+  // `streamsAreIdle`, now or at a later removal. Gives the window's Window::takePutRegistration().
   std::shared_ptr<void> remove(const void* handle, const std::function<bool()>& streamsAreIdle);
 
   std::shared_ptr<Window> window(const void* handle) const;
   WindowLocation locationOf(std::span<const std::byte> buffer);
-  // Of any of this process's communicators.
+  // Looks in all of this process's communicators, for the functions that take no communicator.
   static std::shared_ptr<Window> anyWindow(const void* handle);
   // Whether the program's own kernels may be waiting for peers.
   bool hasKernelWindows() const;
@@ -35,9 +35,9 @@ class Registry {
  private:
   struct Entry {
     std::shared_ptr<Window> window{};
-    std::shared_ptr<void> tracking{};  // From the GPU's driver.
+    std::shared_ptr<void> tracking{};  // From Driver::trackVirtual().
     bool forKernels = false;
-    std::uint64_t number = 0;  // Among the program's windows.
+    std::uint64_t number = 0;  // From 1, and equal on all ranks. 0 unless the program registered a window.
   };
 
   void add(const PeerInfo& peerInfo, const void* handle, Entry entry);

@@ -22,7 +22,8 @@ struct LsaTeam {
   bool has(int rank) const { return rank >= first && rank < first + size; }
 };
 
-// Teams are runs of ranks, and all of one size.
+// NCCL's LSA teams are consecutive ranks, and all of one size. So that size is the greatest that divides every rank
+// number at which a rank cannot reach the one before it.
 inline LsaTeam lsaTeamOf(const Layout& layout, int rank, bool gpusReachEachOther) {
   int size = layout.ranks();
   for (int next = 1; next < layout.ranks(); ++next) {
@@ -36,10 +37,11 @@ inline LsaTeam lsaTeamOf(const Layout& layout, int rank, bool gpusReachEachOther
   return {rank / size * size, size};
 }
 
-// Thrown on all ranks if one could not do its part for a window, and may do without. See WindowTeam::mayDecline.
-class Declined : public Error {
+// Thrown on all ranks if one cannot share or map its memory where that gives a null window. See
+// WindowTeam::mayGiveNull.
+class Unmappable : public Error {
  public:
-  explicit Declined(const Error& cause) : Error(cause) {}
+  explicit Unmappable(const Error& cause) : Error(cause) {}
 };
 
 struct WindowTeam {
@@ -58,10 +60,10 @@ struct WindowTeam {
   }
 
   // Runs `step` on every rank, and fails on all if it does on any. `advice` goes with a peer's InvalidArgument.
-  void together(const char* purpose, const std::function<void()>& step, const char* advice = "") const {
-    // Tells these words from those of a rank that is splitting the communicator, say.
+  void runOnAll(const char* purpose, const std::function<void()>& step, const char* advice = "") const {
+    // Other operations, such as a split, use the same exchange. The tag exposes a rank that is in one of those.
     const std::uint64_t tag = hashText(purpose) << 8;
-    constexpr std::uint64_t kDeclined = 0xff;
+    constexpr std::uint64_t kUnmappable = 0xff;
     std::optional<Error> failure;
     try {
       step();
@@ -69,20 +71,20 @@ struct WindowTeam {
       failure = currentError();
     }
     const Status status = failure ? failure->status() : Status::Success;
-    const bool declines = mayDecline && (status == Status::InvalidArgument || status == Status::DeviceError);
-    const auto outcomes = exchange(tag + (declines ? kDeclined : static_cast<std::uint64_t>(status)));
-    if (failure && !declines) throw Error(*failure);
+    const bool givesNull = mayGiveNull && (status == Status::InvalidArgument || status == Status::DeviceError);
+    const auto outcomes = exchange(tag + (givesNull ? kUnmappable : static_cast<std::uint64_t>(status)));
+    if (failure && !givesNull) throw Error(*failure);
     for (int peer = 0; peer < layout.ranks(); ++peer) {
       const std::uint64_t outcome = outcomes[peer] - tag;
-      if (outcome > kDeclined) fail(Status::InvalidUsage, "rank {} made another call than to {}", peer, purpose);
+      if (outcome > kUnmappable) fail(Status::InvalidUsage, "rank {} made another call than to {}", peer, purpose);
       if (outcome == 0) continue;
       const auto theirs = static_cast<Status>(outcome);
-      if (outcome != kDeclined) {
+      if (outcome != kUnmappable) {
         fail(theirs, "rank {} could not {}{}", peer, purpose, theirs == Status::InvalidArgument ? advice : "");
       }
       if (!failure) failure.emplace(Status::InvalidArgument, text("rank {} could not {}", peer, purpose));
     }
-    if (failure) throw Declined(*failure);
+    if (failure) throw Unmappable(*failure);
   }
 
   const PeerInfo& peerInfo() const { return layout[rank]; }
@@ -90,11 +92,11 @@ struct WindowTeam {
   int rank;
   const Layout& layout;
   LsaTeam lsa;
-  std::function<std::vector<std::uint64_t>(std::uint64_t)> exchange;
-  std::function<void()> interruption;  // Ends a wait by throwing.
+  std::function<std::vector<std::uint64_t>(std::uint64_t)> exchange;  // An all-gather of one word.
+  std::function<void()> interruption;                                 // Ends a wait by throwing.
   std::function<std::shared_ptr<void>(std::span<std::byte>)> openToPuts;
-  // Whether memory that this rank cannot share or map means no window, instead of an error.
-  bool mayDecline = false;
+  // Whether memory that this rank cannot share or map means a null window, instead of an error.
+  bool mayGiveNull = false;
 };
 
 }  // namespace tutti::window

@@ -5,7 +5,7 @@
 namespace tutti::window {
 namespace {
 
-constexpr const char* kOffering = "register its buffer as a window";
+constexpr const char* kRegistering = "register its buffer as a window";
 constexpr const char* kExporting = "export its window's memory";
 constexpr const char* kMapping = "map its peers' windows";
 
@@ -16,50 +16,49 @@ Window::Window(const WindowTeam& team, std::span<std::byte> buffer, FlatSpace& s
     : own_(buffer), ranks_(team.layout.ranks()), lsa_(team.lsa) {
   const bool onGpu = team.peerInfo().onGpu;
   share::IpcCache ipcCache(team.interruption);
-  Offer own{};
-  team.together(
-      kOffering, [&] { own = onGpu ? offerOnGpu(team) : offerOnHost(team, ipcCache); },
+  BufferInfo own{};
+  team.runOnAll(
+      kRegistering, [&] { own = onGpu ? exportOnGpu(team) : exportOnCpu(team, ipcCache); },
       ": allocate the buffer with ncclMemAlloc");
-  // It opens first, since a peer may put as soon as its own registration has returned.
-  opening_ = team.openToPuts(own_);
-  const std::vector<Offer> offers = team.allGather(own);
+  // Before the exchanges, since a peer may put as soon as its own registration has returned.
+  putRegistration_ = team.openToPuts(own_);
+  const std::vector<BufferInfo> infos = team.allGather(own);
   std::size_t mostSegments = 0;
-  for (const Offer& offer : offers) {
-    mostSegments = std::max(mostSegments, offer.segments);
-    if (team.layout.hosts() > 1) atOwners_.emplace_back(const_cast<std::byte*>(offer.buffer.address), offer.bytes);
+  for (const BufferInfo& info : infos) {
+    mostSegments = std::max(mostSegments, info.segments);
+    if (team.layout.hosts() > 1) atOwners_.emplace_back(const_cast<std::byte*>(info.buffer.address), info.bytes);
   }
-  const std::span nearOffers = std::span(offers).subspan(lsa_.first, lsa_.size);
-  team.together(kMapping,
-                [&] { onGpu ? reserveOnGpu(team, nearOffers, space) : mapOnHost(team, nearOffers, ipcCache); });
+  const std::span lsaInfos = std::span(infos).subspan(lsa_.first, lsa_.size);
+  team.runOnAll(kMapping, [&] { onGpu ? reserveOnGpu(team, lsaInfos, space) : mapOnCpu(team, lsaInfos, ipcCache); });
   for (std::size_t index = 0; index < mostSegments; ++index) mapSegment(team, index);
 }
 
-Window::Offer Window::offerOnHost(const WindowTeam& team, share::IpcCache& ipcCache) const {
-  bool far = false;
-  for (int rank = lsa_.first; lsa_.has(rank); ++rank) far |= !team.layout.sameProcess(rank, team.rank);
-  const std::optional<share::ExportedBuffer> buffer = ipcCache.exportBuffer(own_, far);
+Window::BufferInfo Window::exportOnCpu(const WindowTeam& team, share::IpcCache& ipcCache) const {
+  bool toOtherProcesses = false;
+  for (int rank = lsa_.first; lsa_.has(rank); ++rank) toOtherProcesses |= !team.layout.sameProcess(rank, team.rank);
+  const std::optional<share::ExportedBuffer> buffer = ipcCache.exportBuffer(own_, toOtherProcesses);
   if (!buffer) {
     fail(Status::InvalidArgument, "other processes cannot map this buffer: allocate a window with ncclMemAlloc");
   }
   return {*buffer, own_.size(), 0, 0};
 }
 
-void Window::mapOnHost(const WindowTeam& team, std::span<const Offer> offers, share::IpcCache& ipcCache) {
-  for (int rank = lsa_.first; const Offer& offer : offers) {
-    auto* start = const_cast<std::byte*>(offer.buffer.address);
+void Window::mapOnCpu(const WindowTeam& team, std::span<const BufferInfo> infos, share::IpcCache& ipcCache) {
+  for (int rank = lsa_.first; const BufferInfo& info : infos) {
+    auto* start = const_cast<std::byte*>(info.buffer.address);
     if (!team.layout.sameProcess(rank, team.rank)) {
-      const std::shared_ptr<std::byte>& segment = ipcCache.segmentOf(rank, offer.buffer);
-      start = segment.get() + offer.buffer.offset;
+      const std::shared_ptr<std::byte>& segment = ipcCache.segmentOf(rank, info.buffer);
+      start = segment.get() + info.buffer.offset;
       keep(segment);
     }
-    parts_.emplace_back(start, offer.bytes);
+    parts_.emplace_back(start, info.bytes);
     ++rank;
   }
-  head_ = std::make_shared<Head>();
+  header_ = std::make_shared<Header>();
 }
 
 // A program can map several allocations side by side, as PyTorch's expandable segments do.
-Window::Offer Window::offerOnGpu(const WindowTeam& team) {
+Window::BufferInfo Window::exportOnGpu(const WindowTeam& team) {
   const gpu::DeviceScope scope(team.peerInfo().device);
   std::byte* next = own_.data();
   while (next < own_.data() + own_.size()) {
@@ -80,27 +79,27 @@ Window::Offer Window::offerOnGpu(const WindowTeam& team) {
 }
 
 // Only whole allocations can be mapped, so each rank's are shifted until its window lines up with the others.
-void Window::reserveOnGpu(const WindowTeam& team, std::span<const Offer> offers, FlatSpace& space) {
+void Window::reserveOnGpu(const WindowTeam& team, std::span<const BufferInfo> infos, FlatSpace& space) {
   const gpu::DeviceScope scope(team.peerInfo().device);
   std::size_t before = 0;
   std::size_t after = 0;
-  for (int index = 0; const Offer& offer : offers) {
-    if ((offer.buffer.offset - offers[0].buffer.offset) % gpu::kAllocationUnit != 0) {
+  for (int index = 0; const BufferInfo& info : infos) {
+    if ((info.buffer.offset - infos[0].buffer.offset) % gpu::kAllocationUnit != 0) {
       fail(Status::InvalidArgument, "the window starts {} bytes into its allocation on rank {}, but {} on rank {}",
-           offers[0].buffer.offset, lsa_.first, offer.buffer.offset, lsa_.first + index);
+           infos[0].buffer.offset, lsa_.first, info.buffer.offset, lsa_.first + index);
     }
-    before = std::max(before, offer.buffer.offset);
-    after = std::max(after, offer.segmentsBytes - offer.buffer.offset);
+    before = std::max(before, info.buffer.offset);
+    after = std::max(after, info.segmentsBytes - info.buffer.offset);
     ++index;
   }
-  const FlatSpace::Plot plot = space.take(roundUp(before + after, gpu::kAllocationUnit), lsa_.size);
-  addresses_ = plot.start;
-  for (int index = 0; const Offer& offer : offers) {
-    parts_.emplace_back(plot.start.get() + index++ * plot.rowBytes + before, offer.bytes);
+  const FlatSpace::Range range = space.take(roundUp(before + after, gpu::kAllocationUnit), lsa_.size);
+  addresses_ = range.start;
+  for (int index = 0; const BufferInfo& info : infos) {
+    parts_.emplace_back(range.start.get() + index++ * range.rowBytes + before, info.bytes);
   }
   description_ = {nullptr, parts_[0].data(), team.rank - lsa_.first, team.rank,
-                  static_cast<std::uint32_t>(plot.rowBytes / FlatSpace::kRowBytes)};
-  head_ = space.publish(description_, ranks_, lsa_.size);
+                  static_cast<std::uint32_t>(range.rowBytes / FlatSpace::kRowBytes)};
+  header_ = space.publish(description_, ranks_, lsa_.size);
 }
 
 // Segments go one at a time because each takes a descriptor, and a window can have thousands.
@@ -108,8 +107,8 @@ void Window::mapSegment(const WindowTeam& team, std::size_t index) {
   FileDescriptor file;
   std::optional<share::FdOffer> offered;
   std::shared_ptr<share::FdServer> fdServer;
-  SegmentOffer own{};
-  team.together(kExporting, [&] {
+  SegmentInfo own{};
+  team.runOnAll(kExporting, [&] {
     if (index >= segments_.size()) return;
     const gpu::DeviceScope scope(team.peerInfo().device);
     const gpu::Allocation& segment = segments_[index];
@@ -118,10 +117,10 @@ void Window::mapSegment(const WindowTeam& team, std::size_t index) {
     file = gpu::driver().exportVirtual(segment.base);
     own = {fdServer->handleOf(offered.emplace(std::span(&file, 1))), segment.base - own_.data(), segment.bytes};
   });
-  const std::vector<SegmentOffer> offers = team.allGather(own);
-  team.together(kMapping, [&] {
+  const std::vector<SegmentInfo> infos = team.allGather(own);
+  team.runOnAll(kMapping, [&] {
     for (int rank = lsa_.first; lsa_.has(rank); ++rank) {
-      const auto& [handle, start, bytes] = offers[rank];
+      const auto& [handle, start, bytes] = infos[rank];
       if (bytes == 0) continue;
       const std::vector<FileDescriptor> theirs = share::fetchFiles(handle, rank, team.interruption);
       const gpu::DeviceScope scope(team.peerInfo().device);

@@ -1,4 +1,8 @@
-// A buffer on every rank, of which each rank has its neighbours' mapped.
+// An ncclWindow_t: a buffer on every rank. Each rank maps those of its LSA team.
+//
+// Registering takes collective steps: check and describe the own buffer, exchange the descriptions, and then map the
+// peers' buffers (CPU ranks) or reserve addresses for them (GPU ranks). A GPU buffer may span several allocations,
+// called segments, and each is then exported, exchanged and mapped in turn. Every step fails on all ranks or on none.
 #pragma once
 
 #include "share/ipc_cache.h"
@@ -12,44 +16,44 @@ class Window {
   // All ranks make theirs together, and either all succeed or none does.
   Window(const WindowTeam& team, std::span<std::byte> buffer, FlatSpace& space);
 
-  void* handle() const { return head_.get(); }
-  const Head& head() const { return description_; }
+  void* handle() const { return header_.get(); }
+  const Header& header() const { return description_; }
   std::span<std::byte> own() const { return own_; }
   int ranks() const { return ranks_; }
   const LsaTeam& lsa() const { return lsa_; }
-  // Where a neighbour's buffer is for this rank.
+  // This rank's mapping of the buffer of a rank in its LSA team.
   std::span<std::byte> of(int rank) const { return parts_[rank - lsa_.first]; }
   // Where this rank's puts to any rank go: with several hosts, to an address in that rank's own process.
   std::span<std::byte> targetOf(int rank) const { return atOwners_.empty() ? of(rank) : atOwners_[rank]; }
 
-  // A program may free a window's GPU memory without deregistering it, and get other memory at that address. A call
-  // has time to ask about one allocation only, so a window of several does not count as intact either.
+  // A program may free a window's GPU memory without deregistering it, and get other memory at that address. A
+  // collective can afford only one driver call to check that, so a window of several segments never counts as intact.
   bool isIntact() const { return segments_.size() == 1 && gpu::driver().inspect(own_.data()).id == segments_[0].id; }
 
-  // Puts from other hosts land for as long as the result lives.
-  std::shared_ptr<void> takeOpening() { return std::move(opening_); }
+  // Puts from other hosts are accepted for as long as the result lives.
+  std::shared_ptr<void> takePutRegistration() { return std::move(putRegistration_); }
 
-  // For as long as the window lasts.
+  // Holds the resource for as long as the window lasts.
   void keep(std::shared_ptr<void> resource) { kept_.push_back(std::move(resource)); }
 
  private:
-  struct Offer {
+  struct BufferInfo {
     share::ExportedBuffer buffer;  // On a GPU its offset is into the first segment.
     std::uint64_t bytes;
     std::uint64_t segments;
     std::uint64_t segmentsBytes;
   };
 
-  struct SegmentOffer {
+  struct SegmentInfo {
     share::FdHandle file;
-    std::int64_t start;  // From the window's, so the first one's can be negative.
+    std::int64_t start;  // Relative to the window's start, so negative if the window starts within it.
     std::uint64_t bytes;
   };
 
-  Offer offerOnHost(const WindowTeam& team, share::IpcCache& ipcCache) const;
-  Offer offerOnGpu(const WindowTeam& team);
-  void mapOnHost(const WindowTeam& team, std::span<const Offer> offers, share::IpcCache& ipcCache);
-  void reserveOnGpu(const WindowTeam& team, std::span<const Offer> offers, FlatSpace& space);
+  BufferInfo exportOnCpu(const WindowTeam& team, share::IpcCache& ipcCache) const;
+  BufferInfo exportOnGpu(const WindowTeam& team);
+  void mapOnCpu(const WindowTeam& team, std::span<const BufferInfo> infos, share::IpcCache& ipcCache);
+  void reserveOnGpu(const WindowTeam& team, std::span<const BufferInfo> infos, FlatSpace& space);
   void mapSegment(const WindowTeam& team, std::size_t index);
 
   std::span<std::byte> own_;
@@ -58,11 +62,11 @@ class Window {
   std::vector<std::span<std::byte>> parts_;
   std::vector<std::span<std::byte>> atOwners_;
   std::vector<gpu::Allocation> segments_;  // That hold this rank's buffer, on a GPU.
-  Head description_{};
-  std::shared_ptr<void> head_;
+  Header description_{};
+  std::shared_ptr<void> header_;
   gpu::Memory addresses_;  // Outlives what is mapped there.
   std::vector<std::shared_ptr<void>> kept_;
-  std::shared_ptr<void> opening_;
+  std::shared_ptr<void> putRegistration_;
 };
 
 }  // namespace tutti::window

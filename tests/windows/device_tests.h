@@ -168,7 +168,7 @@ RANK_TEST(DeviceApi, RefusesWhatItLacks, .needs = kGpu | kProcesses) {
 }
 
 // PyTorch 2.11 was built with NCCL 2.28, and has its own code to find the peers of a window.
-RANK_TEST(DeviceApi, ServesProgramsBuiltWithAnOlderHeader, .needs = kGpu) {
+RANK_TEST(DeviceApi, SupportsProgramsBuiltWithAnOlderHeader, .needs = kGpu) {
   if (propertiesOf(rank.comm()).nLsaTeams > 1) return;
   std::array<int32_t, 14> needs{};
   needs[6] = needs[7] = 32;  // LSA barriers, and rail GIN barriers.
@@ -209,7 +209,7 @@ struct Foreign {
 };
 
 // The offsets are those of the headers of NCCL 2.31.2, 2.32.3 and 2.32.7.
-RANK_TEST(DeviceApi, ServesProgramsBuiltWithANewerHeader, .needs = kGpu) {
+RANK_TEST(DeviceApi, SupportsProgramsBuiltWithANewerHeader, .needs = kGpu) {
   if (propertiesOf(rank.comm()).nLsaTeams > 1) return;
   for (const unsigned version : {NCCL_VERSION(2, 31, 2), NCCL_VERSION(2, 32, 3)}) {
     const size_t propertiesBytes = version < NCCL_VERSION(2, 32, 0) ? 144 : 152;

@@ -1,4 +1,4 @@
-// The host's side of the device API.
+// The CPU's side of NCCL's device API: device communicators, teams and properties.
 #include <nccl_device.h>
 
 #include <algorithm>
@@ -56,10 +56,10 @@ void checkSupported(const ncclDevCommRequirements& needs, const Communicator& co
   }
 }
 
-// Decides where everything goes in a device communicator's memory, and tells those who asked.
-class Allotment {
+// Decides where everything goes in a device communicator's memory, and writes the handles into the requirements.
+class ResourceLayout {
  public:
-  Allotment(const ncclDevCommRequirements& needs, ncclDevComm& comm) {
+  ResourceLayout(const ncclDevCommRequirements& needs, ncclDevComm& comm) {
     comm.ginSignalCount = checkedCount(needs.ginSignalCount, "ginSignalCount");
     comm.ginCounterCount = checkedCount(needs.ginCounterCount, "ginCounterCount");
     comm.ginContextCount = std::max(1, checkedCount(needs.ginContextCount, "ginContextCount"));
@@ -68,10 +68,10 @@ class Allotment {
           std::exchange(total, checkedCount(total + checkedCount(count, "a count of signals"), "all signals")));
     };
     for (const auto* more = needs.resourceRequirementsList; more != nullptr; more = more->next) {
-      const auto answer = [](std::uint32_t* to, std::uint32_t value) { to != nullptr ? * to = value : 0; };
-      answer(more->outBufferHandle, take(more->bufferSize, more->bufferAlign));
-      answer(more->outGinSignalStart, takeFrom(comm.ginSignalCount, more->ginSignalCount));
-      answer(more->outGinCounterStart, takeFrom(comm.ginCounterCount, more->ginCounterCount));
+      const auto store = [](std::uint32_t* to, std::uint32_t value) { to != nullptr ? * to = value : 0; };
+      store(more->outBufferHandle, take(more->bufferSize, more->bufferAlign));
+      store(more->outGinSignalStart, takeFrom(comm.ginSignalCount, more->ginSignalCount));
+      store(more->outGinCounterStart, takeFrom(comm.ginCounterCount, more->ginCounterCount));
     }
     comm.lsaBarrier = {take(lsaBarrierBytes(needs.lsaBarrierCount, comm.lsaSize)), needs.lsaBarrierCount};
     comm.hybridLsaBarrier = {take(lsaBarrierBytes(needs.barrierCount, comm.lsaSize)), needs.barrierCount};
@@ -105,24 +105,24 @@ class Allotment {
 // NCCL's kernels divide by multiplying with this.
 std::uint32_t reciprocalOf(int divisor) { return static_cast<std::uint32_t>((std::uint64_t{1} << 32) / divisor); }
 
-void completeDevComm(Communicator& communicator, ncclDevComm& comm, const Allotment& allotment) {
+void completeDevComm(Communicator& communicator, ncclDevComm& comm, const ResourceLayout& resourceLayout) {
   const window::WindowTeam team = windowTeamOf(communicator);
-  const std::vector<std::uint64_t> fingerprints = team.exchange(allotment.fingerprint());
+  const std::vector<std::uint64_t> fingerprints = team.exchange(resourceLayout.fingerprint());
   for (int rank = 1; rank < comm.nRanks; ++rank) {
     if (fingerprints[rank] == fingerprints[0]) continue;
     fail(Status::InvalidUsage, "ranks 0 and {} did not ask for the same device communicator", rank);
   }
   const DevCommFlags words = communicator.anyResources().executor().windowSupport().devCommFlags();
-  const auto window = communicator.registry().addKernelWindow(team, allotment.bytes(), words.owner);
+  const auto window = communicator.registry().addKernelWindow(team, resourceLayout.bytes(), words.owner);
   comm.resourceWindow = static_cast<ncclWindow_t>(window->handle());
-  std::memcpy(&comm.resources, &window->head(), offsetof(ncclWindow_vidmem, mcOffset4K));
+  std::memcpy(&comm.resources, &window->header(), offsetof(ncclWindow_vidmem, mcOffset4K));
   comm.abortFlag = static_cast<const std::uint32_t*>(words.failed);
   comm.awaitedRank = static_cast<std::uint32_t*>(words.awaited);
 }
 
 enum class TeamKind { World, Lsa, Rail, Alone };
 
-// These cannot return an error. A team of no ranks stands for one.
+// These functions have no result code, so on an error they give a team of no ranks.
 ncclTeam teamOf(const char* function, ncclComm_t handle, TeamKind kind) {
   ncclTeam result{};
   guarded(function, [&] {
@@ -182,9 +182,9 @@ TUTTI_API(ncclDevCommCreate, ncclComm_t comm, const ncclDevCommRequirements_t* r
     made.lsaRank = made.rank - lsa.first;
     made.lsaSize = lsa.size;
     made.lsaSize_rcp32 = reciprocalOf(lsa.size);
-    const Allotment allotment(needs, made);
+    const ResourceLayout resourceLayout(needs, made);
     return Group::submit(asyncJobOn(comm, use->config(), [=, version = needs.version, &communicator = *use]() mutable {
-      completeDevComm(communicator, made, allotment);
+      completeDevComm(communicator, made, resourceLayout);
       writeDevComm(made, version, outDevComm);
     }));
   });

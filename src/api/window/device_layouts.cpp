@@ -12,8 +12,8 @@ namespace {
 
 static_assert(sizeof(ncclDevComm) == 240 && offsetof(ncclDevComm, lsaBarrier) == 128 &&
               offsetof(ncclDevComm, abortFlag) == 208 && sizeof(ncclDevCommRequirements) == 96);
-static_assert(offsetof(ncclWindow_vidmem, stride4G) == offsetof(window::Head, rowsApart) &&
-              offsetof(window::Head, rowsOfRanks) == 96);
+static_assert(offsetof(ncclWindow_vidmem, stride4G) == offsetof(window::Header, rowsApart) &&
+              offsetof(window::Header, rowsOfRanks) == 96);
 
 constexpr std::size_t kPrefixBytes = offsetof(ncclDevCommRequirements, resourceRequirementsList);
 constexpr unsigned kFirstUnknownVersion = NCCL_VERSION(2, 33, 0);

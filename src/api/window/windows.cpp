@@ -33,7 +33,7 @@ window::WindowTeam windowTeamOf(Communicator& communicator) {
 }
 
 void deregister(Communicator& communicator, const void* handle) {
-  std::shared_ptr<void> opening = communicator.registry().remove(handle, [&] {
+  std::shared_ptr<void> putRegistration = communicator.registry().remove(handle, [&] {
     try {
       if (communicator.suspended()) return true;
       // The driver may be locked by a thread that waits for a stuck stream, and programs deregister before they abort.
@@ -45,7 +45,7 @@ void deregister(Communicator& communicator, const void* handle) {
       return false;
     }
   });
-  if (opening) communicator.backlog().keep(std::move(opening));
+  if (putRegistration) communicator.backlog().keep(std::move(putRegistration));
 }
 
 namespace {
@@ -61,12 +61,12 @@ ncclWindow_t registerWindow(Communicator& communicator, std::span<std::byte> buf
   if (!windowsAllowed(communicator)) return nullptr;
   window::Registry& registry = communicator.registry();
   window::WindowTeam team = windowTeamOf(communicator);
-  team.mayDecline =
+  team.mayGiveNull =
       team.peerInfo().onGpu && (team.lsa.size < communicator.ranks() || Settings().number("NCCL_CUMEM_ENABLE") == 0);
   std::shared_ptr<window::Window> window;
   try {
     window = registry.addWindow(team, buffer);
-  } catch (const window::Declined& cause) {
+  } catch (const window::Unmappable& cause) {
     log::warn(text("ncclCommWindowRegister gives a null window: {}", cause.what()));
     return nullptr;
   }

@@ -13,7 +13,7 @@ inline window::LsaTeam lsaTeamOf(const Communicator& communicator) {
 
 // False if any rank has NCCL_WIN_ENABLE=0.
 bool windowsAllowed(const Communicator& communicator);
-// For a chore, which may run while the communicator is unsettled.
+// It may be called from an async job, and so while a non-blocking communicator is still in progress.
 window::WindowTeam windowTeamOf(Communicator& communicator);
 void deregister(Communicator& communicator, const void* handle);
 

@@ -1,4 +1,4 @@
-// Asks each vendor's own library for its GPUs, whatever back end this build has. A rank may fall back to the host only
+// Asks each vendor's own library for its GPUs, whatever back end this build has. A rank may fall back to the CPU only
 // where the program can have no GPU memory either, since the CPU would crash on the first pointer to it.
 #pragma once
 

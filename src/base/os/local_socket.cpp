@@ -36,9 +36,9 @@ ucred otherEndOf(const FileDescriptor& socket) {
   return peer;
 }
 
-// A one-byte message with room for descriptors.
-struct MessageHeader {
-  MessageHeader() {
+// A one-byte message with space for descriptors.
+struct FdMessage {
+  FdMessage() {
     header.msg_iov = &part;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
@@ -105,9 +105,9 @@ bool LocalSocket::receiveBytes(void* bytes, std::size_t size) const {
 }
 
 bool LocalSocket::sendFiles(std::span<const FileDescriptor> files) const {
-  MessageHeader messageHeader;
-  messageHeader.header.msg_controllen = CMSG_SPACE(files.size() * sizeof(int));
-  cmsghdr* rights = CMSG_FIRSTHDR(&messageHeader.header);
+  FdMessage message;
+  message.header.msg_controllen = CMSG_SPACE(files.size() * sizeof(int));
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   rights->cmsg_len = CMSG_LEN(files.size() * sizeof(int));
@@ -115,7 +115,7 @@ bool LocalSocket::sendFiles(std::span<const FileDescriptor> files) const {
     const int number = files[index].get();
     std::memcpy(CMSG_DATA(rights) + index * sizeof number, &number, sizeof number);
   }
-  const ssize_t sent = sendmsg(socket_.get(), &messageHeader.header, MSG_NOSIGNAL);
+  const ssize_t sent = sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL);
   if (sent < 0 && errno == ETOOMANYREFS) {
     fail(Status::SystemError,
          "cannot send descriptors: more are on their way than the limit on open files (ulimit -n)");
@@ -128,15 +128,15 @@ std::vector<FileDescriptor> LocalSocket::receiveFiles() const {
   std::vector<FileDescriptor> files;
   files.reserve(SharedMemory::kMostFiles);
   reserveStandardDescriptors();
-  MessageHeader messageHeader;
-  if (recvmsg(socket_.get(), &messageHeader.header, MSG_CMSG_CLOEXEC) != 1) return {};
-  const cmsghdr* rights = CMSG_FIRSTHDR(&messageHeader.header);
+  FdMessage message;
+  if (recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC) != 1) return {};
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   for (std::size_t at = 0; rights != nullptr && CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
     int number = -1;
     std::memcpy(&number, CMSG_DATA(rights) + at, sizeof number);
     files.emplace_back(number);
   }
-  if ((messageHeader.header.msg_flags & MSG_CTRUNC) != 0) {
+  if ((message.header.msg_flags & MSG_CTRUNC) != 0) {
     fail(Status::SystemError, "cannot receive a descriptor: too many open files");
   }
   return files;

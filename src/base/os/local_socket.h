@@ -28,7 +28,7 @@ class LocalSocket {
   // Whether a message has come or the other end has closed.
   bool readableWithin(Duration timeout) const;
 
-  // A forked child keeps its parent's sockets open, so their closing is not the only sign.
+  // Checks the process itself. Its socket need not close when it dies, since a forked child may hold a copy.
   bool otherEndHasDied() const;
 
   // None of these blocks. They give false or nothing if the other end has closed or sent something else.

@@ -87,7 +87,7 @@ const Setting* findSetting(std::string_view name) {
 }
 
 Settings::Settings() {
-  // Whatever starts a driver, a network or a communicator reads the settings first, so this serves those too.
+  // Whatever starts a driver, a network or a communicator reads the settings first, so this covers their descriptors.
   reserveStandardDescriptors();
   const std::string chosen(environment("NCCL_CONF_FILE"));
   if (!chosen.empty() && !std::ifstream(chosen)) complainOnce(text("NCCL_CONF_FILE: cannot read {}", chosen));

@@ -44,7 +44,7 @@ class Settings {
 
   std::chrono::milliseconds duration(std::string_view name) const { return std::chrono::milliseconds(number(name)); }
 
-  // Settings or not.
+  // Every name that the configuration files set, whether it is a setting or not.
   std::vector<std::string_view> namesInFiles() const;
   // Checks every value, and logs those that are set.
   void validate() const;

@@ -63,7 +63,7 @@ class CudaDriver final : public Driver {
     int bypassesTheBus = 0;
     TUTTI_CHECK(cudaDeviceGetAttribute, &generation, cudaDevAttrComputeCapabilityMajor, device);
     TUTTI_CHECK(cudaDeviceGetAttribute, &bypassesTheBus, cudaDevAttrPageableMemoryAccessUsesHostPageTables, device);
-    // On a coherent link to the host, a flag can overtake data that comes over PCIe.
+    // Where the GPU has a coherent link to the CPU, a flag can overtake data that comes over PCIe.
     facts.seesAdaptersWrites = generation >= kFirstOrderedGeneration && bypassesTheBus == 0;
     return facts;
   }
@@ -102,12 +102,12 @@ class CudaDriver final : public Driver {
   Memory allocate(std::size_t bytes, std::size_t zeroedBytes) override {
     void* address = nullptr;
     TUTTI_CHECK(cudaMalloc, &address, bytes);
-    // After cudaDeviceReset the address may be the program's.
+    // cudaDeviceReset frees this, and the address may then be the program's. So the id is checked before freeing.
     Memory memory = own(address, [address, id = bufferIdOf(address)] {
       if (bufferIdOf(address) == id) cudaFree(address);
     });
     if (zeroedBytes == 0) return memory;
-    // A copy engine does this even while other ranks' kernels fill the device.
+    // A memset may be a kernel, which could not start while other ranks' kernels fill the device. A copy can.
     const std::vector<std::byte> zeros(zeroedBytes);
     const OwnedStream stream = createStream();
     copy(stream.get(), address, zeros.data(), zeros.size());
@@ -409,8 +409,8 @@ class CudaDriver final : public Driver {
     return known;
   }
 
-  // Any thread may drop a resource: one with no context would make the runtime start one on device 0. And at exit the
-  // runtime may already be gone.
+  // Any thread may drop a resource, and on one with no context the runtime would start one on device 0. So `free` runs
+  // with the resource's device current. Errors are ignored, because at exit the runtime may already be gone.
   template <class Free>
   Memory own(void* address, Free free) {
     return {static_cast<std::byte*>(address), [device = currentDevice(), free](std::byte*) {
@@ -446,7 +446,7 @@ class CudaDriver final : public Driver {
 
   std::array<std::atomic<CUcontext>, kMaxGpuRanks> contexts_{};
   std::mutex mutex_;
-  std::map<const void*, Virtual, std::greater<>> virtuals_;
+  std::map<const void*, Virtual, std::greater<>> virtuals_;  // By start: those that inspect() knows.
   std::uint64_t virtualsMade_ = 0;
 };
 

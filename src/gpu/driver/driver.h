@@ -29,7 +29,7 @@ struct DeviceFacts {
   GpuId id;
   int multiprocessors;
   int cacheBytes;
-  bool seesAdaptersWrites;  // Once the host has seen them end, and with no flush.
+  bool seesAdaptersWrites;  // Kernels see a NIC's writes with no flush, once the CPU has seen them complete.
 };
 
 // What holds for a kernel's accesses to another GPU's memory, if it has access at all.
@@ -46,7 +46,7 @@ enum class MemoryKind {
 
 struct Allocation {
   MemoryKind kind = MemoryKind::Private;
-  std::uint64_t id = 0;  // Unlike the address, never used again.
+  std::uint64_t id = 0;  // An address can be reused after a free, but this never is.
   std::byte* base = nullptr;
   std::size_t bytes = 0;
 };
@@ -106,14 +106,14 @@ class Driver {
   virtual Memory pin(std::span<std::byte> host) = 0;
   // Zeroed host memory that kernels on any device find at the same address. No other process can map it.
   virtual Memory allocatePinned(std::size_t bytes) = 0;
-  // Null if a mapping of freed memory is in the way.
+  // Null if this process still maps freed memory that overlaps the allocation.
   virtual Memory importIpc(const IpcHandle& handle) = 0;
   virtual Memory importVirtual(const FileDescriptor& file, std::size_t bytes) = 0;
   // Addresses with no memory behind them, and an import at such an address.
   virtual Memory reserveAddresses(std::size_t bytes) = 0;
   virtual Memory mapAt(std::byte* address, const FileDescriptor& file, std::size_t bytes) = 0;
-  // While the result is held, inspect() knows the program's own virtual allocation there. Null if it cannot be
-  // exported, or needs no adopting.
+  // inspect() calls memory from the program's own cuMemCreate Private, except while this result is held. Null if the
+  // memory cannot be exported, or if inspect() knows it anyway.
   virtual std::shared_ptr<void> trackVirtual(const void* address) = 0;
   virtual void awaitDevice() = 0;
 
@@ -131,7 +131,7 @@ class Driver {
   // Fills two halves of `to` from rows of pinned memory. Unlike a small plain copy it takes no hardware queue.
   virtual void copyByEngine(Stream stream, std::byte* to, std::size_t halfBytes, std::span<const std::byte> from) = 0;
   virtual void apply(Stream stream, std::span<const FlagAction> actions) = 0;
-  // The function runs on the host, and must neither block nor call the driver.
+  // The function runs on a CPU thread, and must neither block nor call the driver.
   virtual void launchHostFunction(Stream stream, void (*function)(void*), void* argument) = 0;
   // Loads every kernel now: a first launch could otherwise wait behind a blocked stream.
   virtual void loadKernels() = 0;

@@ -19,8 +19,8 @@ bool isIdle(const std::shared_ptr<ProcessResources>& resources) {
   }
 }
 
-// Nothing tells when a graph is launched. A free between two ranks' launches would wait for the first, and meanwhile
-// keep the second out of the driver.
+// The library is not told when a graph is launched, so no Launch covers that. If two ranks of this process replay
+// graphs, a free between their launches would wait for the first and keep the second out of the driver.
 bool staysIdle(const std::shared_ptr<ProcessResources>& resources) {
   return !resources->mayReplayForSiblings() && isIdle(resources);
 }
@@ -70,7 +70,7 @@ void DeferredFreer::tryFree() noexcept {
   if (holdsNothing()) joinedOutsideTheLock = std::move(thread_);
 }
 
-// The device may be waiting for the deferred freer's thread to lift a stream's wait.
+// It frees outside the lock: the free waits for the device, where a stream may be waiting for a periodic task.
 void DeferredFreer::freeNow() {
   std::vector<std::shared_ptr<void>> freedOutsideTheLock;
   const std::lock_guard lock(mutex_);
@@ -88,16 +88,16 @@ bool DeferredFreer::hasWorkBeside(const ProcessResources& resources) {
 }
 
 void DeferredFreer::freeIfQuiet() {
-  const auto isOver = std::mem_fn(&ExportedMemory::isOver);
+  const auto isUnmapped = std::mem_fn(&ExportedMemory::isUnused);
   if (discarded_.empty() && std::none_of(resources_.begin(), resources_.end(), isUnused) &&
-      std::none_of(exportedMemory_.begin(), exportedMemory_.end(), isOver)) {
+      std::none_of(exportedMemory_.begin(), exportedMemory_.end(), isUnmapped)) {
     return;
   }
   freeing_ = true;
   if (launches_ == 0 && std::all_of(resources_.begin(), resources_.end(), staysIdle)) {
     discarded_.clear();
     std::erase_if(resources_, isUnused);
-    std::erase_if(exportedMemory_, isOver);
+    std::erase_if(exportedMemory_, isUnmapped);
   }
   freeing_ = false;
 }
@@ -118,14 +118,14 @@ void DeferredFreer::run(const std::stop_token& stop) {
     for (const auto& [owner, task] : tasks_) {
       try {
         task();
-      } catch (const Error&) {  // The program's next call meets the same fault, and reports it.
+      } catch (const Error&) {  // The program's next call hits the same fault, and reports it.
       }
     }
     tasksLock.unlock();
     {
       const std::lock_guard lock(mutex_);
       freeIfQuiet();
-      // No later call may come to tryFree this thread.
+      // No later call may come to join this thread.
       if (holdsNothing() && thread_.get_id() == std::this_thread::get_id()) return thread_.detach();
     }
     tasksLock.lock();

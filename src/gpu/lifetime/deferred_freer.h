@@ -1,5 +1,10 @@
-// Freeing GPU memory waits for the whole device and holds up other threads meanwhile. If a stream is waiting for a
-// peer, that can be for ever. So the deferred freer frees things, and only when no call in the process is under way.
+// Frees GPU resources at a time when that cannot deadlock.
+//
+// cudaFree and its like wait for the whole device, and keep other threads out of the driver meanwhile. If a stream is
+// waiting for a peer whose thread has yet to launch, neither ever proceeds. So resources are handed over here, and are
+// freed only when no thread is enqueueing a call and every communicator's streams in this process are idle. A launch
+// raises `launches_` and then reads `freeing_`; a free does the reverse, so at least one of them sees the other.
+// Its thread, tutti-freer, retries every kPeriod and exists only while something is held.
 #pragma once
 
 #include <atomic>
@@ -29,25 +34,25 @@ class DeferredFreer {
 
   static DeferredFreer& get();
 
-  // Frees the site once nothing else refers to it.
+  // Frees them once nothing else refers to them.
   void keep(std::shared_ptr<ProcessResources> resources);
   // The same for memory that other processes map, which is also kept while `isMapped`.
   void keepWhile(Memory memory, std::function<bool()> isMapped);
   void discard(std::shared_ptr<void> resource);
   // Frees what can be freed now. The deferred freer's own thread tries again later.
   void tryFree() noexcept;
-  // Even if that means waiting for calls under way.
+  // Frees what was discarded, even if that means waiting for calls under way.
   void freeNow();
   // Whether another communicator of this process has an unfinished call on a stream.
   bool hasWorkBeside(const ProcessResources& resources);
 
-  // The deferred freer's thread runs `task` now and then, until it is removed.
+  // The deferred freer's thread runs `task` every kPeriod, until it is removed.
   void addPeriodicTask(const void* owner, std::function<void()> task);
   void removePeriodicTask(const void* owner);
 
  private:
   struct ExportedMemory {
-    bool isOver() const { return memory.use_count() == 1 && !isMapped(); }
+    bool isUnused() const { return memory.use_count() == 1 && !isMapped(); }
 
     Memory memory;
     std::function<bool()> isMapped;

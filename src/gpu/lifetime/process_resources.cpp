@@ -39,7 +39,7 @@ std::byte* ProcessResources::pinOrReplace(std::span<std::byte> pages, std::size_
   return replacement_ ? replacement_.get() : memory_.get();
 }
 
-// Registering comes first because the driver can then let go of the memory, in cudaDeviceReset, without unmapping it.
+// cudaDeviceReset unmaps the driver's own pinned memory, but only unregisters ours. So registering is tried first.
 ProcessResources::Pinned ProcessResources::allocatePinned(std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   std::byte* const pages = ownPages_.emplace_back(makePrivatePages(bytes)).get();
@@ -86,8 +86,8 @@ void ProcessResources::extendChain(int rank, Stream stream, std::uint64_t captur
 }
 
 bool ProcessResources::idle(int rank) const {
-  const Event* ending = endings_[rank].event;
-  return (ending == nullptr || driver().finished(*ending)) && driver().finished(events_[rank].last);
+  const Event* end = endEvents_[rank].event;
+  return (end == nullptr || driver().finished(*end)) && driver().finished(events_[rank].last);
 }
 
 bool ProcessResources::idle() const {

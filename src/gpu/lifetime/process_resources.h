@@ -1,4 +1,5 @@
-// What the ranks of one communicator in one process share, and whatever their streams may still be using.
+// The pinned memory, device memory and events of one communicator's ranks in one process. Streams and graphs may use
+// them after the communicator has gone, so the deferred freer holds this until they are idle.
 #pragma once
 
 #include <atomic>
@@ -15,10 +16,10 @@ class ProcessResources {
   struct Events {
     const Event& leader(bool inGraph) const { return inGraph ? leaderCaptured : leaderUncaptured; }
 
-    Event last;              // Follows the rank's latest call, in a graph too, unless the call ended with an `ending`.
-    Event ready;             // The rank's stream has reached a collective.
-    Event leaderUncaptured;  // The rank has run a collective for all.
-    Event leaderCaptured;    // Apart, since a captured event cannot be queried.
+    Event last;   // Follows the rank's latest call, in a graph too, unless the call ended with an endEvent().
+    Event ready;  // The rank's stream has reached a collective.
+    Event leaderUncaptured;  // The rank, as leader, has run a collective for all.
+    Event leaderCaptured;    // The same in a graph: a captured event cannot be queried.
     Event chained;  // Follows its latest captured transfer. Two captures that shared it could crash the driver.
   };
 
@@ -27,18 +28,18 @@ class ProcessResources {
     std::byte* onDevice;
   };
 
-  // The site for this shared memory. The deferred freer keeps it until it is safe to free.
+  // The one for the communicator whose shared memory this is, made on first use.
   static std::shared_ptr<ProcessResources> of(const std::shared_ptr<std::byte>& memory, int ranks, int device);
 
   ProcessResources(std::shared_ptr<std::byte> memory, int ranks, int device)
-      : memory_(std::move(memory)), events_(ranks), endings_(ranks), device_(device) {}
+      : memory_(std::move(memory)), events_(ranks), endEvents_(ranks), device_(device) {}
 
   // Gives the device address of part of the shared memory, and pins it the first time.
   std::byte* pin(std::span<std::byte> pages);
-  // For a site that has all the ranks that use the shared memory, whose size is `bytes`. Gives the memory to use:
+  // For a process with all the ranks that use the shared memory, whose size is `bytes`. Gives the memory to use:
   // the shared memory, with `pages` of it pinned, or the driver's own if the driver will not register host memory.
   std::byte* pinOrReplace(std::span<std::byte> pages, std::size_t bytes);
-  // Zeroed memory for a rank's own use, which the site keeps.
+  // Zeroed memory for a rank's own use, which this keeps.
   Pinned allocatePinned(std::size_t bytes);
   std::byte* hold(Memory memory);
   // Lets go of held memory that no stream has used.
@@ -46,13 +47,13 @@ class ProcessResources {
 
   void createEvents(int rank);
   const Events& events(int rank) const { return events_[rank]; }
-  // Some rank's `leaderUncaptured`, if that follows this rank's latest eager call. It is not recorded again until this
-  // rank has made another, so it saves recording `last`.
-  std::atomic<const Event*>& endEvent(int rank) { return endings_[rank].event; }
+  // Recording `last` costs a driver call. If a leader's `leaderUncaptured` already follows this rank's latest call,
+  // this points to it instead. That is safe because no leader records it again until this rank has made another call.
+  std::atomic<const Event*>& endEvent(int rank) { return endEvents_[rank].event; }
   bool idle(int rank) const;
   bool idle() const;
 
-  // For a graph to hold if its replay waits for another rank of this process.
+  // A graph holds this if its replay waits for a sibling, that is, another rank of this process.
   std::shared_ptr<void> replayToken() const { return replayToken_; }
   bool mayReplayForSiblings() const { return replayToken_.use_count() > 1; }
 
@@ -62,7 +63,7 @@ class ProcessResources {
   void extendChain(int rank, Stream stream, std::uint64_t capture, const void* thread);
 
  private:
-  struct alignas(kFalseSharingBytes) Ending {
+  struct alignas(kFalseSharingBytes) EndEvent {
     std::atomic<const Event*> event;
   };
 
@@ -82,7 +83,7 @@ class ProcessResources {
   Memory replacement_;  // For the shared memory.
   std::vector<Memory> held_;
   std::vector<Events> events_;
-  std::vector<Ending> endings_;
+  std::vector<EndEvent> endEvents_;
   int device_;
   std::shared_ptr<void> replayToken_ = std::make_shared<char>();
   std::vector<ChainEnd> chainEnds_;  // At most one for each rank, and one for each thread.

@@ -7,7 +7,8 @@
 
 namespace tutti::gpu {
 
-// An arena takes whole blocks. If it shared one with the program's memory, a peer's late write could land there.
+// Peers map whole blocks of kAllocationUnit, so an arena takes whole blocks. If it shared one with the program's
+// memory, a peer's late write could land there.
 Arenas::Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes)
     : context_(&context),
       infos_(infos),
@@ -54,7 +55,7 @@ std::optional<Arenas> Arenas::tryOnDevices(RankContext& context, std::span<Info>
     arenas.exportOwn(std::move(own));
   });
   own.reset();
-  // A rank that sees a quicker one's failure to map only skips its own attempt, and meets the same barriers.
+  // A slow rank may already see here that a quick one failed to map. It skips its attempt, but no barrier.
   if (allReach()) {
     attempt([&] {
       for (int rank = 0; rank < context.ranks(); ++rank) arenas.of(rank);
@@ -81,7 +82,7 @@ Memory Arenas::allocateOwn(std::size_t zeroedBytes) {
 void Arenas::exportOwn(Memory arena) {
   if (context_->layout.oneProcess()) return;
   infos_[context_->rank].exported = exportAllocation(arena.get(), use_.deviceBytes);
-  // A peer still writes here as it takes what this rank sent before leaving.
+  // After this rank has left, a peer may still receive its last messages, and acknowledge them in this arena.
   DeferredFreer::get().keepWhile(std::move(arena), watchImporters(importersOf(context_->rank), *context_));
 }
 

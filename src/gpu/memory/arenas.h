@@ -1,4 +1,5 @@
-// Each rank's buffer for data in transit, as this rank's kernels address it.
+// An arena is the memory that a rank allocates for data in transit: its links' slots, or its staging buffer. This holds
+// every rank's, at the addresses by which this rank's kernels reach them.
 #pragma once
 
 #include <optional>
@@ -10,21 +11,22 @@ namespace tutti::gpu {
 
 class Arenas {
  public:
+  // What a rank publishes about its arena, in shared memory.
   struct Info {
     std::byte* address;
     IpcExport exported;
     Importers importers;
-    std::uint64_t token;
+    std::uint64_t token;  // What it writes to its peers in tryWrites().
     std::atomic<bool> cannotReachAll;
     bool lacksAtomics;  // On some peer's memory.
   };
 
-  // Peers can map this rank's arena after the next barrier.
+  // Arenas on a GPU that all ranks share. Peers can map this rank's after the next barrier.
   Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes, std::size_t zeroedBytes);
   // Arenas in host memory: `pages` holds them all.
   Arenas(RankContext& context, std::span<std::byte> pages);
 
-  // Arenas in device memory, all mapped, unless some rank cannot reach another's. All ranks get the same answer.
+  // Arenas in device memory, all mapped, unless some rank cannot reach another's. All ranks get the same result.
   static std::optional<Arenas> tryOnDevices(RankContext& context, std::span<Info> infos, std::size_t bytes,
                                             std::size_t zeroedBytes, const Barrier& barrier);
 

@@ -15,8 +15,8 @@ struct Import {
   Memory memory;
 };
 
-// A mapping is for the device that opened it.
-using Route = std::pair<std::uint64_t, int>;  // From a process to that device.
+// The exporting process, and the importing device: a mapping works only on the device that opened it.
+using Route = std::pair<std::uint64_t, int>;
 
 struct Imports {
   std::mutex mutex;  // Two threads must not open the same block at once.

@@ -1,4 +1,4 @@
-// Maps other processes' allocations.
+// Maps other processes' cudaMalloc allocations by IPC handle, and records who maps what.
 #pragma once
 
 #include <atomic>
@@ -29,9 +29,9 @@ using Importers = std::atomic<std::uint64_t>;
 
 constexpr std::uint64_t importerBit(int rank) { return std::uint64_t{1} << rank; }
 
-// Lists the rank until the mapping has been closed.
+// Sets the rank's bit until the mapping has been closed.
 Memory listImporter(Memory mapping, std::shared_ptr<Importers> importers, int rank);
-// Gives a test of whether a rank is listed whose process lives. It may outlast the communicator.
+// Gives a test of whether a live process's rank has its bit set. It may outlast the communicator.
 std::function<bool()> watchImporters(std::shared_ptr<Importers> importers, const Membership& member);
 
 }  // namespace tutti::gpu

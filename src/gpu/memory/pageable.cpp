@@ -15,7 +15,7 @@ void PageableBuffers::findPageable(std::span<Call> calls) {
     const std::size_t outputBytes = extent.outputBlocks * call.shape.bytes;
     const bool inputIsPageable = isPageable(call.input, inputBytes);
     if (inputIsPageable) buffers_.push_back({call.input, inputBytes, &call.input, nullptr});
-    // In place, the input answers for the output too, which saves a call to the driver.
+    // In place, the output is pageable if the input is, which saves a driver call.
     const bool inPlace = inputBytes != 0 && outputBytes != 0 && call.output == call.input;
     if (inPlace ? inputIsPageable : isPageable(call.output, outputBytes)) {
       buffers_.push_back({call.output, outputBytes, nullptr, &call.output,
@@ -33,23 +33,23 @@ void PageableBuffers::substitute(std::span<Call> calls) {
   for (auto first = buffers_.begin(), next = first; first != buffers_.end(); first = next) {
     const std::byte* end = first->start + first->bytes;
     for (; next != buffers_.end() && next->start < end; ++next) end = std::max(end, next->start + next->bytes);
-    standInFor({first, next}, end);
+    stage({first, next}, end);
   }
 }
 
-void PageableBuffers::standInFor(std::span<const Buffer> buffers, const std::byte* end) {
+void PageableBuffers::stage(std::span<const Buffer> buffers, const std::byte* end) {
   // The buffers may be of different types, and each must stay aligned for its own.
   const std::byte* origin = buffers[0].start - reinterpret_cast<std::uintptr_t>(buffers[0].start) % sizeof(ScalarBits);
-  std::byte* standIn = standIns_.emplace_back(driver().allocateOnStream(context_.stream, end - origin));
+  std::byte* staging = stagingBuffers_.emplace_back(driver().allocateOnStream(context_.stream, end - origin));
   for (const Buffer& buffer : buffers) {
-    std::byte* device = standIn + (buffer.start - origin);
+    std::byte* device = staging + (buffer.start - origin);
     if (buffer.input != nullptr) {
       driver().copy(context_.stream, device, std::exchange(*buffer.input, device), buffer.bytes);
       continue;
     }
     *buffer.output = device;
     for (const PoisonRanges::Part& part : buffer.written.parts) {
-      if (part.bytes != 0) outputs_.push_back({{part.start, part.bytes}, standIn + (part.start - origin)});
+      if (part.bytes != 0) outputs_.push_back({{part.start, part.bytes}, staging + (part.start - origin)});
     }
   }
 }
@@ -64,8 +64,8 @@ void PageableBuffers::poisonOutputs() const noexcept {
 }
 
 void PageableBuffers::release() noexcept {
-  for (std::byte* standIn : standIns_) driver().freeOnStream(context_.stream, standIn);
-  standIns_.clear();
+  for (std::byte* staging : stagingBuffers_) driver().freeOnStream(context_.stream, staging);
+  stagingBuffers_.clear();
   outputs_.clear();
 }
 

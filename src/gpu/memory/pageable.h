@@ -1,4 +1,4 @@
-// Stands device memory in for buffers that no kernel can reach, for the length of one group.
+// Kernels cannot reach pageable host memory, so such buffers are staged in device memory for the length of one group.
 #pragma once
 
 #include "gpu/stream/rank_context.h"
@@ -9,10 +9,10 @@ class PageableBuffers {
  public:
   explicit PageableBuffers(RankContext& context) : context_(context) {}
 
-  // Points the calls at the stand-ins, and fills those of the inputs. Buffers that overlap share one, so that a call
+  // Points the calls at staging buffers, and copies the inputs there. Buffers that overlap share one, so that a call
   // sees what an earlier one wrote.
   void substitute(std::span<Call> calls);
-  bool empty() const { return standIns_.empty(); }
+  bool empty() const { return stagingBuffers_.empty(); }
   void copyOutputsBack();
   void poisonOutputs() const noexcept;
   void release() noexcept;
@@ -33,11 +33,11 @@ class PageableBuffers {
   };
 
   void findPageable(std::span<Call> calls);
-  void standInFor(std::span<const Buffer> buffers, const std::byte* end);
+  void stage(std::span<const Buffer> buffers, const std::byte* end);
 
   RankContext& context_;
   std::vector<Buffer> buffers_;
-  std::vector<std::byte*> standIns_;
+  std::vector<std::byte*> stagingBuffers_;
   std::vector<Output> outputs_;
 };
 

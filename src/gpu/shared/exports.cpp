@@ -58,7 +58,7 @@ std::optional<ExportedBuffer> Exporter::exportBuffer(const std::byte* address, s
 }
 
 std::optional<int> Exporter::add(const Allocation& allocation) {
-  sweep();
+  retireAndRecycle();
   const bool isIpc = allocation.kind == MemoryKind::Ipc;
   if (freeEntries_.empty() && entriesUsed_ < std::ssize(table_.entries)) freeEntries_.push_back(entriesUsed_++);
   if ((isIpc && forbidsUnmapInCalls_ && immortal<IpcAllocations>().someAreFreedButMapped()) || freeEntries_.empty() ||
@@ -89,32 +89,33 @@ std::optional<int> Exporter::add(const Allocation& allocation) {
 
 void Exporter::retireFreed() {
   const std::lock_guard lock(mutex_);
-  sweep();
+  retireAndRecycle();
 }
 
-void Exporter::sweep() {
+void Exporter::retireAndRecycle() {
   std::erase_if(exports_, [&](const auto& exported) {
     if (driver().inspect(exported.second.base).id == exported.first) return false;
     const int entry = exported.second.entry;
-    retirees_.push_back({entry, exportsMade_});
+    retired_.push_back({entry, exportsMade_});
     table_.entries[entry].retired = true;
     ++table_.retirements;
     files_.erase(entry);
     return true;
   });
-  std::erase_if(retirees_, [&](const Retiree& retiree) {
-    if (table_.entries[retiree.entry].importers != 0) return false;
-    freeEntries_.push_back(retiree.entry);
-    ipcAllocations_.erase(retiree.entry);
+  std::erase_if(retired_, [&](const RetiredExport& retired) {
+    if (table_.entries[retired.entry].importers != 0) return false;
+    freeEntries_.push_back(retired.entry);
+    ipcAllocations_.erase(retired.entry);
     return true;
   });
 }
 
-// Peers have had no chance to unmap what was retired within the last call or two.
+// Freed memory that peers should have unmapped by now. A call exports up to two buffers, so the last two calls' worth
+// of retirements does not count: peers have had no chance to see them.
 std::size_t Exporter::overdueBytes() const {
   std::size_t bytes = 0;
-  for (const Retiree& retiree : retirees_) {
-    if (exportsMade_ - retiree.since >= 4) bytes += table_.entries[retiree.entry].bytes;
+  for (const RetiredExport& retired : retired_) {
+    if (exportsMade_ - retired.since >= 4) bytes += table_.entries[retired.entry].bytes;
   }
   return bytes;
 }

@@ -1,8 +1,14 @@
-// Lets the rank that serves a call reach the buffers of ranks in other processes.
+// Lets the leader, which launches the kernel for all ranks of a GPU, map the buffers of ranks in other processes.
 //
-// A mapping keeps its memory alive, and nothing says when a program frees a buffer. So the owner checks its exports
-// now and then and retires those that are gone, and the peers then unmap them. A peer that meets a new buffer first may
-// have to unmap in the call, which waits for its device. That cannot end if a sibling's stream is waiting for the call.
+// A buffer's owner (Exporter) describes its whole allocation in an entry of a table in shared memory. A peer (Importer)
+// maps the entry on first use, sets its bit in `importers`, and caches the mapping.
+//
+// A mapping keeps its memory alive, and CUDA does not report a free. So the owner checks its exports periodically and
+// retires those that are gone, and the peers then unmap them. A retired entry is reused only once no bit is set.
+//
+// A new allocation may overlap a freed one that a peer still maps. The peer must then unmap inside its call, which
+// waits for its device. That would deadlock if a sibling (another rank in the peer's process) had a stream waiting for
+// that call. So where there may be siblings, owners stage new buffers for as long as a freed one is mapped.
 #pragma once
 
 #include <mutex>
@@ -31,7 +37,7 @@ struct ExportTable {
     share::FdHandle file;  // For MemoryKind::Virtual.
   };
 
-  std::atomic<std::uint64_t> retirements;
+  std::atomic<std::uint64_t> retirements;  // A count, so that peers need not scan the entries.
   bool ownerMayHaveSiblings;
   std::array<Entry, 4096> entries;
 };
@@ -52,7 +58,7 @@ class Exporter {
   // Nothing if other processes cannot be given the buffer.
   std::optional<ExportedBuffer> exportBuffer(const std::byte* address, std::size_t bytes);
   void retireFreed();
-  // From now on no peer has to unmap in a call.
+  // From now on, refuses a new buffer if a peer might have to unmap in order to map it.
   void forbidUnmapInCalls() { forbidsUnmapInCalls_ = true; }
 
  private:
@@ -60,9 +66,9 @@ class Exporter {
     int entry;
     std::byte* base;
   };
-  struct Retiree {
+  struct RetiredExport {
     int entry;
-    std::uint64_t since;  // In exports made.
+    std::uint64_t since;  // `exportsMade_` when it was retired.
   };
 
   struct OfferedFile {
@@ -73,14 +79,14 @@ class Exporter {
   };
 
   std::optional<int> add(const Allocation& allocation);
-  void sweep();
+  void retireAndRecycle();
   std::size_t overdueBytes() const;
 
   const RankContext& context_;
   ExportTable& table_;
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, Export> exports_;  // By allocation id.
-  std::vector<Retiree> retirees_;
+  std::vector<RetiredExport> retired_;
   std::unordered_map<int, std::shared_ptr<IpcAllocation>> ipcAllocations_;  // By entry.
   std::unordered_map<int, OfferedFile> files_;                              // By entry.
   std::shared_ptr<share::FdServer> fdServer_;

@@ -210,7 +210,7 @@ enum CUpointer_attribute {
 
 // HIP's own call does not know what can be shared, gives sizes and ids in 32 bits, and has numbered the types in two
 // ways. Here the type is 1 for all memory that HIP knows.
-inline hipError_t cuPointerGetAttributes(unsigned count, const CUpointer_attribute* asked, void** answers,
+inline hipError_t cuPointerGetAttributes(unsigned count, const CUpointer_attribute* asked, void** values,
                                          hipDeviceptr_t address) {
   hipDeviceptr_t base = nullptr;
   std::size_t bytes = 0;
@@ -223,23 +223,23 @@ inline hipError_t cuPointerGetAttributes(unsigned count, const CUpointer_attribu
                         !managed && hipMemGetAddressRange(&base, &bytes, address) == hipSuccess &&
                         hipPointerGetAttribute(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, address) == hipSuccess;
   for (unsigned index = 0; index < count; ++index) {
-    void* answer = answers[index];
+    void* value = values[index];
     hipIpcMemHandle_t handle{};
     switch (asked[index]) {
       case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        *static_cast<unsigned*>(answer) = known ? 1 : 0;
+        *static_cast<unsigned*>(value) = known ? 1 : 0;
         break;
       case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        *static_cast<int*>(answer) = onDevice && hipIpcGetMemHandle(&handle, base) == hipSuccess ? 1 : 0;
+        *static_cast<int*>(value) = onDevice && hipIpcGetMemHandle(&handle, base) == hipSuccess ? 1 : 0;
         break;
       case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-        *static_cast<std::uint64_t*>(answer) = id;
+        *static_cast<std::uint64_t*>(value) = id;
         break;
       case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        *static_cast<void**>(answer) = base;
+        *static_cast<void**>(value) = base;
         break;
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        *static_cast<std::size_t*>(answer) = bytes;
+        *static_cast<std::size_t*>(value) = bytes;
         break;
     }
   }

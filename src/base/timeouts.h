@@ -40,6 +40,26 @@ constexpr auto kUnmatchedSelfTransfer = 1s;
 
 // ---- GPU streams
 
+// How long a call waits on the CPU for another thread of its process before its stream waits instead. It outlasts most
+// delays of a busy thread, and a program that needs its calls to return loses little.
+inline constexpr auto kSibling = 500ms;
+// A late thread's plain cudaMemcpy waits for every blocking stream, so there a waiting stream is likelier to deadlock.
+inline constexpr auto kSiblingOnBlockingStream = 10s;
+// Timeouts in a row shorten those two down to this, which threads that run in step still meet.
+inline constexpr auto kLeastForSibling = 1ms;
+// A stream's wait for a late peer may be what holds that peer up. After this it is released, and the kernel spins.
+inline constexpr auto kLaunchDelay = 250ms;
+// Kernels then launch at once for this long, so a program that needs that loses under a hundredth of its time.
+inline constexpr auto kWithoutLaunchDelay = 120 * kLaunchDelay;
+// The driver stops the kernels of a process that has died, and gives no notice of when it has.
+inline constexpr auto kDeadProcessKernels = 250ms;
+// A spare stream that has not run one write by then is taken to share its hardware queue with a stuck stream.
+inline constexpr auto kSpareStreamProbe = 10ms;
+// A kernel of the program's that needs the whole GPU cannot start while the kernel that writes poison stands by.
+inline constexpr auto kPoisonStandBy = 10s;
+// How long a failed communicator's end waits for its streams. It covers kDeadProcessKernels and the poisoning.
+inline constexpr auto kPoisonedStreams = kDeadProcessKernels + 350ms;
+
 // ---- Memory
 
 // A new IPC mapping fails while freed memory in its place is still mapped. The owner's deferred freer finds the free,

@@ -2,9 +2,10 @@ tutti_layer(gpu
   SOURCES executor.cpp failure/filler.cpp failure/poisoner.cpp lifetime/deferred_freer.cpp
           lifetime/process_resources.cpp memory/arenas.cpp memory/imports.cpp memory/pageable.cpp paths/cluster.cpp
           paths/launch_delay.cpp paths/paced.cpp paths/resident.cpp proxy/link_proxy.cpp proxy/proxy.cpp
-          rma/network_one_sided.cpp rma/one_sided.cpp shared/collectives.cpp
-          shared/exports.cpp shared/fusion.cpp shared/path.cpp shared/transfers.cpp stream/host_wait_policy.cpp
-          stream/in_flight_tracker.cpp stream/ordering.cpp stream/rank_context.cpp stream/vector_kernel_choice.cpp
+          rma/network_one_sided.cpp rma/one_sided.cpp shared/collectives.cpp shared/exports.cpp shared/fusion.cpp
+          shared/leader.cpp shared/path.cpp shared/transfers.cpp stream/host_wait_policy.cpp
+          stream/in_flight_tracker.cpp stream/launch.cpp stream/ordering.cpp stream/rank_context.cpp
+          stream/stream_writer.cpp stream/vector_kernel_choice.cpp
   USES cluster link share)
 
 if(TUTTI_HAVE_CUDA)

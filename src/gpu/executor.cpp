@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/scope_exit.h"
 #include "gpu/failure/poisoner.h"
 #include "gpu/lifetime/deferred_freer.h"
 #include "gpu/memory/pageable.h"
 #include "gpu/paths/path.h"
 #include "gpu/rma/network_one_sided.h"
 #include "gpu/rma/one_sided.h"
-#include "gpu/stream/host_wait_policy.h"
-#include "gpu/stream/ordering.h"
+#include "gpu/stream/launch.h"
 
 namespace tutti::gpu {
 namespace {
@@ -30,34 +30,32 @@ std::span<const Call> firstBatch(std::span<const Call> calls, bool asSeries) {
   return {calls.begin(), std::find_if_not(calls.begin() + 1, calls.end(), joins)};
 }
 
-// Declared before what it collects, so that it is destroyed after.
-struct CollectAfterwards {
-  CollectAfterwards() = default;
-  CollectAfterwards(const CollectAfterwards&) = delete;
-  CollectAfterwards& operator=(const CollectAfterwards&) = delete;
-  ~CollectAfterwards() { DeferredFreer::get().tryFree(); }
-};
+// Ranks of one process need no memory that others can map, so they can do without registering the shared memory.
+std::byte* usableMemory(const Membership& member, ProcessResources& resources) {
+  if (!member.layout.oneProcess()) return member.memory.get();
+  BumpAllocator allocator(member.memory.get());
+  return resources.pinOrReplace(Flags(allocator, member.layout.ranks()).pages, sharedBytes(member.layout));
+}
 
 class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
  public:
-  using MakePath = std::function<std::unique_ptr<Path>(RankContext&)>;
-
-  GpuExecutor(const Membership& member, const Membership& world, BumpAllocator& allocator, const MakePath& makePath,
-              std::unique_ptr<Layout> ownLayout = nullptr)
+  // With `callbacks` it takes the cluster path: `member` is then this rank alone, and `ownLayout` is its layout.
+  GpuExecutor(const Membership& member, const Membership& world, const Barrier& barrier,
+              const cluster::ControlCallbacks* callbacks = nullptr, std::unique_ptr<Layout> ownLayout = nullptr)
       : ownLayout_(std::move(ownLayout)),
-        context_(member, world, Flags(allocator, member.layout.ranks())),
-        ordering_(context_),
-        pageable_(context_),
-        oneSided_(context_),
+        processResources_(
+            ProcessResources::of(member.memory, member.layout.ranks(), member.layout[member.rank].device)),
+        allocator_(usableMemory(member, *processResources_)),
+        context_(member, world, Flags(allocator_, member.layout.ranks())),
         poisoner_(context_) {
     driver().loadKernels();
-    if (context_.worldRanks > 1) path_ = makePath(context_);
+    if (context_.worldRanks > 1) {
+      path_ = callbacks != nullptr ? makeClusterPath(writer_, world, *callbacks)
+                                   : makerFor(member.layout).make(allocator_, writer_, barrier);
+    }
     // Freeing waits for the whole device, which a program expects here and not between its later calls.
     DeferredFreer::get().tryFree();
-  }
-
-  void spanHosts(const Membership& world, const cluster::ControlCallbacks& controlCallbacks) {
-    network_.emplace(context_, world, controlCallbacks);
+    if (callbacks != nullptr && callbacks->connectionManager != nullptr) network_.emplace(writer_, world, *callbacks);
   }
 
   void check(std::span<const Call> calls) override {
@@ -68,13 +66,14 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
 
   void begin(std::span<Call> calls) override {
     const DeviceScope scope(context_.device());
-    context_.ownFlags().thread.store(HostWaitPolicy::thisThread(), std::memory_order_relaxed);
+    context_.ownFlags().thread.store(thisThread(), std::memory_order_relaxed);
     if (path_) path_->prepare();
     launch_.emplace();
-    context_.calls = {};
+    writer_.beginGroup({});  // For abandon(), until the buffers are ones that a kernel can poison.
     ordering_.open();
     pageable_.substitute(calls);
-    remaining_ = context_.calls = calls;
+    writer_.beginGroup(calls);
+    remaining_ = calls;
     phase_ = Phase::BetweenBatches;
   }
 
@@ -87,7 +86,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
         startBatch();
         continue;
       }
-      const Progress progress = advanceOneSided(remaining_[0], stalled);
+      const Progress progress = network_ ? network_->advance(remaining_[0]) : oneSided_.advance(remaining_[0], stalled);
       if (progress != Progress::Done) return progress;
       remaining_ = remaining_.subspan(1);
     }
@@ -96,18 +95,18 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
       if (progress != Progress::Done) return progress;
       phase_ = Phase::BetweenBatches;
       if (!remaining_.empty()) {
-        context_.flush();
+        writer_.flush();
         return Progress::Moved;
       }
       if (pageable_.empty()) return finish(path_->ending());
     }
     if (pageable_.empty()) return finish();
-    if (context_.capture != 0) {
-      context_.endGroup();  // So that poison is copied back too.
+    if (writer_.capture() != 0) {
+      writer_.endGroup();  // So that poison is copied back too.
       pageable_.copyOutputsBack();
       return finish();
     }
-    ordering_.close();
+    close();
     phase_ = Phase::Computing;
     return Progress::Moved;
   }
@@ -119,7 +118,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
     pageable_.poisonOutputs();
     try {
       const DeviceScope scope(context_.device());
-      context_.failGroup();
+      writer_.failGroup();
       finish();
     } catch (const std::exception&) {  // The first error is the one to report.
     }
@@ -140,7 +139,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
       if (std::atomic_ref(report.made).load() == 0) continue;
       throw mismatch(report.number, context_.rank, report.ours, peer, report.theirs);
     }
-    context_.helperFault.check();
+    context_.threadErrors().check();
     StreamPosition position = context_.inFlightTracker->position();
     oneSided_.amend(position);
     // A one-sided call across hosts waits for a peer only once the stream is idle.
@@ -177,11 +176,6 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
  private:
   enum class Phase { BetweenBatches, InBatch, Computing, CopyingBack };
 
-  Progress advanceOneSided(const Call& call, Duration stalled) {
-    if (network_) return network_->advance(call);
-    return oneSided_.tryEnqueue(call, stalled) ? Progress::Done : Progress::Blocked;
-  }
-
   void startBatch() {
     const std::span<const Call> batch = firstBatch(remaining_, path_ && path_->takesSeries());
     remaining_ = remaining_.subspan(batch.size());
@@ -190,8 +184,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
       path_->begin(batch);
       phase_ = Phase::InBatch;
     } else if (call.input != call.output || call.shape.op != ReduceOp::Copy) {
-      CopyReduceWork work{call.shape, 1, {}, {{{call.input, call.output, 0, call.factor}}}};
-      context_.launchServe(work, false);
+      launchCopyReduce(writer_, {call.shape, 1, {}, {{{call.input, call.output, 0, call.factor}}}});
     }
   }
 
@@ -200,48 +193,40 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
   Progress awaitPageableOutputs() {
     if (!context_.processResources->idle(context_.rank)) return Progress::Blocked;
     if (phase_ == Phase::CopyingBack) return finish();
-    context_.health.check();
+    context_.member.health.check();
     pageable_.copyOutputsBack();
-    ordering_.close();
+    close();
     phase_ = Phase::CopyingBack;
     return Progress::Moved;
   }
 
+  // The path's `ending` does not follow the gate.
+  void close(const Event* ending = nullptr) { ordering_.close(writer_.endGroup() ? nullptr : ending); }
+
   Progress finish(const Event* ending = nullptr) {
     pageable_.release();
-    ordering_.close(ending);
+    close(ending);
     launch_.reset();
     return Progress::Done;
   }
 
-  CollectAfterwards collectAfterwards_;
+  // Declared first, so that it runs once the other members have let go of their memory.
+  ScopeExit<void (*)()> freeAfterwards_{[] { DeferredFreer::get().tryFree(); }};
   std::unique_ptr<Layout> ownLayout_;
-  RankContext context_;
-  Ordering ordering_;
-  PageableBuffers pageable_;
+  std::shared_ptr<ProcessResources> processResources_;  // Keeps the flags alive until `context_` does.
+  BumpAllocator allocator_;
+  const RankContext context_;
+  Ordering ordering_{context_};
+  StreamWriter writer_{context_, ordering_.stream()};
+  PageableBuffers pageable_{writer_};
   std::unique_ptr<Path> path_;
-  OneSided oneSided_;
+  OneSided oneSided_{writer_};
   std::optional<NetworkOneSided> network_;  // Replaces `oneSided_` where there are several hosts.
   Poisoner poisoner_;
 
   std::optional<DeferredFreer::Launch> launch_;
   std::span<const Call> remaining_;
   Phase phase_ = Phase::BetweenBatches;
-};
-
-// Ranks of one process need no memory that others can map, so they can do without registering the shared memory.
-struct ExecutorMemory {
-  explicit ExecutorMemory(const Membership& member)
-      : processResources(ProcessResources::of(member.memory, member.layout.ranks(), member.layout[member.rank].device)),
-        allocator(member.memory.get()) {
-    if (!member.layout.oneProcess()) return;
-    allocator = BumpAllocator(
-        processResources->pinOrReplace(Flags(allocator, member.layout.ranks()).pages, sharedBytes(member.layout)));
-  }
-
-  std::shared_ptr<ProcessResources>
-      processResources;  // Keeps the deferred freer off it until the RankContext holds it.
-  BumpAllocator allocator;
 };
 
 }  // namespace
@@ -255,12 +240,8 @@ std::size_t sharedBytes(const Layout& layout) {
 
 std::unique_ptr<Executor> makeExecutor(const Membership& member, const Barrier& barrier) {
   const DeviceScope scope(member.layout[member.rank].device);
-  ExecutorMemory memory(member);
-  BumpAllocator& allocator = memory.allocator;
-  auto executor = std::make_unique<GpuExecutor>(member, member, allocator, [&](RankContext& context) {
-    return makerFor(member.layout).make(allocator, context, barrier);
-  });
-  // Memory can be freed only after the peers that mapped it have collected too.
+  auto executor = std::make_unique<GpuExecutor>(member, member, barrier);
+  // Memory can be freed only after the peers that mapped it have unmapped it.
   barrier();
   DeferredFreer::get().tryFree();
   return executor;
@@ -272,11 +253,7 @@ std::unique_ptr<Executor> makeClusterExecutor(const Membership& world,
   auto layout = std::make_unique<Layout>(std::vector{world.layout[world.rank]});
   const Membership alone{0, *layout, world.health, world.doorbells.subspan(world.rank, 1),
                          makePrivatePages(sharedBytes(*layout))};
-  ExecutorMemory memory(alone);
-  const auto makePath = [&](RankContext& context) { return makeClusterPath(context, world, controlCallbacks); };
-  auto executor = std::make_unique<GpuExecutor>(alone, world, memory.allocator, makePath, std::move(layout));
-  if (controlCallbacks.connectionManager != nullptr) executor->spanHosts(world, controlCallbacks);
-  return executor;
+  return std::make_unique<GpuExecutor>(alone, world, Barrier(), &controlCallbacks, std::move(layout));
 }
 
 }  // namespace tutti::gpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/timeouts.h"
 
 namespace tutti::gpu {
 namespace {
@@ -11,7 +12,6 @@ using namespace std::chrono_literals;
 
 // One more than a context's default of 8 hardware queues, so that every queue is tried.
 constexpr std::size_t kSpareStreams = 9;
-constexpr Duration kQueueProbeLimit = 10ms;
 
 }  // namespace
 
@@ -90,7 +90,7 @@ Stream Filler::findRunningStream() {
     if (!isIdle(streams_[index])) continue;
     driver().apply(streams_[index].get(), {&probe, 1});
     const std::span probed = std::span(streams_).first(index + 1);
-    for (Waiter waiter(bell_, true); waiter.waited() < kQueueProbeLimit; waiter.pause(200us)) {
+    for (Waiter waiter(bell_, true); waiter.waited() < timeouts::kSpareStreamProbe; waiter.pause(200us)) {
       if (const auto ran = std::ranges::find_if(probed, isIdle); ran != probed.end()) return ran->get();
     }
   }

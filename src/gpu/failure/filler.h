@@ -23,8 +23,6 @@ class Filler {
   };
 
   explicit Filler(Resources resources);
-  Filler(const Filler&) = delete;
-  Filler& operator=(const Filler&) = delete;
   ~Filler();
 
   // Whether the kernel should run and wait for requests.

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/settings/settings.h"
+#include "base/timeouts.h"
 #include "gpu/failure/filler.h"
 
 namespace tutti::gpu {
@@ -12,11 +13,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kPatienceAtTheEnd = 600ms;
-// The driver stops the kernels of a process that has died, and gives no notice of when it has.
-constexpr Duration kTimeToStopKernels = 250ms;
-// A kernel of the program's that needs the whole GPU cannot start while the filler's stands by.
-constexpr Duration kLongestStandBy = 10s;
 constexpr Duration kWaitBeforeReport = 3s;
 constexpr Duration kLongestNap = 10ms;
 
@@ -42,7 +38,7 @@ class Poisoner::Gates {
         flags_(context.flags),
         own_(context.ownFlags()),
         inFlightTracker_(context.inFlightTracker),
-        file_(context.file),
+        file_(context.member.file),
         resources_{context.processResources,     context.rank, context.device(), &own_.fill,
                    context.onDevice(&own_.fill), flags_.ones} {
     for (int rank = 0; rank < context.ranks(); ++rank)
@@ -57,7 +53,7 @@ class Poisoner::Gates {
         if (filler_->contextIsBroken()) break;
         if (passGates()) waiter.reset();
         filler_->watchContext(!inFlightTracker_->allPassed());
-        filler_->standBy(inFlightTracker_->hasQueuedOutputs() && waiter.waited() < kLongestStandBy);
+        filler_->standBy(inFlightTracker_->hasQueuedOutputs() && waiter.waited() < timeouts::kPoisonStandBy);
       } catch (const std::exception&) {  // Out of memory, say. The gates stay closed until the next round.
       }
       waiter.pause(std::clamp<Duration>(waiter.waited() / 16, 100us, kLongestNap));
@@ -102,7 +98,7 @@ class Poisoner::Gates {
       bool reported = false;
       for (Waiter waiter(bell_, true); stateOf(position) == state; waiter.pause(1ms)) {
         if (inProcess_[peer] || file_->lockedByAnother(peer)) lastAlive = Clock::now();
-        if (Clock::now() - lastAlive > kTimeToStopKernels) break;
+        if (Clock::now() - lastAlive > timeouts::kDeadProcessKernels) break;
         if (waiter.waited() < kWaitBeforeReport || std::exchange(reported, true)) continue;
         log::alert(
             text("rank {}: its stream waits for a kernel of rank {}, which may still write to the output of a "
@@ -156,15 +152,15 @@ class Poisoner::Gates {
   std::optional<Filler> filler_;
 };
 
-Poisoner::Poisoner(RankContext& context) : context_(context), gates_(std::make_shared<Gates>(context)) {}
+Poisoner::Poisoner(const RankContext& context) : context_(context), gates_(std::make_shared<Gates>(context)) {}
 
 Poisoner::~Poisoner() {
-  if (!context_.health.failed()) {
+  if (!context_.member.health.failed()) {
     // The streams have drained, so only a graph that is replayed after its communicator's end could come to a gate.
     for (Flag* position : context_.ownFlags().positions()) position->overrides |= Flag::kAbandoned;
   }
   try {
-    if (context_.health.failed() && !context_.inFlightTracker->isEmpty()) start();
+    if (context_.member.health.failed() && !context_.inFlightTracker->isEmpty()) start();
   } catch (const std::exception&) {  // With no thread the gates stay closed.
   }
   if (!thread_.joinable()) return;
@@ -183,7 +179,8 @@ void Poisoner::start() {
 
 void Poisoner::awaitStreams() const noexcept {
   Doorbell unused{};
-  for (Waiter waiter(unused, true); !context_.inFlightTracker->allPassed() && waiter.waited() < kPatienceAtTheEnd;)
+  for (Waiter waiter(unused, true);
+       !context_.inFlightTracker->allPassed() && waiter.waited() < timeouts::kPoisonedStreams;)
     waiter.pause(100us);
 }
 
@@ -204,10 +201,10 @@ void Poisoner::closeGates() const {
 void Poisoner::releaseWaits() const {
   RankFlags& own = context_.ownFlags();
   own.sawFailure = true;
-  own.releaseGateIfFailed();
+  own.releaseProxyIfFailed();
   for (int rank = 0; rank < context_.ranks(); ++rank) {
     RankFlags& theirs = context_.flags.ranks[rank];
-    if (rank != context_.rank) theirs.gate.release();
+    if (rank != context_.rank) theirs.proxy.release();
     theirs.collective.release();
     theirs.made.release();
     own.signals.pending[rank] |= CallCounts::kReleased;

@@ -12,9 +12,7 @@ namespace tutti::gpu {
 
 class Poisoner {
  public:
-  explicit Poisoner(RankContext& context);
-  Poisoner(const Poisoner&) = delete;
-  Poisoner& operator=(const Poisoner&) = delete;
+  explicit Poisoner(const RankContext& context);
   // The thread outlives this object while calls are still enqueued, or a graph could replay some.
   ~Poisoner();
 
@@ -29,7 +27,7 @@ class Poisoner {
   void closeGates() const;
   void releaseWaits() const;
 
-  RankContext& context_;
+  const RankContext& context_;
   std::shared_ptr<Gates> gates_;
   std::mutex mutex_;
   std::jthread thread_;

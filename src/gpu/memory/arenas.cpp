@@ -4,18 +4,19 @@
 
 #include "base/log.h"
 #include "gpu/lifetime/deferred_freer.h"
+#include "gpu/stream/launch.h"
 
 namespace tutti::gpu {
 
 // Peers map whole blocks of kAllocationUnit, so an arena takes whole blocks. If it shared one with the program's
 // memory, a peer's late write could land there.
-Arenas::Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes)
+Arenas::Arenas(const RankContext& context, std::span<Info> infos, std::size_t bytes)
     : context_(&context),
       infos_(infos),
       addresses_(context.ranks()),
       use_{.deviceBytes = roundUp(bytes, kAllocationUnit)} {}
 
-Arenas::Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes, std::size_t zeroedBytes)
+Arenas::Arenas(const RankContext& context, std::span<Info> infos, std::size_t bytes, std::size_t zeroedBytes)
     : Arenas(context, infos, bytes) {
   Memory arena = allocateOwn(zeroedBytes);
   try {
@@ -27,13 +28,13 @@ Arenas::Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes, s
   }
 }
 
-Arenas::Arenas(RankContext& context, std::span<std::byte> pages)
+Arenas::Arenas(const RankContext& context, std::span<std::byte> pages)
     : context_(&context), use_{.hostBytes = pages.size() / context.ranks(), .stagesThroughHost = true} {
   std::byte* first = context.processResources->pin(pages);
   for (int rank = 0; rank < context.ranks(); ++rank) addresses_.push_back(first + rank * use_.hostBytes);
 }
 
-std::optional<Arenas> Arenas::tryOnDevices(RankContext& context, std::span<Info> infos, std::size_t bytes,
+std::optional<Arenas> Arenas::tryOnDevices(const RankContext& context, std::span<Info> infos, std::size_t bytes,
                                            std::size_t zeroedBytes, const Barrier& barrier) {
   if (!context.layout.peerAccessAllowed()) return std::nullopt;
   Arenas arenas(context, infos, bytes);
@@ -83,7 +84,7 @@ void Arenas::exportOwn(Memory arena) {
   if (context_->layout.oneProcess()) return;
   infos_[context_->rank].exported = exportAllocation(arena.get(), use_.deviceBytes);
   // After this rank has left, a peer may still receive its last messages, and acknowledge them in this arena.
-  DeferredFreer::get().keepWhile(std::move(arena), watchImporters(importersOf(context_->rank), *context_));
+  DeferredFreer::get().keepWhile(std::move(arena), watchImporters(importersOf(context_->rank), context_->member));
 }
 
 // tryWrites() reads in a later kernel, so it cannot find memory that is coherent only between kernels.
@@ -99,17 +100,19 @@ void Arenas::checkPeers() {
 // Some machines offer peer access and then lose the writes. Each rank writes a token at the end of every arena, where
 // payload later goes, and looks for the others' in its own.
 void Arenas::tryWrites(std::size_t arenaBytes, const Barrier& barrier) {
-  RankContext& context = *context_;
+  const RankContext& context = *context_;
   auto& tokens = context.ownFlags().tokens;
   auto* const tokensOnDevice = reinterpret_cast<std::byte*>(context.onDevice(tokens.data()));
   const std::size_t offset = arenaBytes - sizeof tokens;
   const OwnedStream stream = driver().createStream();
   const Event copied = driver().createEvent();
   const auto copyNow = [&](std::span<const Copy> copies) {
-    context.stream = stream.get();
-    context.launchCopies(copies);
+    const StreamState state{stream.get()};
+    StreamWriter writer(context, state);
+    launchCopies(writer, copies);
     driver().record(stream.get(), copied, false);
-    for (Waiter waiter(context.doorbells[context.rank], true); !driver().finished(copied); context.health.check()) {
+    for (Waiter waiter(context.member.doorbells[context.rank], true); !driver().finished(copied);
+         context.member.health.check()) {
       waiter.pause(std::chrono::microseconds(100));
     }
   };

@@ -22,12 +22,12 @@ class Arenas {
   };
 
   // Arenas on a GPU that all ranks share. Peers can map this rank's after the next barrier.
-  Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes, std::size_t zeroedBytes);
+  Arenas(const RankContext& context, std::span<Info> infos, std::size_t bytes, std::size_t zeroedBytes);
   // Arenas in host memory: `pages` holds them all.
-  Arenas(RankContext& context, std::span<std::byte> pages);
+  Arenas(const RankContext& context, std::span<std::byte> pages);
 
   // Arenas in device memory, all mapped, unless some rank cannot reach another's. All ranks get the same result.
-  static std::optional<Arenas> tryOnDevices(RankContext& context, std::span<Info> infos, std::size_t bytes,
+  static std::optional<Arenas> tryOnDevices(const RankContext& context, std::span<Info> infos, std::size_t bytes,
                                             std::size_t zeroedBytes, const Barrier& barrier);
 
   // Maps it on first use.
@@ -35,15 +35,15 @@ class Arenas {
   MemoryUse memoryUse() const { return use_; }
 
  private:
-  Arenas(RankContext& context, std::span<Info> infos, std::size_t bytes);
+  Arenas(const RankContext& context, std::span<Info> infos, std::size_t bytes);
 
   Memory allocateOwn(std::size_t zeroedBytes);
   void exportOwn(Memory arena);
   void checkPeers();
-  std::shared_ptr<Importers> importersOf(int rank) const { return {context_->memory, &infos_[rank].importers}; }
+  std::shared_ptr<Importers> importersOf(int rank) const { return {context_->member.memory, &infos_[rank].importers}; }
   void tryWrites(std::size_t arenaBytes, const Barrier& barrier);
 
-  RankContext* context_;
+  const RankContext* context_;
   std::span<Info> infos_;
   std::vector<std::byte*> addresses_;
   MemoryUse use_;

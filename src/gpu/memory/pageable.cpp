@@ -10,7 +10,7 @@ void PageableBuffers::findPageable(std::span<Call> calls) {
     return bytes != 0 && driver().isPageable(start);
   };
   for (Call& call : calls) {
-    const Extent extent = extentOf(call.shape, context_.worldRank, context_.worldRanks);
+    const Extent extent = extentOf(call.shape, writer_.context.worldRank, writer_.context.worldRanks);
     const std::size_t inputBytes = extent.inputBlocks * call.shape.bytes;
     const std::size_t outputBytes = extent.outputBlocks * call.shape.bytes;
     const bool inputIsPageable = isPageable(call.input, inputBytes);
@@ -19,7 +19,7 @@ void PageableBuffers::findPageable(std::span<Call> calls) {
     const bool inPlace = inputBytes != 0 && outputBytes != 0 && call.output == call.input;
     if (inPlace ? inputIsPageable : isPageable(call.output, outputBytes)) {
       buffers_.push_back({call.output, outputBytes, nullptr, &call.output,
-                          poisonRangesOf(call, context_.worldRank, context_.worldRanks)});
+                          poisonRangesOf(call, writer_.context.worldRank, writer_.context.worldRanks)});
     }
     const std::size_t factorBytes = call.factor.address != nullptr ? elementBytes(call.shape.type) : 0;
     if (isPageable(call.factor.address, factorBytes))
@@ -40,11 +40,11 @@ void PageableBuffers::substitute(std::span<Call> calls) {
 void PageableBuffers::stage(std::span<const Buffer> buffers, const std::byte* end) {
   // The buffers may be of different types, and each must stay aligned for its own.
   const std::byte* origin = buffers[0].start - reinterpret_cast<std::uintptr_t>(buffers[0].start) % sizeof(ScalarBits);
-  std::byte* staging = stagingBuffers_.emplace_back(driver().allocateOnStream(context_.stream, end - origin));
+  std::byte* staging = stagingBuffers_.emplace_back(driver().allocateOnStream(writer_.stream(), end - origin));
   for (const Buffer& buffer : buffers) {
     std::byte* device = staging + (buffer.start - origin);
     if (buffer.input != nullptr) {
-      driver().copy(context_.stream, device, std::exchange(*buffer.input, device), buffer.bytes);
+      driver().copy(writer_.stream(), device, std::exchange(*buffer.input, device), buffer.bytes);
       continue;
     }
     *buffer.output = device;
@@ -56,7 +56,7 @@ void PageableBuffers::stage(std::span<const Buffer> buffers, const std::byte* en
 
 void PageableBuffers::copyOutputsBack() {
   for (const Output& output : outputs_)
-    driver().copy(context_.stream, output.host.data(), output.device, output.host.size());
+    driver().copy(writer_.stream(), output.host.data(), output.device, output.host.size());
 }
 
 void PageableBuffers::poisonOutputs() const noexcept {
@@ -64,7 +64,7 @@ void PageableBuffers::poisonOutputs() const noexcept {
 }
 
 void PageableBuffers::release() noexcept {
-  for (std::byte* staging : stagingBuffers_) driver().freeOnStream(context_.stream, staging);
+  for (std::byte* staging : stagingBuffers_) driver().freeOnStream(writer_.stream(), staging);
   stagingBuffers_.clear();
   outputs_.clear();
 }

@@ -1,13 +1,13 @@
 // Kernels cannot reach pageable host memory, so such buffers are staged in device memory for the length of one group.
 #pragma once
 
-#include "gpu/stream/rank_context.h"
+#include "gpu/stream/stream_writer.h"
 
 namespace tutti::gpu {
 
 class PageableBuffers {
  public:
-  explicit PageableBuffers(RankContext& context) : context_(context) {}
+  explicit PageableBuffers(const StreamWriter& writer) : writer_(writer) {}
 
   // Points the calls at staging buffers, and copies the inputs there. Buffers that overlap share one, so that a call
   // sees what an earlier one wrote.
@@ -35,7 +35,7 @@ class PageableBuffers {
   void findPageable(std::span<Call> calls);
   void stage(std::span<const Buffer> buffers, const std::byte* end);
 
-  RankContext& context_;
+  const StreamWriter& writer_;
   std::vector<Buffer> buffers_;
   std::vector<std::byte*> stagingBuffers_;
   std::vector<Output> outputs_;

@@ -14,18 +14,14 @@ static_assert(cluster::Staging::kMostBlocks <= WorkDescriptor::kMostMoves);
 
 class ClusterPath final : public Path {
  public:
-  ClusterPath(RankContext& context, const Membership& world, const cluster::RingBuffers& rings,
+  ClusterPath(StreamWriter& writer, const Membership& world, const cluster::RingBuffers& rings,
               cluster::ControlCallbacks controlCallbacks)
-      : context_(context),
+      : context_(writer.context),
         worldMemory_(world.memory),
         engine_(world, rings, std::move(controlCallbacks)),
-        staging_(context.processResources->allocatePinned(engine_.stagingBytes())),
-        proxy_(context) {
+        staging_(context_.processResources->allocatePinned(engine_.stagingBytes())),
+        proxy_(writer, context_.sharesContext) {
     engine_.stageThrough({staging_.onHost, engine_.stagingBytes()});
-    for (int peer = 0; peer < world.layout.ranks(); ++peer) {
-      sharesContext_ |= peer != world.rank && world.layout.sameProcess(peer, world.rank) && world.layout[peer].onGpu &&
-                        world.layout[peer].device == context.device();
-    }
   }
 
   void begin(std::span<const Call> batch) override {
@@ -38,15 +34,11 @@ class ClusterPath final : public Path {
     op.start = [this, memoryHandles = std::move(memoryHandles)](std::span<const Call> calls) {
       return std::make_unique<StagingOpState>(*this, calls, memoryHandles);
     };
-    byHand() ? proxy_.beginByHand(std::move(op)) : proxy_.begin(std::move(op));
+    proxy_.begin(std::move(op));
   }
 
-  Progress advance(Duration stalled) override {
-    if (byHand()) return proxy_.advanceByHand(stalled);
-    return proxy_.enqueueSome() ? Progress::Done : Progress::Moved;
-  }
-
-  void abandon() noexcept override { proxy_.endByHand(); }
+  Progress advance(Duration stalled) override { return proxy_.advance(stalled); }
+  void abandon() noexcept override { proxy_.endInline(); }
   void flush() noexcept override { engine_.flush(); }
   MemoryUse memoryUse() const override { return {.hostBytes = engine_.hostBytes() + engine_.stagingBytes()}; }
 
@@ -54,7 +46,7 @@ class ClusterPath final : public Path {
   class StagingOpState final : public ProxyOpState {
    public:
     StagingOpState(ClusterPath& path, std::span<const Call> calls, const cluster::Engine::MemoryHandles& memoryHandles)
-        : path_(path), engine_(path.engine_) {
+        : path_(path) {
       engine_.load(calls, memoryHandles);
       path_.context_.ownFlags().transportHasBuffers =
           std::ranges::any_of(memoryHandles, [](const auto& one) { return one != nullptr; });
@@ -78,12 +70,12 @@ class ClusterPath final : public Path {
 
     void completeTaken() override {
       engine_.finishStaging();
-      advanceOnHost({});
+      advanceOnCpu({});
     }
 
     bool finished() const override { return wasDone_; }
 
-    bool advanceOnHost(Duration stalled) override {
+    bool advanceOnCpu(Duration stalled) override {
       const bool moved = engine_.advance();
       if (!wasDone_ && engine_.done()) takeBuffersBack();
       wasDone_ = engine_.done();
@@ -95,15 +87,13 @@ class ClusterPath final : public Path {
     void takeBuffersBack() {
       RankFlags& flags = path_.context_.ownFlags();
       flags.transportHasBuffers = false;
-      flags.releaseGateIfFailed();
+      flags.releaseProxyIfFailed();
     }
 
     ClusterPath& path_;
-    cluster::Engine& engine_;
+    cluster::Engine& engine_ = path_.engine_;
     bool wasDone_ = false;
   };
-
-  bool byHand() const { return sharesContext_ && context_.capture == 0; }
 
   std::byte* onDevice(const std::byte* address) const {
     const std::uintptr_t offset =
@@ -111,22 +101,21 @@ class ClusterPath final : public Path {
     return offset < engine_.stagingBytes() ? staging_.onDevice + offset : const_cast<std::byte*>(address);
   }
 
-  RankContext& context_;
+  const RankContext& context_;
   std::shared_ptr<std::byte> worldMemory_;
   cluster::Engine engine_;
   ProcessResources::Pinned staging_;
-  bool sharesContext_ = false;
   bool seesAdaptersWrites_ = driver().facts(context_.device()).seesAdaptersWrites;
   Proxy proxy_;
 };
 
 }  // namespace
 
-std::unique_ptr<Path> makeClusterPath(RankContext& context, const Membership& world,
+std::unique_ptr<Path> makeClusterPath(StreamWriter& writer, const Membership& world,
                                       cluster::ControlCallbacks controlCallbacks) {
   BumpAllocator allocator(world.memory.get());
-  return std::make_unique<ClusterPath>(
-      context, world, cluster::allocateRingBuffers(allocator, world.layout, world.rank), std::move(controlCallbacks));
+  return std::make_unique<ClusterPath>(writer, world, cluster::allocateRingBuffers(allocator, world.layout, world.rank),
+                                       std::move(controlCallbacks));
 }
 
 }  // namespace tutti::gpu

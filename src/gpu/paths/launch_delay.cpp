@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/log.h"
+#include "base/timeouts.h"
 #include "gpu/lifetime/deferred_freer.h"
 
 namespace tutti::gpu {
@@ -9,10 +11,9 @@ namespace {
 
 // A peer this little behind is not worth the microseconds that a stream wait adds.
 constexpr Duration kGrace = std::chrono::microseconds(10);
-constexpr std::size_t kBufferedBytes = 256 * kKiB;
-constexpr int kRoundsBeforeRelease = std::chrono::milliseconds(250) / DeferredFreer::kPeriod;
-// A program that needs its waits lifted then loses under a hundredth of its time to them.
-constexpr int kRoundsWithoutWaits = 120 * kRoundsBeforeRelease;
+constexpr std::size_t kSmallSendBytes = 256 * kKiB;
+constexpr int kRoundsBeforeRelease = timeouts::kLaunchDelay / DeferredFreer::kPeriod;
+constexpr int kRoundsWithoutWaits = timeouts::kWithoutLaunchDelay / DeferredFreer::kPeriod;
 
 void raiseTo(std::atomic<std::uint64_t>& count, std::uint64_t least) {
   for (std::uint64_t now = count.load(std::memory_order_relaxed); now < least;) {
@@ -22,7 +23,7 @@ void raiseTo(std::atomic<std::uint64_t>& count, std::uint64_t least) {
 
 }  // namespace
 
-LaunchDelay::LaunchDelay(RankContext& context) : context_(context), hostWait_(context) {
+LaunchDelay::LaunchDelay(StreamWriter& writer) : writer_(writer), hostWait_(writer) {
   DeferredFreer::get().addPeriodicTask(this, [this] { reviewWaits(); });
 }
 
@@ -34,9 +35,9 @@ void LaunchDelay::count(std::span<const Call> batch, OwnCounts& counts) {
   CallCounts& own = context_.ownFlags().*counts.published;
   // A replay makes no call, so only uncaptured calls count. Nothing releases a sibling's wait on the CPU later, so it
   // is released for good now.
-  if (context_.capture != 0) {
+  if (writer_.capture() != 0) {
     context_.ownFlags().hasCaptured = true;
-    if (sharesContext_) own.release();
+    if (context_.sharesContext) own.release();
     return;
   }
 
@@ -57,7 +58,7 @@ void LaunchDelay::count(std::span<const Call> batch, OwnCounts& counts) {
 }
 
 void LaunchDelay::didLaunch(std::span<const Call> batch) {
-  if (sharesContext_) count(batch, launched_);
+  if (context_.sharesContext) count(batch, launched_);
 }
 
 bool LaunchDelay::mayGoOn(Duration stalled) {
@@ -67,12 +68,12 @@ bool LaunchDelay::mayGoOn(Duration stalled) {
 }
 
 void LaunchDelay::announce(std::size_t collectives) {
-  if (context_.capture == 0) raiseTo(context_.ownFlags().made.collectives, made_.collectives + collectives);
+  if (writer_.capture() == 0) raiseTo(context_.ownFlags().made.collectives, made_.collectives + collectives);
 }
 
 std::size_t LaunchDelay::mostTogether() const {
   std::uint64_t madeByAll = UINT64_MAX;
-  for (int peer = 0; sharesContext_ && context_.capture == 0 && peer < context_.ranks(); ++peer) {
+  for (int peer = 0; context_.sharesContext && writer_.capture() == 0 && peer < context_.ranks(); ++peer) {
     if (context_.sharesContextWith(peer))
       madeByAll = std::min<std::uint64_t>(madeByAll, context_.flags.ranks[peer].made.collectives);
   }
@@ -83,7 +84,7 @@ void LaunchDelay::arrive(std::span<const Call> batch) {
   count(batch, made_);
   // Among several transfers, one could be what a late peer is waiting for. And a small send need not wait at all.
   const Shape& first = batch[0].shape;
-  const bool isSmallSend = first.collective == Collective::Send && first.bytes <= kBufferedBytes;
+  const bool isSmallSend = first.collective == Collective::Send && first.bytes <= kSmallSendBytes;
   if (first.isTransfer() && (batch.size() > 1 || isSmallSend)) elsewhere_.clear();
 }
 
@@ -91,7 +92,7 @@ void LaunchDelay::expect(int peer, std::atomic<std::uint64_t>& count, std::uint6
   if (peer == context_.rank) return;
   if (context_.sharesContextWith(peer)) {
     onThisGpu_.push_back(hostWait_.expect(peer, count, least));
-    context_.doorbells[peer].notify();
+    context_.notify(peer);
   } else {
     elsewhere_.push_back({peer, &count, least});
   }
@@ -103,7 +104,7 @@ bool LaunchDelay::mayLaunch(Duration stalled) {
   std::erase_if(elsewhere_, std::mem_fn(&Wait::met));
   if (elsewhere_.empty() || roundsWithoutWaits_ > 0) return true;
   if (stalled < kGrace) return false;
-  for (const Wait& wait : elsewhere_) context_.awaitCount(*wait.count, wait.least);
+  for (const Wait& wait : elsewhere_) writer_.awaitCount(*wait.count, wait.least);
   const std::lock_guard lock(mutex_);
   onStreams_.insert(onStreams_.end(), elsewhere_.begin(), elsewhere_.end());
   return true;
@@ -125,6 +126,11 @@ void LaunchDelay::reviewWaits() {
   lock.unlock();
   if (!overdue || !(peerMayReplay || DeferredFreer::get().hasWorkBeside(*context_.processResources))) return;
   roundsWithoutWaits_ = kRoundsWithoutWaits;
+  if (!std::exchange(loggedRelease_, true)) {
+    log::info(log::Topic::Coll, text("rank {}: a peer is late, and may depend on this rank's stream; for {} s its "
+                                     "kernels spin instead of waiting to launch",
+                                     context_.worldRank, Seconds(timeouts::kWithoutLaunchDelay).count()));
+  }
   lock.lock();
   for (const Wait& wait : onStreams_) raiseTo(*wait.count, wait.least);
 }

@@ -14,9 +14,7 @@ namespace tutti::gpu {
 
 class LaunchDelay {
  public:
-  explicit LaunchDelay(RankContext& context);
-  LaunchDelay(const LaunchDelay&) = delete;
-  LaunchDelay& operator=(const LaunchDelay&) = delete;
+  explicit LaunchDelay(StreamWriter& writer);
   ~LaunchDelay();
 
   // Publishes a whole series at once, before arrive() is called for its first kernel.
@@ -55,9 +53,9 @@ class LaunchDelay {
   void expect(int peer, std::atomic<std::uint64_t>& count, std::uint64_t least);
   void reviewWaits();
 
-  RankContext& context_;
+  StreamWriter& writer_;
+  const RankContext& context_ = writer_.context;
   HostWaitPolicy hostWait_;
-  bool sharesContext_ = context_.ranksInContext() > 1;
   bool hasSeveralQueues_ = driver().hardwareQueues() > 1;  // A wait holds up every stream in its queue.
   OwnCounts made_{&RankFlags::made, 1};
   OwnCounts launched_{&RankFlags::launched, SIZE_MAX};
@@ -65,6 +63,7 @@ class LaunchDelay {
   std::vector<Wait> elsewhere_;
 
   std::atomic<int> roundsWithoutWaits_ = 0;
+  bool loggedRelease_ = false;
   std::mutex mutex_;
   std::vector<Wait> onStreams_;
 };

@@ -10,56 +10,32 @@ namespace {
 constexpr std::size_t kDeviceLaneBytes = 12 * kMiB;
 constexpr std::size_t kHostLaneBytes = 4 * kMiB;  // Pinning is slow.
 
-// Each round costs a kernel and a handshake with the proxy thread, so chunks are as large as they can be.
-LinkGeometry geometryFor(int ranks, std::size_t laneBytes) {
-  const std::size_t slotBytes = slotBytesWithin(laneBytes, ranks - 1, laneBytes);
-  return {.ranks = ranks,
-          .collectiveSlotBytes = slotBytes,
-          .transferSlotBytes = slotBytes,
-          .multicastSlotBytes = 0,
-          .wholeMessageBytes = slotBytes,
-          .leastChunkBytes = slotBytes,
-          .wantedPasses = 1};
-}
-
 class PacedPath final : public Path {
  public:
   struct Region {
     Region(BumpAllocator& allocator, const Layout& layout)
         : control(allocator, layout.ranks()),
-          notices(allocator.take<Arenas::Info>(layout.ranks())),
+          arenaInfos(allocator.take<Arenas::Info>(layout.ranks())),
           hostArenas(allocator.takePages(layout.ranks() * 2 * kHostLaneBytes)) {}
 
     LinkControl control;
-    std::span<Arenas::Info> notices;
+    std::span<Arenas::Info> arenaInfos;
     std::span<std::byte> hostArenas;
   };
 
-  PacedPath(RankContext& context, const Region& region, const Barrier& barrier)
-      : context_(context),
-        arenas_(Arenas::tryOnDevices(context, region.notices, 2 * kDeviceLaneBytes, 0, barrier)),
-        linkProxy_(context, region.control, geometryFor(context.ranks(), arenas_ ? kDeviceLaneBytes : kHostLaneBytes)) {
-    if (!arenas_) arenas_.emplace(context, region.hostArenas);
-    for (int rank = 0; rank < context.ranks(); ++rank) linkProxy_.attach(rank, arenas_->of(rank));
+  PacedPath(StreamWriter& writer, const Region& region, const Barrier& barrier)
+      : arenas_(Arenas::tryOnDevices(writer.context, region.arenaInfos, 2 * kDeviceLaneBytes, 0, barrier)),
+        linkProxy_(writer, region.control, arenas_ ? kDeviceLaneBytes : kHostLaneBytes, true,
+                   writer.context.sharesContext) {
+    if (!arenas_) arenas_.emplace(writer.context, region.hostArenas);
+    for (int rank = 0; rank < writer.context.ranks(); ++rank) linkProxy_.attach(rank, arenas_->of(rank));
   }
 
-  void begin(std::span<const Call> batch) override {
-    LinkJob job{{batch.begin(), batch.end()}, {}};
-    byHand() ? linkProxy_.beginByHand(std::move(job)) : linkProxy_.begin(std::move(job));
-  }
-
-  Progress advance(Duration /*stalled*/) override {
-    if (byHand()) return linkProxy_.advanceByHand();
-    return linkProxy_.enqueueSome() ? Progress::Done : Progress::Moved;
-  }
-
+  void begin(std::span<const Call> batch) override { linkProxy_.begin(batch); }
+  Progress advance(Duration /*stalled*/) override { return linkProxy_.advance(); }
   MemoryUse memoryUse() const override { return arenas_->memoryUse(); }
 
  private:
-  bool byHand() const { return sharesContext_ && context_.capture == 0; }
-
-  const RankContext& context_;
-  bool sharesContext_ = context_.ranksInContext() > 1;
   std::optional<Arenas> arenas_;
   LinkProxy linkProxy_;
 };

@@ -1,7 +1,7 @@
 // The interface of the GPU paths: shared, resident (`peer` and `staged`), paced, and cluster.
 #pragma once
 
-#include "gpu/stream/rank_context.h"
+#include "gpu/stream/stream_writer.h"
 #include "transport/control_callbacks.h"
 
 namespace tutti::gpu {
@@ -9,9 +9,6 @@ namespace tutti::gpu {
 // Enqueues one batch at a time: a collective, a series of collectives, or transfers that must progress together.
 class Path {
  public:
-  Path() = default;
-  Path(const Path&) = delete;
-  Path& operator=(const Path&) = delete;
   virtual ~Path() = default;
 
   // Runs before each group, at a point where deferred frees may still be carried out.
@@ -33,22 +30,22 @@ class Path {
 // Each path has a Region: its part of the shared memory.
 struct PathMaker {
   void (*reserve)(BumpAllocator& allocator, const Layout& layout);
-  std::unique_ptr<Path> (*make)(BumpAllocator& allocator, RankContext& context, const Barrier& barrier);
+  std::unique_ptr<Path> (*make)(BumpAllocator& allocator, StreamWriter& writer, const Barrier& barrier);
 };
 
 PathMaker sharedPath();
 PathMaker residentPath();
 PathMaker pacedPath();
 // Its RankContext has this rank alone, and `world` has them all.
-std::unique_ptr<Path> makeClusterPath(RankContext& context, const Membership& world,
+std::unique_ptr<Path> makeClusterPath(StreamWriter& writer, const Membership& world,
                                       cluster::ControlCallbacks controlCallbacks);
 
 template <class Implementation>
 PathMaker makerOf() {
   using Region = typename Implementation::Region;
   return {[](BumpAllocator& allocator, const Layout& layout) { static_cast<void>(Region(allocator, layout)); },
-          [](BumpAllocator& allocator, RankContext& context, const Barrier& barrier) -> std::unique_ptr<Path> {
-            return std::make_unique<Implementation>(context, Region(allocator, context.layout), barrier);
+          [](BumpAllocator& allocator, StreamWriter& writer, const Barrier& barrier) -> std::unique_ptr<Path> {
+            return std::make_unique<Implementation>(writer, Region(allocator, writer.context.layout), barrier);
           }};
 }
 

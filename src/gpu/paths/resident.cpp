@@ -64,27 +64,27 @@ class ResidentPath final : public Path {
  public:
   struct Region {
     Region(BumpAllocator& allocator, const Layout& layout)
-        : notices(allocator.take<Arenas::Info>(layout.ranks())),
+        : arenaInfos(allocator.take<Arenas::Info>(layout.ranks())),
           hostArenas(allocator.takePages(layout.ranks() * Geometry(kInHostMemory, layout).arenaBytes)) {}
 
-    std::span<Arenas::Info> notices;
+    std::span<Arenas::Info> arenaInfos;
     std::span<std::byte> hostArenas;
   };
 
-  ResidentPath(RankContext& context, const Region& region, const Barrier& barrier)
-      : context_(context), blocks_(context.layout.residentBlocks()), launchDelay_(context), chains_(context.ranks()) {
-    Geometry geometry(kInPeerMemory, context.layout);
-    auto arenas = Arenas::tryOnDevices(context, region.notices, geometry.arenaBytes, geometry.wordsBytes, barrier);
+  ResidentPath(StreamWriter& writer, const Region& region, const Barrier& barrier)
+      : writer_(writer), launchDelay_(writer), chains_(context_.ranks()) {
+    Geometry geometry(kInPeerMemory, context_.layout);
+    auto arenas = Arenas::tryOnDevices(context_, region.arenaInfos, geometry.arenaBytes, geometry.wordsBytes, barrier);
     if (!arenas) {
-      geometry = Geometry(kInHostMemory, context.layout);
-      arenas.emplace(context, region.hostArenas);
+      geometry = Geometry(kInHostMemory, context_.layout);
+      arenas.emplace(context_, region.hostArenas);
     }
     describeLinks(geometry, *arenas);
-    geometry_ = {.ranks = context.ranks(),
+    geometry_ = {.ranks = context_.ranks(),
                  .collectiveSlotBytes = geometry.collectives.slotBytes,
                  .transferSlotBytes = geometry.transfers.slotBytes,
                  .multicastSlotBytes = 0,
-                 .wholeMessageBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / context.ranks(),
+                 .wholeMessageBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / context_.ranks(),
                  .leastChunkBytes = 8 * kKiB,
                  .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
     transferGeometry_ = geometry_;
@@ -136,15 +136,15 @@ class ResidentPath final : public Path {
   void launchKernel() {
     const bool isLast = !hasCallsLeft() && isLastBatch();
     if (batch_[0].shape.isTransfer()) {
-      context_.attachPosition(transfers_.links, isLast);
-      context_.launch(Kernel::ResidentTransfers, grid_, &transfers_);
+      writer_.attachPosition(transfers_.links, isLast);
+      writer_.launch(Kernel::ResidentTransfers, grid_, &transfers_);
     } else if (inKernel_.size() > 1) {
-      context_.attachPosition(series_.links, isLast);
-      context_.launch(Kernel::ResidentSeries, grid_, &series_);
+      writer_.attachPosition(series_.links, isLast);
+      writer_.launch(Kernel::ResidentSeries, grid_, &series_);
     } else {
-      context_.attachPosition(collective_.links, isLast);
+      writer_.attachPosition(collective_.links, isLast);
       suitsWindows(inKernel_[0].shape) ? launchOnWindows()
-                                       : context_.launch(Kernel::ResidentCollective, grid_, &collective_);
+                                       : writer_.launch(Kernel::ResidentCollective, grid_, &collective_);
     }
     launchDelay_.didLaunch(inKernel_);
     launched_ = true;
@@ -173,12 +173,12 @@ class ResidentPath final : public Path {
                                     {{declines ? 0 : input.number, input.offset}, {output.number, output.offset}},
                                     {input.firstRanksStart, input.bytesApart},
                                     {output.firstRanksStart, output.bytesApart}};
-    context_.launch(Kernel::WindowCollective, grid_, &work);
+    writer_.launch(Kernel::WindowCollective, grid_, &work);
   }
 
   ScheduledCall scheduleNext() const {
     ScheduledCall next{collectivesLeft_[0], scheduleFor(collectivesLeft_[0].shape, context_.rank, geometry_)};
-    if (context_.capture != 0) next.call.number = 0;
+    if (writer_.capture() != 0) next.call.number = 0;
     return next;
   }
 
@@ -206,7 +206,7 @@ class ResidentPath final : public Path {
   }
 
   bool isLastBatch() const {
-    return std::none_of(&batch_.back() + 1, &context_.calls.back() + 1,
+    return std::none_of(&batch_.back() + 1, &writer_.calls().back() + 1,
                         [](const Call& call) { return kindOf(call.shape) != 0; });
   }
 
@@ -270,11 +270,11 @@ class ResidentPath final : public Path {
     }
     std::erase(cursors_, Chains::kEnd);
     const auto channels = static_cast<int>(std::min<std::size_t>(transfers_.links.channels, mostPasses));
-    grid_ = {channels, std::clamp(blocks_ / channels, 1, transfers_.chains)};
+    grid_ = {channels, std::clamp(context_.layout.residentBlocks() / channels, 1, transfers_.chains)};
   }
 
-  RankContext& context_;
-  int blocks_;
+  StreamWriter& writer_;
+  const RankContext& context_ = writer_.context;
   LaunchDelay launchDelay_;
   std::vector<Call> inKernel_;
   Grid grid_{};

@@ -5,6 +5,18 @@
 namespace tutti::gpu {
 namespace {
 
+// Each round costs a kernel and a handshake with the proxy thread, so chunks are as large as they can be.
+LinkGeometry geometryFor(int ranks, std::size_t laneBytes, bool withCollectives) {
+  const std::size_t slotBytes = slotBytesWithin(laneBytes, ranks - 1, laneBytes);
+  return {.ranks = ranks,
+          .collectiveSlotBytes = withCollectives ? slotBytes : 0,
+          .transferSlotBytes = slotBytes,
+          .multicastSlotBytes = 0,
+          .wholeMessageBytes = withCollectives ? slotBytes : 0,
+          .leastChunkBytes = slotBytes,
+          .wantedPasses = 1};
+}
+
 // The end of the copies that one round takes from a chain.
 std::size_t turnEnd(const std::vector<PeerCopy>& chain, std::size_t first, std::size_t most) {
   std::size_t end = first + 1;
@@ -82,13 +94,14 @@ class LinkProxy::LinkOpState final : public ProxyOpState {
   std::vector<std::size_t> taken_;
 };
 
-LinkProxy::LinkProxy(RankContext& context, const LinkControl& control, const LinkGeometry& geometry)
-    : context_(context),
-      geometry_(geometry),
-      links_(context, control, geometry, false),
-      workQueue_(context.rank, geometry),
-      attached_(geometry.ranks),
-      proxy_(context) {}
+LinkProxy::LinkProxy(StreamWriter& writer, const LinkControl& control, std::size_t laneBytes, bool withCollectives,
+                     bool inlineUnlessCaptured)
+    : context_(writer.context),
+      geometry_(geometryFor(context_.ranks(), laneBytes, withCollectives)),
+      links_(context_.member, control, geometry_, false),
+      workQueue_(context_.rank, geometry_),
+      attached_(context_.ranks()),
+      proxy_(writer, inlineUnlessCaptured) {}
 
 void LinkProxy::attach(int rank, std::byte* arena) {
   if (!attached_[rank]) links_.attach(rank, arena);
@@ -96,23 +109,23 @@ void LinkProxy::attach(int rank, std::byte* arena) {
 }
 
 // In the worst case each round has only one thing to do.
-ProxyOp LinkProxy::opFor(LinkJob job) {
+void LinkProxy::begin(std::span<const Call> calls, std::vector<std::vector<PeerCopy>> chains) {
   const std::size_t movesForChains = WorkDescriptor::kMostMoves - 2 * geometry_.ranks;
-  const std::size_t copiesPerTurn = movesForChains / std::max<std::size_t>(1, job.chains.size());
-  ProxyOp op{std::move(job.calls)};
+  const std::size_t copiesPerTurn = movesForChains / std::max<std::size_t>(1, chains.size());
+  ProxyOp op{{calls.begin(), calls.end()}};
   for (const Call& call : op.calls) {
     const Schedule schedule = scheduleFor(call.shape, context_.rank, geometry_);
     op.rounds += schedule.stageCount * schedule.passes;
     op.largestBytes = std::max(op.largestBytes, schedule.chunkBytes);
   }
-  for (const std::vector<PeerCopy>& chain : job.chains) {
+  for (const std::vector<PeerCopy>& chain : chains) {
     for (std::size_t at = 0; at < chain.size(); at = turnEnd(chain, at, copiesPerTurn)) ++op.rounds;
     for (const PeerCopy& peerCopy : chain) op.largestBytes = std::max(op.largestBytes, peerCopy.copy.bytes);
   }
-  op.start = [this, chains = std::move(job.chains), copiesPerTurn](std::span<const Call> calls) {
-    return std::make_unique<LinkOpState>(*this, calls, chains, copiesPerTurn);
+  op.start = [this, kept = std::move(chains), copiesPerTurn](std::span<const Call> current) {
+    return std::make_unique<LinkOpState>(*this, current, kept, copiesPerTurn);
   };
-  return op;
+  proxy_.begin(std::move(op));
 }
 
 }  // namespace tutti::gpu

@@ -13,29 +13,22 @@ struct PeerCopy {
   bool closes;  // The last before it gets Done.
 };
 
-struct LinkJob {
-  std::vector<Call> calls;                    // Through links.
-  std::vector<std::vector<PeerCopy>> chains;  // Each in order.
-};
-
 class LinkProxy {
  public:
-  LinkProxy(RankContext& context, const LinkControl& control, const LinkGeometry& geometry);
+  // An arena has a lane of `laneBytes` for transfers, and another for collectives if `withCollectives`.
+  LinkProxy(StreamWriter& writer, const LinkControl& control, std::size_t laneBytes, bool withCollectives,
+            bool inlineUnlessCaptured);
 
   void attach(int rank, std::byte* arena);
 
-  // As those of a Proxy.
-  void begin(LinkJob job) { proxy_.begin(opFor(std::move(job))); }
-  bool enqueueSome() { return proxy_.enqueueSome(); }
-  void beginByHand(LinkJob job) { proxy_.beginByHand(opFor(std::move(job))); }
-  Progress advanceByHand() { return proxy_.advanceByHand({}); }
+  // As those of a Proxy. The calls go through links, and each chain of copies runs in order.
+  void begin(std::span<const Call> calls, std::vector<std::vector<PeerCopy>> chains = {});
+  Progress advance() { return proxy_.advance({}); }
 
  private:
   class LinkOpState;
 
-  ProxyOp opFor(LinkJob job);
-
-  RankContext& context_;
+  const RankContext& context_;
   LinkGeometry geometry_;
   Links links_;
   WorkQueue workQueue_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/expired.h"
+#include "gpu/stream/launch.h"
 
 namespace tutti::gpu {
 namespace {
@@ -36,19 +37,14 @@ void addMove(WorkDescriptor& descriptor, const Move& move, std::size_t bytes, Da
   std::copy_n(move.factors, move.sourceCount, descriptor.factors.begin());
 }
 
-Proxy::Proxy(RankContext& context)
-    : context_(context), thread_(startThread("tutti-proxy", [this](const std::stop_token& stop) { run(stop); })) {}
+Proxy::Proxy(StreamWriter& writer, bool inlineUnlessCaptured)
+    : writer_(writer),
+      inlineUnlessCaptured_(inlineUnlessCaptured),
+      thread_(startThread("tutti-proxy", [this](const std::stop_token& stop) { run(stop); })) {}
 
 Proxy::~Proxy() {
   thread_.request_stop();
-  context_.doorbells[context_.rank].notify();
-}
-
-void Proxy::prepare(const ProxyOp& op) {
-  blocks_ = context_.blocksFor(op.largestBytes, 1);
-  for (const Call& call : op.calls) {
-    if (call.factor.address != nullptr) context_.publishFactor(call);
-  }
+  context_.notify(context_.rank);
 }
 
 std::vector<Call> Proxy::callsNow(const ProxyOp& op) const {
@@ -61,73 +57,73 @@ std::vector<Call> Proxy::callsNow(const ProxyOp& op) const {
 
 void Proxy::begin(ProxyOp op) {
   const auto kept = std::make_shared<ProxyOp>(std::move(op));
+  if (writer_.capture() != 0) driver().keepWithGraph(writer_.stream(), kept);
+  grid_ = gridFor(context_, kept->largestBytes, 1);
+  for (const Call& call : kept->calls) {
+    if (call.factor.address != nullptr) publishFactor(writer_, call);
+  }
+  if (runsInline()) {
+    state_.reset();
+    kernelRuns_ = false;
+    inlineOp_ = std::move(*kept);
+    return driver().record(writer_.stream(), context_.processResources->events(context_.rank).ready, false);
+  }
   roundsLeft_ = kept->rounds;
-  if (context_.capture != 0) driver().keepWithGraph(context_.stream, kept);
   {
     const std::lock_guard lock(mutex_);
     dropExpired(pending_, pendingKept_, [](const PendingOp& old) { return old.op.expired(); });
-    const PendingOp entry{context_.capture == 0 ? kept : nullptr, kept};
+    const PendingOp entry{writer_.capture() == 0 ? kept : nullptr, kept};
     do {
       opId_ = (opId_ + 1) & kOpIdMask;
     } while (!pending_.emplace(opId_, entry).second);
   }
-  context_.doorbells[context_.rank].notify();
-  prepare(*kept);
-  holdAtGate();
+  context_.notify(context_.rank);
+  enqueueHandshake();
 }
 
-void Proxy::beginByHand(ProxyOp op) {
-  state_.reset();
-  kernelRuns_ = false;
-  byHand_ = std::move(op);
-  prepare(byHand_);
-  driver().record(context_.stream, context_.processResources->events(context_.rank).ready, false);
-}
-
-Progress Proxy::advanceByHand(Duration stalled) {
+Progress Proxy::advanceInline(Duration stalled) {
   const Event& reached = context_.processResources->events(context_.rank).ready;
-  const bool moved = state_ && state_->advanceOnHost(stalled);
+  const bool moved = state_ && state_->advanceOnCpu(stalled);
   const Progress waiting = moved ? Progress::Moved : Progress::Blocked;
   if ((!state_ || kernelRuns_) && !driver().finished(reached)) return waiting;
   // A kernel does nothing once the communicator has failed.
-  context_.health.check();
+  context_.member.health.check();
   if (!state_) {
-    byHand_.calls = callsNow(byHand_);
-    state_ = byHand_.start(byHand_.calls);
+    inlineOp_.calls = callsNow(inlineOp_);
+    state_ = inlineOp_.start(inlineOp_.calls);
   }
   const bool completes = std::exchange(kernelRuns_, false);
   if (completes) state_->completeTaken();
   if (state_->finished()) {
-    endByHand();
+    endInline();
     return Progress::Done;
   }
   context_.ownFlags().descriptor.counts = {};
   kernelRuns_ = state_->takeWhatIsReady();
   if (!kernelRuns_) return completes ? Progress::Moved : waiting;
-  context_.launchDescribed(blocks_);
-  driver().record(context_.stream, reached, false);
+  launchDescribed(writer_, grid_);
+  driver().record(writer_.stream(), reached, false);
   return Progress::Moved;
 }
 
-// An op may keep the program's buffers registered.
-void Proxy::endByHand() noexcept {
+void Proxy::endInline() noexcept {
   state_.reset();
-  byHand_ = {};
+  inlineOp_ = {};
 }
 
-void Proxy::holdAtGate() {
-  Flag& gate = context_.ownFlags().gate;
-  context_.write(gate, opId_ << Flag::kTagShift | Flag::kReady);
-  context_.await(gate, Flag::kDone);
+void Proxy::enqueueHandshake() {
+  writer_.write(context_.ownFlags().proxy, opId_ << Flag::kTagShift | Flag::kReady);
+  writer_.await(context_.ownFlags().proxy, Flag::kDone);
 }
 
-bool Proxy::enqueueSome() {
+Progress Proxy::advance(Duration stalled) {
+  if (runsInline()) return advanceInline(stalled);
   for (std::size_t turn = 0; turn < kRoundsPerTurn && roundsLeft_ > 0; ++turn, --roundsLeft_) {
-    context_.launchDescribed(blocks_);
-    holdAtGate();
+    launchDescribed(writer_, grid_);
+    enqueueHandshake();
   }
-  context_.flush();
-  return roundsLeft_ == 0;
+  writer_.flush();
+  return roundsLeft_ == 0 ? Progress::Done : Progress::Moved;
 }
 
 std::shared_ptr<const ProxyOp> Proxy::takeOp(std::uint32_t id) {
@@ -150,29 +146,29 @@ void Proxy::runOp(const ProxyOp& op, const std::stop_token& stop) {
   const std::vector<Call> calls = callsNow(op);
   const std::unique_ptr<ProxyOpState> state = op.start(calls);
   const auto waitUntil = [&](auto condition) {
-    for (Waiter waiter(context_.doorbells, context_.rank, context_.crowding);;) {
-      if (stop.stop_requested() || context_.health.failed()) return false;
+    for (Waiter waiter(context_.member.doorbells, context_.rank, context_.crowding);;) {
+      if (stop.stop_requested() || context_.member.health.failed()) return false;
       if (condition()) return true;
-      state->advanceOnHost(waiter.waited()) ? waiter.reset() : waiter.pause(pollingNap(waiter));
+      state->advanceOnCpu(waiter.waited()) ? waiter.reset() : waiter.pause(pollingNap(waiter));
     }
   };
   for (std::size_t round = 0; round < op.rounds; ++round) {
     flags.descriptor.counts = {};
     if (!state->finished() && !waitUntil([&] { return state->takeWhatIsReady(); })) return;
-    flags.gate.setDone();
-    if (!waitUntil([&] { return flags.gate.isReady(); })) return;
+    flags.proxy.setDone();
+    if (!waitUntil([&] { return flags.proxy.isReady(); })) return;
     state->completeTaken();
   }
-  if (waitUntil([&] { return state->finished(); })) flags.gate.setDone();
+  if (waitUntil([&] { return state->finished(); })) flags.proxy.setDone();
 }
 
 void Proxy::run(const std::stop_token& stop) {
-  const Flag& gate = context_.ownFlags().gate;
-  Waiter waiter(context_.doorbells, context_.rank, context_.crowding);
+  const Flag& flag = context_.ownFlags().proxy;
+  Waiter waiter(context_.member.doorbells, context_.rank, context_.crowding);
   try {
-    while (!stop.stop_requested() && !context_.health.failed()) {
-      if (gate.isReady()) {
-        runOp(*takeOp(gate.state >> Flag::kTagShift), stop);
+    while (!stop.stop_requested() && !context_.member.health.failed()) {
+      if (flag.isReady()) {
+        runOp(*takeOp(flag.state >> Flag::kTagShift), stop);
         waiter.reset();
       } else if (expectsWork()) {
         waiter.pause(pollingNap(waiter));
@@ -182,7 +178,7 @@ void Proxy::run(const std::stop_token& stop) {
       }
     }
   } catch (...) {
-    context_.helperFault.report(currentError());
+    context_.threadErrors().report(currentError());
   }
 }
 

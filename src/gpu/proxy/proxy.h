@@ -9,7 +9,7 @@
 #include <map>
 #include <mutex>
 
-#include "gpu/stream/rank_context.h"
+#include "gpu/stream/stream_writer.h"
 #include "link/links.h"
 
 namespace tutti::gpu {
@@ -17,9 +17,6 @@ namespace tutti::gpu {
 // One run of an op, from when the stream has reached it.
 class ProxyOpState {
  public:
-  ProxyOpState() = default;
-  ProxyOpState(const ProxyOpState&) = delete;
-  ProxyOpState& operator=(const ProxyOpState&) = delete;
   virtual ~ProxyOpState() = default;
 
   // Fills the next kernel's descriptor. False if there is nothing for a kernel to do yet.
@@ -28,7 +25,7 @@ class ProxyOpState {
   virtual void completeTaken() = 0;
   virtual bool finished() const = 0;
   // What needs no kernel. Returns whether anything moved.
-  virtual bool advanceOnHost(Duration /*stalled*/) { return false; }
+  virtual bool advanceOnCpu(Duration /*stalled*/) { return false; }
 };
 
 void addMove(WorkDescriptor& descriptor, const Move& move, std::size_t bytes, DataType type, ReduceOp op);
@@ -43,21 +40,18 @@ struct ProxyOp {
 
 class Proxy {
  public:
-  explicit Proxy(RankContext& context);
-  Proxy(const Proxy&) = delete;
-  Proxy& operator=(const Proxy&) = delete;
+  // If `inlineUnlessCaptured`, uncaptured ops use no flag and no thread: the caller launches each kernel once its data
+  // is there, so the call returns only with the result. That is for siblings on one GPU, whose streams may share a
+  // hardware queue, where one's wait would stop the other.
+  Proxy(StreamWriter& writer, bool inlineUnlessCaptured);
   ~Proxy();
 
   void begin(ProxyOp op);
-  // Puts a few more rounds on the stream, and returns true after the last. Going by turns lets one thread feed several
-  // ranks without filling the driver's queue for one of them.
-  bool enqueueSome();
-
-  // The same work with no gates: the calling thread launches each kernel once its data is there, and so is through only
-  // when the work is. It is for ranks whose streams may share a hardware queue, where one's gate would stop another.
-  void beginByHand(ProxyOp op);
-  Progress advanceByHand(Duration stalled);
-  void endByHand() noexcept;
+  // Enqueues a few rounds at a time, so that one thread can feed several ranks without filling one's queue in the
+  // driver.
+  Progress advance(Duration stalled);
+  // Lets go of an inline op, which may keep the program's buffers registered.
+  void endInline() noexcept;
 
  private:
   struct PendingOp {
@@ -65,20 +59,23 @@ class Proxy {
     std::weak_ptr<const ProxyOp> op;
   };
 
-  void prepare(const ProxyOp& op);
+  bool runsInline() const { return inlineUnlessCaptured_ && writer_.capture() == 0; }
+  Progress advanceInline(Duration stalled);
   std::vector<Call> callsNow(const ProxyOp& op) const;
-  void holdAtGate();
+  void enqueueHandshake();
   void run(const std::stop_token& stop);
   void runOp(const ProxyOp& op, const std::stop_token& stop);
   std::shared_ptr<const ProxyOp> takeOp(std::uint32_t id);
   bool expectsWork();
 
-  RankContext& context_;
+  StreamWriter& writer_;
+  const RankContext& context_ = writer_.context;
+  bool inlineUnlessCaptured_;
   std::uint32_t opId_ = 0;
   std::size_t roundsLeft_ = 0;
-  int blocks_ = 0;
+  Grid grid_{};
 
-  ProxyOp byHand_;
+  ProxyOp inlineOp_;
   std::unique_ptr<ProxyOpState> state_;
   bool kernelRuns_ = false;
 

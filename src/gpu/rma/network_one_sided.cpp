@@ -10,20 +10,20 @@ constexpr std::size_t kPieceBytes = 2 * kMiB;
 }  // namespace
 
 void NetworkOneSided::check(std::span<const Call> calls) const {
-  if (context_.capture == 0 || std::ranges::none_of(calls, &Shape::isOneSided, &Call::shape)) return;
+  if (writer_.capture() == 0 || std::ranges::none_of(calls, &Shape::isOneSided, &Call::shape)) return;
   fail(Status::InvalidUsage, "not supported: a graph cannot capture one-sided calls across hosts");
 }
 
 // A copy of pageable memory blocks inside the driver, so it starts only once the stream has nothing to wait for.
 Progress NetworkOneSided::advance(const Call& call) {
   if (phase_ == Phase::Starting) {
-    context_.endGroup();
+    writer_.endGroup();
     offset_ = 0;
     phase_ = Phase::Ready;
   }
-  if (phase_ != Phase::Sending && !driver().idle(context_.stream)) return Progress::Blocked;
+  if (phase_ != Phase::Sending && !driver().idle(writer_.stream())) return Progress::Blocked;
   // Otherwise a peer could be given the poison of a failed call, and a signal that it is good.
-  context_.health.check();
+  writer_.context.member.health.check();
   const Progress progress = call.shape.collective == Collective::PutSignal ? put(call) : wait(call);
   if (progress == Progress::Done) phase_ = Phase::Starting;
   return progress;
@@ -33,7 +33,7 @@ Progress NetworkOneSided::put(const Call& call) {
   const std::size_t bytes = std::min(kPieceBytes, call.shape.bytes - offset_);
   if (phase_ == Phase::Ready && bytes != 0) {
     piece_.resize(std::max(piece_.size(), bytes));
-    driver().copy(context_.stream, piece_.data(), call.input + offset_, bytes);
+    driver().copy(writer_.stream(), piece_.data(), call.input + offset_, bytes);
     phase_ = Phase::Copying;
     return Progress::Moved;
   }
@@ -54,7 +54,7 @@ Progress NetworkOneSided::wait(const Call& call) {
   }
   if (!remote_.tryWait(call.shape.peer, call.shape.bytes)) return Progress::Blocked;
   deliveries_ = remote_.rmaReceiver().takeDeliveries();
-  for (const auto& [address, bytes] : deliveries_) driver().copy(context_.stream, address, bytes.data(), bytes.size());
+  for (const auto& [address, bytes] : deliveries_) driver().copy(writer_.stream(), address, bytes.data(), bytes.size());
   phase_ = Phase::Copying;
   return Progress::Moved;
 }

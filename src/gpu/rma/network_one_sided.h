@@ -3,14 +3,14 @@
 #pragma once
 
 #include "cluster/one_sided.h"
-#include "gpu/stream/rank_context.h"
+#include "gpu/stream/stream_writer.h"
 
 namespace tutti::gpu {
 
 class NetworkOneSided {
  public:
-  NetworkOneSided(RankContext& context, const Membership& world, const cluster::ControlCallbacks& controlCallbacks)
-      : context_(context), remote_(world, controlCallbacks) {}
+  NetworkOneSided(StreamWriter& writer, const Membership& world, const cluster::ControlCallbacks& controlCallbacks)
+      : writer_(writer), remote_(world, controlCallbacks) {}
 
   cluster::OneSided& remote() { return remote_; }
 
@@ -25,7 +25,7 @@ class NetworkOneSided {
   Progress put(const Call& call);
   Progress wait(const Call& call);
 
-  RankContext& context_;
+  StreamWriter& writer_;
   cluster::OneSided remote_;
   Phase phase_ = Phase::Starting;
   std::size_t offset_ = 0;

@@ -1,6 +1,6 @@
 #include "gpu/rma/one_sided.h"
 
-#include "gpu/stream/host_wait_policy.h"
+#include "gpu/stream/launch.h"
 
 namespace tutti::gpu {
 namespace {
@@ -16,54 +16,42 @@ void takeSignals(void* address) {
 
 }  // namespace
 
-bool OneSided::tryEnqueue(const Call& call, Duration stalled) {
+Progress OneSided::advance(const Call& call, Duration stalled) {
   const bool waits = call.shape.collective == Collective::WaitSignal;
-  if (waits && !mayWait(call.shape.peer, call.shape.bytes, stalled)) return false;
+  if (waits && !mayWait(call.shape.peer, call.shape.bytes, stalled)) return Progress::Blocked;
   // The rest of the group has an in-flight tracker entry and a gate of its own.
-  context_.endGroup();
-  const bool chained = context_.capture != 0 && context_.ranksInContext() > 1;
-  if (chained) context_.processResources->followChain(context_.stream, context_.capture, HostWaitPolicy::thisThread());
-  waits ? wait(call) : put(call);
-  if (chained)
-    context_.processResources->extendChain(context_.rank, context_.stream, context_.capture,
-                                           HostWaitPolicy::thisThread());
-  return true;
+  writer_.endGroup();
+  writer_.inCaptureOrder(context_.sharesContext, [&] { waits ? wait(call) : put(call); });
+  return Progress::Done;
 }
 
 // A stream that waits for a rank of its own process can hold that rank up (see HostWaitPolicy), so the signals are
 // given a little time to be issued first.
 bool OneSided::mayWait(int peer, std::uint64_t count, Duration stalled) {
   if (peer == context_.rank || !context_.layout.sameProcess(peer, context_.rank)) return true;
-  if (context_.capture != 0) return stalled > Duration::zero();
-  if (context_.ownFlags().signals.issued[peer] >= expected_[peer] + count) {
-    hostWait_ = kLongestPatience;
-  } else if (context_.flags.ranks[peer].thread == HostWaitPolicy::thisThread()) {
-    if (stalled == Duration::zero()) return false;
-  } else {
-    if (stalled < hostWait_) return false;
-    hostWait_ = std::max<Duration>(hostWait_ / 8, std::chrono::milliseconds(1));
-  }
-  expected_[peer] += count;
+  const auto issued = hostWait_.expect(peer, context_.ownFlags().signals.issued[peer], expected_[peer] + count);
+  if (!hostWait_.signalWaitIsOver(issued, stalled)) return false;
+  if (writer_.capture() == 0) expected_[peer] += count;
   return true;
 }
 
 void OneSided::put(const Call& call) {
   const Copy copy{call.input, call.output, call.input != call.output ? call.shape.bytes : 0};
-  context_.launchCopies({&copy, 1});
+  launchCopies(writer_, {&copy, 1});
   SignalCounts& signals = context_.flags.ranks[call.shape.peer].signals;
-  driver().launchHostFunction(context_.stream, raiseCount, &signals.pending[context_.rank]);
+  driver().launchHostFunction(writer_.stream(), raiseCount, &signals.pending[context_.rank]);
   // A graph may run any number of times, so after a capture the count can no longer hold a sibling back.
-  context_.capture != 0 ? signals.issued[context_.rank] |= CallCounts::kReleased : ++signals.issued[context_.rank];
-  context_.doorbells[call.shape.peer].notify();
+  writer_.capture() != 0 ? signals.issued[context_.rank] |= CallCounts::kReleased : ++signals.issued[context_.rank];
+  context_.notify(call.shape.peer);
 }
 
 void OneSided::wait(const Call& call) {
   SignalCounts& signals = context_.ownFlags().signals;
-  context_.write(signals.wanted, call.shape.bytes);
-  context_.write(signals.awaited, call.shape.peer + 1);
-  context_.awaitCount(signals.pending[call.shape.peer], call.shape.bytes);
-  context_.endGroup();
-  driver().launchHostFunction(context_.stream, takeSignals, &signals);
+  writer_.write(signals.wanted, call.shape.bytes);
+  writer_.write(signals.awaited, call.shape.peer + 1);
+  writer_.awaitCount(signals.pending[call.shape.peer], call.shape.bytes);
+  writer_.endGroup();
+  driver().launchHostFunction(writer_.stream(), takeSignals, &signals);
 }
 
 void OneSided::amend(StreamPosition& position) {

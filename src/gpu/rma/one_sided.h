@@ -2,16 +2,16 @@
 // receiver's waits for and lowers. Host functions do the counting, so it needs no kernel, and a graph can replay it.
 #pragma once
 
-#include "gpu/stream/rank_context.h"
+#include "gpu/stream/host_wait_policy.h"
 
 namespace tutti::gpu {
 
 class OneSided {
  public:
-  explicit OneSided(RankContext& context) : context_(context), expected_(context.ranks()) {}
+  explicit OneSided(StreamWriter& writer) : writer_(writer), hostWait_(writer), expected_(context_.ranks()) {}
 
-  // False if it is better to try again.
-  bool tryEnqueue(const Call& call, Duration stalled);
+  // Call it until it gives Done.
+  Progress advance(const Call& call, Duration stalled);
   // For the watchdog: corrects `position` if the stream, or a program's kernel, waits for a peer's signal.
   void amend(StreamPosition& position);
   DevCommFlags devCommFlags() const;
@@ -21,11 +21,10 @@ class OneSided {
   void put(const Call& call);
   void wait(const Call& call);
 
-  static constexpr Duration kLongestPatience = std::chrono::milliseconds(500);
-
-  RankContext& context_;
+  StreamWriter& writer_;
+  const RankContext& context_ = writer_.context;
+  HostWaitPolicy hostWait_;
   std::vector<std::uint64_t> expected_;  // From each peer, by the waits so far that were not captured.
-  Duration hostWait_ = kLongestPatience;
   std::uint64_t waitsSeen_ = 0;
 };
 

@@ -1,146 +1,84 @@
-// Collectives among ranks on one GPU. Each rank posts its buffers, and the last to call runs one kernel for all.
+// Collectives among ranks on one GPU. Each rank posts its buffers. The last to call is elected leader, and launches one
+// kernel for all (see Leader). The others are followers, whose streams are joined to the leader's in one of two ways:
 //
-// Threads join their streams to the server's with events, which needs them all to be in the call at once. The driver's
-// calls cost a fraction when one thread makes them all, so the others lend it their streams, and it serves again if it
-// can. Processes, and threads that do not wait, say Ready on a flag and leave their stream waiting for Done.
+// - Flags. The follower's stream writes Ready and waits for Done (see Flag), and its call returns at once.
+// - Events, if all ranks are threads of one process. A follower opens an offer and waits on the CPU until a leader has
+//   claimed it and launched. If the HostWaitPolicy gives up first, it withdraws the offer and uses flags. The driver's
+//   calls are far cheaper when one thread makes them all, so the leader makes them on the followers' streams too.
 //
 // A rank posts a group's collectives as one series, with one Ready and one Done. Ranks may group differently, so a
-// server runs calls only up to where some rank's series ends. It serves on if all have come that far, or else
-// the last to come does.
+// leader launches only up to where some rank's series ends, and there is a new election for the rest. The invariant is
+// that each collective has exactly one leader, who is elected after all ranks have posted it and all before it are
+// launched.
 #pragma once
 
-#include "gpu/shared/fusion.h"
-#include "gpu/shared/shared_gpu.h"
+#include "gpu/shared/leader.h"
 
 namespace tutti::gpu {
 
-struct CollectiveBoard {
-  // Of a thread's stream, or of an event that it recorded there.
-  enum class Offer : std::uint8_t { None, Open, Claimed };
-
-  struct alignas(kFalseSharingBytes) Post {
-    Shape shape;
-    ExportedBuffer input;
-    ExportedBuffer output;
-    Factor factor;
-    std::uint64_t capture;
-    std::uint64_t end;         // Of the series that the rank's flag is for.
-    std::uint64_t offeredEnd;  // How far a server that claims the offer may go.
-    std::optional<Stream> lent;
-    bool staged;
-    std::atomic<Offer> offer;
-  };
-
-  struct alignas(kFalseSharingBytes) Counter {
-    std::atomic<std::uint64_t> count;
-    int server;  // Of the latest collective, beside the count of those served.
-  };
-
-  CollectiveBoard(BumpAllocator& allocator, int ranks)
-      : served(allocator.take<Counter>(1).data()),
-        taken(allocator.take<Counter>(1).data()),
-        passed(allocator.take<Counter>(ranks)),
-        reached(allocator.take<std::atomic<std::uint64_t>>(ranks)),
-        posts(allocator.take<Post>(ranks * kPostDepth)) {}
-
-  Counter* served;
-  Counter* taken;                                 // One more than the call at which the latest server began.
-  std::span<Counter> passed;                      // Collectives that each rank has left to others, or served.
-  std::span<std::atomic<std::uint64_t>> reached;  // The end of each rank's latest series.
-  std::span<Post> posts;
-};
-
 class SharedCollectives {
  public:
-  SharedCollectives(SharedGpu& gpu, const CollectiveBoard& board)
-      : gpu_(gpu), context_(gpu.context), board_(board), fusion_(gpu.context) {}
+  SharedCollectives(SharedGpu& gpu, const CollectiveRegion& region)
+      : gpu_(gpu), region_(region), leader_(gpu, region) {}
 
   void begin(std::span<const Call> batch);
   Progress advance(Duration stalled);
   bool waitsForSiblings(Duration stalled) const {
     if (phase_ == Phase::Posting) return holdsBack(stalled);
-    return phase_ == Phase::Lingering && gpu_.hostWait.isSureToWait(expected_, stalled);
+    return phase_ == Phase::AwaitingSiblings && gpu_.hostWait.isSureToWait(expected_, stalled);
   }
   void abandon() noexcept;
   const Event* ending() const { return ending_; }
 
  private:
-  enum class Phase { Posting, Contending, Lingering, Following, Serving };
-  using Post = CollectiveBoard::Post;
-  using Offer = CollectiveBoard::Offer;
-
-  // A staged rank's buffers pass through its arena in rounds, a chunk of every block at a time.
-  struct Staging {
-    std::size_t chunkBytes;
-    std::size_t outputOffset;
-    std::size_t rounds;
-  };
+  enum class Phase { Posting, Electing, AwaitingSiblings, Following, Leading };
+  using Offer = Post::Offer;
 
   std::uint64_t batchEnd() const { return batchStart_ + batch_.size(); }
   const Call& callAt(std::uint64_t number) const { return batch_[number - batchStart_]; }
-  const Call& call() const { return callAt(number_); }
-  Post& postOf(int rank, std::uint64_t number) const { return board_.posts[rank * kPostDepth + number % kPostDepth]; }
-  Post& postOf(int rank) const { return postOf(rank, number_); }
-  Flag& flagOf(int rank) const { return context_.flags.ranks[rank].collective; }
-  std::uint64_t servedCount() const { return board_.served->count.load(std::memory_order_acquire); }
-  Staging staging() const;
-  std::size_t bytesThisRound() const;
+  Post& ownPost() const { return region_.post(context_.rank, number_); }
+  std::uint64_t launchedCount() const { return region_.launched->count.load(std::memory_order_acquire); }
+  bool isLaunched() const { return launchedCount() > number_; }
 
   Progress post(Duration stalled);
-  bool holdsBack(Duration stalled) const { return servedThreads_ && stalled == Duration::zero() && !othersHaveCome(); }
-  bool othersHaveCome() const;
+  // A thread that led its siblings waits a moment in order to come last again, so that one thread calls the driver.
+  bool holdsBack(Duration stalled) const { return ledSiblings_ && stalled == Duration::zero() && !othersHavePosted(); }
+  bool othersHavePosted() const;
   bool fillPost(std::uint64_t number);
-  void offer(std::uint64_t limit);
-  void commit(std::uint64_t limit);
-  bool isAlone() const { return context_.calls.size() == 1 && staged_ == 0; }
-  void sayReady();
-  Progress contend();
-  void pass(std::uint64_t count);
-  Progress startLingering();
+  void postOffer(std::uint64_t limit);
+  void postWithFlag(std::uint64_t limit);
+  void writeReady();
+  Progress elect();
+  Progress lead();
+  Progress endLeading();
+  void publishHandled(std::uint64_t count);
+  Progress leaveToLeader();
   void expectSiblings();
-  Progress linger(Duration stalled);
-  bool isServed() const { return servedCount() > number_; }
-  const Event& servedEvent(int server) const;
-  void joinServer();
+  Progress awaitSiblings(Duration stalled);
+  void joinLeader();
   Progress follow();
   void copyChunks(bool inward);
-
-  void gatherPosts();
-  void awaitOffer(int rank) const;
-  void answerOffers();
-  void checkPosts(std::uint64_t number) const;
-  void describeWork(std::uint64_t number);
-  CopyReduceWork::Buffers buffersOf(int rank, const Post& post);
-  Progress serve();
-  void launchRound(bool isLast);
-  void launchSeries();
   Progress finish(std::uint64_t end);
 
   SharedGpu& gpu_;
-  RankContext& context_;
-  CollectiveBoard board_;
-  Fusion fusion_;
+  StreamWriter& writer_ = gpu_.writer;
+  const RankContext& context_ = gpu_.context;
+  CollectiveRegion region_;
+  Leader leader_;
 
   std::span<const Call> batch_;
   std::uint64_t batchStart_ = 0;
-  std::uint64_t filledEnd_ = 0;
-  bool offers_ = false;
-  bool servedThreads_ = false;  // At the latest collective.
-
-  std::uint64_t number_ = 0;
-  std::uint64_t postedEnd_ = 0;  // No more than `number_` if the rank has not posted.
-  std::uint64_t expectedEnd_ = 0;
-  std::uint64_t servingEnd_ = 0;
-  Phase phase_ = Phase::Posting;
-  std::size_t round_ = 0;
-  std::uint32_t waiting_ = 0;    // The ranks that said Ready, a bit each.
-  std::uint32_t finishing_ = 0;  // Those of them whose series end with what is being served.
-  std::uint32_t staged_ = 0;
-  bool postedAlone_ = false;
-  std::uint32_t claimed_ = 0;
+  bool usesEvents_ = false;
+  bool ledSiblings_ = false;  // By events, at the latest collective.
   const Event* ending_ = nullptr;
-  bool publishedFactors_ = false;
-  CopyReduceWork work_{};
+
+  Phase phase_ = Phase::Posting;
+  std::uint64_t number_ = 0;       // Of the current collective.
+  std::uint64_t filledEnd_ = 0;    // Of the posts that offers have filled in.
+  std::uint64_t postedEnd_ = 0;    // No more than `number_` if the rank has not posted.
+  std::uint64_t expectedEnd_ = 0;  // Of what the siblings are expected to handle.
+  std::uint64_t ledEnd_ = 0;
+  std::optional<StagingPlan> staging_;  // If this rank's own buffers are staged.
   std::vector<HostWaitPolicy::Expectation> expected_;
   std::vector<Copy> copies_;
 };

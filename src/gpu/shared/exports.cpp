@@ -70,12 +70,13 @@ std::optional<int> Exporter::add(const Allocation& allocation) {
   ExportTable::Entry& entry = table_.entries[index];
   if (isIpc) {
     entry.ipc = exportAllocation(allocation.base, allocation.bytes);
-    const IpcAllocation ipc{allocation, watchImporters({context_.memory, &entry.importers}, context_)};
+    const IpcAllocation ipc{allocation, watchImporters({context_.member.memory, &entry.importers}, context_.member)};
     immortal<IpcAllocations>().add(ipcAllocations_[index] = std::make_shared<IpcAllocation>(ipc));
   } else {
     if (!fdServer_) fdServer_ = share::FdServer::get();
     files_.erase(index);  // An attempt that threw may have left one.
-    const auto offered = files_.try_emplace(index, driver().exportVirtual(allocation.base), context_.helperFault).first;
+    const auto offered =
+        files_.try_emplace(index, driver().exportVirtual(allocation.base), context_.threadErrors()).first;
     entry.file = fdServer_->handleOf(offered->second.offer);
   }
   entry.kind = allocation.kind;
@@ -130,10 +131,10 @@ std::byte* Importer::addressOf(int owner, const ExportedBuffer& buffer) {
   const std::lock_guard lock(mutex_);
   auto found = mappings_.find(&entry);
   if (found == mappings_.end()) {
-    const auto fetch = [&] { return share::fetchFiles(entry.file, owner, [&] { context_.health.check(); }); };
+    const auto fetch = [&] { return share::fetchFiles(entry.file, owner, [&] { context_.member.health.check(); }); };
     Memory mapping = entry.kind == MemoryKind::Ipc ? importAllocation(entry.ipc)
                                                    : driver().importVirtual(fetch().front(), entry.bytes);
-    mapping = listImporter(std::move(mapping), {context_.memory, &entry.importers}, context_.rank);
+    mapping = listImporter(std::move(mapping), {context_.member.memory, &entry.importers}, context_.rank);
     found = mappings_.emplace(&entry, std::move(mapping)).first;
   }
   return found->second.get() + buffer.offset;

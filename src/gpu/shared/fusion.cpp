@@ -15,7 +15,7 @@ std::size_t capacityFor(int ranks) { return std::min(FusedWork::kMostCalls, Fuse
 
 void Fusion::begin(bool afterWait) {
   afterWait_ = afterWait;
-  work_.ranks = context_.ranks();
+  work_.ranks = writer_.context.ranks();
   mostTasks_ = 0;
   footprints_.clear();
 }
@@ -26,7 +26,10 @@ void Fusion::add(const CopyReduceWork& work) {
   const bool fuses = bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum);
   if (!fuses) {
     flush();
-    return context_.launchWithoutCompletion(work, lookForFailure());
+    CopyReduceWork alone = work;
+    alone.completion.failed = lookForFailure();
+    launchCopyReduce(writer_, alone);
+    return;
   }
   added_.clear();
   for (int rank = 0; rank < work.ranks; ++rank) {
@@ -42,9 +45,9 @@ void Fusion::add(const CopyReduceWork& work) {
 }
 
 // A failure never ends, so the last look speaks for all.
-void Fusion::end(std::uint32_t completed) {
+FailedWord Fusion::end() {
   flush();
-  if (afterWait_) context_.launchCompletion(work_.failed, completed);
+  return work_.failed;
 }
 
 bool Fusion::addedClashes() const {
@@ -53,7 +56,7 @@ bool Fusion::addedClashes() const {
 }
 
 // Each kernel looks afresh: after a failure, a peer waits only so long before it takes its buffers back.
-FailedWord Fusion::lookForFailure() { return work_.failed = afterWait_ ? context_.mirrorFailedWord() : nullptr; }
+FailedWord Fusion::lookForFailure() { return work_.failed = afterWait_ ? mirrorFailedWord(writer_) : nullptr; }
 
 void Fusion::flush() {
   if (calls() == 0) return;
@@ -61,7 +64,7 @@ void Fusion::flush() {
   mostTasks_ = 0;
   footprints_.clear();
   lookForFailure();
-  context_.launch(Kernel::Fused, grid, &work_);
+  writer_.launch(Kernel::Fused, grid, &work_);
 }
 
 }  // namespace tutti::gpu

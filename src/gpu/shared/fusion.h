@@ -3,27 +3,27 @@
 
 #include <vector>
 
-#include "gpu/stream/rank_context.h"
+#include "gpu/stream/launch.h"
 
 namespace tutti::gpu {
 
 class Fusion {
  public:
-  explicit Fusion(RankContext& context) : context_(context) {}
+  explicit Fusion(StreamWriter& writer) : writer_(writer) {}
 
   // `afterWait` if a stream wait on a peer comes before the series.
   void begin(bool afterWait);
   void add(const CopyReduceWork& work);
-  // If a wait came before, it then says Done to the ranks in `completed`.
-  void end(std::uint32_t completed);
+  // Gives the last kernel's failed word, for the completion that follows.
+  FailedWord end();
 
  private:
-  std::size_t calls() const { return footprints_.size() / context_.ranks(); }
+  std::size_t calls() const { return footprints_.size() / writer_.context.ranks(); }
   bool addedClashes() const;
   FailedWord lookForFailure();
   void flush();
 
-  RankContext& context_;
+  StreamWriter& writer_;
   bool afterWait_ = false;
   FusedWork work_{};
   std::size_t mostTasks_ = 0;

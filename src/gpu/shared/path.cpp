@@ -14,27 +14,28 @@ class SharedPath final : public Path {
  public:
   struct Region {
     Region(BumpAllocator& allocator, const Layout& layout)
-        : notices(allocator.take<Arenas::Info>(layout.ranks())),
+        : arenaInfos(allocator.take<Arenas::Info>(layout.ranks())),
           exports(allocator.take<ExportTable>(layout.ranks())),
           collectives(allocator, layout.ranks()),
           transfers(allocator, layout.ranks()) {}
 
-    std::span<Arenas::Info> notices;
+    std::span<Arenas::Info> arenaInfos;
     std::span<ExportTable> exports;
-    CollectiveBoard collectives;
+    CollectiveRegion collectives;
     TransferRegion transfers;
   };
 
-  SharedPath(RankContext& context, const Region& region, const Barrier& barrier)
-      : gpu_{context, Exporter(context, region.exports[context.rank]), Importer(context, region.exports),
-             HostWaitPolicy(context)},
+  SharedPath(StreamWriter& writer, const Region& region, const Barrier& barrier)
+      : context_(writer.context),
+        gpu_{writer, context_, Exporter(context_, region.exports[context_.rank]), Importer(context_, region.exports),
+             HostWaitPolicy(writer)},
         collectives_(gpu_, region.collectives),
         transfers_(gpu_, region.transfers) {
-    if (context.layout.oneProcess()) return;
-    gpu_.arenas.emplace(context, region.notices, 2 * kStagingBytes, 0);
+    if (context_.layout.oneProcess()) return;
+    gpu_.arenas.emplace(context_, region.arenaInfos, 2 * kStagingBytes, 0);
     avoidUnmappingInCalls(region.exports, barrier);
     DeferredFreer::get().addPeriodicTask(this, [this] {
-      const DeviceScope scope(gpu_.context.device());
+      const DeviceScope scope(context_.device());
       gpu_.exporter.retireFreed();
       gpu_.importer.discardRetired();
     });
@@ -43,20 +44,21 @@ class SharedPath final : public Path {
   ~SharedPath() override { DeferredFreer::get().removePeriodicTask(this); }
 
   void prepare() override {
-    if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.context.capture == 0) DeferredFreer::get().tryFree();
+    if (gpu_.arenas && gpu_.importer.discardRetired() && gpu_.writer.capture() == 0) DeferredFreer::get().tryFree();
   }
 
   bool takesSeries() const override { return true; }
 
   void begin(std::span<const Call> batch) override {
     isTransfer_ = batch[0].shape.isTransfer();
-    isTransfer_ ? inChain([&] { transfers_.begin(batch); }) : collectives_.begin(batch);
+    if (!isTransfer_) return collectives_.begin(batch);
+    gpu_.writer.inCaptureOrder(context_.hasSiblings, [&] { transfers_.begin(batch); });
   }
 
   Progress advance(Duration stalled) override {
     if (!isTransfer_) return collectives_.advance(stalled);
     Progress progress = Progress::Blocked;
-    inChain([&] { progress = transfers_.advance(stalled); });
+    gpu_.writer.inCaptureOrder(context_.hasSiblings, [&] { progress = transfers_.advance(stalled); });
     return progress;
   }
 
@@ -73,7 +75,7 @@ class SharedPath final : public Path {
 
   MemoryUse memoryUse() const override {
     return {.deviceBytes = gpu_.arenas ? gpu_.arenas->memoryUse().deviceBytes : 0,
-            .hostBytes = measure<Region>(gpu_.context.layout) / gpu_.context.ranks()};
+            .hostBytes = measure<Region>(context_.layout) / context_.ranks()};
   }
 
  private:
@@ -81,26 +83,16 @@ class SharedPath final : public Path {
   // this very call. Owners can avoid that by staging new buffers for a while. That is slow, so they do so only if some
   // process of the communicator has had several ranks.
   void avoidUnmappingInCalls(std::span<ExportTable> tables, const Barrier& barrier) {
-    const RankContext& context = gpu_.context;
-    tables[context.rank].ownerMayHaveSiblings = RankContext::anyHasHadSiblings();
+    tables[context_.rank].ownerMayHaveSiblings = RankContext::anyHasHadSiblings();
     barrier();
     if (std::ranges::none_of(tables, &ExportTable::ownerMayHaveSiblings)) return;
     gpu_.exporter.forbidUnmapInCalls();
-    for (int rank = 0; tables[context.rank].ownerMayHaveSiblings && rank < context.ranks(); ++rank)
+    for (int rank = 0; tables[context_.rank].ownerMayHaveSiblings && rank < context_.ranks(); ++rank)
       gpu_.arenas->of(rank);
     barrier();
   }
 
-  template <class Enqueue>
-  void inChain(Enqueue enqueue) {
-    RankContext& context = gpu_.context;
-    if (context.capture == 0 || !context.hasSiblings) return enqueue();
-    context.processResources->followChain(context.stream, context.capture, HostWaitPolicy::thisThread());
-    enqueue();
-    context.flush();
-    context.processResources->extendChain(context.rank, context.stream, context.capture, HostWaitPolicy::thisThread());
-  }
-
+  const RankContext& context_;
   SharedGpu gpu_;
   SharedCollectives collectives_;
   SharedTransfers transfers_;

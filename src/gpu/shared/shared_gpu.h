@@ -16,12 +16,13 @@ inline constexpr std::size_t kStagingBytes = 12 * kMiB;
 
 struct SharedGpu {
   void checkCaptureAgrees(int peer, bool peerCaptures) const {
-    if (peerCaptures == (context.capture != 0)) return;
+    if (peerCaptures == (writer.capture() != 0)) return;
     fail(Status::InvalidUsage, "rank {} is capturing a graph but rank {} is not; a call's ranks must all do the same",
          peerCaptures ? peer : context.rank, peerCaptures ? context.rank : peer);
   }
 
-  RankContext& context;
+  StreamWriter& writer;
+  const RankContext& context;
   Exporter exporter;
   Importer importer;
   HostWaitPolicy hostWait;

@@ -2,24 +2,12 @@
 
 #include <algorithm>
 
+#include "gpu/stream/launch.h"
+
 namespace tutti::gpu {
-namespace {
-
-LinkGeometry geometryFor(int ranks) {
-  const std::size_t slotBytes = slotBytesWithin(kStagingBytes, ranks - 1, kStagingBytes);
-  return {.ranks = ranks,
-          .collectiveSlotBytes = 0,
-          .transferSlotBytes = slotBytes,
-          .multicastSlotBytes = 0,
-          .wholeMessageBytes = 0,
-          .leastChunkBytes = slotBytes,
-          .wantedPasses = 1};
-}
-
-}  // namespace
 
 SharedTransfers::SharedTransfers(SharedGpu& gpu, const TransferRegion& region)
-    : gpu_(gpu), context_(gpu.context), region_(region), numbers_(context_.ranks()), order_(context_.ranks()) {}
+    : gpu_(gpu), region_(region), numbers_(context_.ranks()), order_(context_.ranks()) {}
 
 void SharedTransfers::begin(std::span<const Call> batch) {
   batch_ = batch;
@@ -32,7 +20,7 @@ void SharedTransfers::begin(std::span<const Call> batch) {
   exportedBuffers_.resize(batch.size());
   order_.link(batch);
   for (const int head : order_.heads()) chains_.push_back(claim(head));
-  context_.flush();
+  writer_.flush();
 }
 
 // Claims a whole chain in one step, so that the roles change at most once within it.
@@ -55,14 +43,17 @@ SharedTransfers::Chain SharedTransfers::claim(int head) {
     if (chain.firstExported == Chains::kEnd) chain.firstExported = call;
     chain.lastExported = call;
   }
-  if (chain.firstExported != Chains::kEnd) context_.write(flagOf(context_.rank, peer, sends), Flag::kReady);
+  if (chain.firstExported != Chains::kEnd) writer_.write(flagOf(context_.rank, peer, sends), Flag::kReady);
   return chain;
 }
 
 Progress SharedTransfers::advance(Duration stalled) {
   if (phase_ == Phase::Matching) return match();
-  if (phase_ == Phase::Proxying) return advanceProxy();
-  return awaitSiblings(stalled);
+  if (phase_ == Phase::AwaitingSiblings) return awaitSiblings(stalled);
+  if (linkProxy_->advance() != Progress::Done) return Progress::Moved;
+  writer_.endPeerAccess();
+  writer_.flush();
+  return announceEnqueued();
 }
 
 Progress SharedTransfers::match() {
@@ -71,7 +62,7 @@ Progress SharedTransfers::match() {
   for (Chain& chain : chains_) {
     const int before = chain.next;
     while (chain.next != Chains::kEnd && matchNext(chain)) chain.next = order_.after(chain.next);
-    if (chain.next != before) context_.doorbells[chain.peer].notify();
+    if (chain.next != before) context_.notify(chain.peer);
     moved |= chain.next != before;
     complete &= chain.next == Chains::kEnd;
   }
@@ -103,7 +94,7 @@ bool SharedTransfers::matchNext(Chain& chain) {
     post.batch = batchNumber_;
     post.label = call.shape.zeroCounts;
     post.uneven = call.shape.uneven;
-    post.captured = context_.capture != 0;
+    post.captured = writer_.capture() != 0;
     post.linked = !exportedBuffers_[chain.next];
     post.opens = chain.next == chain.firstExported;
     post.closes = chain.next == chain.lastExported;
@@ -137,38 +128,31 @@ void SharedTransfers::launchCopiesNow() {
   copies_.clear();
   for (const Chain& chain : chains_) {
     for (const PeerCopy& peerCopy : chain.copies) {
-      if (peerCopy.opens) context_.await(*peerCopy.flag, Flag::kReady);
+      if (peerCopy.opens) writer_.await(*peerCopy.flag, Flag::kReady);
       copies_.push_back(peerCopy.copy);
     }
   }
-  if (!copies_.empty()) context_.beginPeerAccess();
-  context_.launchCopies(copies_);
+  if (!copies_.empty()) writer_.beginPeerAccess();
+  launchCopies(writer_, copies_);
   for (const Chain& chain : chains_) {
-    if (!chain.copies.empty() && chain.copies.back().closes) context_.write(*chain.copies.back().flag, Flag::kDone);
+    if (!chain.copies.empty() && chain.copies.back().closes) writer_.write(*chain.copies.back().flag, Flag::kDone);
   }
-  if (!copies_.empty()) context_.endPeerAccess();
-  context_.flush();
-}
-
-Progress SharedTransfers::advanceProxy() {
-  if (!linkProxy_->enqueueSome()) return Progress::Moved;
-  context_.endPeerAccess();
-  context_.flush();
-  return announceEnqueued();
+  if (!copies_.empty()) writer_.endPeerAccess();
+  writer_.flush();
 }
 
 void SharedTransfers::startProxy() {
-  if (!linkProxy_) linkProxy_.emplace(context_, region_.control, geometryFor(context_.ranks()));
+  if (!linkProxy_) linkProxy_.emplace(writer_, region_.control, kStagingBytes, false, false);
   for (const Call& call : linked_) {
     const int receiver = call.shape.collective == Collective::Send ? call.shape.peer : context_.rank;
     linkProxy_->attach(receiver, gpu_.arenas->of(receiver));
   }
-  LinkJob job{linked_, {}};
+  std::vector<std::vector<PeerCopy>> copies;
   for (Chain& chain : chains_) {
-    if (!chain.copies.empty()) job.chains.push_back(std::move(chain.copies));
+    if (!chain.copies.empty()) copies.push_back(std::move(chain.copies));
   }
-  if (!job.chains.empty()) context_.beginPeerAccess();
-  linkProxy_->begin(std::move(job));
+  if (!copies.empty()) writer_.beginPeerAccess();
+  linkProxy_->begin(linked_, std::move(copies));
   phase_ = Phase::Proxying;
 }
 
@@ -178,7 +162,7 @@ Progress SharedTransfers::announceEnqueued() {
     if (!context_.layout.sameProcess(chain.peer, context_.rank)) continue;
     if (chain.enqueuedUpTo != 0) {
       chain.queue->enqueuedUpTo[chain.sends ? 1 : 0].store(chain.enqueuedUpTo, std::memory_order_release);
-      context_.doorbells[chain.peer].notify();
+      context_.notify(chain.peer);
     }
     if (chain.firstExported != Chains::kEnd) {
       expected_.push_back(
@@ -192,8 +176,7 @@ Progress SharedTransfers::announceEnqueued() {
 Progress SharedTransfers::awaitSiblings(Duration stalled) {
   if (!expected_.empty() && !gpu_.hostWait.waitIsOver(expected_, stalled)) return Progress::Blocked;
   for (const Chain& chain : chains_) {
-    if (chain.firstExported != Chains::kEnd)
-      context_.await(flagOf(context_.rank, chain.peer, chain.sends), Flag::kDone);
+    if (chain.firstExported != Chains::kEnd) writer_.await(flagOf(context_.rank, chain.peer, chain.sends), Flag::kDone);
   }
   return Progress::Done;
 }

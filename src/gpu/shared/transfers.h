@@ -51,7 +51,7 @@ class SharedTransfers {
  private:
   enum class Phase { Matching, Proxying, AwaitingSiblings };
 
-  // This batch's transfers with one peer in one direction: some that the peer has posted, then some to post.
+  // This batch's transfers with one peer in one direction: `toTake` that the peer posts, then some to post.
   struct Chain {
     TransferQueue* queue;
     int peer;
@@ -75,12 +75,12 @@ class SharedTransfers {
   void take(Chain& chain, const Call& call, const TransferQueue::Post& post);
   void launchCopiesNow();
   void startProxy();
-  Progress advanceProxy();
   Progress announceEnqueued();
   Progress awaitSiblings(Duration stalled);
 
   SharedGpu& gpu_;
-  RankContext& context_;
+  StreamWriter& writer_ = gpu_.writer;
+  const RankContext& context_ = gpu_.context;
   TransferRegion region_;
   std::optional<LinkProxy> linkProxy_;
   std::vector<std::array<std::uint64_t, 2>> numbers_;

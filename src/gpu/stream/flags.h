@@ -1,4 +1,4 @@
-// The pinned host memory through which streams, kernels and host threads tell each other things.
+// The pinned host memory through which streams, kernels and CPU threads synchronise.
 #pragma once
 
 #include <atomic>
@@ -9,24 +9,42 @@
 
 namespace tutti::gpu {
 
-// A handshake that needs no kernel. One party says Ready and waits for Done; the other waits for Ready, does the work
-// and says Done. No count is involved, so a graph can replay it. Streams write only the low half, and waits also pass
-// on bits of the high half, so that the host can free a stream for good with one store.
+// The flag protocol. Streams synchronise through stream memory operations on flags, which take no kernel. A flag has a
+// `state`, which streams write, and `overrides`, which only the CPU writes. A wait passes once any bit of its mask is
+// set in either, so one store by the CPU ends a wait for good.
+//
+// Handshake. One stream writes Ready and waits for Done. Its peer (a stream, or the proxy thread) waits for Ready, does
+// the work and writes Done. No count is involved, so a graph can replay it. Both waits also pass on Released.
+//
+// Position. A group that may wait gets a tag from the InFlightTracker. Its stream writes the tag to the rank's position
+// flag with Ready on entering, with AccessesPeers while its kernels may touch peers' buffers, and with Passed on
+// leaving.
+//
+// Gate. After a failure the Poisoner releases every handshake, and streams run on with their outputs unwritten. The
+// invariant is that no stream leaves a group until the group's outputs hold either its results or poison, and no peer
+// can write to them any more. A group keeps it in one of three forms:
+// - Gated, the general form. It ends by writing AtGate to its position and waiting for Done or Healthy. Healthy is set
+//   until the communicator fails. From then on only the Poisoner writes Done.
+// - Follower, a lone collective that another rank on the GPU launches. Its handshake doubles as position and gate, and
+//   its wait ignores Released. The leader's kernel writes Done if it succeeded, and otherwise the Poisoner does.
+// - Ungated, for resident kernels and the leader of a lone collective. The kernel reads the failed word, poisons its
+// own
+//   outputs if that is set, and writes Passed.
 struct alignas(8) Flag {
-  // The low byte. All but the first two are for flags that tell the in-flight tracker where a stream is.
+  // The low byte of `state`.
   static constexpr std::uint32_t kReady = 1;
   static constexpr std::uint32_t kDone = 2;
   static constexpr std::uint32_t kPassed = 4;
   static constexpr std::uint32_t kAtGate = 8;
-  static constexpr std::uint32_t kSeen = 16;
-  static constexpr std::uint32_t kAccessesPeers = 32;  // Its kernels may be touching the buffers of peers.
-  static constexpr std::uint32_t kPoison = 64;         // Tells the kernel behind a gate that the group has failed.
-  static constexpr int kTagShift = 8;                  // The other bytes are for the party that says Ready.
+  static constexpr std::uint32_t kSeen = 16;  // By the watchdog, since the stream's last write.
+  static constexpr std::uint32_t kAccessesPeers = 32;
+  static constexpr std::uint32_t kPoison = 64;  // With Done: the kernel behind the gate is to poison the outputs.
+  static constexpr int kTagShift = 8;           // The other bytes hold a group's tag, or the id of a proxy op.
 
-  // The high half.
-  static constexpr std::uint32_t kReleased = 1;   // For a wait that has a gate after it.
-  static constexpr std::uint32_t kHealthy = 2;    // For a gate.
-  static constexpr std::uint32_t kAbandoned = 4;  // For a gate that no thread will open.
+  // `overrides`.
+  static constexpr std::uint32_t kReleased = 1;
+  static constexpr std::uint32_t kHealthy = 2;
+  static constexpr std::uint32_t kAbandoned = 4;  // Opens a gate whose communicator has been destroyed.
 
   bool isReady() const { return (state.load(std::memory_order_acquire) & kReady) != 0; }
   void setDone() { state.store(kDone, std::memory_order_release); }
@@ -36,7 +54,8 @@ struct alignas(8) Flag {
   std::atomic<std::uint32_t> overrides;
 };
 
-// How many eager calls a rank has made. Streams can wait for a count, and any wait passes once it is lifted.
+// How many uncaptured calls a rank has made. Streams can wait for a count, and any such wait passes once it is
+// released.
 struct CallCounts {
   static constexpr std::uint64_t kReleased = std::uint64_t{1} << 62;
 
@@ -53,32 +72,33 @@ struct CallCounts {
 
 // A rank's one-sided signals, by sender.
 struct SignalCounts {
-  std::array<std::atomic<std::uint64_t>, kMaxGpuRanks> pending;  // Lifted as arrivals are.
-  std::array<std::atomic<std::uint64_t>, kMaxGpuRanks> issued;   // Calls made on the host.
-  Flag awaited;                                                  // One more than the sender, while the stream waits.
-  Flag wanted;
+  std::array<std::atomic<std::uint64_t>, kMaxGpuRanks>
+      pending;  // Arrived and not yet consumed. Released like CallCounts.
+  std::array<std::atomic<std::uint64_t>, kMaxGpuRanks> issued;  // Enqueued by the sender.
+  Flag awaited;                                                 // One more than the sender, while the stream waits.
+  Flag wanted;                                                  // How many signals it waits for.
   std::atomic<std::uint64_t> waitsPassed;
-  std::atomic<std::uint32_t> kernelAwaits;
+  std::atomic<std::uint32_t> kernelAwaits;  // One more than the rank that a program's kernel is stuck on.
 };
 
 struct alignas(kFalseSharingBytes) RankFlags {
   std::array<Flag*, 2> positions() { return {&position, &collective}; }
-  // The stream must not go on to spoil or reuse a buffer that a network adapter may still write to.
-  void releaseGateIfFailed() {
-    if (sawFailure && !transportHasBuffers) gate.release();
+  // The stream must not go on to poison or reuse a buffer that a network adapter may still write to.
+  void releaseProxyIfFailed() {
+    if (sawFailure && !transportHasBuffers) proxy.release();
   }
 
-  // For the transfers that this rank posted, by the peer that serves them and by whether this rank sends.
+  // For the transfers that this rank posted, by the peer that copies them and by whether this rank sends.
   std::array<std::array<Flag, 2>, kMaxRanksOnOneGpu> transfers;
   Flag collective;
-  Flag gate;  // Before each paced kernel.
+  Flag proxy;
   Flag position;
   FillRequests fill;
   std::atomic<bool> sawFailure;
   std::atomic<bool> transportHasBuffers;
-  std::atomic<bool> hasCaptured;                   // So that its arrivals may fall behind its kernels.
+  std::atomic<bool> hasCaptured;                   // Then replays may run calls that `made` does not count.
   std::atomic<const void*> thread;                 // That last made a call.
-  std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trying out the paths to peers.
+  std::array<std::uint64_t, kMaxGpuRanks> tokens;  // For trial writes to peers' arenas.
   alignas(kFalseSharingBytes) CallCounts made;
   CallCounts launched;  // Only among threads that are forced onto one GPU.
   WorkDescriptor descriptor;
@@ -100,9 +120,9 @@ struct Flags {
   }
 
   std::span<std::byte> pages;
-  std::uint64_t* failed;
-  std::span<ScalarBits> factors;  // Each rank's copy of one that is in device memory.
-  std::span<std::byte> ones;      // For a copy engine to spoil outputs from.
+  std::uint64_t* failed;          // The failed word: nonzero once the communicator has failed.
+  std::span<ScalarBits> factors;  // Each rank's PreMulSum factor, copied from device memory.
+  std::span<std::byte> ones;      // For a copy engine to poison outputs from.
   std::span<RankFlags> ranks;
 };
 

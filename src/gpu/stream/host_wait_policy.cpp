@@ -2,20 +2,15 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "base/immortal.h"
+#include "base/log.h"
+#include "base/timeouts.h"
 
 namespace tutti::gpu {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr Duration kBeforeLookingForCycles = 100us;
-constexpr Duration kLimit = 500ms;
-// A late thread's plain cudaMemcpy waits for every blocking stream, so giving in is riskier there.
-constexpr Duration kLimitOnBlockingStream = 10s;
-constexpr Duration kLeastLimit = 1ms;
+constexpr Duration kBeforeLookingForCycles = std::chrono::microseconds(100);
 
 struct Waits {
   struct Wait {
@@ -27,71 +22,80 @@ struct Waits {
   std::map<const HostWaitPolicy*, Wait> byRank;
 };
 
-bool allMet(const std::vector<HostWaitPolicy::Expectation>& expected) {
-  return std::all_of(expected.begin(), expected.end(), std::mem_fn(&HostWaitPolicy::Expectation::met));
-}
-
 }  // namespace
 
-HostWaitPolicy::HostWaitPolicy(const RankContext& context)
-    : context_(context), queuesAreShared_(context.layout.ranksInProcessOf(context.rank) > driver().hardwareQueues()) {}
-
-const void* HostWaitPolicy::thisThread() {
-  static constinit thread_local char token = 0;
-  return &token;
-}
-
 bool HostWaitPolicy::waitIsOver(const std::vector<Expectation>& expected, Duration stalled) {
-  if (allMet(expected)) {
+  if (std::ranges::all_of(expected, &Expectation::met)) {
     timeouts_ = 0;
-  } else if (context_.capture != 0) {
-    // Nothing that is being captured can block a queue.
+  } else if (writer_.capture() != 0) {
+    // Nothing that is being captured can block a queue, so it only lets this thread advance its other ranks first.
     if (stalled == Duration::zero()) return false;
   } else if (stalled < kBeforeLookingForCycles) {
     return false;
-  } else if (!closesCycle(expected)) {
-    if (stalled < limit()) return false;
-    ++timeouts_;
+  } else if (closesCycle(expected)) {
+    logOnce(loggedCycle_, "the threads wait for each other in a cycle");
+  } else {
+    // Here a waiting stream is sure to hold up the late thread.
+    if (queuesAreShared_ || isLegacyStream(writer_.stream())) return false;
+    if (!timesOut(stalled, writer_.streamBlocks() ? timeouts::kSiblingOnBlockingStream : timeouts::kSibling))
+      return false;
   }
   stopWaiting();
   return true;
 }
 
 bool HostWaitPolicy::isSureToWait(const std::vector<Expectation>& expected, Duration stalled) const {
-  return context_.capture == 0 && stalled < kBeforeLookingForCycles && !allMet(expected);
+  return writer_.capture() == 0 && stalled < kBeforeLookingForCycles &&
+         !std::ranges::all_of(expected, &Expectation::met);
 }
 
-// Each timeout in a row shortens the limit, since the program evidently needs its calls to return.
-Duration HostWaitPolicy::limit() const {
-  if (queuesAreShared_ || isLegacyStream(context_.stream)) return Duration::max();
-  const Duration first = context_.streamBlocks ? kLimitOnBlockingStream : kLimit;
-  return std::max(kLeastLimit, first / (1 << 3 * std::min(timeouts_, 5)));
+bool HostWaitPolicy::signalWaitIsOver(const Expectation& expected, Duration stalled) {
+  if (writer_.capture() == 0 && expected.met()) {
+    timeouts_ = 0;
+    return true;
+  }
+  // In these cases only this thread can bring the signal nearer, by advancing its other ranks once.
+  if (writer_.capture() != 0 || expected.thread == thisThread()) return stalled != Duration::zero();
+  return timesOut(stalled, timeouts::kSibling);
 }
 
+// Each timeout in a row shortens the limit eightfold, since the program evidently needs its calls to return.
+bool HostWaitPolicy::timesOut(Duration stalled, Duration firstLimit) {
+  if (stalled < std::max<Duration>(timeouts::kLeastForSibling, firstLimit / (1 << 3 * timeouts_))) return false;
+  timeouts_ = std::min(timeouts_ + 1, 5);
+  logOnce(loggedTimeout_, "that thread is late");
+  return true;
+}
+
+void HostWaitPolicy::logOnce(bool& logged, std::string_view cause) const {
+  if (std::exchange(logged, true)) return;
+  log::info(log::Topic::Coll, text("rank {} stops waiting on the CPU for another thread's call, because {}; the GPU "
+                                   "waits instead, which is slower",
+                                   context_.worldRank, cause));
+}
+
+// Searches the threads that this wait depends on, through the unmet waits of their ranks, for the calling thread.
 bool HostWaitPolicy::closesCycle(const std::vector<Expectation>& expected) {
   auto& waits = immortal<Waits>();
   const std::lock_guard lock(waits.mutex);
   waits.byRank[this] = {thisThread(), expected};
   listed_ = true;
 
-  std::set<const void*> reached;
-  std::vector<const void*> frontier;
-  const auto follow = [&](const Waits::Wait& wait) {
-    for (const Expectation& one : wait.expected) {
-      if (one.thread != wait.thread && !one.met() && reached.insert(one.thread).second) frontier.push_back(one.thread);
-    }
-  };
-  follow(waits.byRank[this]);
-  while (!frontier.empty() && !reached.contains(thisThread())) {
-    const void* thread = frontier.back();
-    frontier.pop_back();
+  std::vector reached{thisThread()};
+  for (std::size_t next = 0; next < reached.size(); ++next) {
     for (const auto& [rank, wait] : waits.byRank) {
-      if (wait.thread == thread) follow(wait);
+      if (next == 0 ? rank != this : wait.thread != reached[next]) continue;
+      for (const Expectation& one : wait.expected) {
+        if (one.thread == wait.thread || one.met()) continue;
+        if (one.thread == thisThread()) {
+          waits.byRank.erase(this);  // One rank giving up is enough.
+          return true;
+        }
+        if (std::ranges::count(reached, one.thread) == 0) reached.push_back(one.thread);
+      }
     }
   }
-  if (!reached.contains(thisThread())) return false;
-  waits.byRank.erase(this);  // One rank giving in is enough.
-  return true;
+  return false;
 }
 
 void HostWaitPolicy::wasMet() noexcept {

@@ -73,30 +73,28 @@ void InFlightTracker::forgetPassed() {
   }
 }
 
-const InFlightTracker::Group* InFlightTracker::find(std::uint32_t state, std::shared_ptr<const Group>& held) const {
+std::shared_ptr<const InFlightTracker::Group> InFlightTracker::find(std::uint32_t state) const {
   if (!isInside(state)) return nullptr;
-  if ((state & kUncaptured) != 0)
-    return !uncaptured_.empty() && uncaptured_.front().tag == tagIn(state) ? &uncaptured_.front() : nullptr;
-  if (const auto found = captured_.find(tagIn(state)); found != captured_.end()) held = found->second.lock();
-  return held.get();
+  if (const auto found = captured_.find(tagIn(state)); found != captured_.end()) return found->second.lock();
+  if (uncaptured_.empty() || uncaptured_.front().tag != tagIn(state)) return nullptr;
+  return {std::shared_ptr<void>(), &uncaptured_.front()};
 }
 
 StreamPosition InFlightTracker::position() {
   const std::lock_guard lock(mutex_);
   forgetPassed();
   StreamPosition result;
-  const Group* current = nullptr;
-  std::shared_ptr<const Group> held;
+  std::shared_ptr<const Group> current;
   for (Flag* position : flags_.positions()) {
     std::uint32_t state = position->state;
-    if (current != nullptr || (current = find(state, held)) == nullptr) continue;
+    if (current != nullptr || (current = find(state)) == nullptr) continue;
     // Seen shows the next look whether the stream has moved: any write clears it, even a replay's of the same group.
     result = {current->kinds, (state & Flag::kSeen) == 0, current->peers, current->firstTransfer};
     position->state.compare_exchange_strong(state, state | Flag::kSeen);
   }
   for (const Group& group : uncaptured_) {
     if (group.firstCollective == 0) continue;
-    result.collectivesReached = &group == current ? group.lastCollective : group.firstCollective - 1;
+    result.collectivesReached = &group == current.get() ? group.lastCollective : group.firstCollective - 1;
     break;
   }
   return result;
@@ -105,8 +103,7 @@ StreamPosition InFlightTracker::position() {
 std::vector<std::span<std::byte>> InFlightTracker::outputsAt(std::uint32_t state) {
   const std::lock_guard lock(mutex_);
   forgetPassed();
-  std::shared_ptr<const Group> held;
-  const Group* group = find(state, held);
+  const auto group = find(state);
   return group != nullptr ? group->outputs : std::vector<std::span<std::byte>>();
 }
 
@@ -114,11 +111,10 @@ bool InFlightTracker::hasQueuedOutputs() {
   const std::lock_guard lock(mutex_);
   forgetPassed();
   const auto hasOutputs = [](const Group& group) { return !group.outputs.empty(); };
-  return std::ranges::any_of(uncaptured_, hasOutputs) || std::ranges::any_of(flags_.positions(), [&](const Flag* flag) {
-           std::shared_ptr<const Group> held;
-           const Group* group = find(flag->state, held);
-           return group != nullptr && hasOutputs(*group);
-         });
+  for (const Flag* position : flags_.positions()) {
+    if (const auto group = find(position->state); group && hasOutputs(*group)) return true;
+  }
+  return std::ranges::any_of(uncaptured_, hasOutputs);
 }
 
 bool InFlightTracker::isEmpty() {

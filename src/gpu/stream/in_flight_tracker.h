@@ -46,7 +46,8 @@ class InFlightTracker {
 
   void describe(Group& group, std::uint32_t tag, std::span<const Call> calls, bool withOutputs) const;
   void forgetPassed();
-  const Group* find(std::uint32_t state, std::shared_ptr<const Group>& held) const;
+  // Null unless `state` is inside a group. It owns only a captured group, so it is valid only under the mutex.
+  std::shared_ptr<const Group> find(std::uint32_t state) const;
 
   RankFlags& flags_;
   int rank_;

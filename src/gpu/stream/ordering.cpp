@@ -5,12 +5,12 @@
 namespace tutti::gpu {
 
 void Ordering::choose(std::span<const Call> calls) {
-  context_.stream = calls[0].stream;
-  context_.capture = driver().captureId(context_.stream);
+  stream_.handle = calls[0].stream;
+  stream_.capture = driver().captureId(stream_.handle);
   others_.clear();
   for (const Call& call : calls) {
-    if (call.stream == context_.stream || std::count(others_.begin(), others_.end(), call.stream) != 0) continue;
-    if (driver().captureId(call.stream) != context_.capture) {
+    if (call.stream == stream_.handle || std::count(others_.begin(), others_.end(), call.stream) != 0) continue;
+    if (driver().captureId(call.stream) != stream_.capture) {
       fail(Status::InvalidUsage, "a communicator's streams in one group must all be captured in one graph, or none");
     }
     others_.push_back(call.stream);
@@ -19,18 +19,18 @@ void Ordering::choose(std::span<const Call> calls) {
 
 void Ordering::awaitLast(bool external) const {
   if (const Event* ending = context_.processResources->endEvent(context_.rank))
-    driver().await(context_.stream, *ending, external);
-  driver().await(context_.stream, last(), external);
+    driver().await(stream_.handle, *ending, external);
+  driver().await(stream_.handle, last(), external);
 }
 
 void Ordering::open() {
-  Stream stream = context_.stream;
-  if (context_.capture == 0) {
+  Stream stream = stream_.handle;
+  if (stream_.capture == 0) {
     const std::uint64_t id = driver().streamId(stream);
     const bool isAnother = std::exchange(lastStream_, id) != id;
-    if (isAnother) context_.streamBlocks = isDefaultStream(stream) || driver().isBlocking(stream);
+    if (isAnother) stream_.blocks = isDefaultStream(stream) || driver().isBlocking(stream);
     if (isAnother || lastCapture_ != 0) awaitLast(false);
-  } else if (std::exchange(lastCapture_, context_.capture) == context_.capture) {
+  } else if (std::exchange(lastCapture_, stream_.capture) == stream_.capture) {
     driver().await(stream, lastInGraph_, false);
   } else {
     driver().keepWithGraph(stream, context_.processResources);
@@ -44,12 +44,12 @@ void Ordering::open() {
 }
 
 void Ordering::close(const Event* ending) {
-  const bool captures = context_.capture != 0;
+  const bool captures = stream_.capture != 0;
   // A graph that has been captured knows only of `last`.
-  if (context_.endGroup() || hasCaptured()) ending = nullptr;
-  if (ending == nullptr) driver().record(context_.stream, last(), captures);
+  if (hasCaptured()) ending = nullptr;
+  if (ending == nullptr) driver().record(stream_.handle, last(), captures);
   if (captures) {
-    driver().record(context_.stream, lastInGraph_, false);
+    driver().record(stream_.handle, lastInGraph_, false);
   } else {
     context_.processResources->endEvent(context_.rank) = ending;
   }

@@ -1,0 +1,137 @@
+#include "gpu/stream/stream_writer.h"
+
+#include <algorithm>
+
+#include "base/scope_exit.h"
+
+namespace tutti::gpu {
+
+void StreamWriter::add(FlagAction::Kind kind, const void* word, std::uint64_t value) {
+  actions_.push_back({kind, const_cast<std::byte*>(context.onDevice(static_cast<const std::byte*>(word))), value});
+}
+
+void StreamWriter::addAwait(Flag& flag, std::uint32_t state, std::uint32_t overrides) {
+  add(FlagAction::Await, &flag, state | std::uint64_t{overrides} << 32);
+}
+
+void StreamWriter::enter(Form form) {
+  if (form_ != Form::None) return;
+  const InFlightTracker::Entry entry =
+      context.inFlightTracker->add(calls_, capture() != 0, form != Form::Ungated && !context.poisonsInStream);
+  tag_ = entry.tag;
+  form_ = form;
+  if (entry.keep) driver().keepWithGraph(stream(), entry.keep);
+  if (form == Form::Gated) writePosition(Flag::kReady);
+}
+
+void StreamWriter::write(Flag& flag, std::uint32_t state) {
+  enter(Form::Gated);
+  add(FlagAction::Write, &flag, state);
+}
+
+void StreamWriter::await(Flag& flag, std::uint32_t state) {
+  enter(Form::Gated);
+  addAwait(flag, state, Flag::kReleased);
+}
+
+void StreamWriter::postAsFollower() {
+  enter(Form::Follower);
+  add(FlagAction::Write, &own_.collective, tag_ | Flag::kReady | Flag::kAtGate);
+}
+
+void StreamWriter::awaitPost(Flag& flag, bool isLone) {
+  if (form_ == Form::Follower) {
+    // The rank posted and then became the leader. Without its tag, its flag is a plain handshake.
+    add(FlagAction::Write, &own_.collective, Flag::kReady);
+    form_ = Form::Gated;
+    writePosition(Flag::kReady);
+  } else if (form_ == Form::None && isLone) {
+    enter(Form::Ungated);
+    writePosition(Flag::kReady);
+  }
+  await(flag, Flag::kReady);
+}
+
+void StreamWriter::awaitCount(const std::atomic<std::uint64_t>& count, std::uint64_t least) {
+  enter(Form::Ungated);
+  if (actions_.empty()) writePosition(Flag::kReady);
+  add(FlagAction::AwaitCount, &count, least);
+}
+
+void StreamWriter::attachPosition(ResidentLinks& links, bool isLastKernel) {
+  enter(Form::Ungated);
+  links.position = reinterpret_cast<std::uint32_t*>(context.onDevice(&own_.position));
+  links.stateInside = tag_ | Flag::kReady;
+  links.stateAfter = tag_ | (isLastKernel ? Flag::kPassed : 0);
+}
+
+void StreamWriter::beginPeerAccess() {
+  enter(Form::Gated);
+  auto* const position = reinterpret_cast<std::byte*>(context.onDevice(&own_.position));
+  const auto gathered = std::ranges::find(actions_, position, &FlagAction::flag);
+  if (gathered == actions_.end()) return writePosition(Flag::kReady | Flag::kAccessesPeers);
+  gathered->value |= Flag::kAccessesPeers;
+}
+
+bool StreamWriter::endGroup() {
+  const Form form = std::exchange(form_, Form::None);
+  if (form == Form::Gated) {
+    writePosition(Flag::kReady | Flag::kAtGate);
+    addAwait(own_.position, Flag::kDone, Flag::kHealthy | Flag::kAbandoned);
+    if (!context.poisonsInStream || !launchPoison(&own_.position)) writePosition(Flag::kPassed);
+  } else if (form == Form::Follower) {
+    addAwait(own_.collective, Flag::kDone, Flag::kAbandoned);
+    if (context.poisonsInStream && !launchPoison(&own_.collective)) {
+      add(FlagAction::Write, &own_.collective, tag_ | Flag::kPassed);
+    }
+  }
+  flush();
+  return form != Form::None;
+}
+
+// Peers may have seen Ready and be about to write to the buffers, and the gate is open until the Poisoner starts. So
+// the stream first waits for Released, which is set only after the gates have closed.
+void StreamWriter::failGroup() {
+  if (form_ == Form::Gated) addAwait(own_.collective, 0, Flag::kReleased);
+  if (form_ == Form::Ungated) writePosition(Flag::kPassed);
+  endGroup();
+  launchPoison(nullptr);
+}
+
+bool StreamWriter::launchPoison(Flag* gate) {
+  PoisonWork work{};
+  work.gate = gate != nullptr ? reinterpret_cast<std::uint64_t*>(context.onDevice(gate)) : nullptr;
+  work.failedBit = Flag::kPoison;
+  for (const Call& call : calls_) {
+    for (const PoisonRanges::Part& part : poisonRangesOf(call, context.worldRank, context.worldRanks).parts) {
+      if (part.bytes == 0) continue;
+      PoisonRanges::Part& latest = work.outputs[std::max(work.count - 1, 0)];
+      if (work.count > 0 && latest.start + latest.bytes == part.start) {
+        latest.bytes += part.bytes;
+        continue;
+      }
+      if (work.count == std::ssize(work.outputs)) {
+        launch(Kernel::Poison, {1}, &work);
+        work.count = 0;
+      }
+      work.outputs[work.count++] = part;
+    }
+  }
+  if (work.count == 0) return false;
+  work.stateAfter = gate != nullptr ? Flag::kPassed : 0;
+  launch(Kernel::Poison, {1}, &work);
+  return true;
+}
+
+void StreamWriter::flush() {
+  if (actions_.empty()) return;
+  const ScopeExit clear([&] { actions_.clear(); });  // So that a failure does not leave them for the next group.
+  driver().apply(stream(), actions_);
+}
+
+void StreamWriter::launch(Kernel kernel, Grid grid, const void* work) {
+  flush();
+  driver().launch(stream(), kernel, grid, work);
+}
+
+}  // namespace tutti::gpu

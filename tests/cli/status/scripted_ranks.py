@@ -1,4 +1,7 @@
-"""Real jobs for `tutti status` to look at. TUTTI_PROGRAM names the program under test, TUTTI_SCRIPTED_RANK a job's process."""
+"""Real jobs for `tutti status` to look at.
+
+TUTTI_PROGRAM names the program under test, TUTTI_SCRIPTED_RANK a job's process.
+"""
 
 import json
 import os

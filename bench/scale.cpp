@@ -47,9 +47,7 @@ int mostConnectionsWithOneId(int hosts) {
 }
 
 void printBootstrap() {
-  std::puts(
-      "\nThe meeting, at the busiest process. A call is a handshake and an enrolment; a connection is a call that "
-      "stays.");
+  std::puts("\nBootstrap connections at the busiest process. Each one opened costs a handshake and a join message.");
   std::puts("               one id   an id in 128 ranks");
   std::puts("ranks  opened    kept      opened    kept");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {

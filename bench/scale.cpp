@@ -47,7 +47,7 @@ int mostConnectionsWithOneId(int hosts) {
 }
 
 void printBootstrap() {
-  std::puts("\nBootstrap connections at the busiest process. Each one opened costs a handshake and a join message.");
+  std::puts("\nConnections to the busiest process in the bootstrap. Those that it does not keep are redirected.");
   std::puts("               one id   an id in 128 ranks");
   std::puts("ranks  opened    kept      opened    kept");
   for (int ranks = kFewestRanks; ranks <= tutti::kMaxRanks; ranks *= 4) {

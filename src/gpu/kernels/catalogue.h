@@ -18,7 +18,7 @@ auto withKernel(Kernel kernel, Arguments... arguments) {
     case Kernel::Fill:
       return Use<FillWork, device::fill>::of(arguments...);
     case Kernel::Poison:
-      return Use<PoisonWork, device::poison>::of(arguments...);
+      return Use<PoisonWork, device::poisonOutputs>::of(arguments...);
     case Kernel::VectorCopy:
       return Use<VectorWork, device::copyVectors>::of(arguments...);
     case Kernel::VectorSum:

@@ -5,7 +5,7 @@
 
 namespace tutti::gpu::device {
 
-TUTTI_DEVICE void poison(const PoisonWork& work) {
+TUTTI_DEVICE void poisonOutputs(const PoisonWork& work) {
   if (syncBlockAll(work.gate == nullptr || threadIndex() != 0 || (loadRelaxed(work.gate) & work.failedBit) != 0)) {
     TUTTI_KEEP_ROLLED for (int index = 0; index < work.count; ++index) {
       poison(work.outputs[index].start, work.outputs[index].bytes, blockTeam());

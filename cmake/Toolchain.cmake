@@ -29,7 +29,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 
 # A fused multiply-add rounds differently, and results must have the same bits everywhere.
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>")
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Werror=switch;-ffp-contract=off>")
 if(TUTTI_WERROR)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()

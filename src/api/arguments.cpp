@@ -1,17 +1,47 @@
 #include "api/arguments.h"
 
 namespace tutti::api {
+namespace {
+
+std::optional<Collective> collectiveOf(const tuttiCallKind_t& kind) {
+  constexpr unsigned kReadableValues = 16;  // C++ may read an enum only if the value fits its enumerators' bits.
+  if (static_cast<unsigned>(numberOf(kind)) < kReadableValues) {
+    switch (kind) {
+      case tuttiCallAllReduce:
+        return Collective::AllReduce;
+      case tuttiCallReduce:
+        return Collective::Reduce;
+      case tuttiCallReduceScatter:
+        return Collective::ReduceScatter;
+      case tuttiCallBroadcast:
+        return Collective::Broadcast;
+      case tuttiCallAllGather:
+        return Collective::AllGather;
+      case tuttiCallAlltoAll:
+        return Collective::AllToAll;
+      case tuttiCallGather:
+        return Collective::Gather;
+      case tuttiCallScatter:
+        return Collective::Scatter;
+      case tuttiCallSend:
+        return Collective::Send;
+      case tuttiCallRecv:
+        return Collective::Recv;
+      case tuttiCallBarrier:
+        return std::nullopt;
+    }
+  }
+  fail(Status::InvalidArgument, "there is no kind of call {}", numberOf(kind));
+}
+
+}  // namespace
 
 std::optional<Arguments> argumentsOf(const tuttiCall_t& call, cudaStream_t stream) {
-  static_assert(static_cast<int>(Collective::AllReduce) == tuttiCallAllReduce &&
-                static_cast<int>(Collective::Recv) == tuttiCallRecv);
-  const int kind = numberOf(call.kind);
-  if (kind < 0 || kind > tuttiCallBarrier) fail(Status::InvalidArgument, "there is no kind of call {}", kind);
-  if (kind == tuttiCallBarrier) return std::nullopt;
-  const bool hasPeer = kind != tuttiCallAllReduce && kind != tuttiCallReduceScatter && kind != tuttiCallAllGather &&
-                       kind != tuttiCallAlltoAll;
-  return Arguments{static_cast<Collective>(kind), call.sendbuff, call.recvbuff, call.count, call.datatype, stream,
-                   hasPeer ? call.peer : 0,       call.op,       call.label};
+  const std::optional<Collective> collective = collectiveOf(call.kind);
+  if (!collective) return std::nullopt;
+  const int peer = is<From::Root, To::Root, Family::Transfer>(*collective) ? call.peer : 0;
+  return Arguments{*collective, call.sendbuff, call.recvbuff, call.count, call.datatype,
+                   stream,      peer,          call.op,       call.label};
 }
 
 void resolveRareReduction(int op, DataType type, const Communicator& communicator, Call& call) {

@@ -31,6 +31,9 @@ struct Arguments {
   std::uint16_t label = 0;
 };
 
+// An all-reduce of nothing, which unlike the program's own is not dropped.
+inline constexpr Shape kBarrier{0, Collective::AllReduce};
+
 // Gives nothing for a barrier.
 std::optional<Arguments> argumentsOf(const tuttiCall_t& call, cudaStream_t stream);
 
@@ -78,20 +81,20 @@ inline std::size_t checkedBytes(std::size_t count, std::size_t unit) {
   const DataType type = checkedType(arguments.datatype);
   Call call{.shape = {.bytes = checkedBytes(arguments.count, elementBytes(type)),
                       .collective = arguments.collective,
-                      .peer = static_cast<std::int16_t>(arguments.peer)},
+                      .peer = static_cast<std::int16_t>(arguments.peer),
+                      .label = arguments.label},
             .stream = communicator.device().realStream(arguments.stream)};
   const int ranks = communicator.ranks();
   if (arguments.peer < 0 || arguments.peer >= ranks) {
     fail(Status::InvalidArgument, "{} {} is not one of the {} ranks", call.shape.isTransfer() ? "peer" : "root",
          arguments.peer, ranks);
   }
-  if (arguments.collective <= Collective::ReduceScatter) {
+  if (call.shape.is<Data::Reduced>()) {
     const int op = numberOf(arguments.op);
     call.shape.type = type;
     call.shape.op = static_cast<ReduceOp>(op);
     if (op < 0 || op >= ncclNumOps) resolveRareReduction(op, type, communicator, call);
   }
-  if (arguments.label != 0) call.shape.zeroCounts = arguments.label | (call.shape.isTransfer() ? 0 : kLabelled);
   if (arguments.count == 0) return call;
 
   const Extent extent = extentOf(call.shape, communicator.rank(), ranks);
@@ -106,6 +109,20 @@ inline std::size_t checkedBytes(std::size_t count, std::size_t unit) {
   }
   if (extent.inputBlocks > 0 && extent.outputBlocks > 0) checkOverlap(call, extent, communicator.rank());
   return call;
+}
+
+// A collective needs no peer if it has no elements or the communicator has one rank, so it becomes a local call. An
+// empty one is still counted, for the next collective to compare: see CommResources::carryZeroCounts.
+[[gnu::always_inline]] inline void localize(Call& call, int ranks, bool isEmpty) {
+  if (!call.shape.isCollective()) return;
+  if (isEmpty) {
+    call = {.shape = {.bytes = 0, .collective = Collective::Local, .zeroCounts = 1}, .stream = call.stream};
+  } else if (ranks == 1 && call.output == nullptr) {
+    call = {.shape = {0, Collective::Local}, .stream = call.stream};
+  } else if (ranks == 1) {
+    call.shape.collective = Collective::Local;
+    if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
+  }
 }
 
 }  // namespace tutti::api

@@ -23,35 +23,26 @@ namespace {
   enqueueOnHostStreams({RankCalls{handle, std::vector{call}}});
 }
 
-[[gnu::always_inline]] inline void submit(ncclComm_t handle, const Communicator& communicator, Call& call) {
+[[gnu::always_inline]] inline void submit(ncclComm_t handle, const Communicator& communicator, Call& call,
+                                          bool isEmpty = false) {
   const log::Topic topic = call.shape.isTransfer() ? log::Topic::P2p : log::Topic::Coll;
-  if (log::enabled(topic)) logCall(topic, call, communicator);
-  if (communicator.ranks() == 1 && call.shape.isCollective()) {
-    call.shape.collective = Collective::Local;
-    if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
-  }
+  if (!isEmpty && log::enabled(topic)) logCall(topic, call, communicator);
+  localize(call, communicator.ranks(), isEmpty);
   if (Group::isOpen()) return Group::current().add(handle, communicator, call);
   if (call.shape.isTransfer() && call.shape.peer == communicator.rank()) {
     fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", call.shape.peer);
   }
   if (communicator.device().hostRuntime() != nullptr) return putOnHostStream(handle, call);
+  if (isEmpty) return communicator.resources().carryZeroCounts({&call, 1});
   Submission submission = prepare(communicator.resources(), {&call, 1});
   runSubmissions({&submission, 1});
-}
-
-[[gnu::noinline]] void submitZeroCount(ncclComm_t handle, const Communicator& communicator, void* stream) {
-  Call call{.shape = {.bytes = 0, .collective = Collective::Local, .zeroCounts = 1}, .stream = stream};
-  if (Group::isOpen()) return Group::current().add(handle, communicator, call);
-  if (communicator.device().hostRuntime() != nullptr) return putOnHostStream(handle, call);
-  communicator.resources().carryZeroCounts({&call, 1});
 }
 
 [[gnu::always_inline]] inline void issueInline(ncclComm_t handle, const Arguments& arguments) {
   const CommRef use(handle, CommRef::kCall);
   use->resources().checkHealth();
   Call call = checkedCall(arguments, *use);
-  if (arguments.count != 0 || call.shape.isTransfer()) return submit(handle, *use, call);
-  submitZeroCount(handle, *use, call.stream);
+  submit(handle, *use, call, arguments.count == 0 && call.shape.isCollective());
 }
 
 [[gnu::noinline]] void issue(ncclComm_t handle, const Arguments& arguments) { issueInline(handle, arguments); }
@@ -73,18 +64,17 @@ ncclResult_t issueWithConfig(const char* function, ncclComm_t handle, const Argu
   });
 }
 
-// An all-reduce of nothing, which unlike the program's own is not dropped.
 void issueBarrier(ncclComm_t handle, cudaStream_t stream) {
   const CommRef use(handle, CommRef::kCall);
   use->resources().checkHealth();
-  Call call{.shape = {0, Collective::AllReduce}, .stream = use->device().realStream(stream)};
+  Call call{.shape = kBarrier, .stream = use->device().realStream(stream)};
   submit(handle, *use, call);
 }
 
 // Where each rank's block lies in a buffer of uneven blocks.
-class Blocks {
+class UnevenBlocks {
  public:
-  Blocks(const void* buffer, const size_t* counts, const size_t* displacements, ncclDataType_t datatype)
+  UnevenBlocks(const void* buffer, const size_t* counts, const size_t* displacements, ncclDataType_t datatype)
       : buffer_(static_cast<std::byte*>(const_cast<void*>(buffer))),
         counts_(&required(counts, "an array of counts")),
         displacements_(displacements),
@@ -208,8 +198,8 @@ ncclResult_t tuttiAlltoAllv(const void* sendbuff, const size_t* sendcounts, cons
   return asGroup(__func__, [&] {
     const int ranks = ranksOf(comm);
     const CommRef use(comm, CommRef::kCall);
-    Blocks sent(sendbuff, sendcounts, senddispls, datatype);
-    Blocks received(recvbuff, recvcounts, recvdispls, datatype);
+    UnevenBlocks sent(sendbuff, sendcounts, senddispls, datatype);
+    UnevenBlocks received(recvbuff, recvcounts, recvdispls, datatype);
     Call own{};
     std::vector<Call> transfers;
     for (int peer = 0; peer < ranks; ++peer) {
@@ -241,7 +231,7 @@ ncclResult_t tuttiAlltoAllv(const void* sendbuff, const size_t* sendcounts, cons
 ncclResult_t tuttiAllGatherv(const void* sendbuff, void* recvbuff, const size_t* counts, const size_t* displs,
                              ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream) {
   return asGroup(__func__, [&] {
-    Blocks blocks(recvbuff, counts, displs, datatype);
+    UnevenBlocks blocks(recvbuff, counts, displs, datatype);
     for (int root = 0, ranks = ranksOf(comm); root < ranks; ++root) {
       issue(comm, {Collective::Broadcast, sendbuff, blocks.next(), blocks.count(root), datatype, stream, root});
     }
@@ -251,7 +241,7 @@ ncclResult_t tuttiAllGatherv(const void* sendbuff, void* recvbuff, const size_t*
 ncclResult_t tuttiReduceScatterv(const void* sendbuff, void* recvbuff, const size_t* counts, const size_t* displs,
                                  ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   return asGroup(__func__, [&] {
-    Blocks blocks(sendbuff, counts, displs, datatype);
+    UnevenBlocks blocks(sendbuff, counts, displs, datatype);
     for (int root = 0, ranks = ranksOf(comm); root < ranks; ++root) {
       issue(comm, {Collective::Reduce, blocks.next(), recvbuff, blocks.count(root), datatype, stream, root, op});
     }

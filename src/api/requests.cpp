@@ -12,14 +12,8 @@ namespace {
 Call checkedStart(const tuttiCall_t& wanted, const Communicator& communicator) {
   if (communicator.device().isGpu()) fail(Status::InvalidUsage, "a GPU rank has streams, and takes no requests");
   const std::optional<Arguments> arguments = argumentsOf(wanted, nullptr);
-  Call call = arguments ? checkedCall(*arguments, communicator) : Call{.shape = {0, Collective::AllReduce}};
-  if (call.shape.isTransfer()) return call;
-  if (arguments && arguments->count == 0) {
-    call.shape = {.bytes = 0, .collective = Collective::Local, .zeroCounts = 1};
-  } else if (communicator.ranks() == 1) {
-    call.shape.collective = Collective::Local;
-    if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};
-  }
+  Call call = arguments ? checkedCall(*arguments, communicator) : Call{.shape = kBarrier};
+  localize(call, communicator.ranks(), arguments && arguments->count == 0);
   communicator.resources().carryZeroCounts({&call, 1});
   return call;
 }

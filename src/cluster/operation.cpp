@@ -70,8 +70,7 @@ void Operation::start(const Call& call, SharedState& shared, std::span<std::byte
   if (slots_.size() < depth_) slots_.resize(depth_);
   scratchStride_ = std::max(fullPlan_->scratchBytes, lastPlan_->scratchBytes);
   // In an all-to-all in place, a peer's block can arrive before the one that lay there has left.
-  copiesInput_ = call.shape.collective == Collective::AllToAll && call.input == call.output && staging.empty() &&
-                 call.shape.bytes != 0;
+  copiesInput_ = call.shape.is<Blocks::Both>() && call.input == call.output && staging.empty() && call.shape.bytes != 0;
   if (copiesInput_) scratchStride_ = shared.layout.ranks() * passes.bytesOf(0);
   scratch_ = scratchStride_ == 0 ? nullptr : shared.scratch(depth_ * scratchStride_);
   stagingBuffer_ = staging.data();
@@ -165,7 +164,7 @@ void Operation::complete() {
     sources.clear();
     for (const BufferSlice& source : step.sources) sources.push_back(locate(source, pass));
     fold({call_->shape.type, step.op, sources, locate(step.destination, pass), step.elements, slot.factors.data(),
-          shared_->tree.ranks()});
+          step.divisor});
   }
   if (++slot.roundsDone == std::ssize(lastPlan_->rounds)) {
     ++completed_;

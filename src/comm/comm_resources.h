@@ -39,7 +39,7 @@ class CommResources {
   // A collective of no elements waits for nobody. The next one carries their count, so that a lone one is caught.
   void carryZeroCounts(std::span<Call> calls) {
     for (Call& call : calls) {
-      if (!call.shape.isTransfer()) zeroCounts_ += call.shape.zeroCounts;
+      if (call.shape.zeroCounts != 0) zeroCounts_ = zeroCounts_ % Shape::kMostZeroCounts + 1;
       if (call.shape.isCollective()) call.shape.zeroCounts = std::exchange(zeroCounts_, 0);
     }
   }
@@ -96,7 +96,7 @@ class CommResources {
   std::optional<Liveness> liveness_;
   std::optional<RasAgent> rasAgent_;
   std::unique_ptr<Executor> executor_;
-  std::uint16_t zeroCounts_ = 0;
+  std::uint8_t zeroCounts_ = 0;
   std::atomic<bool> hasExecutor_ = false;
   std::atomic<bool> formed_ = false;
   std::atomic<bool> failureIsKnown_ = false;

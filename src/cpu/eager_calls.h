@@ -33,19 +33,18 @@ class EagerCalls {
   };
 
   void post(int peer, Lane lane, const Call& call, const std::byte* payload);
-  bool tryPost(const Call& call, int peer, Lane lane);
-  bool tryPostToAll(const Call& call);
-  bool tryDeal(const Call& call);
-  bool tryTake(const Call& call, int peer, Lane lane);
-  bool tryFold(const Call& call, const std::byte* ownInput, Lane lane);
-  bool tryCollect(const Call& call, const std::byte* ownInput, Lane lane);
-  bool allHaveRoom(Lane lane, Placement placement);
-  bool allHaveSent(Lane lane, const Shape& shape);
   bool awaitsEarlierResult(const Cursors& chain) const;
 
+  template <class Test>
+  bool allPeers(RankRange range, Test test) const {
+    for (int peer = range.first; peer < range.end; ++peer) {
+      if (peer != rank_ && !test(peer)) return false;
+    }
+    return true;
+  }
   template <class Visit>
-  void forEachPeer(Visit visit) const {
-    for (int peer = 0; peer < ranks_; ++peer) {
+  void forEachPeer(RankRange range, Visit visit) const {
+    for (int peer = range.first; peer < range.end; ++peer) {
       if (peer != rank_) visit(peer);
     }
   }
@@ -56,7 +55,6 @@ class EagerCalls {
   int rank_;
   int ranks_;
   std::size_t mostBytes_;
-  Lane laneToAll_;
   std::vector<const std::byte*> sources_;
   std::vector<ScalarBits> factors_;
 

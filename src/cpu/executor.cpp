@@ -66,7 +66,7 @@ class CpuExecutor final : public Executor, FailureHandler {
       fetchFactor(calls[0]);
       lone_ = calls.data();
       loneIsSent_ = eager_.trySend(*lone_);
-      justExchanged_ = loneIsSent_ && lone_->shape.isCollective() && !lone_->shape.hasRoot();
+      justExchanged_ = loneIsSent_ && lone_->shape.isCollective() && !lone_->shape.mayEndEarly();
     } else if (mode_ == Mode::EagerGroup) {
       if (!tryBeginExchange(calls)) eager_.load(calls);
     } else {

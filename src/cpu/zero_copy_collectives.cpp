@@ -29,7 +29,7 @@ ZeroCopyCollectives::ZeroCopyCollectives(ZeroCopyReader& reader, std::span<Notic
 bool ZeroCopyCollectives::suits(const Shape& shape) const {
   if (shape.bytes < kLeastDirectBytes || !shape.isCollective()) return false;
   // Only a reduce's root has anywhere to write, and with many cores sharing the work beats saving the copies.
-  return shape.collective != Collective::Reduce || ranks_ <= 3 || reader_.member.layout.crowded();
+  return !shape.is<To::Root>() || shape.is<Data::Copied>() || ranks_ <= 3 || reader_.member.layout.crowded();
 }
 
 std::optional<Progress> ZeroCopyCollectives::advance(const Call& call) {
@@ -37,7 +37,7 @@ std::optional<Progress> ZeroCopyCollectives::advance(const Call& call) {
   if (phase_ == Phase::Gathering && !gather(call)) return Progress::Blocked;
   if (phase_ == Phase::Over) return std::nullopt;
   if (phase_ == Phase::Reading) {
-    const Progress progress = call.shape.collective == Collective::AllReduce ? readParts(call) : readBlocks(call);
+    const Progress progress = readPeers(call);
     if (progress != Progress::Done) return progress;
     announce(kFinished);
     phase_ = Phase::Leaving;
@@ -70,10 +70,10 @@ void ZeroCopyCollectives::offer(const Call& call) {
   const Shape& shape = call.shape;
   const bool far = !reader_.member.layout.oneProcess();
   const std::span inputBytes(call.input, extentOf(shape, rank_, ranks_).inputBlocks * shape.bytes);
-  const std::span outputBytes(call.output, shape.collective == Collective::AllReduce ? shape.bytes : 0);
+  const std::span outputBytes(call.output, readsInTwoShots(shape) ? shape.bytes : 0);
   const auto input = reader_.ipcCache.exportBuffer(inputBytes, far);
   const auto output = input ? reader_.ipcCache.exportBuffer(outputBytes, far) : std::nullopt;
-  if (!input || !output || (shape.collective == Collective::AllToAll && call.input == call.output)) {
+  if (!input || !output || (shape.overwritesSources() && call.input == call.output)) {
     return announce(kDeclined);
   }
   Notice& notice = notices_[rank_];
@@ -98,7 +98,6 @@ bool ZeroCopyCollectives::gather(const Call& call) {
   }
   findBuffers(call);
   std::fill(doneBytes_.begin(), doneBytes_.end(), 0);
-  blocksDone_ = 0;
   phase_ = Phase::Reading;
   if (log::enabled(log::Topic::Coll)) {
     log::info(log::Topic::Coll,
@@ -119,59 +118,39 @@ void ZeroCopyCollectives::findBuffers(const Call& call) {
   }
 }
 
-bool ZeroCopyCollectives::reduce(const Call& call, std::size_t inputOffset, std::size_t outputOffset, std::size_t bytes,
-                                 bool stream) {
-  for (int peer = 0; peer < ranks_; ++peer) sources_[peer] = inputs_[peer] + inputOffset;
-  std::byte* to = call.output + outputOffset;
-  return reader_.read(simd::combinerFor(call.shape.type, call.shape.op),
-                      {sources_.data(), &to, factors_.data(), bytes, ranks_, 1, stream});
-}
-
-// Ranks start at different peers, so that none is crowded.
-Progress ZeroCopyCollectives::readBlocks(const Call& call) {
+bool ZeroCopyCollectives::readChunk(const Call& call, const PeerRead& read, ByteRange chunk) {
   const Shape& shape = call.shape;
-  const int blocks = extentOf(shape, rank_, ranks_).outputBlocks;
-  if (blocks == 0) return Progress::Done;
-  const int source = blocks == 1 ? shape.peer : (rank_ + blocksDone_) % ranks_;
-  std::size_t& done = doneBytes_[source];
-  const std::size_t from = (extentOf(shape, source, ranks_).inputBlocks == 1 ? 0 : rank_ * shape.bytes) + done;
-  const std::size_t to = (blocks == 1 ? 0 : source * shape.bytes) + done;
-  const std::size_t bytes = std::min(kDirectChunkBytes, shape.bytes - done);
-  const bool stream = reader_.streams(shape);
-  const bool wasRead = shape.op != ReduceOp::Copy
-                           ? reduce(call, from, to, bytes, stream)
-                           : reader_.copy(inputs_[source] + from, call.output + to, bytes, stream);
-  if (!wasRead) return Progress::Blocked;
-  if ((done += bytes) == shape.bytes) ++blocksDone_;
-  return blocksDone_ == blocks ? Progress::Done : Progress::Moved;
+  const int first = read.sources.first;
+  for (int peer = first; peer < read.sources.end; ++peer)
+    sources_[peer] = (read.ofResult ? outputs_ : inputs_)[peer] + read.blockOffset + chunk.start;
+  std::byte* to = call.output + read.outputOffset + chunk.start;
+  if (read.ofResult || shape.is<Data::Copied>())
+    return reader_.copy(sources_[first], to, chunk.bytes, reader_.streams(shape));
+  const bool stream =
+      readsInTwoShots(shape) ? ranks_ == 2 && shape.bytes >= kLeastStreamedPairBytes : reader_.streams(shape);
+  return reader_.read(simd::combinerFor(shape.type, shape.op),
+                      {&sources_[first], &to, &factors_[first], chunk.bytes, read.sources.count(), 1, stream});
 }
 
-// In place too: a chunk of a peer's part is overwritten only once that peer has reduced it.
-Progress ZeroCopyCollectives::readParts(const Call& call) {
-  const std::size_t total = call.shape.bytes;
-  const std::size_t partBytes = roundUp(divideUp(total, ranks_), kFalseSharingBytes);
+// Takes one chunk of each read that is ready.
+Progress ZeroCopyCollectives::readPeers(const Call& call) {
   bool moved = false;
   bool complete = true;
-  for (int distance = 0; distance < ranks_; ++distance) {
-    const int owner = (rank_ + distance) % ranks_;
-    const std::size_t start = std::min(owner * partBytes, total);
-    const std::size_t length = std::min(partBytes, total - start);
-    std::size_t& done = doneBytes_[owner];
-    if (done == length) continue;
-    std::atomic<std::uint64_t>& reduced = notices_[owner].reducedBytes;
-    const std::size_t ready = owner == rank_ ? length : reduced.load(std::memory_order_acquire);
+  for (int index = 0, count = peerReadCount(call.shape, rank_, ranks_); index < count; ++index) {
+    const PeerRead read = peerReadOf(call.shape, rank_, ranks_, index, kFalseSharingBytes);
+    std::size_t& done = doneBytes_[index];
+    if (done == read.range.bytes) continue;
+    const std::size_t ready =
+        read.ofResult ? notices_[read.sources.first].reducedBytes.load(std::memory_order_acquire) : read.range.bytes;
     const std::size_t bytes = std::min(kDirectChunkBytes, ready - done);
-    const std::size_t at = start + done;
-    if (owner == rank_) {
-      if (!reduce(call, at, at, bytes, ranks_ == 2 && total >= kLeastStreamedPairBytes)) return Progress::Blocked;
-      reduced.store(done + bytes, std::memory_order_release);
+    if (bytes != 0 && !readChunk(call, read, {read.range.start + done, bytes})) return Progress::Blocked;
+    done += bytes;
+    if (index == 0 && readsInTwoShots(call.shape)) {
+      notices_[rank_].reducedBytes.store(done, std::memory_order_release);
       notifyAll();
-    } else if (bytes != 0 &&
-               !reader_.copy(outputs_[owner] + at, call.output + at, bytes, reader_.streams(call.shape))) {
-      return Progress::Blocked;
     }
     moved |= bytes != 0;
-    complete &= (done += bytes) == length;
+    complete &= done == read.range.bytes;
   }
   return complete ? Progress::Done : moved ? Progress::Moved : Progress::Blocked;
 }

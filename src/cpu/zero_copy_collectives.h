@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cpu/zero_copy_reader.h"
+#include "plan/copy_reduce.h"
 
 namespace tutti::cpu {
 
@@ -40,9 +41,8 @@ class ZeroCopyCollectives {
   void offer(const Call& call);
   bool gather(const Call& call);
   void findBuffers(const Call& call);
-  bool reduce(const Call& call, std::size_t inputOffset, std::size_t outputOffset, std::size_t bytes, bool stream);
-  Progress readBlocks(const Call& call);
-  Progress readParts(const Call& call);
+  bool readChunk(const Call& call, const PeerRead& read, ByteRange chunk);
+  Progress readPeers(const Call& call);
   bool allFinished();
 
   ZeroCopyReader& reader_;
@@ -57,8 +57,7 @@ class ZeroCopyCollectives {
   std::vector<const std::byte*> outputs_;
   std::vector<const std::byte*> sources_;
   std::vector<ScalarBits> factors_;
-  std::vector<std::size_t> doneBytes_;  // Of each rank's part or block.
-  int blocksDone_ = 0;
+  std::vector<std::size_t> doneBytes_;  // Of each PeerRead.
 };
 
 }  // namespace tutti::cpu

@@ -63,14 +63,9 @@ void Links::attach(int rank, std::byte* arena) {
   }
 }
 
-Lane Links::laneOf(const ActiveCall& run, Route route) {
-  if (route == Route::Multicast) return kMulticastLane;
-  return run.call->shape.isTransfer() ? kTransferLane : kCollectiveLane;
-}
-
 bool Links::ready(const ActiveCall& run) {
   const Ends& from = run.stage().from;
-  const Lane inLane = laneOf(run, from.route);
+  const Lane inLane = laneOf(run.call->shape, from.route);
   for (int peer = from.peers.first; peer < from.peers.end; ++peer) {
     if (!from.peers.has(peer, rank_)) continue;
     SendingEnd& requests = peers_[peer].out[inLane];
@@ -80,7 +75,7 @@ bool Links::ready(const ActiveCall& run) {
   }
   const Ends& to = run.stage().to;
   if (to.route == Route::Reply) return true;
-  const Lane outLane = laneOf(run, to.route);
+  const Lane outLane = laneOf(run.call->shape, to.route);
   const Placement placement = placementOf(run.schedule.chunkBytes);
   for (int peer = to.peers.first; peer < to.peers.end; ++peer) {
     if (to.peers.has(peer, rank_) && !hasRoom(peer, outLane, placement)) return false;
@@ -95,7 +90,7 @@ void Links::failMismatch(const Call& call, int peer, const Shape& theirs) const 
 Move Links::open(const ActiveCall& run, const Step& step) {
   const Call& call = *run.call;
   const Placement placement = placementOf(run.schedule.chunkBytes);
-  const Lane inLane = laneOf(run, step.from.route);
+  const Lane inLane = laneOf(run.call->shape, step.from.route);
   int sources = 0;
   bool inputPending = step.from.local;
   const auto addInput = [&] {
@@ -121,7 +116,7 @@ Move Links::open(const ActiveCall& run, const Step& step) {
     std::byte* output = call.output + step.outputOffset;
     if (step.reduces || output != sources_[0]) destinations_[destinations++] = output;
   }
-  const Lane outLane = laneOf(run, step.to.route);
+  const Lane outLane = laneOf(run.call->shape, step.to.route);
   for (int peer = step.to.peers.first; peer < step.to.peers.end; ++peer) {
     if (!step.to.peers.has(peer, rank_)) continue;
     const LinkEnd& end =
@@ -134,14 +129,14 @@ Move Links::open(const ActiveCall& run, const Step& step) {
 
 void Links::close(const ActiveCall& run, const Step& step) {
   const Placement placement = placementOf(run.schedule.chunkBytes);
-  const Lane outLane = laneOf(run, step.to.route);
+  const Lane outLane = laneOf(run.call->shape, step.to.route);
   if (outLane == kMulticastLane) multicast_.publish(*run.call, placement, step.to.route);
   for (int peer = step.to.peers.first; peer < step.to.peers.end; ++peer) {
     if (!step.to.peers.has(peer, rank_) || step.to.route == Route::Reply) continue;
     if (outLane != kMulticastLane) peers_[peer].out[outLane].publish(*run.call, placement, step.to.route);
     notify(peer);
   }
-  const Lane inLane = laneOf(run, step.from.route);
+  const Lane inLane = laneOf(run.call->shape, step.from.route);
   for (int peer = step.from.peers.first; peer < step.from.peers.end; ++peer) {
     if (!step.from.peers.has(peer, rank_)) continue;
     if (step.from.route == Route::Reply) {

@@ -59,7 +59,7 @@ class Links {
   // The same, for the message of a call.
   bool pollFor(int peer, Lane lane, const Shape& shape) {
     ReceivingEnd& end = peers_[peer].in[lane];
-    if (shape.hasRoot()) return pollInStream(end, shape.bytes);
+    if (shape.mayEndEarly()) return pollInStream(end, shape.bytes);
     prefetchPayload(end, end.count, shape.bytes, kMostPolledBytes);
     return end.hasMessage();
   }
@@ -118,7 +118,6 @@ class Links {
     for (const std::byte* line = first; line < start + bytes; line += kCacheLineBytes) visit(line);
   }
 
-  static Lane laneOf(const ActiveCall& run, Route route);
   SendingEnd& queueTo(int peer, Lane lane) { return lane == kMulticastLane ? multicast_ : peers_[peer].out[lane]; }
   [[noreturn, gnu::cold]] void failMismatch(const Call& call, int peer, const Shape& theirs) const;
 

@@ -35,6 +35,10 @@ struct alignas(kFalseSharingBytes) Credit {
 // Transfers have links of their own, because they may pass collectives.
 enum Lane { kCollectiveLane, kTransferLane, kMulticastLane, kLaneCount };
 
+constexpr Lane laneOf(const Shape& shape, Route route) {
+  return route == Route::Multicast ? kMulticastLane : shape.isTransfer() ? kTransferLane : kCollectiveLane;
+}
+
 // The headers and credits of all ranks, always in host memory.
 class LinkControl {
  public:

@@ -21,8 +21,7 @@ std::optional<std::string> callBlockedBy(const ControlBlock& block, int rank, in
   const RankRecord& record = block.ranks[rank];
   if (const std::uint64_t number = record.collectives; number > block.ranks[peer].collectives) {
     const std::optional<LoggedCall> call = block.collectiveLog(rank).read(number);
-    if (call && call->shape.bytes != 0 && extentOf(call->shape, rank, block.rankCount()).outputBlocks != 0 &&
-        extentOf(call->shape, peer, block.rankCount()).inputBlocks != 0) {
+    if (call && call->shape.bytes != 0 && sourcesOf(call->shape, rank, block.rankCount()).contains(peer)) {
       return describeNumbered(number, call->shape);
     }
   }

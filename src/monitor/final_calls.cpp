@@ -60,10 +60,10 @@ bool isUnconfirmedBy(const RankControl& control, int peer) {
   // One thread may finish the ranks of a process in turn, and would then wait in vain.
   if (control.peerInfos[peer].process == control.peerInfos[rank].process) return false;
   if (control.hasFinalCounts(peer) || control.ranks[peer].presence > Presence::Present) return false;
-  // A collective with no root completes only once every rank has made it, and so all earlier ones too.
-  const bool endsWithRoot = control.lastCollectiveOf(rank).hasRoot();
+  // Most collectives complete only once every rank has made them, and so all earlier ones too.
+  const bool mayHaveEndedEarly = control.lastCollectiveOf(rank).mayEndEarly();
   const std::uint64_t sends = control.own().transfers == 0 ? 0 : control.transfers(rank, peer).sends.load();
-  if (control.isRemote(peer)) return endsWithRoot || sends != 0;
+  if (control.isRemote(peer)) return mayHaveEndedEarly || sends != 0;
   return control.own().collectives > control.ranks[peer].collectives ||
          (sends != 0 && sends > control.transfers(peer, rank).receives);
 }

@@ -2,6 +2,8 @@
 // travels, so the bits of a result depend on neither the algorithm nor the size.
 #include "plan/algorithms.h"
 
+#include <utility>
+
 #include "base/arithmetic.h"
 
 namespace tutti {
@@ -19,6 +21,10 @@ constexpr Ends withPeers(Ends ends, Peers peers, Route route = Route::Direct) {
 }
 
 constexpr Ends justPeers(Peers peers, Route route = Route::Direct) { return withPeers({}, peers, route); }
+
+constexpr Peers peersIn(RankRange range) {
+  return {static_cast<std::int16_t>(range.first), static_cast<std::int16_t>(range.end)};
+}
 
 class Builder {
  public:
@@ -38,7 +44,7 @@ class Builder {
   void build() {
     addStages();
     const std::size_t bytes = schedule_.partBytes;
-    if (bytes <= std::min(geometry_.leastChunkBytes, slotBytes_) || shape_.collective == Collective::Local) {
+    if (bytes <= std::min(geometry_.leastChunkBytes, slotBytes_) || shape_.is<Family::Local>()) {
       schedule_.chunkBytes = bytes;
       schedule_.passes = 1;
       return;
@@ -50,97 +56,71 @@ class Builder {
 
  private:
   void addStages() {
-    switch (shape_.collective) {
-      case Collective::AllReduce:
-        return isSmall() ? allReduceInOneSendRecv() : allReduceByParts();
-      case Collective::Reduce:
-        return isSmall() || geometry_.ranks == 2 || geometry_.sharesCores ? reduceAtRoot() : reduceByParts();
-      case Collective::ReduceScatter:
-        deal();
-        return fold(kPartOfBuffer, kBuffer);
-      case Collective::Broadcast:
-        return isSmall() || geometry_.ranks == 2 || sharesSlots() ? broadcastFromRoot() : broadcastByRelay();
-      case Collective::AllGather:
-        return allGather();
-      case Collective::AllToAll:
-        deal();
-        move(kPartOfBuffer, kPartOfBuffer);
-        return collect(everyone_);
-      case Collective::Gather:
-        if (!isRoot_) return move(kBuffer, justPeers(root_));
-        move(kBuffer, kPartOfBuffer);
-        return collect(everyone_);
-      case Collective::Scatter:
-        if (!isRoot_) return move(justPeers(root_), kBuffer);
-        deal();
-        return move(kPartOfBuffer, kBuffer);
-      case Collective::Send:
-        return move(kBuffer, justPeers(root_));
-      case Collective::Recv:
-        return move(justPeers(root_), kBuffer);
-      case Collective::Local:
-        return add({.from = kBuffer, .to = kBuffer, .reduces = true});
-      case Collective::PutSignal:
-      case Collective::WaitSignal:
-        return;  // They use no links.
+    if (shape_.isOneSided()) return;  // It uses no links.
+    if (!shape_.is<Family::Tree>() || shape_.bytes <= geometry_.wholeMessageBytes) return oneShot();
+    if (!shape_.hasRoot()) return twoShotToAll();
+    // Two shots share out a root's work. That gains nothing with one peer, nor where the root has a cheaper way.
+    if (shape_.is<To::Root>()) return geometry_.ranks == 2 || geometry_.sharesCores ? oneShot() : twoShotToRoot();
+    geometry_.ranks == 2 || sharesSlots() ? oneShot() : twoShotFromRoot();
+  }
+
+  void oneShot() {
+    const int rank = schedule_.rank;
+    const auto [receivers, sources, route] = oneShotOf(shape_, rank, geometry_.ranks, sharesSlots());
+    if (route == Route::Multicast) slotBytes_ = geometry_.multicastSlotBytes;
+    const Ends input = shape_.hasInputBlocks() ? kPartOfBuffer : kBuffer;
+    const Ends output = shape_.hasOutputBlocks() ? kPartOfBuffer : kBuffer;
+    const auto hasPeers = [&](RankRange range) { return range.count() > (range.contains(rank) ? 1 : 0); };
+    bool copiesOwn = shape_.is<Data::Copied>() && sources.contains(rank);
+    if (hasPeers(receivers) && shape_.hasInputBlocks()) {
+      scatter(peersIn(receivers));
+    } else if (hasPeers(receivers)) {
+      copy(input, withPeers(std::exchange(copiesOwn, false) ? output : Ends{}, peersIn(receivers), route));
+    }
+    if (copiesOwn) copy(input, output);
+    if (shape_.is<Data::Reduced>() && sources.count() != 0) {
+      reduce(withPeers(sources.contains(rank) ? input : Ends{}, peersIn(sources), route), output);
+    } else if (hasPeers(sources)) {
+      shape_.hasOutputBlocks() ? gather(peersIn(sources), route) : copy(justPeers(peersIn(sources), route), output);
     }
   }
 
-  // Every rank gets every input and reduces all of it.
-  void allReduceInOneSendRecv() {
-    const Route route = routeToEveryone();
-    move(kBuffer, justPeers(everyone_, route));
-    fold(kBuffer, kBuffer, route);
-  }
-
-  // Each rank reduces one part for all. Where slots are shared the result overwrites the lines just read, which the
-  // reducer's cache already holds.
-  void allReduceByParts() {
+  // Each rank reduces one part for all. Where slots are shared the result overwrites the cache lines just read, which
+  // the reducer's cache already holds.
+  void twoShotToAll() {
     const Route route = sharesSlots() ? Route::Reply : Route::Direct;
     cutIntoParts(geometry_.ranks);
-    deal(sharesSlots() ? Route::Request : Route::Direct);
-    fold(kPartOfBuffer, withPeers(kPartOfBuffer, everyone_, route));
-    collect(everyone_, route);
+    scatter(everyone_, sharesSlots() ? Route::Request : Route::Direct);
+    reduce(withPeers(kPartOfBuffer, everyone_), withPeers(kPartOfBuffer, everyone_, route));
+    gather(everyone_, route);
   }
 
-  void reduceAtRoot() { isRoot_ ? fold(kBuffer, kBuffer) : move(kBuffer, justPeers(root_)); }
-
-  void reduceByParts() {
+  // Each rank reduces one part for the root.
+  void twoShotToRoot() {
     cutIntoParts(geometry_.ranks);
-    deal();
-    fold(kPartOfBuffer, isRoot_ ? kPartOfBuffer : justPeers(root_));
-    if (isRoot_) collect(everyone_);
-  }
-
-  void broadcastFromRoot() {
-    const Route route = routeToEveryone();
-    isRoot_ ? move(kBuffer, withPeers(kBuffer, everyone_, route)) : move(justPeers(root_, route), kBuffer);
+    scatter(everyone_);
+    reduce(withPeers(kPartOfBuffer, everyone_), isRoot_ ? kPartOfBuffer : justPeers(root_));
+    if (isRoot_) gather(everyone_);
   }
 
   // The root sends each byte once, and the others pass their parts on.
-  void broadcastByRelay() {
+  void twoShotFromRoot() {
     const Peers others = Peers::all(geometry_.ranks, shape_.peer);
     cutIntoParts(geometry_.ranks - 1);
     schedule_.partless = shape_.peer;
     if (isRoot_) return add({kPartOfBuffer, withPeers(kPartOfBuffer, others), Fan::PerDestination});
-    move(justPeers(root_), withPeers(kPartOfBuffer, others));
-    collect(others);
-  }
-
-  void allGather() {
-    const Route route = routeToEveryone();
-    move(kBuffer, withPeers(kPartOfBuffer, everyone_, route));
-    collect(everyone_, route);
+    copy(justPeers(root_), withPeers(kPartOfBuffer, others));
+    gather(others);
   }
 
   void add(const Stage& stage) { schedule_.stages[schedule_.stageCount++] = stage; }
-  void move(const Ends& from, const Ends& to) { add({from, to}); }
-  void deal(Route route = Route::Direct) { add({kPartOfBuffer, justPeers(everyone_, route), Fan::PerDestination}); }
-  void collect(Peers peers, Route route = Route::Direct) {
-    add({justPeers(peers, route), kPartOfBuffer, Fan::PerSource});
+  void copy(const Ends& from, const Ends& to) { add({from, to}); }
+  void reduce(const Ends& from, const Ends& to) { add({.from = from, .to = to, .reduces = true}); }
+  void scatter(Peers peers, Route route = Route::Direct) {
+    add({kPartOfBuffer, justPeers(peers, route), Fan::PerDestination});
   }
-  void fold(const Ends& input, const Ends& to, Route route = Route::Direct) {
-    add({.from = withPeers(input, everyone_, route), .to = to, .reduces = true});
+  void gather(Peers peers, Route route = Route::Direct) {
+    add({justPeers(peers, route), kPartOfBuffer, Fan::PerSource});
   }
 
   void cutIntoParts(int parts) {
@@ -148,13 +128,6 @@ class Builder {
     schedule_.partBytes = roundUp(divideUp(shape_.bytes, parts), kPartAlignment);
   }
 
-  Route routeToEveryone() {
-    if (!sharesSlots() || geometry_.ranks == 2) return Route::Direct;
-    slotBytes_ = geometry_.multicastSlotBytes;
-    return Route::Multicast;
-  }
-
-  bool isSmall() const { return shape_.bytes <= geometry_.wholeMessageBytes; }
   bool sharesSlots() const { return geometry_.multicastSlotBytes != 0; }
 
   Schedule& schedule_;

@@ -22,7 +22,26 @@ struct LinkGeometry {
   constexpr std::size_t leastSlotBytes() const {
     return std::min({collectiveSlotBytes, transferSlotBytes, multicastSlotBytes});
   }
+  // A call up to this size runs one-shot and in one pass, so a rank may skip the Schedule and follow the OneShot.
+  constexpr std::size_t mostEagerBytes() const {
+    return std::min({wholeMessageBytes, leastChunkBytes, leastSlotBytes()});
+  }
 };
+
+// A call in one hop: a rank sends its input to every rank that needs it, and then makes its output of what it received.
+// With a block for each rank in the input, a receiver is sent its own block; likewise a source fills its own block of
+// the output. The ranges include the rank itself where it uses its own input, which needs no message.
+struct OneShot {
+  RankRange receivers;
+  RankRange sources;
+  Route route;
+};
+
+constexpr OneShot oneShotOf(const Shape& shape, int rank, int ranks, bool canMulticast) {
+  const bool sameToAll = shape.is<To::All>() && !shape.is<Blocks::Input, Blocks::Both, Family::Chain>();
+  return {receiversOf(shape, rank, ranks), sourcesOf(shape, rank, ranks),
+          canMulticast && ranks > 2 && sameToAll ? Route::Multicast : Route::Direct};
+}
 
 Schedule scheduleFor(const Shape& shape, int rank, const LinkGeometry& geometry);
 

@@ -9,54 +9,45 @@
 #include <string>
 
 #include "numeric/types.h"
+#include "plan/collective.h"
 
 namespace tutti {
 
 class Error;
 
-enum class Collective : std::uint8_t {
-  AllReduce,
-  Reduce,
-  ReduceScatter,
-  Broadcast,
-  AllGather,
-  AllToAll,
-  Gather,
-  Scatter,
-  Send,
-  Recv,
-  Local,  // Involves no other rank: a send to oneself, or any call on a communicator of one.
-  // One-sided. The first copies to a peer's window, and the second has a count of signals for its bytes.
-  PutSignal,
-  WaitSignal,
-};
-
-// A label is a number of the caller's that the ranks must agree on. This bit tells a collective's from a count.
-inline constexpr std::uint16_t kLabelled = 0x8000;
-
 // What the ranks of a call must agree on. Calls that only move data are all Uint8 and Copy.
 struct alignas(8) Shape {
+  static constexpr int kMostZeroCounts = 63;
+
   std::uint64_t bytes;  // Of one rank's block, in a collective whose buffer holds a block for each.
   Collective collective;
   DataType type = DataType::Uint8;
   ReduceOp op = ReduceOp::Copy;
-  bool uneven = false;           // A transfer that is part of an all-to-all with uneven counts.
-  std::int16_t peer = 0;         // The root, or a transfer's other end.
-  std::uint16_t zeroCounts = 0;  // Collectives of no elements since the one before this, plus any label.
+  bool uneven : 1 = false;          // It is part of an all-to-all with uneven counts.
+  bool isBarrier : 1 = false;       // On a message that only synchronises the window kernels of this call.
+  std::uint8_t zeroCounts : 6 = 0;  // Collectives of no elements since the one before this. After the most comes 1.
+  std::int16_t peer = 0;            // The root, or a transfer's other end.
+  std::uint16_t label = 0;          // The caller's own number: tuttiCall_t::label.
 
-  constexpr bool isTransfer() const { return collective == Collective::Send || collective == Collective::Recv; }
-  constexpr bool isCollective() const { return collective < Collective::Send; }
-  constexpr bool hasRoot() const {
-    using enum Collective;
-    return collective == Reduce || collective == Broadcast || collective == Gather || collective == Scatter;
+  template <auto... Traits>
+  constexpr bool is() const {
+    return tutti::is<Traits...>(collective);
   }
-  constexpr bool isOneSided() const { return collective > Collective::Local; }
+  constexpr bool isTransfer() const { return is<Family::Transfer>(); }
+  constexpr bool isOneSided() const { return is<Family::OneSided>(); }
+  constexpr bool isCollective() const { return is<To::All, To::Root>(); }
+  constexpr bool hasRoot() const { return is<From::Root, To::Root>(); }
+  constexpr bool hasInputBlocks() const { return is<Blocks::Input, Blocks::Both>(); }
+  constexpr bool hasOutputBlocks() const { return is<Blocks::Output, Blocks::Both>(); }
+  // Whether a rank can finish this collective before every other has begun it.
+  constexpr bool mayEndEarly() const { return is<From::Root, To::Root, Family::Chain>(); }
+  // Whether a rank that calls in place overwrites input that another rank's result is made from.
+  constexpr bool overwritesSources() const { return is<Blocks::Both, Family::Chain>(); }
 
   // The same at both ends of a transfer.
   constexpr Shape signature() const {
-    return isTransfer()
-               ? Shape{.bytes = bytes, .collective = Collective::Send, .uneven = uneven, .zeroCounts = zeroCounts}
-               : *this;
+    return isTransfer() ? Shape{.bytes = bytes, .collective = Collective::Send, .uneven = uneven, .label = label}
+                        : *this;
   }
 
   friend constexpr bool operator==(const Shape& left, const Shape& right) {
@@ -68,6 +59,37 @@ struct alignas(8) Shape {
     return first.low == second.low && first.high == second.high;
   }
 };
+static_assert(sizeof(Shape) == 16);
+
+// The ranks from `first` to before `end`.
+struct RankRange {
+  static constexpr RankRange only(int rank) { return {rank, rank + 1}; }
+
+  constexpr int count() const { return end - first; }
+  constexpr bool contains(int rank) const { return rank >= first && rank < end; }
+
+  int first = 0;
+  int end = 0;
+};
+
+// The ranks whose inputs make up this rank's output. There are none if it has no output.
+constexpr RankRange sourcesOf(const Shape& shape, int rank, int ranks) {
+  if (shape.is<To::Peer, To::Nobody>() || (shape.is<To::Root>() && rank != shape.peer)) return {};
+  if (shape.is<From::All>()) return {0, ranks};
+  if (shape.is<From::Root, From::Peer>()) return RankRange::only(shape.peer);
+  return {shape.is<From::Self>() ? rank : 0, shape.is<From::BelowReceiver>() ? rank : rank + 1};
+}
+
+constexpr bool hasInput(const Shape& shape, int rank) {
+  return !shape.is<From::Peer>() && (!shape.is<From::Root>() || rank == shape.peer);
+}
+
+// The ranks into whose outputs this rank's input goes.
+constexpr RankRange receiversOf(const Shape& shape, int rank, int ranks) {
+  if (!hasInput(shape, rank)) return {};
+  if (!shape.is<To::All>()) return RankRange::only(shape.is<To::Self>() ? rank : shape.peer);
+  return {shape.is<From::UpToReceiver>() ? rank : shape.is<From::BelowReceiver>() ? rank + 1 : 0, ranks};
+}
 
 // How many blocks of Shape::bytes a rank's buffers hold; 0 for a buffer that it does not use.
 struct Extent {
@@ -75,33 +97,15 @@ struct Extent {
   int outputBlocks;
 };
 
+// The most that any rank of a collective has.
+constexpr Extent widestExtentOf(const Shape& shape, int ranks) {
+  return {shape.hasInputBlocks() ? ranks : 1, shape.hasOutputBlocks() ? ranks : 1};
+}
+
 constexpr Extent extentOf(const Shape& shape, int rank, int ranks) {
-  const int root = shape.peer == rank ? 1 : 0;
-  switch (shape.collective) {
-    case Collective::Reduce:
-      return {1, root};
-    case Collective::ReduceScatter:
-      return {ranks, 1};
-    case Collective::Broadcast:
-      return {root, 1};
-    case Collective::AllGather:
-      return {1, ranks};
-    case Collective::AllToAll:
-      return {ranks, ranks};
-    case Collective::Gather:
-      return {1, root * ranks};
-    case Collective::Scatter:
-      return {root * ranks, 1};
-    case Collective::Send:
-    case Collective::PutSignal:
-      return {1, 0};
-    case Collective::WaitSignal:
-      return {0, 0};
-    case Collective::Recv:
-      return {0, 1};
-    default:
-      return {1, 1};
-  }
+  const Extent widest = widestExtentOf(shape, ranks);
+  return {hasInput(shape, rank) ? widest.inputBlocks : 0,
+          sourcesOf(shape, rank, ranks).count() != 0 ? widest.outputBlocks : 0};
 }
 
 // A rank's PreMulSum factor: these bits, or whatever is at the address when the call runs.
@@ -185,7 +189,7 @@ struct PoisonRanges {
 constexpr PoisonRanges poisonRangesOf(const Call& call, int rank, int ranks) {
   const Extent extent = extentOf(call.shape, rank, ranks);
   const std::size_t bytes = extent.outputBlocks * call.shape.bytes;
-  if (call.shape.op != ReduceOp::Copy || call.shape.collective == Collective::AllToAll) {
+  if (call.shape.op != ReduceOp::Copy || call.shape.is<Blocks::Both>()) {
     return {{{{call.output, bytes}, {}}}};
   }
   const auto offsetOf = [&](const std::byte* address) {
@@ -200,7 +204,6 @@ constexpr PoisonRanges poisonRangesOf(const Call& call, int rank, int ranks) {
 // For calls on host memory.
 void poisonOutputs(std::span<const Call> calls, int rank, int ranks);
 
-const char* nameOf(Collective collective);
 std::string describe(const Shape& shape);
 // Says what two ranks that should have agreed each passed. `number` is that of the first one's call, or 0.
 Error mismatch(std::uint64_t number, int rank, const Shape& shape, int otherRank, Shape other);

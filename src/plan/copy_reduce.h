@@ -1,11 +1,15 @@
-// A collective as one party that can reach every rank's buffers would run it: independent crossings, each of which
-// combines one block of some ranks' inputs into one block of some ranks' outputs.
+// A collective where buffers can be read directly, so that no message is needed.
 #pragma once
 
+#include <algorithm>
+
+#include "base/arithmetic.h"
 #include "plan/call.h"
 
 namespace tutti {
 
+// For one kernel that can read and write every rank's buffers. Each op reduces one block of some ranks' inputs into one
+// block of some ranks' outputs. The ops are independent, unless Shape::overwritesSources() and a rank is in place.
 struct CopyReduceOp {
   int firstSource;
   int sourceCount;
@@ -16,29 +20,65 @@ struct CopyReduceOp {
 };
 
 constexpr int copyReduceCount(const Shape& shape, int ranks) {
-  const Extent atRoot = extentOf(shape, shape.peer, ranks);
-  return atRoot.inputBlocks * atRoot.outputBlocks;
+  if (shape.is<Family::Chain>()) return receiversOf(shape, 0, ranks).count();
+  const Extent widest = widestExtentOf(shape, ranks);
+  return widest.inputBlocks * widest.outputBlocks;
 }
 
+// A prefix reduction starts at the last rank, whose input no other op reads. So in place its ops can run in order.
 constexpr CopyReduceOp copyReduceOf(const Shape& shape, int ranks, int index) {
-  switch (shape.collective) {
-    case Collective::Reduce:
-      return {0, ranks, 0, shape.peer, 1, 0};
-    case Collective::ReduceScatter:
-      return {0, ranks, index, index, 1, 0};
-    case Collective::Broadcast:
-      return {shape.peer, 1, 0, 0, ranks, 0};
-    case Collective::AllGather:
-      return {index, 1, 0, 0, ranks, index};
-    case Collective::AllToAll:
-      return {index / ranks, 1, index % ranks, index % ranks, 1, index / ranks};
-    case Collective::Gather:
-      return {index, 1, 0, shape.peer, 1, index};
-    case Collective::Scatter:
-      return {shape.peer, 1, index, index, 1, 0};
-    default:
-      return {0, ranks, 0, 0, ranks, 0};
+  if (shape.is<Blocks::Both>()) return {index / ranks, 1, index % ranks, index % ranks, 1, index / ranks};
+  if (shape.is<Family::Chain>())
+    return {0, ranks - index - (shape.is<From::BelowReceiver>() ? 1 : 0), 0, ranks - 1 - index, 1, 0};
+  const RankRange from = shape.is<From::Root>() ? RankRange::only(shape.peer) : RankRange{0, ranks};
+  if (shape.is<Blocks::Input>()) return {from.first, from.count(), index, index, 1, 0};
+  const RankRange to = shape.is<To::Root>() ? RankRange::only(shape.peer) : RankRange{0, ranks};
+  if (shape.is<Blocks::Output>()) return {index, 1, 0, to.first, to.count(), index};
+  return {from.first, from.count(), 0, to.first, to.count(), 0};
+}
+
+struct ByteRange {
+  // One of `count` nearly equal parts. The last ones may be empty.
+  constexpr ByteRange part(int index, int count, std::size_t alignment) const {
+    const std::size_t each = roundUp(divideUp(bytes, count), alignment);
+    const std::size_t skipped = std::min(index * each, bytes);
+    return {start + skipped, std::min(each, bytes - skipped)};
   }
+
+  std::size_t start;
+  std::size_t bytes;
+};
+
+// For ranks that can read each other's buffers but write only their own: the zero-copy and window paths. A rank fills
+// its output by a list of reads, each of which reduces a range of some ranks' buffers, or copies one rank's.
+struct PeerRead {
+  RankRange sources;
+  bool ofResult;  // It copies from the source's output, and must wait until the source's read 0 has written that.
+  std::size_t blockOffset;   // Where `range` is measured from in the sources,
+  std::size_t outputOffset;  // and in the output.
+  ByteRange range;
+};
+
+// Where all ranks get the same reduction, each reduces one part into its own output and then copies the others' parts.
+// That is safe in place too: a rank overwrites a part of its input only once that part's owner has read it.
+constexpr bool readsInTwoShots(const Shape& shape) { return shape.is<Family::Tree>() && !shape.hasRoot(); }
+
+constexpr int peerReadCount(const Shape& shape, int rank, int ranks) {
+  return readsInTwoShots(shape) ? ranks : extentOf(shape, rank, ranks).outputBlocks;
+}
+
+// Each rank starts with itself and goes round, so that not all read the same peer at once.
+constexpr PeerRead peerReadOf(const Shape& shape, int rank, int ranks, int index, std::size_t partAlignment) {
+  const int owner = rank + index - (rank + index < ranks ? 0 : ranks);
+  const ByteRange block{0, shape.bytes};
+  PeerRead read{sourcesOf(shape, rank, ranks), false, shape.hasInputBlocks() ? rank * shape.bytes : 0, 0, block};
+  if (readsInTwoShots(shape)) {
+    read.ofResult = index != 0;
+    read.range = block.part(owner, ranks, partAlignment);
+  }
+  if (shape.hasOutputBlocks()) read.outputOffset = owner * shape.bytes;
+  if (shape.hasOutputBlocks() || read.ofResult) read.sources = RankRange::only(owner);
+  return read;
 }
 
 }  // namespace tutti

@@ -23,14 +23,17 @@ Medium mediumOf(const Layout& layout) {
       return kPeerGpus;
     case GpuPath::Staged:
       return kStagedGpus;
-    default:
-      return {100, 100e3};
+    case GpuPath::Paced:
+      break;
   }
+  return {100, 100e3};
 }
 
 double onOneHost(const Shape& shape, int ranks, const Medium& medium) {
-  const Extent atRoot = extentOf(shape, shape.peer, ranks);
-  const double bytes = static_cast<double>(shape.bytes) * (atRoot.inputBlocks + atRoot.outputBlocks);
+  const Extent busiest = extentOf(shape, shape.peer, ranks);
+  // The last rank of a prefix reduction reads every input.
+  const int blocks = shape.is<Family::Chain>() ? ranks + 1 : busiest.inputBlocks + busiest.outputBlocks;
+  const double bytes = static_cast<double>(shape.bytes) * blocks;
   return medium.microseconds + bytes / medium.bytesPerMicrosecond;
 }
 
@@ -59,6 +62,7 @@ Estimate acrossHosts(const Shape& shape, std::span<const int> hostOfRank, const 
     }
     latency += slowest;
   }
+  if (shape.is<Family::Chain>()) latency = (tree.ranks() - 1) * std::max(latency, between.microseconds);
   const auto [least, most] = std::minmax({std::max(busy[0][0], busy[0][1]), std::max(busy[1][0], busy[1][1])});
   const double passes = chunk == 0 ? 1 : static_cast<double>(shape.bytes) / static_cast<double>(chunk);
   const std::size_t passesUnderWay = std::min(treePlan.rounds.size() + 1, static_cast<std::size_t>(passes));

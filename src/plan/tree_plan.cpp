@@ -14,11 +14,8 @@ namespace {
 constexpr std::size_t kRangeAlignment = 64;
 // Up to this many bytes from each holder, fewer hops beat fewer bytes.
 constexpr std::size_t kUndealtBytes = 64 * kKiB;
-
-bool hasBlocks(const Shape& shape) {
-  return shape.isCollective() && shape.collective != Collective::AllReduce && shape.collective != Collective::Reduce &&
-         shape.collective != Collective::Broadcast;
-}
+// A chain's first pass crosses every rank in turn before the last can start, so its passes are short.
+constexpr std::size_t kChainPassBytes = 256 * kKiB;
 
 bool accumulatesWide(const Shape& shape) {
   if (isInteger(shape.type)) return shape.op == ReduceOp::Avg;
@@ -28,8 +25,18 @@ bool accumulatesWide(const Shape& shape) {
 bool isDealt(const Shape& shape, const HostTree& tree) {
   int fan = 1;
   for (int level = 0; level < tree.levels(); ++level) fan = std::max(fan, tree.mostChildren(level) - 1);
-  if (shape.collective != Collective::AllReduce && tree.ranks() == 2) return false;
-  return !hasBlocks(shape) && shape.bytes > kUndealtBytes / fan;
+  if (shape.hasRoot() && tree.ranks() == 2) return false;
+  return shape.is<Family::Tree>() && shape.bytes > kUndealtBytes / fan;
+}
+
+std::size_t storedBytes(const Shape& shape, std::size_t bytes, bool wide) {
+  return wide ? bytes / elementBytes(shape.type) * wideBytes(shape.type) : bytes;
+}
+
+BufferSlice addScratch(TreePlan& plan, const Shape& shape, std::size_t bytes, bool wide) {
+  const BufferSlice slice{.area = BufferSlice::Scratch, .wide = wide, .offset = plan.scratchBytes};
+  plan.scratchBytes += roundUp(storedBytes(shape, bytes, wide), kRangeAlignment);
+  return slice;
 }
 
 class TreeWalk {
@@ -43,8 +50,8 @@ class TreeWalk {
         top_(tree.levels() - 1),
         bottom_(tree.mostChildren(0) == 1 && shape.op != ReduceOp::PreMulSum ? 1 : 0),
         dealt_(isDealt(shape, tree)),
-        fromAll_(shape.collective != Collective::Broadcast && shape.collective != Collective::AllGather),
-        toAll_(shape.collective != Collective::Reduce && shape.collective != Collective::ReduceScatter),
+        fromAll_(shape.is<Data::Reduced>()),
+        toAll_(!shape.is<To::Root, Blocks::Input>()),
         exchangesAtTop_(fromAll_ && toAll_ && !dealt_),
         upRounds_(fromAll_ || dealt_ ? top_ + 1 - bottom_ : 0) {
     const int downRounds = toAll_ || dealt_ ? top_ + (exchangesAtTop_ ? 0 : 1) - bottom_ : 0;
@@ -122,8 +129,8 @@ class TreeWalk {
     });
     const bool justSums = (shape_.op == ReduceOp::PreMulSum && !scales) || (shape_.op == ReduceOp::Avg && level < top_);
     const BufferSlice destination = level == top_ ? result : scratch(bytes, isWide(level, node));
-    up(level).folds.push_back(
-        {std::move(sources), destination, bytes / elementBytes(shape_.type), justSums ? ReduceOp::Sum : shape_.op});
+    up(level).folds.push_back({std::move(sources), destination, bytes / elementBytes(shape_.type),
+                               justSums ? ReduceOp::Sum : shape_.op, tree_.ranks()});
     return destination;
   }
 
@@ -149,21 +156,14 @@ class TreeWalk {
   Round& up(int level) { return treePlan_.rounds[level - bottom_]; }
   Round& down(int level) { return treePlan_.rounds[treePlan_.rounds.size() - 1 - (level - bottom_)]; }
 
-  std::size_t storedBytes(std::size_t bytes, bool wide) const {
-    return wide ? bytes / elementBytes(shape_.type) * wideBytes(shape_.type) : bytes;
-  }
   SendRecv sendRecv(int peer, BufferSlice slice, std::size_t bytes) const {
-    return {peer, slice, storedBytes(bytes, slice.wide)};
+    return {peer, slice, storedBytes(shape_, bytes, slice.wide)};
   }
   BufferSlice shifted(BufferSlice slice, std::size_t bytes) const {
-    slice.offset += storedBytes(bytes, slice.wide);
+    slice.offset += storedBytes(shape_, bytes, slice.wide);
     return slice;
   }
-  BufferSlice scratch(std::size_t bytes, bool wide) {
-    const BufferSlice slice{.area = BufferSlice::Scratch, .wide = wide, .offset = treePlan_.scratchBytes};
-    treePlan_.scratchBytes += roundUp(storedBytes(bytes, wide), kRangeAlignment);
-    return slice;
-  }
+  BufferSlice scratch(std::size_t bytes, bool wide) { return addScratch(treePlan_, shape_, bytes, wide); }
 
   TreePlan& treePlan_;
   const Shape& shape_;
@@ -181,31 +181,58 @@ class TreeWalk {
   HostTree::Turns rootTurns_{};
 };
 
-// Nothing is gained by gathering these within a host: each byte has one source and one destination.
-Round directRound(const Shape& shape, std::size_t bytes, int rank, int ranks) {
+// Every block goes straight from its source to its destination. Ranks start at different peers.
+Round pairwiseRound(const Shape& shape, std::size_t bytes, int rank, int ranks) {
   Round round;
-  const auto slice = [](BufferSlice::Area area, bool parted, int peer) {
-    return BufferSlice{area, false, parted ? peer : 0};
+  const auto input = [&](int to) { return BufferSlice{BufferSlice::Input, false, shape.hasInputBlocks() ? to : 0}; };
+  const auto output = [&](int from) {
+    return BufferSlice{BufferSlice::Output, false, shape.hasOutputBlocks() ? from : 0};
   };
-  const bool deals = shape.collective != Collective::Gather;
-  const bool collects = shape.collective != Collective::Scatter;
-  const auto flows = [&](int from, int to) { return (collects || from == shape.peer) && (deals || to == shape.peer); };
+  const RankRange receivers = receiversOf(shape, rank, ranks);
+  const RankRange sources = sourcesOf(shape, rank, ranks);
   for (int distance = 1; distance < ranks; ++distance) {
     const int to = (rank + distance) % ranks;
     const int from = (rank + ranks - distance) % ranks;
-    if (flows(rank, to)) round.sends.push_back({to, slice(BufferSlice::Input, deals, to), bytes});
-    if (flows(from, rank)) round.receives.push_back({from, slice(BufferSlice::Output, collects, from), bytes});
+    if (receivers.contains(to)) round.sends.push_back({to, input(to), bytes});
+    if (sources.contains(from)) round.receives.push_back({from, output(from), bytes});
   }
-  if (flows(rank, rank)) {
-    round.folds.push_back(
-        {{slice(BufferSlice::Input, deals, rank)}, slice(BufferSlice::Output, collects, rank), bytes, ReduceOp::Copy});
-  }
+  if (sources.contains(rank)) round.folds.push_back({{input(rank)}, output(rank), bytes, ReduceOp::Copy});
   return round;
+}
+
+// A prefix reduction. A rank receives the partial result of the ranks below it, adds its own input, and passes that on
+// in a second round, so each rank sends the buffer once. Partial results are neither narrowed nor divided, which gives
+// the bits that one host would. The output is written last, since it may be the input.
+void addChain(TreePlan& plan, const Shape& shape, std::size_t bytes, int rank, int ranks) {
+  const bool wide = accumulatesWide(shape);
+  const std::size_t elements = bytes / elementBytes(shape.type);
+  plan.rounds.resize(2);
+  Round& first = plan.rounds[0];
+  const auto reduce = [&](std::vector<BufferSlice> sources, ReduceOp op) {
+    first.folds.push_back({std::move(sources), addScratch(plan, shape, bytes, wide), elements, op});
+    return first.folds.back().destination;
+  };
+  const bool scales = shape.op == ReduceOp::PreMulSum;
+  std::vector<BufferSlice> terms;
+  if (rank > 0) {
+    terms.push_back(addScratch(plan, shape, bytes, wide));
+    first.receives.push_back({rank - 1, terms[0], storedBytes(shape, bytes, wide)});
+  }
+  terms.push_back(scales ? reduce({{BufferSlice::Input}}, shape.op) : BufferSlice{BufferSlice::Input});
+  const BufferSlice partial = reduce(terms, scales || shape.op == ReduceOp::Avg ? ReduceOp::Sum : shape.op);
+  if (rank + 1 < ranks) plan.rounds[1].sends.push_back({rank + 1, partial, storedBytes(shape, bytes, wide)});
+  if (const RankRange sources = sourcesOf(shape, rank, ranks); sources.count() != 0) {
+    first.folds.push_back({{sources.contains(rank) ? partial : terms[0]},
+                           {BufferSlice::Output},
+                           elements,
+                           scales ? ReduceOp::Sum : shape.op,
+                           sources.count()});
+  }
 }
 
 Round transferRound(const Shape& shape, std::size_t bytes, std::size_t messageBytes) {
   Round round;
-  const bool sends = shape.collective == Collective::Send;
+  const bool sends = shape.is<To::Peer>();
   std::size_t start = 0;
   do {
     const BufferSlice slice{.area = sends ? BufferSlice::Input : BufferSlice::Output, .offset = start};
@@ -227,51 +254,41 @@ Chunking::Chunking(const HostTree& tree, bool anyOnGpu)
 
 std::size_t Chunking::chunkBytes(const Shape& shape) const {
   if (shape.isTransfer()) return std::max(kMiB, transferMessageBytes);
-  if (shape.collective == Collective::Local) return passBytes;
-  return hasBlocks(shape) ? roundDown(passBytes / ranks, kRangeAlignment) : std::min(passBytes, kMiB);
+  if (shape.is<Family::Local>()) return passBytes;
+  if (!shape.is<Blocks::Neither>()) return roundDown(passBytes / ranks, kRangeAlignment);
+  return std::min(passBytes, shape.is<Family::Chain>() ? kChainPassBytes : kMiB);
 }
 
 TreePlan treePlanFor(const Shape& shape, std::size_t bytes, int rank, const HostTree& tree, const Chunking& chunking) {
-  TreePlan treePlan;
-  switch (shape.collective) {
-    case Collective::AllReduce:
-    case Collective::Reduce:
-    case Collective::Broadcast:
-      TreeWalk(treePlan, shape, bytes, rank, tree).add(shape.peer, 0, 0);
+  TreePlan plan;
+  switch (familyOf(shape.collective)) {
+    case Family::Tree:
+      TreeWalk(plan, shape, bytes, rank, tree).add(shape.peer, 0, 0);
       break;
-    case Collective::ReduceScatter:
-    case Collective::AllGather: {
-      TreeWalk walk(treePlan, shape, bytes, rank, tree);
-      const bool gathers = shape.collective == Collective::AllGather;
-      for (int block = 0; block < tree.ranks(); ++block) walk.add(block, gathers ? 0 : block, gathers ? block : 0);
+    case Family::TreePerBlock: {
+      TreeWalk walk(plan, shape, bytes, rank, tree);
+      for (int block = 0; block < tree.ranks(); ++block)
+        walk.add(block, shape.hasInputBlocks() ? block : 0, shape.hasOutputBlocks() ? block : 0);
       break;
     }
-    case Collective::Send:
-    case Collective::Recv:
-      treePlan.rounds.push_back(transferRound(shape, bytes, chunking.transferMessageBytes));
+    case Family::Pairwise:
+    case Family::Local:
+      plan.rounds.push_back(pairwiseRound(shape, bytes, rank, tree.ranks()));
       break;
-    case Collective::Local:
-      treePlan.rounds.emplace_back().folds.push_back(
-          {{{BufferSlice::Input}}, {BufferSlice::Output}, bytes, ReduceOp::Copy});
+    case Family::Chain:
+      addChain(plan, shape, bytes, rank, tree.ranks());
       break;
-    default:
-      treePlan.rounds.push_back(directRound(shape, bytes, rank, tree.ranks()));
+    case Family::Transfer:
+    case Family::OneSided:  // Only estimates ask for its plan.
+      plan.rounds.push_back(transferRound(shape, bytes, chunking.transferMessageBytes));
+      break;
   }
-  return treePlan;
+  return plan;
 }
 
 const char* algorithmFor(const Shape& shape, const HostTree& tree) {
-  switch (shape.collective) {
-    case Collective::AllReduce:
-    case Collective::Reduce:
-    case Collective::Broadcast:
-      return isDealt(shape, tree) ? "hierarchical, in parts" : "host tree";
-    case Collective::ReduceScatter:
-    case Collective::AllGather:
-      return "hierarchical, in parts";
-    default:
-      return "direct";
-  }
+  if (shape.is<Family::TreePerBlock>() || isDealt(shape, tree)) return "hierarchical, in parts";
+  return shape.is<Family::Tree>() ? "host tree" : shape.is<Family::Chain>() ? "chain" : "direct";
 }
 
 }  // namespace tutti

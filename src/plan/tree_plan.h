@@ -40,7 +40,8 @@ struct Fold {
   std::vector<BufferSlice> sources;
   BufferSlice destination;
   std::size_t elements;
-  ReduceOp op;  // Avg divides by the number of ranks.
+  ReduceOp op;
+  int divisor = 1;  // For Avg: the number of ranks whose values the sources hold.
 };
 
 struct Round {

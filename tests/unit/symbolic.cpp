@@ -2,10 +2,12 @@
 
 #include <deque>
 #include <map>
+#include <numeric>
 #include <span>
 #include <stdexcept>
 
 #include "base/text.h"
+#include "plan/copy_reduce.h"
 
 namespace tutti::symbolic {
 namespace {
@@ -14,6 +16,20 @@ using Chunk = std::vector<Symbol>;
 
 void require(bool condition, const char* otherwise) {
   if (!condition) throw std::logic_error(otherwise);
+}
+
+Chunk reduceInOrder(const std::vector<Chunk>& sources, bool reduces) {
+  require(!sources.empty() && (reduces || sources.size() == 1), "a step has the wrong number of sources");
+  Chunk total = sources[0];
+  for (const Chunk& source : std::span(sources).subspan(1)) {
+    for (std::size_t index = 0; index < total.size(); ++index) {
+      Symbol& sum = total[index];
+      const Symbol next{sum.offset, static_cast<std::int16_t>(sum.firstRank + sum.count), 1};
+      require(source[index] == next, "a reduction is not of whole inputs in rank order");
+      ++sum.count;
+    }
+  }
+  return total;
 }
 
 // A slot is taken from when it is written until it is read, or until its reply is.
@@ -41,6 +57,11 @@ class Rank {
   }
 
   const Stage& stage() const { return schedule.stages[pipeline.stage()]; }
+
+  void checkOutput(const Shape& shape) const {
+    for (std::size_t offset = 0; offset < output.size(); ++offset)
+      require(output[offset] == expectedOutput(shape, schedule.ranks, schedule.rank, offset), "a wrong output");
+  }
 
   Schedule schedule;
   Pipeline pipeline;
@@ -78,12 +99,7 @@ class Machine {
 
   void checkResults() const {
     for (const auto& [key, link] : links_) require(link.taken() == 0, "a message was never read");
-    for (const Rank& rank : ranks_) {
-      for (std::size_t offset = 0; offset < rank.output.size(); ++offset) {
-        require(rank.output[offset] == expectedOutput(trial_.shape, rank.schedule.ranks, rank.schedule.rank, offset),
-                "a wrong output");
-      }
-    }
+    for (const Rank& rank : ranks_) rank.checkOutput(trial_.shape);
   }
 
  private:
@@ -125,20 +141,6 @@ class Machine {
     return chunk;
   }
 
-  static Chunk fold(const std::vector<Chunk>& sources, bool reduces) {
-    require(!sources.empty() && (reduces || sources.size() == 1), "a step has the wrong number of sources");
-    Chunk total = sources[0];
-    for (const Chunk& source : std::span(sources).subspan(1)) {
-      for (std::size_t index = 0; index < total.size(); ++index) {
-        Symbol& sum = total[index];
-        const Symbol next{sum.offset, static_cast<std::int16_t>(sum.firstRank + sum.count), 1};
-        require(source[index] == next, "a fold is not of whole inputs in rank order");
-        ++sum.count;
-      }
-    }
-    return total;
-  }
-
   void execute(Rank& rank, const Step& step) {
     const int self = rank.schedule.rank;
     std::vector<Chunk> sources;
@@ -149,7 +151,7 @@ class Machine {
       const auto part = rank.input.subspan(step.inputOffset, step.bytes);
       sources.emplace_back(part.begin(), part.end());
     }
-    const Chunk result = fold(sources, step.reduces);
+    const Chunk result = reduceInOrder(sources, step.reduces);
     if (step.to.local) {
       require(step.outputOffset + step.bytes <= rank.output.size(), "a write outside the output");
       std::copy(result.begin(), result.end(), rank.output.subspan(step.outputOffset).begin());
@@ -165,7 +167,7 @@ class Machine {
 
   void send(Link& out, const Chunk& chunk, Route route) const {
     const LinkGeometry& geometry = trial_.geometry;
-    require(route == Route::Direct || geometry.multicastSlotBytes != 0, "a route that the fabric lacks");
+    require(route == Route::Direct || geometry.multicastSlotBytes != 0, "a route that the links lack");
     require(chunk.size() <= (route == Route::Multicast ? geometry.multicastSlotBytes : geometry.collectiveSlotBytes),
             "a chunk is larger than its slot");
     if (route == Route::Reply) {
@@ -200,9 +202,25 @@ Symbol expectedOutput(const Shape& shape, int ranks, int rank, std::size_t offse
       return symbol(ownBlock, offset / shape.bytes, 1);
     case Collective::Scatter:
       return symbol(ownBlock, shape.peer, 1);
-    default:
+    case Collective::AllReduce:
+    case Collective::Reduce:
       return symbol(offset, 0, ranks);
+    case Collective::Send:
+    case Collective::Recv:
+    case Collective::Local:
+    case Collective::PutSignal:
+    case Collective::WaitSignal:
+      break;
   }
+  throw std::logic_error("not a collective");
+}
+
+std::vector<Collective> allCollectives() {
+  std::vector<Collective> all;
+  for (unsigned value = 0; value < kMostCollectives; ++value) {
+    if (const Shape shape{0, static_cast<Collective>(value)}; shape.isCollective()) all.push_back(shape.collective);
+  }
+  return all;
 }
 
 std::vector<Schedule> schedulesFor(const Trial& trial) {
@@ -210,6 +228,42 @@ std::vector<Schedule> schedulesFor(const Trial& trial) {
   for (int rank = 0; rank < trial.geometry.ranks; ++rank)
     schedules[rank] = scheduleFor(trial.shape, rank, trial.geometry);
   return schedules;
+}
+
+std::string verifyPeerReads(const Trial& trial, std::mt19937& random) {
+  const int ranks = trial.geometry.ranks;
+  std::vector<Rank> all;
+  all.reserve(ranks);
+  for (const Schedule& schedule : schedulesFor(trial)) all.emplace_back(trial, schedule);
+  std::vector<int> readsDone(ranks);
+  const auto tryRead = [&](int rank) {
+    if (readsDone[rank] == peerReadCount(trial.shape, rank, ranks)) return false;
+    const PeerRead read = peerReadOf(trial.shape, rank, ranks, readsDone[rank], 8);
+    if (read.ofResult && readsDone[read.sources.first] == 0) return false;
+    std::vector<Chunk> sources;
+    for (const Rank& source : std::span(all).subspan(read.sources.first, read.sources.count())) {
+      const std::span<Symbol> buffer = read.ofResult ? source.output : source.input;
+      require(read.blockOffset + read.range.start + read.range.bytes <= buffer.size(), "a read outside a buffer");
+      const auto part = buffer.subspan(read.blockOffset + read.range.start, read.range.bytes);
+      sources.emplace_back(part.begin(), part.end());
+    }
+    const std::size_t at = read.outputOffset + read.range.start;
+    require(at + read.range.bytes <= all[rank].output.size(), "a write outside the output");
+    std::ranges::copy(reduceInOrder(sources, trial.shape.is<Data::Reduced>()), all[rank].output.subspan(at).begin());
+    ++readsDone[rank];
+    return true;
+  };
+  try {
+    std::vector<int> order(ranks);
+    std::iota(order.begin(), order.end(), 0);
+    do {
+      std::ranges::shuffle(order, random);
+    } while (std::ranges::any_of(order, tryRead));
+    for (const Rank& rank : all) rank.checkOutput(trial.shape);
+    return {};
+  } catch (const std::logic_error& error) {
+    return text("{} in {} on {} ranks", error.what(), describe(trial.shape), ranks);
+  }
 }
 
 std::string verify(const Trial& trial, const std::vector<Schedule>& schedules, std::mt19937& random) {

@@ -21,6 +21,8 @@ struct Symbol {
 // What the collective's definition puts in an output byte.
 Symbol expectedOutput(const Shape& shape, int ranks, int rank, std::size_t offset);
 
+std::vector<Collective> allCollectives();
+
 struct Trial {
   Shape shape;
   LinkGeometry geometry;
@@ -32,5 +34,7 @@ std::vector<Schedule> schedulesFor(const Trial& trial);
 
 // Lets the ranks take turns at random. Returns what went wrong, or nothing.
 std::string verify(const Trial& trial, const std::vector<Schedule>& schedules, std::mt19937& random);
+// The same for the reads of the zero-copy and window paths.
+std::string verifyPeerReads(const Trial& trial, std::mt19937& random);
 
 }  // namespace tutti::symbolic

@@ -10,6 +10,7 @@
 #include "base/os/system.h"
 #include "plan/copy_reduce.h"
 #include "plan/cost.h"
+#include "symbolic.h"
 
 namespace tutti {
 namespace {
@@ -43,6 +44,12 @@ Symbol promisedSum(const std::vector<int>& hostOfRank, int block, std::size_t ce
   return partials[0];
 }
 
+Symbol sumInRankOrder(int ranks, std::size_t cell) {
+  Symbol sum = inputSymbol(0, 0, cell);
+  for (int rank = 1; rank < ranks; ++rank) sum = foldOf({sum, inputSymbol(rank, 0, cell)});
+  return sum;
+}
+
 class Rehearsal {
  public:
   Rehearsal(const Shape& shape, std::size_t cells, std::vector<int> hostOfRank)
@@ -53,36 +60,32 @@ class Rehearsal {
     }
   }
 
-  // A leg's receives must be met by that leg's sends, so no rank can wait for a later one.
+  // In a tree, a round's receives must be met by that round's sends, so no rank can wait for a later one. In a chain
+  // they must be met by lower ranks.
   void run() {
-    for (std::size_t round = 0; round < treePlans_[0].rounds.size(); ++round) {
-      std::map<std::pair<int, int>, std::deque<std::vector<Symbol>>> underWay;
+    const std::size_t rounds = treePlans_[0].rounds.size();
+    if (shape_.is<Family::Chain>()) {
       for (int rank = 0; rank < tree_.ranks(); ++rank) {
-        for (const SendRecv& sendRecv : treePlans_[rank].rounds.at(round).sends) {
-          std::vector<Symbol>& message = underWay[{rank, sendRecv.peer}].emplace_back();
-          for (std::size_t cell = 0; cell < sendRecv.bytes / kCellBytes; ++cell)
-            message.push_back(at(rank, sendRecv.slice, cell));
-          if (hostOfRank_[rank] != hostOfRank_[sendRecv.peer]) bytesBetweenHosts += sendRecv.bytes;
+        for (std::size_t round = 0; round < rounds; ++round) {
+          send(rank, round);
+          receive(rank, round);
         }
       }
-      for (int rank = 0; rank < tree_.ranks(); ++rank) {
-        for (const SendRecv& sendRecv : treePlans_[rank].rounds[round].receives) {
-          auto& queue = underWay.at({sendRecv.peer, rank});
-          ASSERT_EQ(queue.at(0).size(), sendRecv.bytes / kCellBytes);
-          for (std::size_t cell = 0; cell < queue[0].size(); ++cell) at(rank, sendRecv.slice, cell) = queue[0][cell];
-          queue.pop_front();
-        }
-        for (const Fold& fold : treePlans_[rank].rounds[round].folds) apply(rank, fold);
-      }
-      for (const auto& [pair, unread] : underWay) ASSERT_TRUE(unread.empty());
     }
+    for (std::size_t round = 0; round < rounds && !shape_.is<Family::Chain>(); ++round) {
+      for (int rank = 0; rank < tree_.ranks(); ++rank) send(rank, round);
+      for (int rank = 0; rank < tree_.ranks(); ++rank) receive(rank, round);
+      ASSERT_TRUE(underWay_.empty());
+    }
+    ASSERT_TRUE(underWay_.empty());
   }
 
   void check() {
     for (int index = 0; index < copyReduceCount(shape_, tree_.ranks()); ++index) {
       const CopyReduceOp copyReduce = copyReduceOf(shape_, tree_.ranks(), index);
       for (std::size_t cell = 0; cell < cells_; ++cell) {
-        const Symbol expected = copyReduce.sourceCount == 1
+        const Symbol expected = shape_.is<Family::Chain>() ? sumInRankOrder(copyReduce.sourceCount, cell)
+                                : copyReduce.sourceCount == 1
                                     ? inputSymbol(copyReduce.firstSource, copyReduce.inputBlock, cell)
                                     : promisedSum(hostOfRank_, copyReduce.inputBlock, cell);
         for (int to = copyReduce.firstDestination; to < copyReduce.firstDestination + copyReduce.destinationCount;
@@ -96,6 +99,26 @@ class Rehearsal {
   std::size_t bytesBetweenHosts = 0;
 
  private:
+  void send(int rank, std::size_t round) {
+    for (const SendRecv& sendRecv : treePlans_[rank].rounds.at(round).sends) {
+      std::vector<Symbol>& message = underWay_[{rank, sendRecv.peer}].emplace_back();
+      for (std::size_t cell = 0; cell < sendRecv.bytes / kCellBytes; ++cell)
+        message.push_back(at(rank, sendRecv.slice, cell));
+      if (hostOfRank_[rank] != hostOfRank_[sendRecv.peer]) bytesBetweenHosts += sendRecv.bytes;
+    }
+  }
+
+  void receive(int rank, std::size_t round) {
+    for (const SendRecv& sendRecv : treePlans_[rank].rounds[round].receives) {
+      auto& queue = underWay_.at({sendRecv.peer, rank});
+      ASSERT_EQ(queue.at(0).size(), sendRecv.bytes / kCellBytes);
+      for (std::size_t cell = 0; cell < queue[0].size(); ++cell) at(rank, sendRecv.slice, cell) = queue[0][cell];
+      queue.pop_front();
+      if (queue.empty()) underWay_.erase({sendRecv.peer, rank});
+    }
+    for (const Fold& fold : treePlans_[rank].rounds[round].folds) apply(rank, fold);
+  }
+
   void fillBuffers(int rank) {
     const Extent extent = extentOf(shape_, rank, tree_.ranks());
     for (std::size_t cell = 0; cell < extent.inputBlocks * cells_; ++cell) {
@@ -123,6 +146,7 @@ class Rehearsal {
   HostTree tree_;
   std::vector<TreePlan> treePlans_;
   std::vector<std::array<std::vector<Symbol>, 4>> memory_;
+  std::map<std::pair<int, int>, std::deque<std::vector<Symbol>>> underWay_;
 };
 
 // Each host has at least one rank, and the others are strewn about.
@@ -141,11 +165,11 @@ TEST(TreePlans, GiveEveryByteThePromisedOrderWhateverTheSize) {
     for (int trial = 0; trial < (hosts < 30 ? 12 : 2); ++trial) {
       const int ranks = std::max<int>(2, hosts + random() % (trial % 4 == 3 ? 1 : 12));
       const std::vector<int> hostOfRank = randomHosts(hosts, ranks, random);
-      for (int kind = 0; kind < static_cast<int>(Collective::Send); ++kind) {
-        Shape shape{trial % 2 == 0 ? kCellBytes : kMiB, static_cast<Collective>(kind), DataType::Uint8, ReduceOp::Sum};
+      for (const Collective collective : symbolic::allCollectives()) {
+        Shape shape{trial % 2 == 0 ? kCellBytes : kMiB, collective, DataType::Uint8, ReduceOp::Sum};
         shape.peer = static_cast<std::int16_t>(random() % ranks);
         SCOPED_TRACE(describe(shape) + " on " + std::to_string(hosts) + " hosts, trial " + std::to_string(trial));
-        Rehearsal rehearsal(shape, copyReduceCount(shape, ranks) > 1 ? 1 : 1 + random() % 300, hostOfRank);
+        Rehearsal rehearsal(shape, !shape.is<Blocks::Neither>() ? 1 : 1 + random() % 300, hostOfRank);
         ASSERT_NO_FATAL_FAILURE(rehearsal.run());
         ASSERT_NO_FATAL_FAILURE(rehearsal.check());
       }

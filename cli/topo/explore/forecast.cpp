@@ -135,7 +135,7 @@ bool allHaveP2p(const Machine& machine) {
 
 Forecast forecastNccl(const Cluster& cluster, Collective collective, std::uint64_t bytes) {
   const NcclModel model(cluster, bytes);
-  if (collective >= Collective::AllToAll) return {model.pairwise(collective), "Send/Recv"};
+  if (is<Family::Pairwise>(collective)) return {model.pairwise(collective), "Send/Recv"};
   Forecast best{};
   const auto consider = [&](const char* algorithm, int protocol, double microseconds) {
     if (!best.algorithm.empty() && microseconds >= best.microseconds) return;
@@ -159,7 +159,7 @@ Forecast forecastTutti(const Cluster& cluster, Collective collective, std::uint6
                                : Medium{kStagedGpus.microseconds, bandwidthToHost(machine) * 1000};
   const int ranks = cluster.hosts * machine.gpus();
   Shape shape{.bytes = bytes, .collective = collective};
-  if (collective <= Collective::ReduceScatter) shape.type = DataType::Float32, shape.op = ReduceOp::Sum;
+  if (shape.is<Data::Reduced>()) shape.type = DataType::Float32, shape.op = ReduceOp::Sum;
   const Extent extent = extentOf(shape, 0, ranks);
   shape.bytes = std::max<std::uint64_t>(bytes / std::max(extent.inputBlocks, extent.outputBlocks) / 4, 1) * 4;
   const Estimate found =

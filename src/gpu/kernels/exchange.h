@@ -9,7 +9,7 @@ namespace tutti::gpu::device {
 template <class Buffers>
 TUTTI_DEVICE bool needsExchange(const Shape& shape, const CopyReduceOp& copyReduce, const Buffers& from,
                                 const Buffers& to) {
-  return shape.collective == Collective::AllToAll && copyReduce.firstSource != copyReduce.firstDestination &&
+  return shape.is<Blocks::Both>() && copyReduce.firstSource != copyReduce.firstDestination &&
          (from.input == from.output || to.input == to.output);
 }
 

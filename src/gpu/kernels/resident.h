@@ -318,7 +318,7 @@ class TransferBlock {
             .collective = transfer.sends ? Collective::Send : Collective::Recv,
             .uneven = transfer.uneven != 0,
             .peer = static_cast<std::int16_t>(transfer.peer),
-            .zeroCounts = work_.labels[index]};
+            .label = work_.labels[index]};
   }
 
   TUTTI_DEVICE void poisonUnfinished() const {

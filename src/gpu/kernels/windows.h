@@ -28,29 +28,19 @@ class WindowBlock {
   TUTTI_DEVICE bool run() {
     bool healthy = barrier(true);
     if (healthy && !syncBlockAll(agrees_)) return false;
-    if (healthy) healthy = call_.shape.collective == Collective::AllReduce ? allReduce() : readBlocks();
+    if (healthy) healthy = readPeers();
     // A peer that gives up takes its buffers back, so a second meeting shows that none had while they were being read.
     if (!healthy || !barrier(false) || !barrier(false)) giveUp(links_, call_);
     return true;
   }
 
  private:
-  struct Slice {
-    std::size_t start;
-    std::size_t bytes;
-  };
-
-  TUTTI_DEVICE static Slice sliceOf(Slice whole, int index, int count) {
-    constexpr std::size_t kAlignment = 512;
-    const std::size_t each = (whole.bytes / count + kAlignment) / kAlignment * kAlignment;
-    const std::size_t start = std::min(index * each, whole.bytes);
-    return {whole.start + start, std::min(each, whole.bytes - start)};
-  }
+  static constexpr std::size_t kShareAlignment = 512;
 
   // Returns once this block of every rank has come as far, or false on failure. One thread deals with each rank.
   TUTTI_DEVICE bool barrier(bool first) {
     Shape shape = call_.shape;
-    shape.uneven = true;  // So that no rank could take it for data.
+    shape.isBarrier = true;
     const ScalarBits factor = first ? readFactor(call_.factor, shape.type) : 0;
     bool healthy = true;
     syncBlock();
@@ -89,47 +79,38 @@ class WindowBlock {
     table_.factors[rank] = factor;
   }
 
-  TUTTI_DEVICE void reduce(std::size_t inputOffset, Slice output) {
-    for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
-      table_.sources[rank] = buffers_.inputs[rank] + inputOffset + output.start;
-      table_.destinations[rank] = call_.output + output.start;
+  // Block b takes share b of each read, so what it copies of a peer's result was written by that peer's block b.
+  TUTTI_DEVICE PeerRead shareOfRead(int index) const {
+    PeerRead read = peerReadOf(call_.shape, links_.rank, links_.ranks, index, kShareAlignment);
+    read.range = read.range.part(blockIndex(), blockCount(), kShareAlignment);
+    return read;
+  }
+
+  // The sources of a reduction start at rank 0, as the table of factors does.
+  TUTTI_DEVICE void reduce(const PeerRead& read) {
+    for (int index = threadIndex(); index < read.sources.count(); index += threadCount()) {
+      table_.sources[index] = buffers_.inputs[index] + read.blockOffset + read.range.start;
+      table_.destinations[index] = call_.output + read.range.start;
     }
     syncBlock();
-    combine(table_.operands(output.bytes, links_.ranks, 1), call_.shape.type, call_.shape.op, blockTeam());
+    combine(table_.operands(read.range.bytes, read.sources.count(), 1), call_.shape.type, call_.shape.op, blockTeam());
   }
 
-  TUTTI_DEVICE static void copy(const std::byte* from, std::byte* to, Slice slice) {
-    from += slice.start;
-    to += slice.start;
-    if (from != to) copyBytes({&from, &to, nullptr, slice.bytes, 1, 1}, blockTeam());
+  TUTTI_DEVICE void copy(const PeerRead& read) const {
+    const int peer = read.sources.first;
+    const std::byte* from =
+        (read.ofResult ? buffers_.outputs : buffers_.inputs)[peer] + read.blockOffset + read.range.start;
+    std::byte* to = call_.output + read.outputOffset + read.range.start;
+    copyBytes({&from, &to, nullptr, read.range.bytes, 1, 1}, blockTeam());
   }
 
-  // Each rank reduces one part into its own output, and then fetches the others.
-  TUTTI_DEVICE bool allReduce() {
-    const auto shareOf = [&](int rank) {
-      return sliceOf(sliceOf({0, call_.shape.bytes}, rank, links_.ranks), blockIndex(), blockCount());
-    };
-    reduce(0, shareOf(links_.rank));
-    if (!barrier(false)) return false;
-    for (int distance = 1; distance < links_.ranks; ++distance) {
-      const int rank = (links_.rank + distance) % links_.ranks;
-      copy(buffers_.outputs[rank], call_.output, shareOf(rank));
-    }
-    return true;
-  }
-
-  // A reduce-scatter, an all-gather or an all-to-all.
-  TUTTI_DEVICE bool readBlocks() {
-    const std::size_t bytes = call_.shape.bytes;
-    const Slice share = sliceOf({0, bytes}, blockIndex(), blockCount());
-    const std::size_t inputOffset = call_.shape.collective == Collective::AllGather ? 0 : links_.rank * bytes;
-    if (call_.shape.collective == Collective::ReduceScatter) {
-      reduce(inputOffset, share);
-      return true;
-    }
-    for (int distance = 0; distance < links_.ranks; ++distance) {
-      const int rank = (links_.rank + distance) % links_.ranks;
-      copy(buffers_.inputs[rank] + inputOffset, call_.output + rank * bytes, share);
+  // False on failure.
+  TUTTI_DEVICE bool readPeers() {
+    const int count = peerReadCount(call_.shape, links_.rank, links_.ranks);
+    TUTTI_KEEP_ROLLED for (int index = 0; index < count; ++index) {
+      const PeerRead read = shareOfRead(index);
+      if (index == 1 && read.ofResult && !barrier(false)) return false;
+      read.ofResult || call_.shape.is<Data::Copied>() ? copy(read) : reduce(read);
     }
     return true;
   }

@@ -1,6 +1,7 @@
 // The kernels' parameters. Addresses are as the launching device sees them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "base/arithmetic.h"
@@ -43,6 +44,12 @@ struct CopyReduceWork {
       if (output != nullptr) output += bytes;
     }
   };
+
+  // A prefix reduction in place overwrites the sources of its earlier ops, so they must run one after another.
+  bool runsInOrder() const {
+    return shape.is<Family::Chain>() && std::any_of(buffers.begin(), buffers.begin() + ranks,
+                                                    [](const Buffers& of) { return of.input == of.output; });
+  }
 
   Shape shape;
   int ranks;

@@ -152,23 +152,20 @@ class ResidentPath final : public Path {
 
   // All ranks must decide alike. A rooted collective is better off with the schedule, which shares out the root's work.
   bool suitsWindows(const Shape& shape) const {
-    using enum Collective;
-    const Collective kind = shape.collective;
-    const std::size_t bytes = shape.bytes * (kind == AllReduce ? 1 : context_.ranks());
-    return findWindow_ && bytes >= kLeastWindowBytesForABlock * collective_.links.channels &&
-           (kind == AllReduce || kind == ReduceScatter || kind == AllGather || kind == AllToAll);
+    const std::size_t bytes = shape.bytes * (shape.is<Blocks::Neither>() ? 1 : context_.ranks());
+    return findWindow_ && bytes >= kLeastWindowBytesForABlock * collective_.links.channels && !shape.hasRoot();
   }
 
   void launchOnWindows() {
     const Call& call = collective_.scheduled.call;
     const std::size_t bytes = call.shape.bytes;
-    const bool offersOutput = call.shape.collective == Collective::AllReduce;
+    const bool offersOutput = readsInTwoShots(call.shape);
     const WindowLocation input =
         findWindow_({call.input, extentOf(call.shape, context_.rank, context_.ranks()).inputBlocks * bytes});
     const WindowLocation output = offersOutput ? findWindow_({call.output, bytes}) : WindowLocation{};
-    // An all-to-all in place would overwrite blocks that peers have yet to read.
-    const bool declines = (offersOutput && output.number == 0) ||
-                          (call.shape.collective == Collective::AllToAll && call.input == call.output);
+    // Some collectives in place would overwrite input that peers have yet to read.
+    const bool declines =
+        (offersOutput && output.number == 0) || (call.shape.overwritesSources() && call.input == call.output);
     const WindowCollectiveWork work{collective_,
                                     {{declines ? 0 : input.number, input.offset}, {output.number, output.offset}},
                                     {input.firstRanksStart, input.bytesApart},
@@ -256,7 +253,7 @@ class ResidentPath final : public Path {
         const bool sends = call.shape.collective == Collective::Send;
         mostPasses = std::max(mostPasses, schedule.passes);
         if (taken > 0) transfers_.transfers[count - 1].next = count;
-        transfers_.labels[count] = call.shape.zeroCounts;
+        transfers_.labels[count] = call.shape.label;
         transfers_.transfers[count++] = {sends ? const_cast<std::byte*>(call.input) : call.output,
                                          call.shape.bytes,
                                          ResidentTransfersWork::kEnd,

@@ -51,7 +51,7 @@ struct StagingPlan {
   StagingPlan() = default;
   StagingPlan(const Shape& shape, int ranks, bool stages) : chunkBytes(shape.bytes) {
     if (!stages) return;
-    const Extent widest = extentOf(shape, shape.peer, ranks);
+    const Extent widest = widestExtentOf(shape, ranks);
     chunkBytes = roundDown(kStagingBytes / (widest.inputBlocks + widest.outputBlocks), kFalseSharingBytes);
     outputOffset += widest.inputBlocks * chunkBytes;
     rounds = divideUp(shape.bytes, chunkBytes);

@@ -23,7 +23,8 @@ void Fusion::begin(bool afterWait) {
 void Fusion::add(const CopyReduceWork& work) {
   const std::size_t crossings = copyReduceCount(work.shape, work.ranks);
   const std::size_t bytes = work.shape.bytes * crossings;
-  const bool fuses = bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum);
+  const bool fuses =
+      bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum && !work.runsInOrder());
   if (!fuses) {
     flush();
     CopyReduceWork alone = work;

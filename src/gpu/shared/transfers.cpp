@@ -92,7 +92,7 @@ bool SharedTransfers::matchNext(Chain& chain) {
     post.bytes = call.shape.bytes;
     post.buffer = exportedBuffers_[chain.next].value_or(ExportedBuffer{});
     post.batch = batchNumber_;
-    post.label = call.shape.zeroCounts;
+    post.label = call.shape.label;
     post.uneven = call.shape.uneven;
     post.captured = writer_.capture() != 0;
     post.linked = !exportedBuffers_[chain.next];
@@ -109,7 +109,7 @@ void SharedTransfers::take(Chain& chain, const Call& call, const TransferQueue::
   const Shape theirs{.bytes = post.bytes,
                      .collective = chain.sends ? Collective::Recv : Collective::Send,
                      .uneven = post.uneven,
-                     .zeroCounts = post.label};
+                     .label = post.label};
   if (theirs.signature() != call.shape.signature()) {
     throw mismatch(call.number, context_.rank, call.shape, chain.peer, theirs);
   }

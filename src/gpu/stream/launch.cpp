@@ -36,6 +36,14 @@ FailedWord failedWordFor(StreamWriter& writer, Grid grid, const WorkDescriptor* 
 bool launchCopyReduce(StreamWriter& writer, const CopyReduceWork& work) {
   if (work.shape.bytes == 0 && work.completion.failed == nullptr) return false;
   const Grid grid = gridFor(writer.context, work.shape.bytes, copyReduceCount(work.shape, work.ranks));
+  if (grid.rows > 1 && work.runsInOrder()) {
+    CopyReduceWork one{work.shape, work.ranks, {}, work.buffers};
+    one.completion.failed = work.completion.failed;
+    // The next op is the first op of a communicator without the last rank.
+    for (int row = 0; row < grid.rows; ++row, --one.ranks)
+      writer.launch(Kernel::CopyReduce, gridFor(writer.context, one.shape.bytes, 1), &one);
+    return false;
+  }
   const bool completes = work.completion.failed != nullptr && grid.blocks * grid.rows == 1;
   const auto vector = completes ? std::nullopt : vectorLaunchFor(work, writer.context.cacheBytes);
   if (!vector) {

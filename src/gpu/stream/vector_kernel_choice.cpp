@@ -64,7 +64,7 @@ std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& served, std::s
     if (!isAligned(buffers.input) || !isAligned(buffers.output) || (grid.rows > 1 && buffers.stride != bytes)) {
       return std::nullopt;
     }
-    if (served.shape.collective == Collective::AllToAll && buffers.input == buffers.output) return std::nullopt;
+    if (served.shape.overwritesSources() && buffers.input == buffers.output) return std::nullopt;
     sweep.work.inputs[rank] = buffers.input;
     sweep.work.outputs[rank] = buffers.output;
   }

@@ -45,6 +45,15 @@ ncclResult_t tuttiAllGatherv(const void* sendbuff, void* recvbuff, const size_t*
 ncclResult_t tuttiReduceScatterv(const void* sendbuff, void* recvbuff, const size_t* counts, const size_t* displs,
                                  ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream);
 
+/* Inclusive scan: rank r gets the reduction, in rank order, of the sendbuffs of ranks 0 to r. ncclAvg divides by the
+ * number of ranks reduced. The two buffers may be the same. */
+ncclResult_t tuttiScan(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
+                       ncclComm_t comm, cudaStream_t stream);
+
+/* Exclusive scan: the same for ranks 0 to r - 1. Rank 0's recvbuff is left untouched, and may be NULL. */
+ncclResult_t tuttiExscan(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
+                         ncclComm_t comm, cudaStream_t stream);
+
 /* No rank's stream gets past the barrier until every rank's has reached it. */
 ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream);
 
@@ -65,7 +74,9 @@ typedef enum {
   tuttiCallScatter,
   tuttiCallSend,
   tuttiCallRecv,
-  tuttiCallBarrier
+  tuttiCallBarrier,
+  tuttiCallScan,
+  tuttiCallExscan
 } tuttiCallKind_t;
 
 /* The arguments of the blocking call. Those that it does not have are ignored. */

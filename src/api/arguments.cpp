@@ -23,6 +23,10 @@ std::optional<Collective> collectiveOf(const tuttiCallKind_t& kind) {
         return Collective::Gather;
       case tuttiCallScatter:
         return Collective::Scatter;
+      case tuttiCallScan:
+        return Collective::Scan;
+      case tuttiCallExscan:
+        return Collective::Exscan;
       case tuttiCallSend:
         return Collective::Send;
       case tuttiCallRecv:

@@ -174,6 +174,14 @@ TUTTI_API(ncclRecv, void* recvbuff, size_t count, ncclDataType_t datatype, int p
                                    {Collective::Recv, nullptr, recvbuff, count, datatype, stream, peer});
 }
 
+ncclResult_t tuttiScan(TUTTI_BUFFERS, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return issueAs<Collective::Scan>(__func__, comm, TUTTI_ARGUMENTS(Scan, 0, op));
+}
+
+ncclResult_t tuttiExscan(TUTTI_BUFFERS, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return issueAs<Collective::Exscan>(__func__, comm, TUTTI_ARGUMENTS(Exscan, 0, op));
+}
+
 ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream) {
   return guardedInGroup(__func__, [&] { issueBarrier(comm, stream); });
 }

@@ -21,6 +21,8 @@ enum class Collective : std::uint8_t {
   Local,       // Involves no other rank: a send to oneself, or any call on a communicator of one.
   PutSignal,   // Copies to a peer's window.
   WaitSignal,  // Its Shape::bytes is a count of signals.
+  Scan,
+  Exscan,
 };
 
 // The ranks whose inputs make up a receiver's output. Self and Peer are as the calling rank sees them.
@@ -67,6 +69,10 @@ constexpr CollectiveTraits traitsOf(Collective collective) {
       return {"Gather", {From::All, To::Root, Blocks::Output, Data::Copied, Family::Pairwise}};
     case Collective::Scatter:
       return {"Scatter", {From::Root, To::All, Blocks::Input, Data::Copied, Family::Pairwise}};
+    case Collective::Scan:
+      return {"Scan", {From::UpToReceiver, To::All, Blocks::Neither, Data::Reduced, Family::Chain}};
+    case Collective::Exscan:
+      return {"Exscan", {From::BelowReceiver, To::All, Blocks::Neither, Data::Reduced, Family::Chain}};
     case Collective::Send:
       return {"Send", {From::Self, To::Peer, Blocks::Neither, Data::Copied, Family::Transfer}};
     case Collective::Recv:

@@ -148,6 +148,37 @@ TEAM_TEST(Collectives, RunAllToAllInPlaceOnAnyOfTheRanks, .ranks = {2, 3}, .aren
   }
 }
 
+// A rank in place overwrites what the ranks above it reduce.
+TEAM_TEST(Collectives, RunScansInPlaceOnAnyOfTheRanks, .ranks = {2, 4}, .arenaBytes = 32 * kMiB) {
+  for (const size_t count : {1, 1024, 20'001, 400'000}) {
+    std::vector<Call> calls;
+    for (const Kind kind : {Kind::Scan, Kind::Exscan}) {
+      for (const uint64_t outOfPlaceRanks : {0, 13, 15}) {
+        calls.push_back({.kind = kind,
+                         .type = outOfPlaceRanks == 13 ? ncclBfloat16 : ncclFloat32,
+                         .op = outOfPlaceRanks == 0 ? Op::Sum : Op::Avg,
+                         .count = count,
+                         .inPlace = true,
+                         .outOfPlaceRanks = outOfPlaceRanks,
+                         .misaligned = count % 2 != 0});
+      }
+    }
+    calls = seeded(calls, team.size());
+    runEach(team, calls);
+    runSteps(team, {calls});
+  }
+}
+
+RANK_TEST(Collectives, ExscanLeavesTheOutputOfRankZeroAlone, .ranks = {1, 3}) {
+  for (const size_t count : {3, 100'000}) {
+    const Ints input = rank.ints(count, rank.index + 1);
+    const Ints output = rank.ints(count, -7);
+    rank.barrier();
+    MUST(tuttiExscan(input.data, output.data, count, ncclInt32, ncclSum, rank.comm(), rank.stream()));
+    CHECK_ALL(rank, output, rank.index == 0 ? -7 : rank.index * (rank.index + 1) / 2);
+  }
+}
+
 RANK_TEST(Collectives, RefuseUnevenBlocksThatOverlapButNotOnesThatInterleave, .ranks = {2}) {
   using Pair = std::array<size_t, 2>;
   const Ints buffer = rank.ints(8, rank.index);

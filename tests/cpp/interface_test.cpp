@@ -317,7 +317,7 @@ void requestsFailWithTheirCommunicator() {
   }
   const std::vector<Communicator> pair = Communicator::local(2, true);
   CHECK_THROWS("peer 2 is not one", start(pair[0], tuttiCallSend, data, 2));
-  CHECK_THROWS("no kind of call 12", start(pair[0], static_cast<tuttiCallKind_t>(12), data));
+  CHECK_THROWS("no kind of call 15", start(pair[0], static_cast<tuttiCallKind_t>(15), data));
   CHECK_THROWS("part of a group", const tutti::Group group; start(pair[0], tuttiCallSend, data, 1));
   CHECK_THROWS("has not started the other end", finish(start(pair[0], tuttiCallRecv, data, 0)));
 }

@@ -33,7 +33,7 @@ struct InPlaceCall {
   std::array<bool, 2> poisons;
 };
 
-constexpr std::array<InPlaceCall, 8> kInPlaceCalls = {{
+constexpr std::array<InPlaceCall, 10> kInPlaceCalls = {{
     {[](Rank& rank, int32_t* pair, size_t block) {
        return ncclAllReduce(pair, pair, block, ncclInt32, ncclSum, rank.comm, rank.stream);
      },
@@ -66,6 +66,14 @@ constexpr std::array<InPlaceCall, 8> kInPlaceCalls = {{
        return ncclScatter(pair, pair, block, ncclInt32, 0, rank.comm, rank.stream);
      },
      {false, false}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return tuttiExscan(pair, pair, block, ncclInt32, ncclSum, rank.comm, rank.stream);
+     },
+     {false, false}},
+    {[](Rank& rank, int32_t* pair, size_t block) {
+       return tuttiScan(pair, pair, block, ncclInt32, ncclSum, rank.comm, rank.stream);
+     },
+     {true, false}},
 }};
 
 void makeInPlaceCalls(Rank& rank, size_t block) {

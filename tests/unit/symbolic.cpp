@@ -205,6 +205,10 @@ Symbol expectedOutput(const Shape& shape, int ranks, int rank, std::size_t offse
     case Collective::AllReduce:
     case Collective::Reduce:
       return symbol(offset, 0, ranks);
+    case Collective::Scan:
+      return symbol(offset, 0, rank + 1);
+    case Collective::Exscan:
+      return symbol(offset, 0, rank);
     case Collective::Send:
     case Collective::Recv:
     case Collective::Local:

@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "base/os/system.h"
@@ -187,6 +188,18 @@ TEST(TreePlans, SendNoMoreBetweenHostsThanMustGo) {
       Rehearsal rehearsal({kMiB, collective, DataType::Uint8, ReduceOp::Sum}, 16, hostOfRank);
       rehearsal.run();
       EXPECT_EQ(rehearsal.bytesBetweenHosts, crossings * (hosts - 1) * 16 * kCellBytes) << nameOf(collective);
+    }
+  }
+}
+
+TEST(TreePlans, OfAScanSendTheBufferOnceForEachRank) {
+  for (const int ranks : {2, 40, 300}) {
+    std::vector<int> hostOfRank(ranks);
+    std::iota(hostOfRank.begin(), hostOfRank.end(), 0);
+    for (const Collective collective : {Collective::Scan, Collective::Exscan}) {
+      Rehearsal rehearsal({kMiB, collective, DataType::Uint8, ReduceOp::Sum}, 16, hostOfRank);
+      rehearsal.run();
+      EXPECT_EQ(rehearsal.bytesBetweenHosts, kCellBytes * 16 * (ranks - 1)) << nameOf(collective);
     }
   }
 }

@@ -307,7 +307,8 @@ TEAM_TEST(Windows, CarryCollectives, .ranks = {3}, .needs = kGpu, .arenaBytes = 
   });
   for (const size_t side : {1, 0}) {
     std::vector<Call> calls;
-    for (const Kind kind : {Kind::AllReduce, Kind::ReduceScatter, Kind::AllGather, Kind::AlltoAll}) {
+    for (const Kind kind :
+         {Kind::AllReduce, Kind::ReduceScatter, Kind::AllGather, Kind::AlltoAll, Kind::Scan, Kind::Exscan}) {
       if (kind != Kind::AllReduce && (!configuration().spinning || (side == 0 && kind != Kind::AllGather))) continue;
       const size_t count = hasBlocks(kind) ? total / team.size() : total;
       calls.push_back({.kind = kind, .op = Op::PreMulDevice, .count = count + 1, .misaligned = true});

@@ -48,9 +48,9 @@ BufferOfEachRank resultsOf(const Call& call) {
 }
 
 std::string describe(const Call& call) {
-  constexpr std::array kNames = {"AllReduce", "Reduce",    "ReduceScatter", "ReduceScatterv", "Broadcast",
-                                 "Bcast",     "AllGather", "AllGatherv",    "AlltoAll",       "AlltoAllv",
-                                 "Gather",    "Scatter",   "Shift",         "Message",        "Barrier"};
+  constexpr std::array kNames = {"AllReduce", "Reduce",  "Scan",      "Exscan",     "ReduceScatter", "ReduceScatterv",
+                                 "Broadcast", "Bcast",   "AllGather", "AllGatherv", "AlltoAll",      "AlltoAllv",
+                                 "Gather",    "Scatter", "Shift",     "Message",    "Barrier"};
   std::string text = kNames.at(static_cast<size_t>(call.kind));
   if (call.kind == Kind::Barrier) return text;
   text.append(call.withConfig ? "(config) " : " ").append(nameOf(call.type));
@@ -85,7 +85,7 @@ void Part::planEven() {
   const Kind kind = call_.kind;
   const bool isRoot = rank_ == call_.root;
   sendLength_ = count;
-  if (kind == Kind::AllReduce || (kind == Kind::Reduce && isRoot)) {
+  if (kind == Kind::AllReduce || (kind == Kind::Reduce && isRoot) || (isScan(kind) && ranksReduced() > 0)) {
     pieces_ = {{0, count, std::nullopt, 0}};
   } else if (kind == Kind::ReduceScatter) {
     sendLength_ = size_ * count;
@@ -182,12 +182,15 @@ void Part::writeScalar(std::byte* scalar) const {
 
 void Part::writeResult(std::byte* recv) const {
   const size_t width = widthOf(call_.type);
-  std::vector<Bits> values(size_);
-  std::vector<Bits> scalars(size_);
-  for (int rank = 0; rank < size_; ++rank) scalars[rank] = scalarOf(rank);
+  const int ranks = ranksReduced();
+  std::vector<Bits> values(ranks);
+  std::vector<Bits> scalars(ranks);
+  for (int rank = 0; rank < ranks; ++rank) scalars[rank] = scalarOf(rank);
+  // A scan has the bits of one host wherever its ranks are, as if all were the job's rank 0.
+  const std::vector<int> members = isScan(call_.kind) ? std::vector<int>(ranks) : call_.members;
   const auto reducedAt = [&](size_t position) {
-    for (int rank = 0; rank < size_; ++rank) values[rank] = inputAt(rank, position);
-    return reduce(call_.type, call_.op, values, scalars, call_.members);
+    for (int rank = 0; rank < ranks; ++rank) values[rank] = inputAt(rank, position);
+    return reduce(call_.type, call_.op, values, scalars, members);
   };
   for (const Piece& piece : pieces_) {
     for (size_t i = 0; i < (call_.inputs ? piece.count : std::min(piece.count, kPeriod)); ++i) {
@@ -250,6 +253,10 @@ ncclResult_t Part::issueCollective(const void* send, void* recv, ncclRedOp_t op,
       return EITHER_FORM(ncclGather, count, type, root);
     case Kind::Scatter:
       return EITHER_FORM(ncclScatter, count, type, root);
+    case Kind::Scan:
+      return tuttiScan(send, recv, count, type, op, comm, stream);
+    case Kind::Exscan:
+      return tuttiExscan(send, recv, count, type, op, comm, stream);
     case Kind::Bcast:
       return ncclBcast(recv, count, type, root, comm, stream);
     case Kind::ReduceScatterv:
@@ -295,6 +302,8 @@ std::vector<tuttiCall_t> Part::descriptions(const void* send, void* recv) const 
   }
   const std::map<Kind, tuttiCallKind_t> kinds = {{Kind::AllReduce, tuttiCallAllReduce},
                                                  {Kind::Reduce, tuttiCallReduce},
+                                                 {Kind::Scan, tuttiCallScan},
+                                                 {Kind::Exscan, tuttiCallExscan},
                                                  {Kind::ReduceScatter, tuttiCallReduceScatter},
                                                  {Kind::Broadcast, tuttiCallBroadcast},
                                                  {Kind::Bcast, tuttiCallBroadcast},

@@ -15,6 +15,8 @@ namespace conformance {
 enum class Kind {
   AllReduce,
   Reduce,
+  Scan,
+  Exscan,
   ReduceScatter,
   ReduceScatterv,
   Broadcast,
@@ -36,6 +38,7 @@ bool reduces(Kind kind);
 // Whether one side's buffer has a block for each rank.
 bool hasBlocks(Kind kind);
 bool isUneven(Kind kind);
+inline bool isScan(Kind kind) { return kind == Kind::Scan || kind == Kind::Exscan; }
 inline bool isTransfer(Kind kind) { return kind == Kind::Shift || kind == Kind::Message; }
 
 // How a call uses a buffer of the call before it.
@@ -116,6 +119,7 @@ class Part {
 
   void planEven();
   void planUneven();
+  int ranksReduced() const { return !isScan(call_.kind) ? size_ : call_.kind == Kind::Scan ? rank_ + 1 : rank_; }
   bool packed() const { return call_.seed % 2 == 0; }
   Blocks blocksOf(int rank, bool ofSend) const;
   Bits inputAt(int rank, size_t position) const;

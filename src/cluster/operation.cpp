@@ -160,7 +160,7 @@ void Operation::complete() {
   const std::size_t pass = completing_.pass();
   Slot& slot = slotOf(pass);
   std::vector<Operand>& sources = shared_->operands;
-  for (const Fold& step : roundAt(completing_).folds) {
+  for (const Reduction& step : roundAt(completing_).reductions) {
     sources.clear();
     for (const BufferSlice& source : step.sources) sources.push_back(locate(source, pass));
     fold({call_->shape.type, step.op, sources, locate(step.destination, pass), step.elements, slot.factors.data(),

@@ -33,7 +33,7 @@ bool EagerCalls::trySend(const Call& call) {
   const OneShot plan = oneShotOf(shape, rank_, ranks_, true);
   const Lane lane = laneOf(shape, plan.route);
   const Placement placement = links_.placementOf(shape.bytes);
-  if (!allPeers(plan.receivers, [&](int peer) { return links_.hasRoom(peer, lane, placement); })) return false;
+  if (!allPeers(plan.receivers, [&](int peer) { return links_.hasFreeSlot(peer, lane, placement); })) return false;
   const std::size_t stride = shape.hasInputBlocks() ? shape.bytes : 0;
   bool writes = true;
   forEachPeer(plan.receivers, [&](int peer) {

@@ -1,5 +1,6 @@
-// Calls of one hop and one pass: every rank sends what it has to, and then takes what it is sent. Walking a schedule
-// would take longer than such a call does. The messages are the schedule's own, so each rank may use either.
+// The eager protocol, for calls of up to LinkGeometry::mostEagerBytes(). A rank sends all its messages, and then takes
+// those it is sent. Building and walking a Schedule would take longer than such a call does, so this follows the
+// OneShot from which the Schedule is built. The messages are therefore the same, and each rank may use either.
 //
 // In a group, later calls are sent while earlier ones still wait for their peers, so that many share one round trip.
 #pragma once

@@ -13,7 +13,8 @@ namespace {
 
 constexpr int kQuickPolls = 64;
 
-// Where ranks share cores, each runs as far ahead as its links allow before it gives way. Memory limits the depth.
+// Where ranks share cores, each runs as toOtherProcess ahead as its links allow before it yields. Memory limits the
+// depth.
 std::size_t headerDepthFor(int ranks) { return ranks <= 32 ? 64 : kLeastHeaderDepth; }
 
 struct Region {
@@ -27,7 +28,7 @@ struct Region {
         arenas(allocator.takePages(arenaBytes * geometry.ranks)) {}
 
   LinkControl control;
-  ZeroCopyReader::Board readers;
+  ZeroCopyReader::Shared readers;
   std::span<ZeroCopyCollectives::Notice> notices;
   std::span<ZeroCopyTransfers::Offer> offers;
   std::span<std::atomic<std::uint64_t>> signals;
@@ -160,12 +161,12 @@ class CpuExecutor final : public Executor, FailureHandler {
     loneIsSent_ = loneIsSent_ || eager_.trySend(*lone_);
     if (!loneIsSent_) return Progress::Blocked;
     if (std::exchange(justExchanged_, false) && quickPolls_ > 1) {
-      pollBackoff_.give();
+      pollBackoff_.pause();
       const bool isDone = eager_.tryReceive(*lone_);
-      pollBackoff_.noteFirstLook(isDone);
+      pollBackoff_.noteFirstPoll(isDone);
       if (isDone) return Progress::Done;
     }
-    // A peer on another core usually answers within a few polls, which are quicker here than through the caller.
+    // A peer on another core usually sends within a few polls, which are quicker here than through the caller.
     for (int poll = 0; poll < quickPolls_; ++poll) {
       if (eager_.tryReceive(*lone_)) return Progress::Done;
     }
@@ -189,19 +190,19 @@ class CpuExecutor final : public Executor, FailureHandler {
     if (!step.reduces && destinations == (writesOutput ? 2 : 1)) {
       writeSlot(run, step, move.sources[0], move.destinations[--destinations]);
     }
-    const bool streams = writesOutput && reader_.streams(shape);
-    if (!step.reduces && !streams && destinations == 1) {
+    const bool nonTemporal = writesOutput && reader_.bypassesCache(shape);
+    if (!step.reduces && !nonTemporal && destinations == 1) {
       simd::copy(move.sources[0], step.bytes, move.destinations[0]);
     } else if (destinations != 0) {
       const simd::Combiner combine = step.reduces ? simd::combinerFor(shape.type, shape.op) : copy_;
-      combine({move.sources, move.destinations, move.factors, step.bytes, move.sourceCount, destinations, streams});
+      combine({move.sources, move.destinations, move.factors, step.bytes, move.sourceCount, destinations, nonTemporal});
     }
     links_.close(run, step);
   }
 
   void writeSlot(const ActiveCall& run, const Step& step, const std::byte* from, std::byte* slot) {
     const Ends& to = step.to;
-    // A request's slot was last read here, as the reply to an earlier one, so streaming cannot pay.
+    // A request's slot was last read here, as the reply to an earlier one, so non-temporal stores cannot pay.
     if (to.route == Route::Request) {
       simd::copy(from, step.bytes, slot);
       return;
@@ -227,7 +228,7 @@ class CpuExecutor final : public Executor, FailureHandler {
   Mode mode_ = Mode::Schedules;
   const Call* lone_ = nullptr;
   bool loneIsSent_ = false;
-  bool justExchanged_ = false;  // The peers are sending at this same moment.
+  bool justExchanged_ = false;  // The peers are sending at this same moment: see PollBackoff.
   PollBackoff pollBackoff_;
   simd::Combiner copy_ = simd::combinerFor(DataType::Uint8, ReduceOp::Copy);
 };

@@ -1,4 +1,4 @@
-// Runs calls on host memory, on the caller's thread.
+// Runs the calls of a CPU rank whose peers are all on its host, on the caller's thread.
 #pragma once
 
 #include "executor/executor.h"

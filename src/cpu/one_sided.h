@@ -1,4 +1,4 @@
-// Puts, signals and waits for signals among the host ranks of one host.
+// Puts, signals and waits for signals among the CPU ranks of one host.
 #pragma once
 
 #include <cstring>
@@ -18,7 +18,7 @@ class OneSided {
   Progress advance(const Call& call) { return call.shape.collective == Collective::PutSignal ? put(call) : wait(call); }
   void abandon() { wait_.abandon(); }
 
-  // For the control thread.
+  // For the watchdog.
   StreamPosition position() {
     return wait_.position([this](int peer) { return sent(peer, rank_).load(); });
   }

@@ -1,7 +1,7 @@
-// How long a rank waits, after sending, before it first looks for its peers' messages.
+// How long a rank waits, after sending, before it first polls for its peers' messages.
 //
-// A look that comes too early takes the line that the peer is about to write, which then has to cross between the cores
-// twice more. So the wait grows while first looks fail, and shrinks while they succeed.
+// A poll that comes too early takes the cache line that the peer is about to write, which then has to cross between the
+// cores twice more. So the wait grows while first polls fail, and shrinks while they succeed.
 #pragma once
 
 #include <algorithm>
@@ -12,10 +12,10 @@ namespace tutti::cpu {
 
 class PollBackoff {
  public:
-  void give() const {
+  void pause() const {
     for (int steps = kStepsInPause; steps <= steps_; steps += kStepsInPause) relax();
   }
-  void noteFirstLook(bool succeeded) { steps_ = std::clamp(steps_ + (succeeded ? -1 : kStepsInPause), 0, kMostSteps); }
+  void noteFirstPoll(bool succeeded) { steps_ = std::clamp(steps_ + (succeeded ? -1 : kStepsInPause), 0, kMostSteps); }
 
  private:
   static constexpr int kStepsInPause = 4;

@@ -8,10 +8,10 @@ namespace tutti::cpu {
 namespace {
 
 // Small enough for a reduced chunk to be in the cache still when it is fetched, and for a turn to be short.
-constexpr std::size_t kDirectChunkBytes = 256 * kKiB;
+constexpr std::size_t kChunkBytes = 256 * kKiB;
 // From here on, fetching a part's old bytes in order to overwrite them costs more than one peer's reading it from
 // memory.
-constexpr std::size_t kLeastStreamedPairBytes = 16 * kMiB;
+constexpr std::size_t kLeastUncachedPairBytes = 16 * kMiB;
 
 }  // namespace
 
@@ -27,14 +27,15 @@ ZeroCopyCollectives::ZeroCopyCollectives(ZeroCopyReader& reader, std::span<Notic
       doneBytes_(ranks_) {}
 
 bool ZeroCopyCollectives::suits(const Shape& shape) const {
-  if (shape.bytes < kLeastDirectBytes || !shape.isCollective()) return false;
-  // Only a reduce's root has anywhere to write, and with many cores sharing the work beats saving the copies.
+  if (shape.bytes < kLeastZeroCopyBytes || !shape.isCollective()) return false;
+  // Only the root of a reduce has an output, so it would do all the work. With many ranks that have a core each,
+  // sharing the work through the links beats saving the copies.
   return !shape.is<To::Root>() || shape.is<Data::Copied>() || ranks_ <= 3 || reader_.member.layout.crowded();
 }
 
 std::optional<Progress> ZeroCopyCollectives::advance(const Call& call) {
   if (call.number != number_) offer(call);
-  if (phase_ == Phase::Gathering && !gather(call)) return Progress::Blocked;
+  if (phase_ == Phase::AwaitingOffers && !readOffers(call)) return Progress::Blocked;
   if (phase_ == Phase::Over) return std::nullopt;
   if (phase_ == Phase::Reading) {
     const Progress progress = readPeers(call);
@@ -68,11 +69,11 @@ void ZeroCopyCollectives::notifyAll() const {
 void ZeroCopyCollectives::offer(const Call& call) {
   number_ = call.number;
   const Shape& shape = call.shape;
-  const bool far = !reader_.member.layout.oneProcess();
+  const bool toOtherProcess = !reader_.member.layout.oneProcess();
   const std::span inputBytes(call.input, extentOf(shape, rank_, ranks_).inputBlocks * shape.bytes);
   const std::span outputBytes(call.output, readsInTwoShots(shape) ? shape.bytes : 0);
-  const auto input = reader_.ipcCache.exportBuffer(inputBytes, far);
-  const auto output = input ? reader_.ipcCache.exportBuffer(outputBytes, far) : std::nullopt;
+  const auto input = reader_.ipcCache.exportBuffer(inputBytes, toOtherProcess);
+  const auto output = input ? reader_.ipcCache.exportBuffer(outputBytes, toOtherProcess) : std::nullopt;
   if (!input || !output || (shape.overwritesSources() && call.input == call.output)) {
     return announce(kDeclined);
   }
@@ -82,12 +83,12 @@ void ZeroCopyCollectives::offer(const Call& call) {
   notice.factor = call.factor.bits;
   notice.input = inputBytes.empty() ? share::ExportedBuffer{} : *input;
   notice.output = outputBytes.empty() ? share::ExportedBuffer{} : *output;
-  phase_ = Phase::Gathering;
+  phase_ = Phase::AwaitingOffers;
   announce(kOffered);
 }
 
-// A peer that is past this call went through the links, since it could not have left a direct call without us.
-bool ZeroCopyCollectives::gather(const Call& call) {
+// A peer that is past this call went through the links, since it could not have left a zero-copy call before this rank.
+bool ZeroCopyCollectives::readOffers(const Call& call) {
   for (; seen_ < ranks_; ++seen_) {
     const std::uint64_t state = notices_[seen_].state.load(std::memory_order_acquire);
     if (state < stateFor(kDeclined)) return false;
@@ -125,11 +126,11 @@ bool ZeroCopyCollectives::readChunk(const Call& call, const PeerRead& read, Byte
     sources_[peer] = (read.ofResult ? outputs_ : inputs_)[peer] + read.blockOffset + chunk.start;
   std::byte* to = call.output + read.outputOffset + chunk.start;
   if (read.ofResult || shape.is<Data::Copied>())
-    return reader_.copy(sources_[first], to, chunk.bytes, reader_.streams(shape));
-  const bool stream =
-      readsInTwoShots(shape) ? ranks_ == 2 && shape.bytes >= kLeastStreamedPairBytes : reader_.streams(shape);
+    return reader_.copy(sources_[first], to, chunk.bytes, reader_.bypassesCache(shape));
+  const bool nonTemporal =
+      readsInTwoShots(shape) ? ranks_ == 2 && shape.bytes >= kLeastUncachedPairBytes : reader_.bypassesCache(shape);
   return reader_.read(simd::combinerFor(shape.type, shape.op),
-                      {&sources_[first], &to, &factors_[first], chunk.bytes, read.sources.count(), 1, stream});
+                      {&sources_[first], &to, &factors_[first], chunk.bytes, read.sources.count(), 1, nonTemporal});
 }
 
 // Takes one chunk of each read that is ready.
@@ -142,7 +143,7 @@ Progress ZeroCopyCollectives::readPeers(const Call& call) {
     if (done == read.range.bytes) continue;
     const std::size_t ready =
         read.ofResult ? notices_[read.sources.first].reducedBytes.load(std::memory_order_acquire) : read.range.bytes;
-    const std::size_t bytes = std::min(kDirectChunkBytes, ready - done);
+    const std::size_t bytes = std::min(kChunkBytes, ready - done);
     if (bytes != 0 && !readChunk(call, read, {read.range.start + done, bytes})) return Progress::Blocked;
     done += bytes;
     if (index == 0 && readsInTwoShots(call.shape)) {

@@ -1,8 +1,8 @@
-// Collectives in which each rank fills its output straight from its peers' buffers.
+// Collectives in which each rank fills its output straight from its peers' buffers, by the PeerReads of the planner.
 //
-// Every rank first offers its buffers or declines. One that declines goes on to the links at once, and the others
-// follow when they see that, so ranks may differ in what memory they use. An all-reduce has each rank reduce one part
-// into its own output, where the others fetch it chunk by chunk.
+// Every rank first offers its buffers in its Notice, or declines. One that declines goes on to the links at once, and
+// the others follow when they see that, so ranks may differ in what memory they use. If all offer, each does its reads
+// and says that it has finished. None returns before all have, since peers may still be reading its buffers.
 #pragma once
 
 #include <vector>
@@ -16,7 +16,7 @@ class ZeroCopyCollectives {
  public:
   struct alignas(kFalseSharingBytes) Notice {
     std::atomic<std::uint64_t> state;         // The collective's number, above a Stage.
-    std::atomic<std::uint64_t> reducedBytes;  // Of this rank's part of an all-reduce.
+    std::atomic<std::uint64_t> reducedBytes;  // Of this rank's part, in two shots.
     Shape shape;
     ScalarBits factor;
     share::ExportedBuffer input;
@@ -33,13 +33,13 @@ class ZeroCopyCollectives {
 
  private:
   enum Stage : std::uint64_t { kDeclined, kOffered, kFinished, kStageCount = 4 };
-  enum class Phase { Gathering, Reading, Leaving, Over };
+  enum class Phase { AwaitingOffers, Reading, Leaving, Over };
 
   std::uint64_t stateFor(Stage stage) const { return number_ * kStageCount + stage; }
   void announce(Stage stage);
   void notifyAll() const;
   void offer(const Call& call);
-  bool gather(const Call& call);
+  bool readOffers(const Call& call);
   void findBuffers(const Call& call);
   bool readChunk(const Call& call, const PeerRead& read, ByteRange chunk);
   Progress readPeers(const Call& call);

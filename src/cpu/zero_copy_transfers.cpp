@@ -8,7 +8,7 @@ ZeroCopyTransfers::ZeroCopyTransfers(ZeroCopyReader& reader, std::span<Offer> of
     : reader_(reader),
       offers_(offers),
       rank_(reader.member.rank),
-      leastBytes_(std::max(kLeastDirectBytes, bufferedBytes + 1)),
+      leastBytes_(std::max(kLeastZeroCopyBytes, bufferedBytes + 1)),
       peers_(reader.ranks()) {}
 
 std::optional<Progress> ZeroCopyTransfers::sendLarge(const Call& call) {
@@ -43,7 +43,7 @@ Progress ZeroCopyTransfers::receive(const Call& call) {
   std::size_t& done = peers_[sender].receivedBytes;
   const std::size_t bytes = std::min(kMiB, call.shape.bytes - done);
   const std::byte* input = reader_.addressOf(sender, offer.input);
-  if (!reader_.copy(input + done, call.output + done, bytes, reader_.streams(call.shape))) {
+  if (!reader_.copy(input + done, call.output + done, bytes, reader_.bypassesCache(call.shape))) {
     return Progress::Blocked;
   }
   if ((done += bytes) < call.shape.bytes) return Progress::Moved;

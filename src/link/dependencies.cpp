@@ -16,15 +16,15 @@ void encloseRange(Footprint::Range& hull, const Footprint::Range& part) {
   hull = isEmpty(hull) ? part : Footprint::Range{std::min(hull.start, part.start), std::max(hull.end, part.end)};
 }
 
-// Neighbouring calls of one sort form a batch.
-enum class Sort { Transfers, UnevenTransfers, LocalCopies, Others };
+// Neighbouring calls of one kind form a batch.
+enum class BatchKind { Transfers, UnevenTransfers, LocalCopies, Others };
 
-Sort sortOf(const Call& call) {
-  if (call.shape.isTransfer()) return call.shape.uneven ? Sort::UnevenTransfers : Sort::Transfers;
-  return isLocalCopy(call.shape) ? Sort::LocalCopies : Sort::Others;
+BatchKind batchKindOf(const Call& call) {
+  if (call.shape.isTransfer()) return call.shape.uneven ? BatchKind::UnevenTransfers : BatchKind::Transfers;
+  return isLocalCopy(call.shape) ? BatchKind::LocalCopies : BatchKind::Others;
 }
 
-bool endsBatch(const Call& call, const Call& next) { return sortOf(call) != sortOf(next); }
+bool endsBatch(const Call& call, const Call& next) { return batchKindOf(call) != batchKindOf(next); }
 
 }  // namespace
 
@@ -73,10 +73,10 @@ void Dependencies::findAwaited(std::span<const Call> calls, const Call& call) {
   for (std::size_t index = 0; index < batches_.size(); ++index) {
     const Batch& batch = batches_[index];
     const Call& first = calls[batch.first];
-    const bool inOneChain = !first.shape.isTransfer() && sortOf(first) == sortOf(call);
+    const bool inOneChain = !first.shape.isTransfer() && batchKindOf(first) == batchKindOf(call);
     if (inOneChain || !accesses.clashWith(batch.hull)) continue;
     // An all-to-all has two transfers for every rank, and is one call to the program, so it is awaited whole.
-    if (sortOf(first) == Sort::UnevenTransfers) {
+    if (batchKindOf(first) == BatchKind::UnevenTransfers) {
       awaited_.push_back(static_cast<int>(calls.size() + index));
       continue;
     }

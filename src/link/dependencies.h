@@ -1,7 +1,7 @@
 // Which calls of a group must wait for earlier ones because they use the same memory.
 //
 // A group reaches an executor as a list of batches, and must give the results of running those one after another. A GPU
-// does just that. On the host all chains progress together, except where that would change a result.
+// does just that. On a CPU all chains (see Chains) progress together, except where that would change a result.
 #pragma once
 
 #include <span>

@@ -46,7 +46,7 @@ struct ReceivingEnd : LinkEnd {
 
 struct SendingEnd : LinkEnd {
   // How many messages a reader must have released before the next can be written.
-  std::uint64_t inTheWay(Placement placement) const {
+  std::uint64_t releasesNeeded(Placement placement) const {
     const auto allBut = [&](std::uint64_t newest) { return count - std::min(count, newest); };
     if (placement.cells == 0) return allBut(lastHeader);
     const std::uint64_t cutOtherwise = placement.cells == lastCells ? afterOtherCells : afterLastCells;
@@ -68,14 +68,14 @@ struct SendingEnd : LinkEnd {
       if (std::exchange(lastCells, placement.cells) != placement.cells) afterOtherCells = afterLastCells;
       afterLastCells = count;
     }
-    if (route != Route::Request) answered = count;
+    if (route != Route::Request) replied = count;
   }
 
   std::uint64_t seenReleased = 0;
   std::uint32_t lastCells = 0;        // How the last payload's slot was cut.
   std::uint64_t afterLastCells = 0;   // The count just after that message.
   std::uint64_t afterOtherCells = 0;  // And after the last whose slot was cut otherwise.
-  std::uint64_t answered = 0;         // Messages before this one need no reply, or have had it.
+  std::uint64_t replied = 0;          // Messages before this one need no reply, or have had it.
 };
 
 }  // namespace tutti

@@ -16,7 +16,7 @@ void prefetchToWrite(const void* address) {
 #endif
 }
 
-// None where slots are too small.
+// How much of each slot is cut into cells: none where slots are too small.
 std::size_t bytesToCut(const LinkControl& control, const LinkGeometry& geometry) {
   const std::size_t wanted = control.headerDepth() / kLinkDepth * kLeastCellBytes;
   return wanted <= geometry.leastSlotBytes() ? wanted : 0;
@@ -70,7 +70,7 @@ bool Links::ready(const ActiveCall& run) {
     if (!from.peers.has(peer, rank_)) continue;
     SendingEnd& requests = peers_[peer].out[inLane];
     const bool arrived =
-        from.route == Route::Reply ? requests.hasReleased(requests.answered + 1) : peers_[peer].in[inLane].hasMessage();
+        from.route == Route::Reply ? requests.hasReleased(requests.replied + 1) : peers_[peer].in[inLane].hasMessage();
     if (!arrived) return false;
   }
   const Ends& to = run.stage().to;
@@ -78,7 +78,7 @@ bool Links::ready(const ActiveCall& run) {
   const Lane outLane = laneOf(run.call->shape, to.route);
   const Placement placement = placementOf(run.schedule.chunkBytes);
   for (int peer = to.peers.first; peer < to.peers.end; ++peer) {
-    if (to.peers.has(peer, rank_) && !hasRoom(peer, outLane, placement)) return false;
+    if (to.peers.has(peer, rank_) && !hasFreeSlot(peer, outLane, placement)) return false;
   }
   return true;
 }
@@ -102,7 +102,7 @@ Move Links::open(const ActiveCall& run, const Step& step) {
     if (peer == rank_ && inputPending) addInput();
     if (!step.from.peers.has(peer, rank_)) continue;
     if (const SendingEnd& requests = peers_[peer].out[inLane]; step.from.route == Route::Reply) {
-      sources_[sources++] = requests.slot(requests.answered, placement);
+      sources_[sources++] = requests.slot(requests.replied, placement);
     } else {
       const Message message = peek(peer, inLane, call, placement);
       factors_[sources] = message.factor;
@@ -140,7 +140,7 @@ void Links::close(const ActiveCall& run, const Step& step) {
   for (int peer = step.from.peers.first; peer < step.from.peers.end; ++peer) {
     if (!step.from.peers.has(peer, rank_)) continue;
     if (step.from.route == Route::Reply) {
-      ++peers_[peer].out[inLane].answered;
+      ++peers_[peer].out[inLane].replied;
       continue;
     }
     release(peer, inLane);
@@ -150,10 +150,10 @@ void Links::close(const ActiveCall& run, const Step& step) {
 void Links::publish(int peer, Lane lane, const Call& call, Placement placement) {
   SendingEnd& queue = queueTo(peer, lane);
   queue.publish(call, placement, Route::Direct);
-  // The next message is likely to be alike. Taking its lines from the readers now spares that wait then.
+  // The next message is likely to be alike. Taking its cache lines from the readers now spares that wait then.
   prefetchToWrite(&queue.header(queue.count));
   if (call.shape.bytes > kLeastCellBytes) return;
-  forEachLine(queue.slot(queue.count, placement), call.shape.bytes, prefetchToWrite);
+  forEachCacheLine(queue.slot(queue.count, placement), call.shape.bytes, prefetchToWrite);
 }
 
 }  // namespace tutti

@@ -20,13 +20,13 @@ struct Move {
 
 class Links {
  public:
-  // Arenas in host memory let small messages take short cuts.
+  // If the arenas are in host memory, small messages go in headers and cells instead of whole slots.
   Links(const Membership& member, const LinkControl& control, const LinkGeometry& geometry, bool onHost);
 
   // Says where a rank's arena is, before any payload goes through it.
   void attach(int rank, std::byte* arena);
 
-  // Whether every step of the run's current stage has its data, and room for its result.
+  // Whether every step of the run's current stage has its data, and a free slot for its result.
   bool ready(const ActiveCall& run);
   // Fails if a peer's message belongs to a different call.
   Move open(const ActiveCall& run, const Step& step);
@@ -45,8 +45,8 @@ class Links {
     const int shift = std::bit_width(std::max(bytes, kLeastCellBytes) - 1);
     return {1U << shift, cutBytes_ >> shift};
   }
-  bool hasRoom(int peer, Lane lane, Placement placement) {
-    return peers_[peer].out[lane].hasReleased(queueTo(peer, lane).inTheWay(placement));
+  bool hasFreeSlot(int peer, Lane lane, Placement placement) {
+    return peers_[peer].out[lane].hasReleased(queueTo(peer, lane).releasesNeeded(placement));
   }
   std::byte* nextSlot(int peer, Lane lane, Placement placement) {
     const SendingEnd& queue = queueTo(peer, lane);
@@ -59,7 +59,7 @@ class Links {
   // The same, for the message of a call.
   bool pollFor(int peer, Lane lane, const Shape& shape) {
     ReceivingEnd& end = peers_[peer].in[lane];
-    if (shape.mayEndEarly()) return pollInStream(end, shape.bytes);
+    if (shape.mayEndEarly()) return pollBehindSender(end, shape.bytes);
     prefetchPayload(end, end.count, shape.bytes, kMostPolledBytes);
     return end.hasMessage();
   }
@@ -84,9 +84,9 @@ class Links {
   };
 
   // A short payload is fetched beside its flag, and not a miss later. Beyond this size, the sender loses more by taking
-  // the lines back.
+  // the cache lines back.
   static constexpr std::size_t kMostPolledBytes = 512;
-  static constexpr std::uint32_t kPollsWithinStream = 32;
+  static constexpr std::uint32_t kPollsBeforePrefetch = 32;
 
   static void prefetchToRead(const void* line) {
     __builtin_prefetch(line);
@@ -95,13 +95,14 @@ class Links {
 
   void prefetchPayload(const ReceivingEnd& end, std::uint64_t message, std::size_t bytes, std::size_t mostBytes) const {
     if (bytes > mostBytes) return;
-    forEachLine(end.slot(message, placementOf(bytes)), bytes, prefetchToRead);
+    forEachCacheLine(end.slot(message, placementOf(bytes)), bytes, prefetchToRead);
   }
 
-  // A sender that awaits no answer runs ahead, unless the reader keeps taking the lines that it is about to write. So a
-  // reader that has caught up leaves them alone for a while, and one that is behind fetches the next message early.
-  bool pollInStream(ReceivingEnd& end, std::size_t bytes) const {
-    if (end.failedPolls >= kPollsWithinStream) prefetchPayload(end, end.count, bytes, kMostPolledBytes);
+  // A sender that needs no reply runs ahead, unless the reader's polls keep taking the cache lines that it is about to
+  // write. So a reader that has caught up leaves them alone for a while, and one that is behind fetches the next
+  // message early.
+  bool pollBehindSender(ReceivingEnd& end, std::size_t bytes) const {
+    if (end.failedPolls >= kPollsBeforePrefetch) prefetchPayload(end, end.count, bytes, kMostPolledBytes);
     if (!end.hasMessage()) {
       ++end.failedPolls;
       return false;
@@ -113,7 +114,7 @@ class Links {
   }
 
   template <class Visit>
-  static void forEachLine(const std::byte* start, std::size_t bytes, Visit visit) {
+  static void forEachCacheLine(const std::byte* start, std::size_t bytes, Visit visit) {
     const std::byte* first = start - reinterpret_cast<std::uintptr_t>(start) % kCacheLineBytes;
     for (const std::byte* line = first; line < start + bytes; line += kCacheLineBytes) visit(line);
   }

@@ -1,4 +1,7 @@
-// The shared state of links. A link is a bounded queue of slots from one rank to another.
+// The shared state of links. A link is a bounded queue from one rank to another, like an NCCL connection's FIFO. The
+// sender writes a message's payload to a slot and then publishes its header. The receiver polls that header, reads the
+// payload, and raises the link's credit: the count of messages released. A sender never overwrites a message that the
+// credit does not cover. A pair of ranks has one link each way for each lane.
 #pragma once
 
 #include <array>
@@ -32,7 +35,7 @@ struct alignas(kFalseSharingBytes) Credit {
   std::atomic<std::uint64_t> released;
 };
 
-// Transfers have links of their own, because they may pass collectives.
+// Transfers have links of their own, because they may overtake collectives.
 enum Lane { kCollectiveLane, kTransferLane, kMulticastLane, kLaneCount };
 
 constexpr Lane laneOf(const Shape& shape, Route route) {

@@ -1,4 +1,8 @@
-// Every reduction gathers all ranks' elements in one place and folds them there in rank order. No partial sum ever
+// The algorithms within a host. One-shot sends whole inputs straight to the ranks that need them. Two-shot cuts the
+// buffer into a part for each rank: the first hop takes each part to its owner, and the second takes the owner's result
+// to the receivers.
+//
+// Either way a reduction has all its ranks' elements in one place and reduces them in rank order. No partial sum ever
 // travels, so the bits of a result depend on neither the algorithm nor the size.
 #include "plan/algorithms.h"
 
@@ -59,7 +63,8 @@ class Builder {
     if (shape_.isOneSided()) return;  // It uses no links.
     if (!shape_.is<Family::Tree>() || shape_.bytes <= geometry_.wholeMessageBytes) return oneShot();
     if (!shape_.hasRoot()) return twoShotToAll();
-    // Two shots share out a root's work. That gains nothing with one peer, nor where the root has a cheaper way.
+    // Two-shot shares out a root's work. That gains nothing with one peer, when ranks share cores, or when the root can
+    // multicast.
     if (shape_.is<To::Root>()) return geometry_.ranks == 2 || geometry_.sharesCores ? oneShot() : twoShotToRoot();
     geometry_.ranks == 2 || sharesSlots() ? oneShot() : twoShotFromRoot();
   }

@@ -29,10 +29,10 @@ std::string describe(const Shape& shape) {
 
 Error mismatch(std::uint64_t number, int rank, const Shape& shape, int otherRank, Shape other) {
   if (other.isTransfer()) other.peer = static_cast<std::int16_t>(rank);  // A signature leaves it out.
-  const auto side = [](int caller, const Shape& passed, const Shape& rival) {
+  const auto side = [](int caller, const Shape& passed, const Shape& theirs) {
     return text("rank {} called {}{}{}", caller, describe(passed),
-                passed.label > rival.label ? " with another label (for a Kokkos View, other extents)" : "",
-                passed.zeroCounts > rival.zeroCounts ? " after a call with a zero count" : "");
+                passed.label > theirs.label ? " with another label (for a Kokkos View, other extents)" : "",
+                passed.zeroCounts > theirs.zeroCounts ? " after a call with a zero count" : "");
   };
   const std::string which = number == 0 ? "" : text("{} {}: ", shape.isTransfer() ? "transfer" : "collective", number);
   if (shape.signature() == other.signature()) {

@@ -147,7 +147,7 @@ constexpr Footprint footprintOf(const Call& call, int rank, int ranks) {
           {call.output, call.output + extent.outputBlocks * call.shape.bytes}};
 }
 
-// What a rank is in the middle of.
+// What a rank is in the middle of, as bits, for the watchdog.
 using CallKinds = std::uint8_t;
 inline constexpr CallKinds kInCollective = 1;
 inline constexpr CallKinds kInTransfer = 2;
@@ -156,7 +156,7 @@ inline constexpr CallKinds kInGraph = 8;     // The calls are replayed, so their
 inline constexpr CallKinds kInSignal = 16;
 inline constexpr CallKinds kInKernel = 32;    // One of the program's own, through the device API.
 inline constexpr CallKinds kInRequests = 64;  // The calls are requests, so another thread may start more.
-inline constexpr CallKinds kInPut = 128;      // One that a peer has no room for yet.
+inline constexpr CallKinds kInPut = 128;      // One that a peer cannot accept yet.
 
 constexpr CallKinds kindOf(const Shape& shape) {
   if (shape.collective == Collective::WaitSignal) return kInSignal;
@@ -166,9 +166,9 @@ constexpr CallKinds kindOf(const Shape& shape) {
 // How far a GPU rank's streams have come.
 struct StreamPosition {
   CallKinds waitsIn = 0;
-  bool moved = false;               // Since the last time of asking.
+  bool moved = false;               // Since the watchdog last asked.
   std::uint64_t peers = 0;          // A bit for each rank in the calls that it waits in.
-  std::uint64_t firstTransfer = 0;  // Among them.
+  std::uint64_t firstTransfer = 0;  // The number of the first transfer among those calls.
   std::uint64_t collectivesReached = UINT64_MAX;
   int signaller = -1;  // The rank that its one-sided call or kernel waits for, if that is known.
 };
@@ -201,7 +201,7 @@ constexpr PoisonRanges poisonRangesOf(const Call& call, int rank, int ranks) {
   return {{{{call.output, offsetOf(call.input)}, {call.output + afterInput, bytes - afterInput}}}};
 }
 
-// For calls on host memory.
+// For calls on a CPU rank.
 void poisonOutputs(std::span<const Call> calls, int rank, int ranks);
 
 std::string describe(const Shape& shape);

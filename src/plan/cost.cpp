@@ -12,7 +12,7 @@ namespace {
 constexpr Medium kSharedMemory{0.5, 8e3};
 constexpr double kMessageMicroseconds = 2;
 
-// The host and shared-GPU figures are measured; those between GPUs are nominal for NVLink and PCIe.
+// The CPU and shared-GPU figures are measured; those between GPUs are nominal for NVLink and PCIe.
 Medium mediumOf(const Layout& layout) {
   const double ranks = layout.ranks();
   if (!layout.onGpu()) return layout.crowded() ? Medium{ranks, 40e3 / ranks} : Medium{0.15 * ranks, 20e3};
@@ -37,7 +37,7 @@ double onOneHost(const Shape& shape, int ranks, const Medium& medium) {
   return medium.microseconds + bytes / medium.bytesPerMicrosecond;
 }
 
-// The first pass takes every leg in turn. Each later one costs what the busier of the two media needs for it.
+// The first pass takes every round in turn. Each later one costs what the busier of the two media needs for it.
 Estimate acrossHosts(const Shape& shape, std::span<const int> hostOfRank, const Medium& within, const Medium& between) {
   const HostTree tree(hostOfRank);
   const Chunking chunking(tree, false);

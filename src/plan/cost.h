@@ -22,11 +22,11 @@ struct Cluster {
   Medium between;  // What each host has, in each direction.
 };
 
-// The counts are for rank 0, which is never less busy than another in an all-reduce. They are 0 on one host.
+// The counts are for the root, or else rank 0, which in an all-reduce is as busy as any. They are 0 on one host.
 struct Estimate {
   double microseconds;
   const char* algorithm;
-  int steps = 0;        // In a pass.
+  int steps = 0;        // The rounds of one pass.
   int connections = 0;  // To other hosts.
   std::size_t scratchBytes = 0;
 };

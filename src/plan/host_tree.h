@@ -13,7 +13,7 @@ class HostTree {
   static constexpr int kMostInGroup = 16;
   static constexpr int kMostLevels = 5;
 
-  // For each level, which child to take. It wraps where a node has fewer.
+  // A path down the tree: for each level, which child to take. It wraps where a node has fewer.
   using Turns = std::array<int, kMostLevels>;
 
   struct Children {

@@ -107,7 +107,7 @@ GpuPath Layout::gpuPath() const {
 }
 
 int Layout::residentBlocks() const {
-  // Half of the multiprocessors saturate a link between GPUs, and leave room for the program's own kernels.
+  // Half of the multiprocessors saturate a link between GPUs, and leave the rest for the program's own kernels.
   const int share = std::max(2, mostRanksOnOneGpu());
   int blocks = 64;
   for (const PeerInfo& peerInfo : peerInfos_)

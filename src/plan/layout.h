@@ -22,7 +22,7 @@ enum class GpuPath : std::uint8_t {
   Shared,  // One GPU: the last rank to call runs one kernel for all.
   Peer,    // A GPU each: resident kernels exchange through each other's memory.
   Staged,  // The same through pinned host memory.
-  Paced,   // Any mixture: a host thread lets each kernel run once its data is there.
+  Paced,   // Any mixture: a proxy thread lets each kernel run once its data is there.
 };
 
 using GpuId = std::array<std::uint8_t, 16>;
@@ -57,7 +57,7 @@ class Layout {
  public:
   // Fails if the ranks cannot form a communicator.
   explicit Layout(std::vector<PeerInfo> peerInfos);
-  // The same, but the places must outlive it. In a large job the ranks of a host then share one copy.
+  // The same, but the array must outlive it. In a large job the ranks of a host then share one copy.
   explicit Layout(std::span<const PeerInfo> peerInfos);
   Layout(const Layout&) = delete;
   Layout& operator=(const Layout&) = delete;
@@ -74,7 +74,7 @@ class Layout {
   bool isUniform() const { return hosts_ == 1 && (onGpu() || !anyOnGpu()); }
 
   bool onGpu() const { return gpuRanks_ == ranks(); }
-  // Whether any rank is crowded. Algorithms may depend on this, since it is the same for all ranks.
+  // Whether any rank lacks a core of its own. Algorithms may depend on this, since it is the same for all ranks.
   bool crowded() const { return crowded_; }
   // This differs between ranks, so it may only decide how one waits.
   Crowding crowdingOf(int rank) const { return crowding_[rank]; }
@@ -102,6 +102,7 @@ class Layout {
   bool oneProcess_ = false;
 };
 
+// For logs: the path that a communicator takes, and why.
 struct PathAccount {
   const char* name;
   const char* reason;

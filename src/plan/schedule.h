@@ -1,9 +1,9 @@
-// What one rank does for one call, as plain data that the CPU and the GPU both walk.
+// What one rank does for one call within a host, as plain data that the CPU and the GPU both walk.
 //
-// A message has parts, one for each rank or one in all, and each part is cut into chunks. A pass takes one chunk of
-// every part through up to three stages. Stage s runs s passes behind stage 0, so that data is on its way while the
-// rank works. A stage is one step, or one step for each peer, and every step has the same shape: combine these
-// sources in rank order, and write the result to these destinations.
+// A buffer has parts, one for each rank or one in all, and each part is cut into chunks that fit a link's slot. A pass
+// takes one chunk of every part through up to three stages. Stage s runs s passes behind stage 0, so that data is in
+// flight while the rank works. A stage is one step, or if it is fanned one step for each peer. Every step has the same
+// form: reduce these sources in rank order, and write the result to these destinations.
 #pragma once
 
 #include <algorithm>
@@ -62,7 +62,7 @@ struct Step {
   bool reduces;
   std::size_t inputOffset;
   std::size_t outputOffset;
-  std::size_t bytes;  // An empty step still takes its slots, which keeps both ends of a link in time.
+  std::size_t bytes;  // An empty step still takes its slots, which keeps the counts at both ends of a link equal.
 };
 
 struct Schedule {
@@ -72,7 +72,7 @@ struct Schedule {
   int stageCount = 0;
   int rank = 0;
   int ranks = 0;
-  int partless = -1;          // A rank that has no part, such as the root of a relayed broadcast.
+  int partless = -1;          // A rank that has no part, such as the root of a two-shot broadcast.
   std::size_t partBytes = 0;  // The last parts are shorter if `totalBytes` ends in them.
   std::size_t totalBytes = SIZE_MAX;
   std::size_t chunkBytes = 0;
@@ -124,7 +124,7 @@ class Pipeline {
   int stage_ = 0;
 };
 
-// Calls `visit(owner)` for each step of a stage. Ranks start at different peers, so that none is crowded.
+// Calls `visit(owner)` for each step of a stage. Ranks start at different peers, so that not all address one at once.
 template <class Visit>
 constexpr void forEachOwner(const Schedule& schedule, const Stage& stage, Visit&& visit) {
   if (stage.fan == Fan::None) {

@@ -1,7 +1,8 @@
-// Data climbs the host tree and comes down again. At each node one rank holds a range: going up it folds the range from
-// the holders in the node's children, in their order, and going down it hands them the result. A long range is dealt
-// out among the children at each level, which makes this a reduce-scatter and an all-gather. A short one is not, which
-// makes it a tree. Who holds a range never changes what is added to what.
+// In the Tree families data goes up the host tree and comes down again. At each node one rank, the holder, is
+// responsible for a range of bytes: going up it reduces the range from the holders in the node's children, in their
+// order, and going down it sends them the result. A long range is split among the children at each level, which makes
+// this a reduce-scatter and an all-gather. A short one is not, which makes it a plain tree. Who holds a range never
+// changes what is added to what, so the bits of a result do not depend on the size.
 #include "plan/tree_plan.h"
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace {
 
 constexpr std::size_t kRangeAlignment = 64;
 // Up to this many bytes from each holder, fewer hops beat fewer bytes.
-constexpr std::size_t kUndealtBytes = 64 * kKiB;
+constexpr std::size_t kMostUnsplitBytes = 64 * kKiB;
 // A chain's first pass crosses every rank in turn before the last can start, so its passes are short.
 constexpr std::size_t kChainPassBytes = 256 * kKiB;
 
@@ -22,11 +23,11 @@ bool accumulatesWide(const Shape& shape) {
   return elementBytes(shape.type) < sizeof(float) && shape.op != ReduceOp::Max && shape.op != ReduceOp::Min;
 }
 
-bool isDealt(const Shape& shape, const HostTree& tree) {
+bool isSplit(const Shape& shape, const HostTree& tree) {
   int fan = 1;
   for (int level = 0; level < tree.levels(); ++level) fan = std::max(fan, tree.mostChildren(level) - 1);
   if (shape.hasRoot() && tree.ranks() == 2) return false;
-  return shape.is<Family::Tree>() && shape.bytes > kUndealtBytes / fan;
+  return shape.is<Family::Tree>() && shape.bytes > kMostUnsplitBytes / fan;
 }
 
 std::size_t storedBytes(const Shape& shape, std::size_t bytes, bool wide) {
@@ -41,24 +42,24 @@ BufferSlice addScratch(TreePlan& plan, const Shape& shape, std::size_t bytes, bo
 
 class TreeWalk {
  public:
-  TreeWalk(TreePlan& treePlan, const Shape& shape, std::size_t bytes, int rank, const HostTree& tree)
-      : treePlan_(treePlan),
+  TreeWalk(TreePlan& plan, const Shape& shape, std::size_t bytes, int rank, const HostTree& tree)
+      : plan_(plan),
         shape_(shape),
         tree_(tree),
         bytes_(bytes),
         rank_(rank),
         top_(tree.levels() - 1),
         bottom_(tree.mostChildren(0) == 1 && shape.op != ReduceOp::PreMulSum ? 1 : 0),
-        dealt_(isDealt(shape, tree)),
+        split_(isSplit(shape, tree)),
         fromAll_(shape.is<Data::Reduced>()),
         toAll_(!shape.is<To::Root, Blocks::Input>()),
-        exchangesAtTop_(fromAll_ && toAll_ && !dealt_),
-        upRounds_(fromAll_ || dealt_ ? top_ + 1 - bottom_ : 0) {
-    const int downRounds = toAll_ || dealt_ ? top_ + (exchangesAtTop_ ? 0 : 1) - bottom_ : 0;
-    treePlan.rounds.resize(upRounds_ + downRounds);
+        exchangesAtTop_(fromAll_ && toAll_ && !split_),
+        upRounds_(fromAll_ || split_ ? top_ + 1 - bottom_ : 0) {
+    const int downRounds = toAll_ || split_ ? top_ + (exchangesAtTop_ ? 0 : 1) - bottom_ : 0;
+    plan.rounds.resize(upRounds_ + downRounds);
   }
 
-  // Unless it is dealt out, the block is held by `root` wherever that can be.
+  // Unless it is split, the block is held by `root` wherever that can be.
   void add(int root, int inputBlock, int outputBlock) {
     root_ = root;
     rootTurns_ = tree_.turnsTo(root);
@@ -67,7 +68,7 @@ class TreeWalk {
     BufferSlice output{.area = toAll_ || root == rank_ ? BufferSlice::Output : BufferSlice::Nowhere,
                        .block = outputBlock};
     if (!fromAll_ && input) {
-      treePlan_.rounds.back().folds.push_back({{input}, output, bytes_, ReduceOp::Copy});
+      plan_.rounds.back().reductions.push_back({{input}, output, bytes_, ReduceOp::Copy});
       output = input;
     }
     climb(bottom_, rootTurns_, bytes_, input, output);
@@ -79,15 +80,16 @@ class TreeWalk {
     if (level == top_ && exchangesAtTop_) return exchange(turns, bytes, partial, result);
     const int node = tree_.ancestor(rank_, level);
     const int ownChild = tree_.ancestor(rank_, level - 1);
-    const std::size_t share = dealt_ ? roundUp(divideUp(bytes, tree_.mostChildren(level)), kRangeAlignment) : bytes;
+    const std::size_t share = split_ ? roundUp(divideUp(bytes, tree_.mostChildren(level)), kRangeAlignment) : bytes;
     std::size_t start = 0;
     do {
       const std::size_t length = std::min(share, bytes - start);
       if (const int holder = tree_.descend(level, node, turns); holder == rank_) {
         hold(level, turns, length, shifted(partial, start), shifted(result, start));
       } else {
-        if (gives(level - 1, ownChild)) up(level).sends.push_back(sendRecv(holder, shifted(partial, start), length));
-        if (wants(level - 1, ownChild))
+        if (hasSource(level - 1, ownChild))
+          up(level).sends.push_back(sendRecv(holder, shifted(partial, start), length));
+        if (needsResult(level - 1, ownChild))
           down(level).receives.push_back(sendRecv(holder, shifted(result, start), length));
       }
       start += share;
@@ -97,26 +99,26 @@ class TreeWalk {
 
   void hold(int level, const HostTree::Turns& turns, std::size_t bytes, BufferSlice partial, BufferSlice result) {
     const int node = tree_.ancestor(rank_, level);
-    if (!result && wants(level, node)) result = scratch(bytes, false);
+    if (!result && needsResult(level, node)) result = scratch(bytes, false);
     if (fromAll_) {
-      partial = fold(level, turns, bytes, partial, result);
+      partial = reduce(level, turns, bytes, partial, result);
     } else {
       partial = result;
     }
     forOtherChildren(level, turns, [&](int child, int holder) {
-      if (!fromAll_ && gives(level - 1, child)) up(level).receives.push_back(sendRecv(holder, result, bytes));
-      if (wants(level - 1, child)) down(level).sends.push_back(sendRecv(holder, result, bytes));
+      if (!fromAll_ && hasSource(level - 1, child)) up(level).receives.push_back(sendRecv(holder, result, bytes));
+      if (needsResult(level - 1, child)) down(level).sends.push_back(sendRecv(holder, result, bytes));
     });
     if (level < top_) climb(level + 1, turns, bytes, partial, result);
   }
 
-  // Every child's holder folds the top for itself, which saves the hop back.
+  // Every child's holder reduces the top for itself, which saves the hop back.
   void exchange(const HostTree::Turns& turns, std::size_t bytes, BufferSlice partial, BufferSlice result) {
     forOtherChildren(top_, turns, [&](int, int holder) { up(top_).sends.push_back(sendRecv(holder, partial, bytes)); });
-    fold(top_, turns, bytes, partial, result);
+    reduce(top_, turns, bytes, partial, result);
   }
 
-  BufferSlice fold(int level, const HostTree::Turns& turns, std::size_t bytes, BufferSlice own, BufferSlice result) {
+  BufferSlice reduce(int level, const HostTree::Turns& turns, std::size_t bytes, BufferSlice own, BufferSlice result) {
     const int node = tree_.ancestor(rank_, level);
     const HostTree::Children children = tree_.children(level, node);
     const bool scales = level == 0 && shape_.op == ReduceOp::PreMulSum;
@@ -129,8 +131,8 @@ class TreeWalk {
     });
     const bool justSums = (shape_.op == ReduceOp::PreMulSum && !scales) || (shape_.op == ReduceOp::Avg && level < top_);
     const BufferSlice destination = level == top_ ? result : scratch(bytes, isWide(level, node));
-    up(level).folds.push_back({std::move(sources), destination, bytes / elementBytes(shape_.type),
-                               justSums ? ReduceOp::Sum : shape_.op, tree_.ranks()});
+    up(level).reductions.push_back({std::move(sources), destination, bytes / elementBytes(shape_.type),
+                                    justSums ? ReduceOp::Sum : shape_.op, tree_.ranks()});
     return destination;
   }
 
@@ -150,11 +152,13 @@ class TreeWalk {
   }
 
   bool hasRoot(int level, int node) const { return tree_.ancestor(root_, level) == node; }
-  bool gives(int level, int node) const { return fromAll_ || hasRoot(level, node); }
-  bool wants(int level, int node) const { return fromAll_ ? toAll_ || hasRoot(level, node) : !hasRoot(level, node); }
+  bool hasSource(int level, int node) const { return fromAll_ || hasRoot(level, node); }
+  bool needsResult(int level, int node) const {
+    return fromAll_ ? toAll_ || hasRoot(level, node) : !hasRoot(level, node);
+  }
 
-  Round& up(int level) { return treePlan_.rounds[level - bottom_]; }
-  Round& down(int level) { return treePlan_.rounds[treePlan_.rounds.size() - 1 - (level - bottom_)]; }
+  Round& up(int level) { return plan_.rounds[level - bottom_]; }
+  Round& down(int level) { return plan_.rounds[plan_.rounds.size() - 1 - (level - bottom_)]; }
 
   SendRecv sendRecv(int peer, BufferSlice slice, std::size_t bytes) const {
     return {peer, slice, storedBytes(shape_, bytes, slice.wide)};
@@ -163,16 +167,16 @@ class TreeWalk {
     slice.offset += storedBytes(shape_, bytes, slice.wide);
     return slice;
   }
-  BufferSlice scratch(std::size_t bytes, bool wide) { return addScratch(treePlan_, shape_, bytes, wide); }
+  BufferSlice scratch(std::size_t bytes, bool wide) { return addScratch(plan_, shape_, bytes, wide); }
 
-  TreePlan& treePlan_;
+  TreePlan& plan_;
   const Shape& shape_;
   const HostTree& tree_;
   std::size_t bytes_;
   int rank_;
   int top_;
   int bottom_;
-  bool dealt_;
+  bool split_;
   bool fromAll_;
   bool toAll_;
   bool exchangesAtTop_;
@@ -196,21 +200,21 @@ Round pairwiseRound(const Shape& shape, std::size_t bytes, int rank, int ranks) 
     if (receivers.contains(to)) round.sends.push_back({to, input(to), bytes});
     if (sources.contains(from)) round.receives.push_back({from, output(from), bytes});
   }
-  if (sources.contains(rank)) round.folds.push_back({{input(rank)}, output(rank), bytes, ReduceOp::Copy});
+  if (sources.contains(rank)) round.reductions.push_back({{input(rank)}, output(rank), bytes, ReduceOp::Copy});
   return round;
 }
 
 // A prefix reduction. A rank receives the partial result of the ranks below it, adds its own input, and passes that on
-// in a second round, so each rank sends the buffer once. Partial results are neither narrowed nor divided, which gives
-// the bits that one host would. The output is written last, since it may be the input.
+// in a second round, so each rank sends the buffer once. Partial results are neither narrowed nor divided, which
+// hasSource the bits that one host would. The output is written last, since it may be the input.
 void addChain(TreePlan& plan, const Shape& shape, std::size_t bytes, int rank, int ranks) {
   const bool wide = accumulatesWide(shape);
   const std::size_t elements = bytes / elementBytes(shape.type);
   plan.rounds.resize(2);
   Round& first = plan.rounds[0];
   const auto reduce = [&](std::vector<BufferSlice> sources, ReduceOp op) {
-    first.folds.push_back({std::move(sources), addScratch(plan, shape, bytes, wide), elements, op});
-    return first.folds.back().destination;
+    first.reductions.push_back({std::move(sources), addScratch(plan, shape, bytes, wide), elements, op});
+    return first.reductions.back().destination;
   };
   const bool scales = shape.op == ReduceOp::PreMulSum;
   std::vector<BufferSlice> terms;
@@ -222,11 +226,11 @@ void addChain(TreePlan& plan, const Shape& shape, std::size_t bytes, int rank, i
   const BufferSlice partial = reduce(terms, scales || shape.op == ReduceOp::Avg ? ReduceOp::Sum : shape.op);
   if (rank + 1 < ranks) plan.rounds[1].sends.push_back({rank + 1, partial, storedBytes(shape, bytes, wide)});
   if (const RankRange sources = sourcesOf(shape, rank, ranks); sources.count() != 0) {
-    first.folds.push_back({{sources.contains(rank) ? partial : terms[0]},
-                           {BufferSlice::Output},
-                           elements,
-                           scales ? ReduceOp::Sum : shape.op,
-                           sources.count()});
+    first.reductions.push_back({{sources.contains(rank) ? partial : terms[0]},
+                                {BufferSlice::Output},
+                                elements,
+                                scales ? ReduceOp::Sum : shape.op,
+                                sources.count()});
   }
 }
 
@@ -287,7 +291,7 @@ TreePlan treePlanFor(const Shape& shape, std::size_t bytes, int rank, const Host
 }
 
 const char* algorithmFor(const Shape& shape, const HostTree& tree) {
-  if (shape.is<Family::TreePerBlock>() || isDealt(shape, tree)) return "hierarchical, in parts";
+  if (shape.is<Family::TreePerBlock>() || isSplit(shape, tree)) return "hierarchical, in parts";
   return shape.is<Family::Tree>() ? "host tree" : shape.is<Family::Chain>() ? "chain" : "direct";
 }
 

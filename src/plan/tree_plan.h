@@ -1,8 +1,9 @@
 // What one rank does for one call when the ranks are on several hosts.
 //
-// A call is cut into passes, each of which takes one chunk of every block of its buffers through the same legs. In a
-// leg a rank sends and receives some messages, and then folds what it has. Both ends of a pair list their messages in
-// the same order, and all ranks take the legs of their passes in the order of a Pipeline.
+// A call is cut into passes, each of which takes one chunk of every block of its buffers through the same rounds. In a
+// round a rank sends and receives some messages, and then runs its reductions in order. Both ends of a pair list their
+// messages in the same order, and all ranks take the rounds of their passes in the order of a Pipeline, so messages
+// match without tags.
 #pragma once
 
 #include <vector>
@@ -33,10 +34,10 @@ struct SendRecv {
   int peer;
   BufferSlice slice;
   std::size_t bytes;
-  int factor = -1;  // For a message that is received: which of a fold's factors it brings.
+  int factor = -1;  // For a message that is received: which PreMulSum factor of the reduction its header brings.
 };
 
-struct Fold {
+struct Reduction {
   std::vector<BufferSlice> sources;
   BufferSlice destination;
   std::size_t elements;
@@ -47,7 +48,7 @@ struct Fold {
 struct Round {
   std::vector<SendRecv> sends;
   std::vector<SendRecv> receives;
-  std::vector<Fold> folds;
+  std::vector<Reduction> reductions;
 };
 
 struct TreePlan {

@@ -11,7 +11,7 @@ using namespace tutti::gpu;
 template <class Parameters>
 Work bind(void (*body)(const Parameters&), Grid grid, const void* parameters, bool resident) {
   if (std::is_same_v<Parameters, VectorWork>) {
-    grid.blocks *= kSweepThreads;  // None of its threads takes on another's share.
+    grid.blocks *= kVectorThreads;  // None of its threads takes on another's share.
   } else if (!resident) {
     grid.blocks = std::min(grid.blocks, 2);
   }

@@ -42,7 +42,7 @@ std::size_t sendToTheSlowestReader(const LinkGeometry& geometry, std::size_t hea
     if (random() % 12 == 0)
       bytes = std::min((std::size_t{64} << random() % 10) + random() % 2, geometry.collectiveSlotBytes);
     const Placement placement = sender.placementOf(bytes);
-    for (; !sender.hasRoom(1, kCollectiveLane, placement); unread.pop_front()) {
+    for (; !sender.hasFreeSlot(1, kCollectiveLane, placement); unread.pop_front()) {
       const auto& [call, sent] = unread.at(0);
       const std::byte* arrived = reader.peek(0, kCollectiveLane, call, reader.placementOf(sent.size())).payload;
       if (std::memcmp(arrived, sent.data(), sent.size()) != 0) {

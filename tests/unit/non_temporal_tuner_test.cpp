@@ -11,8 +11,8 @@ namespace {
 double writeAt(NonTemporalTuner& choice, int writes, float cachedCost, float streamedCost) {
   int streamed = 0;
   for (int write = 0; write < writes; ++write) {
-    streamed += choice.streams() ? 1 : 0;
-    choice.wantsCost(1) ? choice.noteCost(choice.streams() ? streamedCost : cachedCost) : choice.noteWrite();
+    streamed += choice.isNonTemporal() ? 1 : 0;
+    choice.wantsCost(1) ? choice.noteCost(choice.isNonTemporal() ? streamedCost : cachedCost) : choice.noteWrite();
   }
   return static_cast<double>(streamed) / writes;
 }
@@ -34,9 +34,9 @@ TEST(NonTemporalTuner, TimesOnlyPlacesThatTheTrialHasWrittenBefore) {
   NonTemporalTuner choice(1.5);
   int streamed = 0;
   for (std::size_t write = 0; write < 20'000; ++write) {
-    const bool wasInMemory = std::exchange(isInMemory[write % isInMemory.size()], choice.streams());
-    streamed += choice.streams() ? 1 : 0;
-    const float cost = !choice.streams() && wasInMemory ? 4 : 1;
+    const bool wasInMemory = std::exchange(isInMemory[write % isInMemory.size()], choice.isNonTemporal());
+    streamed += choice.isNonTemporal() ? 1 : 0;
+    const float cost = !choice.isNonTemporal() && wasInMemory ? 4 : 1;
     choice.wantsCost(kCells) ? choice.noteCost(cost) : choice.noteWrite();
   }
   EXPECT_LT(streamed, 1'000);

@@ -179,7 +179,7 @@ TEST(Layouts, FollowTheMostCautiousRank) {
   EXPECT_EQ(Layout(peerInfos).residentBlocks(), 132 / 4);
 }
 
-TEST(Layouts, RefuseWhatNoPathServes) {
+TEST(Layouts, RefuseWhatNoPathSupports) {
   EXPECT_THROW(Layout(onGpus(std::vector<std::uint8_t>(kMaxRanksOnOneGpu + 1))), Error);
   std::vector<PeerInfo> peerInfos = onGpus({0, 0});
   peerInfos[1].onGpu = false;

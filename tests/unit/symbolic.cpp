@@ -132,8 +132,8 @@ class Machine {
       chunk = std::move(in.replies.front());
       in.replies.pop_front();
     } else {
-      const bool answers = step.to.route == Route::Reply && step.to.peers.has(peer, self);
-      require(answers == (in.messages.front().second == Route::Request), "a request and its reply do not pair up");
+      const bool replies = step.to.route == Route::Reply && step.to.peers.has(peer, self);
+      require(replies == (in.messages.front().second == Route::Request), "a request and its reply do not pair up");
       chunk = std::move(in.messages.front().first);
       in.messages.pop_front();
     }

@@ -9,7 +9,7 @@
 
 namespace tutti::symbolic {
 
-// The fold, in rank order, of the byte at `offset` in the inputs of `count` ranks from `firstRank`.
+// The reduction, in rank order, of the byte at `offset` in the inputs of `count` ranks from `firstRank`.
 struct Symbol {
   std::uint32_t offset = 0;
   std::int16_t firstRank = -1;

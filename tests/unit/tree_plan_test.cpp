@@ -1,4 +1,4 @@
-// Runs every rank's tree plan on symbols. A symbol stands for 64 bytes, and records what was folded in what order.
+// Runs every rank's tree plan on symbols. A symbol stands for 64 bytes, and records what was reduced in what order.
 #include "plan/tree_plan.h"
 
 #include <gtest/gtest.h>
@@ -20,12 +20,12 @@ constexpr std::size_t kCellBytes = 64;
 
 using Symbol = std::uint64_t;
 
-Symbol foldOf(const std::vector<Symbol>& terms) {
+Symbol sumOf(const std::vector<Symbol>& terms) {
   return terms.size() == 1 ? terms[0]
                            : hashText({reinterpret_cast<const char*>(terms.data()), terms.size() * sizeof(Symbol)});
 }
 
-Symbol inputSymbol(int rank, int block, std::size_t cell) { return foldOf({Symbol(rank), Symbol(block), cell}); }
+Symbol inputSymbol(int rank, int block, std::size_t cell) { return sumOf({Symbol(rank), Symbol(block), cell}); }
 
 // Within each host, and then in even groups of at most 16.
 Symbol promisedSum(const std::vector<int>& hostOfRank, int block, std::size_t cell) {
@@ -34,12 +34,12 @@ Symbol promisedSum(const std::vector<int>& hostOfRank, int block, std::size_t ce
     byHost[hostOfRank[rank]].push_back(inputSymbol(rank, block, cell));
   std::vector<Symbol> partials;
   partials.reserve(byHost.size());
-  for (const auto& [host, terms] : byHost) partials.push_back(foldOf(terms));
+  for (const auto& [host, terms] : byHost) partials.push_back(sumOf(terms));
   while (partials.size() > 1) {
     std::vector<Symbol> totals((partials.size() + 15) / 16);
     const auto startOf = [&](std::size_t group) { return partials.begin() + group * partials.size() / totals.size(); };
     for (std::size_t group = 0; group < totals.size(); ++group)
-      totals[group] = foldOf({startOf(group), startOf(group + 1)});
+      totals[group] = sumOf({startOf(group), startOf(group + 1)});
     partials = totals;
   }
   return partials[0];
@@ -47,13 +47,13 @@ Symbol promisedSum(const std::vector<int>& hostOfRank, int block, std::size_t ce
 
 Symbol sumInRankOrder(int ranks, std::size_t cell) {
   Symbol sum = inputSymbol(0, 0, cell);
-  for (int rank = 1; rank < ranks; ++rank) sum = foldOf({sum, inputSymbol(rank, 0, cell)});
+  for (int rank = 1; rank < ranks; ++rank) sum = sumOf({sum, inputSymbol(rank, 0, cell)});
   return sum;
 }
 
-class Rehearsal {
+class Simulation {
  public:
-  Rehearsal(const Shape& shape, std::size_t cells, std::vector<int> hostOfRank)
+  Simulation(const Shape& shape, std::size_t cells, std::vector<int> hostOfRank)
       : shape_(shape), cells_(cells), hostOfRank_(std::move(hostOfRank)), tree_(hostOfRank_), memory_(tree_.ranks()) {
     for (int rank = 0; rank < tree_.ranks(); ++rank) {
       treePlans_.push_back(treePlanFor(shape, cells * kCellBytes, rank, tree_, Chunking(tree_, false)));
@@ -117,7 +117,7 @@ class Rehearsal {
       queue.pop_front();
       if (queue.empty()) underWay_.erase({sendRecv.peer, rank});
     }
-    for (const Fold& fold : treePlans_[rank].rounds[round].folds) apply(rank, fold);
+    for (const Reduction& reduction : treePlans_[rank].rounds[round].reductions) apply(rank, reduction);
   }
 
   void fillBuffers(int rank) {
@@ -133,11 +133,11 @@ class Rehearsal {
     return memory_[rank][slice.area].at(slice.block * cells_ + slice.offset / kCellBytes + cell);
   }
 
-  void apply(int rank, const Fold& fold) {
-    for (std::size_t cell = 0; cell < fold.elements / kCellBytes; ++cell) {
+  void apply(int rank, const Reduction& reduction) {
+    for (std::size_t cell = 0; cell < reduction.elements / kCellBytes; ++cell) {
       std::vector<Symbol> terms;
-      for (const BufferSlice& source : fold.sources) terms.push_back(at(rank, source, cell));
-      at(rank, fold.destination, cell) = foldOf(terms);
+      for (const BufferSlice& source : reduction.sources) terms.push_back(at(rank, source, cell));
+      at(rank, reduction.destination, cell) = sumOf(terms);
     }
   }
 
@@ -170,9 +170,9 @@ TEST(TreePlans, GiveEveryByteThePromisedOrderWhateverTheSize) {
         Shape shape{trial % 2 == 0 ? kCellBytes : kMiB, collective, DataType::Uint8, ReduceOp::Sum};
         shape.peer = static_cast<std::int16_t>(random() % ranks);
         SCOPED_TRACE(describe(shape) + " on " + std::to_string(hosts) + " hosts, trial " + std::to_string(trial));
-        Rehearsal rehearsal(shape, !shape.is<Blocks::Neither>() ? 1 : 1 + random() % 300, hostOfRank);
-        ASSERT_NO_FATAL_FAILURE(rehearsal.run());
-        ASSERT_NO_FATAL_FAILURE(rehearsal.check());
+        Simulation simulation(shape, !shape.is<Blocks::Neither>() ? 1 : 1 + random() % 300, hostOfRank);
+        ASSERT_NO_FATAL_FAILURE(simulation.run());
+        ASSERT_NO_FATAL_FAILURE(simulation.check());
       }
     }
   }
@@ -183,11 +183,11 @@ TEST(TreePlans, SendNoMoreBetweenHostsThanMustGo) {
   for (const int hosts : {2, 7, 40}) {
     const int ranks = 3 * hosts;
     const std::vector<int> hostOfRank = randomHosts(hosts, ranks, random);
-    for (const auto& [collective, crossings] : std::map<Collective, int>{
+    for (const auto& [collective, copies] : std::map<Collective, int>{
              {Collective::AllReduce, 2}, {Collective::AllGather, ranks}, {Collective::ReduceScatter, ranks}}) {
-      Rehearsal rehearsal({kMiB, collective, DataType::Uint8, ReduceOp::Sum}, 16, hostOfRank);
-      rehearsal.run();
-      EXPECT_EQ(rehearsal.bytesBetweenHosts, crossings * (hosts - 1) * 16 * kCellBytes) << nameOf(collective);
+      Simulation simulation({kMiB, collective, DataType::Uint8, ReduceOp::Sum}, 16, hostOfRank);
+      simulation.run();
+      EXPECT_EQ(simulation.bytesBetweenHosts, copies * (hosts - 1) * 16 * kCellBytes) << nameOf(collective);
     }
   }
 }
@@ -197,9 +197,9 @@ TEST(TreePlans, OfAScanSendTheBufferOnceForEachRank) {
     std::vector<int> hostOfRank(ranks);
     std::iota(hostOfRank.begin(), hostOfRank.end(), 0);
     for (const Collective collective : {Collective::Scan, Collective::Exscan}) {
-      Rehearsal rehearsal({kMiB, collective, DataType::Uint8, ReduceOp::Sum}, 16, hostOfRank);
-      rehearsal.run();
-      EXPECT_EQ(rehearsal.bytesBetweenHosts, kCellBytes * 16 * (ranks - 1)) << nameOf(collective);
+      Simulation simulation({kMiB, collective, DataType::Uint8, ReduceOp::Sum}, 16, hostOfRank);
+      simulation.run();
+      EXPECT_EQ(simulation.bytesBetweenHosts, kCellBytes * 16 * (ranks - 1)) << nameOf(collective);
     }
   }
 }

@@ -120,19 +120,19 @@ class Accumulator {
     if (source == 0) {
       total_ = next;
     } else if (op == ReduceOp::Sum || op == ReduceOp::Avg || op == ReduceOp::PreMulSum) {
-      fold<ReduceOp::Sum>(next);
+      accumulate<ReduceOp::Sum>(next);
     } else if (op == ReduceOp::Prod) {
-      fold<ReduceOp::Prod>(next);
+      accumulate<ReduceOp::Prod>(next);
     } else if (op == ReduceOp::Max) {
-      fold<ReduceOp::Max>(next);
+      accumulate<ReduceOp::Max>(next);
     } else if (op == ReduceOp::Min || !std::is_integral_v<T>) {
-      fold<ReduceOp::Min>(next);
+      accumulate<ReduceOp::Min>(next);
     } else if (op == ReduceOp::BitAnd) {
-      fold<ReduceOp::BitAnd>(next);
+      accumulate<ReduceOp::BitAnd>(next);
     } else if (op == ReduceOp::BitOr) {
-      fold<ReduceOp::BitOr>(next);
+      accumulate<ReduceOp::BitOr>(next);
     } else {
-      fold<ReduceOp::BitXor>(next);
+      accumulate<ReduceOp::BitXor>(next);
     }
   }
 
@@ -157,7 +157,7 @@ class Accumulator {
   static constexpr bool kConvertsInPairs = Lanes > 1 && std::is_same_v<T, Float8E4M3>;
 
   template <ReduceOp Op>
-  TUTTI_DEVICE void fold(const Wides& next) {
+  TUTTI_DEVICE void accumulate(const Wides& next) {
     TUTTI_UNROLL for (int lane = 0; lane < Lanes; ++lane) {
       total_.lanes[lane] = Math::template apply<Op>(total_.lanes[lane], next.lanes[lane]);
     }

@@ -1,5 +1,5 @@
-// An all-to-all in place on a shared GPU. The crossing from one rank to another overwrites the source of the crossing
-// back, so the two run as one: a thread loads the same bytes of both blocks before it stores either.
+// An all-to-all in place on a shared GPU. The copy from one rank to another overwrites the source of the copy back, so
+// the two run as one: a thread loads the same bytes of both blocks before it stores either.
 #pragma once
 
 #include "gpu/kernels/combine.h"
@@ -44,7 +44,7 @@ struct ExchangeEnd {
   std::size_t stride;  // Between blocks.
 };
 
-// The crossing back calls it too, with a team of the same size, and the two teams share the bytes.
+// The op that copies back calls it too, with a team of the same size, and the two teams share the bytes.
 TUTTI_DEVICE void exchange(const CopyReduceOp& copyReduce, ExchangeEnd from, ExchangeEnd to, std::size_t offset,
                            std::size_t bytes, Team team) {
   const std::size_t atSender = copyReduce.inputBlock * from.stride + offset;

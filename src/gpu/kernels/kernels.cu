@@ -4,7 +4,7 @@ namespace tutti::gpu {
 namespace {
 
 template <class Work>
-constexpr int kThreads = std::is_same_v<Work, VectorWork> ? kSweepThreads : kBlockThreads;
+constexpr int kThreads = std::is_same_v<Work, VectorWork> ? kVectorThreads : kBlockThreads;
 
 template <class Work, void (*Body)(const Work&)>
 __global__ void TUTTI_LAUNCH_BOUNDS(kThreads<Work>, kThreadsPerMultiprocessor / kThreads<Work>)

@@ -22,7 +22,7 @@ enum class Kernel {
 inline constexpr int kKernelCount = static_cast<int>(Kernel::WindowCollective) + 1;
 
 inline constexpr int kBlockThreads = 512;
-inline constexpr int kSweepThreads = 128;
+inline constexpr int kVectorThreads = 128;
 // It leaves each of them 64 registers.
 inline constexpr int kThreadsPerMultiprocessor = 1024;
 

@@ -1,4 +1,8 @@
-// The kernels for ranks with a GPU each. They stay resident, and follow a schedule over links in each other's arenas.
+// The kernels for ranks with a GPU each. They stay resident, and follow a Schedule over links in each other's arenas.
+//
+// Each thread block is a channel, with links of its own, and takes every n-th pass. A link holds kLinkDepth slots: the
+// sender publishes a message with a release store of its count, and the receiver returns the slot in the same way. A
+// block that sees the communicator fail sets `gaveUp` and poisons the call's output; no later wait then succeeds.
 #pragma once
 
 #include "gpu/kernels/combine.h"
@@ -35,7 +39,7 @@ TUTTI_DEVICE void giveUp(const ResidentLinks& links, const Call& call) {
 }
 
 // The block's last thread has the least to do.
-TUTTI_DEVICE void tellPosition(const ResidentLinks& links, std::uint32_t state) {
+TUTTI_DEVICE void reportPosition(const ResidentLinks& links, std::uint32_t state) {
   if (blockIndex() == 0 && rowIndex() == 0 && threadIndex() == threadCount() - 1) storeRelaxed(links.position, state);
 }
 
@@ -50,16 +54,16 @@ class Link {
       : links_(links), peer_(peer), counts_(counts) {}
   TUTTI_DEVICE Link(const ResidentLinks& links, int peer) : Link(links, peer, keptCounts(links, peer)) {}
 
-  TUTTI_DEVICE bool hasRoom() const {
+  TUTTI_DEVICE bool hasFreeSlot() const {
     return counts_.sent < kLinkDepth || loadAcquire(&words(links_.rank, peer_).released) + kLinkDepth > counts_.sent;
   }
 
-  // A message of a different call never counts as arrived: the host hears of it and fails the communicator.
+  // A message of a different call never counts as arrived: the watchdog finds the report and fails the communicator.
   TUTTI_DEVICE bool hasArrived(const Shape& shape, std::uint64_t number) const {
     if (loadAcquire(&incoming().published) != counts_.received + 1) return false;
     const bool sameCall = incoming().collective == number || incoming().collective == 0 || number == 0;
     if (sameCall && incoming().shape == shape.signature()) return true;
-    if (blockIndex() == 0) complain(shape, number);
+    if (blockIndex() == 0) reportMismatch(shape, number);
     return false;
   }
 
@@ -67,7 +71,7 @@ class Link {
   TUTTI_DEVICE const std::byte* slotToRead() const { return slot(links_.rank, peer_, counts_.received); }
   TUTTI_DEVICE ScalarBits factor() const { return incoming().factor; }
 
-  // Both follow a barrier, which makes them speak for the whole block's writes and reads.
+  // Both follow a barrier, so their release stores cover the whole block's writes and reads.
   TUTTI_DEVICE void publish(const Shape& shape, ScalarBits factor, std::uint64_t collective) const {
     LinkWords::Header& header = words(peer_, links_.rank).headers[counts_.sent % kLinkDepth];
     header.shape = shape.signature();
@@ -92,7 +96,7 @@ class Link {
            (link * kLinkDepth + message % kLinkDepth) * links_.slotBytes;
   }
 
-  TUTTI_DEVICE void complain(const Shape& shape, std::uint64_t number) const {
+  TUTTI_DEVICE void reportMismatch(const Shape& shape, std::uint64_t number) const {
     MismatchReport& report = links_.mismatches[peer_];
     if (loadRelaxed(&report.made) != 0) return;
     report.ours = shape;
@@ -138,7 +142,7 @@ class CollectiveBlock {
     forEachRank(Duty::AwaitData, [&](int rank) {
       shared_.closed[rank].received = shared_.opened[rank].received = Link::keptCounts(links_, rank).received;
     });
-    forEachRank(Duty::AwaitRoom, [&](int rank) {
+    forEachRank(Duty::AwaitSlot, [&](int rank) {
       shared_.closed[rank].sent = shared_.opened[rank].sent = Link::keptCounts(links_, rank).sent;
     });
     const std::size_t passes = (schedule_.passes - blockIndex() + blockCount() - 1) / blockCount();
@@ -160,7 +164,7 @@ class CollectiveBlock {
 
  private:
   // Each takes a microsecond or two of loads or of a fence, so each has warps of its own and they all overlap.
-  enum class Duty { AwaitData, AwaitRoom, Publish, Release };
+  enum class Duty { AwaitData, AwaitSlot, Publish, Release };
   static constexpr int kDuties = 4;
 
   template <class Visit>
@@ -189,10 +193,10 @@ class CollectiveBlock {
       if (healthy) table_.factors[source] = link.factor();
       ++shared_.opened[rank].received;
     });
-    forEachRank(Duty::AwaitRoom, [&](int rank) {
+    forEachRank(Duty::AwaitSlot, [&](int rank) {
       if (!stage.to.peers.has(rank, self)) return;
       const Link link(links_, rank, shared_.opened[rank]);
-      healthy = healthy && await(links_, [&] { return link.hasRoom(); });
+      healthy = healthy && await(links_, [&] { return link.hasFreeSlot(); });
       table_.destinations[fanned ? rank : positionOf(rank, stage.to, self)] = link.slotToWrite();
       ++shared_.opened[rank].sent;
     });
@@ -259,22 +263,23 @@ class CollectiveBlock {
 
 TUTTI_DEVICE void runCollective(const ResidentCollectiveWork& work) {
   TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
-  tellPosition(work.links, work.links.stateInside);
+  reportPosition(work.links, work.links.stateInside);
   CollectiveBlock(work.scheduled, work.links, shared).run();
-  tellPosition(work.links, work.links.stateAfter);
+  reportPosition(work.links, work.links.stateAfter);
 }
 
 TUTTI_DEVICE void runSeries(const ResidentSeriesWork& work) {
   TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
   TUTTI_KEEP_ROLLED for (int index = 0; index < work.count; ++index) {
-    tellPosition(work.links, work.links.stateInside);  // So that the calls' waits do not count as one stall.
+    reportPosition(work.links, work.links.stateInside);  // So that the calls' waits do not count as one stall.
     CollectiveBlock(work.calls[index], work.links, shared).run();
     syncBlock();  // The next call reads the counts that this one kept.
   }
-  tellPosition(work.links, work.links.stateAfter);
+  reportPosition(work.links, work.links.stateAfter);
 }
 
-// A row of blocks serves some of the chains, and never waits for one of them while another can move.
+// A chain is the transfers of one peer and direction, in order. A row of blocks runs some of the chains, and never
+// waits for one of them while another can move.
 class TransferBlock {
  public:
   struct Cursor {
@@ -347,7 +352,7 @@ class TransferBlock {
       if (cursor.transfer == kEnd) continue;
       const Transfer& transfer = work_.transfers[cursor.transfer];
       const Link link(work_.links, transfer.peer);
-      if (transfer.sends ? link.hasRoom() : link.hasArrived(shapeOf(cursor.transfer), transfer.number)) {
+      if (transfer.sends ? link.hasFreeSlot() : link.hasArrived(shapeOf(cursor.transfer), transfer.number)) {
         shared_.from = transfer.sends ? transfer.buffer + cursor.offset : link.slotToRead();
         shared_.to = transfer.sends ? link.slotToWrite() : transfer.buffer + cursor.offset;
         shared_.bytes = std::min<std::size_t>(transfer.chunkBytes, transfer.bytes - cursor.offset);
@@ -375,9 +380,9 @@ class TransferBlock {
 
 TUTTI_DEVICE void runTransfers(const ResidentTransfersWork& work) {
   TUTTI_BLOCK_SHARED TransferBlock::Shared shared;
-  tellPosition(work.links, work.links.stateInside);
+  reportPosition(work.links, work.links.stateInside);
   TransferBlock(work, shared).run();
-  tellPosition(work.links, work.links.stateAfter);
+  reportPosition(work.links, work.links.stateAfter);
 }
 
 }  // namespace tutti::gpu::device

@@ -8,7 +8,7 @@ namespace tutti::gpu::device {
 
 // Calls `move` with the offsets of this thread's vector, if it has one.
 template <class Move>
-TUTTI_DEVICE void sweep(const VectorWork& work, unsigned block, const CopyReduceOp& copyReduce, Move move) {
+TUTTI_DEVICE void withOwnVector(const VectorWork& work, unsigned block, const CopyReduceOp& copyReduce, Move move) {
   const std::size_t bytes = work.shape.bytes;
   const std::size_t at = (std::size_t{block} * threadCount() + threadIndex()) * kVectorBytes;
   if (at >= bytes || (work.failed != nullptr && *work.failed != 0)) return;
@@ -29,31 +29,32 @@ TUTTI_DEVICE void copyVectors(const VectorWork& work) {
     if (work.skipsSource && copyReduce.firstDestination >= copyReduce.firstSource) ++copyReduce.firstDestination;
     copyReduce.destinationCount = 1;
   }
-  sweep(work, block, copyReduce, [](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
-    const std::byte* source = operands.sources[0] + inputOffset;
-    const auto value = loadPayload<Vector, Caching::Usual>(source);
-    TUTTI_KEEP_ROLLED for (int to = 0; to < operands.destinationCount; ++to) {
-      std::byte* destination = operands.destinations[to] + outputOffset;
-      if (destination != source) storePayload(destination, value);
-    }
-  });
+  withOwnVector(work, block, copyReduce,
+                [](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
+                  const std::byte* source = operands.sources[0] + inputOffset;
+                  const auto value = loadPayload<Vector, Caching::Usual>(source);
+                  TUTTI_KEEP_ROLLED for (int to = 0; to < operands.destinationCount; ++to) {
+                    std::byte* destination = operands.destinations[to] + outputOffset;
+                    if (destination != source) storePayload(destination, value);
+                  }
+                });
 }
 
 template <bool OfFp8>
 TUTTI_DEVICE void sumVectors(const VectorWork& work) {
   const CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, rowIndex());
-  sweep(work, blockIndex(), copyReduce,
-        [&](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
-          const ReduceOp op = work.shape.op == ReduceOp::Avg ? ReduceOp::Avg : ReduceOp::Sum;
-          Vector result{};
-          withElement(work.shape.type, [&](auto element) {
-            using T = decltype(element);
-            if constexpr (!std::is_integral_v<T> && (sizeof(T) == 1) == OfFp8) {
-              result = reduceAt<T, kVectorBytes / sizeof(T), Caching::Usual>(operands, op, inputOffset);
-            }
-          });
-          storeToAll(operands, outputOffset, result);
-        });
+  withOwnVector(work, blockIndex(), copyReduce,
+                [&](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
+                  const ReduceOp op = work.shape.op == ReduceOp::Avg ? ReduceOp::Avg : ReduceOp::Sum;
+                  Vector result{};
+                  withElement(work.shape.type, [&](auto element) {
+                    using T = decltype(element);
+                    if constexpr (!std::is_integral_v<T> && (sizeof(T) == 1) == OfFp8) {
+                      result = reduceAt<T, kVectorBytes / sizeof(T), Caching::Usual>(operands, op, inputOffset);
+                    }
+                  });
+                  storeToAll(operands, outputOffset, result);
+                });
 }
 
 }  // namespace tutti::gpu::device

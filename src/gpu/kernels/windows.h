@@ -1,8 +1,9 @@
-// A collective between GPUs in which each rank reads its peers' windows, and the links carry only word of how far it
-// is.
+// A collective between GPUs in which each rank reads its peers' windows, by the PeerReads of the planner. The links
+// carry only barriers.
 //
-// Block b of a rank works with block b of every other. They first tell each other where their buffers are. Unless those
-// are in the same windows on all ranks, they follow the schedule instead.
+// Block b of a rank works with block b of every other. In a first barrier they exchange where their buffers are. Unless
+// those are in the same windows on all ranks, they follow the schedule instead. No block returns while a peer's may
+// still be reading its buffers.
 #pragma once
 
 #include "gpu/kernels/resident.h"
@@ -29,7 +30,7 @@ class WindowBlock {
     bool healthy = barrier(true);
     if (healthy && !syncBlockAll(agrees_)) return false;
     if (healthy) healthy = readPeers();
-    // A peer that gives up takes its buffers back, so a second meeting shows that none had while they were being read.
+    // A peer that gives up takes its buffers back, so a second barrier shows that none had while they were being read.
     if (!healthy || !barrier(false) || !barrier(false)) giveUp(links_, call_);
     return true;
   }
@@ -37,7 +38,7 @@ class WindowBlock {
  private:
   static constexpr std::size_t kShareAlignment = 512;
 
-  // Returns once this block of every rank has come as far, or false on failure. One thread deals with each rank.
+  // Returns once this block of every rank has come as far, or false on failure. One thread handles each rank.
   TUTTI_DEVICE bool barrier(bool first) {
     Shape shape = call_.shape;
     shape.isBarrier = true;
@@ -47,7 +48,7 @@ class WindowBlock {
     for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
       if (rank == links_.rank) continue;
       const Link link(links_, rank);
-      if (!(healthy = healthy && await(links_, [&] { return link.hasRoom(); }))) continue;
+      if (!(healthy = healthy && await(links_, [&] { return link.hasFreeSlot(); }))) continue;
       if (first) *reinterpret_cast<WindowOffer*>(link.slotToWrite()) = work_.offer;
       link.publish(shape, factor, call_.number);
     }
@@ -127,9 +128,9 @@ TUTTI_DEVICE void runWindowCollective(const WindowCollectiveWork& work) {
   TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
   TUTTI_BLOCK_SHARED WindowBlock::Buffers buffers;
   const ResidentLinks& links = work.overLinks.links;
-  tellPosition(links, links.stateInside);
+  reportPosition(links, links.stateInside);
   if (!WindowBlock(work, shared.table, buffers).run()) CollectiveBlock(work.overLinks.scheduled, links, shared).run();
-  tellPosition(links, links.stateAfter);
+  reportPosition(links, links.stateAfter);
 }
 
 }  // namespace tutti::gpu::device

@@ -18,20 +18,20 @@ inline constexpr std::size_t kMostParameterBytes = 4096;
 // Nonzero once the communicator has failed. A kernel behind a released wait must not touch its peers' buffers.
 using FailedWord = const std::uint64_t*;
 
-// Ends a served collective. Only a success says Done, so that the ranks of a failed one stay where they are until their
-// outputs have been spoiled.
+// Ends a collective that the leader launched for all ranks on its GPU, by writing the flags that the others' streams
+// wait for. Only a success writes Done, so that after a failure they wait until their outputs have been poisoned.
 struct CompletionWork {
-  FailedWord failed;  // Null if no wait came before, and so there is nobody to answer.
+  FailedWord failed;  // Null if no wait came before, and so no stream needs releasing.
   std::uint8_t* firstFlag;
   std::uint32_t flagStride;
-  std::uint32_t ranks;  // A bit for each to answer.
+  std::uint32_t ranks;  // A bit for each to release.
   std::uint8_t state;
   std::uint8_t positionState;
-  std::uint8_t* position;     // The server's own. It is told either way.
-  PoisonRanges poisonRanges;  // The server's own, if it has no gate.
+  std::uint8_t* position;     // The leader's own. It is written either way.
+  PoisonRanges poisonRanges;  // The leader's own, if it has no gate.
 };
 
-// A whole collective, for ranks that share a GPU. Each row of the grid takes one block of the buffers.
+// A whole collective, for ranks that share a GPU. Each row of the grid runs one CopyReduceOp.
 struct CopyReduceWork {
   struct Buffers {
     const std::byte* input;
@@ -45,7 +45,7 @@ struct CopyReduceWork {
     }
   };
 
-  // A prefix reduction in place overwrites the sources of its earlier ops, so they must run one after another.
+  // A prefix reduction in place overwrites the inputs that the ops of higher ranks read, so its ops must run in order.
   bool runsInOrder() const {
     return shape.is<Family::Chain>() && std::any_of(buffers.begin(), buffers.begin() + ranks,
                                                     [](const Buffers& of) { return of.input == of.output; });
@@ -53,7 +53,7 @@ struct CopyReduceWork {
 
   Shape shape;
   int ranks;
-  CompletionWork completion;  // A grid of one block gives it, and a larger one is followed by a kernel that does.
+  CompletionWork completion;  // A grid of one block does it, and a larger one is followed by a kernel that does.
   std::array<Buffers, kMaxRanksOnOneGpu> buffers;
 };
 
@@ -70,7 +70,7 @@ struct VectorWork {
 };
 
 // Several small collectives, of which none touches what another writes. Each row of the grid takes one, and its blocks
-// share out the pieces of that one's crossings.
+// share out the pieces of that one's CopyReduceOps.
 struct FusedWork {
   static constexpr std::size_t kMostCalls = 64;
   static constexpr std::size_t kMostBuffers = 191;
@@ -125,7 +125,7 @@ struct PoisonWork {
   std::array<PoisonRanges::Part, 32> outputs;
 };
 
-// What a host thread tells a kernel that was launched before anyone knew what it would have to do.
+// The work of a kernel that was enqueued before its work was known. The proxy thread fills it in.
 struct WorkDescriptor {
   static constexpr int kMostMoves = 256;
 
@@ -147,7 +147,7 @@ struct WorkDescriptor {
   Counts counts;
   std::array<Move, kMostMoves> moves;
   std::array<std::byte*, 3 * kMostMoves> addresses;
-  std::array<ScalarBits, kMaxGpuRanks> factors;  // An order holds at most one reduction.
+  std::array<ScalarBits, kMaxGpuRanks> factors;  // A descriptor holds at most one reduction.
 };
 
 // Reads of one word of host memory take about a microsecond each, one after another. So before a kernel of many blocks,
@@ -190,7 +190,7 @@ struct LinkCounts {
   std::uint64_t received;
 };
 
-// Where a kernel leaves word of a message that belongs to a different call.
+// Where a kernel reports a message that belongs to a different call.
 struct MismatchReport {
   std::uint64_t made;
   Shape ours;
@@ -233,7 +233,7 @@ struct ResidentSeriesWork {
 };
 static_assert(sizeof(ResidentSeriesWork) <= kMostParameterBytes);
 
-// What a rank tells its peers of its buffers. Only an all-reduce offers its output.
+// Where a rank's buffers are, for its peers. It offers its output only if readsInTwoShots().
 struct WindowOffer {
   struct Buffer {
     std::uint64_t window;  // Its number, which is the same on all ranks; 0 for none.

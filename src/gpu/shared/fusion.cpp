@@ -5,7 +5,7 @@
 namespace tutti::gpu {
 namespace {
 
-// A larger call takes longer than a launch does, and a sweep of its own is quicker.
+// A larger call takes longer than a launch does, and a vector kernel of its own is quicker.
 constexpr std::size_t kMostFusedBytes = kMiB;
 constexpr std::size_t kMostBlocks = kMostFusedBytes / FusedWork::kPieceBytes;
 
@@ -21,8 +21,8 @@ void Fusion::begin(bool afterWait) {
 }
 
 void Fusion::add(const CopyReduceWork& work) {
-  const std::size_t crossings = copyReduceCount(work.shape, work.ranks);
-  const std::size_t bytes = work.shape.bytes * crossings;
+  const std::size_t ops = copyReduceCount(work.shape, work.ranks);
+  const std::size_t bytes = work.shape.bytes * ops;
   const bool fuses =
       bytes == 0 || (bytes <= kMostFusedBytes && work.shape.op != ReduceOp::PreMulSum && !work.runsInOrder());
   if (!fuses) {
@@ -42,10 +42,10 @@ void Fusion::add(const CopyReduceWork& work) {
     work_.buffers[footprints_.size()] = {work.buffers[rank].input, work.buffers[rank].output};
     footprints_.push_back(added_[rank]);
   }
-  mostTasks_ = std::max(mostTasks_, crossings * FusedWork::piecesOf(work.shape));
+  mostTasks_ = std::max(mostTasks_, ops * FusedWork::piecesOf(work.shape));
 }
 
-// A failure never ends, so the last look speaks for all.
+// The failed word is never cleared, so the last read of it covers the whole series.
 FailedWord Fusion::end() {
   flush();
   return work_.failed;
@@ -56,7 +56,7 @@ bool Fusion::addedClashes() const {
   return std::ranges::find_first_of(added_, footprints_, clash) != added_.end();
 }
 
-// Each kernel looks afresh: after a failure, a peer waits only so long before it takes its buffers back.
+// Each kernel reads it afresh, so that none starts on the buffers of a peer that has failed meanwhile.
 FailedWord Fusion::lookForFailure() { return work_.failed = afterWait_ ? mirrorFailedWord(writer_) : nullptr; }
 
 void Fusion::flush() {

@@ -3,7 +3,7 @@
 namespace tutti::gpu {
 namespace {
 
-// Below this, a second launch for the last few bytes costs more than a sweep gains.
+// Below this, a second launch for the last few bytes costs more than a vector kernel gains.
 constexpr std::size_t kLeastBytesWithTail = 8 * kMiB;
 // HIP counts a row's threads in 32 bits.
 constexpr std::size_t kMostBytes = kVectorBytes << 31;
@@ -20,9 +20,9 @@ std::optional<Kernel> kernelFor(const Shape& shape) {
 
 bool isAligned(const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address) % kVectorBytes == 0; }
 
-bool isInPlace(const VectorLaunch& sweep) {
-  const VectorWork& work = sweep.work;
-  for (int row = 0; row < sweep.grid.rows; ++row) {
+bool isInPlace(const VectorLaunch& launch) {
+  const VectorWork& work = launch.work;
+  for (int row = 0; row < launch.grid.rows; ++row) {
     const CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, row);
     const std::byte* ownOutput = work.outputs[copyReduce.firstSource] + copyReduce.outputBlock * work.shape.bytes;
     if (work.inputs[copyReduce.firstSource] != ownOutput) return false;
@@ -32,44 +32,44 @@ bool isInPlace(const VectorLaunch& sweep) {
 
 // Memory is quickest when it only writes. So a large copy to several places reads a stretch once, and then writes it
 // from the cache to each in turn.
-void cutIntoStretches(VectorLaunch& sweep, std::size_t cacheBytes) {
-  const Shape& shape = sweep.work.shape;
-  const int reached = copyReduceOf(shape, sweep.work.ranks, 0).destinationCount;
-  sweep.work.skipsSource = reached > 1 && isInPlace(sweep);
-  const int destinations = reached - (sweep.work.skipsSource ? 1 : 0);
+void cutIntoStretches(VectorLaunch& launch, std::size_t cacheBytes) {
+  const Shape& shape = launch.work.shape;
+  const int reached = copyReduceOf(shape, launch.work.ranks, 0).destinationCount;
+  launch.work.skipsSource = reached > 1 && isInPlace(launch);
+  const int destinations = reached - (launch.work.skipsSource ? 1 : 0);
   const std::size_t rowBytes = shape.bytes * destinations;
-  if (destinations < kLeastDestinations || rowBytes * sweep.grid.rows < kLeastStretchedBytes ||
+  if (destinations < kLeastDestinations || rowBytes * launch.grid.rows < kLeastStretchedBytes ||
       rowBytes > kMostBytes / 2)
     return;
   const std::size_t stretches = divideUp(shape.bytes, std::max(cacheBytes / kStretchesInTheCache, 64 * kKiB));
-  const std::size_t blocksEach = divideUp(sweep.grid.blocks, stretches);
-  sweep.work.stretch = static_cast<unsigned>(blocksEach * kSweepThreads);
-  sweep.grid.blocks = static_cast<int>(stretches * blocksEach * destinations);
+  const std::size_t blocksEach = divideUp(launch.grid.blocks, stretches);
+  launch.work.stretch = static_cast<unsigned>(blocksEach * kVectorThreads);
+  launch.grid.blocks = static_cast<int>(stretches * blocksEach * destinations);
 }
 
 }  // namespace
 
-std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& served, std::size_t cacheBytes) {
-  const std::optional<Kernel> kernel = kernelFor(served.shape);
-  const std::size_t bytes = roundDown(served.shape.bytes, kVectorBytes);
+std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& general, std::size_t cacheBytes) {
+  const std::optional<Kernel> kernel = kernelFor(general.shape);
+  const std::size_t bytes = roundDown(general.shape.bytes, kVectorBytes);
   if (!kernel || bytes == 0 || bytes > kMostBytes) return std::nullopt;
-  if (bytes != served.shape.bytes && bytes < kLeastBytesWithTail) return std::nullopt;
+  if (bytes != general.shape.bytes && bytes < kLeastBytesWithTail) return std::nullopt;
 
-  const Grid grid{static_cast<int>(divideUp(bytes, kSweepThreads * kVectorBytes)),
-                  copyReduceCount(served.shape, served.ranks)};
-  VectorLaunch sweep{*kernel, grid, {served.shape, served.ranks, 0, false, served.completion.failed, {}, {}}};
-  sweep.work.shape.bytes = bytes;
-  for (int rank = 0; rank < served.ranks; ++rank) {
-    const CopyReduceWork::Buffers& buffers = served.buffers[rank];
+  const Grid grid{static_cast<int>(divideUp(bytes, kVectorThreads * kVectorBytes)),
+                  copyReduceCount(general.shape, general.ranks)};
+  VectorLaunch launch{*kernel, grid, {general.shape, general.ranks, 0, false, general.completion.failed, {}, {}}};
+  launch.work.shape.bytes = bytes;
+  for (int rank = 0; rank < general.ranks; ++rank) {
+    const CopyReduceWork::Buffers& buffers = general.buffers[rank];
     if (!isAligned(buffers.input) || !isAligned(buffers.output) || (grid.rows > 1 && buffers.stride != bytes)) {
       return std::nullopt;
     }
-    if (served.shape.overwritesSources() && buffers.input == buffers.output) return std::nullopt;
-    sweep.work.inputs[rank] = buffers.input;
-    sweep.work.outputs[rank] = buffers.output;
+    if (general.shape.overwritesSources() && buffers.input == buffers.output) return std::nullopt;
+    launch.work.inputs[rank] = buffers.input;
+    launch.work.outputs[rank] = buffers.output;
   }
-  if (*kernel == Kernel::VectorCopy) cutIntoStretches(sweep, cacheBytes);
-  return sweep;
+  if (*kernel == Kernel::VectorCopy) cutIntoStretches(launch, cacheBytes);
+  return launch;
 }
 
 }  // namespace tutti::gpu

@@ -1,4 +1,4 @@
-// Which work the sweeping kernels can take over from the general one.
+// Which work the vector kernels can take over from the general one.
 #pragma once
 
 #include <optional>
@@ -15,6 +15,6 @@ struct VectorLaunch {
 };
 
 // It may leave a last few bytes that make no whole vector.
-std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& served, std::size_t cacheBytes);
+std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& general, std::size_t cacheBytes);
 
 }  // namespace tutti::gpu

@@ -1,4 +1,4 @@
-// Collectives that share kernels, in ways that only the simulator can count or tell.
+// Collectives that share kernels, in ways that only the simulator can count or observe.
 #include <bit>
 #include <numeric>
 

@@ -30,7 +30,7 @@ struct Header {
 // The devices that can reach a mapping, besides the one that made it.
 enum class Visitors { None, Peers, All };
 
-struct IpcCache {
+struct Access {
   const std::byte* end;
   Device* home;
   Visitors visitors;
@@ -38,7 +38,7 @@ struct IpcCache {
 
 struct Allocations {
   std::mutex mutex;
-  std::map<const void*, IpcCache, std::greater<>> reaches;  // Of imports too.
+  std::map<const void*, Access, std::greater<>> access;  // Of imports too.
   std::map<const void*, std::pair<Allocation, int>, std::greater<>> byBase;
   std::uint64_t made = 0;
 };
@@ -52,14 +52,14 @@ Header& headerOf(const SharedMemory& file) { return *reinterpret_cast<Header*>(f
 void noteMapped(const std::byte* base, std::size_t bytes, Visitors visitors) {
   auto& allocations = tutti::immortal<Allocations>();
   const std::lock_guard lock(allocations.mutex);
-  allocations.reaches[base] = {base + bytes, &Device::current(), visitors};
+  allocations.access[base] = {base + bytes, &Device::current(), visitors};
   ++Device::current().mappings;
 }
 
 void noteUnmapped(const std::byte* base) {
   auto& allocations = tutti::immortal<Allocations>();
   const std::lock_guard lock(allocations.mutex);
-  --allocations.reaches.extract(base).mapped().home->mappings;
+  --allocations.access.extract(base).mapped().home->mappings;
   allocations.byBase.erase(base);
 }
 
@@ -152,8 +152,8 @@ Allocation inspect(const void* address) {
 void checkReach(const void* address) {
   auto& allocations = tutti::immortal<Allocations>();
   const std::lock_guard lock(allocations.mutex);
-  const auto found = allocations.reaches.lower_bound(address);
-  if (found == allocations.reaches.end() || address >= found->second.end) return;
+  const auto found = allocations.access.lower_bound(address);
+  if (found == allocations.access.end() || address >= found->second.end) return;
   const auto& [end, home, visitors] = found->second;
   const Device& device = Device::current();
   if (home == &device || visitors == Visitors::All || (visitors == Visitors::Peers && device.hasAccessTo(*home)))

@@ -80,7 +80,7 @@ RANK_TEST(SeveralGpus, RunNoKernelForALatePeerAfterACapture, .needs = kAGpuEach)
   MUST(rank.sum(values));
   if (rank.index == 1) {
     sleepMilliseconds(30);
-    // On a busy machine the wait may have been lifted by now.
+    // On a busy machine the wait may have been released by now.
     CHECK(!aKernelRuns() || std::chrono::steady_clock::now() - start > std::chrono::milliseconds(200));
     rank.barrier();
   }
@@ -101,7 +101,7 @@ RANK_TEST(SeveralGpus, MatchReplaysWithEagerCalls, .needs = kAGpuEach) {
 }
 
 // The hold stands for a hardware queue in which the wait for rank 0 keeps back the reply that rank 0 needs.
-RANK_TEST(SeveralGpus, LiftAWaitThatMayHoldUpAnotherCommunicator, .needs = kAGpuEach) {
+RANK_TEST(SeveralGpus, ReleaseAWaitThatMayHoldUpAnotherCommunicator, .needs = kAGpuEach) {
   const Comm other = rank.join();
   const Stream otherStream = rank.newStream();
   const Ints values = rank.ints(10, rank.index + 1);

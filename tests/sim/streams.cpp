@@ -34,7 +34,7 @@ struct Streams {
 
 Streams& streams() { return tutti::immortal<Streams>(); }
 
-// The caller holds the lock. A queue serves one stream unless the number of queues is limited.
+// The caller holds the lock. A queue has one stream unless the number of queues is limited.
 std::shared_ptr<Queue> leastUsedQueue() {
   auto& queues = streams().ofCurrentDevice().queues;
   const auto least = std::min_element(queues.begin(), queues.end(), [](const auto& left, const auto& right) {

@@ -30,10 +30,14 @@ constexpr std::chrono::milliseconds quorumAnswer(int ranks) { return 2 * statusR
 
 // ---- Requests and streams of the host runtime
 
+// The driver stops the kernels of a process that has died, and gives no notice of when it has.
+inline constexpr auto kDeadProcessKernels = 250ms;
+// How long a failed communicator's end waits for its streams. It covers kDeadProcessKernels and the poisoning.
+inline constexpr auto kPoisonedStreams = kDeadProcessKernels + 350ms;
 // How long ncclCommAbort, or exit() in a signal handler, waits for teardown that may be stuck on another thread's lock.
 // After that the teardown goes on in the background. It must outlast the wait for a failed call's outputs to be
 // poisoned, which is part of it.
-constexpr auto kBlockedTeardown = 650ms;
+constexpr auto kBlockedTeardown = kPoisonedStreams + 50ms;
 // A wait for sends to the rank itself, or receives from it, is an error after this long. Until then another thread may
 // still start the other end.
 constexpr auto kUnmatchedSelfTransfer = 1s;
@@ -51,14 +55,10 @@ inline constexpr auto kLeastForSibling = 1ms;
 inline constexpr auto kLaunchDelay = 250ms;
 // Kernels then launch at once for this long, so a program that needs that loses under a hundredth of its time.
 inline constexpr auto kWithoutLaunchDelay = 120 * kLaunchDelay;
-// The driver stops the kernels of a process that has died, and gives no notice of when it has.
-inline constexpr auto kDeadProcessKernels = 250ms;
 // A spare stream that has not run one write by then is taken to share its hardware queue with a stuck stream.
 inline constexpr auto kSpareStreamProbe = 10ms;
 // A kernel of the program's that needs the whole GPU cannot start while the kernel that writes poison stands by.
 inline constexpr auto kPoisonStandBy = 10s;
-// How long a failed communicator's end waits for its streams. It covers kDeadProcessKernels and the poisoning.
-inline constexpr auto kPoisonedStreams = kDeadProcessKernels + 350ms;
 
 // ---- Memory
 

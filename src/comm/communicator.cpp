@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/os/library_scope.h"
+#include "base/timeouts.h"
 #include "comm/link_log.h"
 #include "comm/topology.h"
 
@@ -243,7 +244,7 @@ void Communicator::interrupt(Presence how, bool inCall) {
   cancelled_ = true;
   inCall |= how == Presence::Aborted && registry_.hasKernelWindows();  // Only a failure ends a kernel's wait.
   if (const auto resources = sharedResources()) resources->withdraw(how, activityOf(inCall || backlog_.pending()));
-  backlog_.endsWithin(std::chrono::milliseconds(600));  // So that the outputs are poisoned.
+  backlog_.endsWithin(timeouts::kPoisonedStreams);  // So that the outputs are poisoned.
 }
 
 void Communicator::awaitBackground() {

@@ -1,7 +1,8 @@
 # The conformance suite on a simulated GPU, so that every GPU path and kernel runs where there is no card.
 add_executable(conformance_sim backend.cpp device.cpp driver.cpp kernels.cpp memory.cpp streams.cpp)
 # Apart, because the fault suite takes the program's own objects.
-add_library(simulator_tests OBJECT freeing_test.cpp fusion_test.cpp lacks_test.cpp several_gpus_test.cpp)
+add_library(simulator_tests OBJECT freeing_test.cpp fusion_test.cpp lacks_test.cpp late_thread_test.cpp
+  several_gpus_test.cpp)
 target_compile_definitions(simulator_tests PRIVATE TUTTI_NO_CUDA_HEADERS)
 target_compile_options(simulator_tests PRIVATE -O0)
 target_link_libraries(simulator_tests PRIVATE conformance_suite)

@@ -127,7 +127,7 @@ void LaunchDelay::reviewWaits() {
   if (!overdue || !(peerMayReplay || DeferredFreer::get().hasWorkBeside(*context_.processResources))) return;
   roundsWithoutWaits_ = kRoundsWithoutWaits;
   if (!std::exchange(loggedRelease_, true)) {
-    log::info(log::Topic::Coll, text("rank {}: a peer is late, and may depend on this rank's stream; for {} s its "
+    log::info(log::Topic::Init, text("rank {}: a peer is late, and may depend on this rank's stream; for {} s its "
                                      "kernels spin instead of waiting to launch",
                                      context_.worldRank, Seconds(timeouts::kWithoutLaunchDelay).count()));
   }

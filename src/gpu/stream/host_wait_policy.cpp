@@ -69,7 +69,7 @@ bool HostWaitPolicy::timesOut(Duration stalled, Duration firstLimit) {
 
 void HostWaitPolicy::logOnce(bool& logged, std::string_view cause) const {
   if (std::exchange(logged, true)) return;
-  log::info(log::Topic::Coll, text("rank {} stops waiting on the CPU for another thread's call, because {}; the GPU "
+  log::info(log::Topic::Init, text("rank {} stops waiting on the CPU for another thread's call, because {}; the GPU "
                                    "waits instead, which is slower",
                                    context_.worldRank, cause));
 }

@@ -15,6 +15,23 @@ using namespace std::chrono_literals;
 
 // ---- Monitoring
 
+// Checking a peer takes system calls, and a job can have hundreds of communicators that it is not using. So once a rank
+// has made no call for kIdleAfter, the watchdog checks its peers only every kIdleCheck.
+constexpr auto kIdleAfter = 1s;
+constexpr auto kIdleCheck = 200ms;
+// The watchdog writes a heartbeat every 20 ms, even on a busy machine. Without one for this long a process is stopped.
+constexpr auto kMissedHeartbeats = 400ms;
+// A peer that has left may have given a stream all it needs just before. The stream gets this long to take it.
+constexpr auto kStreamAwaitsGonePeer = 300ms;
+// When a control connection closes, only the ranks on the peer's own host can tell a quiet exit from a death. They get
+// time for a few checks to say which it was, and more when they are idle and check rarely.
+constexpr auto kVerdictOfPeersHost = 100ms;
+constexpr auto kVerdictOfPeersIdleHost = 2 * kIdleCheck + kVerdictOfPeersHost;
+// A peer that refuses a later control connection may have left in good order. Gossip gets this long to say so.
+constexpr auto kVerdictOfGossip = 500ms;
+// A rank that dies or is stopped while it writes a mirror must not hold up the others, so they take the lock from it.
+constexpr auto kMirrorLock = 200ms;
+
 // How long a status request takes to be answered, and so how often one may be made. Every rank's answer goes to every
 // other. In a large job, asking more often would itself cause the wait that prompts the next request.
 constexpr std::chrono::milliseconds statusRound(int ranks) {
@@ -28,16 +45,32 @@ constexpr std::chrono::milliseconds quorumAnswer(int ranks) { return 2 * statusR
 
 // ---- Ending and recovering a communicator
 
-// ---- Requests and streams of the host runtime
-
+// Added to TUTTI_INIT_TIMEOUT for the barriers after bootstrap, since ranks that have all arrived still start devices.
+constexpr auto kDeviceStartUp = 2s;
+// How long a rank waits for peers to confirm its last calls, which is far longer than gossip takes between hosts. Ranks
+// may destroy their communicators in different orders and then wait in vain for each, so Destroy waits less.
+constexpr auto kFinalize = 1s;
+constexpr auto kDestroy = 200ms;
+// How long a rank that aborts, or leaves a failed communicator, tries to tell other hosts. An outage must not hold it.
+constexpr auto kAnnounceFailure = 500ms;
+// A call or a bootstrap can fail a moment before the death that caused it shows, and the death is the better
+// explanation. A bootstrap spans hosts, so it also waits for gossip.
+constexpr auto kDeathBehindFailedCall = 100ms;
+constexpr auto kDeathBehindFailedBootstrap = 500ms;
+// A leaving rank asks the driver whether its streams are idle. No answer by then suggests that a thread holds the
+// driver's lock while it waits for one of them.
+constexpr auto kDriverQuery = 300ms;
 // The driver stops the kernels of a process that has died, and gives no notice of when it has.
-inline constexpr auto kDeadProcessKernels = 250ms;
+constexpr auto kDeadProcessKernels = 250ms;
 // How long a failed communicator's end waits for its streams. It covers kDeadProcessKernels and the poisoning.
-inline constexpr auto kPoisonedStreams = kDeadProcessKernels + 350ms;
+constexpr auto kPoisonedStreams = kDeadProcessKernels + 350ms;
 // How long ncclCommAbort, or exit() in a signal handler, waits for teardown that may be stuck on another thread's lock.
 // After that the teardown goes on in the background. It must outlast the wait for a failed call's outputs to be
 // poisoned, which is part of it.
 constexpr auto kBlockedTeardown = kPoisonedStreams + 50ms;
+
+// ---- Requests
+
 // A wait for sends to the rank itself, or receives from it, is an error after this long. Until then another thread may
 // still start the other end.
 constexpr auto kUnmatchedSelfTransfer = 1s;
@@ -46,29 +79,29 @@ constexpr auto kUnmatchedSelfTransfer = 1s;
 
 // How long a call waits on the CPU for another thread of its process before its stream waits instead. It outlasts most
 // delays of a busy thread, and a program that needs its calls to return loses little.
-inline constexpr auto kSibling = 500ms;
+constexpr auto kSibling = 500ms;
 // A late thread's plain cudaMemcpy waits for every blocking stream, so there a waiting stream is likelier to deadlock.
-inline constexpr auto kSiblingOnBlockingStream = 10s;
+constexpr auto kSiblingOnBlockingStream = 10s;
 // Timeouts in a row shorten those two down to this, which threads that run in step still meet.
-inline constexpr auto kLeastForSibling = 1ms;
+constexpr auto kLeastForSibling = 1ms;
 // A stream's wait for a late peer may be what holds that peer up. After this it is released, and the kernel spins.
-inline constexpr auto kLaunchDelay = 250ms;
+constexpr auto kLaunchDelay = 250ms;
 // Kernels then launch at once for this long, so a program that needs that loses under a hundredth of its time.
-inline constexpr auto kWithoutLaunchDelay = 120 * kLaunchDelay;
+constexpr auto kWithoutLaunchDelay = 120 * kLaunchDelay;
 // A spare stream that has not run one write by then is taken to share its hardware queue with a stuck stream.
-inline constexpr auto kSpareStreamProbe = 10ms;
+constexpr auto kSpareStreamProbe = 10ms;
 // A kernel of the program's that needs the whole GPU cannot start while the kernel that writes poison stands by.
-inline constexpr auto kPoisonStandBy = 10s;
+constexpr auto kPoisonStandBy = 10s;
 
 // ---- Memory
 
 // A new IPC mapping fails while freed memory in its place is still mapped. The owner's deferred freer finds the free,
 // and then the importer's closes the mapping. Each takes up to one period, and this is three. Then the call fails.
-inline constexpr auto kStaleMapping = 150ms;
+constexpr auto kStaleMapping = 150ms;
 // The descriptor server takes one client at a time, so it hangs up on one that has not said what it wants by then. The
 // client connects again.
-inline constexpr auto kFdRequest = 1s;
+constexpr auto kFdRequest = 1s;
 // The first rank to report a failure may die while it writes the message. After this, another publishes the failure.
-inline constexpr auto kFailureMessage = 200ms;
+constexpr auto kFailureMessage = 200ms;
 
 }  // namespace tutti::timeouts

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/timeouts.h"
 #include "bootstrap/relays.h"
 #include "monitor/quorum.h"
 
@@ -91,14 +92,9 @@ std::unique_ptr<Communicator> connectWithout(Communicator& parent, const RankSet
                       config);
 }
 
-// A bootstrap can fail a moment before the death that caused it shows.
 bool awaitMoreDeaths(const CommResources& resources, const RankSet& known) {
-  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
-  while (resources.goneRanks() == known) {
-    if (Clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return true;
+  return resources.control().await([&] { return resources.goneRanks() != known; },
+                                   Clock::now() + timeouts::kDeathBehindFailedBootstrap);
 }
 
 // Hosts share no memory in which to agree on the survivors. But the child's id is derived from the set of members, so a

@@ -3,6 +3,8 @@
 #include <future>
 
 #include "base/log.h"
+#include "base/scope_exit.h"
+#include "base/timeouts.h"
 #include "cluster/executor.h"
 #include "cpu/executor.h"
 #include "gpu/executor.h"
@@ -12,9 +14,6 @@
 
 namespace tutti {
 namespace {
-
-// Added to the time that ranks get to come, for what they do once they have.
-constexpr Duration kDeviceStartUp = std::chrono::seconds(2);
 
 constexpr std::uint64_t kCallsComparedOnLeaving = 64;
 
@@ -35,8 +34,7 @@ CommResources::CommResources(BootstrapResult bootstrapped, const InitArgs& initA
   } catch (...) {
     watchdog_.reset();
     // Reporting may itself fail for lack of memory, and the peers must see this rank go even then.
-    const auto abort = [](RankRecord* record) { record->setPresence(Presence::Aborted); };
-    const std::unique_ptr<RankRecord, decltype(abort)> abortAfterwards(&control_.own(), abort);
+    const ScopeExit abortAfterwards([this] { control_.own().setPresence(Presence::Aborted); });
     const Error error = currentError();
     const bool namesRank = error.status() == Status::RemoteError || error.namesRank();
     control_.report(namesRank ? error : Error(error.status(), text("rank {}: {}", initArgs.rank, error.what())));
@@ -53,7 +51,7 @@ void CommResources::join(const InitArgs& initArgs, std::optional<HostLeader>& ho
     const auto inspect = [this] { return hasExecutor_ ? executor_->failureHandler().inspect() : StreamPosition{}; };
     watchdog_.emplace(control_, *liveness_, initArgs.policy, WatchdogHooks{inspect, [this] { onFailure(); }});
   }
-  const Interruption interruption = [&, deadline = initArgs.deadlineFromNow(kDeviceStartUp)] {
+  const Interruption interruption = [&, deadline = initArgs.deadlineFromNow(timeouts::kDeviceStartUp)] {
     health().check();
     initArgs.parentContext.checkNotCancelled();
     if (Clock::now() < deadline) return;
@@ -157,23 +155,24 @@ bool CommResources::failedByMismatch() const {
 Error CommResources::failCall(const Error& error) {
   if (error.status() == Status::InvalidUsage) return failComm(traceBack(control_, error));
   if (error.namesRank()) return failComm(error);
-  // A call can fail on a dying peer's memory a moment before the death shows, and the death is the better explanation.
-  for (int attempt = 0; attempt < 50 && !health().failed(); ++attempt) {
+  // The call may have failed on a dying peer's memory.
+  const auto findDead = [this] {
     const RankSet gone = goneRanks();
-    for (int rank = 0; rank < control_.rankCount(); ++rank) {
-      if (gone[rank] && control_.ranks[rank].presence != Presence::Left) return failComm(control_.absenceOf(rank));
+    for (int rank = 0; rank < control_.rankCount() && !health().failed(); ++rank) {
+      if (gone[rank] && control_.ranks[rank].presence != Presence::Left) report(control_.absenceOf(rank));
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
+    return health().failed();
+  };
+  control_.await(findDead, Clock::now() + timeouts::kDeathBehindFailedCall);
   return failComm({error.status(), text("rank {}: {}", control_.rank(), error.what())});
 }
 
 void CommResources::drain(const std::atomic<bool>& cancelled) {
-  Waiter waiter(control_.doorbells[control_.rank()], true);
-  while (!cancelled && !executor_->failureHandler().streamsIdle()) {
+  control_.await([&] {
+    if (cancelled || executor_->failureHandler().streamsIdle()) return true;
     checkHealth();
-    waiter.pause(std::chrono::milliseconds(1));
-  }
+    return false;
+  });
 }
 
 // The driver may be locked by a thread that waits for this rank's stuck stream, so another thread asks it. That thread
@@ -183,7 +182,7 @@ CommResources::Activity CommResources::queryDriver() {
   std::packaged_task<bool()> query([this] { return executor_->failureHandler().streamsIdle(); });
   std::future<bool> result = query.get_future();
   queryThread_ = std::jthread(std::move(query));
-  if (result.wait_for(std::chrono::milliseconds(300)) != std::future_status::ready) return Activity::Unknown;
+  if (result.wait_for(timeouts::kDriverQuery) != std::future_status::ready) return Activity::Unknown;
   queryThread_.join();
   try {
     return result.get() ? Activity::Idle : Activity::InCall;
@@ -207,15 +206,14 @@ void CommResources::finish(Duration limit, const std::atomic<bool>& cancelled) {
   if (rasAgent_) rasAgent_->connectionManager().wake();
   Clock::time_point deadline = Clock::now() + limit;
   const auto latest = deadline + (rasAgent_ ? rasAgent_->connectionManager().timeout().longestRecovery() : Duration());
-  Waiter waiter(control_.doorbells[control_.rank()], true);
-  for (int peer = 0; peer < control_.rankCount(); ++peer) {
-    while (isUnconfirmedBy(control_, peer) && !cancelled && !health().failed() && Clock::now() < deadline) {
-      waiter.pause(std::chrono::milliseconds(1));
-      // In an outage neither of two ranks would get the other's counts, so the time runs from when this rank's are
-      // delivered.
-      if (rasAgent_ && !rasAgent_->hasDeliveredFinalCounts()) deadline = std::min(Clock::now() + limit, latest);
-    }
-  }
+  int peer = 0;
+  control_.await([&] {
+    while (peer < control_.rankCount() && !isUnconfirmedBy(control_, peer)) ++peer;
+    // In an outage neither of two ranks would get the other's counts, so the time runs from when this rank's are
+    // delivered.
+    if (rasAgent_ && !rasAgent_->hasDeliveredFinalCounts()) deadline = std::min(Clock::now() + limit, latest);
+    return peer == control_.rankCount() || cancelled || health().failed() || Clock::now() >= deadline;
+  });
   compareCalls();
   // After a failure the rank stays, since the program may want to shrink the communicator.
   if (!health().failed()) withdraw(Presence::Left, Activity::Idle, cancelled);

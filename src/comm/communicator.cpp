@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/os/library_scope.h"
+#include "base/scope_exit.h"
 #include "base/timeouts.h"
 #include "comm/link_log.h"
 #include "comm/topology.h"
@@ -14,11 +15,6 @@ namespace {
 // Between the built-in reductions and the bitwise ones.
 constexpr int kFirstOperatorId = 16;
 constexpr int kOperatorIds = 0x7f000000;
-
-// How long a rank waits for peers to confirm its last calls. Either is far longer than news takes between hosts. Ranks
-// may destroy their communicators in different orders and then wait in vain for each, so Destroy waits less.
-constexpr Duration kFinalizePatience = std::chrono::seconds(1);
-constexpr Duration kDestroyPatience = std::chrono::milliseconds(200);
 
 // A GPU rank that is in no call may still have work on its streams.
 CommResources::Activity activityOf(bool inCall) {
@@ -38,11 +34,6 @@ std::unique_ptr<BootstrapRoot> startRootAtFixedPort(InitArgs& initArgs, const Se
   }
 }
 
-void retireIds(const RankAssignment* assignment) {
-  retire(assignment->id);
-  for (const JobId& id : assignment->otherIds) retire(id);
-}
-
 }  // namespace
 
 Communicator::~Communicator() {
@@ -57,7 +48,10 @@ void Communicator::connect(const RankAssignment& assignment) {
 }
 
 void Communicator::connect(const RankAssignment& assignment, ParentContext parentContext) {
-  const std::unique_ptr<const RankAssignment, void (*)(const RankAssignment*)> retireAfterwards(&assignment, retireIds);
+  const ScopeExit retireIds([&] {
+    retire(assignment.id);
+    for (const JobId& id : assignment.otherIds) retire(id);
+  });
   assignment_ = assignment;
   log::setDevice(device_.number());
   log::announceVersion();
@@ -120,8 +114,7 @@ std::vector<int> Communicator::failedRanks() const {
 std::unique_ptr<Communicator> Communicator::makeChild(const std::function<std::unique_ptr<Communicator>()>& make) {
   anyResources().noteFailureIsKnown();
   childState_ = ChildState::UnderWay;
-  const std::unique_ptr<Communicator, void (*)(Communicator*)> endAfterwards(
-      this, [](Communicator* self) { self->childState_ = ChildState::None; });
+  const ScopeExit endAfterwards([this] { childState_ = ChildState::None; });
   try {
     return make();
   } catch (const Error&) {
@@ -148,7 +141,7 @@ void Communicator::revoke(Revoker revoker) {
   const std::lock_guard lock(revoking_);
   const auto& inCall = resources.control().own().inCall;
   resources.withdraw(Presence::Revoked, activityOf(inCall != 0 || backlog_.pending() || registry_.hasKernelWindows()));
-  while ((inCall & ~kInExchange) != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  resources.control().await([&] { return (inCall & ~kInExchange) == 0; });
   if (resources.health().failed()) resources.executor().failureHandler().awaitPoisoning();
 }
 
@@ -166,7 +159,7 @@ void Communicator::finalize() {
   drain();
   const auto resources = sharedResources();
   if (!resources || cancelled_) return;
-  resources->finish(kFinalizePatience, cancelled_);
+  resources->finish(timeouts::kFinalize, cancelled_);
   resources->checkHealth();
 }
 
@@ -176,7 +169,7 @@ std::optional<Error> Communicator::prepareToDestroy(bool inCall) {
   const bool failureIsUnseen = !resources->failureIsKnown() && !revoked_ && !inCall;
   try {
     drain();
-    if (!inCall && !cancelled_) resources->finish(kDestroyPatience, cancelled_);
+    if (!inCall && !cancelled_) resources->finish(timeouts::kDestroy, cancelled_);
   } catch (const Error&) {  // A failure does not keep a communicator from being destroyed.
   }
   return failureIsUnseen && resources->failedByMismatch() ? std::optional(resources->failure()) : std::nullopt;

@@ -35,7 +35,7 @@ Duration requestInterval(int ranks, StallPolicy policy) {
 class MirrorLock {
  public:
   explicit MirrorLock(std::atomic<bool>& held) : held_(held) {
-    for (const auto deadline = Clock::now() + 200ms; held.exchange(true) && Clock::now() < deadline;) {
+    for (const auto deadline = Clock::now() + timeouts::kMirrorLock; held.exchange(true) && Clock::now() < deadline;) {
       yieldOrNap();
     }
   }
@@ -228,7 +228,7 @@ bool Gossip::receive(int from, Frame frame) {
       noteStatusRequest(request);
       return true;
     }
-    default: {
+    case Item::Calls: {
       auto& calls = uncompared_[from];
       auto number = frame.take<std::uint64_t>();
       for (const Shape& shape : frame.takeRest<Shape>()) {
@@ -238,6 +238,7 @@ bool Gossip::receive(int from, Frame frame) {
       return false;
     }
   }
+  fail(Status::RemoteError, "rank {} sent gossip of an unknown kind", from);
 }
 
 // A rank on another host has no heartbeat here. So its mirror's is set to when its answer is due, and cleared by the

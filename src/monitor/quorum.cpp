@@ -13,13 +13,10 @@ std::vector<int> findOtherSide(const RankControl& control, const RankSet& exclud
   const auto owesAnswer = [&](int rank) {
     return !isGone(control.ranks[rank].presence) && control.ranks[rank].mirroredAt.load() < askedAt;
   };
-  const Clock::time_point deadline = askedAt + timeouts::quorumAnswer(control.rankCount());
   control.own().wantsStatus = std::ranges::any_of(ranks, owesAnswer);
   control.publish();
-  for (Waiter waiter(control.doorbells[control.rank()], true);
-       std::ranges::any_of(ranks, owesAnswer) && Clock::now() < deadline;) {
-    waiter.pause(std::chrono::milliseconds(1));
-  }
+  control.await([&] { return std::ranges::none_of(ranks, owesAnswer); },
+                askedAt + timeouts::quorumAnswer(control.rankCount()));
   control.own().wantsStatus = false;
 
   const auto isOutOfReach = [&](int rank) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/timeouts.h"
+
 namespace tutti {
 namespace {
 
@@ -10,14 +12,6 @@ using namespace std::chrono_literals;
 constexpr Duration kRoundInterval = 20ms;
 constexpr Duration kUpkeepInterval = 50ms;
 constexpr Duration kLinkCheckInterval = 1500ms;
-// The ranks on a process's own host can tell a quiet exit from a death, so they get time to. They check more rarely
-// once the communicator has been idle for a second.
-constexpr Duration kGraceForHostMates = 100ms;
-constexpr Duration kGraceForIdleHostMates = 500ms;
-constexpr Duration kIdleAfterCollective = 500ms;
-constexpr Duration kGraceForGossip = 500ms;
-
-constexpr Duration kTimeToAnnounce = 500ms;
 constexpr std::size_t kMostBacklogBytes = kMiB;
 
 }  // namespace
@@ -62,7 +56,8 @@ void RasAgent::announce(const std::atomic<bool>& cancelled) noexcept {
   const bool mustArrive = presence == Presence::Left && !control_.health->failed();
   const std::uint64_t number = ++announcementsAsked_;
   connectionManager_.wake();
-  const auto deadline = Clock::now() + (mustArrive ? connectionManager_.timeout().longestRecovery() : kTimeToAnnounce);
+  const auto deadline =
+      Clock::now() + (mustArrive ? connectionManager_.timeout().longestRecovery() : timeouts::kAnnounceFailure);
   while (announcementsMade_ < number && !cancelled && Clock::now() < deadline)
     announced_.wait_for(lock, kRoundInterval);
 }
@@ -177,7 +172,7 @@ void RasAgent::addNeighbour(net::Connected connected) {
   }
   const bool closed = net::Connector::isRefusal(*connected.failure);
   if (!isFirstConnection && connected.failure != Failure::NoResources) {
-    return suspect(peer, closed ? Presence::Left : Presence::Lost, kGraceForGossip);
+    return suspect(peer, closed ? Presence::Left : Presence::Lost, timeouts::kVerdictOfGossip);
   }
   // A firewall's refusal looks like that of a process that has ended, so the error says what was tried.
   const Error error(closed ? Status::RemoteError : Status::SystemError,
@@ -203,8 +198,9 @@ bool RasAgent::receive(Neighbour& neighbour) {
   };
   const bool isAlone = isGone(control_.ranks[neighbour.rank].presence) ||
                        std::count_if(control_.peerInfos.begin(), control_.peerInfos.end(), isOnItsHost) == 1;
-  const bool isIdle = Clock::now() - collectiveSeenAt_ > kIdleAfterCollective;
-  suspect(neighbour.rank, Presence::Died, isAlone ? Duration() : isIdle ? kGraceForIdleHostMates : kGraceForHostMates);
+  const bool isIdle = Clock::now() - collectiveSeenAt_ > timeouts::kIdleAfter / 2;
+  const Duration grace = isIdle ? timeouts::kVerdictOfPeersIdleHost : timeouts::kVerdictOfPeersHost;
+  suspect(neighbour.rank, Presence::Died, isAlone ? Duration() : grace);
   return false;
 }
 

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "base/timeouts.h"
+
 namespace tutti {
 namespace {
 
@@ -186,8 +188,7 @@ WaitSummary summarize(const WaitView& wait) {
 
 bool isStopped(const RankRecord& record, Clock::time_point now) {
   const Clock::time_point heartbeat = record.heartbeat;
-  return !isGone(record.presence) && heartbeat != Clock::time_point() &&
-         now - heartbeat > std::chrono::milliseconds(400);
+  return !isGone(record.presence) && heartbeat != Clock::time_point() && now - heartbeat > timeouts::kMissedHeartbeats;
 }
 
 std::optional<WaitView> waitOf(const ControlBlock& block, int rank, Clock::time_point now) {

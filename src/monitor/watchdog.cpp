@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/shared_by_key.h"
+#include "base/timeouts.h"
 #include "monitor/deadlock.h"
 #include "monitor/disagreement.h"
 #include "monitor/waits.h"
@@ -13,15 +14,9 @@
 
 namespace tutti {
 
-// For a stream to take what a peer gave it just before leaving.
-constexpr Duration kTimeToNotice = std::chrono::milliseconds(300);
 constexpr Duration kWaitBeforeDeadlockCheck = std::chrono::milliseconds(100);
 // A thread that waits in a call polls at least once in each nap, so one that has not for several naps is stuck.
 constexpr Duration kLongestWithoutPoll = 8 * Waiter::kLongestNap;
-// Checking on the peers takes system calls, and a job can have hundreds of communicators that it is not using. So once
-// a rank has made no call for a while, its peers are checked more rarely.
-constexpr Duration kIdleAfter = std::chrono::seconds(1);
-constexpr Duration kIdleCheckInterval = std::chrono::milliseconds(200);
 
 class WatchdogThread {
  public:
@@ -69,7 +64,7 @@ Watchdog::~Watchdog() { thread_->remove(*this); }
 
 void Watchdog::check(Clock::time_point now) noexcept {
   try {
-    const bool checksPeers = now - activeAt_ < kIdleAfter || now - peersCheckedAt_ >= kIdleCheckInterval;
+    const bool checksPeers = now - activeAt_ < timeouts::kIdleAfter || now - peersCheckedAt_ >= timeouts::kIdleCheck;
     // Checking every peer would take too many system calls. So each rank checks its successor, and one other peer in
     // turn in case the rank before that peer is stopped.
     const int successor = checksPeers ? nextAlive(control_.rank()) : control_.rank();
@@ -166,7 +161,8 @@ void Watchdog::checkStall(Clock::time_point now) {
     return !control_.isRemote(peer) && isGone(control_.ranks[peer].presence);
   });
   goneSince_ = gone == wait->awaited.end() ? Clock::time_point::max() : std::min(goneSince_, now);
-  if (goneSince_ < now - kTimeToNotice && wait->waited > kTimeToNotice) throw control_.absenceOf(*gone);
+  if (goneSince_ < now - timeouts::kStreamAwaitsGonePeer && wait->waited > timeouts::kStreamAwaitsGonePeer)
+    throw control_.absenceOf(*gone);
   checkDeadlock(wait->waited);
   if (policy_.timeout != Duration::zero() && wait->waited >= policy_.timeout) {
     throw Error(Status::RemoteError, describeStall(*wait, now) + " (TUTTI_TIMEOUT)");

@@ -1,5 +1,7 @@
 #include "state/rank_control.h"
 
+#include "base/scope_exit.h"
+
 namespace tutti {
 
 void RankControl::noteEnd(std::span<const Call> calls) const {
@@ -14,8 +16,7 @@ std::vector<std::uint64_t> RankControl::exchange(std::uint64_t word, const Inter
   std::vector<std::uint64_t> words;
   words.reserve(ranks.size());
   const std::uint64_t round = own().exchanges + 1;
-  const std::unique_ptr<const RankControl, void (*)(const RankControl*)> exitAfterwards(
-      this, [](const RankControl* self) { self->exit(); });
+  const ScopeExit exitAfterwards([this] { exit(); });
   own().thread = threadId();
   own().inCall = kInExchange;
   own().exchanged[round % 2] = word;
@@ -57,6 +58,13 @@ RankSet RankControl::agree(int agreement, const RankSet& proposal) const {
   int nobody = 0;
   header->winningProposers[agreement].compare_exchange_strong(nobody, rank_ + 1);
   return histories[header->winningProposers[agreement] - 1].proposals[agreement];
+}
+
+bool RankControl::await(const std::function<bool()>& done, Clock::time_point deadline) const {
+  for (Waiter waiter(doorbells[rank_], true); !done(); waiter.pause(std::chrono::milliseconds(1))) {
+    if (Clock::now() >= deadline) return false;
+  }
+  return true;
 }
 
 void RankControl::report(const Error& error) const {

@@ -68,6 +68,10 @@ class RankControl : public ControlBlock {
   // Every rank gets the proposal of the first to make one. Nobody waits.
   RankSet agree(int agreement, const RankSet& proposal) const;
 
+  // Waits on this rank's doorbell until `done` or the deadline, and returns `done`. Not every change rings the
+  // doorbell, so it also polls.
+  bool await(const std::function<bool()>& done, Clock::time_point deadline = Clock::time_point::max()) const;
+
   // Makes this the communicator's failure unless it has one, and wakes every rank.
   void report(const Error& error) const;
   // The error to give when `rank` is needed but is gone, or has finished and is about to go.

@@ -1,3 +1,3 @@
 tutti_layer(cluster
-  SOURCES engine.cpp executor.cpp one_sided.cpp operation.cpp rma_receiver.cpp wide_reduce.cpp
+  SOURCES engine.cpp executor.cpp one_sided.cpp operation.cpp rma_receiver.cpp
   USES link transport)

@@ -1,10 +1,17 @@
 #include "cluster/operation.h"
 
+#include "numeric/mean.h"
+
 namespace tutti::cluster {
 namespace {
 
 constexpr std::size_t kMostSendRecvsKept = 16384;
 constexpr std::size_t kTransferDepth = 2;
+
+static_assert(sizeof(IntegerMean<std::uint8_t>::Sum) == wideBytes(DataType::Uint8) &&
+              sizeof(IntegerMean<std::uint32_t>::Sum) == wideBytes(DataType::Uint32) &&
+              sizeof(IntegerMean<std::uint64_t>::Sum) == wideBytes(DataType::Uint64));
+static_assert(kMaxRanks <= 16384, "IntegerMean is exact up to this count");
 
 }  // namespace
 
@@ -92,7 +99,7 @@ std::byte* Operation::stagingArea(std::size_t pass, BufferSlice::Area area) cons
   return stagingBuffer_ + blocks * passes_->chunkBytes;
 }
 
-Operand Operation::locate(const BufferSlice& slice, std::size_t pass) const {
+simd::WideBuffer Operation::locate(const BufferSlice& slice, std::size_t pass) const {
   if (slice.area == BufferSlice::Scratch) return {scratch_ + pass % depth_ * scratchStride_ + slice.offset, slice.wide};
   if (slice.area == BufferSlice::Input && copiesInput_) {
     return {scratch_ + pass % depth_ * scratchStride_ + slice.block * passes_->bytesOf(0) + slice.offset, false};
@@ -142,30 +149,35 @@ void Operation::post() {
   }
   for (const SendRecv& sendRecv : round.receives) {
     ScalarBits* factor = sendRecv.factor < 0 ? nullptr : &slot.factors[sendRecv.factor];
+    std::byte* const data = locate(sendRecv.slice, pass).address;
     shared_->endpoints.inFrom(sendRecv.peer, call_->shape)
-        .add({call_,
-              {},
-              locate(sendRecv.slice, pass).address,
-              sendRecv.bytes,
-              mayBeOnGpu_,
-              &slot.outstanding,
-              false,
-              factor});
+        .add({call_, {}, data, sendRecv.bytes, mayBeOnGpu_, &slot.outstanding, false, factor});
   }
   posting_.next();
   ++roundsUnderWay_;
 }
 
+void Operation::reduce(const Reduction& step, std::size_t pass) {
+  if (step.elements == 0) return;
+  std::vector<simd::WideBuffer>& sources = shared_->operands;
+  sources.clear();
+  for (const BufferSlice& source : step.sources) sources.push_back(locate(source, pass));
+  const simd::WideBuffer to = locate(step.destination, pass);
+  const DataType type = call_->shape.type;
+  const ScalarBits* factors = slotOf(pass).factors.data();
+  const int count = static_cast<int>(sources.size());
+  if (to.wide || std::ranges::any_of(sources, &simd::WideBuffer::wide))
+    return simd::wideCombinerFor(type, step.op)({sources.data(), to, factors, step.elements, count, step.divisor});
+  std::array<const std::byte*, kMaxRanksOnOneHost> from;
+  std::ranges::transform(sources, from.begin(), &simd::WideBuffer::address);
+  const std::size_t bytes = step.elements * elementBytes(type);
+  simd::combinerFor(type, step.op)({from.data(), &to.address, factors, bytes, count, 1, false, step.divisor});
+}
+
 void Operation::complete() {
   const std::size_t pass = completing_.pass();
   Slot& slot = slotOf(pass);
-  std::vector<Operand>& sources = shared_->operands;
-  for (const Reduction& step : roundAt(completing_).reductions) {
-    sources.clear();
-    for (const BufferSlice& source : step.sources) sources.push_back(locate(source, pass));
-    fold({call_->shape.type, step.op, sources, locate(step.destination, pass), step.elements, slot.factors.data(),
-          step.divisor});
-  }
+  for (const Reduction& step : roundAt(completing_).reductions) reduce(step, pass);
   if (++slot.roundsDone == std::ssize(lastPlan_->rounds)) {
     ++completed_;
     if (passes_->staged.outputBlocks == 0) ++retired_;

@@ -11,9 +11,9 @@
 // its slot is retired, so retired <= completed <= retired + depth.
 #pragma once
 
-#include "cluster/wide_reduce.h"
 #include "plan/schedule.h"
 #include "plan/tree_plan.h"
+#include "simd/combine.h"
 #include "transport/endpoint_table.h"
 
 namespace tutti::cluster {
@@ -33,7 +33,7 @@ class SharedState {
   const Layout& layout;
   const HostTree tree;
   const Chunking chunking;
-  std::vector<Operand> operands;
+  std::vector<simd::WideBuffer> operands;
 
  private:
   struct Key {
@@ -106,10 +106,11 @@ class Operation {
   Slot& slotOf(std::size_t pass) { return slots_[pass % depth_]; }
   const Round& roundAt(const Pipeline& cursor) const;
   std::byte* stagingArea(std::size_t pass, BufferSlice::Area area) const;
-  Operand locate(const BufferSlice& slice, std::size_t pass) const;
+  simd::WideBuffer locate(const BufferSlice& slice, std::size_t pass) const;
   bool canPost();
   void post();
   void complete();
+  void reduce(const Reduction& step, std::size_t pass);
 
   const Call* call_ = nullptr;
   SharedState* shared_ = nullptr;

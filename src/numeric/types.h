@@ -43,9 +43,13 @@ constexpr std::size_t elementBytes(DataType type) {
     case DataType::Float16:
     case DataType::Bfloat16:
       return 2;
-    default:
-      return 1;
+    case DataType::Int8:
+    case DataType::Uint8:
+    case DataType::Float8E4M3:
+    case DataType::Float8E5M2:
+      break;
   }
+  return 1;
 }
 
 inline constexpr std::size_t kCacheLineBytes = 64;
@@ -55,11 +59,13 @@ constexpr bool isInteger(DataType type) { return type <= DataType::Uint64; }
 constexpr const char* nameOf(DataType type) {
   constexpr const char* kNames[] = {"int8",    "uint8",   "int32",   "uint32",   "int64",      "uint64",
                                     "float16", "float32", "float64", "bfloat16", "float8e4m3", "float8e5m2"};
+  static_assert(sizeof kNames == kDataTypeCount * sizeof kNames[0]);
   return kNames[static_cast<int>(type)];
 }
 
 constexpr const char* nameOf(ReduceOp op) {
   constexpr const char* kNames[] = {"sum", "prod", "max", "min", "avg", "premulsum", "and", "or", "xor", "copy"};
+  static_assert(sizeof kNames == kReduceOpCount * sizeof kNames[0]);
   return kNames[static_cast<int>(op)];
 }
 

@@ -62,23 +62,27 @@ template <class F>
   return code | (as<Words>(value) >> Fields::kSignShift & Fields::kSign);
 }
 
-// widenHalves() and narrowHalves() convert fp16. joinHalves() packs 16-bit results in narrowHalves()'s lane order.
-#if defined(TUTTI_SIMD_SSE2)
-
-[[gnu::always_inline]] inline Floats decodeHalf(Words code) {
-  using Fields = FloatFields<Float16>;
+// The inverse. Bits above the encoding are ignored.
+template <class F>
+[[gnu::always_inline]] inline Floats decode(Words code) {
+  using Fields = FloatFields<F>;
+  if constexpr (Fields::kRebias == 0) return as<Floats>(code << Fields::kSignShift);
+  constexpr std::int32_t kLeastSpecial = Fields::kHasInfinity ? F::kInfinity : Fields::kNan;
   const auto magnitude = as<SignedWords>(code & Fields::kNan);
   const Words shifted = as<Words>(magnitude) << Fields::kDroppedBits;
   const Floats subnormal = as<Floats>(shifted + Fields::kMinNormal) - as<Floats>(splat(Fields::kMinNormal));
-  const Words finite = magnitude < (1 << Float16::kMantissaBits) ? as<Words>(subnormal) : shifted + Fields::kRebias;
-  const Words special = as<Words>(magnitude >= std::int32_t{Float16::kInfinity}) & kFloat32Infinity;
+  const Words finite = magnitude < (1 << F::kMantissaBits) ? as<Words>(subnormal) : shifted + Fields::kRebias;
+  const Words special = as<Words>(magnitude >= kLeastSpecial) & kFloat32Infinity;
   return as<Floats>(finite | special | (code & Fields::kSign) << Fields::kSignShift);
 }
+
+// widenHalves() and narrowHalves() convert fp16. joinHalves() packs 16-bit results in narrowHalves()'s lane order.
+#if defined(TUTTI_SIMD_SSE2)
 
 [[gnu::always_inline]] inline Halves joinHalves(Words first, Words second) { return as<Halves>(first | second << 16); }
 
 [[gnu::always_inline]] inline Pair<Floats> widenHalves(Halves halves) {
-  return {decodeHalf(as<Words>(halves)), decodeHalf(as<Words>(halves) >> 16)};
+  return {decode<Float16>(as<Words>(halves)), decode<Float16>(as<Words>(halves) >> 16)};
 }
 
 [[gnu::always_inline]] inline Halves narrowHalves(const Pair<Floats>& wide) {

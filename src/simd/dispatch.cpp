@@ -64,4 +64,8 @@ Combiner combinerFor(DataType type, ReduceOp op) noexcept {
   return usableInstructionSets().back()->combiners[static_cast<int>(type)][static_cast<int>(op)];
 }
 
+WideCombiner wideCombinerFor(DataType type, ReduceOp op) noexcept {
+  return usableInstructionSets().back()->wideCombiners[static_cast<int>(type)][static_cast<int>(op)];
+}
+
 }  // namespace tutti::simd

@@ -3,11 +3,6 @@
 
 #include <cstdint>
 
-// Code that is not built for each instruction set shares the baseline's copy.
-#ifndef TUTTI_SIMD_SET
-#define TUTTI_SIMD_SET baseline
-#endif
-
 namespace tutti::simd::TUTTI_SIMD_SET {
 
 // While it lives the thread rounds to nearest even, keeps subnormals and traps nothing.

@@ -11,6 +11,7 @@ namespace tutti::simd {
 struct InstructionSet {
   const char* name;
   Combiner combiners[kDataTypeCount][kReduceOpCount];  // By DataType, then ReduceOp.
+  WideCombiner wideCombiners[kDataTypeCount][kReduceOpCount];
 };
 
 // Those that this processor runs, narrowest first. Never empty.

@@ -13,6 +13,7 @@
 #include "simd/instruction_sets.h"
 #include "simd/reductions.h"
 #include "simd/vector.h"
+#include "simd/wide.h"
 
 namespace tutti::simd::TUTTI_SIMD_SET {
 namespace {
@@ -164,13 +165,19 @@ void copy(const Operands& operands) noexcept {
   combine<Copy>(operands);
 }
 
-template <class Element>
-consteval void fillRow(InstructionSet& set, DataType type) {
-  const auto entry = [&](ReduceOp op) -> Combiner& {
-    return set.combiners[static_cast<int>(type)][static_cast<int>(op)];
-  };
+template <class Element, ReduceOp... Ops>
+consteval void fillWideRow(WideCombiner* row) {
+  ((row[static_cast<int>(Ops)] = WideLoop < Element, std::is_integral_v<Element> ? ReduceOp::Avg : Ops > ::run), ...);
+}
+
+template <class Element, int Type>
+consteval void fillRow(InstructionSet& set) {
+  static_assert(sizeof(Element) == elementBytes(DataType{Type}));
+  static_assert(std::is_integral_v<Element> == isInteger(DataType{Type}));
+  const auto entry = [&](ReduceOp op) -> Combiner& { return set.combiners[Type][static_cast<int>(op)]; };
   if constexpr (std::is_integral_v<Element>) {
     using Unsigned = std::make_unsigned_t<Element>;
+    fillWideRow<Element, ReduceOp::Sum, ReduceOp::Avg>(set.wideCombiners[Type]);
     entry(ReduceOp::Sum) = combine<Sum<Unsigned>>;
     entry(ReduceOp::Prod) = combine<Prod<Unsigned>>;
     entry(ReduceOp::Max) = combine<IntegerExtreme<Element, ReduceOp::Max>>;
@@ -188,28 +195,25 @@ consteval void fillRow(InstructionSet& set, DataType type) {
     entry(ReduceOp::Avg) = combine<FloatAvg<Element>>;
     entry(ReduceOp::PreMulSum) = combine<PreMulSum<Element>>;
   }
+  if constexpr (NarrowFloat<Element>) {
+    fillWideRow<Element, ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Avg, ReduceOp::PreMulSum>(set.wideCombiners[Type]);
+  }
   entry(ReduceOp::Copy) = copy;
 }
 
-consteval InstructionSet makeInstructionSet() {
-  InstructionSet set{kSetName, {}};
-  fillRow<std::int8_t>(set, DataType::Int8);
-  fillRow<std::uint8_t>(set, DataType::Uint8);
-  fillRow<std::int32_t>(set, DataType::Int32);
-  fillRow<std::uint32_t>(set, DataType::Uint32);
-  fillRow<std::int64_t>(set, DataType::Int64);
-  fillRow<std::uint64_t>(set, DataType::Uint64);
-  fillRow<Float16>(set, DataType::Float16);
-  fillRow<float>(set, DataType::Float32);
-  fillRow<double>(set, DataType::Float64);
-  fillRow<Bfloat16>(set, DataType::Bfloat16);
-  fillRow<Float8E4M3>(set, DataType::Float8E4M3);
-  fillRow<Float8E5M2>(set, DataType::Float8E5M2);
+// `Elements` are in the order of DataType. A list with one too few does not compile.
+template <class... Elements, int... Types>
+consteval InstructionSet makeInstructionSet(std::integer_sequence<int, Types...> /*types*/) {
+  InstructionSet set{kSetName, {}, {}};
+  (fillRow<Elements, Types>(set), ...);
   return set;
 }
 
 }  // namespace
 
-constinit const InstructionSet kInstructionSet = makeInstructionSet();
+constinit const InstructionSet kInstructionSet =
+    makeInstructionSet<std::int8_t, std::uint8_t, std::int32_t, std::uint32_t, std::int64_t, std::uint64_t, Float16,
+                       float, double, Bfloat16, Float8E4M3, Float8E5M2>(
+        std::make_integer_sequence<int, kDataTypeCount>());
 
 }  // namespace tutti::simd::TUTTI_SIMD_SET

@@ -143,6 +143,7 @@ struct FloatExtreme : IntegerExtreme<Bits, Op> {
 template <ReduceOp Op>
 struct Bitwise : Reduction<std::uint8_t> {
   [[gnu::always_inline]] static Total merge(const Total& a, const Total& b) {
+    static_assert(Op == ReduceOp::BitAnd || Op == ReduceOp::BitOr || Op == ReduceOp::BitXor);
     if constexpr (Op == ReduceOp::BitAnd) return a & b;
     if constexpr (Op == ReduceOp::BitOr) return a | b;
     return a ^ b;

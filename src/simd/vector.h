@@ -84,6 +84,25 @@ template <std::size_t First, std::size_t Stride, class V, std::size_t... Index>
   return __builtin_shufflevector(a, b, (First + Stride * Index)...);
 }
 
+// The same number of unsigned lanes, each zero-extended or truncated. GCC converts lane by lane unless the width just
+// doubles or halves, and even then misses x86's instructions for extending.
+template <class To, class From>
+[[gnu::always_inline]] inline To resizeLanes(From from) {
+#if defined(TUTTI_SIMD_AVX512)
+  if constexpr (sizeof(From) == 16) return as<To>(_mm512_maskz_cvtepu8_epi32(0xffff, as<__m128i>(from)));
+#elif defined(TUTTI_SIMD_AVX2)
+  if constexpr (sizeof(From) == 8) return as<To>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(as<long long>(from))));
+  if constexpr (sizeof(From) == 16) {
+    return as<To>(sizeof from[0] == 2 ? _mm256_cvtepu16_epi32(as<__m128i>(from))
+                                      : _mm256_cvtepu32_epi64(as<__m128i>(from)));
+  }
+#endif
+  if constexpr (sizeof(To) == 4 * sizeof(From) || sizeof(From) == 4 * sizeof(To)) {
+    return __builtin_convertvector(__builtin_convertvector(from, Vector<std::uint16_t, kVectorBytes / 2>), To);
+  }
+  return __builtin_convertvector(from, To);
+}
+
 template <class T>
 struct [[gnu::packed, gnu::may_alias]] Unaligned {
   T value;

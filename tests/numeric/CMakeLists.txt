@@ -1,6 +1,6 @@
 add_executable(numeric_tests
   combine_properties_test.cpp combine_test.cpp cuda_formats_test.cpp examples_test.cpp formats_test.cpp
-  mean_test.cpp reference.cpp scenario.cpp)
+  mean_test.cpp reference.cpp scenario.cpp wide_test.cpp)
 # These two give the library's type names other meanings.
 set_source_files_properties(examples_test.cpp reference.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(numeric_tests PRIVATE tutti_simd GTest::gtest_main rapidcheck)

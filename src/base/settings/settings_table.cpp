@@ -71,7 +71,8 @@ constexpr std::array kSettings = {
             "How often to call again if the process that made the id refuses."),
     integer("NCCL_SOCKET_RETRY_SLEEP_MSEC", 1, 1000000, "100", "The longest pause between those calls."),
     words("NCCL_NET", "",
-          "`Socket` forces TCP, `UCX` forces [UCX](cluster.md#wires), and `IB` forces UCX with an RDMA port. Any other "
+          "`Socket` forces TCP, `UCX` forces [UCX](cluster.md#transports), and `IB` forces UCX with an RDMA port. Any "
+          "other "
           "name is an error. It overrides `ncclConfig_t::netName`."),
     integer("NCCL_IB_DISABLE", 0, 1, "0", "1 keeps UCX from being chosen."),
     words("NCCL_IB_HCA", "",

@@ -11,7 +11,42 @@ using namespace std::chrono_literals;
 
 // ---- Network connections
 
+// A client that has not finished the handshake by then is dropped, so that strangers cannot hold descriptors.
+inline constexpr auto kHandshake = 10s;
+// The kernel repeats a SYN ever more rarely, and would miss the end of an outage. A new socket starts afresh.
+inline constexpr auto kConnectAttempt = 2500ms;
+// A link is lost if the packet that was sent after TUTTI_LINK_TIMEOUT is not acknowledged within this.
+inline constexpr auto kLastProbe = 500ms;
+// A listener that cannot accept, as for lack of descriptors, tries again this often.
+inline constexpr auto kAcceptRetry = 50ms;
+// The shortage may pass, so it becomes an error for those who wait for a connection only after this long.
+inline constexpr auto kAcceptFailure = 20 * kAcceptRetry;
+// Each failed try renews that error, so it lapses once a try has been missed.
+inline constexpr auto kAcceptErrorLifetime = 2 * kAcceptRetry;
+
 // ---- Bootstrap
+
+// At a port that the user chose, an earlier job may still be closing. So another secret is an error only after this.
+inline constexpr auto kWrongSecret = 2s;
+// A dynamic relay that has not accepted a host by then is skipped. That only gives its parent one more connection.
+inline constexpr auto kRelayAccept = 1s;
+inline constexpr auto kRelayHeartbeat = 200ms;
+// A relay with no heartbeat for this long is named in stall reports, since ranks may be held up behind it.
+inline constexpr auto kRelaySilence = 5 * kRelayHeartbeat;
+// How long a job on one host tries to tell the id's maker to stop listening. If it fails, the maker just goes on.
+inline constexpr auto kNotifyIdMaker = 1s;
+// If the bootstrap root has not said by then which ranks are missing, all those of other hosts are named.
+inline constexpr auto kMissingRanksReply = 500ms;
+// After a failure a root stays this long, so that ranks that are still starting get the error instead of a timeout.
+inline constexpr auto kLateJoin = 1s;
+// The local root can name the missing ranks, and its clients cannot. So their own stall report, and their own timeout,
+// come this much later than the root's.
+inline constexpr auto kLocalRootReport = 2 * kMissingRanksReply;
+inline constexpr auto kLocalRootError = kLocalRootReport + kLateJoin;
+// A rank that joined just before the init timeout still gets this long to attach to the shared memory.
+inline constexpr auto kAttach = 1s;
+// How long a bootstrap root that is being destroyed goes on sending the outcome to hosts that are slow to read it.
+inline constexpr auto kRootFlush = 5s;
 
 // ---- Monitoring
 
@@ -42,6 +77,23 @@ constexpr std::chrono::milliseconds statusRound(int ranks) {
 constexpr std::chrono::milliseconds quorumAnswer(int ranks) { return 2 * statusRound(ranks) + 800ms; }
 
 // ---- Transports
+
+// Data and gossip take different connections. So a peer's last data may arrive this long after the gossip that it has
+// left, and the gossip that explains a mismatched message this long after the message.
+inline constexpr auto kLastData = 300ms;
+// A data connection that has ended is an error of its own only if no gossip has said why by then. It must be well over
+// the time that the RAS agent takes to declare a rank gone.
+inline constexpr auto kUnexplainedClose = 2s;
+// The same for an error from UCX, which usually means that the peer has died.
+inline constexpr auto kUnexplainedUcxError = 1s;
+// UCX is taken to be unusable if a message to itself has not arrived by then.
+inline constexpr auto kUcxSelfTest = 10s;
+// How long a leaving rank waits for UCX to confirm its sends. A peer that is stopped or has left never confirms.
+inline constexpr auto kUcxFlush = 500ms;
+// It then sends a byte over TCP. A peer whose kernel has not acknowledged that by now is behind an outage.
+inline constexpr auto kUcxOutageProbe = 100ms;
+// How long UCX's requests get to end after a failure, before their endpoint is closed and again after it.
+inline constexpr auto kUcxCancel = 100ms;
 
 // ---- Ending and recovering a communicator
 

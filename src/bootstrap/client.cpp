@@ -2,17 +2,15 @@
 
 #include <algorithm>
 
+#include "base/timeouts.h"
+
 namespace tutti {
 namespace {
 
 using namespace std::chrono_literals;
 
-// At a port that the user chose, an earlier job may still be closing.
-constexpr Duration kPatienceWithRejection = 2s;
 // Spares the name server, which every host is asking.
 constexpr Duration kPauseAfterUnknownName = 500ms;
-// It can be short: passing over a relay only gives the bootstrap root above it one more connection.
-constexpr Duration kPatienceWithVolunteer = 1s;
 
 JobId masked(JobId id, const net::Secret& key) {
   id.secret = id.secret.maskedBy(key, id.name);
@@ -86,9 +84,19 @@ bool BootstrapClient::consume(net::Frame& frame) {
     case BootstrapMessage::MissingRanks:
       missing_ = MissingRanks::from(frame);
       return true;
-    default:
+    case BootstrapMessage::PeerTable:
+    case BootstrapMessage::Directory:
+    case BootstrapMessage::SingleHost:
+    case BootstrapMessage::Failure:
       return false;
+    case BootstrapMessage::Join:
+    case BootstrapMessage::Heartbeat:
+    case BootstrapMessage::JoinedRanks:
+    case BootstrapMessage::ConnectHandles:
+    case BootstrapMessage::AskMissing:
+      break;
   }
+  fail(Status::RemoteError, "{} sent an unexpected message, of kind {}", nameOfRoot(), frame.kind<int>());
 }
 
 // A dynamic relay is optional, since the root above it can take its place. A host with a failure to report is about to
@@ -98,7 +106,7 @@ bool BootstrapClient::shouldSkipRelay() const {
     return frame.kind<BootstrapMessage>() == BootstrapMessage::Failure;
   };
   return !accepted_ && route_[0].kind == JobId::Kind::DynamicRelay &&
-         (Clock::now() > routeSetAt_ + kPatienceWithVolunteer || std::ranges::any_of(queued_, isFailure));
+         (Clock::now() > routeSetAt_ + timeouts::kRelayAccept || std::ranges::any_of(queued_, isFailure));
 }
 
 std::optional<net::Frame> BootstrapClient::advance(const StartRelay& startRelay) {
@@ -140,7 +148,7 @@ void BootstrapClient::advanceConnect(const StartRelay& startRelay) {
     connection_.socket().describeSilenceAs("this host has had no answer from " + nameOfRoot());
     sendJoin(startRelay);
   } else if (const auto failure = connector_->failure()) {
-    retryLater(*failure, connector_->details());
+    retryLater(*failure, connectorDetails());
   }
 }
 
@@ -177,7 +185,7 @@ void BootstrapClient::retryLater(net::Connector::Failure failure, std::string de
   if (failure == Failure::NoService && route_[0].kind == JobId::Kind::Derived) ++retriesLeft_;
   const bool mayYetListen = failure == Failure::Refused || failure == Failure::NoService;
   const bool givesUp = route_[0].kind == JobId::Kind::Fixed
-                           ? failure == Failure::NoResources || now - kPatienceWithRejection > rejectedSince_
+                           ? failure == Failure::NoResources || now - timeouts::kWrongSecret > rejectedSince_
                            : !mayYetListen || retriesLeft_-- <= 0;
   const bool misconfigured = failure == Failure::Rejected && route_[0].kind == JobId::Kind::Fixed;
   if (givesUp)
@@ -194,13 +202,14 @@ std::string BootstrapClient::nameOfRoot() const {
   return route_.size() == 1 ? "rank 0" : "a bootstrap relay";
 }
 
-std::string BootstrapClient::details() const {
-  const std::string tried =
-      connector_ && (lastTry_.empty() || Clock::now() > nextTry_ + pause_) ? connector_->details() : lastTry_;
+std::string BootstrapClient::connectorDetails() const {
+  if (route_[0].kind != JobId::Kind::Fixed || !connector_->sawOtherSecret()) return connector_->details();
+  return connector_->details() + ". Hosts that share no home folder must all set TUTTI_SECRET to the same value";
+}
 
-  const bool wrongSecret = route_[0].kind == JobId::Kind::Fixed && tried.find("secret") != std::string::npos;
-  return text("cannot reach {}: {}{}", nameOfRoot(), tried,
-              wrongSecret ? ". Hosts that share no home folder must all set TUTTI_SECRET to the same value" : "");
+std::string BootstrapClient::details() const {
+  const bool showsThisTry = connector_ && (lastTry_.empty() || Clock::now() > nextTry_ + pause_);
+  return text("cannot reach {}: {}", nameOfRoot(), showsThisTry ? connectorDetails() : lastTry_);
 }
 
 }  // namespace tutti

@@ -9,8 +9,9 @@
 //   1. JoinedRanks go up. Once the root has every rank, the PeerTable comes down.
 //   2. Each rank can now set up its transports. ConnectHandles go up, and the Directory comes down.
 //
-// Invariant: the root alone decides, and it decides once. The outcome is the Directory, a Failure or SingleHost, and
-// every host that is still connected gets the same one. Only a relay that loses its parent fails its own subtree.
+// Invariant: each client gets at most one outcome, which is the Directory, a Failure or SingleHost. Only the root makes
+// the Directory, and only once it has every rank's handle. A relay sends a Failure both ways at once, so a late one can
+// reach some hosts while others get the Directory. Those then see it as their communicator's first failure.
 #pragma once
 
 #include <functional>
@@ -104,6 +105,7 @@ class BootstrapClient {
   void sendJoin(const StartRelay& startRelay);
   void setRoute(std::vector<JobId> route);
   void skipRelay();
+  std::string connectorDetails() const;
   void retryLater(net::Connector::Failure failure, std::string details);
 
   std::vector<JobId> route_;

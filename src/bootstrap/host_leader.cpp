@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/timeouts.h"
 #include "bootstrap/relays.h"
 
 namespace tutti {
@@ -13,9 +14,6 @@ using net::Frame;
 constexpr Duration kLeaderPollInterval = 10ms;
 // If all ranks are on this host, they have usually joined by then, and no connection is made.
 constexpr Duration kConnectDelay = 5ms;
-// A maker that is not told listens for as long as it lives.
-constexpr Duration kTimeToTellMaker = 1s;
-constexpr Duration kTimeToAnswer = 500ms;
 
 std::string caveatFor(const MissingRanks& missing) {
   if (missing.silentRelays.empty()) return "";
@@ -30,7 +28,7 @@ bool HostLeader::mayBeOnlyHost() const {
 
 std::optional<JobId> HostLeader::startRelay() {
   if (static_cast<std::size_t>(ranks_) <= kRelayFanOut || mayBeOnlyHost()) return std::nullopt;
-  const JobId id = route_[0].renamed(text("relay {}", randomWord()));
+  const JobId id = route_[0].renamed(text("relay {}", randomWord())).withRootAt(JobId::Kind::DynamicRelay, {});
   try {
     relay_ = std::make_unique<BootstrapRoot>(id, Settings(), rank_);
   } catch (const Error&) {  // If the job spans hosts, the rank will say why when it needs the port for itself.
@@ -54,7 +52,7 @@ void HostLeader::noteSingleHost(bool makerIsHere) noexcept {
     if (!client_) return;
     client_->send(Frame(BootstrapMessage::SingleHost));
     net::Poller poller;
-    for (const auto deadline = Clock::now() + kTimeToTellMaker; mustNotify && Clock::now() < deadline;
+    for (const auto deadline = Clock::now() + timeouts::kNotifyIdMaker; mustNotify && Clock::now() < deadline;
          poller.wait(1ms)) {
       client_->advance();
       if (client_->accepted() || client_->wasRefused()) return;
@@ -119,7 +117,7 @@ std::optional<std::vector<int>> HostLeader::missingRanks(const std::function<boo
   } else if (client_ && client_->accepted()) {
     if (!replyDue_) {
       client_->askMissing();
-      replyDue_ = Clock::now() + kTimeToAnswer;
+      replyDue_ = Clock::now() + timeouts::kMissingRanksReply;
     }
     const std::optional<MissingRanks> reply = client_->takeMissingRanks();
     if (!reply && Clock::now() < *replyDue_) return std::nullopt;

@@ -36,6 +36,15 @@ int InitArgs::knownAs(int newRank) const {
                                                                               : newRank;
 }
 
+void InitArgs::checkWorthWaiting() const {
+  parentContext.checkNotCancelled();
+  parentContext.checkStillPossible();
+}
+
+Error InitArgs::earlyLeaveOf(int newRank) const {
+  return {Status::RemoteError, text("rank {} left before all ranks had come", knownAs(newRank))};
+}
+
 std::string InitArgs::nameAsKnown(std::vector<int> newRanks) const {
   for (int& number : newRanks) number = knownAs(number);
   return nameRanks(newRanks);

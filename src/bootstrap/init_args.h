@@ -28,6 +28,8 @@ struct InitArgs {
   Limit limit() const;
   Clock::time_point deadlineFromNow(Duration margin = {}) const;
   int knownAs(int newRank) const;
+  void checkWorthWaiting() const;
+  Error earlyLeaveOf(int newRank) const;
   // That `what` did not happen before the deadline.
   Error overdue(std::string_view what, std::string_view remark = {}) const;
   Error absenceOf(const std::vector<int>& absent, std::string_view remark = {}) const;

@@ -1,5 +1,5 @@
-// How the ranks of a host find each other. The first to come listens on a socket that the id names. Once all ranks have
-// come, here or on other hosts, it hands those here one piece of shared memory, and the sockets close.
+// The entry to the bootstrap. The ranks of a host find each other (local_protocol.h), and the hosts find each other
+// (client.h). Once all ranks have joined, those of each host share one piece of memory that lists them all.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,7 @@ struct BootstrapResult {
 
 using SizeForExecutors = std::function<std::size_t(const Layout&, int rank)>;
 
-// If `locate` throws, this rank still shows up, so that the others fail with its reason instead of waiting.
+// If `locate` throws, this rank still joins, so that the others fail with its reason instead of waiting.
 BootstrapResult bootstrap(const InitArgs& initArgs, const std::function<PeerInfo()>& locate,
                           const SizeForExecutors& executorBytes);
 

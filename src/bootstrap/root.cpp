@@ -5,6 +5,7 @@
 
 #include "base/immortal.h"
 #include "base/log.h"
+#include "base/timeouts.h"
 #include "bootstrap/root_state.h"
 
 namespace tutti {
@@ -12,8 +13,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using net::Frame;
-
-constexpr Duration kTimeToFlush = 5s;
 
 struct IssuedIds {
   std::mutex mutex;
@@ -26,14 +25,11 @@ Error attributeToRoot(const Error& fault) {
 
 }  // namespace
 
-BootstrapRoot::BootstrapRoot(const JobId& id, const Settings& settings, std::function<void()> onEnd)
-    : id_(id), onEnd_(std::move(onEnd)) {
+BootstrapRoot::BootstrapRoot(const JobId& id, const Settings& settings, std::optional<int> ownRank,
+                             std::function<void()> onEnd)
+    : id_(id), ownRank_(ownRank), onEnd_(std::move(onEnd)) {
   service_.emplace(settings, id.kind == JobId::Kind::Fixed ? id.addressList : net::AddressList{}, id.secret, id.name,
                    hooks());
-}
-
-BootstrapRoot::BootstrapRoot(const JobId& id, const Settings& settings, int ownRank) : id_(id), ownRank_(ownRank) {
-  service_.emplace(settings, net::AddressList{}, id.secret, id.name, hooks());
 }
 
 BootstrapRoot::BootstrapRoot(const JobId& id, const net::Service& sibling) : id_(id) {
@@ -93,9 +89,9 @@ void BootstrapRoot::run(const std::stop_token& stop) {
       for (auto& [connection, join] : clients) state.accept(std::move(connection), std::move(join));
       state.advance(poller);
       if (stopping && state.canStop()) return;
-      if (stopping) deadline = std::min(deadline, Clock::now() + kTimeToFlush);
+      if (stopping) deadline = std::min(deadline, Clock::now() + timeouts::kRootFlush);
     }
-    if (!stop.stop_requested()) onEnd_();
+    if (onEnd_ && !stop.stop_requested()) onEnd_();
   } catch (const std::exception&) {  // The clients see their connections close.
   }
 }
@@ -104,7 +100,7 @@ JobId issue(const JobId& id) {
   const Settings settings;
   try {
     // Destroying a root joins its thread, so another thread must do it.
-    auto root = std::make_unique<BootstrapRoot>(id, settings, [id] { std::thread(retire, id).detach(); });
+    auto root = std::make_unique<BootstrapRoot>(id, settings, std::nullopt, [id] { std::thread(retire, id).detach(); });
     JobId issued = id.withRootAt(JobId::Kind::Issued, root->addressList());
     issued.host = hostToken(settings);
     auto& ids = immortal<IssuedIds>();

@@ -12,11 +12,10 @@ namespace tutti {
 // Its thread starts when the first client connects.
 class BootstrapRoot {
  public:
-  // `onEnd` runs on its thread, once every client has been sent the outcome.
-  BootstrapRoot(
-      const JobId& id, const Settings& settings, std::function<void()> onEnd = [] {});
-  // A dynamic relay, whose own rank is the client of another root.
-  BootstrapRoot(const JobId& id, const Settings& settings, int ownRank);
+  // `ownRank` is for a dynamic relay, whose own rank is the client of another root. `onEnd` runs on the root's thread,
+  // once every client has been sent the outcome.
+  BootstrapRoot(const JobId& id, const Settings& settings, std::optional<int> ownRank = {},
+                std::function<void()> onEnd = {});
   // With the listener of `sibling`.
   BootstrapRoot(const JobId& id, const net::Service& sibling);
   BootstrapRoot(const BootstrapRoot&) = delete;
@@ -34,7 +33,7 @@ class BootstrapRoot {
 
   JobId id_;
   std::optional<int> ownRank_;
-  std::function<void()> onEnd_ = [] {};
+  std::function<void()> onEnd_;
   std::mutex mutex_;
   std::vector<std::pair<net::FrameSocket, net::Frame>> newClients_;
   std::optional<Error> fault_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/timeouts.h"
+
 namespace tutti {
 namespace {
 
@@ -10,9 +12,6 @@ using net::Frame;
 
 // A relay batches what goes up for this long.
 constexpr Duration kBatchTime = 5ms;
-constexpr Duration kTimeForLatecomers = 1s;
-constexpr Duration kHeartbeatInterval = 200ms;
-constexpr Duration kLongestWithoutHeartbeat = 1s;
 
 }  // namespace
 
@@ -80,39 +79,46 @@ void RootState::abort(const Error& error) {
 }
 
 bool RootState::isFlushed() const {
-  return std::all_of(clients_.begin(), clients_.end(),
-                     [](const Client& client) { return client.connection.backlog() == 0; });
+  return std::ranges::all_of(clients_, [](const Client& client) { return client.connection.backlog() == 0; });
 }
 
 bool RootState::receiveFrom(Client& client) {
   client.connection.flush();
   while (std::optional<Frame> frame = client.connection.receive()) {
-    if (outcome_) continue;
-    switch (frame->kind<BootstrapMessage>()) {
-      case BootstrapMessage::Heartbeat:
-        noteHeartbeat(client, *frame);
-        break;
-      case BootstrapMessage::JoinedRanks:
-        noteJoined(client, *frame);
-        break;
-      case BootstrapMessage::ConnectHandles:
-        noteConnectHandles(client, *frame);
-        break;
-      case BootstrapMessage::SingleHost:
-        allJoined_ = true;
-        finish(*frame, true);
-        break;
-      case BootstrapMessage::AskMissing:
-        noteRequest(client);
-        break;
-      default:
-        throw frame->takeError();
-    }
+    if (!outcome_) handle(client, *frame);
   }
   if (!client.connection.ended()) return true;
   if (outcome_ || client.rank < 0) return false;
   fail(Status::RemoteError, "rank {} {} before all ranks had come", client.rank,
        client.connection.socket().isCutOff() ? "became unreachable" : "left");
+}
+
+void RootState::handle(Client& client, Frame& frame) {
+  switch (frame.kind<BootstrapMessage>()) {
+    case BootstrapMessage::Heartbeat:
+      return noteHeartbeat(client, frame);
+    case BootstrapMessage::JoinedRanks:
+      return noteJoined(client, frame);
+    case BootstrapMessage::ConnectHandles:
+      return noteConnectHandles(client, frame);
+    case BootstrapMessage::SingleHost:
+      allJoined_ = true;
+      return finish(frame, true);
+    case BootstrapMessage::AskMissing:
+      return noteRequest(client);
+    case BootstrapMessage::Failure:
+      throw frame.takeError();
+    case BootstrapMessage::Join:
+    case BootstrapMessage::Accept:
+    case BootstrapMessage::Redirect:
+    case BootstrapMessage::RootRank:
+    case BootstrapMessage::PeerTable:
+    case BootstrapMessage::Directory:
+    case BootstrapMessage::Forwarded:
+    case BootstrapMessage::MissingRanks:
+      break;
+  }
+  fail(Status::RemoteError, "a host sent the bootstrap root an unexpected message, of kind {}", frame.kind<int>());
 }
 
 void RootState::noteJoined(Client& client, Frame& frame) {
@@ -151,7 +157,7 @@ void RootState::noteConnectHandles(Client& client, Frame& frame) {
 void RootState::noteHeartbeat(Client& client, Frame& frame) {
   if (const int rank = frame.take<int>(); rank >= 0) {
     client.rank = rank;
-    client.heartbeatDue = Clock::now() + kLongestWithoutHeartbeat;
+    client.heartbeatDue = Clock::now() + timeouts::kRelaySilence;
   }
   client.silentBelow = frame.takeRest<int>();
 }
@@ -221,9 +227,9 @@ void RootState::advanceAsRelay() {
   sendHeartbeat();
   while (const std::optional<Frame> frame = parent_->advance()) {
     if (outcome_) continue;
-    allJoined_ |= frame->kind<BootstrapMessage>() == BootstrapMessage::PeerTable;
-    frame->kind<BootstrapMessage>() == BootstrapMessage::PeerTable ? broadcast(net::SharedFrame(*frame))
-                                                                   : finish(*frame, false);
+    const bool isPeerTable = frame->kind<BootstrapMessage>() == BootstrapMessage::PeerTable;
+    allJoined_ |= isPeerTable;
+    isPeerTable ? broadcast(net::SharedFrame(*frame)) : finish(*frame, false);
   }
 }
 
@@ -233,12 +239,12 @@ void RootState::sendHeartbeat() {
   if (outcome_ || !parent_->accepted() || connectHandles_.size() == peerInfos_.size() || Clock::now() < nextHeartbeat_)
     return;
   parent_->send(Frame(BootstrapMessage::Heartbeat).put(ownRank_.value_or(-1)).putAll(silentRelays()));
-  nextHeartbeat_ = Clock::now() + kHeartbeatInterval;
+  nextHeartbeat_ = Clock::now() + timeouts::kRelayHeartbeat;
 }
 
 void RootState::finish(const Frame& outcome, bool alsoToParent) {
   broadcast(outcome_.emplace(outcome));
-  lateJoinsUntil_ = Clock::now() + kTimeForLatecomers;
+  lateJoinsUntil_ = Clock::now() + timeouts::kLateJoin;
   if (parent_ && alsoToParent) parent_->send(outcome);
 }
 

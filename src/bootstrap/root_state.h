@@ -39,6 +39,7 @@ class RootState {
   net::Frame rootRankFrame() const;
   bool isFlushed() const;
   bool receiveFrom(Client& client);
+  void handle(Client& client, net::Frame& frame);
   void noteJoined(Client& client, net::Frame& frame);
   void noteConnectHandles(Client& client, net::Frame& frame);
   static void noteHeartbeat(Client& client, net::Frame& frame);

@@ -92,8 +92,7 @@ std::vector<Candidate> ownCandidates(const Settings& settings) {
     fail(Status::SystemError, "no network interface fits NCCL_SOCKET_IFNAME='{}' and NCCL_SOCKET_FAMILY='{}'; {}",
          filter, settings.value("NCCL_SOCKET_FAMILY"), seen.empty() ? "none is up" : "there are " + seen);
   }
-  std::stable_sort(found.begin(), found.end(),
-                   [](const Candidate& left, const Candidate& right) { return left.kind() < right.kind(); });
+  std::ranges::stable_sort(found, {}, &Candidate::kind);
   // A peer that can reach the loopback address is on this host, and so can reach any other address too.
   if (found[0].tier != Tier::Loopback) {
     std::erase_if(found, [](const Candidate& candidate) { return candidate.tier == Tier::Loopback; });
@@ -102,15 +101,10 @@ std::vector<Candidate> ownCandidates(const Settings& settings) {
 }
 
 template <class Value>
-bool holds(const std::vector<Value>& values, const Value& value) {
-  return std::find(values.begin(), values.end(), value) != values.end();
-}
-
-template <class Value>
 std::vector<Value> distinct(const std::vector<Candidate>& candidates, Value Candidate::*member) {
   std::vector<Value> values;
   for (const Candidate& candidate : candidates) {
-    if (!holds(values, candidate.*member)) values.push_back(candidate.*member);
+    if (std::ranges::count(values, candidate.*member) == 0) values.push_back(candidate.*member);
   }
   return values;
 }
@@ -198,8 +192,7 @@ AddressList ownAddressList(const Settings& settings, std::uint16_t port) {
   const std::vector<Address> chosen =
       AddressList(distinct(roundRobin(candidates), &Candidate::address), port).addresses();
   std::vector<Address> addresses = distinct(candidates, &Candidate::address);
-  std::stable_partition(addresses.begin(), addresses.end(),
-                        [&](const Address& address) { return holds(chosen, address); });
+  std::ranges::stable_partition(addresses, [&](const Address& one) { return std::ranges::count(chosen, one) != 0; });
   return {addresses, port};
 }
 

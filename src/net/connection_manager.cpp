@@ -2,10 +2,10 @@
 
 #include <sys/epoll.h>
 
+#include "base/timeouts.h"
+
 namespace tutti::net {
 namespace {
-
-constexpr Duration kFaultLifetime = std::chrono::milliseconds(100);
 
 // A Request holds the connecting rank, the Use and its RDMA worker address. A Reply holds the other worker address.
 enum class ConnectMessage { Request, Reply };
@@ -86,7 +86,7 @@ std::optional<Connected> ConnectionManager::takeConnection(int peer, Use use, bo
 
 void ConnectionManager::checkAccepts() {
   const std::lock_guard lock(mutex_);
-  if (fault_ && Clock::now() < faultTime_ + kFaultLifetime) throw Error(*fault_);
+  if (fault_ && Clock::now() < faultTime_ + timeouts::kAcceptErrorLifetime) throw Error(*fault_);
 }
 
 void ConnectionManager::forwardPuts(std::function<void(Connected)> take) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/timeouts.h"
 
 namespace tutti::net {
 namespace {
@@ -15,8 +16,6 @@ using namespace std::chrono_literals;
 constexpr Duration kHeadStart = 100ms;
 constexpr Duration kPauseAfterEarlyClose = 10ms;
 constexpr int kMostEarlyCloses = 20;
-// The kernel would repeat its SYN ever more rarely, and miss the end of an outage. A new socket starts afresh.
-constexpr Duration kTimeToConnect = 2500ms;
 constexpr Duration kShortestPauseAfterFailure = 10ms;
 constexpr Duration kLongestPauseAfterFailure = 500ms;
 
@@ -67,7 +66,7 @@ bool Connector::advance(Attempt& attempt, Clock::time_point now) {
   }
   const Challenge* challenge = socket.ended() ? nullptr : handshake.challenge.readFrom(socket);
   if (challenge == nullptr) {
-    if (now - attempt.start > kTimeToConnect && !socket.ended() && !isConnected(socket)) {
+    if (now - attempt.start > timeouts::kConnectAttempt && !socket.ended() && !isConnected(socket)) {
       noteFailure(attempt, Failure::Unreachable, "no answer");
     }
   } else if (challenge->magic != Challenge::kMagic) {
@@ -84,8 +83,9 @@ bool Connector::advance(Attempt& attempt, Clock::time_point now) {
     const bool knowsSecret = matches(*reply, handshake.response->confirmation(*challenge, secret_, false));
     noteFailure(attempt, knowsSecret ? Failure::NoService : Failure::Rejected,
                 knowsSecret ? "the process there is not expecting this connection" : "it has another secret");
+    attempt.hasOtherSecret = !knowsSecret;
   }
-  if (socket && now - attempt.start > kTimeToConnect) socket.checkSilence();
+  if (socket && now - attempt.start > timeouts::kConnectAttempt) socket.checkSilence();
   if (socket.ended()) noteEnd(attempt, now);
   return false;
 }

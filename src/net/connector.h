@@ -25,6 +25,8 @@ class Connector {
   static bool isRefusal(Failure failure) { return failure != Failure::Unreachable && failure != Failure::NoResources; }
   // What became of each address.
   std::string details() const;
+  // Whether the last try at some address found a listener with another secret.
+  bool sawOtherSecret() const { return std::ranges::any_of(attempts_, &Attempt::hasOtherSecret); }
 
  private:
   struct Handshake {
@@ -41,6 +43,7 @@ class Connector {
     std::optional<Failure> failure{};  // Of the last try that ended.
     std::string reason = "no answer";
     bool hasNoRoute = false;
+    bool hasOtherSecret = false;
     bool failedAfterTimeout = false;
   };
 

@@ -34,9 +34,6 @@ void FrameSocket::flush() {
   if (socket_.ended()) unsent_.clear();
 }
 
-std::optional<Frame> FrameSocket::receive() { return receiveFrame(false); }
-std::optional<Frame> FrameSocket::receiveExactly() { return receiveFrame(true); }
-
 std::optional<Frame> FrameSocket::receiveFrame(bool exactly) {
   std::array<char, 16 * kKiB> bytes;
   while (parser_.missing() != 0) {

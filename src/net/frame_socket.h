@@ -40,9 +40,9 @@ class FrameSocket {
   std::size_t backlog() const;
   void watch(Poller& poller) const { poller.add(socket_.descriptor(), backlog() != 0); }
 
-  std::optional<Frame> receive();
+  std::optional<Frame> receive() { return receiveFrame(false); }
   // Reads nothing beyond the frame, so that the socket can go on to another use.
-  std::optional<Frame> receiveExactly();
+  std::optional<Frame> receiveExactly() { return receiveFrame(true); }
 
  private:
   std::optional<Frame> receiveFrame(bool exactly);

@@ -2,10 +2,11 @@
 
 #include <utility>
 
+#include "base/timeouts.h"
+
 namespace tutti::net {
 namespace {
 
-constexpr Duration kTimeToAnswer = std::chrono::milliseconds(500);
 // The kernel's times are this coarse at worst.
 constexpr Duration kKernelTick = std::chrono::milliseconds(10);
 // While a receiver's buffer is full, TCP probes it as rarely as every two minutes. So two probes may be lost, far
@@ -24,7 +25,7 @@ SilenceTimer::Verdict SilenceTimer::observe(Clock::time_point now, Clock::time_p
   if (lasted >= timeout.limit && !outage.unackedAtTimeout) outage.unackedAtTimeout = unacked;
   const bool triedAgain = unacked > outage.unackedAtTimeout.value_or(unacked);
   if (triedAgain && unacked >= kLeastUnacked && !outage.lastTry) outage.lastTry = now;
-  if (outage.lastTry && now - *outage.lastTry >= kTimeToAnswer) return Verdict::GiveUp;
+  if (outage.lastTry && now - *outage.lastTry >= timeouts::kLastProbe) return Verdict::GiveUp;
   const bool isDue = lasted >= timeout.reportAfter() && unacked > 1;
   return isDue && !std::exchange(outage.reported, true) ? Verdict::Report : Verdict::Wait;
 }

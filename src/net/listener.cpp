@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/shared_by_key.h"
+#include "base/timeouts.h"
 #include "net/handshake.h"
 
 namespace tutti::net {
@@ -17,9 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMostUnproven = 64;
-constexpr Duration kTimeToProve = 10s;
-constexpr Duration kPauseWhenExhausted = 50ms;
-constexpr int kFaultsBeforeReporting = 20;
+constexpr int kFaultsBeforeReporting = timeouts::kAcceptFailure / timeouts::kAcceptRetry;
 
 struct PortRange {
   std::uint16_t first = 0;
@@ -115,7 +114,7 @@ class Service::Listener {
   struct Client {
     FrameSocket frames;
     Challenge challenge = Challenge::fresh();
-    Clock::time_point deadline = Clock::now() + kTimeToProve;
+    Clock::time_point deadline = Clock::now() + timeouts::kHandshake;
     FixedSizeReader<Response> response{};
     std::optional<Response> proof{};
   };
@@ -201,7 +200,7 @@ class Service::Listener {
   }
 
   void reportFault(const Error& error) {
-    std::this_thread::sleep_for(kPauseWhenExhausted);
+    std::this_thread::sleep_for(timeouts::kAcceptRetry);
     if (++faults_ < kFaultsBeforeReporting) return;
     // The ranks that would get the error are those that cannot connect, so it is printed too.
     if (faults_ == kFaultsBeforeReporting) log::alert(text("port {}: {}", addressList_.port(), error.what()));

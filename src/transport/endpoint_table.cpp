@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/timeouts.h"
 
 namespace tutti::cluster {
 namespace {
@@ -81,6 +82,9 @@ void EndpointTable::takeConnection(Connection& connection) {
   if (!connected) return;
   connection.wasRefused = wasRefused(*connected, layout_);
   if (connection.wasRefused) return;
+  if (rdma_ && !usesRdma(connection.peer)) {
+    log::info(log::Topic::Init, text("rank {} uses TCP with rank {}, which does not use UCX", rank_, connection.peer));
+  }
   connection.endpoint = usesRdma(connection.peer)
                             ? rdma_->endpointTo(connected->workerAddress, std::move(connected->socket),
                                                 connection.purpose != Purpose::Collectives)
@@ -93,7 +97,7 @@ bool EndpointTable::advance() {
   } catch (const OutOfStep&) {
     // This rank only knows that the calls differ now. The watchdog can find the first call on which they did, so it
     // gets time to report the better error.
-    for (const auto deadline = Clock::now() + kGraceForData; !health_.failed() && Clock::now() < deadline;) {
+    for (const auto deadline = Clock::now() + timeouts::kLastData; !health_.failed() && Clock::now() < deadline;) {
       std::this_thread::sleep_for(1ms);
     }
     throw;

@@ -1,12 +1,8 @@
 #include "transport/failure_detector.h"
 
+#include "base/timeouts.h"
+
 namespace tutti::cluster {
-namespace {
-
-// For the news of why a connection ended.
-constexpr Duration kGraceForGossip = std::chrono::seconds(2);
-
-}  // namespace
 
 bool wasRefused(const net::Connected& connected, const Layout& layout) {
   if (!connected.failure) return false;
@@ -22,8 +18,8 @@ void FailureDetector::check(const ControlCallbacks& callbacks, const Layout& lay
   if (!state.hasEnded && !state.wasRefused && (!withdrawn || mayStillSend)) return;
   const Clock::time_point now = Clock::now();
   since_ = std::min(since_, now);
-  if (withdrawn && now - since_ > kGraceForData) throw callbacks.absenceOf(peer);
-  if (now - since_ < kGraceForGossip) return;
+  if (withdrawn && now - since_ > timeouts::kLastData) throw callbacks.absenceOf(peer);
+  if (now - since_ < timeouts::kUnexplainedClose) return;
   fail(Status::RemoteError, "the connection to rank {} on {} {}", peer, layout[peer].hostLabel(),
        !state.hasEnded  ? "was refused"
        : state.isCutOff ? "was cut"

@@ -8,9 +8,6 @@
 
 namespace tutti::cluster {
 
-// For the last data of a rank that has gone, which may trail the news.
-inline constexpr Duration kGraceForData = std::chrono::milliseconds(300);
-
 struct ConnectionState {
   bool mayHaveData = false;  // What the peer sent before it left may still arrive.
   bool wasRefused = false;

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "base/timeouts.h"
 #include "net/reactor.h"
 #include "transport/rdma_transport.h"
 #include "transport/ucx_worker.h"
@@ -19,8 +20,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kTimeToFlush = 500ms;
-constexpr Duration kTimeToEnd = 100ms;
 constexpr Duration kPauseWhilePolled = 1ms;
 constexpr Duration kPauseOnceArmed = 100ms;
 constexpr std::size_t kMostInFlight = 64;
@@ -77,12 +76,12 @@ class UcxTransport final : public RdmaTransport, private net::Task {
     const std::lock_guard lock(mutex_);
     if (halted_) return;
     const Clock::time_point start = Clock::now();
-    if (worker_.flush([&] { return Clock::now() < start + kTimeToFlush; })) return;
+    if (worker_.flush([&] { return Clock::now() < start + timeouts::kUcxFlush; })) return;
     // A peer that is stopped or has left never confirms, and is not waited for. One behind an outage must be, or it
     // could learn that this rank has left before it has the data. A byte on the liveness socket tells them apart: only
     // in an outage is it not acknowledged.
     for (net::Socket* livenessSocket : livenessSockets_) livenessSocket->write("?", 1);
-    if (worker_.flush([&] { return Clock::now() < start + kTimeToFlush + kTimeToEnd; })) return;
+    if (worker_.flush([&] { return Clock::now() < start + timeouts::kUcxFlush + timeouts::kUcxOutageProbe; })) return;
     std::set<net::Socket*> silent = livenessSockets_;
     std::erase_if(silent, [](const net::Socket* socket) { return socket->hasDeliveredAll(); });
     worker_.flush([&] {
@@ -109,15 +108,16 @@ class UcxTransport final : public RdmaTransport, private net::Task {
     registration_.reset();
     const std::lock_guard lock(mutex_);
     if (std::exchange(halted_, true)) return;
-    const Clock::time_point deadline = Clock::now() + kTimeToEnd;
+    const Clock::time_point deadline = Clock::now() + timeouts::kUcxCancel;
     const auto allEnd = [&](const std::deque<UcxMessage>& inFlight) {
-      return std::all_of(inFlight.begin(), inFlight.end(),
-                         [&](const UcxMessage& pending) { return pending.endsBy(deadline, worker_.handle()); });
+      return std::ranges::all_of(inFlight,
+                                 [&](const UcxMessage& pending) { return pending.endsBy(deadline, worker_.handle()); });
     };
     bool isReusable = true;
     for (const Unfinished& unfinished : unfinished_) {
       // A peer's adapter could otherwise read on from a buffer that is about to be poisoned.
-      if (!allEnd(unfinished.in) || !allEnd(unfinished.out)) worker_.close(unfinished.address, deadline + kTimeToEnd);
+      if (!allEnd(unfinished.in) || !allEnd(unfinished.out))
+        worker_.close(unfinished.address, deadline + timeouts::kUcxCancel);
       isReusable = isReusable && allEnd(unfinished.in) && allEnd(unfinished.out);
     }
     unfinished_.clear();
@@ -127,24 +127,24 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   // On the `tutti-ucx` thread. It leaves the worker alone while the rank itself is polling.
   void advance(const net::Poller& poller) override {
     if (poller.mayBeReady(eventFd_.descriptor())) eventFd_.clear();
-    pause_ = kPauseWhilePolled;
+    mode_ = Mode::RankPolls;
     ignoresEvents_ = true;
     if (polled_.exchange(false) && !bell_.isArmed()) return;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return;
     ignoresEvents_ = false;
     const bool moved = ucx().progress(worker_.handle()) != 0;
-    pause_ = !moved && ucx().arm(worker_.handle()) == UCS_OK ? kPauseOnceArmed : Duration();
+    mode_ = !moved && ucx().arm(worker_.handle()) == UCS_OK ? Mode::Armed : Mode::ThreadPolls;
     if (moved) bell_.notify();
   }
 
   Duration watch(net::Poller& poller) override {
     poller.add(eventFd_.descriptor());
-    if (pause_ == kPauseOnceArmed) poller.add(events_);
-    return pause_;
+    if (mode_ == Mode::Armed) poller.add(events_);
+    return mode_ == Mode::Armed ? kPauseOnceArmed : mode_ == Mode::RankPolls ? kPauseWhilePolled : Duration();
   }
 
-  bool isBusy(Clock::time_point /*now*/) override { return pause_ != kPauseOnceArmed || polled_; }
+  bool isBusy(Clock::time_point /*now*/) override { return mode_ != Mode::Armed || polled_; }
 
   Doorbell& bell_;
   const bool takesGpuMemory_;
@@ -160,7 +160,7 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   std::atomic<bool> polled_ = false;
   std::atomic<bool> ignoresEvents_ = false;  // While set, a rank that goes to sleep must wake the thread.
   net::EventFd eventFd_;
-  Duration pause_{};
+  enum class Mode { RankPolls, ThreadPolls, Armed } mode_ = Mode::ThreadPolls;  // Armed: UCX will signal `events_`.
   std::optional<net::Registration> registration_;
 };
 
@@ -217,7 +217,7 @@ class UcxEndpoint final : public Endpoint {
 
   const net::Socket* endedSocket() override {
     const std::lock_guard lock(transport_.mutex_);
-    if (!hasEnded(livenessSocket_) && fault_ != UCS_OK && Clock::now() > faultTime_ + 1s)
+    if (!hasEnded(livenessSocket_) && fault_ != UCS_OK && Clock::now() > faultTime_ + timeouts::kUnexplainedUcxError)
       ucx().check(fault_, "reach a peer");
     return livenessSocket_.ended() ? &livenessSocket_ : nullptr;
   }

@@ -10,14 +10,13 @@
 #include "base/immortal.h"
 #include "base/os/shared_memory.h"
 #include "base/os/system.h"
+#include "base/timeouts.h"
 #include "net/address_list.h"
 
 namespace tutti::cluster {
 namespace {
 
 constexpr std::uint64_t kGpuMemoryTypes = UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_ROCM);
-
-constexpr Duration kTimeToProbe = std::chrono::seconds(10);
 
 struct Context {
   ucp_context_h handle = nullptr;
@@ -113,8 +112,8 @@ void UcxRequest::cancel(ucp_worker_h worker) const {
   if (status() == UCS_INPROGRESS) ucx().cancel(worker, handle_);
 }
 
-bool UcxRequest::endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
-  while (status() == UCS_INPROGRESS && Clock::now() < deadline) {
+bool UcxRequest::endsWhile(const std::function<bool()>& keepWaiting, ucp_worker_h worker) const {
+  while (status() == UCS_INPROGRESS && keepWaiting()) {
     if (ucx().progress(worker) == 0) yieldOrNap();
   }
   return status() != UCS_INPROGRESS;
@@ -145,7 +144,7 @@ ucs_status_t UcxWorker::sendToSelf() {
   const ucp_tag_t tag = randomWord();
   const UcxRequest receive(ucx().receive(handle_, nullptr, 0, tag, ~ucp_tag_t{0}, &plain));
   const UcxRequest send(ucx().send(endpoint.handle, nullptr, 0, tag, &plain));
-  const Clock::time_point deadline = Clock::now() + kTimeToProbe;
+  const Clock::time_point deadline = Clock::now() + timeouts::kUcxSelfTest;
   if (!send.endsBy(deadline, handle_)) return UCS_ERR_TIMED_OUT;
   if (send.status() != UCS_OK) return send.status();
   return receive.endsBy(deadline, handle_) ? receive.status() : UCS_ERR_TIMED_OUT;
@@ -252,11 +251,7 @@ bool UcxWorker::flush(const std::function<bool()>& keepWaiting) {
   bool flushedAll = true;
   for (auto& [address, endpoint] : endpoints_) {
     if (endpoint.failed || !endpoint.hasUnflushed) continue;
-    const UcxRequest request(ucx().flush(endpoint.handle, &plain));
-    while (request.status() == UCS_INPROGRESS && keepWaiting()) {
-      if (ucx().progress(handle_) == 0) yieldOrNap();
-    }
-    endpoint.hasUnflushed = request.status() == UCS_INPROGRESS;
+    endpoint.hasUnflushed = !UcxRequest(ucx().flush(endpoint.handle, &plain)).endsWhile(keepWaiting, handle_);
     flushedAll &= !endpoint.hasUnflushed;
   }
   return flushedAll;

@@ -29,7 +29,11 @@ class UcxRequest {
 
   ucs_status_t status() const;
   void cancel(ucp_worker_h worker) const;
-  bool endsBy(Clock::time_point deadline, ucp_worker_h worker) const;
+  // They poll the worker, and return whether the request has ended.
+  bool endsWhile(const std::function<bool()>& keepWaiting, ucp_worker_h worker) const;
+  bool endsBy(Clock::time_point deadline, ucp_worker_h worker) const {
+    return endsWhile([&] { return Clock::now() < deadline; }, worker);
+  }
 
  private:
   ucs_status_ptr_t handle_ = nullptr;

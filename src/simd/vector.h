@@ -85,7 +85,7 @@ template <std::size_t First, std::size_t Stride, class V, std::size_t... Index>
 }
 
 // The same number of unsigned lanes, each zero-extended or truncated. GCC converts lane by lane unless the width just
-// doubles or halves, and even then misses x86's instructions for extending.
+// doubles or halves, and even then misses the instructions for extending.
 template <class To, class From>
 [[gnu::always_inline]] inline To resizeLanes(From from) {
 #if defined(TUTTI_SIMD_AVX512)
@@ -96,6 +96,12 @@ template <class To, class From>
     return as<To>(sizeof from[0] == 2 ? _mm256_cvtepu16_epi32(as<__m128i>(from))
                                       : _mm256_cvtepu32_epi64(as<__m128i>(from)));
   }
+#elif defined(TUTTI_SIMD_SSE2)
+  if constexpr (sizeof(From) == 4) {
+    return as<To>(_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128(as<int>(from)), __m128i{}), __m128i{}));
+  }
+#else
+  if constexpr (sizeof(From) == 4) return splat(as<std::uint32_t>(from)) >> To{0, 8, 16, 24} & 0xff;
 #endif
   if constexpr (sizeof(To) == 4 * sizeof(From) || sizeof(From) == 4 * sizeof(To)) {
     return __builtin_convertvector(__builtin_convertvector(from, Vector<std::uint16_t, kVectorBytes / 2>), To);

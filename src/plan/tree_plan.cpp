@@ -206,7 +206,7 @@ Round pairwiseRound(const Shape& shape, std::size_t bytes, int rank, int ranks) 
 
 // A prefix reduction. A rank receives the partial result of the ranks below it, adds its own input, and passes that on
 // in a second round, so each rank sends the buffer once. Partial results are neither narrowed nor divided, which
-// hasSource the bits that one host would. The output is written last, since it may be the input.
+// gives the bits that one host would. The output is written last, since it may be the input.
 void addChain(TreePlan& plan, const Shape& shape, std::size_t bytes, int rank, int ranks) {
   const bool wide = accumulatesWide(shape);
   const std::size_t elements = bytes / elementBytes(shape.type);

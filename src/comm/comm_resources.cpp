@@ -201,6 +201,8 @@ void CommResources::compareCalls() {
 
 void CommResources::finish(Duration limit, const std::atomic<bool>& cancelled) {
   if (control_.own().presence != Presence::Present || control_.own().inCall != 0 || health().failed()) return;
+  // The wait below lasts until an outage ends, after which a flush could no longer tell that data is held up by one.
+  executor_->flush();
   control_.own().capturedGraphs = executor_->memoryUse().heldByGraphs;
   control_.own().finished = true;
   if (rasAgent_) rasAgent_->connectionManager().wake();

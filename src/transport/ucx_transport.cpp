@@ -74,7 +74,7 @@ class UcxTransport final : public RdmaTransport, private net::Task {
 
   void flush() noexcept override try {
     const std::lock_guard lock(mutex_);
-    if (halted_) return;
+    if (halted_ || !std::exchange(hasSent_, false)) return;
     const Clock::time_point start = Clock::now();
     if (worker_.flush([&] { return Clock::now() < start + timeouts::kUcxFlush; })) return;
     // A peer that is stopped or has left never confirms, and is not waited for. One behind an outage must be, or it
@@ -157,6 +157,7 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   std::set<net::Socket*> livenessSockets_;
   std::list<Unfinished> unfinished_;
   bool halted_ = false;
+  bool hasSent_ = false;  // Since the last flush(), so that a peer that never confirms is waited for only once.
   std::atomic<bool> polled_ = false;
   std::atomic<bool> ignoresEvents_ = false;  // While set, a rank that goes to sleep must wake the thread.
   net::EventFd eventFd_;
@@ -202,7 +203,7 @@ class UcxEndpoint final : public Endpoint {
   bool push(MessageQueue& messages) override {
     return move(messages, out_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
       if (ucpEndpoint().failed) return UCS_STATUS_PTR(UCS_ERR_UNREACHABLE);
-      ucpEndpoint().hasUnflushed = true;
+      ucpEndpoint().hasUnflushed = transport_.hasSent_ = true;
       return ucx().send(ucpEndpoint().handle, data, bytes, outTag_ | part, &how);
     });
   }

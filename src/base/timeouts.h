@@ -83,7 +83,7 @@ constexpr std::chrono::milliseconds quorumAnswer(int ranks) { return 2 * statusR
 inline constexpr auto kLastData = 300ms;
 // A data connection that has ended is an error of its own only if no gossip has said why by then. It must be well over
 // the time that the RAS agent takes to declare a rank gone.
-inline constexpr auto kUnexplainedClose = 2s;
+inline constexpr auto kUnexplainedClose = 4 * std::max(kVerdictOfGossip, kVerdictOfPeersIdleHost);
 // The same for an error from UCX, which usually means that the peer has died.
 inline constexpr auto kUnexplainedUcxError = 1s;
 // UCX is taken to be unusable if a message to itself has not arrived by then.

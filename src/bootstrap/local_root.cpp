@@ -14,7 +14,6 @@ class LocalRoot {
  public:
   LocalRoot(const InitArgs& initArgs, std::uint64_t host, LocalSocket listener)
       : initArgs_(initArgs),
-        host_(host),
         hostLeader_(host, initArgs.rank, initArgs.ranks),
         listener_(std::move(listener)),
         deadline_(initArgs.deadlineFromNow()),
@@ -156,7 +155,7 @@ class LocalRoot {
     std::copy(peerInfos_.begin(), peerInfos_.end(), control.peerInfos.begin());
     control.header->ranks = initArgs_.ranks;
     control.header->name = initArgs_.id.afterBootstrap(peerInfos_[0].nonce).name;
-    control.header->host = host_;
+    control.header->host = peerInfos_[initArgs_.rank].host;
     for (int rank = 0; rank < initArgs_.ranks; ++rank) {
       if (control.isRemote(rank)) control.ranks[rank].presence = Presence::Present;
     }
@@ -199,7 +198,6 @@ class LocalRoot {
   }
 
   const InitArgs& initArgs_;
-  std::uint64_t host_;
   HostLeader hostLeader_;
   bool spansHosts_ = false;
   bool makerIsHere_ = false;

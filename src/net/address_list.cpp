@@ -192,7 +192,8 @@ AddressList ownAddressList(const Settings& settings, std::uint16_t port) {
   const std::vector<Address> chosen =
       AddressList(distinct(roundRobin(candidates), &Candidate::address), port).addresses();
   std::vector<Address> addresses = distinct(candidates, &Candidate::address);
-  std::ranges::stable_partition(addresses, [&](const Address& one) { return std::ranges::count(chosen, one) != 0; });
+  std::stable_partition(addresses.begin(), addresses.end(),
+                        [&](const Address& one) { return std::ranges::count(chosen, one) != 0; });
   return {addresses, port};
 }
 

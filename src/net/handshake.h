@@ -12,8 +12,6 @@
 // Invariant: until a client has proved the secret, the listener reads only a fixed number of bytes and signs nothing.
 #pragma once
 
-#include <optional>
-
 #include "net/secret.h"
 #include "net/socket.h"
 

@@ -12,13 +12,12 @@
 namespace tutti::cluster {
 namespace {
 
-// Left to itself, UCX listens on every interface for as long as the process lives, and sends by any of them.
-std::string devicesForUcx(std::vector<std::string> rdmaPorts, const Settings& settings) {
+// Left to itself, UCX listens on every interface for as long as the process lives, and sends by any of them. So it gets
+// only the RDMA ports in `names`, and Tutti's own interfaces if it needs TCP.
+std::string devicesForUcx(std::vector<std::string> names, const Settings& settings) {
   if (std::getenv("UCX_NET_DEVICES") != nullptr) return {};
   const char* transports = std::getenv("UCX_TLS");
-  const bool needsTcp = rdmaPorts.empty() || (transports != nullptr && net::passesFilter("tcp", transports));
-  std::vector<std::string> names = std::move(rdmaPorts);
-  if (needsTcp) {
+  if (names.empty() || (transports != nullptr && net::passesFilter("tcp", transports))) {
     for (std::string& interface : net::ownInterfaces(settings)) names.push_back(std::move(interface));
   }
   std::string devices;

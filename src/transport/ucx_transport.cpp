@@ -60,7 +60,7 @@ class UcxTransport final : public RdmaTransport, private net::Task {
     // UCX can block, as it does to connect, so it must not share the RAS agent's thread.
     registration_.emplace("tutti-ucx", static_cast<net::Task&>(*this));
   }
-  ~UcxTransport() override { shutDown(); }
+  ~UcxTransport() override { halt(); }
 
   std::string workerAddress() const override { return workerAddress_; }
   bool isGpuAware() const override { return takesGpuMemory_ && worker_.isGpuAware(); }
@@ -70,7 +70,6 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, bool peerIsGpuAware) override {
     return takesGpuMemory_ ? worker_.registerIfReachable(buffer, peerIsGpuAware && isGpuAware()) : nullptr;
   }
-  void halt() noexcept override { shutDown(); }
 
   void flush() noexcept override try {
     const std::lock_guard lock(mutex_);
@@ -104,7 +103,7 @@ class UcxTransport final : public RdmaTransport, private net::Task {
 
   // UCX cannot cancel a send. If one will not end, the worker is not released: it is never polled again, and so never
   // reads that buffer.
-  void shutDown() noexcept {
+  void halt() noexcept override {
     registration_.reset();
     const std::lock_guard lock(mutex_);
     if (std::exchange(halted_, true)) return;

@@ -6,6 +6,7 @@ namespace tutti::cpu {
 namespace {
 
 constexpr int kMostAhead = 16;
+constexpr Collective kCommonest = Collective::AllReduce;
 
 }  // namespace
 
@@ -28,8 +29,8 @@ inline void EagerCalls::post(int peer, Lane lane, const Call& call, const std::b
   links_.publish(peer, lane, call, placement);
 }
 
-bool EagerCalls::trySend(const Call& call) {
-  const Shape shape = call.shape;
+[[gnu::always_inline]] inline bool EagerCalls::trySendAs(const Call& call, Collective collective) {
+  const Shape shape{.bytes = call.shape.bytes, .collective = collective, .peer = call.shape.peer};
   const OneShot plan = oneShotOf(shape, rank_, ranks_, true);
   const Lane lane = laneOf(shape, plan.route);
   const Placement placement = links_.placementOf(shape.bytes);
@@ -44,8 +45,8 @@ bool EagerCalls::trySend(const Call& call) {
   return true;
 }
 
-bool EagerCalls::tryReceive(const Call& call) {
-  const Shape shape = call.shape;
+[[gnu::always_inline]] inline bool EagerCalls::tryReceiveAs(const Call& call, Collective collective) {
+  const Shape shape{.bytes = call.shape.bytes, .collective = collective, .peer = call.shape.peer};
   const OneShot plan = oneShotOf(shape, rank_, ranks_, true);
   const Lane lane = laneOf(shape, plan.route);
   if (!allPeers(plan.sources, [&](int peer) { return links_.pollFor(peer, lane, shape); })) {
@@ -75,11 +76,21 @@ bool EagerCalls::tryReceive(const Call& call) {
   sources_[rank_] = ownInput();
   factors_[rank_] = call.factor.bits;
   if (const int first = plan.sources.first; shape.bytes != 0 && plan.sources.count() != 0) {
-    simd::combinerFor(shape.type, shape.op)(
+    simd::combinerFor(call.shape.type, call.shape.op)(
         {&sources_[first], &call.output, &factors_[first], shape.bytes, plan.sources.count(), 1, false});
   }
   forEachPeer(plan.sources, [&](int peer) { links_.release(peer, lane); });
   return true;
+}
+
+// The commonest collective gets copies of the code in which its traits are constants.
+bool EagerCalls::trySend(const Call& call) {
+  return call.shape.collective == kCommonest ? trySendAs(call, kCommonest) : trySendAs(call, call.shape.collective);
+}
+
+bool EagerCalls::tryReceive(const Call& call) {
+  const Collective collective = call.shape.collective;
+  return collective == kCommonest ? tryReceiveAs(call, kCommonest) : tryReceiveAs(call, collective);
 }
 
 void EagerCalls::load(std::span<const Call> group) {

@@ -33,6 +33,8 @@ class EagerCalls {
     int toReceive;
   };
 
+  bool trySendAs(const Call& call, Collective collective);
+  bool tryReceiveAs(const Call& call, Collective collective);
   void post(int peer, Lane lane, const Call& call, const std::byte* payload);
   bool awaitsEarlierResult(const Cursors& chain) const;
 

@@ -115,10 +115,8 @@ inline std::size_t checkedBytes(std::size_t count, std::size_t unit) {
 // empty one is still counted, for the next collective to compare: see CommResources::carryZeroCounts.
 [[gnu::always_inline]] inline void localize(Call& call, int ranks, bool isEmpty) {
   if (!call.shape.isCollective()) return;
-  if (isEmpty) {
-    call = {.shape = {.bytes = 0, .collective = Collective::Local, .zeroCounts = 1}, .stream = call.stream};
-  } else if (ranks == 1 && call.output == nullptr) {
-    call = {.shape = {0, Collective::Local}, .stream = call.stream};
+  if (isEmpty || (ranks == 1 && call.output == nullptr)) {
+    call = {.shape = {.bytes = 0, .collective = Collective::Local, .zeroCounts = isEmpty}, .stream = call.stream};
   } else if (ranks == 1) {
     call.shape.collective = Collective::Local;
     if (call.shape.op != ReduceOp::PreMulSum) call.shape = {call.shape.bytes, Collective::Local};

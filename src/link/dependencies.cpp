@@ -5,17 +5,6 @@
 namespace tutti {
 namespace {
 
-bool isEmpty(const Footprint::Range& range) { return range.start == range.end; }
-
-bool shareBytes(const Footprint::Range& one, const Footprint::Range& other) {
-  return !isEmpty(one) && !isEmpty(other) && one.overlaps(other);
-}
-
-void encloseRange(Footprint::Range& hull, const Footprint::Range& part) {
-  if (isEmpty(part)) return;
-  hull = isEmpty(hull) ? part : Footprint::Range{std::min(hull.start, part.start), std::max(hull.end, part.end)};
-}
-
 // Neighbouring calls of one kind form a batch.
 enum class BatchKind { Transfers, UnevenTransfers, LocalCopies, Others };
 
@@ -27,24 +16,6 @@ BatchKind batchKindOf(const Call& call) {
 bool endsBatch(const Call& call, const Call& next) { return batchKindOf(call) != batchKindOf(next); }
 
 }  // namespace
-
-Accesses Accesses::of(const Call& call, int rank, int ranks) {
-  const Footprint footprint = footprintOf(call, rank, ranks);
-  const std::byte* factor = call.factor.address;
-  return {
-      footprint.read, {factor, factor + (factor != nullptr ? elementBytes(call.shape.type) : 0)}, footprint.written};
-}
-
-bool Accesses::clashWith(const Accesses& other) const {
-  return shareBytes(output, other.output) || shareBytes(output, other.input) || shareBytes(output, other.factor) ||
-         shareBytes(input, other.output) || shareBytes(factor, other.output);
-}
-
-void Accesses::enclose(const Accesses& other) {
-  encloseRange(input, other.input);
-  encloseRange(factor, other.factor);
-  encloseRange(output, other.output);
-}
 
 bool Dependencies::find(std::span<const Call> calls) {
   awaited_.clear();
@@ -61,7 +32,7 @@ bool Dependencies::find(std::span<const Call> calls) {
     if (batch.end == batch.first) unfinished_.push_back(0);
     findAwaited(calls, call);
     entries_.push_back({awaited_.size(), static_cast<int>(batches_.size())});
-    batch.hull.enclose(Accesses::of(call, rank_, ranks_));
+    batch.hull.enclose(footprintOf(call, rank_, ranks_));
     ++batch.end;
     ++unfinished_.back();
   }
@@ -69,19 +40,19 @@ bool Dependencies::find(std::span<const Call> calls) {
 }
 
 void Dependencies::findAwaited(std::span<const Call> calls, const Call& call) {
-  const Accesses accesses = Accesses::of(call, rank_, ranks_);
+  const Footprint footprint = footprintOf(call, rank_, ranks_);
   for (std::size_t index = 0; index < batches_.size(); ++index) {
     const Batch& batch = batches_[index];
     const Call& first = calls[batch.first];
     const bool inOneChain = !first.shape.isTransfer() && batchKindOf(first) == batchKindOf(call);
-    if (inOneChain || !accesses.clashWith(batch.hull)) continue;
+    if (inOneChain || !footprint.clashesWith(batch.hull)) continue;
     // An all-to-all has two transfers for every rank, and is one call to the program, so it is awaited whole.
     if (batchKindOf(first) == BatchKind::UnevenTransfers) {
       awaited_.push_back(static_cast<int>(calls.size() + index));
       continue;
     }
     for (int earlier = batch.end; earlier-- > batch.first;) {
-      if (!accesses.clashWith(Accesses::of(calls[earlier], rank_, ranks_))) continue;
+      if (!footprint.clashesWith(footprintOf(calls[earlier], rank_, ranks_))) continue;
       awaited_.push_back(earlier);
       // The other calls of such a batch are before this one in its chain.
       if (!first.shape.isTransfer()) break;

@@ -11,19 +11,6 @@
 
 namespace tutti {
 
-// The memory that a call uses, or the ranges around what several do.
-struct Accesses {
-  static Accesses of(const Call& call, int rank, int ranks);
-
-  // Whether the result would depend on which came first. An empty buffer clashes with nothing, wherever it points.
-  bool clashWith(const Accesses& other) const;
-  void enclose(const Accesses& other);
-
-  Footprint::Range input;
-  Footprint::Range factor;
-  Footprint::Range output;
-};
-
 // A copy within the rank waits for no peer, so it must not queue behind a collective that does.
 constexpr bool isLocalCopy(const Shape& shape) { return shape.collective == Collective::Local && shape.bytes != 0; }
 
@@ -40,7 +27,7 @@ class Dependencies {
   struct Batch {
     int first;
     int end;
-    Accesses hull;
+    Footprint hull;
   };
   struct Entry {
     std::size_t awaitedEnd;  // Its part of `awaited_` ends here, and starts where the previous call's ends.

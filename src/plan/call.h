@@ -1,6 +1,7 @@
 // One call of the API, with its arguments checked and resolved.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -123,10 +124,17 @@ struct Call {
   std::uint64_t number = 0;  // Among this rank's collectives, or among its transfers.
 };
 
-// The memory that a rank's call reads and writes.
+// The memory that a rank's call reads and writes, or the ranges around what several calls do.
 struct Footprint {
   struct Range {
-    constexpr bool overlaps(const Range& other) const { return start < other.end && other.start < end; }
+    constexpr bool isEmpty() const { return start == end; }
+    // An empty buffer overlaps nothing, wherever it points.
+    constexpr bool overlaps(const Range& other) const {
+      return start < other.end && other.start < end && !isEmpty() && !other.isEmpty();
+    }
+    constexpr void enclose(const Range& part) {
+      if (!part.isEmpty()) *this = isEmpty() ? part : Range{std::min(start, part.start), std::max(end, part.end)};
+    }
 
     const std::byte* start;
     const std::byte* end;
@@ -134,17 +142,26 @@ struct Footprint {
 
   // Whether the result would depend on which of the two calls ran first.
   constexpr bool clashesWith(const Footprint& other) const {
-    return written.overlaps(other.written) || written.overlaps(other.read) || read.overlaps(other.written);
+    return written.overlaps(other.written) || written.overlaps(other.read) || written.overlaps(other.factor) ||
+           read.overlaps(other.written) || factor.overlaps(other.written);
+  }
+  constexpr void enclose(const Footprint& other) {
+    read.enclose(other.read);
+    written.enclose(other.written);
+    factor.enclose(other.factor);
   }
 
   Range read;
   Range written;
+  Range factor;
 };
 
 constexpr Footprint footprintOf(const Call& call, int rank, int ranks) {
   const Extent extent = extentOf(call.shape, rank, ranks);
+  const std::byte* factor = call.factor.address;
   return {{call.input, call.input + extent.inputBlocks * call.shape.bytes},
-          {call.output, call.output + extent.outputBlocks * call.shape.bytes}};
+          {call.output, call.output + extent.outputBlocks * call.shape.bytes},
+          {factor, factor + (factor != nullptr ? elementBytes(call.shape.type) : 0)}};
 }
 
 // What a rank is in the middle of, as bits, for the watchdog.

@@ -12,10 +12,10 @@ void CallOrder::addInOrder(const Call& call) {
 }
 
 bool CallOrder::clashesWithHeld(const Call& call) {
-  for (; enclosed_ < held_.size(); ++enclosed_) hull_.enclose(Accesses::of(held_[enclosed_], rank_, ranks_));
-  const Accesses accesses = Accesses::of(call, rank_, ranks_);
-  return accesses.clashWith(hull_) && std::any_of(held_.begin(), held_.end(), [&](const Call& transfer) {
-           return accesses.clashWith(Accesses::of(transfer, rank_, ranks_));
+  for (; enclosed_ < held_.size(); ++enclosed_) hull_.enclose(footprintOf(held_[enclosed_], rank_, ranks_));
+  const Footprint footprint = footprintOf(call, rank_, ranks_);
+  return footprint.clashesWith(hull_) && std::any_of(held_.begin(), held_.end(), [&](const Call& transfer) {
+           return footprint.clashesWith(footprintOf(transfer, rank_, ranks_));
          });
 }
 

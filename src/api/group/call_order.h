@@ -58,7 +58,7 @@ class CallOrder {
   std::vector<Call> held_;
   DependencyBatches batches_;
   bool holdsSelfTransfers_ = false;
-  Accesses hull_{};  // The bounding ranges of the buffers of the first `enclosed_` held transfers.
+  Footprint hull_{};  // The bounding ranges of the buffers of the first `enclosed_` held transfers.
   std::size_t enclosed_ = 0;
   std::vector<Call> selfSends_;  // These two hold transfers with the rank itself that are not yet matched.
   std::vector<Call> selfReceives_;

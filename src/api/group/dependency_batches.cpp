@@ -7,11 +7,11 @@ void DependencyBatches::note(std::span<const Call> transfers, std::uint64_t inne
   if (innerGroup != innerGroup_) {
     for (; innerGroupStart_ + 1 < transfers.size(); ++innerGroupStart_) {
       const Call& earlier = transfers[innerGroupStart_];
-      if (earlier.output != nullptr) hull_.enclose({{}, {}, {earlier.output, earlier.output + earlier.shape.bytes}});
+      if (earlier.output != nullptr) hull_.enclose({earlier.output, earlier.output + earlier.shape.bytes});
     }
     innerGroup_ = innerGroup;
   }
-  if (newest.input == nullptr || !hull_.output.overlaps({newest.input, newest.input + newest.shape.bytes})) return;
+  if (newest.input == nullptr || !hull_.overlaps({newest.input, newest.input + newest.shape.bytes})) return;
   for (; indexedEnd_ < innerGroupStart_; ++indexedEnd_) {
     const Call& earlier = transfers[indexedEnd_];
     if (earlier.output != nullptr) received_[earlier.output + earlier.shape.bytes] = earlier.output;

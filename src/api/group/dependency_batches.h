@@ -25,7 +25,7 @@ class DependencyBatches {
   std::uint64_t innerGroup_ = 0;
   std::size_t innerGroupStart_ = 0;
   // Bounds all that this batch receives. Most sends lie outside it, so `received_` is filled in only once one does not.
-  Accesses hull_{};
+  Footprint::Range hull_{};
   std::size_t indexedEnd_ = 0;
   std::map<const std::byte*, const std::byte*> received_;  // By this batch's earlier inner groups: end, then start.
 };

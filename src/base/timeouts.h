@@ -150,7 +150,7 @@ constexpr auto kPoisonStandBy = 10s;
 // A new IPC mapping fails while freed memory in its place is still mapped. The owner's deferred freer finds the free,
 // and then the importer's closes the mapping. Each takes up to one period, and this is three. Then the call fails.
 constexpr auto kStaleMapping = 150ms;
-// The descriptor server takes one client at a time, so it hangs up on one that has not said what it wants by then. The
+// The descriptor server takes one client at a time, so it refuses one that has not said what it wants by then. The
 // client connects again.
 constexpr auto kFdRequest = 1s;
 // The first rank to report a failure may die while it writes the message. After this, another publishes the failure.

@@ -72,7 +72,6 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
     writer_.beginGroup({});  // For abandon(), until the buffers are ones that a kernel can poison.
     ordering_.open();
     pageable_.substitute(calls);
-    writer_.beginGroup(calls);
     remaining_ = calls;
     phase_ = Phase::BetweenBatches;
   }

@@ -15,7 +15,7 @@ struct Offers {
 
 }  // namespace
 
-FdOffer::FdOffer(std::span<const FileDescriptor> offered, Health* serverFault) : files(offered), fault(serverFault) {
+FdOffer::FdOffer(std::span<const FileDescriptor> offered) : files(offered) {
   auto& offers = perProcess<Offers>();
   const std::lock_guard lock(offers.mutex);
   offers.byId[id] = this;
@@ -40,27 +40,31 @@ FdServer::~FdServer() {
   }
 }
 
-void FdServer::run(const std::stop_token& stop) const {
-  auto& offers = perProcess<Offers>();
+void FdServer::run(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
+    if (!listener_.readableWithin(500ms)) continue;
+    client_ = {};
     try {
-      const LocalSocket client = listener_.readableWithin(500ms) ? listener_.accept() : LocalSocket();
-      std::uint64_t id = 0;
-      if (!client || !client.readableWithin(timeouts::kFdRequest) || !client.receive(id)) continue;
-      const std::lock_guard lock(offers.mutex);
-      if (const auto found = offers.byId.find(id); found != offers.byId.end()) client.sendFiles(found->second->files);
-    } catch (const std::exception&) {  // Out of descriptors, say. The client waits, and the next try may do better.
+      client_ = listener_.accept();
+      if (client_ && sendRequestedFiles()) continue;
+    } catch (const std::exception&) {  // Another thread has taken the descriptor, say. The next try may do better.
       std::this_thread::sleep_for(10ms);
-      const std::lock_guard lock(offers.mutex);
-      for (const auto& [id, offer] : offers.byId) {
-        if (offer->fault != nullptr) offer->fault->report(currentError());
-      }
     }
+    if (client_) client_.send(false);  // An answer with no files is a refusal.
   }
 }
 
+bool FdServer::sendRequestedFiles() const {
+  std::uint64_t id = 0;
+  if (!client_.readableWithin(timeouts::kFdRequest) || !client_.receive(id)) return false;
+  auto& offers = perProcess<Offers>();
+  const std::lock_guard lock(offers.mutex);
+  const auto found = offers.byId.find(id);
+  return found != offers.byId.end() && client_.sendFiles(found->second->files);
+}
+
 std::vector<FileDescriptor> fetchFiles(const FdHandle& handle, int owner, const std::function<void()>& interruption) {
-  // The server's backlog may be full, and it hangs up on a client that is slow to ask.
+  // The server's backlog may be full, and it refuses a client that is slow to ask.
   constexpr int kAttempts = 4;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     std::this_thread::sleep_for(attempt * 10ms);

@@ -6,7 +6,7 @@
 // in the driver until that very peer has fetched the descriptor and launched its kernel.
 #pragma once
 
-#include "base/health.h"
+#include "base/error.h"
 #include "base/os/local_socket.h"
 
 namespace tutti::share {
@@ -16,16 +16,15 @@ struct FdHandle {
   std::uint64_t offer;
 };
 
-// Peers can fetch `files` for as long as this lives. If the server fails meanwhile, it reports that to `fault`.
+// Peers can fetch `files` for as long as this lives.
 struct FdOffer {
-  explicit FdOffer(std::span<const FileDescriptor> offered, Health* serverFault = nullptr);
+  explicit FdOffer(std::span<const FileDescriptor> offered);
   FdOffer(const FdOffer&) = delete;
   FdOffer& operator=(const FdOffer&) = delete;
   ~FdOffer();
 
   const std::uint64_t id = randomWord();
   const std::span<const FileDescriptor> files;
-  Health* const fault;
 };
 
 // The thread runs for as long as anyone holds this. Offers can outlive it, and then be fetched from the next one.
@@ -37,10 +36,14 @@ class FdServer {
   FdHandle handleOf(const FdOffer& offer) const { return {name_, offer.id}; }
 
  private:
-  void run(const std::stop_token& stop) const;
+  void run(const std::stop_token& stop);
+  bool sendRequestedFiles() const;
 
   std::uint64_t name_ = randomWord();
   LocalSocket listener_ = LocalSocket::listen(name_);
+  // The latest client. It stays open until the next comes, so that a process at its limit has a descriptor to accept
+  // with. The first is the server itself.
+  LocalSocket client_ = LocalSocket::connect(name_);
   std::jthread thread_ = startThread("tutti-fds", [this](const std::stop_token& stop) { run(stop); });
 };
 

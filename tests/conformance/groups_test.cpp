@@ -375,6 +375,51 @@ RANK_TEST(Groups, PassResultsBetweenTransfersAndCollectives, .ranks = {2, 3}) {
   }
 }
 
+RANK_TEST(Groups, KeepBothEndsOfASendToOneselfInOrderWithCollectives, .ranks = {1, 2}) {
+  const Ints own = rank.ints(100, rank.index + 1);
+  const Ints beforeSum = rank.ints(100, -1);
+  const Ints summed = rank.ints(100, -1);
+  const Ints source = rank.ints(100, 5);
+  rank.barrier();
+  MUST(ncclGroupStart());
+  MUST(send(rank, own, rank.index));
+  MUST(rank.sum(own));
+  MUST(receive(rank, beforeSum, rank.index));
+  MUST(receive(rank, summed, rank.index));
+  MUST(rank.sum(summed));
+  MUST(send(rank, source, rank.index));
+  MUST(ncclGroupEnd());
+  CHECK_ALL(rank, own, rank.triangle());
+  CHECK_ALL(rank, beforeSum, rank.index + 1);
+  CHECK_ALL(rank, summed, 5 * rank.size);
+
+  MUST(ncclGroupStart());
+  MUST(send(rank, own, rank.index));
+  MUST(rank.sum(own));
+  MUST(rank.sum(summed));
+  MUST(receive(rank, summed, rank.index));
+  CHECK_EQUAL(ncclGroupEnd(), ncclInvalidUsage);
+}
+
+RANK_TEST(Messages, CarryWhatOverlappingReceivesBrought, .ranks = {2}) {
+  const Ints own = rank.ints(4, 7);
+  const Ints relayed = rank.ints(4, -1);
+  const Ints result = rank.ints(1, -1);
+  const auto exchange = [&](const int32_t* from, int32_t* to, size_t count) {
+    MUST(ncclGroupStart());
+    MUST(ncclSend(from, count, ncclInt32, rank.next(), rank.comm(), rank.stream()));
+    MUST(ncclRecv(to, count, ncclInt32, rank.next(), rank.comm(), rank.stream()));
+    MUST(ncclGroupEnd());
+  };
+  rank.barrier();
+  MUST(ncclGroupStart());
+  exchange(own.data, relayed.data, 4);
+  exchange(own.data, relayed.data + 2, 2);
+  exchange(relayed.data, result.data, 1);
+  MUST(ncclGroupEnd());
+  CHECK_ALL(rank, result, 7);
+}
+
 RANK_TEST(Groups, ScaleByAFactorThatAnEarlierCallWrote, .ranks = {2, 3}) {
   for (const bool byTransfer : {false, true}) {
     const Ints one = rank.ints(1, 1);

@@ -215,6 +215,23 @@ FAULT_TEST(Poison, CoversPageableMemory) {
   CHECK_ALL({failByAbortOfPeer(job)}, ncclRemoteError);
 }
 
+FAULT_TEST(Poison, CoversAGroupWhosePageableMemoryCannotBeStaged) {
+  skipUnless(options().gpu() && !onHostRuntime(), "only a GPU stages pageable memory");
+  const Job job = Job::joined(2);
+  job[0].run([](Rank& rank) {
+    constexpr size_t kMoreThanAGpuHas = size_t{1} << 40;  // No byte is read, since the allocation fails first.
+    std::vector<int32_t> values = {1, 2};
+    rank.prepare(1024);
+    MUST(ncclGroupStart());
+    MUST(rank.enqueueSum(1024, rank.comm));
+    MUST(ncclAllReduce(&values[1], &values[1], 1, ncclInt32, ncclSum, rank.comm, rank.stream));
+    MUST(ncclSend(values.data(), kMoreThanAGpuHas, ncclInt8, 1, rank.comm, rank.stream));
+    CHECK(rank.finish(ncclGroupEnd()).failed());
+    CHECK_POISONED(rank, rank.recv, 1024);
+    CHECK(values == std::vector({1, kPoison}));
+  });
+}
+
 FAULT_TEST(Poison, CoversEveryUnfinishedRequest) {
   skipUnless(!options().gpu(), "a GPU rank takes no requests");
   const Job job = Job::joined(2);

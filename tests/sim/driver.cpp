@@ -145,6 +145,7 @@ class SimulatedDriver final : public Driver {
   }
 
   std::byte* allocateOnStream(Stream /*stream*/, std::size_t bytes) override {
+    if (bytes >= std::size_t{1} << 40) fail(Status::DeviceError, "out of memory");
     auto block = std::make_shared<std::vector<std::byte>>(bytes);
     const std::lock_guard lock(mutex_);
     return pooled_.emplace(block->data(), block).first->first;

@@ -31,28 +31,52 @@ void CallOrder::releaseHeld() {
 
 void CallOrder::appendBatch(std::span<const Call> transfers) {
   const auto isSelf = [&](const Call& call) { return call.shape.peer == rank_; };
+  std::size_t batchStart = calls_.size();
+  std::size_t matched = 0;
   for (const Call& call : transfers) {
-    if (isSelf(call)) (call.shape.collective == Collective::Send ? selfSends_ : selfReceives_).push_back(call);
-  }
-  // A send to the rank itself and its matching receive become one local copy.
-  auto send = selfSends_.begin();
-  auto receive = selfReceives_.begin();
-  for (; send != selfSends_.end() && receive != selfReceives_.end(); ++send, ++receive) {
-    if (send->shape.signature() != receive->shape.signature()) {
-      throw mismatch(0, rank_, send->shape, rank_, receive->shape);
+    if (!isSelf(call)) continue;
+    if (matched < unmatched_.size() && unmatched_[matched].call.shape.collective != call.shape.collective) {
+      addLocalCopy(unmatched_[matched++], call, batchStart);
+    } else {
+      unmatched_.push_back({call, calls_.size()});
     }
-    calls_.push_back({{send->shape.bytes, Collective::Local}, send->input, receive->output, receive->stream});
-    // An empty copy brings the sender's stream into the group too.
-    if (send->stream != receive->stream) calls_.push_back({.shape = {0, Collective::Local}, .stream = send->stream});
   }
-  selfSends_.erase(selfSends_.begin(), send);
-  selfReceives_.erase(selfReceives_.begin(), receive);
+  unmatched_.erase(unmatched_.begin(), unmatched_.begin() + static_cast<std::ptrdiff_t>(matched));
   std::remove_copy_if(transfers.begin(), transfers.end(), std::back_inserter(calls_), isSelf);
+}
+
+// A send to the rank itself and its matching receive become one copy. It takes the place of the later end, unless a
+// call between the two uses the memory of the earlier.
+void CallOrder::addLocalCopy(const UnmatchedEnd& earlier, const Call& later, std::size_t& batchStart) {
+  const bool sendsFirst = later.shape.collective == Collective::Recv;
+  const Call& send = sendsFirst ? earlier.call : later;
+  const Call& receive = sendsFirst ? later : earlier.call;
+  if (send.shape.signature() != receive.shape.signature()) throw mismatch(0, rank_, send.shape, rank_, receive.shape);
+  const auto between = std::span(calls_).first(batchStart).subspan(std::min(earlier.position, batchStart));
+  const auto clash = [&](const Call& one, const Call& other) {
+    return footprintOf(one, rank_, ranks_).clashesWith(footprintOf(other, rank_, ranks_));
+  };
+  const bool goesEarly = std::ranges::any_of(between, [&](const Call& call) {
+    return (!call.shape.isTransfer() || call.shape.uneven) && clash(call, earlier.call);
+  });
+  if (goesEarly && std::ranges::any_of(between, [&](const Call& call) { return clash(call, later); })) {
+    fail(Status::InvalidUsage,
+         "rank {} uses both buffers of a send to itself in calls between the send and its receive", rank_);
+  }
+  const std::size_t position = goesEarly ? earlier.position : calls_.size();
+  calls_.insert(calls_.begin() + static_cast<std::ptrdiff_t>(position),
+                {{send.shape.bytes, Collective::Local}, send.input, receive.output, receive.stream});
+  if (goesEarly) {
+    ++batchStart;
+    for (UnmatchedEnd& end : unmatched_) ++end.position;
+  }
+  // An empty copy brings the sender's stream into the group too.
+  if (send.stream != receive.stream) calls_.push_back({.shape = {0, Collective::Local}, .stream = send.stream});
 }
 
 std::span<Call> CallOrder::finishMixed() {
   if (!held_.empty()) releaseHeld();
-  if (!selfSends_.empty() || !selfReceives_.empty()) {
+  if (!unmatched_.empty()) {
     fail(Status::InvalidUsage, "rank {} must send to itself and receive from itself in one group", rank_);
   }
   return calls_;
@@ -69,8 +93,7 @@ void CallOrder::dropHeld() {
 void CallOrder::clear() {
   dropHeld();
   calls_.clear();
-  selfSends_.clear();
-  selfReceives_.clear();
+  unmatched_.clear();
 }
 
 }  // namespace tutti::api

@@ -37,18 +37,25 @@ class CallOrder {
 
   template <class Visit>
   void forEach(Visit visit) const {
-    for (const auto* calls : {&calls_, &held_, &selfSends_, &selfReceives_}) {
-      for (const Call& call : *calls) visit(call);
-    }
+    for (const Call& call : calls_) visit(call);
+    for (const Call& call : held_) visit(call);
+    for (const UnmatchedEnd& end : unmatched_) visit(end.call);
   }
 
   void clear();
 
  private:
+  // A transfer with the rank itself whose other end has not been added yet.
+  struct UnmatchedEnd {
+    Call call;
+    std::size_t position;  // In `calls_`, where it would be.
+  };
+
   void addInOrder(const Call& call);
   bool clashesWithHeld(const Call& call);
   void releaseHeld();
   void appendBatch(std::span<const Call> transfers);
+  void addLocalCopy(const UnmatchedEnd& earlier, const Call& later, std::size_t& batchStart);
   void dropHeld();
   std::span<Call> finishMixed();
 
@@ -60,8 +67,7 @@ class CallOrder {
   bool holdsSelfTransfers_ = false;
   Footprint hull_{};  // The bounding ranges of the buffers of the first `enclosed_` held transfers.
   std::size_t enclosed_ = 0;
-  std::vector<Call> selfSends_;  // These two hold transfers with the rank itself that are not yet matched.
-  std::vector<Call> selfReceives_;
+  std::vector<UnmatchedEnd> unmatched_;  // All sends or all receives, oldest first.
 };
 
 }  // namespace tutti::api

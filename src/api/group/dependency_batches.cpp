@@ -14,13 +14,22 @@ void DependencyBatches::note(std::span<const Call> transfers, std::uint64_t inne
   if (newest.input == nullptr || !hull_.overlaps({newest.input, newest.input + newest.shape.bytes})) return;
   for (; indexedEnd_ < innerGroupStart_; ++indexedEnd_) {
     const Call& earlier = transfers[indexedEnd_];
-    if (earlier.output != nullptr) received_[earlier.output + earlier.shape.bytes] = earlier.output;
+    if (earlier.output != nullptr) noteReceived({earlier.output, earlier.output + earlier.shape.bytes});
   }
   const auto candidate = received_.upper_bound(newest.input);
   if (candidate == received_.end() || candidate->second >= newest.input + newest.shape.bytes) return;
   starts_.push_back(innerGroupStart_);
   received_.clear();
   hull_ = {};
+}
+
+// A lookup tests only one range, so ranges that overlap are merged.
+void DependencyBatches::noteReceived(Footprint::Range range) {
+  auto other = received_.lower_bound(range.start);
+  for (; other != received_.end() && other->second <= range.end; other = received_.erase(other)) {
+    range = {std::min(range.start, other->second), std::max(range.end, other->first)};
+  }
+  if (range.start != range.end) received_.emplace(range.end, range.start);
 }
 
 std::span<const Call> DependencyBatches::select(std::span<const Call> transfers, std::size_t batch) const {

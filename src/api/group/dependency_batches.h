@@ -21,6 +21,8 @@ class DependencyBatches {
   void clear();
 
  private:
+  void noteReceived(Footprint::Range range);
+
   std::vector<std::size_t> starts_;  // Of each batch but the first.
   std::uint64_t innerGroup_ = 0;
   std::size_t innerGroupStart_ = 0;

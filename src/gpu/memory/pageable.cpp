@@ -18,7 +18,7 @@ void PageableBuffers::findPageable(std::span<Call> calls) {
     // In place, the output is pageable if the input is, which saves a driver call.
     const bool inPlace = inputBytes != 0 && outputBytes != 0 && call.output == call.input;
     if (inPlace ? inputIsPageable : isPageable(call.output, outputBytes)) {
-      buffers_.push_back({call.output, outputBytes, nullptr, &call.output,
+      buffers_.push_back({call.output, outputBytes, nullptr, &call,
                           poisonRangesOf(call, writer_.context.worldRank, writer_.context.worldRanks)});
     }
     const std::size_t factorBytes = call.factor.address != nullptr ? elementBytes(call.shape.type) : 0;
@@ -29,6 +29,20 @@ void PageableBuffers::findPageable(std::span<Call> calls) {
 
 void PageableBuffers::substitute(std::span<Call> calls) {
   findPageable(calls);
+  writer_.beginGroup(calls);
+  try {
+    stageAll();
+  } catch (...) {
+    for (const Buffer& buffer : buffers_) {
+      if (buffer.writer == nullptr) continue;
+      for (const PoisonRanges::Part& part : buffer.written.parts) std::fill_n(part.start, part.bytes, kPoison);
+      buffer.writer->shape.bytes = 0;
+    }
+    throw;
+  }
+}
+
+void PageableBuffers::stageAll() {
   std::ranges::sort(buffers_, {}, &Buffer::start);
   for (auto first = buffers_.begin(), next = first; first != buffers_.end(); first = next) {
     const std::byte* end = first->start + first->bytes;
@@ -47,7 +61,7 @@ void PageableBuffers::stage(std::span<const Buffer> buffers, const std::byte* en
       driver().copy(writer_.stream(), device, std::exchange(*buffer.input, device), buffer.bytes);
       continue;
     }
-    *buffer.output = device;
+    buffer.writer->output = device;
     for (const PoisonRanges::Part& part : buffer.written.parts) {
       if (part.bytes != 0) outputs_.push_back({{part.start, part.bytes}, staging + (part.start - origin)});
     }

@@ -7,10 +7,11 @@ namespace tutti::gpu {
 
 class PageableBuffers {
  public:
-  explicit PageableBuffers(const StreamWriter& writer) : writer_(writer) {}
+  explicit PageableBuffers(StreamWriter& writer) : writer_(writer) {}
 
   // Points the calls at staging buffers, and copies the inputs there. Buffers that overlap share one, so that a call
-  // sees what an earlier one wrote.
+  // sees what an earlier one wrote. Even if it fails, it then begins the writer's group with
+  // calls that a kernel can poison.
   void substitute(std::span<Call> calls);
   bool empty() const { return stagingBuffers_.empty(); }
   void copyOutputsBack();
@@ -23,7 +24,7 @@ class PageableBuffers {
     const std::byte* start;
     std::size_t bytes;
     const std::byte** input;
-    std::byte** output;
+    Call* writer;
     PoisonRanges written = {};
   };
   // Bytes of the program's that a call writes.
@@ -32,10 +33,11 @@ class PageableBuffers {
     const std::byte* device;
   };
 
+  void stageAll();
   void findPageable(std::span<Call> calls);
   void stage(std::span<const Buffer> buffers, const std::byte* end);
 
-  const StreamWriter& writer_;
+  StreamWriter& writer_;
   std::vector<Buffer> buffers_;
   std::vector<std::byte*> stagingBuffers_;
   std::vector<Output> outputs_;

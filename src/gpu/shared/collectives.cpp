@@ -191,7 +191,8 @@ Progress SharedCollectives::awaitSiblings(Duration stalled) {
       return Progress::Moved;
     }
     Offer offered = Offer::Open;
-    if (post.offer.compare_exchange_strong(offered, Offer::None)) {
+    // A leader that fails withdraws the offer itself. Without Ready, the stream would pass on an earlier call's Done.
+    if (post.offer.compare_exchange_strong(offered, Offer::None) || (usesEvents_ && offered == Offer::None)) {
       writeReady();
       usesEvents_ = false;  // With its stream already waiting, the rest of the group has nothing to gain by events.
     }

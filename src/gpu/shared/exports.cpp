@@ -75,8 +75,7 @@ std::optional<int> Exporter::add(const Allocation& allocation) {
   } else {
     if (!fdServer_) fdServer_ = share::FdServer::get();
     files_.erase(index);  // An attempt that threw may have left one.
-    const auto offered =
-        files_.try_emplace(index, driver().exportVirtual(allocation.base), context_.threadErrors()).first;
+    const auto offered = files_.try_emplace(index, driver().exportVirtual(allocation.base)).first;
     entry.file = fdServer_->handleOf(offered->second.offer);
   }
   entry.kind = allocation.kind;

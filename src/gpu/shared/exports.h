@@ -72,7 +72,7 @@ class Exporter {
   };
 
   struct OfferedFile {
-    OfferedFile(FileDescriptor exported, Health& fault) : file(std::move(exported)), offer({&file, 1}, &fault) {}
+    explicit OfferedFile(FileDescriptor exported) : file(std::move(exported)), offer({&file, 1}) {}
 
     FileDescriptor file;
     share::FdOffer offer;

@@ -33,7 +33,7 @@ TUTTI_IN_KERNEL bool hasReached(uint64_t value, uint64_t least, int bits) {
 template <class Word>
 TUTTI_IN_KERNEL ncclResult_t awaitWord(const ncclDevComm& comm, Word& word, uint64_t least, int bits, int awaitedRank,
                                        uint64_t timeoutCycles = kForEver) {
-  constexpr uint64_t kPollsBetweenLooks = 1 << 10;
+  constexpr uint64_t kPollsPerAbortCheck = 1 << 10;
   constexpr uint64_t kCyclesBeforeTelling = 1 << 28;
   const uint64_t start = clock64();
   ncclResult_t result = ncclSuccess;
@@ -44,7 +44,7 @@ TUTTI_IN_KERNEL ncclResult_t awaitWord(const ncclDevComm& comm, Word& word, uint
       break;
     }
     TUTTI_BETWEEN_POLLS();
-    if (polls % kPollsBetweenLooks != 0) continue;
+    if (polls % kPollsPerAbortCheck != 0) continue;
     if (Shared<uint32_t>(*const_cast<uint32_t*>(comm.abortFlag)).load(cuda::memory_order_relaxed) != 0) {
       result = ncclRemoteError;
       break;

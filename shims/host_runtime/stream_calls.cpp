@@ -13,7 +13,7 @@ constexpr int kGreatestPriority = -1;
 // Programs spin on a query, and what they wait for may need this core.
 cudaError_t query(const std::vector<TaskRef>& backlog) {
   if (scheduler().finishWithin(backlog, Duration::zero())) return cudaSuccess;
-  yieldOrNap();
+  yieldOrSleepBriefly();
   return cudaErrorNotReady;
 }
 

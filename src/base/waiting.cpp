@@ -26,7 +26,7 @@ constexpr Duration kYieldingOverQuota = 20us;
 constexpr Duration kPollingOnceArmed = 1us;
 // Should they take longer still, the owner finds them after this. A timer that is due before the kernel's next tick
 // would have to be programmed, which makes a sleep a quarter dearer.
-constexpr Duration kFirstNap = 5ms;
+constexpr Duration kFirstSleep = 5ms;
 
 YieldRecord& threadsRecord() {
   static constinit thread_local YieldRecord record{};
@@ -55,7 +55,7 @@ bool Waiter::hasYieldsLeft(Clock::time_point now) const {
   return pauses_ <= spins_ + (spins_ == 0 ? kYieldsCrowded : kYieldsAlone);
 }
 
-void Waiter::yieldOrSleep(Duration longestNap) {
+void Waiter::yieldOrSleep(Duration longestSleep) {
   const YieldPolicy policy(doorbells_.empty() ? threadsRecord() : bell_.yieldRecord(), doorbells_);
   const Clock::time_point now = Clock::now();
   const Clock::time_point polledAt = std::exchange(resumedAt_, now);
@@ -76,15 +76,15 @@ void Waiter::yieldOrSleep(Duration longestNap) {
   }
   const Duration armedFor = polledAt - *armedAt_;
   if (armedFor < kPollingOnceArmed) return relax();
-  const Duration nap = armedFor < kFirstNap ? std::min(longestNap, kFirstNap) : longestNap;
-  const timespec timeout{.tv_sec = 0, .tv_nsec = std::chrono::nanoseconds(nap).count()};
+  const Duration limit = armedFor < kFirstSleep ? std::min(longestSleep, kFirstSleep) : longestSleep;
+  const timespec timeout{.tv_sec = 0, .tv_nsec = std::chrono::nanoseconds(limit).count()};
   policy.noteLeaving({now, sched_getcpu()});
   syscall(SYS_futex, &bell_.armed_, FUTEX_WAIT, 1, &timeout, nullptr, 0);
   resumedAt_ = Clock::now();
   policy.noteReturn({resumedAt_, sched_getcpu()});
 }
 
-void yieldOrNap() {
+void yieldOrSleepBriefly() {
   const YieldPolicy policy(threadsRecord(), {});
   if (const Clock::time_point now = Clock::now(); policy.mayYield(now)) {
     timedYield(policy, now, now);

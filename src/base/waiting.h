@@ -63,7 +63,7 @@ class alignas(kFalseSharingBytes) Doorbell {
 // Use as: while (!condition()) waiter.pause();
 class Waiter {
  public:
-  static constexpr Duration kLongestNap = std::chrono::milliseconds(50);
+  static constexpr Duration kLongestSleep = std::chrono::milliseconds(50);
 
   // For a rank's calls. Where ranks outnumber cores, spinning only delays the rank that is awaited.
   Waiter(std::span<Doorbell> doorbells, int rank, Crowding crowding)
@@ -74,11 +74,11 @@ class Waiter {
   // For other waits. YieldPolicy then knows no peers, so it blames every slow yield on unrelated work.
   Waiter(Doorbell& bell, bool crowded) : bell_(bell), spins_(crowded ? 0 : kSpins) {}
 
-  void pause(Duration longestNap = kLongestNap) {
+  void pause(Duration longestSleep = kLongestSleep) {
     if (++pauses_ <= spins_) {
       relax();
     } else {
-      yieldOrSleep(longestNap);
+      yieldOrSleep(longestSleep);
     }
   }
 
@@ -91,7 +91,7 @@ class Waiter {
  private:
   static constexpr std::uint64_t kSpins = 256;
 
-  void yieldOrSleep(Duration longestNap);
+  void yieldOrSleep(Duration longestSleep);
   bool hasYieldsLeft(Clock::time_point now) const;
 
   Doorbell& bell_;
@@ -106,6 +106,6 @@ class Waiter {
 };
 
 // For a short wait that no doorbell ends. It yields, or sleeps for a moment where a yield would cost a time slice.
-void yieldOrNap();
+void yieldOrSleepBriefly();
 
 }  // namespace tutti

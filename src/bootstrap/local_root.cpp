@@ -94,7 +94,7 @@ class LocalRoot {
     net::Poller poller;
     for (std::size_t polls = 0; hellos_ < expected_ && !advanceLeader();) {
       initArgs_.checkWorthWaiting();
-      checkLateness();
+      checkMissingRanks();
       if (failure_ && Clock::now() > deadline_) return;
       for (const Client& client : clients_) poller.add(client.socket.descriptor());
       poller.add(listener_.descriptor());
@@ -124,7 +124,7 @@ class LocalRoot {
     return spansHosts_;
   }
 
-  void checkLateness() {
+  void checkMissingRanks() {
     const bool overdue = Clock::now() > deadline_;
     if (failure_) return;
     const auto hasJoined = [this](int rank) -> bool { return joined_[rank]; };

@@ -39,9 +39,9 @@ class ProgressLoop {
     Waiter waiter(control.doorbells, control.rank(), first.resources->layout().crowdingOf(control.rank()));
     while (!first.done) {
       const Duration stalled = waiter.waited();
-      const auto shortNap =
+      const auto shortSleep =
           std::min<Duration>(std::chrono::milliseconds(2), stalled / 8 + std::chrono::microseconds(20));
-      advanceAll(stalled) ? waiter.reset() : waiter.pause(doorbellSuffices ? Waiter::kLongestNap : shortNap);
+      advanceAll(stalled) ? waiter.reset() : waiter.pause(doorbellSuffices ? Waiter::kLongestSleep : shortSleep);
     }
   }
 

@@ -244,7 +244,7 @@ LinkGeometry geometryFor(const Layout& layout) {
           .collectiveSlotBytes = slotBytesWithin(12 * kMiB, peers, cachedSlotBytes),
           .transferSlotBytes = slotBytesWithin(8 * kMiB, peers, kMostSlotBytes),
           .multicastSlotBytes = kMostSlotBytes,
-          .wholeMessageBytes = std::min(16 * kKiB, 128 * kKiB / layout.ranks()),
+          .mostOneShotBytes = std::min(16 * kKiB, 128 * kKiB / layout.ranks()),
           .leastChunkBytes = 32 * kKiB,
           .wantedPasses = 2,
           .sharesCores = layout.crowded()};

@@ -65,7 +65,7 @@ class ZeroCopyReader {
   void withdraw() const {
     shared_.withdrawn->raised = true;
     for (int peer = 0; peer < ranks(); ++peer) {
-      while (member.layout.sameProcess(peer, member.rank) && shared_.reading[peer].raised) yieldOrNap();
+      while (member.layout.sameProcess(peer, member.rank) && shared_.reading[peer].raised) yieldOrSleepBriefly();
     }
   }
 

@@ -36,7 +36,7 @@ class MirrorLock {
  public:
   explicit MirrorLock(std::atomic<bool>& held) : held_(held) {
     for (const auto deadline = Clock::now() + timeouts::kMirrorLock; held.exchange(true) && Clock::now() < deadline;) {
-      yieldOrNap();
+      yieldOrSleepBriefly();
     }
   }
   MirrorLock(const MirrorLock&) = delete;

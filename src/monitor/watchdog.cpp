@@ -15,8 +15,8 @@
 namespace tutti {
 
 constexpr Duration kWaitBeforeDeadlockCheck = std::chrono::milliseconds(100);
-// A thread that waits in a call polls at least once in each nap, so one that has not for several naps is stuck.
-constexpr Duration kLongestWithoutPoll = 8 * Waiter::kLongestNap;
+// A thread that waits in a call polls at least once in each sleep, so one that has not for several sleeps is stuck.
+constexpr Duration kLongestWithoutPoll = 8 * Waiter::kLongestSleep;
 
 class WatchdogThread {
  public:

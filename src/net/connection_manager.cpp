@@ -96,7 +96,7 @@ void ConnectionManager::forwardPuts(std::function<void(Connected)> take) {
 
 void ConnectionManager::notifyWhenReady(const Socket& socket, bool forReading, bool forWriting) const {
   epoll_event event{.events = EPOLLONESHOT | (forReading ? EPOLLIN : 0U) | (forWriting ? EPOLLOUT : 0U), .data = {}};
-  // If both fail, the rank polls the socket again after its nap.
+  // If both fail, the rank polls the socket again after its sleep.
   if (epoll_ctl(awaited_.get(), EPOLL_CTL_MOD, socket.descriptor(), &event) < 0) {
     epoll_ctl(awaited_.get(), EPOLL_CTL_ADD, socket.descriptor(), &event);
   }

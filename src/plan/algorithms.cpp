@@ -61,7 +61,7 @@ class Builder {
  private:
   void addStages() {
     if (shape_.isOneSided()) return;  // It uses no links.
-    if (!shape_.is<Family::Tree>() || shape_.bytes <= geometry_.wholeMessageBytes) return oneShot();
+    if (!shape_.is<Family::Tree>() || shape_.bytes <= geometry_.mostOneShotBytes) return oneShot();
     if (!shape_.hasRoot()) return twoShotToAll();
     // Two-shot shares out a root's work. That gains nothing with one peer, when ranks share cores, or when the root can
     // multicast.

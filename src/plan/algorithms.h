@@ -14,7 +14,7 @@ struct LinkGeometry {
   std::size_t collectiveSlotBytes;
   std::size_t transferSlotBytes;
   std::size_t multicastSlotBytes;  // 0 where slots are private to a link, so that there is no Multicast or Reply.
-  std::size_t wholeMessageBytes;   // Up to this size one-shot beats two-shot.
+  std::size_t mostOneShotBytes;    // Up to this size one-shot beats two-shot.
   std::size_t leastChunkBytes;
   std::size_t wantedPasses;  // To overlap copies, or to give each thread block one.
   bool sharesCores = false;  // Spreading work over the ranks then gains nothing.
@@ -24,7 +24,7 @@ struct LinkGeometry {
   }
   // A call up to this size runs one-shot and in one pass, so a rank may skip the Schedule and follow the OneShot.
   constexpr std::size_t mostEagerBytes() const {
-    return std::min({wholeMessageBytes, leastChunkBytes, leastSlotBytes()});
+    return std::min({mostOneShotBytes, leastChunkBytes, leastSlotBytes()});
   }
 };
 

@@ -114,7 +114,7 @@ void UcxRequest::cancel(ucp_worker_h worker) const {
 
 bool UcxRequest::endsWhile(const std::function<bool()>& keepWaiting, ucp_worker_h worker) const {
   while (status() == UCS_INPROGRESS && keepWaiting()) {
-    if (ucx().progress(worker) == 0) yieldOrNap();
+    if (ucx().progress(worker) == 0) yieldOrSleepBriefly();
   }
   return status() != UCS_INPROGRESS;
 }

@@ -40,7 +40,7 @@ gpu::Memory FlatSpace::publish(const Header& description, int ranks, int lsaSize
 void upload(std::byte* to, std::span<const std::byte> from) {
   const gpu::OwnedStream stream = gpu::driver().createStream();
   gpu::driver().copy(stream.get(), to, from.data(), from.size());
-  while (!gpu::driver().idle(stream.get())) yieldOrNap();
+  while (!gpu::driver().idle(stream.get())) yieldOrSleepBriefly();
 }
 
 // It copies zeros, since a memset may be a kernel, which could not start while other ranks' kernels fill the device.

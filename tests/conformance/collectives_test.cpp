@@ -276,7 +276,7 @@ TEAM_TEST(Scale, CollectivesRunOnTheMostRanks, .ranks = {32, 64}, .arenaBytes = 
   runEach(team, seeded({{.count = 300'001}, {.type = ncclBfloat16, .op = Op::Avg, .count = 20'001}}, team.size()));
 }
 
-// A shared GPU cuts these into stretches, of which the last is short.
+// A shared GPU cuts these into tiles, of which the last is short.
 TEAM_TEST(Scale, LargeCopiesReachEveryRank, .ranks = {5}, .needs = kGpu, .arenaBytes = 64 * kMiB) {
   runEach(team, seeded({{.kind = Kind::Broadcast, .count = 7'000'003},
                         {.kind = Kind::Broadcast, .count = 8'400'000, .root = 2, .inPlace = true},

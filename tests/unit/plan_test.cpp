@@ -12,8 +12,8 @@ namespace tutti::symbolic {
 namespace {
 
 // Tiny slots make small messages take many passes.
-LinkGeometry tinyLinks(int ranks, bool sharesSlots, std::size_t wholeMessageBytes) {
-  return {ranks, 256, 256, sharesSlots ? 384U : 0U, wholeMessageBytes, 128, 2};
+LinkGeometry tinyLinks(int ranks, bool sharesSlots, std::size_t mostOneShotBytes) {
+  return {ranks, 256, 256, sharesSlots ? 384U : 0U, mostOneShotBytes, 128, 2};
 }
 
 TEST(Schedules, GiveEveryByteItsRanksInOrderWithoutDeadlock) {

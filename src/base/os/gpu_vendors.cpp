@@ -34,13 +34,13 @@ bool hasDeviceNode(const char* path) { return access(path, F_OK) == 0 || access(
 // A program may bring a copy that no search would find, as PyTorch's wheels do. Empty if it has none.
 std::string loadedHipRuntime() {
   const char* found = "";
-  const auto look = [](dl_phdr_info* library, std::size_t /*size*/, void* result) {
+  const auto findHip = [](dl_phdr_info* library, std::size_t /*size*/, void* result) {
     const std::string_view path = library->dlpi_name;
     if (!path.substr(path.rfind('/') + 1).starts_with("libamdhip64")) return 0;
     *static_cast<const char**>(result) = library->dlpi_name;
     return 1;
   };
-  dl_iterate_phdr(look, &found);
+  dl_iterate_phdr(findHip, &found);
   return found;
 }
 

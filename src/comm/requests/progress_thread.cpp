@@ -57,7 +57,7 @@ class ProgressThread {
       Poll poll = pollQueues(true);
       for (Clock::time_point end; poll.moved || Clock::now() < end; poll = pollQueues(false)) {
         if (poll.moved) end = Clock::now() + kPollAfterProgress;
-        if (!poll.moved) yieldOrNap();
+        if (!poll.moved) yieldOrSleepBriefly();
       }
       if (poll.needed) continue;
       state_ = State::Asleep;

@@ -11,7 +11,7 @@ class SpinLock {
  public:
   bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }  // NOLINT(readability-identifier-naming)
   void lock() {
-    while (!try_lock()) yieldOrNap();
+    while (!try_lock()) yieldOrSleepBriefly();
   }
   void unlock() { held_.store(false, std::memory_order_release); }
 

@@ -54,7 +54,7 @@ class WaitScope {
     const int rank = first.control().rank();
     Waiter waiter(first.control().doorbells, rank, first.layout().crowdingOf(rank));
     // Only the first rank's doorbell wakes this thread.
-    const Duration longestNap = std::chrono::microseconds(queues_.size() == 1 ? 2000 : 200);
+    const Duration longestSleep = std::chrono::microseconds(queues_.size() == 1 ? 2000 : 200);
     while (std::none_of(requests_.begin(), requests_.end(), isDone)) {
       bool moved = false;
       for (RequestQueue* queue : queues_) {
@@ -62,7 +62,7 @@ class WaitScope {
         moved |= queue->advance(waiter.waited());
       }
       if (!moved && waiter.waited() > timeouts::kUnmatchedSelfTransfer) failIfOnlySelfTransfers();
-      moved ? waiter.reset() : waiter.pause(longestNap);
+      moved ? waiter.reset() : waiter.pause(longestSleep);
     }
   }
 

@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kWaitBeforeReport = 3s;
-constexpr Duration kLongestNap = 10ms;
+constexpr Duration kLongestSleep = 10ms;
 
 std::uint32_t stateOf(const Flag& position) { return position.state & ~Flag::kSeen; }
 
@@ -56,7 +56,7 @@ class Poisoner::Gates {
         filler_->standBy(inFlightTracker_->hasQueuedOutputs() && waiter.waited() < timeouts::kPoisonStandBy);
       } catch (const std::exception&) {  // Out of memory, say. The gates stay closed until the next round.
       }
-      waiter.pause(std::clamp<Duration>(waiter.waited() / 16, 100us, kLongestNap));
+      waiter.pause(std::clamp<Duration>(waiter.waited() / 16, 100us, kLongestSleep));
     }
     own_.position.state &= ~Flag::kAccessesPeers;  // Peers must not wait for the kernels of a broken context.
     filler_.reset();

@@ -20,11 +20,11 @@ TUTTI_DEVICE void withOwnVector(const VectorWork& work, unsigned block, const Co
 TUTTI_DEVICE void copyVectors(const VectorWork& work) {
   CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, rowIndex());
   unsigned block = blockIndex();
-  if (work.stretch != 0) {
-    const unsigned stretchBlocks = work.stretch / threadCount();
-    const unsigned turn = block / stretchBlocks;
+  if (work.tileThreads != 0) {
+    const unsigned tileBlocks = work.tileThreads / threadCount();
+    const unsigned turn = block / tileBlocks;
     const unsigned destinations = copyReduce.destinationCount - (work.skipsSource ? 1 : 0);
-    block = turn / destinations * stretchBlocks + block % stretchBlocks;
+    block = turn / destinations * tileBlocks + block % tileBlocks;
     copyReduce.firstDestination += static_cast<int>(turn % destinations);
     if (work.skipsSource && copyReduce.firstDestination >= copyReduce.firstSource) ++copyReduce.firstDestination;
     copyReduce.destinationCount = 1;

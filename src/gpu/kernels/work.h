@@ -62,9 +62,9 @@ struct CopyReduceWork {
 struct VectorWork {
   Shape shape;
   int ranks;
-  unsigned stretch;   // If not 0, so many threads copy to one destination, and the next as many to the next.
-  bool skipsSource;   // With stretches: each source is in place, so it gets none.
-  FailedWord failed;  // In the mirror, or null.
+  unsigned tileThreads;  // If not 0, so many threads copy to one destination, and the next as many to the next.
+  bool skipsSource;      // With tiles: each source is in place, so it gets none.
+  FailedWord failed;     // In the mirror, or null.
   std::array<const std::byte*, kMaxRanksOnOneGpu> inputs;
   std::array<std::byte*, kMaxRanksOnOneGpu> outputs;
 };

@@ -84,7 +84,7 @@ class ResidentPath final : public Path {
                  .collectiveSlotBytes = geometry.collectives.slotBytes,
                  .transferSlotBytes = geometry.transfers.slotBytes,
                  .multicastSlotBytes = 0,
-                 .wholeMessageBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / context_.ranks(),
+                 .mostOneShotBytes = (arenas->memoryUse().stagesThroughHost ? 64 * kKiB : 2 * kMiB) / context_.ranks(),
                  .leastChunkBytes = 8 * kKiB,
                  .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
     transferGeometry_ = geometry_;

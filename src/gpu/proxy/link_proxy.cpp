@@ -12,7 +12,7 @@ LinkGeometry geometryFor(int ranks, std::size_t laneBytes, bool withCollectives)
           .collectiveSlotBytes = withCollectives ? slotBytes : 0,
           .transferSlotBytes = slotBytes,
           .multicastSlotBytes = 0,
-          .wholeMessageBytes = withCollectives ? slotBytes : 0,
+          .mostOneShotBytes = withCollectives ? slotBytes : 0,
           .leastChunkBytes = slotBytes,
           .wantedPasses = 1};
 }

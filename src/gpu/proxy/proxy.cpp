@@ -14,7 +14,7 @@ constexpr std::size_t kRoundsPerTurn = 8;
 constexpr std::uint32_t kOpIdMask = ~std::uint32_t{0} >> Flag::kTagShift;
 
 // A stream cannot wake a thread, so the thread looks again after a small fraction of the time that it has waited.
-Duration pollingNap(const Waiter& waiter) { return std::clamp<Duration>(waiter.waited() / 64, 50us, 1ms); }
+Duration pollInterval(const Waiter& waiter) { return std::clamp<Duration>(waiter.waited() / 64, 50us, 1ms); }
 
 }  // namespace
 
@@ -149,7 +149,7 @@ void Proxy::runOp(const ProxyOp& op, const std::stop_token& stop) {
     for (Waiter waiter(context_.member.doorbells, context_.rank, context_.crowding);;) {
       if (stop.stop_requested() || context_.member.health.failed()) return false;
       if (condition()) return true;
-      state->advanceOnCpu(waiter.waited()) ? waiter.reset() : waiter.pause(pollingNap(waiter));
+      state->advanceOnCpu(waiter.waited()) ? waiter.reset() : waiter.pause(pollInterval(waiter));
     }
   };
   for (std::size_t round = 0; round < op.rounds; ++round) {
@@ -171,7 +171,7 @@ void Proxy::run(const std::stop_token& stop) {
         runOp(*takeOp(flag.state >> Flag::kTagShift), stop);
         waiter.reset();
       } else if (expectsWork()) {
-        waiter.pause(pollingNap(waiter));
+        waiter.pause(pollInterval(waiter));
       } else {
         waiter.pause();
         if (expectsWork()) waiter.reset();

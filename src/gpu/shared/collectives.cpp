@@ -34,7 +34,7 @@ void SharedCollectives::abandon() noexcept {
   std::atomic<Offer>& offer = ownPost().offer;
   Offer offered = Offer::Open;
   offer.compare_exchange_strong(offered, Offer::None);
-  while (offer == Offer::Claimed && !isLaunched()) yieldOrNap();
+  while (offer == Offer::Claimed && !isLaunched()) yieldOrSleepBriefly();
   try {
     const DeviceScope scope(context_.device());
     if (offer == Offer::Claimed) joinLeader();

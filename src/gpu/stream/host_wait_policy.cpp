@@ -10,7 +10,7 @@
 namespace tutti::gpu {
 namespace {
 
-constexpr Duration kBeforeLookingForCycles = std::chrono::microseconds(100);
+constexpr Duration kWaitBeforeCycleCheck = std::chrono::microseconds(100);
 
 struct Waits {
   struct Wait {
@@ -30,7 +30,7 @@ bool HostWaitPolicy::waitIsOver(const std::vector<Expectation>& expected, Durati
   } else if (writer_.capture() != 0) {
     // Nothing that is being captured can block a queue, so it only lets this thread advance its other ranks first.
     if (stalled == Duration::zero()) return false;
-  } else if (stalled < kBeforeLookingForCycles) {
+  } else if (stalled < kWaitBeforeCycleCheck) {
     return false;
   } else if (closesCycle(expected)) {
     logOnce(loggedCycle_, "the threads wait for each other in a cycle");
@@ -45,8 +45,7 @@ bool HostWaitPolicy::waitIsOver(const std::vector<Expectation>& expected, Durati
 }
 
 bool HostWaitPolicy::isSureToWait(const std::vector<Expectation>& expected, Duration stalled) const {
-  return writer_.capture() == 0 && stalled < kBeforeLookingForCycles &&
-         !std::ranges::all_of(expected, &Expectation::met);
+  return writer_.capture() == 0 && stalled < kWaitBeforeCycleCheck && !std::ranges::all_of(expected, &Expectation::met);
 }
 
 bool HostWaitPolicy::signalWaitIsOver(const Expectation& expected, Duration stalled) {

@@ -8,9 +8,9 @@ constexpr std::size_t kLeastBytesWithTail = 8 * kMiB;
 // HIP counts a row's threads in 32 bits.
 constexpr std::size_t kMostBytes = kVectorBytes << 31;
 constexpr int kLeastDestinations = 3;
-constexpr std::size_t kLeastStretchedBytes = 128 * kMiB;
-// A stretch must outlast the writes that pass through the cache.
-constexpr std::size_t kStretchesInTheCache = 12;
+constexpr std::size_t kLeastTiledBytes = 128 * kMiB;
+// A tile must outlast the writes that pass through the cache.
+constexpr std::size_t kTilesInTheCache = 12;
 
 std::optional<Kernel> kernelFor(const Shape& shape) {
   if (shape.op == ReduceOp::Copy) return Kernel::VectorCopy;
@@ -30,21 +30,20 @@ bool isInPlace(const VectorLaunch& launch) {
   return true;
 }
 
-// Memory is quickest when it only writes. So a large copy to several places reads a stretch once, and then writes it
+// Memory is quickest when it only writes. So a large copy to several places reads a tile once, and then writes it
 // from the cache to each in turn.
-void cutIntoStretches(VectorLaunch& launch, std::size_t cacheBytes) {
+void cutIntoTiles(VectorLaunch& launch, std::size_t cacheBytes) {
   const Shape& shape = launch.work.shape;
   const int reached = copyReduceOf(shape, launch.work.ranks, 0).destinationCount;
   launch.work.skipsSource = reached > 1 && isInPlace(launch);
   const int destinations = reached - (launch.work.skipsSource ? 1 : 0);
   const std::size_t rowBytes = shape.bytes * destinations;
-  if (destinations < kLeastDestinations || rowBytes * launch.grid.rows < kLeastStretchedBytes ||
-      rowBytes > kMostBytes / 2)
+  if (destinations < kLeastDestinations || rowBytes * launch.grid.rows < kLeastTiledBytes || rowBytes > kMostBytes / 2)
     return;
-  const std::size_t stretches = divideUp(shape.bytes, std::max(cacheBytes / kStretchesInTheCache, 64 * kKiB));
-  const std::size_t blocksEach = divideUp(launch.grid.blocks, stretches);
-  launch.work.stretch = static_cast<unsigned>(blocksEach * kVectorThreads);
-  launch.grid.blocks = static_cast<int>(stretches * blocksEach * destinations);
+  const std::size_t tiles = divideUp(shape.bytes, std::max(cacheBytes / kTilesInTheCache, 64 * kKiB));
+  const std::size_t blocksEach = divideUp(launch.grid.blocks, tiles);
+  launch.work.tileThreads = static_cast<unsigned>(blocksEach * kVectorThreads);
+  launch.grid.blocks = static_cast<int>(tiles * blocksEach * destinations);
 }
 
 }  // namespace
@@ -68,7 +67,7 @@ std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& general, std::
     launch.work.inputs[rank] = buffers.input;
     launch.work.outputs[rank] = buffers.output;
   }
-  if (*kernel == Kernel::VectorCopy) cutIntoStretches(launch, cacheBytes);
+  if (*kernel == Kernel::VectorCopy) cutIntoTiles(launch, cacheBytes);
   return launch;
 }
 

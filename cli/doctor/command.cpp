@@ -64,22 +64,22 @@ class CheckRunner {
   }
   static bool failed(const Findings& findings) { return countOf(Verdict::Failure, findings) > 0; }
 
-  Findings check(const char* name, const std::function<Findings()>& look, const char* fixIfItBreaks) {
+  Findings check(const char* name, const std::function<Findings()>& runCheck, const char* fixIfItBreaks) {
     const auto quietly = [&] {
       leaveLogFileAlone();
-      return look();
+      return runCheck();
     };
     return checkAsItIs(name, quietly, fixIfItBreaks);
   }
 
   // The library complains of a setting only once, so this is for the check that listens for it.
-  Findings checkAsItIs(const char* name, const std::function<Findings()>& look, const char* fixIfItBreaks) {
+  Findings checkAsItIs(const char* name, const std::function<Findings()>& runCheck, const char* fixIfItBreaks) {
     Findings findings;
     {
       ProgressLine progress;
       progress.show(text("Checking {}...", name));
       // A check that runs something under the limit itself can say more about a hang, so it is given the time to.
-      findings = examine(look, limit_ + kGrace, fixIfItBreaks);
+      findings = examine(runCheck, limit_ + kGrace, fixIfItBreaks);
     }
     report_.add(name, findings);
     return findings;

@@ -55,8 +55,8 @@ bool wantsHost() {
 
 bool hasOnlyAmdGpus() {
   if (!mayHaveAmdGpus()) return false;
-  const auto look = [] { return !wantsHost() && findAmdGpus().count > 0 && findNvidiaGpus().count == 0 ? 0 : 1; };
-  return ask(look).trouble.empty();
+  const auto probe = [] { return !wantsHost() && findAmdGpus().count > 0 && findNvidiaGpus().count == 0 ? 0 : 1; };
+  return ask(probe).trouble.empty();
 }
 
 // Without RCCL's drop-in NCCL's is still of use: ranks that ask for the host work, and the others get an error.

@@ -29,7 +29,7 @@ void saveTrace(const std::string& path, const std::string& events) {
   std::fprintf(stderr, "Saved the trace as %s. Perfetto and chrome://tracing can open it.\n", printable(path).c_str());
 }
 
-std::string look(const Options& options) {
+std::string makeReport(const Options& options) {
   const StatusSnapshot snapshot =
       takeStatusSnapshot(options.trace ? kMostCalls : std::max<std::size_t>(options.calls, Arrivals::kWindow));
   const std::vector<Job> jobs = findJobs(snapshot, options.pid);
@@ -67,7 +67,7 @@ std::string redrawn(std::string_view page, Seconds interval) {
 
 [[noreturn]] void watch(const Options& options, Seconds interval) {
   for (;;) {
-    const std::string page = look(options);
+    const std::string page = makeReport(options);
     print(options.json ? page : isTerminal(STDOUT_FILENO) ? redrawn(page, interval) : page + '\n');
     std::this_thread::sleep_for(interval);
   }
@@ -95,12 +95,12 @@ The exit status is 0 however the jobs are doing, 1 if the output cannot be made 
     add("-c,--calls", "N", "Show each rank's last N calls [3]",
         [this](const std::string& value) { options_.calls = parseInteger("--calls", value, 0, kMostCalls); });
     addSwitch(*this, "-a,--all", options_.all, "List every process, communicator and rank instead of summarising");
-    add("-w,--watch", "[SECONDS]", "Look again every SECONDS [1] until interrupted",
+    add("-w,--watch", "[SECONDS]", "Refresh every SECONDS [1] until interrupted",
         [this](const std::string& value) { options_.watch = Seconds(std::stod(value)); })
         ->expected(0, 1)
         ->default_str("1")
         ->check(numberOf("seconds", 0.01, 86400));
-    addSwitch(*this, "--json", options_.json, "Print JSON, one line for each look");
+    addSwitch(*this, "--json", options_.json, "Print JSON, one line for each snapshot");
     add("--trace", "FILE", "Also save the recent calls as a trace for Perfetto or chrome://tracing",
         [this](const std::string& value) {
           if (value.empty() || value.starts_with("--")) throw UsageError("--trace needs a file");
@@ -113,7 +113,7 @@ The exit status is 0 however the jobs are doing, 1 if the output cannot be made 
     if (!parseArguments(*this, arguments)) return 0;
     if (options_.watch && options_.trace) throw UsageError("--trace cannot be combined with --watch");
     if (options_.watch) watch(options_, *options_.watch);
-    print(look(options_));
+    print(makeReport(options_));
     return 0;
   }
 

@@ -10,7 +10,7 @@
 
 namespace tutti::cli::status {
 
-// These two go from the least to the most in need of a look.
+// These two go from the least to the most in need of attention.
 enum class RankState { Left, Remote, Idle, Running, Joining, Revoked, Stuck, Stopped, Aborted, Died };
 enum class Condition { Idle, Running, Straggling, Stopped, Stuck, Failed };
 

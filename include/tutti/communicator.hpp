@@ -74,7 +74,7 @@ class Communicator {
   // The processes of an MPI communicator, with their ranks in it.
   template <class MpiComm>
   static Communicator fromMpi(MpiComm comm, const Options& options = {}) {
-    const auto [id, rank, size] = detail::MpiBootstrap<MpiComm>::seatIn(comm);
+    const auto [id, rank, size] = detail::MpiBootstrap<MpiComm>::initArgsOf(comm);
     return fromId(id, rank, size, options);
   }
 

@@ -36,7 +36,7 @@ inline void requireUsable(MPI_Comm comm) {
 
 template <>
 struct MpiBootstrap<MPI_Comm> {
-  static std::tuple<ncclUniqueId, int, int> seatIn(MPI_Comm comm) {
+  static std::tuple<ncclUniqueId, int, int> initArgsOf(MPI_Comm comm) {
     requireUsable(comm);
     int rank = 0;
     int size = 0;

@@ -13,8 +13,8 @@ namespace {
 
 // Splits and shrinks derive their ids alike. A shrink needs no exchange first, so one rank of each job can be made to
 // wait in it while the others stay away.
-FAULT_TEST(Identity, KeepsApartTheShrinksOfTwoJobsThatMetUnderOneId) {
-  skipUnless(options().processesPerHost == 0, "an id is good for one meeting of hosts");
+FAULT_TEST(Identity, KeepsApartTheShrinksOfTwoJobsWithOneId) {
+  skipUnless(options().processesPerHost == 0, "an id is good for one bootstrap across hosts");
   const Job first(3);
   const Job second(3);
   const ncclUniqueId id = first.newId();

@@ -36,7 +36,7 @@ void checkInitFails(const std::vector<Claim>& claims, ncclResult_t expected, con
   job.checkWorks();
 }
 
-FAULT_TEST(Init, NamesTheRankThatNeverCame) { checkInitFails({{0, 4}, {1, 4}, {3, 4}}, ncclRemoteError, {"rank 2"}); }
+FAULT_TEST(Init, NamesTheRankThatNeverJoined) { checkInitFails({{0, 4}, {1, 4}, {3, 4}}, ncclRemoteError, {"rank 2"}); }
 
 FAULT_TEST(Init, ReportsWhoIsLateAndGoesOnWaiting) {
   const Job job(4);
@@ -105,7 +105,7 @@ std::set<std::string> listenersOf(const Process& process) {
 
 // Has rank 0 open the bootstrap socket and rank 1 say hello there. `start` begins a rank's init.
 template <class Start>
-void letTwoRanksMeet(const Job& job, const Start& start) {
+void letTwoRanksJoin(const Job& job, const Start& start) {
   const size_t listeners = listenersOf(job[0]).size();
   start(0);
   CHECK_SOON(listenersOf(job[0]).size() > listeners);
@@ -119,7 +119,7 @@ FAULT_TEST(Init, NamesARankThatStoppedAfterItsHello) {
   const Job job(3);
   job.set("TUTTI_INIT_TIMEOUT", kSanitized || options().realGpu() ? "4" : "2.5");
   const ncclUniqueId id = job.newId();
-  letTwoRanksMeet(job, [&](int rank) { job.startJoining(rank, id); });
+  letTwoRanksJoin(job, [&](int rank) { job.startJoining(rank, id); });
   job[1].stop();
   job.startJoining(2, id);
   CHECK_ALL(job.without(1).finish(), ncclRemoteError, "rank 1", "TUTTI_INIT_TIMEOUT");
@@ -131,7 +131,7 @@ FAULT_TEST(Init, SeesADeathThoughAForkedChildLivesOn) {
   for (const int victim : {0, 1}) {
     const Job job(2);
     const ncclUniqueId id = job.newId();
-    letTwoRanksMeet(job, [&](int number) { job[number].run([=](Rank& rank) { rank.startJoining(id, 3, number); }); });
+    letTwoRanksJoin(job, [&](int number) { job[number].run([=](Rank& rank) { rank.startJoining(id, 3, number); }); });
     const Outcome forked = job[victim].run([](Rank&) { return figureOf(forkIdleChild()); });
     const Orphan child(job[victim], static_cast<pid_t>(forked.figure));
     job[victim].kill();

@@ -13,7 +13,7 @@ namespace {
 constexpr auto kFinalize = [](Rank& rank) { return outcomeOf(ncclCommFinalize(rank.comm), rank.comm); };
 constexpr auto kDestroy = [](Rank& rank) { return outcomeOf(ncclCommDestroy(std::exchange(rank.comm, nullptr))); };
 
-// Each rank makes its last calls and at once ends the communicator, so that the control thread has no time to look.
+// Each rank makes its last calls and at once ends the communicator, so that the watchdog has no time to check.
 template <class Calls>
 void checkIsReported(int ranks, const Calls& calls, const char* words) {
   for (const bool finalizes : {true, false}) {

@@ -17,7 +17,7 @@ constexpr auto kShrinkToOwnSide = [](Rank& rank) {
 };
 constexpr auto kShrinkToReachable = [](Rank& rank) { return rank.shrinkToSurvivors(); };
 
-// No call has stalled and no link has been given up, as when the program hears of the partition from outside.
+// No call has stalled and no link has been given up, as when the program learns of the partition from outside.
 FAULT_TEST(Network, ThatIsSplitLetsOnlyTheMajorityShrinkEvenAfterItHeals) {
   Cluster cluster(3, 1);
   const Job& job = cluster.job;

@@ -131,21 +131,21 @@ void scratchIsBoundedByWhatIsNeededAtOnce() {
   using comm::detail::ScratchPool;
   constexpr std::size_t kNeeded = 32 << 20;
   auto pool = std::make_shared<ScratchPool>();
-  const auto borrowAtOnce = [&](std::size_t count, std::size_t bytes) {
-    std::vector<ScratchPool::Loan> loans(count);
-    for (auto& loan : loans) loan = ScratchPool::borrow<CountedSpace>(pool, bytes);
+  const auto acquireAtOnce = [&](std::size_t count, std::size_t bytes) {
+    std::vector<ScratchPool::Allocation> allocations(count);
+    for (auto& allocation : allocations) allocation = ScratchPool::acquire<CountedSpace>(pool, bytes);
     std::vector<std::uintptr_t> starts(count);
     for (std::size_t index = 0; index < count; ++index) {
-      starts[index] = reinterpret_cast<std::uintptr_t>(loans[index].data());
+      starts[index] = reinterpret_cast<std::uintptr_t>(allocations[index].data());
     }
     std::sort(starts.begin(), starts.end());
     for (std::size_t index = 1; index < count; ++index) CHECK(starts[index] - starts[index - 1] >= bytes);
   };
   for (std::size_t bytes = 1000; bytes <= kNeeded / 2; bytes += bytes / 8) {
-    borrowAtOnce(2, bytes);
+    acquireAtOnce(2, bytes);
     CHECK(CountedSpace::held <= 4 * (2 * bytes));
   }
-  for (std::size_t count = 256; count > 0; count /= 2) borrowAtOnce(count, kNeeded / count);
+  for (std::size_t count = 256; count > 0; count /= 2) acquireAtOnce(count, kNeeded / count);
   CHECK(CountedSpace::held <= 4 * kNeeded && CountedSpace::freed == 0);
   pool.reset();
   CHECK(CountedSpace::freed == CountedSpace::held);

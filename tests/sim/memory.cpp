@@ -28,12 +28,12 @@ struct Header {
 };
 
 // The devices that can reach a mapping, besides the one that made it.
-enum class Visitors { None, Peers, All };
+enum class Accessors { None, Peers, All };
 
 struct Access {
   const std::byte* end;
   Device* home;
-  Visitors visitors;
+  Accessors accessors;
 };
 
 struct Allocations {
@@ -49,10 +49,10 @@ auto* const kBytesInUse = static_cast<std::atomic<std::size_t>*>(
 
 Header& headerOf(const SharedMemory& file) { return *reinterpret_cast<Header*>(file.data()); }
 
-void noteMapped(const std::byte* base, std::size_t bytes, Visitors visitors) {
+void noteMapped(const std::byte* base, std::size_t bytes, Accessors accessors) {
   auto& allocations = tutti::immortal<Allocations>();
   const std::lock_guard lock(allocations.mutex);
-  allocations.access[base] = {base + bytes, &Device::current(), visitors};
+  allocations.access[base] = {base + bytes, &Device::current(), accessors};
   ++Device::current().mappings;
 }
 
@@ -63,9 +63,9 @@ void noteUnmapped(const std::byte* base) {
   allocations.byBase.erase(base);
 }
 
-Memory addMapping(const std::shared_ptr<SharedMemory>& file, Visitors visitors) {
+Memory addMapping(const std::shared_ptr<SharedMemory>& file, Accessors accessors) {
   ++headerOf(*file).mappings;
-  noteMapped(file->data() + kPageBytes, file->size() - kPageBytes, visitors);
+  noteMapped(file->data() + kPageBytes, file->size() - kPageBytes, accessors);
   return {file->data() + kPageBytes, [held = file](std::byte* base) mutable {
             const auto dropped = std::move(held);  // A weak pointer would otherwise keep it.
             Stream::synchronizeAll();
@@ -87,7 +87,7 @@ Memory allocate(tutti::gpu::MemoryKind kind, std::size_t bytes, bool countsAsDev
     file->data()[kPageBytes] = file->data()[kPageBytes + bytes - 1] = std::byte{0xa5};
   // Enabling peer access does not open pools, and the driver opens virtual memory to all as it makes it.
   using enum tutti::gpu::MemoryKind;
-  Memory memory = addMapping(file, kind == Ipc ? Visitors::Peers : kind == Virtual ? Visitors::All : Visitors::None);
+  Memory memory = addMapping(file, kind == Ipc ? Accessors::Peers : kind == Virtual ? Accessors::All : Accessors::None);
   auto& allocations = tutti::immortal<Allocations>();
   const std::lock_guard lock(allocations.mutex);
   allocations.byBase[memory.get()] = {{kind, ++allocations.made, memory.get(), bytes}, file->file().get()};
@@ -115,7 +115,7 @@ Memory allocateSegments(std::size_t bytes, std::size_t segmentBytes) {
 Memory import(const tutti::FileDescriptor& file) {
   return addMapping(
       std::make_shared<SharedMemory>(tutti::FileDescriptor(tutti::checkSystem(dup(file.get()), "import"))),
-      Visitors::None);
+      Accessors::None);
 }
 
 Memory reserve(std::size_t bytes) {
@@ -133,7 +133,7 @@ Memory mapAt(std::byte* address, const tutti::FileDescriptor& file, std::size_t 
   }
   void* mapped = mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), kPageBytes);
   tutti::checkSystem(mapped == MAP_FAILED ? -1 : 0, "map");
-  noteMapped(address, bytes, Visitors::None);
+  noteMapped(address, bytes, Accessors::None);
   return {address, [bytes](std::byte* start) {
             noteUnmapped(start);
             static_cast<void>(mmap(start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
@@ -154,9 +154,9 @@ void checkReach(const void* address) {
   const std::lock_guard lock(allocations.mutex);
   const auto found = allocations.access.lower_bound(address);
   if (found == allocations.access.end() || address >= found->second.end) return;
-  const auto& [end, home, visitors] = found->second;
+  const auto& [end, home, accessors] = found->second;
   const Device& device = Device::current();
-  if (home == &device || visitors == Visitors::All || (visitors == Visitors::Peers && device.hasAccessTo(*home)))
+  if (home == &device || accessors == Accessors::All || (accessors == Accessors::Peers && device.hasAccessTo(*home)))
     return;
   tutti::fail(tutti::Status::DeviceError, "illegal address: a kernel on device {} is given memory mapped for device {}",
               device.number(), home->number());

@@ -15,7 +15,7 @@ constexpr StallPolicy kUsualPolicy{.report = 30s, .timeout = {}};
 // Rank 0's records of a job with a host for each rank.
 RankControl controlAfterWaiting(int ranks, Duration waited) {
   RankControl control(
-      std::make_shared<SharedMemory>(SharedMemory::createFile("news test", measure<ControlBlock>(ranks))), 0, ranks);
+      std::make_shared<SharedMemory>(SharedMemory::createFile("gossip test", measure<ControlBlock>(ranks))), 0, ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     control.peerInfos[rank].host = rank;
     control.ranks[rank].presence = Presence::Present;

@@ -21,12 +21,12 @@ struct Point {
 // In rising order of concern.
 enum class Tone { Plain, Good, Unknown, Poor };
 
-struct Look {
+struct Style {
   Tone tone = Tone::Plain;
   bool dashed = false;
   std::string label{};
 
-  bool operator<(const Look& other) const {
+  bool operator<(const Style& other) const {
     return std::tie(tone, dashed, label) < std::tie(other.tone, other.dashed, other.label);
   }
 };
@@ -41,7 +41,7 @@ struct Figure {
   Point centre;
   double width = 0;
   double height = 0;
-  Look look{};
+  Style style{};
   double fontSize = 11;
   std::string footnote{};
   int group = -1;
@@ -52,7 +52,7 @@ struct Stroke {
   int from;  // Figures.
   int to;
   std::vector<Point> corners;
-  Look look;
+  Style style;
   Point labelAt;
   bool arrow = true;
   Pairs pairs{};
@@ -78,7 +78,7 @@ struct Drawing {
 
   void add(Stroke stroke) {
     for (const Point corner : stroke.corners) cover(corner);
-    cover(stroke.labelAt + Point{widthOf(stroke.look.label, 9) / 2, 6});
+    cover(stroke.labelAt + Point{widthOf(stroke.style.label, 9) / 2, 6});
     strokes.push_back(std::move(stroke));
   }
 

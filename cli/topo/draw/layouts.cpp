@@ -18,13 +18,13 @@ constexpr int kRowsInOutline = 24;
 struct Metrics {
   explicit Metrics(const Graph& graph) {
     for (const Unit& unit : graph.units) {
-      nodeWidth = std::max({nodeWidth, widthOf(unit.look.label, 12) + 12, widthOf(unit.footnote, 8) + 10});
+      nodeWidth = std::max({nodeWidth, widthOf(unit.style.label, 12) + 12, widthOf(unit.footnote, 8) + 10});
       boxed |= !unit.host.empty();
     }
     for (const GraphEdge& graphEdge : graph.graphEdges) {
       double& gap =
           boxed && graph.units[graphEdge.from].host == graph.units[graphEdge.to].host ? gapWithin : gapBetween;
-      gap = std::max(gap, widthOf(graphEdge.look.label, kLabelSize) + 20);
+      gap = std::max(gap, widthOf(graphEdge.style.label, kLabelSize) + 20);
     }
   }
 
@@ -44,7 +44,7 @@ struct Metrics {
 
 int addNode(Drawing& drawing, const Unit& unit, Point centre, const Metrics& metrics, int group) {
   return drawing.add(
-      {Figure::Kind::Node, centre, metrics.nodeWidth, kNodeHeight, unit.look, 12, unit.footnote, group, unit.pairs});
+      {Figure::Kind::Node, centre, metrics.nodeWidth, kNodeHeight, unit.style, 12, unit.footnote, group, unit.pairs});
 }
 
 // Round the nodes between two centres.
@@ -70,7 +70,7 @@ void addLevelStroke(Drawing& drawing, const GraphEdge& graphEdge, int from, int 
   const double middle = start.group == end.group
                             ? (first.x + last.x) / 2 - 2 * direction
                             : (outerX(drawing, start, direction) + outerX(drawing, end, -direction)) / 2;
-  drawing.add({from, to, {first, last}, graphEdge.look, {middle, first.y - kLabelLift}, true, graphEdge.pairs});
+  drawing.add({from, to, {first, last}, graphEdge.style, {middle, first.y - kLabelLift}, true, graphEdge.pairs});
 }
 
 class WindingLayout {
@@ -187,7 +187,7 @@ class WindingLayout {
     const Figure& start = drawing_.figures[from];
     const Figure& end = drawing_.figures[to];
     const double direction = directionOf(rowOf_[graphEdge.from]);
-    const double halfLabel = widthOf(graphEdge.look.label, kLabelSize) / 2 + 8;
+    const double halfLabel = widthOf(graphEdge.style.label, kLabelSize) / 2 + 8;
     if (to > from) {
       const Point first = sideOf(start, direction);
       const Point last = sideOf(end, direction);
@@ -195,7 +195,7 @@ class WindingLayout {
       const double x = (direction > 0 ? left_ + width_ : left_) + direction * (inside ? -3 : 16);
       const Point labelAt{x + direction * (inside ? -halfLabel : halfLabel), (first.y + last.y) / 2};
       return drawing_.add(
-          {from, to, {first, {x, first.y}, {x, last.y}, last}, graphEdge.look, labelAt, true, graphEdge.pairs});
+          {from, to, {first, {x, first.y}, {x, last.y}, last}, graphEdge.style, labelAt, true, graphEdge.pairs});
     }
     const Point first = start.centre + Point{0, kNodeHeight / 2};
     const Point last = sideOf(end, -1);
@@ -203,7 +203,7 @@ class WindingLayout {
     drawing_.add({from,
                   to,
                   {first, {first.x, y}, {2, y}, {2, last.y}, last},
-                  graphEdge.look,
+                  graphEdge.style,
                   {(first.x + 2) / 2, y + kLabelLift},
                   true,
                   graphEdge.pairs});
@@ -317,7 +317,7 @@ class OutlineLayout {
               {parent,
                node,
                {above.centre + Point{0, kNodeHeight / 2}, {above.centre.x, y}, sideOf(drawing.figures[node], -1)},
-               entry->look,
+               entry->style,
                {left - metrics_.gapBetween / 2, y - kLabelLift},
                true,
                entry->pairs});
@@ -388,11 +388,11 @@ Drawing drawRows(const Graph& graph) {
     const Point end = drawing.figures[nodes[graphEdge.to]].centre;
     const Point down{0, kNodeHeight / 2};
     const Point across{metrics.nodeWidth / 2, 0};
-    const double halfLabel = widthOf(graphEdge.look.label, kLabelSize) / 2 + 5;
+    const double halfLabel = widthOf(graphEdge.style.label, kLabelSize) / 2 + 5;
     Stroke stroke{nodes[graphEdge.from],
                   nodes[graphEdge.to],
                   {start + down, end - down},
-                  graphEdge.look,
+                  graphEdge.style,
                   start + (end - start) * 0.6 + Point{halfLabel, 0},
                   false,
                   graphEdge.pairs};
@@ -436,7 +436,7 @@ Drawing drawCircle(const Graph& graph) {
     drawing.add({firstNode + graphEdge.from,
                  firstNode + graphEdge.to,
                  {start + way * inNode, start + way * (1 - inNode)},
-                 graphEdge.look,
+                 graphEdge.style,
                  start + way * along + aside,
                  false,
                  graphEdge.pairs});

@@ -7,7 +7,7 @@ namespace tutti::cli::topo {
 
 // A rank, or in a large job all the ranks that follow each other on a host.
 struct Unit {
-  Look look;
+  Style style;
   std::string footnote;
   std::string host;  // Neighbours with the same are boxed together. Empty for no box.
   Pairs pairs{};
@@ -16,7 +16,7 @@ struct Unit {
 struct GraphEdge {
   int from;
   int to;
-  Look look;
+  Style style;
   Pairs pairs;
 };
 

@@ -16,7 +16,7 @@ constexpr std::size_t kFiguresInPicture = 12000;
 constexpr std::size_t kPanelsInPicture = 48;
 constexpr std::size_t kFiguresInPage = 200000;
 
-Look lookOf(const Route& route) {
+Style styleOf(const Route& route) {
   return {route.poor() ? Tone::Poor : Tone::Good, route.transport == Transport::Net, labelOf(route)};
 }
 
@@ -106,9 +106,9 @@ class Painter {
 
   static Signature signatureOf(const Graph& graph, bool isTree) {
     Signature all(1, isTree ? 't' : 'r');
-    for (const Unit& unit : graph.units) all += unit.look.label + '\n' + unit.footnote + '\n';
+    for (const Unit& unit : graph.units) all += unit.style.label + '\n' + unit.footnote + '\n';
     for (const GraphEdge& graphEdge : graph.graphEdges)
-      all += text("{} {} {}\n", graphEdge.from, graphEdge.to, graphEdge.look.label);
+      all += text("{} {} {}\n", graphEdge.from, graphEdge.to, graphEdge.style.label);
     return all;
   }
 
@@ -134,15 +134,15 @@ class Painter {
   }
 
   // The worse of the two ends' accounts. Between two GPUs on a host the transport is the same on every channel.
-  Look lookBetween(const Pairs& pairs, int channel) const {
-    Look own, onAnyChannel;
+  Style styleBetween(const Pairs& pairs, int channel) const {
+    Style own, onAnyChannel;
     for (const auto& [source, destination] : pairs) {
       for (const Link& link : communicator_.linksBetween(source, destination)) {
         const auto here = [&](const Fact* fact) {
           return fact->kind == Fact::Kind::Collective && fact->covers(channel);
         };
-        if (channel < 0 || std::ranges::any_of(link.facts, here)) own = std::max(own, lookOf(link.route));
-        if (link.route.transport != Transport::Net) onAnyChannel = std::max(onAnyChannel, lookOf(link.route));
+        if (channel < 0 || std::ranges::any_of(link.facts, here)) own = std::max(own, styleOf(link.route));
+        if (link.route.transport != Transport::Net) onAnyChannel = std::max(onAnyChannel, styleOf(link.route));
       }
     }
     if (own.tone != Tone::Plain || onAnyChannel.tone != Tone::Plain)
@@ -164,7 +164,7 @@ class Painter {
     for (const auto& [from, to] : pattern.edges) {
       Pairs pairs{{from, to}};
       if (pattern.isTree) pairs.emplace_back(to, from);
-      graphEdges.push_back({indexOf(from), indexOf(to), lookBetween(pairs, pattern.channel), pairs});
+      graphEdges.push_back({indexOf(from), indexOf(to), styleBetween(pairs, pattern.channel), pairs});
     }
     return graphOf(ranks, std::move(graphEdges));
   }
@@ -176,36 +176,36 @@ class Painter {
       graph.graphEdges = std::move(graphEdges);
       return graph;
     }
-    // Each host's stretch becomes one unit, which is as bad as its worst link.
+    // Each host's segment becomes one unit, which is as bad as its worst link.
     const auto isInner = [&](const GraphEdge& graphEdge) {
       return communicator_.hostOf(ranks[graphEdge.from]) == communicator_.hostOf(ranks[graphEdge.to]);
     };
-    Partition stretches(ranks.size());
+    Partition segments(ranks.size());
     for (const GraphEdge& graphEdge : graphEdges) {
-      if (isInner(graphEdge)) stretches.join(graphEdge.from, graphEdge.to);
+      if (isInner(graphEdge)) segments.join(graphEdge.from, graphEdge.to);
     }
     std::vector<int> unitOfRank(ranks.size());
-    std::vector<std::pair<int, Look>> contents;
+    std::vector<std::pair<int, Style>> contents;
     for (int at = 0; at < static_cast<int>(ranks.size()); ++at) {
-      if (stretches.find(at) == at) {
+      if (segments.find(at) == at) {
         unitOfRank[at] = static_cast<int>(graph.units.size());
         graph.units.push_back({{.label = hostName(communicator_.hostOf(ranks[at]), 18)}, "", ""});
         contents.emplace_back();
       }
-      ++contents[unitOfRank[at] = unitOfRank[stretches.find(at)]].first;
+      ++contents[unitOfRank[at] = unitOfRank[segments.find(at)]].first;
     }
     for (const GraphEdge& graphEdge : graphEdges) {
       const int from = unitOfRank[graphEdge.from];
       if (isInner(graphEdge)) {
-        contents[from].second = std::max(contents[from].second, graphEdge.look);
-        addPairs(graph.units[from].pairs, graphEdge.pairs, graphEdge.look.tone);
+        contents[from].second = std::max(contents[from].second, graphEdge.style);
+        addPairs(graph.units[from].pairs, graphEdge.pairs, graphEdge.style.tone);
       } else {
-        graph.graphEdges.push_back({from, unitOfRank[graphEdge.to], graphEdge.look, graphEdge.pairs});
+        graph.graphEdges.push_back({from, unitOfRank[graphEdge.to], graphEdge.style, graphEdge.pairs});
       }
     }
     for (std::size_t at = 0; at < contents.size(); ++at) {
       const auto& [count, worst] = contents[at];
-      graph.units[at].look.tone = worst.tone;
+      graph.units[at].style.tone = worst.tone;
       graph.units[at].footnote = counted(count, "rank") + (worst.label.empty() ? "" : ", " + worst.label);
     }
     std::ranges::stable_sort(graph.graphEdges, {},
@@ -239,8 +239,8 @@ class Painter {
     for (int one = 0; one < static_cast<int>(ranks.size()); ++one) {
       for (int other = one + 1; other < static_cast<int>(ranks.size()); ++other) {
         const Pairs pairs{{ranks[one], ranks[other]}, {ranks[other], ranks[one]}};
-        if (const Look look = lookBetween(pairs, -1); look.tone != Tone::Unknown)
-          graph.graphEdges.push_back({one, other, look, pairs});
+        if (const Style style = styleBetween(pairs, -1); style.tone != Tone::Unknown)
+          graph.graphEdges.push_back({one, other, style, pairs});
       }
     }
     return graph;
@@ -290,17 +290,17 @@ class Painter {
         drawing.add({Figure::Kind::Caption, centre, cell.x, 10, {.label = rows[row].label}, 8});
       }
     }
-    std::map<Edge, std::pair<Look, Pairs>> cells;
+    std::map<Edge, std::pair<Style, Pairs>> cells;
     for (const Link& link : communicator_.links) {
-      auto& [look, pairs] = cells[{rowOf[link.source], rowOf[link.destination]}];
-      const Look own = lookOf(link.route);
-      if (look < own || pairs.size() < kMostPairsInCell) addPairs(pairs, {{link.source, link.destination}}, own.tone);
-      if (look < own) look = own;
+      auto& [style, pairs] = cells[{rowOf[link.source], rowOf[link.destination]}];
+      const Style own = styleOf(link.route);
+      if (style < own || pairs.size() < kMostPairsInCell) addPairs(pairs, {{link.source, link.destination}}, own.tone);
+      if (style < own) style = own;
     }
     for (auto& [at, content] : cells) {
-      auto& [look, pairs] = content;
-      look.label = (look.label == "NET+GDR" ? "GDR" : look.label).substr(0, cell.x > 20 ? 3 : 1);
-      drawing.add({Figure::Kind::Cell, centreOf(at.first, at.second), cell.x - 2, cell.y - 2, look, 8, "", -1, pairs});
+      auto& [style, pairs] = content;
+      style.label = (style.label == "NET+GDR" ? "GDR" : style.label).substr(0, cell.x > 20 ? 3 : 1);
+      drawing.add({Figure::Kind::Cell, centreOf(at.first, at.second), cell.x - 2, cell.y - 2, style, 8, "", -1, pairs});
     }
     if (cell.x < 20)
       drawing.write({corner.x, drawing.size.y + 12},

@@ -56,22 +56,23 @@ Drawing legendOf(const Sheet& sheet) {
                                                             {"NET+GDR", "network with GPU RDMA"},
                                                             {"NET no GDR", "network without GPU RDMA"},
                                                             {"unknown", "not connected, or not in the log"}};
-  std::set<Look> looks;
+  std::set<Style> styles;
   for (const Section& section : sheet.sections) {
     for (const Panel& panel : section.panels) {
       for (const Stroke& stroke : panel.drawing.strokes) {
-        if (kMeanings.contains(stroke.look.label))
-          looks.insert({stroke.look.tone, stroke.look.dashed && stroke.look.tone != Tone::Unknown, stroke.look.label});
+        if (kMeanings.contains(stroke.style.label))
+          styles.insert(
+              {stroke.style.tone, stroke.style.dashed && stroke.style.tone != Tone::Unknown, stroke.style.label});
       }
     }
   }
   Drawing legend;
-  for (const Look& look : looks) {
+  for (const Style& style : styles) {
     const Point start{legend.size.x + (legend.size.x > 0 ? 12 : 0), 8};
     const Point end = start + Point{30, 0};
     const int from = legend.add(Figure{Kind::Anchor, start});
-    legend.add({from, legend.add(Figure{Kind::Anchor, end}), {start, end}, {look.tone, look.dashed}, start, false});
-    legend.write(end + Point{6, 0}, kMeanings.at(look.label), 10);
+    legend.add({from, legend.add(Figure{Kind::Anchor, end}), {start, end}, {style.tone, style.dashed}, start, false});
+    legend.write(end + Point{6, 0}, kMeanings.at(style.label), 10);
   }
   return legend;
 }
@@ -123,8 +124,8 @@ std::string escaped(const std::string& label) {
 }
 
 std::string attributesOf(const Figure& figure) {
-  const auto tone = static_cast<std::size_t>(figure.look.tone);
-  const std::string label = escaped(figure.look.label);
+  const auto tone = static_cast<std::size_t>(figure.style.tone);
+  const std::string label = escaped(figure.style.label);
   switch (figure.kind) {
     case Kind::Node:
       return text(R"(style="rounded,filled" color="{}" fillcolor="{}" label={})", kInks[tone], kFills[tone],
@@ -132,13 +133,13 @@ std::string attributesOf(const Figure& figure) {
                       ? text("\"{}\"", label)
                       : text(R"(<<b>{}</b><br/><font point-size="8">{}</font>>)", label, escaped(figure.footnote)));
     case Kind::Cell:
-      return text(R"(style="filled{}" color="{}" fillcolor="{}" label="{}")", figure.look.dashed ? ",dashed" : "",
+      return text(R"(style="filled{}" color="{}" fillcolor="{}" label="{}")", figure.style.dashed ? ",dashed" : "",
                   kInks[tone], kFills[tone], label);
     case Kind::Text:
     case Kind::Heading:
       return text(R"(shape=plaintext label="{}\l"{}{})", label,
                   figure.kind == Kind::Heading ? R"( fontname="Helvetica-Bold" fixedsize=false)" : " fixedsize=false",
-                  figure.look.tone == Tone::Unknown ? " fontcolor=gray40" : "");
+                  figure.style.tone == Tone::Unknown ? " fontcolor=gray40" : "");
     default:
       return text(R"(shape=plaintext label="{}")", label);
   }
@@ -168,16 +169,16 @@ edge [fontname=Helvetica fontsize=9 penwidth=1.5 arrowsize=0.55]
     dot += text(
         "subgraph cluster{} {{ graph [bb=\"{},{}\" label=\"{}\" lp=\"{}\" style=\"{}filled\" color=\"#c3ccd8\" "
         "fillcolor=\"#f3f6fa\"]{} }}\n",
-        index, at(box.centre - half), at(box.centre + half), escaped(box.look.label),
-        at(box.centre + Point{0, half.y + 11}), box.look.label.empty() ? "" : "rounded,", contents[index]);
+        index, at(box.centre - half), at(box.centre + half), escaped(box.style.label),
+        at(box.centre + Point{0, half.y + 11}), box.style.label.empty() ? "" : "rounded,", contents[index]);
   }
   for (const Stroke& stroke : drawing.strokes) {
     std::string points = stroke.arrow ? "e," + at(stroke.corners.back()) : "";
     for (const Point point : splineOf(stroke)) points += ' ' + at(point);
     dot +=
         text("n{} -> n{} [color=\"{}\" style={} label=\"{}\" fontcolor=\"{}\" lp=\"{}\" pos=\"{}\"{}]\n", stroke.from,
-             stroke.to, kInks[static_cast<int>(stroke.look.tone)], stroke.look.dashed ? "dashed" : "solid",
-             escaped(stroke.look.label), kInks[static_cast<int>(stroke.look.tone)], at(stroke.labelAt), trim(points),
+             stroke.to, kInks[static_cast<int>(stroke.style.tone)], stroke.style.dashed ? "dashed" : "solid",
+             escaped(stroke.style.label), kInks[static_cast<int>(stroke.style.tone)], at(stroke.labelAt), trim(points),
              stroke.arrow ? "" : " dir=none");
   }
   return dot + "}\n";
@@ -219,20 +220,20 @@ Json jsonOf(const Drawing& drawing) {
   const auto pairsOf = [](const Pairs& pairs) {
     return jsonArray(pairs, [](const auto& pair) { return text("{} {}", pair.first, pair.second); });
   };
-  const auto lookOf = [](const Look& look) {
-    return text("{}{}", kToneNames[static_cast<int>(look.tone)], look.dashed ? " dashed" : "");
+  const auto styleOf = [](const Style& style) {
+    return text("{}{}", kToneNames[static_cast<int>(style.tone)], style.dashed ? " dashed" : "");
   };
   const auto figureJson = [&](const Figure& figure) {
     constexpr std::array kKinds = {"group", "node", "cell", "text", "heading", "caption", "anchor"};
-    return Json::array({kKinds[static_cast<int>(figure.kind)], lookOf(figure.look), number(figure.centre.x),
+    return Json::array({kKinds[static_cast<int>(figure.kind)], styleOf(figure.style), number(figure.centre.x),
                         number(figure.centre.y), number(figure.width), number(figure.height), number(figure.fontSize),
-                        figure.look.label, figure.footnote, pairsOf(figure.pairs)});
+                        figure.style.label, figure.footnote, pairsOf(figure.pairs)});
   };
   const auto strokeJson = [&](const Stroke& stroke) {
     std::string path;
     for (const Point point : splineOf(stroke))
       path += path.empty() ? text("M{:.0f} {:.0f}C", point.x, point.y) : text("{:.0f} {:.0f} ", point.x, point.y);
-    return Json::array({lookOf(stroke.look), path, stroke.arrow, stroke.look.label, number(stroke.labelAt.x),
+    return Json::array({styleOf(stroke.style), path, stroke.arrow, stroke.style.label, number(stroke.labelAt.x),
                         number(stroke.labelAt.y), pairsOf(stroke.pairs)});
   };
   return {{"width", number(drawing.size.x)},

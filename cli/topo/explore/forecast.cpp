@@ -41,7 +41,7 @@ Ceilings ceilingsOf(const Machine& machine) {
 class NcclModel {
  public:
   NcclModel(const Cluster& cluster, std::uint64_t bytes)
-      : site_(cluster),
+      : cluster_(cluster),
         ceilings_(ceilingsOf(cluster.machine)),
         bytes_(static_cast<double>(bytes)),
         ranks_(cluster.machine.gpus() * cluster.hosts),
@@ -51,58 +51,61 @@ class NcclModel {
                                                : 39) {}
 
   bool offers(int protocol) const {
-    return protocol != kLl128 ||
-           (site_.rings.within <= Distance::Nvb && site_.rings.toNetwork <= Distance::Pxn && !site_.machine.amdGpus());
+    return protocol != kLl128 || (cluster_.rings.within <= Distance::Nvb && cluster_.rings.toNetwork <= Distance::Pxn &&
+                                  !cluster_.machine.amdGpus());
   }
 
   double ring(Collective collective, int protocol) const {
     const Latencies& costs = kProtocols[protocol].ring;
-    double bandwidth = site_.rings.bandwidth();
+    double bandwidth = cluster_.rings.bandwidth();
     if (protocol == kLl) bandwidth = std::min(bandwidth / 2, llCeiling_);
     if (protocol == kLl128) bandwidth = std::min(bandwidth * 0.92, rings_ * ceilings_.ll128PerRing);
     if (collective == Collective::Broadcast || collective == Collective::Reduce) {
-      return costs.start + (site_.hosts > 1 ? crossing(costs) : step(costs)) + sending(bytes_, bandwidth);
+      return costs.start + (cluster_.hosts > 1 ? crossing(costs) : step(costs)) + sending(bytes_, bandwidth);
     }
     const int turns = collective == Collective::AllReduce ? 2 : 1;
-    const double proxy = site_.hosts == 1 ? 0 : (site_.machine.amdCpus() ? 2 : 1) * (protocol == kSimple ? 3 : 1);
-    const double aTurn = (ranks_ - site_.hosts) * std::max(step(costs), proxy) + (site_.hosts - 1) * crossing(costs);
+    const double proxy = cluster_.hosts == 1 ? 0 : (cluster_.machine.amdCpus() ? 2 : 1) * (protocol == kSimple ? 3 : 1);
+    const double aTurn =
+        (ranks_ - cluster_.hosts) * std::max(step(costs), proxy) + (cluster_.hosts - 1) * crossing(costs);
     return costs.start + turns * (aTurn + sending(bytes_ * (ranks_ - 1) / ranks_, bandwidth));
   }
 
   double tree(int protocol) const {
     const Latencies& costs = kProtocols[protocol].tree;
     // Between two GPUs, or two hosts, half of the trees can run each way.
-    const bool twoEnds = ranks_ == 2 || site_.hosts == 2;
-    double bandwidth = std::min(site_.rings.bandwidth() * (twoEnds ? 2 : 1) * 0.92, rings_ * ceilings_.perTree);
+    const bool twoEnds = ranks_ == 2 || cluster_.hosts == 2;
+    double bandwidth = std::min(cluster_.rings.bandwidth() * (twoEnds ? 2 : 1) * 0.92, rings_ * ceilings_.perTree);
     if (protocol == kLl) bandwidth = std::min(bandwidth / 3.8, llCeiling_);
-    if (protocol == kLl128) bandwidth *= site_.hosts == 1 ? 7.0 / 9 : 120.0 / 128;
+    if (protocol == kLl128) bandwidth *= cluster_.hosts == 1 ? 7.0 / 9 : 120.0 / 128;
     // Middling sizes do not fill a tree's pipeline.
     bandwidth *= bytes_ < 4096 ? 1 : bytes_ < 8e6 ? 0.6 : 0.9;
-    const int depth = std::bit_width(static_cast<unsigned>(site_.hosts)) - 1;
-    return costs.start + 2 * ((site_.machine.gpus() - 1) * step(costs) + depth * crossing(costs)) +
+    const int depth = std::bit_width(static_cast<unsigned>(cluster_.hosts)) - 1;
+    return costs.start + 2 * ((cluster_.machine.gpus() - 1) * step(costs) + depth * crossing(costs)) +
            sending(2 * bytes_, bandwidth);
   }
 
   // Sends and receives. In an all-to-all a host's GPUs share its ports; in the others only the root uses them.
   double pairwise(Collective collective) const {
     const Latencies& costs = kProtocols[kSimple].ring;
-    const Machine& machine = site_.machine;
+    const Machine& machine = cluster_.machine;
     const double block = bytes_ / ranks_;
     const double away = block * (ranks_ - machine.gpus()) * (collective == Collective::AllToAll ? machine.gpus() : 1);
-    double local = site_.rings.bandwidth();
-    if (site_.hosts > 1 && machine.gpus() > 1) local = std::max(local, machine.route(0, 1).bandwidth);
-    return costs.start + (site_.hosts > 1 ? crossing(costs) : step(costs)) +
-           std::max(sending(block * (machine.gpus() - 1), local), sending(away, site_.rings.bandwidth()));
+    double local = cluster_.rings.bandwidth();
+    if (cluster_.hosts > 1 && machine.gpus() > 1) local = std::max(local, machine.route(0, 1).bandwidth);
+    return costs.start + (cluster_.hosts > 1 ? crossing(costs) : step(costs)) +
+           std::max(sending(block * (machine.gpus() - 1), local), sending(away, cluster_.rings.bandwidth()));
   }
 
  private:
   static double sending(double bytes, double gigabytesPerSecond) { return bytes / (1000 * gigabytesPerSecond); }
-  double step(const Latencies& costs) const { return site_.rings.within == Distance::Nvl ? costs.nvLink : costs.pcie; }
+  double step(const Latencies& costs) const {
+    return cluster_.rings.within == Distance::Nvl ? costs.nvLink : costs.pcie;
+  }
   double crossing(const Latencies& costs) const {
-    return costs.network + (site_.hosts > 1 ? site_.machine.port(site_.rings.hostRings[0].portIn).latency : 0);
+    return costs.network + (cluster_.hosts > 1 ? cluster_.machine.port(cluster_.rings.hostRings[0].portIn).latency : 0);
   }
 
-  const Cluster& site_;
+  const Cluster& cluster_;
   Ceilings ceilings_;
   double bytes_;
   int ranks_;

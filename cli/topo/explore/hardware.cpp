@@ -153,9 +153,9 @@ Drawing drawPaths(const Machine& machine) {
     drawing.add({Figure::Kind::Caption, centreOf(-1, gpu), kCell.x, 12, {.label = std::to_string(gpu)}, 9});
     for (int other = 0; other < machine.gpus(); ++other) {
       if (other == gpu) continue;
-      const Look look{machine.p2p(gpu, other) ? Tone::Good : Tone::Poor, false,
-                      nameOf(machine.between(gpu, other).distance)};
-      drawing.add({Figure::Kind::Cell, centreOf(gpu, other), kCell.x - 2, kCell.y - 2, look, 9});
+      const Style style{machine.p2p(gpu, other) ? Tone::Good : Tone::Poor, false,
+                        nameOf(machine.between(gpu, other).distance)};
+      drawing.add({Figure::Kind::Cell, centreOf(gpu, other), kCell.x - 2, kCell.y - 2, style, 9});
     }
     if (const int port = machine.portOf(gpu); port >= 0) {
       const bool gdr = machine.gdr(gpu, port, false);

@@ -98,16 +98,16 @@ class PackedCargo : public Cargo {
   explicit PackedCargo(const ExecSpace& space) : space_(space) {}
 
   // Gives the contiguous memory that the call reads.
-  const T* pack(const Side<const T>& side, ScratchPool::Loan loan) {
-    packedInput_ = std::move(loan);
+  const T* pack(const Side<const T>& side, ScratchPool::Allocation allocation) {
+    packedInput_ = std::move(allocation);
     copyAlong<Direction::Pack>(space_, side.walk, side.data, static_cast<T*>(packedInput_.data()));
     return static_cast<const T*>(packedInput_.data());
   }
 
   // Gives the contiguous memory that the call writes.
-  T* unpackLater(const Side<T>& side, ScratchPool::Loan loan) {
+  T* unpackLater(const Side<T>& side, ScratchPool::Allocation allocation) {
     output_ = side;
-    packedOutput_ = std::move(loan);
+    packedOutput_ = std::move(allocation);
     return static_cast<T*>(packedOutput_.data());
   }
 
@@ -121,8 +121,8 @@ class PackedCargo : public Cargo {
 
  private:
   ExecSpace space_;
-  ScratchPool::Loan packedInput_;
-  ScratchPool::Loan packedOutput_;
+  ScratchPool::Allocation packedInput_;
+  ScratchPool::Allocation packedOutput_;
   std::optional<Side<T>> output_;
 };
 
@@ -152,16 +152,16 @@ Request startPacked(const H& handle, tuttiCall_t& call, const Side<const T>& in,
                     std::unique_ptr<PackedCargo<typename H::execution_space, T>> cargo) {
   const auto& comm = handle.comm();
   const bool staged = comm.stages(handle.space(), call.kind);
-  const auto borrow = [&](const Walk& walk) {
+  const auto acquire = [&](const Walk& walk) {
     const std::size_t bytes = walk.elements * sizeof(T);
-    return staged ? ScratchPool::borrow<StagingSpace>(comm.scratch(), bytes)
-                  : ScratchPool::borrow<typename H::execution_space::memory_space>(comm.scratch(), bytes);
+    return staged ? ScratchPool::acquire<StagingSpace>(comm.scratch(), bytes)
+                  : ScratchPool::acquire<typename H::execution_space::memory_space>(comm.scratch(), bytes);
   };
   const bool packsOutput = out.walk.elements != 0 && (staged || !out.walk.contiguous());
   const bool packsInput = in.walk.elements != 0 &&
                           (staged || !in.walk.contiguous() || (!packsOutput && overlapAwkwardly(in, out, call.kind)));
-  call.sendbuff = packsInput ? cargo->pack(in, borrow(in.walk)) : in.data;
-  call.recvbuff = packsOutput ? cargo->unpackLater(out, borrow(out.walk)) : out.data;
+  call.sendbuff = packsInput ? cargo->pack(in, acquire(in.walk)) : in.data;
+  call.recvbuff = packsOutput ? cargo->unpackLater(out, acquire(out.walk)) : out.data;
   if (call.kind == tuttiCallBroadcast && comm.rank() == call.peer) call.recvbuff = const_cast<void*>(call.sendbuff);
   return comm.start(handle.space(), call, std::move(cargo));
 }

@@ -114,18 +114,18 @@ enum class Direction { Pack, Unpack };
 
 // Finding an element's offset takes divisions. A GPU thread copies one element. A CPU thread copies a run of the
 // innermost loop, and so divides only once for the run.
-template <class T, Direction Way, bool ByStretch>
+template <class T, Direction Dir, bool ByRun>
 struct Copier {
-  static constexpr std::size_t kStretch = 4096;
+  static constexpr std::size_t kRunElements = 4096;
 
-  std::size_t items() const { return ByStretch ? walk.elements / walk.extent[0] * stretchesPerRow() : walk.elements; }
+  std::size_t items() const { return ByRun ? walk.elements / walk.extent[0] * runsPerRow() : walk.elements; }
 
   KOKKOS_INLINE_FUNCTION void operator()(std::int64_t item) const {
-    if constexpr (ByStretch) {
-      const std::size_t stretches = stretchesPerRow();
-      const std::size_t row = stretches == 1 ? item : item / stretches;
-      const std::size_t first = (item - row * stretches) * kStretch;
-      const std::size_t end = first + kStretch < walk.extent[0] ? first + kStretch : walk.extent[0];
+    if constexpr (ByRun) {
+      const std::size_t runs = runsPerRow();
+      const std::size_t row = runs == 1 ? item : item / runs;
+      const std::size_t first = (item - row * runs) * kRunElements;
+      const std::size_t end = first + kRunElements < walk.extent[0] ? first + kRunElements : walk.extent[0];
       const std::size_t inView = walk.offsetOf(row, 1);
       const std::size_t inPacked = row * walk.extent[0];
       const std::size_t step = walk.stride[0];
@@ -135,10 +135,10 @@ struct Copier {
     }
   }
 
-  KOKKOS_INLINE_FUNCTION std::size_t stretchesPerRow() const { return (walk.extent[0] + kStretch - 1) / kStretch; }
+  KOKKOS_INLINE_FUNCTION std::size_t runsPerRow() const { return (walk.extent[0] + kRunElements - 1) / kRunElements; }
 
   KOKKOS_INLINE_FUNCTION void copy(std::size_t inView, std::size_t inPacked) const {
-    if constexpr (Way == Direction::Pack) {
+    if constexpr (Dir == Direction::Pack) {
       to[inPacked] = from[inView];
     } else {
       to[inView] = from[inPacked];
@@ -150,12 +150,12 @@ struct Copier {
   Walk walk;
 };
 
-template <Direction Way, class ExecSpace, class T>
+template <Direction Dir, class ExecSpace, class T>
 void copyAlong(const ExecSpace& space, Walk walk, const T* from, T* to) {
   if (walk.elements == 0) return;
   if (walk.loops == 0) walk.extent[0] = walk.stride[0] = walk.loops = 1;
-  const Copier<T, Way, kOnHost<ExecSpace>> copier{from, to, walk};
-  Kokkos::parallel_for(Way == Direction::Pack ? "tutti::kokkos::pack" : "tutti::kokkos::unpack",
+  const Copier<T, Dir, kOnHost<ExecSpace>> copier{from, to, walk};
+  Kokkos::parallel_for(Dir == Direction::Pack ? "tutti::kokkos::pack" : "tutti::kokkos::unpack",
                        Kokkos::RangePolicy<ExecSpace, Kokkos::IndexType<std::int64_t>>(space, 0, copier.items()),
                        copier);
 }

@@ -28,17 +28,18 @@ class ScratchPool {
     }
 
     // Gives the first gap that is large enough, or null.
-    char* lend(std::size_t bytes) {
+    char* take(std::size_t bytes) {
       char* start = data_;
-      auto next = lent_.begin();
-      for (; next != lent_.end() && static_cast<std::size_t>(next->start - start) < bytes; ++next) start = next->end;
+      auto next = taken_.begin();
+      for (; next != taken_.end() && static_cast<std::size_t>(next->start - start) < bytes; ++next) start = next->end;
       if (static_cast<std::size_t>(data_ + bytes_ - start) < bytes) return nullptr;
-      lent_.insert(next, Part{start, start + bytes});
+      taken_.insert(next, Part{start, start + bytes});
       return start;
     }
 
-    void takeBack(const char* start) {
-      lent_.erase(std::find_if(lent_.begin(), lent_.end(), [start](const Part& part) { return part.start == start; }));
+    void release(const char* start) {
+      taken_.erase(
+          std::find_if(taken_.begin(), taken_.end(), [start](const Part& part) { return part.start == start; }));
     }
 
    private:
@@ -57,23 +58,23 @@ class ScratchPool {
     char* data_;
     std::size_t bytes_;
     void (*free_)(void*, std::size_t);
-    std::vector<Part> lent_;  // By address.
+    std::vector<Part> taken_;  // By address.
   };
 
  public:
   // Owns a block of the pool. Destroy it only once nothing on any stream uses the block.
-  class Loan {
+  class Allocation {
    public:
-    Loan() = default;
-    Loan(std::shared_ptr<Chunk> chunk, char* data) : chunk_(std::move(chunk)), data_(data) {}
-    Loan(Loan&&) noexcept = default;
-    Loan& operator=(Loan other) noexcept {
+    Allocation() = default;
+    Allocation(std::shared_ptr<Chunk> chunk, char* data) : chunk_(std::move(chunk)), data_(data) {}
+    Allocation(Allocation&&) noexcept = default;
+    Allocation& operator=(Allocation other) noexcept {
       std::swap(chunk_, other.chunk_);
       std::swap(data_, other.data_);
       return *this;
     }
-    ~Loan() {
-      if (chunk_) chunk_->takeBack(data_);
+    ~Allocation() {
+      if (chunk_) chunk_->release(data_);
     }
 
     void* data() const { return data_; }
@@ -84,18 +85,18 @@ class ScratchPool {
   };
 
   template <class MemorySpace>
-  static Loan borrow(const std::shared_ptr<ScratchPool>& pool, std::size_t wanted) {
+  static Allocation acquire(const std::shared_ptr<ScratchPool>& pool, std::size_t wanted) {
     const std::size_t bytes = (wanted + kAlignment - 1) / kAlignment * kAlignment;
     std::size_t held = 0;
     for (Chunk& chunk : pool->chunks_) {
       if (!chunk.isIn<MemorySpace>()) continue;
-      if (char* data = chunk.lend(bytes)) return {std::shared_ptr<Chunk>(pool, &chunk), data};
+      if (char* data = chunk.take(bytes)) return {std::shared_ptr<Chunk>(pool, &chunk), data};
       held += chunk.bytes();
     }
     // Each new chunk at least doubles the pool. So one chunk always holds half of it, and fragments cause little
     // growth.
     Chunk& added = pool->chunks_.emplace_back(MemorySpace(), std::max(bytes, held));
-    return {std::shared_ptr<Chunk>(pool, &added), added.lend(bytes)};
+    return {std::shared_ptr<Chunk>(pool, &added), added.take(bytes)};
   }
 
  private:

@@ -51,7 +51,8 @@ constexpr std::array kSettings = {
     seconds("TUTTI_HOSTRT_DELAY", "0.001",
             "How long the host runtime holds back work that nobody waits for, so that a forgotten wait shows."),
     words("TUTTI_PORT_RANGE", "", "`FIRST-LAST`. The ports that a process may listen on. Each process takes one."),
-    words("TUTTI_SECRET", "", "The [secret](security.md) of a job that meets at a fixed address. It is never logged."),
+    words("TUTTI_SECRET", "",
+          "The [secret](security.md) of a job that bootstraps at a fixed address. It is never logged."),
 
     choice("NCCL_DEBUG", "NONE,VERSION,WARN,INFO,ABORT,TRACE", "NONE",
            "How much to log. `ABORT` and `TRACE` log as `INFO`."),

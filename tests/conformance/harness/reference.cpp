@@ -81,9 +81,9 @@ Real combineReals(Op op, Real a, Real b) {
   return less == (op == Op::Min) ? a : b;
 }
 
-// Folds neighbours in as few groups of at most 16 as it can, of sizes as even as they can be.
+// Reduces neighbours in as few groups of at most 16 as it can, of sizes as even as they can be.
 template <typename Real>
-std::vector<Real> foldGroups(Op op, const std::vector<Real>& terms) {
+std::vector<Real> reduceGroups(Op op, const std::vector<Real>& terms) {
   std::vector<Real> totals((terms.size() + 15) / 16);
   for (size_t group = 0; group < totals.size(); ++group) {
     const size_t first = group * terms.size() / totals.size();
@@ -115,7 +115,7 @@ Bits reduceReals(ncclDataType_t type, Op op, const std::vector<Bits>& values, co
   if (type == ncclBfloat16 && partials.size() > 1) {
     for (Real& partial : partials) partial = static_cast<Real>(decode(type, encode(type, partial)));
   }
-  while (partials.size() > 1) partials = foldGroups(op, partials);
+  while (partials.size() > 1) partials = reduceGroups(op, partials);
   return encode(type, op == Op::Avg ? partials[0] / static_cast<Real>(values.size()) : partials[0]);
 }
 

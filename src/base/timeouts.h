@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 // ---- Network connections
 
-// A client that has not finished the handshake by then is dropped, so that strangers cannot hold descriptors.
+// A client that has not finished the handshake by then is dropped, so that it cannot hold a descriptor.
 inline constexpr auto kHandshake = 10s;
 // The kernel repeats a SYN ever more rarely, and would miss the end of an outage. A new socket starts afresh.
 inline constexpr auto kConnectAttempt = 2500ms;

@@ -40,8 +40,8 @@ struct YieldRecord {
 // call only if the owner may be asleep. It works in shared memory, and zero bytes are its initial state.
 class alignas(kFalseSharingBytes) Doorbell {
  public:
-  // Call after publishing what the owner may be waiting for. It takes no fence, so it can miss an owner that arms the
-  // bell at the same moment. Waiter allows for that.
+  // Call after publishing what the owner may be waiting for. It takes no fence, so it can miss an owner that arms it at
+  // the same moment. Waiter allows for that.
   void notify() {
     if (armed_.load(std::memory_order_relaxed) != 0) wakeSleeper();
   }

@@ -152,8 +152,7 @@ void BootstrapClient::advanceConnect(const StartRelay& startRelay) {
   }
 }
 
-// The relay starts only once the root has been reached. Before the root listens, a relay on its host could take its
-// port.
+// A relay on the root's host could take the root's port, so it starts only once the root has been reached.
 void BootstrapClient::sendJoin(const StartRelay& startRelay) {
   std::vector<JobId> ids(route_.begin() + 1, route_.end());
   const std::optional<JobId> relay = startRelay && !wasRedirected_ ? startRelay() : std::nullopt;
@@ -180,8 +179,7 @@ void BootstrapClient::retryLater(net::Connector::Failure failure, std::string de
   lastTry_ = std::move(details);
   const Clock::time_point now = Clock::now();
   rejectedSince_ = failure == Failure::Rejected ? std::min(rejectedSince_, now) : Clock::time_point::max();
-  // For a split, the root's process is known to be there. Its rank may be as late as any other, so this try is not
-  // counted.
+  // In a split the root's process exists, but its rank may be as late as any other. So this try is not counted.
   if (failure == Failure::NoService && route_[0].kind == JobId::Kind::Derived) ++retriesLeft_;
   const bool mayYetListen = failure == Failure::Refused || failure == Failure::NoService;
   const bool givesUp = route_[0].kind == JobId::Kind::Fixed

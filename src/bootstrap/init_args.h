@@ -13,7 +13,7 @@ namespace tutti {
 // For a communicator that is made from another, by a split, a shrink or a grow.
 struct ParentContext {
   Interruption checkNotCancelled;
-  Interruption checkStillPossible = [] {};  // Throws if a rank is known never to come.
+  Interruption checkStillPossible = [] {};  // Throws if a rank is known never to join.
   std::string callOnParent{};               // The API function's name. Empty if there is no parent.
   std::vector<int> parentRanks{};           // By new rank. Messages use these, which the program knows.
   std::span<const PeerInfo> parentPeers{};

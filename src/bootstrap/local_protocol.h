@@ -54,7 +54,7 @@ struct HelloReply {
 struct LocalResult {
   ErrorRecord outcome;
   std::uint64_t memoryKey = 0;  // Lets the ranks of one process share one mapping.
-  bool isFinal = true;          // If not, it only says that the root has made the stall report.
+  bool isFinal = true;          // If false, it only says that the root has made the stall report.
 };
 
 BootstrapResult runLocalRoot(const InitArgs& initArgs, LocalSocket listener, const Hello& own,

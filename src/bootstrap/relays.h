@@ -10,8 +10,7 @@ namespace tutti {
 inline constexpr std::size_t kMostRelays = 4;
 inline constexpr std::size_t kRelayFanOut = 16;
 
-// Relays are numbered as in a heap, with the bootstrap root as 0. This gives `index` and its ancestors, except the
-// root.
+// Relays are numbered as in a heap, with the bootstrap root as 0. Gives `index` and its ancestors below the root.
 inline std::vector<std::size_t> relaysAbove(std::size_t index) {
   std::vector<std::size_t> relays;
   for (; index > 0; index = (index - 1) / kRelayFanOut) relays.push_back(index);

@@ -23,8 +23,7 @@ net::Socket* OneSided::socketTo(int peer) {
   return nullptr;
 }
 
-// The kernel soon drops what an exited process has left unsent, so a put finishes only once all of it has left the
-// host.
+// The kernel soon drops what an exited process has left unsent, so a put ends only once it has left the host.
 Progress OneSided::put(int peer, const PutHeader& header, const std::byte* payload) {
   if (callbacks_.isGone(peer)) {
     if (callbacks_.hasDied(peer)) throw callbacks_.absenceOf(peer);

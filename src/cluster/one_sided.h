@@ -20,7 +20,7 @@ class OneSided {
   // Sends bytes of host memory. Call it with the same arguments until it gives Done.
   Progress put(int peer, const PutHeader& header, const std::byte* payload);
   bool tryWait(int peer, std::uint64_t signals);
-  // Either, for a rank on the CPU.
+  // Runs a put or a wait, for a CPU rank.
   Progress advance(const Call& call);
   void abandon() { wait_.abandon(); }
 

@@ -120,7 +120,7 @@ void RmaReceiver::receiveFrom(Incoming& incoming) {
   senders_[incoming.sender].connection = {.hasEnded = true, .isCutOff = incoming.socket.isCutOff()};
 }
 
-// Gives whether all of it has come. The lock keeps a window from closing in the middle of a read.
+// Returns whether the payload is complete. The lock keeps a window from closing in the middle of a read.
 bool RmaReceiver::receivePayload(Incoming& incoming, const PutHeader& header) {
   if (header.bytes == 0) return true;
   const std::size_t left = header.bytes - incoming.received;

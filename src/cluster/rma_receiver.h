@@ -36,7 +36,7 @@ class RmaReceiver {
 
   // Puts land in the window for as long as the result lives. Any others are dropped.
   std::shared_ptr<void> open(std::span<std::byte> window);
-  // Fails if the thread has.
+  // Throws the thread's error, if it has failed.
   SenderState stateOf(int sender) const;
   Deliveries takeDeliveries();
 

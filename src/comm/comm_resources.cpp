@@ -211,8 +211,7 @@ void CommResources::finish(Duration limit, const std::atomic<bool>& cancelled) {
   int peer = 0;
   control_.await([&] {
     while (peer < control_.rankCount() && !isUnconfirmedBy(control_, peer)) ++peer;
-    // In an outage neither of two ranks would get the other's counts, so the time runs from when this rank's are
-    // delivered.
+    // In an outage no counts get through, so the time limit starts once this rank's have been delivered.
     if (rasAgent_ && !rasAgent_->hasDeliveredFinalCounts()) deadline = std::min(Clock::now() + limit, latest);
     return peer == control_.rankCount() || cancelled || health().failed() || Clock::now() >= deadline;
   });

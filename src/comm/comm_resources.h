@@ -36,7 +36,8 @@ class CommResources {
   Health& health() const { return *control_.health; }
   Executor& executor() const { return *executor_; }
 
-  // A collective of no elements waits for nobody. The next one carries their count, so that a lone one is caught.
+  // A collective of no elements sends nothing, so peers would not notice if only one rank made it. The next collective
+  // therefore carries the number of them in its Shape.
   void carryZeroCounts(std::span<Call> calls) {
     for (Call& call : calls) {
       if (call.shape.zeroCounts != 0) zeroCounts_ = zeroCounts_ % Shape::kMostZeroCounts + 1;

@@ -22,7 +22,7 @@ struct RankAssignment {
   JobId id;
   int rank;
   int ranks;
-  std::vector<JobId> relays{};    // As in an InitArgs.
+  std::vector<JobId> relays{};    // As in InitArgs.
   std::vector<JobId> otherIds{};  // The other ids that ncclCommInitRankScalable was given.
   int launcherRank = -1;          // These two are as in a PeerInfo.
   bool inSubgroup = false;
@@ -97,7 +97,7 @@ class Communicator {
     if (!open_) failClosed();
     return *resources_;
   }
-  // Also of a communicator that takes no more calls.
+  // Works even if the communicator takes no more calls.
   CommResources& anyResources() const;
   void requireNoStep() const {
     if (!connected_ || state_ == Status::InProgress) failUnsettled();

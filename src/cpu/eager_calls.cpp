@@ -50,8 +50,7 @@ inline void EagerCalls::post(int peer, Lane lane, const Call& call, const std::b
   const OneShot plan = oneShotOf(shape, rank_, ranks_, true);
   const Lane lane = laneOf(shape, plan.route);
   if (!allPeers(plan.sources, [&](int peer) { return links_.pollFor(peer, lane, shape); })) {
-    // No send this small is zero-copy, so an offer of one is a mismatch. Taking it fails with what the two ranks
-    // passed.
+    // No send this small is zero-copy, so an offer of one is a mismatch. Taking the offer reports that.
     if (shape.isTransfer() && zeroCopyTransfers_.hasOfferFrom(shape.peer) && !links_.hasMessage(shape.peer, lane))
       zeroCopyTransfers_.receive(call);
     return false;
@@ -106,8 +105,8 @@ void EagerCalls::load(std::span<const Call> group) {
   }
 }
 
-// Whether the next call to send takes its input from one that has not ended. Looking back is quadratic, so it also
-// holds a call that is far ahead.
+// Whether the next call to send takes its input from one that has not ended. The search is quadratic, so a call that is
+// kMostAhead calls ahead waits too.
 inline bool EagerCalls::awaitsEarlierResult(const Cursors& chain) const {
   if (chain.toReceive == chain.toSend) return false;
   const Call& next = group_[chain.toSend];

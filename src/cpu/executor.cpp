@@ -13,8 +13,7 @@ namespace {
 
 constexpr int kQuickPolls = 64;
 
-// Where ranks share cores, each runs as toOtherProcess ahead as its links allow before it yields. Memory limits the
-// depth.
+// Where ranks share cores, each runs as far ahead as its links allow before it yields. Memory limits the depth.
 std::size_t headerDepthFor(int ranks) { return ranks <= 32 ? 64 : kLeastHeaderDepth; }
 
 struct Region {

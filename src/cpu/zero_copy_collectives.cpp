@@ -9,8 +9,8 @@ namespace {
 
 // Small enough for a reduced chunk to be in the cache still when it is fetched, and for a turn to be short.
 constexpr std::size_t kChunkBytes = 256 * kKiB;
-// From here on, fetching a part's old bytes in order to overwrite them costs more than one peer's reading it from
-// memory.
+// An ordinary store first fetches the bytes that it overwrites. A non-temporal one does not, but peers must then read
+// from memory. With just one peer, that is the cheaper of the two from this size on.
 constexpr std::size_t kLeastUncachedPairBytes = 16 * kMiB;
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace tutti::cpu {
 class ZeroCopyCollectives {
  public:
   struct alignas(kFalseSharingBytes) Notice {
-    std::atomic<std::uint64_t> state;         // The collective's number, above a Stage.
+    std::atomic<std::uint64_t> state;         // The collective's number, with a Stage in the low bits.
     std::atomic<std::uint64_t> reducedBytes;  // Of this rank's part, in two shots.
     Shape shape;
     ScalarBits factor;

@@ -4,8 +4,7 @@
 // calls, no later message shows that the other rank skipped it or passed other arguments. So a rank that finishes
 // publishes its final counts and a digest of its collectives, and compares them with those of every peer that has
 // already finished. Of any two ranks on one host, the second to finish is certain to see the first. Across hosts both
-// can finish before either hears of the other, so a rank waits a little for the peers that have not confirmed its
-// calls.
+// can finish before either has the other's counts, so a rank waits briefly for peers to confirm its calls.
 #pragma once
 
 #include <optional>

@@ -147,8 +147,7 @@ Frame Gossip::frameOf(const PeerReport& report) const {
   return report.finished ? frame.putAll(transferRunsOf(control_, report.rank)) : frame;
 }
 
-// Every report of a rank's final counts is the same, so it does not matter in what order the ranks of a host store
-// them.
+// Every report of a rank's final counts is the same, so the ranks of a host may store them in any order.
 void Gossip::mirrorFinalCounts(const PeerReport& report, Frame& frame) const {
   RankRecord& record = control_.ranks[report.rank];
   if (!report.finished || record.finished) return;
@@ -212,7 +211,7 @@ bool Gossip::receive(int from, Frame frame) {
         mirrorFinalCounts(report, frame);  // First, since a rank stops waiting for these once their owner is gone.
         mirror(report);
       } else if (isGone(report.presence) && !isGone(control_.ranks[report.rank].presence)) {
-        return false;  // This host knows better.
+        return false;  // The rank's own record is here.
       } else if (report.version == kMissedVersion) {
         control_.ranks[report.rank].missed = true;
       }
@@ -298,7 +297,7 @@ std::vector<Frame> Gossip::takeOutgoing() {
   const auto sendIfGone = [&](int rank) {
     if (finalVersionOf(control_.ranks[rank]) > forwarded_[rank]) send(rank, 0);
   };
-  // Who is gone comes before the failure that it caused, and that before the leaving that it causes.
+  // Causes are sent before their effects: who is gone, then the failure, then this rank's leaving.
   const bool goesNow = isGone(control_.own().presence);
   if (control_.health->failed() && !failureSent_) {
     for (int rank = 0; rank < control_.rankCount(); ++rank) {

@@ -224,8 +224,8 @@ void RasAgent::declareOverdueGone() {
   });
 }
 
-// However many ranks go, those that stay remain connected in a cycle. At the end of a job they all go, so it does not
-// hurry.
+// Connects to the next rank that is still there, so that the survivors stay connected however many ranks go. At the end
+// of a job they all go, so this waits a while first.
 void RasAgent::connectToSuccessor() {
   int successor = control_.rank();
   do {

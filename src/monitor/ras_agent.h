@@ -1,5 +1,4 @@
-// Watches a communicator's ranks on other hosts, as NCCL's RAS subsystem does. All agents of a process share one
-// thread.
+// Watches a communicator's ranks on other hosts, as NCCL's RAS subsystem does. A process's agents share a thread.
 //
 // The agent keeps a control connection to the ranks 1, 2, 4, ... away on either side, its neighbours, and carries the
 // gossip over those. So a report reaches every rank in a logarithmic number of hops, past ranks that are stopped or

@@ -61,8 +61,7 @@ class WaitAnalysis {
     return peers;
   }
 
-  // The calls of a group are logged with one time stamp. Requests each have their own, so any of them may be
-  // unfinished.
+  // The calls of a group are logged with one time stamp. Requests each have their own, and any may be unfinished.
   std::set<int> peersOfCpuTransfers() const {
     std::set<int> peers;
     if ((kinds_ & kInRequests) != 0) return peers;

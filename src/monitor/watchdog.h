@@ -1,5 +1,5 @@
 // Finds the faults that a waiting rank cannot see for itself: a peer that died, one that left while others still needed
-// it, calls so different that their messages never meet, deadlocks and stalls. One thread runs the watchdogs of all the
+// it, calls so different that no message shows it, deadlocks and stalls. One thread runs the watchdogs of all the
 // process's ranks. It only reads shared memory and never calls the GPU driver, so it keeps running whatever a call is
 // stuck in.
 #pragma once

@@ -60,8 +60,7 @@ class ConnectionManager {
   // Passes incoming connections for puts to `take`, on the listener's thread, which it must not block. An empty
   // function ends that.
   void forwardPuts(std::function<void(Connected)> take);
-  // Notifies the doorbell once, when the socket is ready. A rank that sleeps on its doorbell waits for sockets this
-  // way.
+  // Notifies the doorbell once, when the socket is ready. That is how a sleeping rank waits for sockets.
   void notifyWhenReady(const Socket& socket, bool forReading, bool forWriting) const;
 
   // For the driving thread.

@@ -10,8 +10,7 @@ namespace tutti::net {
 class Connector {
  public:
   // Later values say more about what is wrong, and the greatest is reported. Rejected is another secret or protocol
-  // version. NoService is a listener that has the secret but not the service. NoResources is a shortage in this
-  // process.
+  // version. NoService is a listener that has the secret but not the service. NoResources is a local shortage.
   enum class Failure { Refused, Unreachable, Rejected, NoService, NoResources };
 
   Connector(const AddressList& addressList, const Secret& secret, std::uint64_t service, LinkTimeout timeout);

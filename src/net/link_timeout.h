@@ -33,8 +33,7 @@ class SilenceTimer {
  public:
   enum class Verdict { Wait, Report, GiveUp };
 
-  // `unacked` counts the retransmissions and probes since the last acknowledgement. It gives Report once for each
-  // outage.
+  // `unacked` counts the retransmissions and probes since the last acknowledgement. Gives Report once per outage.
   Verdict observe(Clock::time_point now, Clock::time_point lastAck, int unacked, LinkTimeout timeout);
 
  private:

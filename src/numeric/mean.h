@@ -13,8 +13,7 @@ namespace tutti {
 template <class Lane>
 using OneLane = Lane;
 
-// `Lanes` turns a scalar type into a vector of it. Everything is inlined, since each instruction set needs its own
-// copy.
+// `Lanes` turns a scalar type into a vector of it. Everything is inlined, so each instruction set has its own copy.
 template <class Integer, template <class> class Lanes = OneLane>
 class IntegerMean {
  public:

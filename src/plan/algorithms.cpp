@@ -63,8 +63,7 @@ class Builder {
     if (shape_.isOneSided()) return;  // It uses no links.
     if (!shape_.is<Family::Tree>() || shape_.bytes <= geometry_.mostOneShotBytes) return oneShot();
     if (!shape_.hasRoot()) return twoShotToAll();
-    // Two-shot shares out a root's work. That gains nothing with one peer, when ranks share cores, or when the root can
-    // multicast.
+    // Two-shot shares out a root's work. That gains nothing with one peer, on shared cores, or with multicast.
     if (shape_.is<To::Root>()) return geometry_.ranks == 2 || geometry_.sharesCores ? oneShot() : twoShotToRoot();
     geometry_.ranks == 2 || sharesSlots() ? oneShot() : twoShotFromRoot();
   }

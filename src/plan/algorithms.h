@@ -28,7 +28,7 @@ struct LinkGeometry {
   }
 };
 
-// A call in one hop: a rank sends its input to every rank that needs it, and then makes its output of what it received.
+// A one-shot call: a rank sends its input to every rank that needs it, and then makes its output of what it received.
 // With a block for each rank in the input, a receiver is sent its own block; likewise a source fills its own block of
 // the output. The ranges include the rank itself where it uses its own input, which needs no message.
 struct OneShot {

@@ -26,7 +26,7 @@ struct alignas(8) Shape {
   ReduceOp op = ReduceOp::Copy;
   bool uneven : 1 = false;          // It is part of an all-to-all with uneven counts.
   bool isBarrier : 1 = false;       // On a message that only synchronises the window kernels of this call.
-  std::uint8_t zeroCounts : 6 = 0;  // Collectives of no elements since the one before this. After the most comes 1.
+  std::uint8_t zeroCounts : 6 = 0;  // Collectives of no elements since the one before this. It wraps round to 1.
   std::int16_t peer = 0;            // The root, or a transfer's other end.
   std::uint16_t label = 0;          // The caller's own number: tuttiCall_t::label.
 

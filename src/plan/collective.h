@@ -1,5 +1,4 @@
-// What each collective is. The planners and the data paths ask about these traits, and never about a collective by
-// name.
+// What each collective is. The planners and the data paths test these traits instead of naming collectives.
 #pragma once
 
 #include <cstdint>

@@ -68,7 +68,7 @@ class RankControl : public ControlBlock {
   // Every rank gets the proposal of the first to make one. Nobody waits.
   RankSet agree(int agreement, const RankSet& proposal) const;
 
-  // Waits on this rank's doorbell until `done` or the deadline, and returns `done`. Not every change rings the
+  // Waits on this rank's doorbell until `done` or the deadline, and returns `done`. Not every change notifies the
   // doorbell, so it also polls.
   bool await(const std::function<bool()>& done, Clock::time_point deadline = Clock::time_point::max()) const;
 

@@ -23,7 +23,7 @@ struct MessageHeader {
   ScalarBits factor;
 };
 
-// A message of an earlier or a later collective came.
+// A message of an earlier or a later collective arrived.
 class OutOfStep : public Error {
  public:
   explicit OutOfStep(const Error& error) : Error(error) {}
@@ -31,7 +31,7 @@ class OutOfStep : public Error {
 
 struct Message {
   const Call* call;
-  MessageHeader header;  // To send, or as it came.
+  MessageHeader header;  // To send, or as received.
   std::byte* data;
   std::size_t bytes;
   bool mayBeOnGpu;

@@ -21,7 +21,7 @@ class RdmaTransport {
 
   // What a peer needs to reach this rank.
   virtual std::string workerAddress() const = 0;
-  // Both ends must be, for a message to come from or go to device memory.
+  // Both ends must be GPU-aware for a message to come from or go to device memory.
   virtual bool isGpuAware() const = 0;
 
   // UCX may not notice a dead peer. `livenessSocket` is a TCP connection with no data that ends when the peer does.

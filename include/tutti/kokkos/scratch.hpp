@@ -93,8 +93,7 @@ class ScratchPool {
       if (char* data = chunk.take(bytes)) return {std::shared_ptr<Chunk>(pool, &chunk), data};
       held += chunk.bytes();
     }
-    // Each new chunk at least doubles the pool. So one chunk always holds half of it, and fragments cause little
-    // growth.
+    // Each new chunk at least doubles the pool. So one chunk holds half of it, and fragments cause little growth.
     Chunk& added = pool->chunks_.emplace_back(MemorySpace(), std::max(bytes, held));
     return {std::shared_ptr<Chunk>(pool, &added), added.take(bytes)};
   }

@@ -67,8 +67,7 @@ class WaitScope {
   }
 
  private:
-  // The watchdog sees only waits for peers, so a wait for nothing but transfers with the rank itself would hang
-  // silently.
+  // The watchdog sees only waits for peers, so a wait for just transfers with the rank itself would hang silently.
   void failIfOnlySelfTransfers() const {
     for (const tuttiRequest* request : requests_) {
       if (request == nullptr) continue;
@@ -116,8 +115,7 @@ tuttiRequest* startRequest(ncclComm_t handle, const std::function<Call(const Com
   }
   queue.calls.start(communicator, *request);
   // A receive can seldom move yet, and polling it would take a cache line from its sender, so receives are skipped
-  // here. Therefore this does not set polledByProgram: a program that only starts calls would never have its receives
-  // polled.
+  // here. It must then not set polledByProgram, or a program that only starts calls would starve its receives.
   if (request->call.shape.collective != Collective::Recv) queue.advance({}, StartedCalls::Scope::AllButReceives);
   request->doneUnderLock = isDone(request.get());
   return request.release();

@@ -51,7 +51,7 @@ struct Allocation {
   std::size_t bytes = 0;
 };
 
-// The driver carves smaller allocations out of blocks of this size.
+// The driver suballocates small allocations from blocks of this size.
 inline constexpr std::size_t kAllocationUnit = 2 * kMiB;
 
 using IpcHandle = std::array<std::byte, 64>;

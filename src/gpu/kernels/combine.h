@@ -51,7 +51,7 @@ struct Pack {
   T lanes[Lanes];  // NOLINT(modernize-avoid-c-arrays)
 };
 
-// Elements as they are loaded. Apart, each narrow one would take a register from the moment of its load.
+// Elements packed as they are loaded. Unpacked, each narrow one would take a register from the moment of its load.
 template <class T, int Lanes>
 using Packed = std::conditional_t<Lanes == 1, T, Pack<std::uint32_t, kVectorBytes / sizeof(std::uint32_t)>>;
 using Vector = Packed<std::byte, kVectorBytes>;
@@ -166,8 +166,7 @@ class Accumulator {
   Wides total_{};
 };
 
-// An element of an average that needs a wider sum. It has code of its own, so other operations spend no registers on
-// it.
+// An element of an average that needs a wider sum. It is apart so that other operations spend no registers on it.
 template <class Integer>
 struct Averaged {
   std::make_unsigned_t<Integer> bits;
@@ -245,8 +244,7 @@ TUTTI_DEVICE void reduceTwoOfTwo(const Operands& operands, ReduceOp op, std::siz
   }
 }
 
-// The bytes in which all operands can be moved `unit` at a time. They are none unless the operands are misaligned
-// alike.
+// The bytes in which all operands can be moved `unit` at a time: none, unless all are misaligned alike.
 struct Body {
   std::size_t first;
   std::size_t end;

@@ -12,7 +12,7 @@ namespace tutti::gpu::device {
 // The failed word is across the bus, so a waiting thread reads it only now and then.
 inline constexpr unsigned kPollsPerFailureCheck = 16384;
 
-// A waiting thread asks at poll 0 and every so often after.
+// Reads `gaveUp` at the first poll, and the failed word every kPollsPerFailureCheck polls after that.
 TUTTI_DEVICE bool mustGiveUp(const ResidentLinks& links, unsigned polls) {
   if (polls % kPollsPerFailureCheck != 0) return false;
   if (polls == 0) return loadRelaxed(links.gaveUp) != 0;
@@ -21,7 +21,7 @@ TUTTI_DEVICE bool mustGiveUp(const ResidentLinks& links, unsigned polls) {
   return true;
 }
 
-// False on failure. The two are asked together, so that their loads overlap.
+// False on failure. The condition and the failure are checked together, so that their loads overlap.
 template <class Condition>
 TUTTI_DEVICE bool await(const ResidentLinks& links, Condition condition) {
   for (unsigned polls = 0;; ++polls, relax()) {
@@ -163,7 +163,7 @@ class CollectiveBlock {
   }
 
  private:
-  // Each takes a microsecond or two of loads or of a fence, so each has warps of its own and they all overlap.
+  // Each duty takes a microsecond or two of loads or of a fence, so each has warps of its own and they all overlap.
   enum class Duty { AwaitData, AwaitSlot, Publish, Release };
   static constexpr int kDuties = 4;
 

@@ -62,8 +62,8 @@ struct CopyReduceWork {
 struct VectorWork {
   Shape shape;
   int ranks;
-  unsigned tileThreads;  // If not 0, so many threads copy to one destination, and the next as many to the next.
-  bool skipsSource;      // With tiles: each source is in place, so it gets none.
+  unsigned tileThreads;  // If not 0, this many threads copy a tile to each destination in turn.
+  bool skipsSource;      // With tiles: the source is in place, so it is no destination.
   FailedWord failed;     // In the mirror, or null.
   std::array<const std::byte*, kMaxRanksOnOneGpu> inputs;
   std::array<std::byte*, kMaxRanksOnOneGpu> outputs;

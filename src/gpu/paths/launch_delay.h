@@ -19,8 +19,7 @@ class LaunchDelay {
 
   // Publishes a whole series at once, before arrive() is called for its first kernel.
   void announce(std::size_t collectives);
-  // How many of the next ones may share a kernel: none should spin for a call that a thread on this GPU has yet to
-  // make.
+  // How many collectives may share a kernel without its spinning for a call that a sibling has yet to make.
   std::size_t mostTogether() const;
   void arrive(std::span<const Call> batch);
   // Once it gives true, the stream has any waits that it needs.

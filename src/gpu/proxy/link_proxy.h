@@ -21,7 +21,7 @@ class LinkProxy {
 
   void attach(int rank, std::byte* arena);
 
-  // As those of a Proxy. The calls go through links, and each chain of copies runs in order.
+  // As in Proxy. The calls go through links, and each chain of copies runs in order.
   void begin(std::span<const Call> calls, std::vector<std::vector<PeerCopy>> chains = {});
   Progress advance() { return proxy_.advance({}); }
 

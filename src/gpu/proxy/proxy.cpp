@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 constexpr std::size_t kRoundsPerTurn = 8;
 constexpr std::uint32_t kOpIdMask = ~std::uint32_t{0} >> Flag::kTagShift;
 
-// A stream cannot wake a thread, so the thread looks again after a small fraction of the time that it has waited.
+// A stream cannot wake a thread, so the thread polls again after a small fraction of the time that it has waited.
 Duration pollInterval(const Waiter& waiter) { return std::clamp<Duration>(waiter.waited() / 64, 50us, 1ms); }
 
 }  // namespace

@@ -47,8 +47,7 @@ class Proxy {
   ~Proxy();
 
   void begin(ProxyOp op);
-  // Enqueues a few rounds at a time, so that one thread can feed several ranks without filling one's queue in the
-  // driver.
+  // Enqueues a few rounds at a time, so that one thread can feed several ranks without filling a driver's queue.
   Progress advance(Duration stalled);
   // Lets go of an inline op, which may keep the program's buffers registered.
   void endInline() noexcept;

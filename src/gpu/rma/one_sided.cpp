@@ -59,7 +59,7 @@ void OneSided::amend(StreamPosition& position) {
   const std::uint64_t passed = signals.waitsPassed;
   const bool moved = std::exchange(waitsSeen_, passed) != passed;
   const int sender = static_cast<int>(signals.awaited.state) - 1;
-  // A program's kernel sets this after a long wait and clears it itself, since it may not run at all between two looks.
+  // A program's kernel sets this after a long wait and clears it itself, since it may not run between two checks.
   if (const std::uint32_t awaited = signals.kernelAwaits; awaited != 0 && position.waitsIn == 0) {
     position.waitsIn = kInKernel;
     position.moved = false;

@@ -7,9 +7,8 @@
 //   calls are far cheaper when one thread makes them all, so the leader makes them on the followers' streams too.
 //
 // A rank posts a group's collectives as one series, with one Ready and one Done. Ranks may group differently, so a
-// leader launches only up to where some rank's series ends, and there is a new election for the rest. The invariant is
-// that each collective has exactly one leader, who is elected after all ranks have posted it and all before it are
-// launched.
+// leader launches only up to where some rank's series ends, and there is a new election for the rest. Invariant: each
+// collective has exactly one leader, elected after all ranks have posted it and all before it are launched.
 #pragma once
 
 #include "gpu/shared/leader.h"
@@ -41,7 +40,7 @@ class SharedCollectives {
   bool isLaunched() const { return launchedCount() > number_; }
 
   Progress post(Duration stalled);
-  // A thread that led its siblings waits a moment in order to come last again, so that one thread calls the driver.
+  // A thread that led its siblings waits a moment in order to call last again, so that one thread calls the driver.
   bool holdsBack(Duration stalled) const { return ledSiblings_ && stalled == Duration::zero() && !othersHavePosted(); }
   bool othersHavePosted() const;
   bool fillPost(std::uint64_t number);

@@ -17,8 +17,7 @@ namespace tutti::gpu {
 // the work and writes Done. No count is involved, so a graph can replay it. Both waits also pass on Released.
 //
 // Position. A group that may wait gets a tag from the InFlightTracker. Its stream writes the tag to the rank's position
-// flag with Ready on entering, with AccessesPeers while its kernels may touch peers' buffers, and with Passed on
-// leaving.
+// flag: with Ready on entry, AccessesPeers while its kernels may touch peers' buffers, and Passed on exit.
 //
 // Gate. After a failure the Poisoner releases every handshake, and streams run on with their outputs unwritten. The
 // invariant is that no stream leaves a group until the group's outputs hold either its results or poison, and no peer
@@ -28,8 +27,7 @@ namespace tutti::gpu {
 // - Follower, a lone collective that another rank on the GPU launches. Its handshake doubles as position and gate, and
 //   its wait ignores Released. The leader's kernel writes Done if it succeeded, and otherwise the Poisoner does.
 // - Ungated, for resident kernels and the leader of a lone collective. The kernel reads the failed word, poisons its
-// own
-//   outputs if that is set, and writes Passed.
+//   own outputs if that is set, and writes Passed.
 struct alignas(8) Flag {
   // The low byte of `state`.
   static constexpr std::uint32_t kReady = 1;
@@ -54,8 +52,7 @@ struct alignas(8) Flag {
   std::atomic<std::uint32_t> overrides;
 };
 
-// How many uncaptured calls a rank has made. Streams can wait for a count, and any such wait passes once it is
-// released.
+// How many uncaptured calls a rank has made. Streams can wait for a count. Releasing it ends every such wait.
 struct CallCounts {
   static constexpr std::uint64_t kReleased = std::uint64_t{1} << 62;
 

@@ -88,7 +88,7 @@ StreamPosition InFlightTracker::position() {
   for (Flag* position : flags_.positions()) {
     std::uint32_t state = position->state;
     if (current != nullptr || (current = find(state)) == nullptr) continue;
-    // Seen shows the next look whether the stream has moved: any write clears it, even a replay's of the same group.
+    // kSeen tells the next check whether the stream has moved: any write clears it, even a replay's of the same group.
     result = {current->kinds, (state & Flag::kSeen) == 0, current->peers, current->firstTransfer};
     position->state.compare_exchange_strong(state, state | Flag::kSeen);
   }

@@ -9,7 +9,7 @@
 
 namespace tutti::gpu {
 
-// For `rows` rows that take `bytes` each.
+// The grid for `rows` rows that move `bytes` each.
 Grid gridFor(const RankContext& context, std::size_t bytes, int rows);
 
 // Launches the Fetch kernel, and gives the copy.

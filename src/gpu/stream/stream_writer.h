@@ -46,8 +46,7 @@ class StreamWriter {
   void launch(Kernel kernel, Grid grid, const void* work);
 
   // If `needed` and in a capture, orders what `enqueue` adds after what this thread captured for other ranks. The
-  // driver cannot see what a flag wait depends on, and might otherwise run the graph's branches in an order that
-  // deadlocks.
+  // driver cannot see what a flag wait depends on, and might run the graph's branches in an order that deadlocks.
   template <class Enqueue>
   void inCaptureOrder(bool needed, Enqueue enqueue) {
     if (!needed || capture() == 0) return enqueue();

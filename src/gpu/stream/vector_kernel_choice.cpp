@@ -9,7 +9,7 @@ constexpr std::size_t kLeastBytesWithTail = 8 * kMiB;
 constexpr std::size_t kMostBytes = kVectorBytes << 31;
 constexpr int kLeastDestinations = 3;
 constexpr std::size_t kLeastTiledBytes = 128 * kMiB;
-// A tile must outlast the writes that pass through the cache.
+// A tile must stay in the L2 cache while its copies are written through that cache.
 constexpr std::size_t kTilesInTheCache = 12;
 
 std::optional<Kernel> kernelFor(const Shape& shape) {

@@ -32,8 +32,8 @@ BootstrapRoot::BootstrapRoot(const JobId& id, const Settings& settings, std::opt
                    hooks());
 }
 
-BootstrapRoot::BootstrapRoot(const JobId& id, const net::Service& sibling) : id_(id) {
-  service_.emplace(sibling, id.name, hooks());
+BootstrapRoot::BootstrapRoot(const JobId& id, const net::Service& existing) : id_(id) {
+  service_.emplace(existing, id.name, hooks());
 }
 
 BootstrapRoot::~BootstrapRoot() { service_.reset(); }

@@ -16,8 +16,8 @@ class BootstrapRoot {
   // once every client has been sent the outcome.
   BootstrapRoot(const JobId& id, const Settings& settings, std::optional<int> ownRank = {},
                 std::function<void()> onEnd = {});
-  // With the listener of `sibling`.
-  BootstrapRoot(const JobId& id, const net::Service& sibling);
+  // With the listener of `existing`.
+  BootstrapRoot(const JobId& id, const net::Service& existing);
   BootstrapRoot(const BootstrapRoot&) = delete;
   BootstrapRoot& operator=(const BootstrapRoot&) = delete;
   ~BootstrapRoot();

@@ -167,7 +167,7 @@ class GpuExecutor final : public Executor, FailureHandler, WindowSupport {
   MemoryUse memoryUse() const override {
     MemoryUse use = path_ ? path_->memoryUse() : MemoryUse{};
     use.heldByGraphs = ordering_.hasCaptured();
-    use.deviceBytes += sizeof(Mirror);
+    use.deviceBytes += sizeof(FetchedWords);
     use.hostBytes += sizeof(RankFlags);
     return use;
   }

@@ -229,12 +229,12 @@ Service::Service(const Settings& settings, const AddressList& fixed, const Secre
   listener_->add(*this);
 }
 
-Service::Service(const Service& sibling, std::uint64_t number, Hooks hooks)
-    : secret_(sibling.secret_),
-      secretLabel_(sibling.secretLabel_),
+Service::Service(const Service& existing, std::uint64_t number, Hooks hooks)
+    : secret_(existing.secret_),
+      secretLabel_(existing.secretLabel_),
       number_(number),
       hooks_(std::move(hooks)),
-      listener_(sibling.listener_) {
+      listener_(existing.listener_) {
   listener_->add(*this);
 }
 

@@ -22,8 +22,8 @@ class Service {
 
   // If `fixed` is empty it takes any port that the settings allow. No hook runs once it is destroyed.
   Service(const Settings& settings, const AddressList& fixed, const Secret& secret, std::uint64_t number, Hooks hooks);
-  // With the listener and the secret of `sibling`.
-  Service(const Service& sibling, std::uint64_t number, Hooks hooks);
+  // With the listener and the secret of `existing`.
+  Service(const Service& existing, std::uint64_t number, Hooks hooks);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
   ~Service();

@@ -107,10 +107,10 @@ TUTTI_DEVICE void fetchDescriptor(WorkDescriptor& to, const WorkDescriptor& from
 }
 
 TUTTI_DEVICE void fetch(const FetchWork& work) {
-  Mirror& mirror = *work.mirror;
-  fetchWords(&mirror.failed, work.failed, 1);
-  if (work.factors != nullptr) fetchWords(mirror.factors.data(), work.factors, mirror.factors.size());
-  if (work.descriptor != nullptr) fetchDescriptor(mirror.descriptor, *work.descriptor);
+  FetchedWords& fetched = *work.fetched;
+  fetchWords(&fetched.failed, work.failed, 1);
+  if (work.factors != nullptr) fetchWords(fetched.factors.data(), work.factors, fetched.factors.size());
+  if (work.descriptor != nullptr) fetchDescriptor(fetched.descriptor, *work.descriptor);
 }
 
 TUTTI_DEVICE void runDescriptor(const DescribedWork& work) {

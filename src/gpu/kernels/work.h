@@ -64,7 +64,7 @@ struct VectorWork {
   int ranks;
   unsigned tileThreads;  // If not 0, this many threads copy a tile to each destination in turn.
   bool skipsSource;      // With tiles: the source is in place, so it is no destination.
-  FailedWord failed;     // In the mirror, or null.
+  FailedWord failed;     // In the FetchedWords, or null.
   std::array<const std::byte*, kMaxRanksOnOneGpu> inputs;
   std::array<std::byte*, kMaxRanksOnOneGpu> outputs;
 };
@@ -83,7 +83,7 @@ struct FusedWork {
 
   static constexpr std::size_t piecesOf(const Shape& shape) { return divideUp(shape.bytes, kPieceBytes); }
 
-  FailedWord failed;  // In the mirror, or null.
+  FailedWord failed;  // In the FetchedWords, or null.
   int ranks;
   std::array<Shape, kMostCalls> shapes;
   std::array<Buffers, kMostBuffers> buffers;  // By call, then rank.
@@ -152,14 +152,14 @@ struct WorkDescriptor {
 
 // Reads of one word of host memory take about a microsecond each, one after another. So before a kernel of many blocks,
 // one block copies what they all need into device memory.
-struct Mirror {
+struct FetchedWords {
   std::uint64_t failed;
   std::array<ScalarBits, kMaxRanksOnOneGpu> factors;
   WorkDescriptor descriptor;
 };
 
 struct FetchWork {
-  Mirror* mirror;
+  FetchedWords* fetched;
   FailedWord failed;
   const ScalarBits* factors;         // Null if not wanted.
   const WorkDescriptor* descriptor;  // Likewise.

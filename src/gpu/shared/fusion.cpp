@@ -28,7 +28,7 @@ void Fusion::add(const CopyReduceWork& work) {
   if (!fuses) {
     flush();
     CopyReduceWork alone = work;
-    alone.completion.failed = fetchFailedWord();
+    alone.completion.failed = refreshFailedWord();
     launchCopyReduce(writer_, alone);
     return;
   }
@@ -57,14 +57,14 @@ bool Fusion::addedClashes() const {
 }
 
 // Each kernel reads it afresh, so that none starts on the buffers of a peer that has failed meanwhile.
-FailedWord Fusion::fetchFailedWord() { return work_.failed = afterWait_ ? mirrorFailedWord(writer_) : nullptr; }
+FailedWord Fusion::refreshFailedWord() { return work_.failed = afterWait_ ? fetchFailedWord(writer_) : nullptr; }
 
 void Fusion::flush() {
   if (calls() == 0) return;
   const Grid grid{static_cast<int>(std::clamp<std::size_t>(mostTasks_, 1, kMostBlocks)), static_cast<int>(calls())};
   mostTasks_ = 0;
   footprints_.clear();
-  fetchFailedWord();
+  refreshFailedWord();
   writer_.launch(Kernel::Fused, grid, &work_);
 }
 

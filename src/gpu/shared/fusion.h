@@ -20,7 +20,7 @@ class Fusion {
  private:
   std::size_t calls() const { return footprints_.size() / writer_.context.ranks(); }
   bool addedClashes() const;
-  FailedWord fetchFailedWord();
+  FailedWord refreshFailedWord();
   void flush();
 
   StreamWriter& writer_;

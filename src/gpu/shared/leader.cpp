@@ -71,7 +71,7 @@ void Leader::describeWork(std::size_t index) {
 CopyReduceWork::Buffers Leader::buffersOf(int rank, const Post& post) {
   Factor factor = post.factor;
   if (factor.address != nullptr && !context_.layout.oneProcess()) {
-    factor.address = reinterpret_cast<std::byte*>(&context_.mirror->factors[rank]);
+    factor.address = reinterpret_cast<std::byte*>(&context_.fetched->factors[rank]);
     needsFactors_ = true;
   }
   if (!post.staged) {
@@ -112,7 +112,7 @@ void Leader::launchOne(bool isLastRound) {
   work_.shape.bytes = staging_.bytesIn(shape);
   if (flagged_ != 0) {
     const Grid grid = gridFor(context_, work_.shape.bytes, copyReduceCount(shape, work_.ranks));
-    const FailedWord failed = needsFactors_ ? mirrorFailedWord(writer_, true) : failedWordFor(writer_, grid);
+    const FailedWord failed = needsFactors_ ? fetchFailedWord(writer_, true) : failedWordFor(writer_, grid);
     work_.completion = completionFor(isLastRound ? finishing_ : staged_, failed);
   }
   if (!launchCopyReduce(writer_, work_) && flagged_ != 0) writer_.launch(Kernel::Completion, {1}, &work_.completion);

@@ -21,16 +21,16 @@ Grid gridFor(const RankContext& context, std::size_t bytes, int rows) {
   return {std::max(1, static_cast<int>(blocks)), rows};
 }
 
-FailedWord mirrorFailedWord(StreamWriter& writer, bool withFactors, const WorkDescriptor* descriptor) {
+FailedWord fetchFailedWord(StreamWriter& writer, bool withFactors, const WorkDescriptor* descriptor) {
   const RankContext& context = writer.context;
   const ScalarBits* factors = withFactors ? context.onDevice(context.flags.factors.data()) : nullptr;
-  const FetchWork work{context.mirror, context.failedWord(), factors, descriptor};
+  const FetchWork work{context.fetched, context.failedWord(), factors, descriptor};
   writer.launch(Kernel::Fetch, {1}, &work);
-  return &context.mirror->failed;
+  return &context.fetched->failed;
 }
 
 FailedWord failedWordFor(StreamWriter& writer, Grid grid, const WorkDescriptor* descriptor) {
-  return grid.blocks * grid.rows == 1 ? writer.context.failedWord() : mirrorFailedWord(writer, false, descriptor);
+  return grid.blocks * grid.rows == 1 ? writer.context.failedWord() : fetchFailedWord(writer, false, descriptor);
 }
 
 bool launchCopyReduce(StreamWriter& writer, const CopyReduceWork& work) {
@@ -61,15 +61,15 @@ bool launchCopyReduce(StreamWriter& writer, const CopyReduceWork& work) {
 
 void launchCopies(StreamWriter& writer, std::span<const Copy> copies) {
   CopyWork work{};
-  CompletionWork mirrored{};
+  CompletionWork fetched{};
   while (!copies.empty()) {
     int rows = 0;
     std::size_t largest = 0;
     for (; !copies.empty() && rows < std::ssize(work.copies); copies = copies.subspan(1)) {
       const Copy& copy = copies[0];
       if (copy.bytes >= kLeastVectorCopyBytes) {
-        if (mirrored.failed == nullptr) mirrored.failed = mirrorFailedWord(writer);
-        launchCopyReduce(writer, {{copy.bytes, Collective::Local}, 1, mirrored, {{{copy.from, copy.to, 0, {}}}}});
+        if (fetched.failed == nullptr) fetched.failed = fetchFailedWord(writer);
+        launchCopyReduce(writer, {{copy.bytes, Collective::Local}, 1, fetched, {{{copy.from, copy.to, 0, {}}}}});
       } else if (copy.bytes != 0) {
         work.copies[rows++] = copy;
         largest = std::max(largest, copy.bytes);
@@ -86,7 +86,7 @@ void launchDescribed(StreamWriter& writer, Grid grid) {
   const RankContext& context = writer.context;
   DescribedWork work{context.onDevice(&context.ownFlags().descriptor), nullptr};
   work.failed = failedWordFor(writer, grid, work.descriptor);
-  if (work.failed != context.failedWord()) work.descriptor = &context.mirror->descriptor;
+  if (work.failed != context.failedWord()) work.descriptor = &context.fetched->descriptor;
   writer.launch(Kernel::Described, grid, &work);
 }
 

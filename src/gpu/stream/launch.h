@@ -2,7 +2,7 @@
 //
 // After a failure, waits are released and the kernels behind them run, when peers may have reused their buffers. So a
 // kernel that follows a wait first reads the failed word. That is in host memory, which is slow for many blocks to
-// read, so a larger grid gets a copy in the Mirror from a Fetch kernel just before it.
+// read, so a larger grid gets a copy in the FetchedWords from a Fetch kernel just before it.
 #pragma once
 
 #include "gpu/stream/stream_writer.h"
@@ -13,7 +13,7 @@ namespace tutti::gpu {
 Grid gridFor(const RankContext& context, std::size_t bytes, int rows);
 
 // Launches the Fetch kernel, and gives the copy.
-FailedWord mirrorFailedWord(StreamWriter& writer, bool withFactors = false, const WorkDescriptor* descriptor = nullptr);
+FailedWord fetchFailedWord(StreamWriter& writer, bool withFactors = false, const WorkDescriptor* descriptor = nullptr);
 // The same, unless the grid has one block.
 FailedWord failedWordFor(StreamWriter& writer, Grid grid, const WorkDescriptor* descriptor = nullptr);
 

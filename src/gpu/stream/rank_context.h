@@ -53,7 +53,8 @@ class RankContext {
       std::make_shared<InFlightTracker>(ownFlags(), worldRank, worldRanks);
   const std::shared_ptr<ProcessResources> processResources = ProcessResources::of(member.memory, ranks(), device());
   std::byte* const flagsOnDevice = processResources->pin(flags.pages);
-  Mirror* const mirror = reinterpret_cast<Mirror*>(processResources->hold(driver().allocate(sizeof(Mirror), 0)));
+  FetchedWords* const fetched =
+      reinterpret_cast<FetchedWords*>(processResources->hold(driver().allocate(sizeof(FetchedWords), 0)));
 
  private:
   mutable Health threadErrors_{};

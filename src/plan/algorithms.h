@@ -38,7 +38,7 @@ struct OneShot {
 };
 
 constexpr OneShot oneShotOf(const Shape& shape, int rank, int ranks, bool canMulticast) {
-  const bool sameToAll = shape.is<To::All>() && !shape.is<Blocks::Input, Blocks::Both, Family::Chain>();
+  const bool sameToAll = shape.is<To::All>() && !shape.is<Blocks::Input, Blocks::Both, Family::Prefix>();
   return {receiversOf(shape, rank, ranks), sourcesOf(shape, rank, ranks),
           canMulticast && ranks > 2 && sameToAll ? Route::Multicast : Route::Direct};
 }

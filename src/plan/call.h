@@ -41,9 +41,9 @@ struct alignas(8) Shape {
   constexpr bool hasInputBlocks() const { return is<Blocks::Input, Blocks::Both>(); }
   constexpr bool hasOutputBlocks() const { return is<Blocks::Output, Blocks::Both>(); }
   // Whether a rank can finish this collective before every other has begun it.
-  constexpr bool mayEndEarly() const { return is<From::Root, To::Root, Family::Chain>(); }
+  constexpr bool mayEndEarly() const { return is<From::Root, To::Root, Family::Prefix>(); }
   // Whether a rank that calls in place overwrites input that another rank's result is made from.
-  constexpr bool overwritesSources() const { return is<Blocks::Both, Family::Chain>(); }
+  constexpr bool overwritesSources() const { return is<Blocks::Both, Family::Prefix>(); }
 
   // The same at both ends of a transfer.
   constexpr Shape signature() const {

@@ -38,7 +38,7 @@ enum class Family : std::uint8_t {
   Tree,          // One block, which goes up the host tree, down it, or both.
   TreePerBlock,  // The same for each rank's block, with that rank as the root.
   Pairwise,      // Each byte has one source and one destination, so nothing is gained by relaying it.
-  Chain,         // A prefix reduction: each rank passes a partial result to the next.
+  Prefix,        // A prefix reduction: each rank passes a partial result to the next.
   Transfer,
   Local,
   OneSided,
@@ -69,9 +69,9 @@ constexpr CollectiveTraits traitsOf(Collective collective) {
     case Collective::Scatter:
       return {"Scatter", {From::Root, To::All, Blocks::Input, Data::Copied, Family::Pairwise}};
     case Collective::Scan:
-      return {"Scan", {From::UpToReceiver, To::All, Blocks::Neither, Data::Reduced, Family::Chain}};
+      return {"Scan", {From::UpToReceiver, To::All, Blocks::Neither, Data::Reduced, Family::Prefix}};
     case Collective::Exscan:
-      return {"Exscan", {From::BelowReceiver, To::All, Blocks::Neither, Data::Reduced, Family::Chain}};
+      return {"Exscan", {From::BelowReceiver, To::All, Blocks::Neither, Data::Reduced, Family::Prefix}};
     case Collective::Send:
       return {"Send", {From::Self, To::Peer, Blocks::Neither, Data::Copied, Family::Transfer}};
     case Collective::Recv:

@@ -20,7 +20,7 @@ struct CopyReduceOp {
 };
 
 constexpr int copyReduceCount(const Shape& shape, int ranks) {
-  if (shape.is<Family::Chain>()) return receiversOf(shape, 0, ranks).count();
+  if (shape.is<Family::Prefix>()) return receiversOf(shape, 0, ranks).count();
   const Extent widest = widestExtentOf(shape, ranks);
   return widest.inputBlocks * widest.outputBlocks;
 }
@@ -28,7 +28,7 @@ constexpr int copyReduceCount(const Shape& shape, int ranks) {
 // A prefix reduction starts at the last rank, whose input no other op reads. So in place its ops can run in order.
 constexpr CopyReduceOp copyReduceOf(const Shape& shape, int ranks, int index) {
   if (shape.is<Blocks::Both>()) return {index / ranks, 1, index % ranks, index % ranks, 1, index / ranks};
-  if (shape.is<Family::Chain>())
+  if (shape.is<Family::Prefix>())
     return {0, ranks - index - (shape.is<From::BelowReceiver>() ? 1 : 0), 0, ranks - 1 - index, 1, 0};
   const RankRange from = shape.is<From::Root>() ? RankRange::only(shape.peer) : RankRange{0, ranks};
   if (shape.is<Blocks::Input>()) return {from.first, from.count(), index, index, 1, 0};

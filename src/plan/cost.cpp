@@ -32,7 +32,7 @@ Medium mediumOf(const Layout& layout) {
 double onOneHost(const Shape& shape, int ranks, const Medium& medium) {
   const Extent busiest = extentOf(shape, shape.peer, ranks);
   // The last rank of a prefix reduction reads every input.
-  const int blocks = shape.is<Family::Chain>() ? ranks + 1 : busiest.inputBlocks + busiest.outputBlocks;
+  const int blocks = shape.is<Family::Prefix>() ? ranks + 1 : busiest.inputBlocks + busiest.outputBlocks;
   const double bytes = static_cast<double>(shape.bytes) * blocks;
   return medium.microseconds + bytes / medium.bytesPerMicrosecond;
 }
@@ -62,7 +62,7 @@ Estimate acrossHosts(const Shape& shape, std::span<const int> hostOfRank, const 
     }
     latency += slowest;
   }
-  if (shape.is<Family::Chain>()) latency = (tree.ranks() - 1) * std::max(latency, between.microseconds);
+  if (shape.is<Family::Prefix>()) latency = (tree.ranks() - 1) * std::max(latency, between.microseconds);
   const auto [least, most] = std::minmax({std::max(busy[0][0], busy[0][1]), std::max(busy[1][0], busy[1][1])});
   const double passes = chunk == 0 ? 1 : static_cast<double>(shape.bytes) / static_cast<double>(chunk);
   const std::size_t passesUnderWay = std::min(treePlan.rounds.size() + 1, static_cast<std::size_t>(passes));

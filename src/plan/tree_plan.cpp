@@ -260,7 +260,7 @@ std::size_t Chunking::chunkBytes(const Shape& shape) const {
   if (shape.isTransfer()) return std::max(kMiB, transferMessageBytes);
   if (shape.is<Family::Local>()) return passBytes;
   if (!shape.is<Blocks::Neither>()) return roundDown(passBytes / ranks, kRangeAlignment);
-  return std::min(passBytes, shape.is<Family::Chain>() ? kChainPassBytes : kMiB);
+  return std::min(passBytes, shape.is<Family::Prefix>() ? kChainPassBytes : kMiB);
 }
 
 TreePlan treePlanFor(const Shape& shape, std::size_t bytes, int rank, const HostTree& tree, const Chunking& chunking) {
@@ -279,7 +279,7 @@ TreePlan treePlanFor(const Shape& shape, std::size_t bytes, int rank, const Host
     case Family::Local:
       plan.rounds.push_back(pairwiseRound(shape, bytes, rank, tree.ranks()));
       break;
-    case Family::Chain:
+    case Family::Prefix:
       addChain(plan, shape, bytes, rank, tree.ranks());
       break;
     case Family::Transfer:
@@ -292,7 +292,7 @@ TreePlan treePlanFor(const Shape& shape, std::size_t bytes, int rank, const Host
 
 const char* algorithmFor(const Shape& shape, const HostTree& tree) {
   if (shape.is<Family::TreePerBlock>() || isSplit(shape, tree)) return "hierarchical, in parts";
-  return shape.is<Family::Tree>() ? "host tree" : shape.is<Family::Chain>() ? "chain" : "direct";
+  return shape.is<Family::Tree>() ? "host tree" : shape.is<Family::Prefix>() ? "chain" : "direct";
 }
 
 }  // namespace tutti

@@ -29,13 +29,13 @@ using Ints = std::vector<int, Pinned<int>>;
 constexpr std::size_t kLong = 400000;
 
 // Unpacks by a job on the stream, as a kernel would.
-class StreamedCargo final : public comm::Cargo {
+class StreamedPayload final : public comm::Payload {
  public:
-  StreamedCargo(cudaStream_t stream, std::function<void()> job) : stream_(stream), job_(std::move(job)) {}
+  StreamedPayload(cudaStream_t stream, std::function<void()> job) : stream_(stream), job_(std::move(job)) {}
 
   bool unpack() override {
     return cudaLaunchHostFunc(
-               stream_, [](void* self) { static_cast<StreamedCargo*>(self)->job_(); }, this) == cudaSuccess;
+               stream_, [](void* self) { static_cast<StreamedPayload*>(self)->job_(); }, this) == cudaSuccess;
   }
   void fence() override { cudaStreamSynchronize(stream_); }
 
@@ -65,7 +65,7 @@ class Rank {
       std::function<void()> unpack = [] {}, std::uint16_t label = 0) const {
     const tuttiCall_t call{kind, in, out, count, ncclInt, ncclSum, other, label};
     return Request(std::make_unique<comm::detail::StreamOperation>(
-        queue_, stream, call, std::make_unique<StreamedCargo>(stream, std::move(unpack))));
+        queue_, stream, call, std::make_unique<StreamedPayload>(stream, std::move(unpack))));
   }
 
   template <class Body>

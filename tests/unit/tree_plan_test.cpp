@@ -65,7 +65,7 @@ class Simulation {
   // they must be met by lower ranks.
   void run() {
     const std::size_t rounds = treePlans_[0].rounds.size();
-    if (shape_.is<Family::Chain>()) {
+    if (shape_.is<Family::Prefix>()) {
       for (int rank = 0; rank < tree_.ranks(); ++rank) {
         for (std::size_t round = 0; round < rounds; ++round) {
           send(rank, round);
@@ -73,7 +73,7 @@ class Simulation {
         }
       }
     }
-    for (std::size_t round = 0; round < rounds && !shape_.is<Family::Chain>(); ++round) {
+    for (std::size_t round = 0; round < rounds && !shape_.is<Family::Prefix>(); ++round) {
       for (int rank = 0; rank < tree_.ranks(); ++rank) send(rank, round);
       for (int rank = 0; rank < tree_.ranks(); ++rank) receive(rank, round);
       ASSERT_TRUE(underWay_.empty());
@@ -85,7 +85,7 @@ class Simulation {
     for (int index = 0; index < copyReduceCount(shape_, tree_.ranks()); ++index) {
       const CopyReduceOp copyReduce = copyReduceOf(shape_, tree_.ranks(), index);
       for (std::size_t cell = 0; cell < cells_; ++cell) {
-        const Symbol expected = shape_.is<Family::Chain>() ? sumInRankOrder(copyReduce.sourceCount, cell)
+        const Symbol expected = shape_.is<Family::Prefix>() ? sumInRankOrder(copyReduce.sourceCount, cell)
                                 : copyReduce.sourceCount == 1
                                     ? inputSymbol(copyReduce.firstSource, copyReduce.inputBlock, cell)
                                     : promisedSum(hostOfRank_, copyReduce.inputBlock, cell);

@@ -119,10 +119,9 @@ RANK_TEST(ZeroCopy, NamesRanksThatDisagree, .needs = kHost) {
       const Comm comm = rank.join();
       const Window buffer(rank, 300'000, 1);
       const Ints values = buffer.part(0, rank.index == 0 ? 300'000 : theirCount);
-      ncclResult_t result = !transfers ? rank.sum(values, comm.get(), nullptr)
-                            : rank.index == 0
-                                ? ncclSend(values.data, values.count, ncclInt32, 1, comm.get(), nullptr)
-                                : ncclRecv(values.data, values.count, ncclInt32, 0, comm.get(), nullptr);
+      ncclResult_t result = !transfers        ? rank.sum(values, comm.get(), nullptr)
+                            : rank.index == 0 ? ncclSend(values.data, values.count, ncclInt32, 1, comm.get(), nullptr)
+                                              : ncclRecv(values.data, values.count, ncclInt32, 0, comm.get(), nullptr);
       // A network may buffer a whole send, which then returns before the receiver has found the mismatch.
       while (transfers && rank.index == 0 && result == ncclSuccess) {
         usleep(100);

@@ -93,9 +93,9 @@ struct Side {
 };
 
 template <class ExecSpace, class T>
-class PackedCargo : public Cargo {
+class PackedPayload : public Payload {
  public:
-  explicit PackedCargo(const ExecSpace& space) : space_(space) {}
+  explicit PackedPayload(const ExecSpace& space) : space_(space) {}
 
   // Gives the contiguous memory that the call reads.
   const T* pack(const Side<const T>& side, ScratchPool::Allocation allocation) {
@@ -127,10 +127,10 @@ class PackedCargo : public Cargo {
 };
 
 template <class ExecSpace, class T, class In, class Out>
-class ViewCargo final : public PackedCargo<ExecSpace, T> {
+class ViewPayload final : public PackedPayload<ExecSpace, T> {
  public:
-  ViewCargo(const ExecSpace& space, const In& in, const Out& out)
-      : PackedCargo<ExecSpace, T>(space), in_(in), out_(out) {}
+  ViewPayload(const ExecSpace& space, const In& in, const Out& out)
+      : PackedPayload<ExecSpace, T>(space), in_(in), out_(out) {}
 
  private:
   In in_;
@@ -149,7 +149,7 @@ bool overlapAwkwardly(const Side<const T>& in, const Side<T>& out, tuttiCallKind
 
 template <class H, class T>
 Request startPacked(const H& handle, tuttiCall_t& call, const Side<const T>& in, const Side<T>& out,
-                    std::unique_ptr<PackedCargo<typename H::execution_space, T>> cargo) {
+                    std::unique_ptr<PackedPayload<typename H::execution_space, T>> payload) {
   const auto& comm = handle.comm();
   const bool staged = comm.stages(handle.space(), call.kind);
   const auto acquire = [&](const Walk& walk) {
@@ -160,10 +160,10 @@ Request startPacked(const H& handle, tuttiCall_t& call, const Side<const T>& in,
   const bool packsOutput = out.walk.elements != 0 && (staged || !out.walk.contiguous());
   const bool packsInput = in.walk.elements != 0 &&
                           (staged || !in.walk.contiguous() || (!packsOutput && overlapAwkwardly(in, out, call.kind)));
-  call.sendbuff = packsInput ? cargo->pack(in, acquire(in.walk)) : in.data;
-  call.recvbuff = packsOutput ? cargo->unpackLater(out, acquire(out.walk)) : out.data;
+  call.sendbuff = packsInput ? payload->pack(in, acquire(in.walk)) : in.data;
+  call.recvbuff = packsOutput ? payload->unpackLater(out, acquire(out.walk)) : out.data;
   if (call.kind == tuttiCallBroadcast && comm.rank() == call.peer) call.recvbuff = const_cast<void*>(call.sendbuff);
-  return comm.start(handle.space(), call, std::move(cargo));
+  return comm.start(handle.space(), call, std::move(payload));
 }
 
 // `call.count` comes as the number of units in an element. All ranks of the call must have the same `block`.
@@ -178,7 +178,7 @@ Request start(const H& handle, tuttiCall_t&& call, const Extents& block, const I
   call.count *= block.elements();
   call.label = block.digest(sizeof(T));
   return startPacked<H, T>(handle, call, Side<const T>(in, kLeft, inBlocks), Side<T>(out, kLeft, outBlocks),
-                           std::make_unique<ViewCargo<ExecSpace, T, In, Out>>(handle.space(), in, out));
+                           std::make_unique<ViewPayload<ExecSpace, T, In, Out>>(handle.space(), in, out));
 }
 
 inline void requireEqual(const char* call, const Extents& in, const Extents& out) {

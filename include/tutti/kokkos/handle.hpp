@@ -11,7 +11,7 @@ namespace tutti::kokkos {
 // A set of ranks that can make calls on contiguous memory. Copies of one are the same space.
 template <class Space, class ExecSpace = Kokkos::DefaultHostExecutionSpace>
 concept CommunicationSpaceFor = std::copyable<Space> &&
-    requires(const Space space, const ExecSpace exec, const tuttiCall_t call, std::unique_ptr<Cargo> cargo) {
+    requires(const Space space, const ExecSpace exec, const tuttiCall_t call, std::unique_ptr<Payload> payload) {
   { Space::world(exec) } -> std::same_as<Space>;
   { space.rank() } -> std::same_as<int>;
   { space.size() } -> std::same_as<int>;
@@ -20,7 +20,7 @@ concept CommunicationSpaceFor = std::copyable<Space> &&
   // Whether this kind of call needs the execution space's memory copied to the host.
   { space.stages(exec, call.kind) } -> std::same_as<bool>;
   // Starts it after the work that is on the execution space.
-  { space.start(exec, call, std::move(cargo)) } -> std::same_as<Request>;
+  { space.start(exec, call, std::move(payload)) } -> std::same_as<Request>;
   // The calls between these two must be able to progress together. Pairs nest.
   space.beginExchange();
   space.endExchange();

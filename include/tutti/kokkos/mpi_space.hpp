@@ -138,8 +138,8 @@ class OwnedMpiComm {
 
 class MpiOperation final : public Operation {
  public:
-  MpiOperation(std::shared_ptr<OwnedMpiComm> comm, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo)
-      : comm_(std::move(comm)), call_(call), cargo_(std::move(cargo)) {
+  MpiOperation(std::shared_ptr<OwnedMpiComm> comm, const tuttiCall_t& call, std::unique_ptr<Payload> payload)
+      : comm_(std::move(comm)), call_(call), payload_(std::move(payload)) {
     if (call.count > INT_MAX) tutti::detail::refuse("MPI cannot count " + std::to_string(call.count) + " elements");
     checkMpi(issue(), "starting an MPI call");
     if (receives() || call.kind == tuttiCallSend) ++comm_->transfersLike(call);
@@ -263,7 +263,7 @@ class MpiOperation final : public Operation {
                                         std::to_string(comm_->rank) + " receives into");
     }
     checkMpi(result_, "an MPI call");
-    cargo_->deliver();
+    payload_->deliver();
   }
 
   bool metOtherExtents() const {
@@ -281,7 +281,7 @@ class MpiOperation final : public Operation {
 
   std::shared_ptr<OwnedMpiComm> comm_;
   tuttiCall_t call_;
-  std::unique_ptr<Cargo> cargo_;
+  std::unique_ptr<Payload> payload_;
   MPI_Request request_ = MPI_REQUEST_NULL;
   std::list<MpiOperation*>::iterator listing_;  // Of an open receive.
   Cancelling cancelling_ = Cancelling::No;
@@ -346,9 +346,9 @@ class MpiSpace {
 
   // MPI knows nothing of streams, so this waits for the execution space instance.
   template <class ExecSpace>
-  Request start(const ExecSpace& space, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo) const {
+  Request start(const ExecSpace& space, const tuttiCall_t& call, std::unique_ptr<Payload> payload) const {
     space.fence();
-    return Request(std::make_unique<detail::MpiOperation>(comm_, call, std::move(cargo)));
+    return Request(std::make_unique<detail::MpiOperation>(comm_, call, std::move(payload)));
   }
 
   void beginExchange() const {}

@@ -13,9 +13,9 @@
 namespace tutti::kokkos {
 
 // What a call keeps alive: its Views, and their packed copies.
-class Cargo {
+class Payload {
  public:
-  virtual ~Cargo() = default;
+  virtual ~Payload() = default;
   // Puts the copy from the packed result into its View on the execution space. Returns false if there is none to do.
   virtual bool unpack() = 0;
   // Waits for that execution space instance alone.

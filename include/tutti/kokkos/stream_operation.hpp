@@ -76,7 +76,7 @@ class StreamListing {
 struct StreamCall {
   tuttiCall_t call;
   cudaStream_t stream;
-  std::unique_ptr<Cargo> cargo;
+  std::unique_ptr<Payload> payload;
   Event end{};                   // Once it is on the stream.
   std::exception_ptr failure{};  // If it could not be put there.
   std::optional<StreamListing> listing{};
@@ -106,7 +106,7 @@ class StreamQueue {
     if (held_.empty()) return;
     try {
       issueHeld();
-      for (StreamCall* call : held_) call->cargo->unpack();
+      for (StreamCall* call : held_) call->payload->unpack();
       for (std::size_t index = 0; index < held_.size(); ++index) {
         StreamCall& call = *held_[index];
         const bool sharesStream = index > 0 && held_[index - 1]->stream == call.stream;
@@ -157,8 +157,8 @@ class StreamQueue {
 class StreamOperation final : public Operation {
  public:
   StreamOperation(std::shared_ptr<StreamQueue> queue, cudaStream_t stream, const tuttiCall_t& call,
-                  std::unique_ptr<Cargo> cargo)
-      : queue_(std::move(queue)), call_{call, stream, std::move(cargo)} {
+                  std::unique_ptr<Payload> payload)
+      : queue_(std::move(queue)), call_{call, stream, std::move(payload)} {
     queue_->add(call_);
   }
 
@@ -192,7 +192,7 @@ class StreamOperation final : public Operation {
   cudaEvent_t end() {
     if (!call_.end && !call_.failure) queue_->release();  // It is awaited inside its exchange.
     if (!call_.failure) return call_.end.get();
-    call_.cargo->fence();  // It may still be packing.
+    call_.payload->fence();  // It may still be packing.
     std::rethrow_exception(call_.failure);
   }
 

@@ -18,21 +18,21 @@ inline const tuttiCall_t& asBarrierIfEmpty(const tuttiCall_t& call) {
 
 class HostOperation final : public Operation {
  public:
-  HostOperation(std::shared_ptr<const Communicator> comm, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo)
-      : comm_(std::move(comm)), cargo_(std::move(cargo)) {
+  HostOperation(std::shared_ptr<const Communicator> comm, const tuttiCall_t& call, std::unique_ptr<Payload> payload)
+      : comm_(std::move(comm)), payload_(std::move(payload)) {
     check(tuttiStart(&call, comm_->get(), &request_));
   }
 
   bool test() override {
     int done = 0;
     check(tuttiTest(&request_, &done));
-    if (done != 0) cargo_->deliver();
+    if (done != 0) payload_->deliver();
     return done != 0;
   }
 
   void wait() override {
     check(tuttiWait(&request_));
-    cargo_->deliver();
+    payload_->deliver();
   }
 
   bool abandon() noexcept override {
@@ -58,7 +58,7 @@ class HostOperation final : public Operation {
   void check(ncclResult_t result) const { tutti::detail::check(result, comm_->get()); }
 
   std::shared_ptr<const Communicator> comm_;
-  std::unique_ptr<Cargo> cargo_;
+  std::unique_ptr<Payload> payload_;
   tuttiRequest_t request_ = nullptr;
 };
 
@@ -98,18 +98,18 @@ class TuttiSpace {
   }
 
   template <class ExecSpace>
-  Request start(const ExecSpace& space, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo) const {
+  Request start(const ExecSpace& space, const tuttiCall_t& call, std::unique_ptr<Payload> payload) const {
     static_assert(detail::kOnHost<ExecSpace>, "the Tutti space takes host execution spaces and Kokkos::Cuda");
     space.fence();
     return Request(std::make_unique<detail::HostOperation>(std::shared_ptr<const Communicator>(state_, &state_->comm),
-                                                           detail::asBarrierIfEmpty(call), std::move(cargo)));
+                                                           detail::asBarrierIfEmpty(call), std::move(payload)));
   }
 
 #ifdef KOKKOS_ENABLE_CUDA
-  Request start(const Kokkos::Cuda& space, const tuttiCall_t& call, std::unique_ptr<Cargo> cargo) const {
+  Request start(const Kokkos::Cuda& space, const tuttiCall_t& call, std::unique_ptr<Payload> payload) const {
     return Request(std::make_unique<detail::StreamOperation>(
         std::shared_ptr<detail::StreamQueue>(state_, &state_->queue), space.cuda_stream(),
-        detail::asBarrierIfEmpty(call), std::move(cargo)));
+        detail::asBarrierIfEmpty(call), std::move(payload)));
   }
 
   void beginExchange() const { state_->queue.beginExchange(); }

@@ -30,15 +30,17 @@ struct Operands {
 };
 
 // The threads that share one piece of work.
-struct Team {
+struct ThreadGroup {
   unsigned member;
   unsigned size;
 };
 
-TUTTI_DEVICE Team blockTeam() { return {static_cast<unsigned>(threadIndex()), static_cast<unsigned>(threadCount())}; }
+TUTTI_DEVICE ThreadGroup blockThreads() {
+  return {static_cast<unsigned>(threadIndex()), static_cast<unsigned>(threadCount())};
+}
 
 // The blocks of a row, starting from `firstBlock`.
-TUTTI_DEVICE Team rowTeam(int firstBlock = 0) {
+TUTTI_DEVICE ThreadGroup rowThreads(int firstBlock = 0) {
   const int block = (blockIndex() + blockCount() - firstBlock % blockCount()) % blockCount();
   return {static_cast<unsigned>(block * threadCount() + threadIndex()),
           static_cast<unsigned>(blockCount() * threadCount())};
@@ -273,10 +275,10 @@ TUTTI_DEVICE Body bodyOf(const Operands& operands, std::size_t unit) {
 }
 
 template <class T>
-TUTTI_DEVICE_CALLED void reduceAs(const Operands operands, ReduceOp op, Team team) {
+TUTTI_DEVICE_CALLED void reduceAs(const Operands operands, ReduceOp op, ThreadGroup threads) {
   const Body body = bodyOf(operands, kVectorBytes);
-  const std::size_t stride = team.size * kVectorBytes;
-  std::size_t at = body.first + team.member * kVectorBytes;
+  const std::size_t stride = threads.size * kVectorBytes;
+  std::size_t at = body.first + threads.member * kVectorBytes;
   TUTTI_KEEP_ROLLED for (; operands.sourceCount == 2 && at + stride < body.end; at += 2 * stride) {
     reduceTwoOfTwo<T>(operands, op, at, stride);
   }
@@ -284,16 +286,16 @@ TUTTI_DEVICE_CALLED void reduceAs(const Operands operands, ReduceOp op, Team tea
     storeToAll(operands, at, reduceAt<T, kVectorBytes / sizeof(T), Caching::Passing>(operands, op, at));
   }
   const std::size_t left = operands.bytes - (body.end - body.first);
-  TUTTI_KEEP_ROLLED for (at = team.member * sizeof(T); at < left; at += team.size * sizeof(T)) {
+  TUTTI_KEEP_ROLLED for (at = threads.member * sizeof(T); at < left; at += threads.size * sizeof(T)) {
     storeToAll(operands, body.outside(at), reduceAt<T, 1, Caching::Passing>(operands, op, body.outside(at)));
   }
 }
 
 template <class Unit>
-TUTTI_DEVICE void copyBody(const Operands& operands, Body body, Team team) {
+TUTTI_DEVICE void copyBody(const Operands& operands, Body body, ThreadGroup threads) {
   const std::byte* source = operands.sources[0];
-  const std::size_t stride = team.size * sizeof(Unit);
-  TUTTI_KEEP_ROLLED for (std::size_t at = body.first + team.member * sizeof(Unit); at < body.end;
+  const std::size_t stride = threads.size * sizeof(Unit);
+  TUTTI_KEEP_ROLLED for (std::size_t at = body.first + threads.member * sizeof(Unit); at < body.end;
                          at += kLoadsInFlight * stride) {
     Pack<Unit, kLoadsInFlight> loaded{};
     TUTTI_UNROLL for (int load = 0; load < kLoadsInFlight; ++load) {
@@ -310,34 +312,34 @@ TUTTI_DEVICE void copyBody(const Operands& operands, Body body, Team team) {
   }
 }
 
-TUTTI_DEVICE_CALLED void copyBytes(const Operands operands, Team team) {
+TUTTI_DEVICE_CALLED void copyBytes(const Operands operands, ThreadGroup threads) {
   if (operands.destinationCount == 1 && operands.destinations[0] == operands.sources[0]) return;
   Body body = bodyOf(operands, kVectorBytes);
   if (body.first != body.end) {
-    copyBody<Vector>(operands, body, team);
+    copyBody<Vector>(operands, body, threads);
   } else {
     body = bodyOf(operands, sizeof(std::uint32_t));
-    copyBody<std::uint32_t>(operands, body, team);
+    copyBody<std::uint32_t>(operands, body, threads);
   }
   TUTTI_KEEP_ROLLED for (int side = 0; side < 2; ++side) {
-    copyBody<std::uint8_t>(operands, side == 0 ? Body{0, body.first} : Body{body.end, operands.bytes}, team);
+    copyBody<std::uint8_t>(operands, side == 0 ? Body{0, body.first} : Body{body.end, operands.bytes}, threads);
   }
 }
 
 // 0xFF is a NaN in every floating-point type.
-TUTTI_DEVICE_CALLED void poison(std::byte* start, std::size_t bytes, Team team) {
+TUTTI_DEVICE_CALLED void poison(std::byte* start, std::size_t bytes, ThreadGroup threads) {
   const Body body = bodyOf({&start, nullptr, nullptr, bytes, 1, 0}, sizeof(std::uint64_t));
-  TUTTI_KEEP_ROLLED for (std::size_t at = body.first + team.member * sizeof(std::uint64_t); at < body.end;
-                         at += team.size * sizeof(std::uint64_t)) {
+  TUTTI_KEEP_ROLLED for (std::size_t at = body.first + threads.member * sizeof(std::uint64_t); at < body.end;
+                         at += threads.size * sizeof(std::uint64_t)) {
     storePayload(start + at, ~std::uint64_t{0});
   }
-  TUTTI_KEEP_ROLLED for (std::size_t at = team.member; at < bytes - (body.end - body.first); at += team.size) {
+  TUTTI_KEEP_ROLLED for (std::size_t at = threads.member; at < bytes - (body.end - body.first); at += threads.size) {
     storePayload(start + body.outside(at), std::uint8_t{0xff});
   }
 }
 
-TUTTI_DEVICE void poison(const PoisonRanges& poisonRanges, Team team) {
-  for (const PoisonRanges::Part& part : poisonRanges.parts) poison(part.start, part.bytes, team);
+TUTTI_DEVICE void poison(const PoisonRanges& poisonRanges, ThreadGroup threads) {
+  for (const PoisonRanges::Part& part : poisonRanges.parts) poison(part.start, part.bytes, threads);
 }
 
 // Calls `use` with an element of the type.
@@ -371,14 +373,14 @@ TUTTI_DEVICE void withElement(DataType type, Use use) {
   }
 }
 
-TUTTI_DEVICE void combine(const Operands& operands, DataType type, ReduceOp op, Team team) {
-  if (op == ReduceOp::Copy) return copyBytes(operands, team);
+TUTTI_DEVICE void combine(const Operands& operands, DataType type, ReduceOp op, ThreadGroup threads) {
+  if (op == ReduceOp::Copy) return copyBytes(operands, threads);
   withElement(type, [&](auto element) {
     using T = decltype(element);
     if constexpr (kNeedsWiderSum<T>) {
-      if (op == ReduceOp::Avg) return reduceAs<Averaged<T>>(operands, op, team);
+      if (op == ReduceOp::Avg) return reduceAs<Averaged<T>>(operands, op, threads);
     }
-    reduceAs<T>(operands, op, team);
+    reduceAs<T>(operands, op, threads);
   });
 }
 

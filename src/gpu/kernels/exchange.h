@@ -14,9 +14,9 @@ TUTTI_DEVICE bool needsExchange(const Shape& shape, const CopyReduceOp& copyRedu
 }
 
 template <class Unit>
-TUTTI_DEVICE void exchangeBody(const Operands& operands, Body body, Team team) {
-  TUTTI_KEEP_ROLLED for (std::size_t at = body.first + team.member * sizeof(Unit); at < body.end;
-                         at += team.size * sizeof(Unit)) {
+TUTTI_DEVICE void exchangeBody(const Operands& operands, Body body, ThreadGroup threads) {
+  TUTTI_KEEP_ROLLED for (std::size_t at = body.first + threads.member * sizeof(Unit); at < body.end;
+                         at += threads.size * sizeof(Unit)) {
     const auto first = loadPayload<Unit>(operands.sources[0] + at);
     const auto second = loadPayload<Unit>(operands.sources[1] + at);
     storePayload(operands.destinations[0] + at, first);
@@ -25,16 +25,16 @@ TUTTI_DEVICE void exchangeBody(const Operands& operands, Body body, Team team) {
 }
 
 // Copies each of two sources to its own destination.
-TUTTI_DEVICE_CALLED void exchangeBytes(const Operands operands, Team team) {
+TUTTI_DEVICE_CALLED void exchangeBytes(const Operands operands, ThreadGroup threads) {
   Body body = bodyOf(operands, kVectorBytes);
   if (body.first != body.end) {
-    exchangeBody<Vector>(operands, body, team);
+    exchangeBody<Vector>(operands, body, threads);
   } else {
     body = bodyOf(operands, sizeof(std::uint32_t));
-    exchangeBody<std::uint32_t>(operands, body, team);
+    exchangeBody<std::uint32_t>(operands, body, threads);
   }
   TUTTI_KEEP_ROLLED for (int side = 0; side < 2; ++side) {
-    exchangeBody<std::uint8_t>(operands, side == 0 ? Body{0, body.first} : Body{body.end, operands.bytes}, team);
+    exchangeBody<std::uint8_t>(operands, side == 0 ? Body{0, body.first} : Body{body.end, operands.bytes}, threads);
   }
 }
 
@@ -44,16 +44,16 @@ struct ExchangeEnd {
   std::size_t stride;  // Between blocks.
 };
 
-// The op that copies back calls it too, with a team of the same size, and the two teams share the bytes.
+// The op that copies back calls it too, with a threads of the same size, and the two teams share the bytes.
 TUTTI_DEVICE void exchange(const CopyReduceOp& copyReduce, ExchangeEnd from, ExchangeEnd to, std::size_t offset,
-                           std::size_t bytes, Team team) {
+                           std::size_t bytes, ThreadGroup threads) {
   const std::size_t atSender = copyReduce.inputBlock * from.stride + offset;
   const std::size_t atReceiver = copyReduce.outputBlock * to.stride + offset;
   const std::array<const std::byte*, 2> sources = {from.input + atSender, to.input + atReceiver};
   const std::array<std::byte*, 2> destinations = {to.output + atReceiver, from.output + atSender};
-  const unsigned firstMember = copyReduce.firstSource < copyReduce.firstDestination ? 0 : team.size;
+  const unsigned firstMember = copyReduce.firstSource < copyReduce.firstDestination ? 0 : threads.size;
   exchangeBytes({sources.data(), destinations.data(), nullptr, bytes, 2, 2},
-                {firstMember + team.member, 2 * team.size});
+                {firstMember + threads.member, 2 * threads.size});
 }
 
 }  // namespace tutti::gpu::device

@@ -12,7 +12,7 @@ TUTTI_DEVICE bool mayProceed(FailedWord failed) {
 }
 
 TUTTI_DEVICE void signalCompletion(const CompletionWork& work, bool succeeded) {
-  if (!succeeded) poison(work.poisonRanges, blockTeam());
+  if (!succeeded) poison(work.poisonRanges, blockThreads());
   syncBlock();
   for (int rank = threadIndex(); rank <= kMaxRanksOnOneGpu; rank += threadCount()) {
     const bool completes = succeeded && rank < kMaxRanksOnOneGpu && (work.ranks >> rank & 1) != 0;
@@ -44,10 +44,10 @@ TUTTI_DEVICE void runCopyReduce(const CopyReduceWork& work) {
   const CopyReduceWork::Buffers& to = work.buffers[copyReduce.firstDestination];
   if (proceeds && needsExchange(work.shape, copyReduce, from, to)) {
     exchange(copyReduce, {from.input, from.output, from.stride}, {to.input, to.output, to.stride}, 0, work.shape.bytes,
-             rowTeam());
+             rowThreads());
   } else if (proceeds) {
     combine(table.operands(work.shape.bytes, copyReduce.sourceCount, copyReduce.destinationCount), work.shape.type,
-            work.shape.op, rowTeam());
+            work.shape.op, rowThreads());
   }
   if (work.completion.failed != nullptr && blockCount() * rowCount() == 1) signalCompletion(work.completion, proceeds);
 }
@@ -75,10 +75,10 @@ TUTTI_DEVICE void runFused(const FusedWork& work) {
     const FusedWork::Buffers& to = buffers[copyReduce.firstDestination];
     if (needsExchange(shape, copyReduce, from, to)) {
       exchange(copyReduce, {from.input, from.output, shape.bytes}, {to.input, to.output, shape.bytes}, offset, bytes,
-               blockTeam());
+               blockThreads());
     } else {
       combine(table.operands(bytes, copyReduce.sourceCount, copyReduce.destinationCount), shape.type, shape.op,
-              blockTeam());
+              blockThreads());
     }
     syncBlock();
   }
@@ -86,7 +86,7 @@ TUTTI_DEVICE void runFused(const FusedWork& work) {
 
 TUTTI_DEVICE void copy(const CopyWork& work) {
   const Copy& row = work.copies[rowIndex()];
-  if (mayProceed(work.failed)) copyBytes({&row.from, &row.to, nullptr, row.bytes, 1, 1}, rowTeam());
+  if (mayProceed(work.failed)) copyBytes({&row.from, &row.to, nullptr, row.bytes, 1, 1}, rowThreads());
 }
 
 template <class T>
@@ -122,7 +122,7 @@ TUTTI_DEVICE void runDescriptor(const DescribedWork& work) {
     std::byte* const* addresses = &descriptor.addresses[move.firstAddress];
     combine({addresses, addresses + move.sourceCount, descriptor.factors.data(), move.bytes, move.sourceCount,
              move.destinationCount},
-            move.type, move.op, rowTeam(index));
+            move.type, move.op, rowThreads(index));
   }
 }
 

@@ -8,7 +8,7 @@ namespace tutti::gpu::device {
 TUTTI_DEVICE void poisonOutputs(const PoisonWork& work) {
   if (syncBlockAll(work.gate == nullptr || threadIndex() != 0 || (loadRelaxed(work.gate) & work.failedBit) != 0)) {
     TUTTI_KEEP_ROLLED for (int index = 0; index < work.count; ++index) {
-      poison(work.outputs[index].start, work.outputs[index].bytes, blockTeam());
+      poison(work.outputs[index].start, work.outputs[index].bytes, blockThreads());
     }
     syncBlock();
   }
@@ -31,7 +31,7 @@ TUTTI_DEVICE void fill(const FillWork& work) {
   FillRequests& requests = *work.requests;
   const bool leads = threadIndex() == 0;
   while (syncBlockAll(!leads || awaitRequest(requests, output))) {
-    poison(output.start, output.bytes, blockTeam());
+    poison(output.start, output.bytes, blockThreads());
     syncBlock();
     if (leads) storeRelease(&requests.done, loadRelaxed(&requests.done) + 1);
   }

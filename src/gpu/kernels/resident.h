@@ -35,7 +35,7 @@ TUTTI_DEVICE bool await(const ResidentLinks& links, Condition condition) {
 // so a release comes first: a block that reads poison is then sure to find `gaveUp` set.
 TUTTI_DEVICE void giveUp(const ResidentLinks& links, const Call& call) {
   storeRelease(links.gaveUp, 1);
-  poison(poisonRangesOf(call, links.rank, links.ranks), blockTeam());
+  poison(poisonRangesOf(call, links.rank, links.ranks), blockThreads());
 }
 
 // The block's last thread has the least to do.
@@ -216,7 +216,7 @@ class CollectiveBlock {
     const int destinations = positionOf(links_.ranks, stage.to, links_.rank);
     Operands operands = table_.operands(schedule_.step(stage, pass, links_.rank).bytes, sources, destinations);
     operands.ownDestination = stage.to.local ? positionOf(links_.rank, stage.to, links_.rank) : destinations;
-    combine(operands, call_.shape.type, stage.reduces ? call_.shape.op : ReduceOp::Copy, blockTeam());
+    combine(operands, call_.shape.type, stage.reduces ? call_.shape.op : ReduceOp::Copy, blockThreads());
   }
 
   // The steps are small, so each gets a few warps and they all run at once.
@@ -225,8 +225,8 @@ class CollectiveBlock {
     const int warps = threadCount() / warpWidth();
     const int teams = std::min(peers, warps);
     const int teamSize = warps / teams * warpWidth();
-    const int team = threadIndex() / teamSize;
-    for (int index = team; team < teams && index < peers; index += teams) {
+    const int threads = threadIndex() / teamSize;
+    for (int index = threads; threads < teams && index < peers; index += teams) {
       const int owner = (links_.rank + 1 + index) % links_.ranks;
       if (!stage.fanned().has(owner, links_.rank)) continue;
       const Step step = schedule_.step(stage, pass, owner);
@@ -306,7 +306,7 @@ class TransferBlock {
       }
     }
     while (syncBlockAll(!leads || pickChunk())) {
-      copyBytes({&shared_.from, &shared_.to, nullptr, shared_.bytes, 1, 1}, blockTeam());
+      copyBytes({&shared_.from, &shared_.to, nullptr, shared_.bytes, 1, 1}, blockThreads());
       syncBlock();
       if (leads) finishChunk();
     }
@@ -330,7 +330,7 @@ class TransferBlock {
     for (int chain = rowIndex(); chain < work_.chains; chain += rowCount()) {
       for (std::uint8_t index = shared_.cursors[chain].transfer; index != kEnd; index = work_.transfers[index].next) {
         const Transfer& transfer = work_.transfers[index];
-        if (!transfer.sends) poison(transfer.buffer, transfer.bytes, blockTeam());
+        if (!transfer.sends) poison(transfer.buffer, transfer.bytes, blockThreads());
       }
     }
   }

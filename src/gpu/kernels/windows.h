@@ -94,7 +94,8 @@ class WindowBlock {
       table_.destinations[index] = call_.output + read.range.start;
     }
     syncBlock();
-    combine(table_.operands(read.range.bytes, read.sources.count(), 1), call_.shape.type, call_.shape.op, blockTeam());
+    combine(table_.operands(read.range.bytes, read.sources.count(), 1), call_.shape.type, call_.shape.op,
+            blockThreads());
   }
 
   TUTTI_DEVICE void copy(const PeerRead& read) const {
@@ -102,7 +103,7 @@ class WindowBlock {
     const std::byte* from =
         (read.ofResult ? buffers_.outputs : buffers_.inputs)[peer] + read.blockOffset + read.range.start;
     std::byte* to = call_.output + read.outputOffset + read.range.start;
-    copyBytes({&from, &to, nullptr, read.range.bytes, 1, 1}, blockTeam());
+    copyBytes({&from, &to, nullptr, read.range.bytes, 1, 1}, blockThreads());
   }
 
   // False on failure.

@@ -47,8 +47,8 @@ struct CopyReduceWork {
 
   // A prefix reduction in place overwrites the inputs that the ops of higher ranks read, so its ops must run in order.
   bool runsInOrder() const {
-    return shape.is<Family::Chain>() && std::any_of(buffers.begin(), buffers.begin() + ranks,
-                                                    [](const Buffers& of) { return of.input == of.output; });
+    return shape.is<Family::Prefix>() && std::any_of(buffers.begin(), buffers.begin() + ranks,
+                                                     [](const Buffers& of) { return of.input == of.output; });
   }
 
   Shape shape;

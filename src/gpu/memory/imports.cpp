@@ -16,11 +16,11 @@ struct Import {
 };
 
 // The exporting process, and the importing device: a mapping works only on the device that opened it.
-using Route = std::pair<std::uint64_t, int>;
+using Source = std::pair<std::uint64_t, int>;
 
 struct Imports {
   std::mutex mutex;  // Two threads must not open the same block at once.
-  std::map<std::pair<Route, std::uint64_t>, std::weak_ptr<Import>> byRouteAndId;
+  std::map<std::pair<Source, std::uint64_t>, std::weak_ptr<Import>> bySourceAndId;
   std::size_t kept = 0;
 };
 
@@ -33,20 +33,20 @@ bool shareBlocks(const IpcExport& left, const IpcExport& right) {
 }
 
 Memory tryImport(const IpcExport& exported) {
-  const Route route{exported.process, driver().currentDevice()};
+  const Source source{exported.process, driver().currentDevice()};
   auto& imports = immortal<Imports>();
   const std::lock_guard lock(imports.mutex);
-  auto& known = imports.byRouteAndId;
+  auto& known = imports.bySourceAndId;
   dropExpired(known, imports.kept, [](const auto& old) { return old.expired(); });
-  std::shared_ptr<Import> import = known[{route, exported.id}].lock();
+  std::shared_ptr<Import> import = known[{source, exported.id}].lock();
   if (import && import->memory) return {import, import->memory.get()};
 
   import = std::make_shared<Import>(Import{exported, driver().importIpc(exported.handle)});
   if (import->memory) {
-    known[{route, exported.id}] = import;
+    known[{source, exported.id}] = import;
     return {import, import->memory.get()};
   }
-  for (auto entry = known.lower_bound({route, 0}); entry != known.end() && entry->first.first == route; ++entry) {
+  for (auto entry = known.lower_bound({source, 0}); entry != known.end() && entry->first.first == source; ++entry) {
     const std::shared_ptr<Import> old = entry->second.lock();
     if (old && shareBlocks(old->source, exported)) old->memory.reset();
   }

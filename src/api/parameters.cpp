@@ -1,6 +1,5 @@
 // The ncclParam entry points, which read the table of settings by variable name.
 #include <cstdio>
-#include <utility>
 
 #include "api/boundary.h"
 #include "base/os/files.h"

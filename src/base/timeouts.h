@@ -56,6 +56,8 @@ constexpr auto kIdleAfter = 1s;
 constexpr auto kIdleCheck = 200ms;
 // The watchdog writes a heartbeat every 20 ms, even on a busy machine. Without one for this long a process is stopped.
 constexpr auto kMissedHeartbeats = 400ms;
+// A thread that waits in a call polls after every sleep, so one that has not for several of the longest is stuck.
+constexpr auto kWithoutPoll = 400ms;
 // A peer that has left may have given a stream all it needs just before. The stream gets this long to take it.
 constexpr auto kStreamAwaitsGonePeer = 300ms;
 // When a control connection closes, only the ranks on the peer's own host can tell a quiet exit from a death. They get

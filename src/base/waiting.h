@@ -26,6 +26,13 @@ inline void relax() {
 #endif
 }
 
+// For a counter that several threads write. One that was held up must not undo what another has stored meanwhile.
+template <class T>
+void raiseTo(std::atomic<T>& shared, std::type_identity_t<T> least) {
+  for (T now = shared.load(std::memory_order_relaxed); now < least && !shared.compare_exchange_weak(now, least);) {
+  }
+}
+
 // The state of a rank's YieldPolicy, which the other ranks of its host read and write too. It starts as zero bytes.
 struct YieldRecord {
   std::atomic<int> corePlusOne;

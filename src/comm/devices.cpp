@@ -98,7 +98,9 @@ PeerInfo Device::locate(const Settings& settings, int mostBlocks) const {
                     .onGpu = isGpu_,
                     .cores = allowedCores(),
                     .cpuQuotas = kCpuQuotas};
-  peerInfo.forcedPath = static_cast<GpuPath>(settings.number("TUTTI_GPU_PATH"));
+  const std::array<std::optional<GpuPath>, 4> pathOfChoice = {std::nullopt, GpuPath::Peer, GpuPath::Staged,
+                                                              GpuPath::Paced};
+  peerInfo.forcedPath = pathOfChoice.at(settings.number("TUTTI_GPU_PATH"));
   peerInfo.windowsAllowed = settings.number("NCCL_WIN_ENABLE") != 0;
   if (!isGpu_) return peerInfo;
 

@@ -1,7 +1,5 @@
 #include "cpu/eager_calls.h"
 
-#include <algorithm>
-
 namespace tutti::cpu {
 namespace {
 

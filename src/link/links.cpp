@@ -1,7 +1,5 @@
 #include "link/links.h"
 
-#include <algorithm>
-
 namespace tutti {
 namespace {
 

@@ -66,13 +66,6 @@ std::vector<TransferRun> transferRunsOf(const ControlBlock& block, int rank) {
   return runs;
 }
 
-// A writer that was stopped may come back with a smaller value than another has stored meanwhile.
-template <class T>
-void raiseTo(std::atomic<T>& shared, T value) {
-  for (T now = shared; now < value && !shared.compare_exchange_weak(now, value);) {
-  }
-}
-
 }  // namespace
 
 // In a frame, the TransferRuns of a finished rank follow it.

@@ -2,7 +2,6 @@
 // works when they are stuck or stopped. The operating system denies access to other users' processes.
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>

@@ -15,8 +15,7 @@
 namespace tutti {
 
 constexpr Duration kWaitBeforeDeadlockCheck = std::chrono::milliseconds(100);
-// A thread that waits in a call polls at least once in each sleep, so one that has not for several sleeps is stuck.
-constexpr Duration kLongestWithoutPoll = 8 * Waiter::kLongestSleep;
+static_assert(timeouts::kWithoutPoll >= 8 * Waiter::kLongestSleep);
 
 class WatchdogThread {
  public:
@@ -134,7 +133,7 @@ void Watchdog::noteProgress(Clock::time_point now) {
   const std::uint64_t polls = own.polls;
   const bool shouldPoll = (inCall & ~kInExchange) != 0 && stream.waitsIn == 0 && !wasStopped && !moved;
   if (std::exchange(pollsAtLastCheck_, polls) != polls || !shouldPoll) polledAt_ = now;
-  own.stuck.store(now - polledAt_ > kLongestWithoutPoll, std::memory_order_relaxed);
+  own.stuck.store(now - polledAt_ > timeouts::kWithoutPoll, std::memory_order_relaxed);
   if (wasStopped || (stream.waitsIn != 0 ? stream.moved : inCall == 0 || moved)) {
     own.waitingSince = Clock::time_point();
     waitedAtDeadlockCheck_ = {};

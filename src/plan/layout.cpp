@@ -96,13 +96,11 @@ bool Layout::peerAccessAllowed() const {
 }
 
 GpuPath Layout::gpuPath() const {
-  GpuPath path = GpuPath::Shared;
-  for (const PeerInfo& peerInfo : peerInfos_) path = std::max(path, peerInfo.forcedPath);
-  if (path == GpuPath::Shared) {
-    const int sharing = mostRanksOnOneGpu();
-    if (sharing == ranks()) return GpuPath::Shared;
-    path = sharing == 1 ? GpuPath::Peer : GpuPath::Paced;
-  }
+  std::optional<GpuPath> forced;
+  for (const PeerInfo& peerInfo : peerInfos_) forced = std::max(forced, peerInfo.forcedPath);
+  const int sharing = forced ? 0 : mostRanksOnOneGpu();
+  if (sharing == ranks()) return GpuPath::Shared;
+  const GpuPath path = forced.value_or(sharing == 1 ? GpuPath::Peer : GpuPath::Paced);
   return path == GpuPath::Peer && !peerAccessAllowed() ? GpuPath::Staged : path;
 }
 

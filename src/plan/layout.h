@@ -4,6 +4,7 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,7 @@ inline constexpr int kMaxGpuRanks = 64;
 inline constexpr int kMaxRanksOnOneGpu = 32;
 
 // Each path asks less of the hardware than the one before it, so the last that any rank asks for wins.
+// If ranks force different paths, the later one in this list wins.
 enum class GpuPath : std::uint8_t {
   Shared,  // One GPU: the last rank to call runs one kernel for all.
   Peer,    // A GPU each: resident kernels exchange through each other's memory.
@@ -43,7 +45,7 @@ struct PeerInfo {
   bool onGpu = false;
   bool peerAccessAllowed = true;
   bool windowsAllowed = true;
-  GpuPath forcedPath = GpuPath::Shared;
+  std::optional<GpuPath> forcedPath{};
   std::int32_t multiprocessors = 0;
   std::int32_t mostBlocks = 0;
   GpuId gpu{};

@@ -66,8 +66,7 @@ class QueuedLaunch {
 };
 
 // A group's calls on a set of streams, as one piece of the runtime's work. Ranks that share a stream cannot run one
-// after another on it, since the first may wait for the second. So they are merged into one launch and progress
-// together.
+// after another on it, since the first may wait for the second. So they are merged into one launch.
 class Launch {
  public:
   Launch(RankCalls calls, const Communicator& communicator) {
@@ -92,8 +91,7 @@ class Launch {
       const CommRef ref(part.rankCalls.handle);
       ref->backlog().extend(runtime, work, part.keepAlivesWhileQueued);
       part.queued->noteQueued(work);
-      // Deadlock detection goes from a late rank to whatever its thread is blocked in. Here that is the stream's
-      // thread.
+      // Deadlock detection goes from a late rank to whatever its thread is blocked in: here, the stream's thread.
       RankRecord& record = ref->anyResources().control().own();
       if (record.inCall == 0) record.thread = thread;
     }

@@ -44,7 +44,7 @@ struct ExchangeEnd {
   std::size_t stride;  // Between blocks.
 };
 
-// The op that copies back calls it too, with a threads of the same size, and the two teams share the bytes.
+// The op that copies back calls it too, with as many threads, and the two share the bytes.
 TUTTI_DEVICE void exchange(const CopyReduceOp& copyReduce, ExchangeEnd from, ExchangeEnd to, std::size_t offset,
                            std::size_t bytes, ThreadGroup threads) {
   const std::size_t atSender = copyReduce.inputBlock * from.stride + offset;

@@ -223,10 +223,10 @@ class CollectiveBlock {
   TUTTI_DEVICE void runFanned(const Stage& stage, std::size_t pass) const {
     const int peers = links_.ranks - 1;
     const int warps = threadCount() / warpWidth();
-    const int teams = std::min(peers, warps);
-    const int teamSize = warps / teams * warpWidth();
-    const int threads = threadIndex() / teamSize;
-    for (int index = threads; threads < teams && index < peers; index += teams) {
+    const int warpGroups = std::min(peers, warps);
+    const int groupThreads = warps / warpGroups * warpWidth();
+    const int warpGroup = threadIndex() / groupThreads;
+    for (int index = warpGroup; warpGroup < warpGroups && index < peers; index += warpGroups) {
       const int owner = (links_.rank + 1 + index) % links_.ranks;
       if (!stage.fanned().has(owner, links_.rank)) continue;
       const Step step = schedule_.step(stage, pass, owner);
@@ -235,7 +235,7 @@ class CollectiveBlock {
       std::byte* output = step.to.local ? call_.output + step.outputOffset : nullptr;
       const std::array<std::byte*, 2> destinations = {sends ? table_.destinations[owner] : output, output};
       copyBytes({&source, destinations.data(), nullptr, step.bytes, 1, sends && step.to.local ? 2 : 1, sends ? 1 : 0},
-                {static_cast<unsigned>(threadIndex() % teamSize), static_cast<unsigned>(teamSize)});
+                {static_cast<unsigned>(threadIndex() % groupThreads), static_cast<unsigned>(groupThreads)});
     }
   }
 

@@ -15,12 +15,6 @@ constexpr std::size_t kSmallSendBytes = 256 * kKiB;
 constexpr int kRoundsBeforeRelease = timeouts::kLaunchDelay / DeferredFreer::kPeriod;
 constexpr int kRoundsWithoutWaits = timeouts::kWithoutLaunchDelay / DeferredFreer::kPeriod;
 
-void raiseTo(std::atomic<std::uint64_t>& count, std::uint64_t least) {
-  for (std::uint64_t now = count.load(std::memory_order_relaxed); now < least;) {
-    if (count.compare_exchange_weak(now, least)) return;
-  }
-}
-
 }  // namespace
 
 LaunchDelay::LaunchDelay(StreamWriter& writer) : writer_(writer), hostWait_(writer) {

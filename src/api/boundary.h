@@ -23,8 +23,8 @@ ncclResult_t reportCurrentError(const char* function) noexcept;
 // Runs the body of an entry point, and turns its exception into a result code.
 // `body` may return a Status other than Success. Only the unwinding of a cancelled thread gets through.
 template <class Body>
-ncclResult_t guarded(const char* function, Body&& body) {
-  const LibraryScope scope;
+ncclResult_t guarded(const char* function, Body&& body, LibraryScope::Deferral deferral = LibraryScope::AtOnce) {
+  const LibraryScope scope(deferral);
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();

@@ -20,6 +20,7 @@ namespace {
 }
 
 [[gnu::noinline]] void putOnHostStream(ncclComm_t handle, const Call& call) {
+  LibraryScope::deferCancellation();
   enqueueOnHostStreams({RankCalls{handle, std::vector{call}}});
 }
 
@@ -40,7 +41,7 @@ namespace {
 
 [[gnu::always_inline]] inline void issueInline(ncclComm_t handle, const Arguments& arguments) {
   const CommRef use(handle, CommRef::kCall);
-  use->resources().checkHealth();
+  use->resources().beginCall();
   Call call = checkedCall(arguments, *use);
   submit(handle, *use, call, arguments.count == 0 && call.shape.isCollective());
 }
@@ -50,10 +51,9 @@ namespace {
 // Each kind of call gets code of its own, which is a third shorter.
 template <Collective Kind>
 ncclResult_t issueAs(const char* function, ncclComm_t handle, Arguments arguments) {
-  return guardedInGroup(function, [&] {
-    arguments.collective = Kind;
-    issueInline(handle, arguments);
-  });
+  arguments.collective = Kind;
+  return guardedInGroup(
+      function, [&] { issueInline(handle, arguments); }, LibraryScope::OnDemand);
 }
 
 ncclResult_t issueWithConfig(const char* function, ncclComm_t handle, const Arguments& arguments,

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/immortal.h"
 #include "base/os/files.h"
+#include "base/os/library_scope.h"
 #include "base/os/system.h"
 #include "base/settings/settings.h"
 
@@ -84,7 +85,10 @@ void configure(State& state) {
 // Holds the lock on a configured log.
 class Writer {
  public:
-  Writer() { configure(state); }
+  Writer() {
+    LibraryScope::deferCancellation();
+    configure(state);
+  }
 
   void line(Level level, std::string_view body) {
     if (state.level < level) return;

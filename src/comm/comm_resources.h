@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/os/library_scope.h"
 #include "bootstrap/local_bootstrap.h"
 #include "bootstrap/root.h"
 #include "executor/executor.h"
@@ -51,6 +52,10 @@ class CommResources {
   Error failCall(const Error& error);
   void checkHealth() {
     if (health().failed()) throw failComm(health().failure());
+  }
+  void beginCall() {
+    if (onGpu_ || !layout_->isUniform()) LibraryScope::deferCancellation();  // Drivers and sockets can act on it.
+    checkHealth();
   }
   // Waits for this rank's streams. Fails if the communicator has.
   void drain(const std::atomic<bool>& cancelled);

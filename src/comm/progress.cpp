@@ -63,6 +63,7 @@ class ProgressLoop {
   }
 
   [[gnu::cold, gnu::noinline]] void giveUp(Submission& submission) {
+    LibraryScope::deferCancellation();
     submission.resources->executor().abandon();
     // The peers are counting on this call, so the whole communicator must fail.
     const Error error = submission.resources->failCall(currentError());

@@ -14,7 +14,7 @@ struct Submission {
 
 // Fails, with the communicator left as it was, if the calls cannot be made.
 inline Submission prepare(CommResources& resources, std::span<Call> calls) {
-  resources.checkHealth();
+  resources.beginCall();
   if (resources.onGpu()) resources.executor().check(calls);
   resources.carryZeroCounts(calls);
   return {&resources, calls};

@@ -4,7 +4,19 @@ namespace tutti::cpu {
 namespace {
 
 constexpr int kMostAhead = 16;
-constexpr Collective kCommonest = Collective::AllReduce;
+
+template <auto Half, Collective Kind>
+[[gnu::flatten]] bool runAs(EagerCalls& calls, const Call& call) {
+  return (calls.*Half)(call, Kind);
+}
+
+// A copy of `Half` for each collective, in which that collective's traits are constants.
+template <auto Half, unsigned... Values>
+constexpr auto copiesOf(std::integer_sequence<unsigned, Values...> /*collectives*/) {
+  return std::array{&runAs<Half, static_cast<Collective>(Values)>...};
+}
+
+constexpr auto kAllCollectives = std::make_integer_sequence<unsigned, kMostCollectives>();
 
 }  // namespace
 
@@ -27,7 +39,7 @@ inline void EagerCalls::post(int peer, Lane lane, const Call& call, const std::b
   links_.publish(peer, lane, call, placement);
 }
 
-[[gnu::always_inline]] inline bool EagerCalls::trySendAs(const Call& call, Collective collective) {
+inline bool EagerCalls::trySendAs(const Call& call, Collective collective) {
   const Shape shape{.bytes = call.shape.bytes, .collective = collective, .peer = call.shape.peer};
   const OneShot plan = oneShotOf(shape, rank_, ranks_, true);
   const Lane lane = laneOf(shape, plan.route);
@@ -43,7 +55,7 @@ inline void EagerCalls::post(int peer, Lane lane, const Call& call, const std::b
   return true;
 }
 
-[[gnu::always_inline]] inline bool EagerCalls::tryReceiveAs(const Call& call, Collective collective) {
+inline bool EagerCalls::tryReceiveAs(const Call& call, Collective collective) {
   const Shape shape{.bytes = call.shape.bytes, .collective = collective, .peer = call.shape.peer};
   const OneShot plan = oneShotOf(shape, rank_, ranks_, true);
   const Lane lane = laneOf(shape, plan.route);
@@ -80,14 +92,14 @@ inline void EagerCalls::post(int peer, Lane lane, const Call& call, const std::b
   return true;
 }
 
-// The commonest collective gets copies of the code in which its traits are constants.
 bool EagerCalls::trySend(const Call& call) {
-  return call.shape.collective == kCommonest ? trySendAs(call, kCommonest) : trySendAs(call, call.shape.collective);
+  static constexpr auto kCopies = copiesOf<&EagerCalls::trySendAs>(kAllCollectives);
+  return kCopies[static_cast<unsigned>(call.shape.collective)](*this, call);
 }
 
 bool EagerCalls::tryReceive(const Call& call) {
-  const Collective collective = call.shape.collective;
-  return collective == kCommonest ? tryReceiveAs(call, kCommonest) : tryReceiveAs(call, collective);
+  static constexpr auto kCopies = copiesOf<&EagerCalls::tryReceiveAs>(kAllCollectives);
+  return kCopies[static_cast<unsigned>(call.shape.collective)](*this, call);
 }
 
 void EagerCalls::load(std::span<const Call> group) {
@@ -103,32 +115,37 @@ void EagerCalls::load(std::span<const Call> group) {
   }
 }
 
-// Whether the next call to send takes its input from one that has not ended. The search is quadratic, so a call that is
-// kMostAhead calls ahead waits too.
-inline bool EagerCalls::awaitsEarlierResult(const Cursors& chain) const {
-  if (chain.toReceive == chain.toSend) return false;
+// A collective waits if it takes its input from one that has not ended. The search for that is quadratic, so one that
+// is kMostAhead calls ahead waits too.
+inline bool EagerCalls::trySendNext(Cursors& chain) {
   const Call& next = group_[chain.toSend];
-  if (next.shape.isTransfer()) return false;
-  const Footprint::Range input = footprintOf(next, rank_, ranks_).read;
-  int ahead = 0;
-  for (int index = chain.toReceive; index != chain.toSend; index = chains_.after(index)) {
-    if (++ahead == kMostAhead || input.overlaps(footprintOf(group_[index], rank_, ranks_).written)) return true;
+  if (next.shape.isTransfer()) return trySend(next);
+  if (chain.ahead == kMostAhead) return false;
+  if (chain.ahead == 0) chain.outputs = {};
+  const Footprint footprint = footprintOf(next, rank_, ranks_);
+  if (footprint.read.overlaps(chain.outputs)) {
+    for (int index = chain.toReceive; index != chain.toSend; index = chains_.after(index)) {
+      if (footprint.read.overlaps(footprintOf(group_[index], rank_, ranks_).written)) return false;
+    }
   }
-  return false;
+  chain.outputs.enclose(footprint.written);
+  return trySend(next);
 }
 
 Progress EagerCalls::advanceGroup() {
   bool moved = false;
   bool complete = true;
   for (Cursors& chain : cursors_) {
-    while (chain.toSend != Chains::kEnd && !awaitsEarlierResult(chain) && trySend(group_[chain.toSend])) {
+    while (chain.toSend != Chains::kEnd && trySendNext(chain)) {
       chain.toSend = chains_.after(chain.toSend);
+      ++chain.ahead;
       moved = true;
     }
   }
   for (Cursors& chain : cursors_) {
     while (chain.toReceive != chain.toSend && tryReceive(group_[chain.toReceive])) {
       chain.toReceive = chains_.after(chain.toReceive);
+      --chain.ahead;
       moved = true;
     }
     complete &= chain.toReceive == Chains::kEnd;

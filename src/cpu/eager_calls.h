@@ -31,12 +31,14 @@ class EagerCalls {
   struct Cursors {
     int toSend;
     int toReceive;
+    int ahead = 0;               // The calls from the one to the other,
+    Footprint::Range outputs{};  // and the range around their outputs.
   };
 
   bool trySendAs(const Call& call, Collective collective);
   bool tryReceiveAs(const Call& call, Collective collective);
   void post(int peer, Lane lane, const Call& call, const std::byte* payload);
-  bool awaitsEarlierResult(const Cursors& chain) const;
+  bool trySendNext(Cursors& chain);
 
   template <class Test>
   bool allPeers(RankRange range, Test test) const {

@@ -1,5 +1,6 @@
 #include "cpu/executor.h"
 
+#include "base/os/library_scope.h"
 #include "cpu/eager_calls.h"
 #include "cpu/one_sided.h"
 #include "cpu/poll_backoff.h"
@@ -70,6 +71,7 @@ class CpuExecutor final : public Executor, FailureHandler {
     } else if (mode_ == Mode::EagerGroup) {
       if (!tryBeginExchange(calls)) eager_.load(calls);
     } else {
+      LibraryScope::deferCancellation();  // Zero-copy may open and close descriptors.
       scheduled_ = calls;
       workQueue_.load(calls);
     }

@@ -122,6 +122,27 @@ FAULT_TEST(Cancel, EndsAThreadInInitAndTellsTheRanksThatHadCome) {
   job.checkWorks();
 }
 
+// Reporting the failure prints and sleeps, and either is a cancellation point.
+FAULT_TEST(Cancel, WaitsUntilASmallCallHasFailed) {
+  skipUnless(!options().gpu() && !kSanitized, "it needs a call that blocks, and no sanitizer");
+  const Job job = Job::joined(2);
+  job[0].start([](Rank& rank) {
+    static ncclResult_t result = ncclSuccess;
+    const auto sum = [](void* itsRank) -> void* {
+      const Rank& own = *static_cast<Rank*>(itsRank);
+      result = own.enqueueSum(2, own.comm);
+      pthread_testcancel();
+      return nullptr;
+    };
+    rank.prepare(2);
+    CHECK(cancelAfterAMoment(sum, &rank) == PTHREAD_CANCELED);
+    CHECK_EQUAL(result, ncclRemoteError);
+  });
+  sleepFor(kTimeToStart + kMoment);
+  job[1].run([](Rank& rank) { rank.abort(); });
+  CHECK_ALL({job[0].finish()}, ncclSuccess);
+}
+
 FAULT_TEST(Cancel, WaitsUntilADataCallHasReturned) {
   skipUnless(!options().gpu() && !kSanitized, "it needs a call that blocks, and no sanitizer");
   const Job job = Job::joined(3);

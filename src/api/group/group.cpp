@@ -152,6 +152,7 @@ Status Group::end() {
     group.dropCalls();
     return Status::Success;
   }
+  LibraryScope::deferCancellation();
   std::vector<AsyncJob> jobs = std::exchange(group.jobs_, {});
   group.reset();
   return runAsyncJobs(std::move(jobs));
@@ -184,6 +185,7 @@ bool Group::launchAlone(CommCalls& entry) {
 }
 
 void Group::launchCalls() {
+  LibraryScope::deferCancellation();
   std::vector<RankCalls> streamed;
   for (CommCalls& entry : comms()) {
     const CommRef& ref = refs_.emplace_back(entry.handle, CommRef::kCall);
@@ -206,6 +208,7 @@ inline void Group::dropCalls() {
 }
 
 void Group::reset() {
+  LibraryScope::deferCancellation();
   dropCalls();
   // An abort must happen even if its group does not.
   for (const AsyncJob& job : std::exchange(jobs_, {})) {
@@ -224,7 +227,7 @@ TUTTI_API(ncclGroupStart, void) {
   return ncclSuccess;
 }
 
-TUTTI_API(ncclGroupEnd, void) { return guarded(__func__, Group::end); }
+TUTTI_API(ncclGroupEnd, void) { return guarded(__func__, Group::end, tutti::LibraryScope::OnDemand); }
 
 TUTTI_API(ncclGroupSimulateEnd, ncclSimInfo_t* simInfo) {
   return guarded(__func__, [&] {

@@ -73,8 +73,8 @@ class Group {
 
 // For calls that a group can hold: an error is also the group's.
 template <class Body>
-ncclResult_t guardedInGroup(const char* function, Body&& body) {
-  const ncclResult_t result = guarded(function, body);
+ncclResult_t guardedInGroup(const char* function, Body&& body, LibraryScope::Deferral deferral = LibraryScope::AtOnce) {
+  const ncclResult_t result = guarded(function, body, deferral);
   if (result != ncclSuccess && result != ncclInProgress) Group::markFailed(result);
   return result;
 }

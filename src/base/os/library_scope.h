@@ -9,13 +9,26 @@ namespace tutti {
 // destructor. So cancellation is put off for as long as one of these lives, except where the library asks for it.
 class LibraryScope {
  public:
-  LibraryScope() {
-    if (depth++ == 0) pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &programsCancelState);
+  // Putting it off takes two atomic operations, a tenth of a small call on a CPU. Such a call reaches no cancellation
+  // point, so its scope is OnDemand, and whatever leaves that path calls deferCancellation() first.
+  enum Deferral { AtOnce, OnDemand };
+
+  explicit LibraryScope(Deferral deferral = AtOnce) {
+    ++depth;
+    if (deferral == AtOnce) deferCancellation();
   }
   LibraryScope(const LibraryScope&) = delete;
   LibraryScope& operator=(const LibraryScope&) = delete;
   ~LibraryScope() {
-    if (--depth == 0) pthread_setcancelstate(programsCancelState, nullptr);
+    if (--depth != 0 || !isDeferred) return;
+    isDeferred = false;
+    pthread_setcancelstate(programsCancelState, nullptr);
+  }
+
+  static void deferCancellation() {
+    if (depth == 0 || isDeferred) return;
+    isDeferred = true;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &programsCancelState);
   }
 
   // Calls of the library do not nest. So if this holds as one begins, a signal handler has interrupted another, which
@@ -32,6 +45,7 @@ class LibraryScope {
 
  private:
   static constinit thread_local inline int depth = 0;
+  static constinit thread_local inline bool isDeferred = false;
   static constinit thread_local inline int programsCancelState = PTHREAD_CANCEL_DISABLE;
 };
 

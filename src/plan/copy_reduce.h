@@ -11,6 +11,15 @@ namespace tutti {
 // For one kernel that can read and write every rank's buffers. Each op reduces one block of some ranks' inputs into one
 // block of some ranks' outputs. The ops are independent, unless Shape::overwritesSources() and a rank is in place.
 struct CopyReduceOp {
+  constexpr CopyReduceOp plus(const CopyReduceOp& step, int times) const {
+    return {firstSource + times * step.firstSource,
+            sourceCount + times * step.sourceCount,
+            inputBlock + times * step.inputBlock,
+            firstDestination + times * step.firstDestination,
+            destinationCount + times * step.destinationCount,
+            outputBlock + times * step.outputBlock};
+  }
+
   int firstSource;
   int sourceCount;
   int inputBlock;

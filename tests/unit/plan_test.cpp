@@ -133,7 +133,10 @@ TEST(CopyReduceOps, WriteEachOutputBlockOnceFromTheRightInputs) {
       std::vector<std::vector<Symbol>> outputs(ranks);
       for (int rank = 0; rank < ranks; ++rank) outputs[rank].resize(extentOf(shape, rank, ranks).outputBlocks);
       for (int index = 0; index < copyReduceCount(shape, ranks); ++index) {
-        const CopyReduceOp copyReduce = copyReduceOf(shape, ranks, index);
+        // All but an all-to-all's are found as the vector kernels find them.
+        const CopyReduceOp first = copyReduceOf(shape, ranks, 0);
+        const CopyReduceOp stepped = first.plus(copyReduceOf(shape, ranks, 1).plus(first, -1), index);
+        const CopyReduceOp copyReduce = shape.is<Blocks::Both>() ? copyReduceOf(shape, ranks, index) : stepped;
         for (int to = 0; to < copyReduce.destinationCount; ++to) {
           Symbol& written = outputs.at(copyReduce.firstDestination + to).at(copyReduce.outputBlock);
           ASSERT_EQ(written.count, 0);

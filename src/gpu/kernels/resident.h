@@ -77,7 +77,8 @@ class Link {
     header.shape = shape.signature();
     header.factor = factor;
     header.collective = collective;
-    storeRelease(&header.published, ++counts_.sent);
+    // Once another block has given up, this one may have read poison, which a peer must not take for input.
+    storeReleaseUnless(links_.gaveUp, &header.published, ++counts_.sent);
   }
   TUTTI_DEVICE void release() const { storeRelease(&words(peer_, links_.rank).released, ++counts_.received); }
 
@@ -159,7 +160,7 @@ class CollectiveBlock {
       close(stage);
     }
     // This block's last step may have written over another's poison.
-    if (blockCount() > 1 && !syncBlockAll(threadIndex() != 0 || !anotherBlockGaveUp())) giveUp(links_, call_);
+    if (blockCount() > 1 && !syncBlockAll(threadIndex() != 0 || loadRelaxed(links_.gaveUp) == 0)) giveUp(links_, call_);
   }
 
  private:
@@ -173,8 +174,6 @@ class CollectiveBlock {
     const int first = threadIndex() - firstThread;
     TUTTI_KEEP_ROLLED for (int rank = first; rank >= 0 && rank < links_.ranks; rank += threadCount()) visit(rank);
   }
-
-  TUTTI_DEVICE bool anotherBlockGaveUp() const { return blockCount() > 1 && loadRelaxed(links_.gaveUp) != 0; }
 
   // Waits for the links, and enters their slots in the table. Gives false on failure.
   TUTTI_DEVICE bool open(const Stage& stage, std::size_t pass) {
@@ -241,8 +240,7 @@ class CollectiveBlock {
 
   TUTTI_DEVICE void close(const Stage& stage) const {
     forEachRank(Duty::Publish, [&](int rank) {
-      // A peer must not take poison for input.
-      if (!stage.to.peers.has(rank, links_.rank) || anotherBlockGaveUp()) return;
+      if (!stage.to.peers.has(rank, links_.rank)) return;
       Link(links_, rank, shared_.closed[rank]).publish(call_.shape, factor_, call_.number);
       Link::keptCounts(links_, rank).sent = shared_.closed[rank].sent;
     });

@@ -18,7 +18,7 @@ TUTTI_DEVICE void withOwnVector(const VectorWork& work, unsigned block, const Co
 }
 
 TUTTI_DEVICE void copyVectors(const VectorWork& work) {
-  CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, rowIndex());
+  CopyReduceOp copyReduce = work.opOf(rowIndex());
   unsigned block = blockIndex();
   if (work.tileThreads != 0) {
     const unsigned tileBlocks = work.tileThreads / threadCount();
@@ -42,7 +42,7 @@ TUTTI_DEVICE void copyVectors(const VectorWork& work) {
 
 template <bool OfFp8>
 TUTTI_DEVICE void sumVectors(const VectorWork& work) {
-  const CopyReduceOp copyReduce = copyReduceOf(work.shape, work.ranks, rowIndex());
+  const CopyReduceOp copyReduce = work.opOf(rowIndex());
   withOwnVector(work, blockIndex(), copyReduce,
                 [&](const Operands& operands, std::size_t inputOffset, std::size_t outputOffset) {
                   const ReduceOp op = work.shape.op == ReduceOp::Avg ? ReduceOp::Avg : ReduceOp::Sum;

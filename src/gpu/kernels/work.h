@@ -60,6 +60,15 @@ struct CopyReduceWork {
 // The same for copies and sums of floats, where every address and size is a multiple of kVectorBytes. Each thread moves
 // one vector, so the card goes through its memory in order, which is quickest.
 struct VectorWork {
+  // A thread runs so few instructions that deriving its op from the traits would slow a copy by 6%. Except in an
+  // all-to-all, each row's op differs from the one before by the same amounts, so the CPU works those out.
+  constexpr CopyReduceOp opOf(int row) const {
+    if (shape.is<Blocks::Both>()) return copyReduceOf({.bytes = 0, .collective = Collective::AllToAll}, ranks, row);
+    return firstOp.plus(opStep, row);
+  }
+
+  CopyReduceOp firstOp;
+  CopyReduceOp opStep;
   Shape shape;
   int ranks;
   unsigned tileThreads;  // If not 0, this many threads copy a tile to each destination in turn.

@@ -56,7 +56,10 @@ std::optional<VectorLaunch> vectorLaunchFor(const CopyReduceWork& general, std::
 
   const Grid grid{static_cast<int>(divideUp(bytes, kVectorThreads * kVectorBytes)),
                   copyReduceCount(general.shape, general.ranks)};
-  VectorLaunch launch{*kernel, grid, {general.shape, general.ranks, 0, false, general.completion.failed, {}, {}}};
+  const CopyReduceOp first = copyReduceOf(general.shape, general.ranks, 0);
+  const CopyReduceOp step = copyReduceOf(general.shape, general.ranks, 1).plus(first, -1);
+  VectorLaunch launch{
+      *kernel, grid, {first, step, general.shape, general.ranks, 0, false, general.completion.failed, {}, {}}};
   launch.work.shape.bytes = bytes;
   for (int rank = 0; rank < general.ranks; ++rank) {
     const CopyReduceWork::Buffers& buffers = general.buffers[rank];

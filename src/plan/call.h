@@ -44,6 +44,8 @@ struct alignas(8) Shape {
   constexpr bool mayEndEarly() const { return is<From::Root, To::Root, Family::Prefix>(); }
   // Whether a rank that calls in place overwrites input that another rank's result is made from.
   constexpr bool overwritesSources() const { return is<Blocks::Both, Family::Prefix>(); }
+  // Whether a failed call in place poisons its input too. Otherwise the call only reads those bytes, and they stay.
+  constexpr bool poisonsInput() const { return op != ReduceOp::Copy || is<Blocks::Both>(); }
 
   // The same at both ends of a transfer.
   constexpr Shape signature() const {
@@ -206,9 +208,7 @@ struct PoisonRanges {
 constexpr PoisonRanges poisonRangesOf(const Call& call, int rank, int ranks) {
   const Extent extent = extentOf(call.shape, rank, ranks);
   const std::size_t bytes = extent.outputBlocks * call.shape.bytes;
-  if (call.shape.op != ReduceOp::Copy || call.shape.is<Blocks::Both>()) {
-    return {{{{call.output, bytes}, {}}}};
-  }
+  if (call.shape.poisonsInput()) return {{{{call.output, bytes}, {}}}};
   const auto offsetOf = [&](const std::byte* address) {
     return address < call.output           ? 0
            : address < call.output + bytes ? static_cast<std::size_t>(address - call.output)

@@ -77,8 +77,7 @@ class Link {
     header.shape = shape.signature();
     header.factor = factor;
     header.collective = collective;
-    // Once another block has given up, this one may have read poison, which a peer must not take for input.
-    storeReleaseUnless(links_.gaveUp, &header.published, ++counts_.sent);
+    storeRelease(&header.published, ++counts_.sent);
   }
   TUTTI_DEVICE void release() const { storeRelease(&words(peer_, links_.rank).released, ++counts_.received); }
 
@@ -136,7 +135,11 @@ class CollectiveBlock {
         links_(links),
         table_(shared.table),
         shared_(shared),
-        factor_(readFactor(call_.factor, call_.shape.type)) {}
+        factor_(readFactor(call_.factor, call_.shape.type)) {
+    if (blockCount() == 1 || !call_.shape.poisonsInput()) return;
+    const Footprint footprint = footprintOf(call_, links_.rank, links_.ranks);
+    mayReadPoison_ = footprint.read.overlaps(footprint.written);
+  }
 
   // The blocks take the passes in turn.
   TUTTI_DEVICE void run() {
@@ -160,7 +163,7 @@ class CollectiveBlock {
       close(stage);
     }
     // This block's last step may have written over another's poison.
-    if (blockCount() > 1 && !syncBlockAll(threadIndex() != 0 || loadRelaxed(links_.gaveUp) == 0)) giveUp(links_, call_);
+    if (blockCount() > 1 && !syncBlockAll(threadIndex() != 0 || !anotherBlockGaveUp())) giveUp(links_, call_);
   }
 
  private:
@@ -174,6 +177,8 @@ class CollectiveBlock {
     const int first = threadIndex() - firstThread;
     TUTTI_KEEP_ROLLED for (int rank = first; rank >= 0 && rank < links_.ranks; rank += threadCount()) visit(rank);
   }
+
+  TUTTI_DEVICE bool anotherBlockGaveUp() const { return loadRelaxed(links_.gaveUp) != 0; }
 
   // Waits for the links, and enters their slots in the table. Gives false on failure.
   TUTTI_DEVICE bool open(const Stage& stage, std::size_t pass) {
@@ -240,7 +245,8 @@ class CollectiveBlock {
 
   TUTTI_DEVICE void close(const Stage& stage) const {
     forEachRank(Duty::Publish, [&](int rank) {
-      if (!stage.to.peers.has(rank, links_.rank)) return;
+      // A peer must not take poison for input. The check costs a large call 7%, so only those that need it make it.
+      if (!stage.to.peers.has(rank, links_.rank) || (mayReadPoison_ && anotherBlockGaveUp())) return;
       Link(links_, rank, shared_.closed[rank]).publish(call_.shape, factor_, call_.number);
       Link::keptCounts(links_, rank).sent = shared_.closed[rank].sent;
     });
@@ -257,6 +263,7 @@ class CollectiveBlock {
   Addresses& table_;
   Shared& shared_;
   ScalarBits factor_;
+  bool mayReadPoison_ = false;  // Its input is in its output, which another block may poison.
 };
 
 TUTTI_DEVICE void runCollective(const ResidentCollectiveWork& work) {

@@ -114,13 +114,6 @@ TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {
   asm volatile("st.release.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
 }
 
-// A release store, unless `veto` is nonzero. Its load and the fence each take about a microsecond, so they overlap.
-TUTTI_DEVICE void storeReleaseUnless(const std::uint64_t* veto, std::uint64_t* word, std::uint64_t value) {
-  const std::uint64_t vetoed = loadRelaxed(veto);
-  asm volatile("fence.acq_rel.sys;" : : : "memory");
-  if (vetoed == 0) asm volatile("st.relaxed.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
-}
-
 TUTTI_DEVICE void storeRelease(std::uint8_t* byte, std::uint8_t value) {
   asm volatile("st.release.sys.u8 [%0], %1;" : : "l"(byte), "h"(static_cast<unsigned short>(value)) : "memory");
 }
@@ -209,9 +202,6 @@ TUTTI_DEVICE void storeRelaxed(std::uint32_t* word, std::uint32_t value) {
 }
 TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
-}
-TUTTI_DEVICE void storeReleaseUnless(const std::uint64_t* veto, std::uint64_t* word, std::uint64_t value) {
-  if (loadRelaxed(veto) == 0) storeRelease(word, value);
 }
 
 template <class T, Caching = Caching::Passing>

@@ -9,9 +9,6 @@
 
 namespace tutti::gpu::device {
 
-// The failed word is across the bus, so a waiting thread reads it only now and then.
-inline constexpr unsigned kPollsPerFailureCheck = 16384;
-
 // Reads `gaveUp` at the first poll, and the failed word every kPollsPerFailureCheck polls after that.
 TUTTI_DEVICE bool mustGiveUp(const ResidentLinks& links, unsigned polls) {
   if (polls % kPollsPerFailureCheck != 0) return false;

@@ -40,6 +40,9 @@ TUTTI_DEVICE int warpWidth() { return warpSize; }  // 64 on some of AMD's cards.
 TUTTI_DEVICE void syncBlock() { __syncthreads(); }
 TUTTI_DEVICE bool syncBlockAll(bool vote) { return __syncthreads_and(vote) != 0; }
 
+// The failed word is across the bus, so a waiting thread reads it only now and then.
+inline constexpr unsigned kPollsPerFailureCheck = 16384;
+
 #ifdef __HIP__
 TUTTI_DEVICE void relax() { __builtin_amdgcn_s_sleep(1); }
 #else
@@ -75,6 +78,7 @@ inline int warpWidth() { return 1; }
 inline void syncBlock() {}
 inline bool syncBlockAll(bool vote) { return vote; }
 inline void relax() { std::this_thread::yield(); }
+inline constexpr unsigned kPollsPerFailureCheck = 16;  // On a busy machine each yield lasts a time slice.
 
 }  // namespace tutti::gpu::device
 #endif

@@ -242,7 +242,7 @@ class CollectiveBlock {
 
   TUTTI_DEVICE void close(const Stage& stage) const {
     forEachRank(Duty::Publish, [&](int rank) {
-      // A peer must not take poison for input. The check costs a large call 7%, so only those that need it make it.
+      // A peer must not take poison for input.
       if (!stage.to.peers.has(rank, links_.rank) || (mayReadPoison_ && anotherBlockGaveUp())) return;
       Link(links_, rank, shared_.closed[rank]).publish(call_.shape, factor_, call_.number);
       Link::keptCounts(links_, rank).sent = shared_.closed[rank].sent;

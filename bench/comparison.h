@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdio>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -71,6 +72,8 @@ struct Variant {
   std::function<void()> settle = [] {};
   bool hasResult = true;
   std::function<void()> beforeTurn = [] {};
+  Device* device = nullptr;   // Of the areas, if it is not the comparison's.
+  std::optional<int> rank{};  // In the call, if it is not the rank in the job.
 };
 
 inline Variant::Run oneByOne(const Communicator& communicator) {
@@ -189,7 +192,8 @@ class Comparison {
     const Variant& variant = series.variant;
     variant.beforeTurn();
     const Call& call = variant.call;
-    const int rank = member_.firstRank();
+    const int rank = variant.rank.value_or(member_.firstRank());
+    Device& device = variant.device != nullptr ? *variant.device : device_;
     // MPI broadcasts only in place, which saves the root a copy; all are given the same job.
     const Placement placement = call.collective == Collective::Broadcast ? Placement::InPlace : Placement::OutOfPlace;
     const std::size_t distinct = batching_.ownOperands ? series.calls : 1;
@@ -197,14 +201,14 @@ class Comparison {
     for (std::size_t i = 0; i < batch.size(); ++i) {
       const std::size_t offset = i % distinct * call.bytes();
       batch[i] = call.place({variant.areas.send + offset, variant.areas.receive + offset}, placement, rank);
-      if (i < distinct) series.reference.prepare(device_, call, batch[i], rank, phase_ + i);
+      if (i < distinct) series.reference.prepare(device, call, batch[i], rank, phase_ + i);
     }
 
     const Interval taken = timeTogether(
         member_, [&] { variant.run(call, batch); }, variant.settle);
 
     for (std::size_t i = 0; variant.hasResult && i < distinct; ++i) {
-      if (series.reference.countWrong(device_, call, batch[i], rank, phase_ + i) == 0) continue;
+      if (series.reference.countWrong(device, call, batch[i], rank, phase_ + i) == 0) continue;
       throw std::runtime_error(variant.name + " gave a wrong result for " + std::string(call.traits().name) + " of " +
                                std::to_string(call.bytes()) + " bytes");
     }

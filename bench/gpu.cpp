@@ -51,6 +51,37 @@ class GpuRank {
   void compareWithBaseline() { compare({baseline_}); }
   void compareWindowsWithBaseline() { compare({&tutti_, baseline_}); }
 
+  void compareHostsWithBaseline() {
+    joinPretendHost();
+    compare({});
+  }
+
+  // The floor is what the network alone costs: the same call between two CPU ranks, one of each pretend host.
+  void compareAcrossHosts() {
+    const int host = joinPretendHost();
+    const bool hasCpuRank = member_.firstRank() == host * (plan_.ranks / 2);
+    std::vector<Variant> variants = variantsOfLibraries({});
+
+    announceMemory(Memory::Host);
+    const ncclUniqueId id = member_.fromLeader([&] { return tutti_.newId(); });
+    if (hasCpuRank) cpuRank_.emplace(tutti_, *cpu_, id, host, 2);
+    cpuAreas_ = ordinaryAreas(*cpu_, plan_.mostBytes());
+    variants.push_back({.name = "CPU ranks",
+                        .call = {},
+                        .areas = cpuAreas_.operands(),
+                        .run = hasCpuRank ? oneByOne(*cpuRank_) : [](const Call&, std::span<const Operands>) {},
+                        .hasResult = hasCpuRank,
+                        .device = cpu_.get(),
+                        .rank = host});
+    for (const Call& call : plan_.calls()) {
+      for (Variant& variant : variants) variant.call = call;
+      variants.back().call.ranks = 2;
+      variants.back().call = variants.back().call.sizedTo(call.bytes());
+      add(variants);
+    }
+    measureAll(member_, comparisons_, plan_);
+  }
+
   // The floor is the same kernels with a barrier on the host in the call's place, which makes each process take the GPU
   // once in every step.
   void compareWithSwitching() {
@@ -111,12 +142,18 @@ class GpuRank {
            std::to_string(version % 100);
   }
 
+  int joinPretendHost() {
+    const int host = member_.firstRank() < plan_.ranks / 2 ? 0 : 1;
+    setenv("NCCL_HOSTID", std::to_string(host).c_str(), 1);
+    return host;
+  }
+
   void runOwnKernel() { checkCuda(launchOwnKernel(scratch_.get(), device_->stream()), "launching a kernel"); }
   void add(const std::vector<Variant>& variants, const Batching& batching = Batching::onGpu()) {
     comparisons_.emplace_back(member_, *device_, variants, batching);
   }
 
-  void compare(const std::set<const Library*>& alsoOnWindows) {
+  std::vector<Variant> variantsOfLibraries(const std::set<const Library*>& alsoOnWindows) {
     std::vector<Variant> variants;
     for (const Library* library : {&tutti_, baseline_}) {
       if (library == nullptr) continue;
@@ -127,6 +164,11 @@ class GpuRank {
       if (!alsoOnWindows.contains(library)) continue;
       variants.push_back({name + ", windows", {}, makeWindows(communicator), oneByOne(communicator)});
     }
+    return variants;
+  }
+
+  void compare(const std::set<const Library*>& alsoOnWindows) {
+    std::vector<Variant> variants = variantsOfLibraries(alsoOnWindows);
     for (const Call& call : plan_.calls()) {
       for (Variant& variant : variants) variant.call = call;
       add(variants);
@@ -220,14 +262,19 @@ class GpuRank {
   std::list<Areas> windows_;
   std::list<Communicator> communicators_;
   std::list<RegisteredBuffer> registrations_;
+  std::unique_ptr<Device> cpu_ = openDevice(Memory::Host, 0);
+  Areas cpuAreas_;
+  std::optional<Communicator> cpuRank_;
   std::vector<Comparison> comparisons_;
 };
 
-constexpr std::array<Named<void (GpuRank::*)()>, 7> kSubjects{{{"start", &GpuRank::measureStart},
+constexpr std::array<Named<void (GpuRank::*)()>, 9> kSubjects{{{"start", &GpuRank::measureStart},
                                                                {"sizes", &GpuRank::timeSizes},
                                                                {"group", &GpuRank::compareGrouping},
                                                                {"baseline", &GpuRank::compareWithBaseline},
                                                                {"windows", &GpuRank::compareWindowsWithBaseline},
+                                                               {"hosts", &GpuRank::compareAcrossHosts},
+                                                               {"hosts-baseline", &GpuRank::compareHostsWithBaseline},
                                                                {"switching", &GpuRank::compareWithSwitching},
                                                                {"copying", &GpuRank::compareWithCopying}}};
 constexpr std::array<Named<bool>, 2> kAsProcesses{{{"threads", false}, {"processes", true}}};

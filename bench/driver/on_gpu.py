@@ -16,7 +16,7 @@ LARGE = 256 * MIB
 
 def on_gpu(session: Session, subject: str, layout: str, work: Work, path: str = "auto") -> Samples:
     flags = ["--subject", subject, "--as", layout]
-    if subject in ("baseline", "windows"):
+    if subject in ("baseline", "windows", "hosts-baseline"):
         flags += ("--against", str(session.against))
     label = f"{work.ranks} {layout}, {subject}" + ("" if path == "auto" else f", {path} path")
     return session.measure(label, "gpu", work, flags, variables={"TUTTI_GPU_PATH": path})
@@ -132,6 +132,33 @@ def nccl(session: Session) -> Block:
     add_comparisons(block, title, samples.comparisons, {f"Speed-up, {kind}": likes[kind] for kind in likes})
     block.caption = f"1 {samples.facts['device']}, against {samples.facts['version']}."
     block.plot = Plot("Time of an all-reduce among ranks that share a GPU, by size", block.caption, 3, panels)
+    return block
+
+
+def hosts(session: Session) -> Block:
+    """processes on two pretend hosts, against two CPU ranks and, with --against, NCCL over its sockets"""
+    names = session.collectives(("all_reduce", "all_gather", "reduce_scatter"))
+    block = Block("")
+    rows = []
+    for ranks in session.ranks(2, 4, 8):
+        title = f"2 hosts of {ranks // 2}"
+        samples = on_gpu(session, "hosts", "processes", Work(ranks, session.sizes(LARGE, LARGE), 0, names))
+        block.caption = f"1 {samples.facts['device']} and loopback TCP."
+        comparisons = [(each, "CPU ranks") for each in samples.comparisons]
+        if most := {2: 1.15, 4: 0.75, 8: 0.5}.get(ranks):
+            worst = max(samples.comparisons, key=lambda each: each.ratio("Tutti", "CPU ranks"))
+            what = f"{title}, {size_text(worst.size)}, longest time over the CPU ranks'"
+            share = worst.ratio("Tutti", "CPU ranks")
+            block.targets.append(Target(what, most, share, where=f"`{worst.collective}`", at_most=True))
+        if session.against:
+            samples = on_gpu(session, "hosts-baseline", "processes", Work(ranks, [64 * MIB], 0))
+            block.caption = f"1 {samples.facts['device']} and loopback TCP, against {samples.facts['version']}."
+            comparisons.append((samples.comparisons[0], "NCCL"))
+            block.targets.append(Target(f"{title}, 64 MiB, over NCCL", 2, samples.comparisons[0].ratio("NCCL", "Tutti")))
+        for each, peer in comparisons:
+            ours, theirs = (number(1e3 * each.time(name)) for name in ("Tutti", peer))
+            rows.append((title, f"`{each.collective}`", size_text(each.size), ours, peer, theirs))
+    block.tables.append(table(("", "Call", "Size", "Tutti (ms)", "Beside", "Their time (ms)"), rows))
     return block
 
 

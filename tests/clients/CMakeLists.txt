@@ -12,7 +12,7 @@ function(tutti_client_test name script)
   set_tests_properties(Clients.${name} PROPERTIES LABELS gpu RESOURCE_LOCK gpu TIMEOUT 1200)
 endfunction()
 
-foreach(suite torch-2 torch-4 torch-8 torch-pool torch-checked torch-devices torch-symmetric jax cupy)
+foreach(suite torch-2 torch-4 torch-8 torch-pool torch-checked torch-devices torch-symmetric jax cupy nccl4py)
   tutti_client_test(${suite} run_clients.py ${suite})
 endforeach()
 foreach(group Memory Streams Devices Endings Races Training)

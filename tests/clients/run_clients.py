@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs PyTorch, JAX and CuPy jobs on Tutti, all ranks on one GPU, and checks their results."""
+"""Runs PyTorch, JAX, CuPy and nccl4py jobs on Tutti, all ranks on one GPU, and checks their results."""
 
 import argparse
 import importlib.util
@@ -41,6 +41,7 @@ SUITES = {
     "torch-symmetric": Suite("torch", "torch_symmetric.py", 4, gpus=4),
     "jax": Suite("jax", "jax_ranks.py", 4, variables={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}, runs_on_cpu=True),
     "cupy": Suite("cupy", "cupy_ranks.py", 4),
+    "nccl4py": Suite("nccl", "nccl4py_ranks.py", 4),
 }
 
 

@@ -82,6 +82,8 @@ foreach(layout threads processes)
   conformance_tests(cuda.${layout}.paced ${cuda} LAYOUT ${layout} ENVIRONMENT TUTTI_GPU_PATH=paced)
 endforeach()
 conformance_tests(cuda.hosts ${cuda} LAYOUT processes ARGUMENTS --hosts=0011)
+# Only a rank with a GPU of its own gets the kernel that waits for the proxy thread, unless that is forced.
+conformance_tests(cuda.hosts.peer ${cuda} LAYOUT processes ARGUMENTS --hosts=0011 --quick ENVIRONMENT TUTTI_GPU_PATH=peer)
 conformance_tests(cuda.hosts.mixed ${cuda} LAYOUT mixed ARGUMENTS --hosts=01)
 conformance_tests(cuda.grouped ${cuda} LAYOUT grouped)
 conformance_tests(cuda.mixed ${cuda} LAYOUT mixed ARGUMENTS --quick)

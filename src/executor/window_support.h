@@ -19,7 +19,7 @@ struct DevCommFlags {
 struct WindowLocation {
   std::uint64_t number = 0;  // The same on all ranks; 0 for no window.
   std::size_t offset = 0;
-  const std::byte* firstRanksStart = nullptr;
+  std::byte* firstRanksStart = nullptr;
   std::size_t bytesApart = 0;
 };
 using WindowFinder = std::function<WindowLocation(std::span<const std::byte> buffer)>;

@@ -16,7 +16,7 @@
 namespace tutti::net {
 
 // Raise it with any change to what ranks send each other or keep in shared memory.
-inline constexpr std::uint32_t kProtocol = 11;
+inline constexpr std::uint32_t kProtocol = 12;
 
 // Its layout is the same in every version.
 struct Greeting {

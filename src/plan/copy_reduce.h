@@ -58,8 +58,31 @@ struct ByteRange {
   std::size_t bytes;
 };
 
-// For ranks that can read each other's buffers but write only their own: the zero-copy and window paths. A rank fills
-// its output by a list of reads, each of which reduces a range of some ranks' buffers, or copies one rank's.
+// For ranks that each make a part of the ops of a collective with no root, on all ranks' buffers: the window kernel. A
+// write to a peer needs no reply, so a copy is made by its source. A reduction is made by its destination, and one that
+// goes to all ranks is split among them.
+struct RankPart {
+  CopyReduceOp op;
+  ByteRange range;  // Of the op's blocks.
+};
+
+constexpr bool partsReadPeers(const Shape& shape) { return shape.is<Data::Reduced>(); }
+constexpr bool partsWritePeers(const Shape& shape) { return shape.is<Data::Copied, Family::Tree>(); }
+
+constexpr int rankPartCount(const Shape& shape, int rank, int ranks) {
+  return shape.is<Blocks::Both>() ? ranks : std::min(1, extentOf(shape, rank, ranks).outputBlocks);
+}
+
+constexpr RankPart rankPartOf(const Shape& shape, int rank, int ranks, int index, std::size_t partAlignment) {
+  const ByteRange block{0, shape.bytes};
+  if (shape.is<Family::Tree>()) return {copyReduceOf(shape, ranks, 0), block.part(rank, ranks, partAlignment)};
+  // Each rank starts with itself and goes round, so that not all write to the same peer at once.
+  if (shape.is<Blocks::Both>()) return {copyReduceOf(shape, ranks, rank * ranks + (rank + index) % ranks), block};
+  return {copyReduceOf(shape, ranks, shape.is<Family::Prefix>() ? ranks - 1 - rank : rank), block};
+}
+
+// For ranks that can read each other's buffers but write only their own: the zero-copy path. A rank fills its output by
+// a list of reads, each of which reduces a range of some ranks' buffers, or copies one rank's.
 struct PeerRead {
   RankRange sources;
   bool ofResult;  // It copies from the source's output, and must wait until the source's read 0 has written that.

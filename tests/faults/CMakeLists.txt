@@ -8,7 +8,8 @@ add_library(faults_objects OBJECT harness/hosts.cpp harness/main.cpp harness/wir
   calls_test.cpp death_test.cpp init_test.cpp lateness_test.cpp
   identity_test.cpp interruption_test.cpp last_calls_test.cpp partition_test.cpp
   poison_test.cpp recovery_test.cpp shortage_test.cpp many_hosts_test.cpp network_test.cpp strangers_test.cpp
-  outage_test.cpp process_state_test.cpp requests_test.cpp transport_test.cpp plugin_test.cpp rails_test.cpp)
+  outage_test.cpp process_state_test.cpp requests_test.cpp transport_test.cpp plugin_test.cpp rails_test.cpp
+  windows_test.cpp)
 target_compile_definitions(faults_objects PRIVATE PLUGIN_FOLDER="${plugin_folder}")
 add_dependencies(faults_objects strict_plugins)
 target_link_libraries(faults_objects PUBLIC fault_harness GTest::gtest)

@@ -287,7 +287,7 @@ TEAM_TEST(Windows, ShowEachRankItsNeighbours, .ranks = {1, 3}) {
 
 // Between GPUs the ranks read each other's windows, until one of them no longer has its own.
 TEAM_TEST(Windows, CarryCollectives, .ranks = {3}, .needs = kGpu, .arenaBytes = 16 * kMiB) {
-  const size_t total = configuration().memory == "cuda" ? 3'000'000 : 135'000;  // Enough for every thread block.
+  const size_t total = configuration().memory == "cuda" ? 3'000'000 : 180'000;  // Too many for one-shot.
   std::vector<std::array<ncclWindow_t, 2>> handles(team.ranks.size());
   team.barrier();
   for (Rank& rank : team.ranks) useMemory(rank, Source::FromTheLibrary);
@@ -301,7 +301,7 @@ TEAM_TEST(Windows, CarryCollectives, .ranks = {3}, .needs = kGpu, .arenaBytes = 
     std::vector<Call> calls;
     for (const Kind kind :
          {Kind::AllReduce, Kind::ReduceScatter, Kind::AllGather, Kind::AlltoAll, Kind::Scan, Kind::Exscan}) {
-      if (kind != Kind::AllReduce && (!configuration().spinning || (side == 0 && kind != Kind::AllGather))) continue;
+      if (kind != Kind::AllReduce && (!configuration().spinning || (side == 0 && kind != Kind::ReduceScatter))) continue;
       const size_t count = hasBlocks(kind) ? total / team.size() : total;
       calls.push_back({.kind = kind, .op = Op::PreMulDevice, .count = count + 1, .misaligned = true});
       calls.push_back({.kind = kind, .count = count, .inPlace = true});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
 #include "base/log.h"
 #include "base/settings/settings.h"
@@ -49,6 +50,7 @@ class Poisoner::Gates {
   void run(const std::stop_token& stop) {
     for (Waiter waiter(bell_, true); !stop.stop_requested() || !inFlightTracker_->isEmpty();) {
       try {
+        if (!inFlightTracker_->allPassed()) noteDeadPeers();
         if (!filler_) filler_.emplace(resources_);
         if (filler_->contextIsBroken()) break;
         if (passGates()) waiter.reset();
@@ -58,7 +60,7 @@ class Poisoner::Gates {
       }
       waiter.pause(std::clamp<Duration>(waiter.waited() / 16, 100us, kLongestSleep));
     }
-    own_.position.state &= ~Flag::kAccessesPeers;  // Peers must not wait for the kernels of a broken context.
+    noteEnded(resources_.rank);  // Peers must not wait for the kernels of a broken context.
     filler_.reset();
   }
 
@@ -86,6 +88,19 @@ class Poisoner::Gates {
     return moved;
   }
 
+  std::atomic_ref<std::uint64_t> endedRanks() const { return std::atomic_ref(*flags_.endedRanks); }
+  bool hasEnded(int rank) const { return (endedRanks() >> rank & 1) != 0; }
+  void noteEnded(int rank) const { endedRanks() |= std::uint64_t{1} << rank; }
+
+  void noteDeadPeers() {
+    for (int peer = 0; peer < std::ssize(flags_.ranks); ++peer) {
+      if (inProcess_[peer] || hasEnded(peer)) continue;
+      if (file_->lockedByAnother(peer)) continue;
+      const Clock::time_point firstSeenDead = seenDead_.try_emplace(peer, Clock::now()).first->second;
+      if (Clock::now() - firstSeenDead > timeouts::kDeadProcessKernels) noteEnded(peer);
+    }
+  }
+
   // A stream sets AccessesPeers before its kernels read the failed word. So a peer without that bit will never touch
   // this rank's buffers again, and a peer with it may do so until its stream moves on, however slow it is.
   void awaitPeersKernels() {
@@ -94,11 +109,9 @@ class Poisoner::Gates {
       const Flag& position = flags_.ranks[peer].position;
       const std::uint32_t state = stateOf(position);
       if (peer == resources_.rank || (state & Flag::kAccessesPeers) == 0) continue;
-      Clock::time_point lastAlive = Clock::now();
       bool reported = false;
-      for (Waiter waiter(bell_, true); stateOf(position) == state; waiter.pause(1ms)) {
-        if (inProcess_[peer] || file_->lockedByAnother(peer)) lastAlive = Clock::now();
-        if (Clock::now() - lastAlive > timeouts::kDeadProcessKernels) break;
+      for (Waiter waiter(bell_, true); stateOf(position) == state && !hasEnded(peer); waiter.pause(1ms)) {
+        noteDeadPeers();
         if (waiter.waited() < kWaitBeforeReport || std::exchange(reported, true)) continue;
         log::alert(
             text("rank {}: its stream waits for a kernel of rank {}, which may still write to the output of a "
@@ -147,6 +160,7 @@ class Poisoner::Gates {
   const SharedMemory* file_;  // The ProcessResources keep it open.
   Filler::Resources resources_;
   std::bitset<kMaxGpuRanks> inProcess_;
+  std::map<int, Clock::time_point> seenDead_;
   int peersChecked_ = 0;
   Doorbell bell_{};
   std::optional<Filler> filler_;

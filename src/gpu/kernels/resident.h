@@ -78,6 +78,10 @@ class Link {
     storeRelease(&header.published, ++counts_.sent);
   }
   TUTTI_DEVICE void release() const { storeRelease(&words(peer_, links_.rank).released, ++counts_.received); }
+  TUTTI_DEVICE bool allAreReleased() const { return loadAcquire(&words(links_.rank, peer_).released) == counts_.sent; }
+
+  TUTTI_DEVICE void withdraw() const { storeRelease(&words(peer_, links_.rank).withdrawn, 1); }
+  TUTTI_DEVICE bool peerHasWithdrawn() const { return loadAcquire(&words(links_.rank, peer_).withdrawn) != 0; }
 
  private:
   TUTTI_DEVICE LinkWords& words(int owner, int other) const {
@@ -108,6 +112,16 @@ class Link {
   LinkCounts& counts_;
 };
 
+// Each duty takes a microsecond or two of loads or of a fence, so each has warps of its own and they all overlap.
+enum class Duty { AwaitData, AwaitSlot, Publish, Release };
+
+template <class Visit>
+TUTTI_DEVICE void forEachRank(const ResidentLinks& links, Duty duty, Visit visit) {
+  constexpr int kDuties = 4;
+  const int first = threadIndex() - static_cast<int>(duty) * (threadCount() / kDuties);
+  TUTTI_KEEP_ROLLED for (int rank = first; rank >= 0 && rank < links.ranks; rank += threadCount()) visit(rank);
+}
+
 // A rank's place among a stage's operands, which are in rank order.
 TUTTI_DEVICE int positionOf(int rank, const Ends& ends, int self) {
   const int peersBefore = std::max(0, std::min<int>(rank, ends.peers.end) - ends.peers.first);
@@ -137,10 +151,10 @@ class CollectiveBlock {
 
   // The blocks take the passes in turn.
   TUTTI_DEVICE void run() {
-    forEachRank(Duty::AwaitData, [&](int rank) {
+    forEachRank(links_, Duty::AwaitData, [&](int rank) {
       shared_.closed[rank].received = shared_.opened[rank].received = Link::keptCounts(links_, rank).received;
     });
-    forEachRank(Duty::AwaitSlot, [&](int rank) {
+    forEachRank(links_, Duty::AwaitSlot, [&](int rank) {
       shared_.closed[rank].sent = shared_.opened[rank].sent = Link::keptCounts(links_, rank).sent;
     });
     const std::size_t passes = (schedule_.passes - blockIndex() + blockCount() - 1) / blockCount();
@@ -161,23 +175,12 @@ class CollectiveBlock {
   }
 
  private:
-  // Each duty takes a microsecond or two of loads or of a fence, so each has warps of its own and they all overlap.
-  enum class Duty { AwaitData, AwaitSlot, Publish, Release };
-  static constexpr int kDuties = 4;
-
-  template <class Visit>
-  TUTTI_DEVICE void forEachRank(Duty duty, Visit visit) const {
-    const int firstThread = static_cast<int>(duty) * (threadCount() / kDuties);
-    const int first = threadIndex() - firstThread;
-    TUTTI_KEEP_ROLLED for (int rank = first; rank >= 0 && rank < links_.ranks; rank += threadCount()) visit(rank);
-  }
-
   // Waits for the links, and enters their slots in the table. Gives false on failure.
   TUTTI_DEVICE bool open(const Stage& stage, std::size_t pass) {
     const int self = links_.rank;
     const bool fanned = stage.fan != Fan::None;
     bool healthy = true;
-    forEachRank(Duty::AwaitData, [&](int rank) {
+    forEachRank(links_, Duty::AwaitData, [&](int rank) {
       const int source = fanned ? rank : positionOf(rank, stage.from, self);
       if (rank == self && !fanned) {
         enterBuffers(schedule_.step(stage, pass, self), source, positionOf(rank, stage.to, self));
@@ -189,7 +192,7 @@ class CollectiveBlock {
       if (healthy) table_.factors[source] = link.factor();
       ++shared_.opened[rank].received;
     });
-    forEachRank(Duty::AwaitSlot, [&](int rank) {
+    forEachRank(links_, Duty::AwaitSlot, [&](int rank) {
       if (!stage.to.peers.has(rank, self)) return;
       const Link link(links_, rank, shared_.opened[rank]);
       healthy = healthy && await(links_, [&] { return link.hasFreeSlot(); });
@@ -236,12 +239,12 @@ class CollectiveBlock {
   }
 
   TUTTI_DEVICE void close(const Stage& stage) const {
-    forEachRank(Duty::Publish, [&](int rank) {
+    forEachRank(links_, Duty::Publish, [&](int rank) {
       if (!stage.to.peers.has(rank, links_.rank)) return;
       Link(links_, rank, shared_.closed[rank]).publish(call_.shape, factor_, call_.number);
       Link::keptCounts(links_, rank).sent = shared_.closed[rank].sent;
     });
-    forEachRank(Duty::Release, [&](int rank) {
+    forEachRank(links_, Duty::Release, [&](int rank) {
       if (!stage.from.peers.has(rank, links_.rank)) return;
       Link(links_, rank, shared_.closed[rank]).release();
       Link::keptCounts(links_, rank).received = shared_.closed[rank].received;

@@ -134,6 +134,16 @@ TUTTI_DEVICE void addAtomically(std::uint64_t* word, std::uint64_t value) {
   atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
 }
 
+// It both acquires and releases, among the blocks of one GPU.
+TUTTI_DEVICE std::uint64_t fetchAndAdd(std::uint64_t* word, std::uint64_t value) {
+  std::uint64_t before;
+  asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], %2;" : "=l"(before) : "l"(word), "l"(value) : "memory");
+  return before;
+}
+
+// Also keeps a later load behind an earlier store, which acquire and release do not.
+TUTTI_DEVICE void fenceSystem() { __threadfence_system(); }
+
 template <int Bytes>
 using Word = std::conditional_t<
     Bytes == 16, uint4,
@@ -229,6 +239,10 @@ TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {
 TUTTI_DEVICE void addAtomically(std::uint64_t* word, std::uint64_t value) {
   __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
+TUTTI_DEVICE std::uint64_t fetchAndAdd(std::uint64_t* word, std::uint64_t value) {
+  return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+}
+TUTTI_DEVICE void fenceSystem() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 template <class T, Caching = Caching::Passing>
 TUTTI_DEVICE T loadPayload(const std::byte* address) {

@@ -1,9 +1,12 @@
-// A collective between GPUs in which each rank reads its peers' windows, by the PeerReads of the planner. The links
-// carry only barriers.
+// A collective between GPUs in which each rank makes its part of the CopyReduceOps straight on all ranks' windows.
 //
-// Block b of a rank works with block b of every other. In a first barrier they exchange where their buffers are. Unless
-// those are in the same windows on all ranks, they follow the schedule instead. No block returns while a peer's may
-// still be reading its buffers.
+// Block b of a rank works with block b of every other. Each sends the other an offer, which says where its buffers are,
+// and releases the other's offer once it has finished with those buffers. Unless the offers name the same windows on
+// all ranks, they follow the schedule instead.
+//
+// A failed call's output must stay poisoned, and its buffers are the program's again. So a block that cannot start
+// withdraws, which tells its peers not to start either, and waits for those that may have. Once it has started, a block
+// waits for nothing until it releases the offers, so that wait is short. The last block to end writes the poison.
 #pragma once
 
 #include "gpu/kernels/resident.h"
@@ -12,10 +15,12 @@ namespace tutti::gpu::device {
 
 class WindowBlock {
  public:
+  enum class Outcome { Done, Failed, LeftToSchedule };
+
   // Of every rank.
   struct Buffers {
     std::array<const std::byte*, kMaxGpuRanks> inputs;
-    std::array<const std::byte*, kMaxGpuRanks> outputs;
+    std::array<std::byte*, kMaxGpuRanks> outputs;
   };
 
   TUTTI_DEVICE WindowBlock(const WindowCollectiveWork& work, Addresses& table, Buffers& buffers)
@@ -23,46 +28,74 @@ class WindowBlock {
         call_(work.overLinks.scheduled.call),
         links_(work.overLinks.links),
         table_(table),
-        buffers_(buffers) {}
+        buffers_(buffers),
+        shape_(call_.shape) {
+    shape_.isBarrier = true;
+  }
 
-  // False if the schedule has to do it.
-  TUTTI_DEVICE bool run() {
-    bool healthy = barrier(true);
-    if (healthy && !syncBlockAll(agrees_)) return false;
-    if (healthy) healthy = readPeers();
-    // A peer that gives up takes its buffers back, so a second barrier shows that none had while they were being read.
-    if (!healthy || !barrier(false) || !barrier(false)) giveUp(links_, call_);
-    return true;
+  TUTTI_DEVICE Outcome run() {
+    if (!syncBlockAll(exchangeOffers())) {
+      withdraw();
+      return Outcome::Failed;
+    }
+    const bool usesWindows = syncBlockAll(agrees_);
+    if (usesWindows) makeOwnPart();
+    forEachPeer(Duty::AwaitData, [](int /*peer*/, const Link& link) { link.release(); });
+    bool succeeded = true;
+    if (usesWindows)
+      forEachPeer(Duty::AwaitSlot, [&](int peer, const Link& link) { succeeded &= awaitEnd(peer, link); });
+    if (!syncBlockAll(succeeded)) return Outcome::Failed;
+    return usesWindows ? Outcome::Done : Outcome::LeftToSchedule;
   }
 
  private:
-  static constexpr std::size_t kShareAlignment = 512;
+  static constexpr std::size_t kPartAlignment = 512;
 
-  // Returns once this block of every rank has come as far, or false on failure. One thread handles each rank.
-  TUTTI_DEVICE bool barrier(bool first) {
-    Shape shape = call_.shape;
-    shape.isBarrier = true;
-    const ScalarBits factor = first ? readFactor(call_.factor, shape.type) : 0;
+  template <class Visit>
+  TUTTI_DEVICE void forEachPeer(Duty duty, Visit visit) const {
+    forEachRank(links_, duty, [&](int rank) {
+      if (rank != links_.rank) visit(rank, Link(links_, rank));
+    });
+  }
+
+  // This rank offers and then looks for a withdrawal, and a peer withdraws and then looks for an offer. With a fence
+  // between the two steps on both sides, at least one of them sees the other.
+  TUTTI_DEVICE bool exchangeOffers() {
+    const ScalarBits factor = readFactor(call_.factor, shape_.type);
     bool healthy = true;
+    forEachPeer(Duty::AwaitSlot, [&](int peer, const Link& link) {
+      if (!(healthy = healthy && await(links_, [&] { return link.hasFreeSlot(); }))) return;
+      *reinterpret_cast<WindowOffer*>(link.slotToWrite()) = work_.offer;
+      link.publish(shape_, factor, call_.number);
+      offeredTo_ |= std::uint64_t{1} << peer;
+      fenceSystem();
+      healthy = !link.peerHasWithdrawn();
+    });
+    forEachRank(links_, Duty::AwaitData, [&](int rank) {
+      if (rank == links_.rank) return enter(rank, work_.offer, factor);
+      const Link link(links_, rank);
+      if ((healthy = healthy && await(links_, [&] { return link.hasArrived(shape_, call_.number); })))
+        enter(rank, offerIn(link.slotToRead()), link.factor());
+    });
+    return healthy;
+  }
+
+  TUTTI_DEVICE void withdraw() const {
+    forEachPeer(Duty::AwaitSlot, [](int /*peer*/, const Link& link) { link.withdraw(); });
+    fenceSystem();
+    forEachPeer(Duty::AwaitSlot, [&](int peer, const Link& link) {
+      if ((offeredTo_ >> peer & 1) != 0 && link.hasArrived(shape_, call_.number)) awaitEnd(peer, link);
+    });
     syncBlock();
-    for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
-      if (rank == links_.rank) continue;
-      const Link link(links_, rank);
-      if (!(healthy = healthy && await(links_, [&] { return link.hasFreeSlot(); }))) continue;
-      if (first) *reinterpret_cast<WindowOffer*>(link.slotToWrite()) = work_.offer;
-      link.publish(shape, factor, call_.number);
+  }
+
+  // Returns once the peer's block will not touch this rank's buffers again, and gives whether it made its part.
+  TUTTI_DEVICE bool awaitEnd(int peer, const Link& link) const {
+    for (unsigned polls = 1;; ++polls, relax()) {
+      if (link.allAreReleased()) return true;
+      if (polls % kPollsPerFailureCheck != 0) continue;
+      if (link.peerHasWithdrawn() || (loadAcquire(work_.endedRanks) >> peer & 1) != 0) return link.allAreReleased();
     }
-    for (int rank = threadIndex(); rank < links_.ranks; rank += threadCount()) {
-      if (rank == links_.rank) {
-        if (first) enter(rank, work_.offer, factor);
-        continue;
-      }
-      const Link link(links_, rank);
-      if (!(healthy = healthy && await(links_, [&] { return link.hasArrived(shape, call_.number); }))) continue;
-      if (first) enter(rank, offerIn(link.slotToRead()), link.factor());
-      link.release();
-    }
-    return syncBlockAll(healthy);
   }
 
   TUTTI_DEVICE static WindowOffer offerIn(const std::byte* slot) {
@@ -72,49 +105,30 @@ class WindowBlock {
 
   TUTTI_DEVICE void enter(int rank, const WindowOffer& offer, ScalarBits factor) {
     const WindowOffer& own = work_.offer;
-    agrees_ &=
-        own.input.window != 0 && offer.input.window == own.input.window && offer.output.window == own.output.window;
+    agrees_ &= !own.isEmpty() && offer.input.window == own.input.window && offer.output.window == own.output.window;
     const bool isOwn = rank == links_.rank;
     buffers_.inputs[rank] = isOwn ? call_.input : work_.inputs.of(rank) + offer.input.offset;
-    buffers_.outputs[rank] = work_.outputs.of(rank) + offer.output.offset;
+    buffers_.outputs[rank] = isOwn ? call_.output : work_.outputs.of(rank) + offer.output.offset;
     table_.factors[rank] = factor;
   }
 
-  // Block b takes share b of each read, so what it copies of a peer's result was written by that peer's block b.
-  TUTTI_DEVICE PeerRead shareOfRead(int index) const {
-    PeerRead read = peerReadOf(call_.shape, links_.rank, links_.ranks, index, kShareAlignment);
-    read.range = read.range.part(blockIndex(), blockCount(), kShareAlignment);
-    return read;
-  }
-
   // The sources of a reduction start at rank 0, as the table of factors does.
-  TUTTI_DEVICE void reduce(const PeerRead& read) {
-    for (int index = threadIndex(); index < read.sources.count(); index += threadCount()) {
-      table_.sources[index] = buffers_.inputs[index] + read.blockOffset + read.range.start;
-      table_.destinations[index] = call_.output + read.range.start;
+  TUTTI_DEVICE void makeOwnPart() {
+    const Shape& shape = call_.shape;
+    TUTTI_KEEP_ROLLED for (int index = 0; index < rankPartCount(shape, links_.rank, links_.ranks); ++index) {
+      const auto [op, range] = rankPartOf(shape, links_.rank, links_.ranks, index, kPartAlignment);
+      for (int at = threadIndex(); at < links_.ranks; at += threadCount()) {
+        if (at < op.sourceCount)
+          table_.sources[at] = buffers_.inputs[op.firstSource + at] + op.inputBlock * shape.bytes + range.start;
+        if (at >= op.destinationCount) continue;
+        // Each rank starts with itself and goes round, so that not all write to the same peer at once.
+        const int rank = op.firstDestination + (links_.rank + at) % op.destinationCount;
+        table_.destinations[at] = buffers_.outputs[rank] + op.outputBlock * shape.bytes + range.start;
+      }
+      syncBlock();
+      combine(table_.operands(range.bytes, op.sourceCount, op.destinationCount), shape.type, shape.op, rowThreads());
+      syncBlock();
     }
-    syncBlock();
-    combine(table_.operands(read.range.bytes, read.sources.count(), 1), call_.shape.type, call_.shape.op,
-            blockThreads());
-  }
-
-  TUTTI_DEVICE void copy(const PeerRead& read) const {
-    const int peer = read.sources.first;
-    const std::byte* from =
-        (read.ofResult ? buffers_.outputs : buffers_.inputs)[peer] + read.blockOffset + read.range.start;
-    std::byte* to = call_.output + read.outputOffset + read.range.start;
-    copyBytes({&from, &to, nullptr, read.range.bytes, 1, 1}, blockThreads());
-  }
-
-  // False on failure.
-  TUTTI_DEVICE bool readPeers() {
-    const int count = peerReadCount(call_.shape, links_.rank, links_.ranks);
-    TUTTI_KEEP_ROLLED for (int index = 0; index < count; ++index) {
-      const PeerRead read = shareOfRead(index);
-      if (index == 1 && read.ofResult && !barrier(false)) return false;
-      read.ofResult || call_.shape.is<Data::Copied>() ? copy(read) : reduce(read);
-    }
-    return true;
   }
 
   const WindowCollectiveWork& work_;
@@ -122,19 +136,38 @@ class WindowBlock {
   const ResidentLinks& links_;
   Addresses& table_;
   Buffers& buffers_;
+  Shape shape_;                  // Of an offer.
+  std::uint64_t offeredTo_ = 0;  // By this thread: a bit for each rank.
   bool agrees_ = true;
 };
+
+// Gives 0 for all blocks but the last, and then how many have ended, with those that failed in the upper half.
+TUTTI_DEVICE std::uint64_t countEndedBlock(std::uint64_t* counter, bool failed) {
+  const std::uint64_t own = failed ? (std::uint64_t{1} << 32) + 1 : 1;
+  const std::uint64_t total = fetchAndAdd(counter, own) + own;
+  if (static_cast<int>(total) != blockCount()) return 0;
+  *counter = 0;
+  return total;
+}
 
 TUTTI_DEVICE void runWindowCollective(const WindowCollectiveWork& work) {
   TUTTI_BLOCK_SHARED CollectiveBlock::Shared shared;
   TUTTI_BLOCK_SHARED WindowBlock::Buffers buffers;
   const ResidentLinks& links = work.overLinks.links;
   reportPosition(links, links.position.inside);
-  if (!WindowBlock(work, shared.table, buffers).run()) {
+  const WindowBlock::Outcome outcome = WindowBlock(work, shared.table, buffers).run();
+  if (outcome == WindowBlock::Outcome::LeftToSchedule) {
     if (work.fellBack != nullptr && blockIndex() == 0 && threadIndex() == 0) storeRelaxed(work.fellBack, 1);
     CollectiveBlock(work.overLinks.scheduled, links, shared).run();
+    syncBlock();
   }
-  reportPosition(links, links.position.after);
+  const bool leads = threadIndex() == 0;
+  const std::uint64_t ended = leads ? countEndedBlock(work.endedBlocks, outcome == WindowBlock::Outcome::Failed) : 0;
+  if (!syncBlockAll(ended >> 32 == 0)) {
+    giveUp(links, work.overLinks.scheduled.call);
+    syncBlock();
+  }
+  if (ended != 0) storeRelaxed(links.position.flag, links.position.after);
 }
 
 }  // namespace tutti::gpu::device

@@ -253,6 +253,7 @@ struct alignas(128) LinkWords {
 
   std::array<Header, kLinkDepth> headers;  // Of the link from the peer.
   std::uint64_t released;                  // Of the link to the peer.
+  std::uint64_t withdrawn;  // 1 once the peer's block has given up, and will not touch this rank's windows again.
 };
 
 // In device memory, so that a replayed graph carries on from where the last call ended.
@@ -302,12 +303,14 @@ struct ResidentSeriesWork {
 };
 static_assert(sizeof(ResidentSeriesWork) <= kMostParameterBytes);
 
-// Where a rank's buffers are, for its peers. It offers its output only if readsInTwoShots().
+// Where a rank's buffers are, for its peers. It offers only those that their parts of the call touch.
 struct WindowOffer {
   struct Buffer {
     std::uint64_t window;  // Its number, which is the same on all ranks; 0 for none.
     std::uint64_t offset;
   };
+
+  constexpr bool isEmpty() const { return input.window == 0 && output.window == 0; }
 
   Buffer input;
   Buffer output;
@@ -315,9 +318,9 @@ struct WindowOffer {
 
 struct WindowCollectiveWork {
   struct Rows {
-    constexpr const std::byte* of(int rank) const { return first + rank * bytesApart; }
+    constexpr std::byte* of(int rank) const { return first + rank * bytesApart; }
 
-    const std::byte* first;
+    std::byte* first;
     std::size_t bytesApart;
   };
 
@@ -325,7 +328,9 @@ struct WindowCollectiveWork {
   WindowOffer offer;
   Rows inputs;  // Where the offer's windows are.
   Rows outputs;
-  std::uint32_t* fellBack;  // Set if the links are used after all. Null if this rank's input is in no window.
+  std::uint32_t* fellBack;  // Set if the links are used after all. Null if this rank's buffers are in no window.
+  const std::uint64_t* endedRanks;  // Flags::endedRanks.
+  std::uint64_t* endedBlocks;       // A counter in device memory, which is 0 between kernels.
 };
 
 struct ResidentTransfersWork {

@@ -2,6 +2,7 @@
 // its peers. The links are in the receiver's device memory (`peer`), or in pinned host memory (`staged`). Collectives
 // and transfers have separate links, called lanes, and each thread block has its own in each lane, called a channel.
 #include <algorithm>
+#include <bit>
 
 #include "gpu/memory/arenas.h"
 #include "gpu/paths/launch_delay.h"
@@ -24,18 +25,16 @@ struct Budget {
   LaneBudget transfers;
 };
 
-constexpr Budget kInPeerMemory{{16 * kMiB, 16 * kKiB, 64 * kKiB, 64}, {8 * kMiB, 32 * kKiB, 128 * kKiB, 32}};
+constexpr Budget kInPeerMemory{{16 * kMiB, 16 * kKiB, 64 * kKiB, 64}, {56 * kMiB, 32 * kKiB, 64 * kKiB, 64}};
 constexpr Budget kInHostMemory{{6 * kMiB, 16 * kKiB, 64 * kKiB, 16}, {2 * kMiB, 16 * kKiB, 64 * kKiB, 8}};
-
-// Reading peers' windows takes more rounds of messages than the links do, so each block must have enough to read.
-constexpr std::size_t kLeastWindowBytesForABlock = 256 * kKiB;
 
 struct LaneGeometry {
   LaneGeometry(const LaneBudget& budget, int ranks, int blocks) {
     const std::size_t peers = ranks - 1;
     const auto affordable = static_cast<int>(budget.bytes / (peers * kLinkDepth * budget.leastSlotBytes));
     channels = std::max(1, std::min({blocks, budget.mostChannels, affordable}));
-    slotBytes = slotBytesWithin(budget.bytes, channels * peers, budget.mostSlotBytes);
+    // A block moves a power of two in each turn, so a slot that is a little larger would take a whole turn more.
+    slotBytes = std::bit_floor(slotBytesWithin(budget.bytes, channels * peers, budget.mostSlotBytes));
     links = static_cast<std::size_t>(channels) * ranks;
     payloadBytes = channels * peers * kLinkDepth * slotBytes;
   }
@@ -50,7 +49,7 @@ struct LaneGeometry {
 struct Geometry {
   Geometry(const Budget& budget, const Layout& layout)
       : collectives(budget.collectives, layout.ranks(), layout.residentBlocks()),
-        transfers(budget.transfers, layout.ranks(), layout.residentBlocks() / 2),
+        transfers(budget.transfers, layout.ranks(), layout.residentBlocks()),
         wordsBytes((collectives.links + transfers.links) * sizeof(LinkWords)),
         arenaBytes(roundUp(wordsBytes + collectives.payloadBytes + transfers.payloadBytes, kPageBytes)) {}
 
@@ -88,6 +87,8 @@ class ResidentPath final : public Path {
                  .leastChunkBytes = 8 * kKiB,
                  .wantedPasses = static_cast<std::size_t>(geometry.collectives.channels)};
     transferGeometry_ = geometry_;
+    // A transfer that takes fewer channels leaves more blocks for the group's other peers.
+    transferGeometry_.leastChunkBytes = kInPeerMemory.transfers.leastSlotBytes;
     transferGeometry_.wantedPasses = geometry.transfers.channels;
   }
 
@@ -150,28 +151,35 @@ class ResidentPath final : public Path {
     launched_ = true;
   }
 
-  // All ranks must decide alike. A rooted collective is better off with the schedule, which shares out the root's work.
+  // All ranks must decide alike. The window kernel takes two rounds of messages, where a small call takes one. A rooted
+  // collective is better off with the schedule, which shares out the root's work.
   bool suitsWindows(const Shape& shape) const {
     const std::size_t bytes = shape.bytes * (shape.is<Blocks::Neither>() ? 1 : context_.ranks());
-    return findWindow_ && bytes >= kLeastWindowBytesForABlock * collective_.links.channels && !shape.hasRoot();
+    return findWindow_ && bytes > geometry_.mostOneShotBytes && !shape.hasRoot();
   }
 
   void launchOnWindows() {
     const Call& call = collective_.scheduled.call;
-    const std::size_t bytes = call.shape.bytes;
-    const bool offersOutput = readsInTwoShots(call.shape);
-    const WindowLocation input =
-        findWindow_({call.input, extentOf(call.shape, context_.rank, context_.ranks()).inputBlocks * bytes});
-    const WindowLocation output = offersOutput ? findWindow_({call.output, bytes}) : WindowLocation{};
+    const Shape& shape = call.shape;
+    const Extent extent = widestExtentOf(shape, context_.ranks());
+    const auto find = [&](bool peersUseIt, const std::byte* buffer, std::size_t blocks) {
+      return peersUseIt ? findWindow_({buffer, blocks * shape.bytes}) : WindowLocation{};
+    };
+    const WindowLocation input = find(partsReadPeers(shape), call.input, extent.inputBlocks);
+    const WindowLocation output = find(partsWritePeers(shape), call.output, extent.outputBlocks);
+    const WindowOffer offer{{input.number, input.offset}, {output.number, output.offset}};
     // Some collectives in place would overwrite input that peers have yet to read.
-    const bool declines =
-        (offersOutput && output.number == 0) || (call.shape.overwritesSources() && call.input == call.output);
+    const bool declines = (partsReadPeers(shape) && input.number == 0) ||
+                          (partsWritePeers(shape) && output.number == 0) ||
+                          (shape.overwritesSources() && call.input == call.output);
     const WindowCollectiveWork work{
-        collective_,
-        {{declines ? 0 : input.number, input.offset}, {output.number, output.offset}},
-        {input.firstRanksStart, input.bytesApart},
-        {output.firstRanksStart, output.bytesApart},
-        input.number != 0 ? context_.onDevice(&context_.ownFlags().windowsFellBack) : nullptr};
+        .overLinks = collective_,
+        .offer = declines ? WindowOffer{} : offer,
+        .inputs = {input.firstRanksStart, input.bytesApart},
+        .outputs = {output.firstRanksStart, output.bytesApart},
+        .fellBack = offer.isEmpty() ? nullptr : context_.onDevice(&context_.ownFlags().windowsFellBack),
+        .endedRanks = context_.onDevice(context_.flags.endedRanks),
+        .endedBlocks = collective_.links.gaveUp + 1};
     writer_.launch(Kernel::WindowCollective, grid_, &work);
   }
 
@@ -206,7 +214,7 @@ class ResidentPath final : public Path {
 
   void describeLinks(const Geometry& geometry, Arenas& arenas) {
     const std::size_t countsBytes = (geometry.collectives.links + geometry.transfers.links) * sizeof(LinkCounts);
-    const std::size_t privateBytes = countsBytes + sizeof(std::uint64_t);
+    const std::size_t privateBytes = countsBytes + 2 * sizeof(std::uint64_t);  // With gaveUp and endedBlocks.
     std::byte* privateMemory = context_.processResources->hold(driver().allocate(privateBytes, privateBytes));
     use_ = arenas.memoryUse();
     use_.deviceBytes += privateBytes;

@@ -129,10 +129,11 @@ struct Flags {
 
   Flags(BumpAllocator& allocator, const Layout& layout) : Flags(allocator, layout.ranks(), layout.signalsPerPair()) {}
   Flags(BumpAllocator& allocator, std::size_t rankCount, std::size_t signalsPerPair)
-      : pages(allocator.takePages(kFalseSharingBytes + kOnesBytes + kMaxGpuRanks * sizeof(ScalarBits) +
+      : pages(allocator.takePages(2 * kFalseSharingBytes + kOnesBytes + kMaxGpuRanks * sizeof(ScalarBits) +
                                   rankCount * (sizeof(RankFlags) + rankCount * signalsPerPair * sizeof(SignalCount)))) {
     BumpAllocator inner(pages.data());
     failed = inner.take<std::uint64_t>(1).data();
+    endedRanks = inner.take<std::uint64_t>(1).data();
     factors = inner.take<ScalarBits>(kMaxGpuRanks);
     ones = inner.take<std::byte>(kOnesBytes);
     ranks = inner.take<RankFlags>(rankCount);
@@ -147,6 +148,7 @@ struct Flags {
 
   std::span<std::byte> pages;
   std::uint64_t* failed;          // The failed word: nonzero once the communicator has failed.
+  std::uint64_t* endedRanks;      // After that, a bit for each rank that is known to run no kernel any more.
   std::span<ScalarBits> factors;  // Each rank's PreMulSum factor, copied from device memory.
   std::span<std::byte> ones;      // For a copy engine to poison outputs from.
   std::span<RankFlags> ranks;

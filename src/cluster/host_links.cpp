@@ -20,7 +20,7 @@ LinkGeometry linkGeometryFor(int ranks, LinkMemory memory) {
   };
   LinkGeometry geometry{};
   geometry.ranks = ranks;
-  geometry.collectiveSlotBytes = slotBytes(memory == LinkMemory::Device ? 24 * kMiB : 8 * kMiB);
+  geometry.collectiveSlotBytes = slotBytes(memory == LinkMemory::Device ? 48 * kMiB : 8 * kMiB);
   geometry.transferSlotBytes = slotBytes(4 * kMiB);
   return geometry;
 }

@@ -1,6 +1,7 @@
 tutti_layer(net
   SOURCES address_list.cpp connection_manager.cpp connector.cpp encryption.cpp frame_socket.cpp frames.cpp
           link_timeout.cpp listener.cpp openssl.cpp reactor.cpp secret.cpp socket.cpp striped_stream.cpp tls.cpp
+          writer_thread.cpp
   USES base)
 target_include_directories(tutti_net SYSTEM PRIVATE ${OPENSSL_HEADERS})
 target_link_libraries(tutti_net PRIVATE ${SSL_ARCHIVE} ${CRYPTO_ARCHIVE} ${CMAKE_DL_LIBS} Threads::Threads)

@@ -1,32 +1,15 @@
 #include "net/striped_stream.h"
 
 #include "base/log.h"
+#include "net/parts.h"
 
 namespace tutti::net {
 namespace {
 
-constexpr std::size_t kStripeBytes = 128 * kKiB;
 constexpr std::size_t kBytesBetweenSamples = 256 * kKiB;
 constexpr int kSamplesPerVerdict = 16;
 // From this round trip on, the receiver's window can be full although the receiver keeps up.
 constexpr Duration kLongRoundTrip = std::chrono::milliseconds(1);
-
-// Calls `transfer` with no more than the first `bytes` of the parts.
-template <class Transfer>
-std::size_t transferAtMost(std::span<iovec> parts, std::size_t bytes, Transfer transfer) {
-  std::size_t last = 0;
-  for (; last + 1 < parts.size() && parts[last].iov_len < bytes; ++last) bytes -= parts[last].iov_len;
-  const std::size_t length = std::exchange(parts[last].iov_len, std::min(parts[last].iov_len, bytes));
-  const std::size_t moved = transfer(parts.first(last + 1));
-  parts[last].iov_len = length;
-  return moved;
-}
-
-std::span<iovec> skip(std::span<iovec> parts, std::size_t bytes) {
-  for (; !parts.empty() && parts[0].iov_len <= bytes; parts = parts.subspan(1)) bytes -= parts[0].iov_len;
-  if (!parts.empty()) parts[0] = {static_cast<std::byte*>(parts[0].iov_base) + bytes, parts[0].iov_len - bytes};
-  return parts;
-}
 
 }  // namespace
 
@@ -92,6 +75,7 @@ bool StripedStream::isLimitedByNetwork() {
 }
 
 void StripedStream::widen() {
+  if (std::exchange(hasWidened_, true)) return;
   nextSample_ = UINT64_MAX;
   asked_ = connectionManager_.connectStripes(peer_, use_);
 }
@@ -177,6 +161,7 @@ const Socket* StripedStream::endedSocket(Wait wait) {
     socket->checkSilence();
     if (socket->ended()) return socket;
   }
+  if (wait.isWriting) return nullptr;
   // A stripe that was lost after it had been sent holds up only the receiver, whose own socket does not show it.
   for (Socket& socket : out_.sockets) {
     socket.checkSilence();

@@ -16,11 +16,14 @@ namespace tutti::net {
 
 class StripedStream {
  public:
+  static constexpr std::size_t kStripeBytes = 128 * kKiB;
+
   // What the owner is blocked on.
   struct Wait {
     bool forData = false;
     bool forRoom = false;
     bool forSending = false;  // Until hasSentAll().
+    bool isWriting = false;   // Another thread is, so the outgoing sockets must be left alone.
   };
 
   StripedStream(ConnectionManager& connectionManager, Connected connected);
@@ -29,6 +32,10 @@ class StripedStream {
   std::size_t write(std::span<iovec> parts);
   std::size_t read(std::span<iovec> parts);
   bool hasSentAll() { return firstWithUnsent() == nullptr; }
+  // Opens the further connections without waiting for a sign that the network needs them.
+  void widen();
+  // From then on, writing touches nothing that reading does.
+  bool writesStripes() const { return out_.offset >= out_.layout.stripedFrom; }
 
   void notifyWhenReady(Wait wait);
   // A socket that has ended, if that means that the wait never will.
@@ -60,7 +67,6 @@ class StripedStream {
   template <class Transfer>
   std::size_t move(Direction& direction, std::span<iovec> parts, Transfer transfer);
   bool isLimitedByNetwork();
-  void widen();
   void takeOutgoing();
   bool takeIncoming();
   Socket* socketToRead();
@@ -74,6 +80,7 @@ class StripedStream {
   Direction in_;
   std::uint64_t nextSample_;
   Samples samples_;
+  bool hasWidened_ = false;
   int asked_ = 0;              // Outgoing connections that are being made, or have been and are not in use yet.
   std::uint64_t written_ = 0;  // A bit for each socket that may have unsent data: the first, and then the others.
   FixedSizeReader<Announcement> announcement_;

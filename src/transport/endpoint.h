@@ -91,6 +91,8 @@ class Endpoint {
   virtual void notifyWhenReady() {}
   // The socket that has ended, if nothing more can come.
   virtual const net::Socket* endedSocket() { return nullptr; }
+  // Its queued messages will not be finished. Returns once none of its threads reads their data.
+  virtual void abandon() noexcept {}
 };
 
 }  // namespace tutti::cluster

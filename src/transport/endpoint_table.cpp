@@ -99,9 +99,11 @@ void EndpointTable::takeConnection(Connection& connection) {
     log::info(log::Topic::Init,
               text("rank {} uses TCP with rank {}, which does not use {}", rank_, connection.peer, rdma_->name()));
   }
+  // A CPU rank often has just one core, where a GPU rank's host has cores to spare.
+  Doorbell* const writersBell = layout_[rank_].onGpu ? &doorbells_[rank_] : nullptr;
   connection.endpoint = usesRdma(connection.peer)
                             ? rdma_->endpointTo(*std::move(connected))
-                            : endpointOverTcp(*callbacks_.connectionManager, *std::move(connected));
+                            : endpointOverTcp(*callbacks_.connectionManager, *std::move(connected), writersBell);
 }
 
 bool EndpointTable::advance() {
@@ -163,7 +165,9 @@ void EndpointTable::flush() const noexcept {
 // Only RDMA can touch buffers behind this rank's back, so only its endpoints are destroyed. TCP sockets stay open, or
 // the peers would report a closed connection before they learn the real error.
 void EndpointTable::abandon() noexcept {
-  busy_.clear();
+  for (const Connection* connection : std::exchange(busy_, {})) {
+    if (connection->endpoint) connection->endpoint->abandon();
+  }
   if (!rdma_) return;
   connections_.clear();
   rdma_->halt();

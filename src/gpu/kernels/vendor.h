@@ -130,6 +130,12 @@ TUTTI_DEVICE void storeRelaxed(std::uint32_t* word, std::uint32_t value) {
   *static_cast<volatile std::uint32_t*>(word) = value;
 }
 
+// For a store that needs no fence of its own: it follows fenceSystem(), or only has to follow loads whose values have
+// been used. A release at system scope takes microseconds.
+TUTTI_DEVICE void storeUnfenced(std::uint64_t* word, std::uint64_t value) {
+  asm volatile("st.relaxed.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
+}
+
 TUTTI_DEVICE void addAtomically(std::uint64_t* word, std::uint64_t value) {
   atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
 }
@@ -235,6 +241,8 @@ TUTTI_DEVICE void storeRelease(std::uint32_t* word, std::uint32_t value) {
 TUTTI_DEVICE void storeRelease(std::uint64_t* word, std::uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
+
+TUTTI_DEVICE void storeUnfenced(std::uint64_t* word, std::uint64_t value) { storeRelease(word, value); }
 
 TUTTI_DEVICE void addAtomically(std::uint64_t* word, std::uint64_t value) {
   __atomic_fetch_add(word, value, __ATOMIC_RELAXED);

@@ -40,7 +40,10 @@ class WindowBlock {
     }
     const bool usesWindows = syncBlockAll(agrees_);
     if (usesWindows) makeOwnPart();
-    forEachPeer(Duty::AwaitData, [](int /*peer*/, const Link& link) { link.release(); });
+    forEachPeer(Duty::AwaitData, [&](int /*peer*/, const Link& link) {
+      if (usesWindows) fenceSystem();
+      link.release();
+    });
     bool succeeded = true;
     if (usesWindows)
       forEachPeer(Duty::AwaitSlot, [&](int peer, const Link& link) { succeeded &= awaitEnd(peer, link); });
@@ -58,18 +61,15 @@ class WindowBlock {
     });
   }
 
-  // This rank offers and then looks for a withdrawal, and a peer withdraws and then looks for an offer. With a fence
-  // between the two steps on both sides, at least one of them sees the other.
   TUTTI_DEVICE bool exchangeOffers() {
     const ScalarBits factor = readFactor(call_.factor, shape_.type);
     bool healthy = true;
     forEachPeer(Duty::AwaitSlot, [&](int peer, const Link& link) {
       if (!(healthy = healthy && await(links_, [&] { return link.hasFreeSlot(); }))) return;
       *reinterpret_cast<WindowOffer*>(link.slotToWrite()) = work_.offer;
-      link.publish(shape_, factor, call_.number);
+      if (work_.offer.isEmpty()) return link.publish(shape_, factor, call_.number);
       offeredTo_ |= std::uint64_t{1} << peer;
-      fenceSystem();
-      healthy = !link.peerHasWithdrawn();
+      healthy = link.publishWithClaim(shape_, factor, call_.number);
     });
     forEachRank(links_, Duty::AwaitData, [&](int rank) {
       if (rank == links_.rank) return enter(rank, work_.offer, factor);
@@ -84,7 +84,7 @@ class WindowBlock {
     forEachPeer(Duty::AwaitSlot, [](int /*peer*/, const Link& link) { link.withdraw(); });
     fenceSystem();
     forEachPeer(Duty::AwaitSlot, [&](int peer, const Link& link) {
-      if ((offeredTo_ >> peer & 1) != 0 && link.hasArrived(shape_, call_.number)) awaitEnd(peer, link);
+      if ((offeredTo_ >> peer & 1) != 0 && link.peerHasClaimed()) awaitEnd(peer, link);
     });
     syncBlock();
   }
@@ -160,6 +160,11 @@ TUTTI_DEVICE void runWindowCollective(const WindowCollectiveWork& work) {
     if (work.fellBack != nullptr && blockIndex() == 0 && threadIndex() == 0) storeRelaxed(work.fellBack, 1);
     CollectiveBlock(work.overLinks.scheduled, links, shared).run();
     syncBlock();
+  }
+  // Peers touch no buffer that has not been offered, so the blocks then need not wait for each other.
+  if (work.offer.isEmpty()) {
+    if (outcome == WindowBlock::Outcome::Failed) giveUp(links, work.overLinks.scheduled.call);
+    return reportPosition(links, links.position.after);
   }
   const bool leads = threadIndex() == 0;
   const std::uint64_t ended = leads ? countEndedBlock(work.endedBlocks, outcome == WindowBlock::Outcome::Failed) : 0;

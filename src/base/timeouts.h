@@ -93,6 +93,9 @@ inline constexpr auto kUnexplainedClose = 4 * std::max(kVerdictOfGossip, kVerdic
 inline constexpr auto kUnexplainedRdmaError = 1s;
 // UCX or a net plug-in is taken to be unusable if it has not reached its own rank by then.
 inline constexpr auto kRdmaSelfTest = 10s;
+// A rank stages its collectives if the trial of GPUDirect has not ended by then. A working NIC takes milliseconds, and
+// the rest leaves time for a failing one's error to be reported.
+inline constexpr auto kGpuDirectTrial = kUnexplainedRdmaError + 2s;
 // A small send that a net plug-in has not completed by then is waiting for its receiver. Its call returns without it.
 inline constexpr auto kEagerSend = 100us;
 // How long a leaving rank waits for the plug-in to complete such sends. It then repeats them over TCP.

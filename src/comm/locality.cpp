@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "comm/topology.h"
 #include "gpu/driver/driver.h"
+#include "gpu/lifetime/deferred_freer.h"
 #include "topo/discovery.h"
 #include "topo/rail.h"
 
@@ -35,15 +36,46 @@ topo::RankSite siteOf(const Layout& layout, int rank) {
 }
 
 // The settings are read afresh, since a cloud's plug-in sets NCCL_TOPO_FILE as it starts.
-int chooseNic(const topo::RankSite& site, std::span<const topo::Nic> nics) try {
+topo::Description describeWith(std::span<const topo::Nic> nics) {
   std::optional<topo::Description> description = readTopologyFile(Settings(), false);
   if (!description) topo::addCpus(description.emplace());
   topo::addGpus(*description);  // A file may list only NICs, and the choice depends on the GPUs that compete for them.
   topo::setPorts(*description, nics);
-  return topo::portFor(topo::Machine(*description, {.describesOnly = true}), site);
+  return *std::move(description);
+}
+
+int chooseNic(const topo::RankSite& site, std::span<const topo::Nic> nics) try {
+  return topo::portFor(topo::Machine(describeWith(nics), {.describesOnly = true}), site);
 } catch (const Error& error) {  // The machine may be past the limits of a description, and can still run the job.
   log::alertOnce(text("taking the NICs in turn, since they could not be placed: {}", error.what()));
   return static_cast<int>(site.index % nics.size());
+}
+
+// Through a CPU's root complex, GPUDirect is often slower than staging. Where the distance is unknown, only a level
+// that turns it off altogether applies.
+bool isNearGpu(const PeerInfo& own, const topo::Nic* nic) {
+  topo::Assumptions assumptions{.describesOnly = true};
+  topo::readLevels(Settings(), assumptions);
+  if (assumptions.gdrLevel == topo::Distance::Loc) return false;
+  if (nic == nullptr) return true;
+  topo::Nic port = *nic;
+  port.gdr = true;  // That is for the trial to find out.
+  const topo::Machine machine(describeWith({&port, 1}), assumptions);
+  return topo::allowsGpuDirect(machine, {.gpuBus = gpuBusOf(own)}).value_or(true);
+}
+
+// Freeing waits for the whole device, so that is left to the deferred freer. A whole block shares no page with the
+// program's memory, which a NIC that misbehaves could otherwise write to.
+gpu::Memory allocateForTrial(std::size_t bytes) {
+  gpu::Memory memory = gpu::driver().allocate(roundUp(bytes, gpu::kAllocationUnit), 0);
+  gpu::DeferredFreer::get().keepWhile(memory, [] { return false; });
+  return memory;
+}
+
+void copyByGpu(std::byte* to, std::span<const std::byte> from) {
+  const gpu::OwnedStream stream = gpu::driver().createStream();
+  gpu::driver().copy(stream.get(), to, from.data(), from.size());
+  while (!gpu::driver().idle(stream.get())) yieldOrSleepBriefly();
 }
 
 // Pinned and managed memory are Private too, as is a pool's, which a graph may back with other pages at each launch.
@@ -64,7 +96,14 @@ cluster::Locality localityOf(const Layout& layout, int rank, std::uint64_t commu
   };
   if (!locality.onGpu) return locality;
   locality.enterDevice = [device = layout[rank].device] { return std::make_shared<gpu::DeviceScope>(device); };
+  locality.device = layout[rank].device;
+  locality.seesNicWrites = gpu::driver().facts(locality.device).seesAdaptersWrites;
+  // A running kernel on an AMD GPU sees a NIC's writes only in fine-grained memory, and Tutti's buffers are not.
+  locality.seesFlushedNicWrites = gpu::findDriver().backEnd.kind != GpuBackEnd::Hip;
   locality.isDeviceMemory = isDeviceMemory;
+  locality.isNearGpu = [&own = layout[rank]](const topo::Nic* nic) { return isNearGpu(own, nic); };
+  locality.allocateOnGpu = allocateForTrial;
+  locality.copyByGpu = copyByGpu;
   return locality;
 }
 

@@ -180,6 +180,13 @@ Socket Socket::listen(const Address& address, std::uint16_t port, LinkTimeout ti
   return socket;
 }
 
+std::pair<Socket, Socket> Socket::pair() {
+  std::array ends{-1, -1};
+  Socket first =
+      open({}, [&] { return socketpair(AF_UNIX, SOCK_STREAM | kSocketFlags, 0, ends.data()) == 0 ? ends[0] : -1; });
+  return {std::move(first), open({}, [&] { return ends[1]; })};
+}
+
 Socket Socket::connect(const Address& address, std::uint16_t port, LinkTimeout timeout) {
   Socket socket = open(timeout, [&] { return newSocket(address); });
   if (!socket) return socket;

@@ -28,6 +28,8 @@ class Socket {
   static Socket listen(const Address& address, std::uint16_t port, LinkTimeout timeout);
   static Socket connect(const Address& address, std::uint16_t port, LinkTimeout timeout);
   Socket accept() const;
+  // Two Unix sockets that are connected to each other.
+  static std::pair<Socket, Socket> pair();
 
   explicit operator bool() const { return descriptor_ >= 0; }
   int descriptor() const { return descriptor_; }

@@ -33,6 +33,11 @@ int portFor(const Machine& machine, const RankSite& site) {
   return machine.port(best[site.index % best.size()]).number;
 }
 
+std::optional<bool> allowsGpuDirect(const Machine& machine, const RankSite& site) {
+  const std::optional<int> gpu = gpuOf(machine, site);
+  return gpu && machine.ports() != 0 ? std::optional(machine.gdr(*gpu, 0, false)) : std::nullopt;
+}
+
 int numaNodeFor(const Machine& machine, const RankSite& site) {
   const std::optional<int> gpu = gpuOf(machine, site);
   return gpu ? numaNodeOf(machine, machine.gpu(*gpu)) : site.numaNode;

@@ -16,6 +16,8 @@ struct RankSite {
 // that groups with one rank on each host do not all take the first. Other ranks take the fastest ports in turn: those
 // of their own node, if it has any.
 int portFor(const Machine& machine, const RankSite& site);
+// Whether NCCL would use GPUDirect RDMA between the rank's GPU and the machine's first port. Null if it lacks either.
+std::optional<bool> allowsGpuDirect(const Machine& machine, const RankSite& site);
 // The node of the rank's GPU, or else `site.numaNode`.
 int numaNodeFor(const Machine& machine, const RankSite& site);
 

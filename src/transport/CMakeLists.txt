@@ -8,7 +8,7 @@ endif()
 message(STATUS "Tutti's UCX transport: ${UCX_INCLUDE_DIR}")
 
 tutti_layer(transport
-  SOURCES endpoint_table.cpp failure_detector.cpp net_plugin.cpp plugin_channel.cpp
+  SOURCES endpoint_table.cpp failure_detector.cpp gpu_direct_trial.cpp net_plugin.cpp plugin_channel.cpp
           plugin_connection.cpp plugin_deregistrar.cpp plugin_link.cpp plugin_transport.cpp tcp_endpoint.cpp
           transport_choice.cpp ucx_settings.cpp ${ucx}
   USES executor net simd topo)

@@ -26,7 +26,9 @@ EndpointTable::EndpointTable(const Membership& member, ControlCallbacks callback
   if (callbacks_.connectionManager == nullptr || member.traffic != Traffic::Calls) return;
   const Settings settings;
   rdmaIsForced_ = rdmaIsForced(callbacks_.network);
-  rdma_ = chooseRdmaTransport({settings, callbacks_.network, callbacks_.locality, doorbells_[rank_]});
+  const RdmaRequest request{settings, callbacks_.network, callbacks_.locality, doorbells_[rank_]};
+  gpuDirect_ = gpuDirectOf(request);
+  rdma_ = chooseRdmaTransport(request);
   if (rdma_)
     callbacks_.connectionManager->offerRdma(rdma_->name(), rdma_->nic(), rdma_->workerAddress(), rdma_->isGpuAware());
   log::info(log::Topic::Init, text("Using network {}", rdma_ ? rdma_->name() : "Socket"));
@@ -42,17 +44,28 @@ std::shared_ptr<void> EndpointTable::registerMemory(std::span<std::byte> memory)
   return rdma_ ? rdma_->registerMemory(memory) : nullptr;
 }
 
-std::shared_ptr<void> EndpointTable::registerGpuBuffer(std::span<const std::byte> buffer,
-                                                       std::optional<int> peer) const {
-  if (peer && !usesRdma(*peer)) return nullptr;
+std::shared_ptr<void> EndpointTable::registerGpuBuffer(std::span<const std::byte> buffer, std::optional<int> peer) const
+    try {
+  if (peer && (gpuDirect_ != GpuDirect::On || !usesRdma(*peer))) return nullptr;
   return rdma_->registerGpuBuffer(buffer, !peer || callbacks_.connectionManager->connectHandleOf(*peer).rdmaIsGpuAware);
+} catch (const Error& error) {
+  log::info(log::Topic::P2p, text("a buffer is staged, since {}", error.what()));
+  return nullptr;
+}
+
+bool EndpointTable::takesGpuMemory() const {
+  const Locality& locality = callbacks_.locality;
+  return rdma_ && rdma_->isGpuAware() &&
+         (rdma_->flushesGpuWrites() ? locality.seesFlushedNicWrites : locality.seesNicWrites);
 }
 
 bool EndpointTable::allTakeGpuMemory() const {
-  if (!rdma_ || !rdma_->isGpuAware()) return false;
+  if (!takesGpuMemory()) return false;
   for (int peer = 0; peer < layout_.ranks(); ++peer) {
     if (layout_.sameHost(peer, rank_)) continue;
-    if (!usesRdma(peer) || !callbacks_.connectionManager->connectHandleOf(peer).rdmaIsGpuAware) return false;
+    if (usesRdma(peer) && callbacks_.connectionManager->connectHandleOf(peer).rdmaIsGpuAware) continue;
+    log::info(log::Topic::Init, text("GPUDirect is off for rank {}: rank {} does not have it", rank_, peer));
+    return false;
   }
   return true;
 }

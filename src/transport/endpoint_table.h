@@ -23,9 +23,12 @@ class EndpointTable {
 
   // As in RdmaTransport. They give null where it is not used.
   std::shared_ptr<void> registerMemory(std::span<std::byte> memory) const;
-  // With no `peer` it is for all of them, which allTakeGpuMemory() must allow.
+  // With a `peer` it is the program's buffer, which only TUTTI_GPU_DIRECT=1 allows. With none it is Tutti's own, for
+  // all peers, which takesGpuMemory() must allow.
   std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, std::optional<int> peer) const;
-  // Whether this rank and every rank on another host can pass GPU memory to one transport.
+  // Whether this rank can send from its GPU's memory, and receive there.
+  bool takesGpuMemory() const;
+  // Whether every rank on another host can also pass GPU memory to that transport. It is known once init has ended.
   bool allTakeGpuMemory() const;
 
   MessageQueue& outTo(int peer, const Shape& shape) { return activate(peer, shape).out; }
@@ -68,6 +71,7 @@ class EndpointTable {
   std::span<Doorbell> doorbells_;
   ControlCallbacks callbacks_;
   bool rdmaIsForced_ = false;
+  GpuDirect gpuDirect_ = GpuDirect::Off;
   std::unique_ptr<RdmaTransport> rdma_;
   std::unordered_map<int, Connection> connections_;
   std::vector<Connection*> busy_;

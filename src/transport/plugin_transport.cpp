@@ -13,9 +13,9 @@
 #include <future>
 #include <list>
 
-#include "base/log.h"
 #include "base/os/system.h"
 #include "base/timeouts.h"
+#include "transport/gpu_direct_trial.h"
 #include "transport/plugin_deregistrar.h"
 #include "transport/plugin_link.h"
 #include "transport/rdma_transport.h"
@@ -28,7 +28,7 @@ using namespace std::chrono_literals;
 // What a rank tells its peers in place of an address.
 struct PluginOffer {
   std::uint64_t pieceBytes;
-  std::uint64_t isGpuAware;
+  std::uint64_t takesProgramsBuffers;  // On its GPU. Tutti's own buffers there hold no small messages.
 };
 
 // What the rank and its thread share. The thread may outlive the transport, if the plug-in is slow to close.
@@ -187,20 +187,16 @@ class PluginEndpoint final : public Endpoint {
 
 class PluginTransport final : public RdmaTransport {
  public:
-  PluginTransport(NetPlugin& plugin, const PluginChoice& choice, const Locality& locality, Doorbell& bell)
-      : plugin_(plugin), timeout_(choice.timeout), isDeviceMemory_(locality.isDeviceMemory) {
-    const std::shared_ptr<void> deviceScope = locality.enterDevice();
-    const std::vector<PluginDevice>& devices = plugin.start();
-    std::vector<topo::Nic> nics;
-    nics.reserve(devices.size());
-    for (const PluginDevice& each : devices) nics.push_back(each.nic);
-    const PluginDevice& device = devices[locality.chooseNic(nics)];
-    if (device.mostMessageBytes < PluginChannel::kSlotBytes)
-      fail(Status::SystemError, "the net plug-in {} takes messages of only {} bytes", name(), device.mostMessageBytes);
-    nic_ = device.number;
-    offer_ = {std::min(device.mostMessageBytes, PluginChannel::kMostPieceBytes),
-              choice.takesGpuMemory && device.nic.gdr};
-    service_ = std::make_shared<PluginService>(plugin.open(nic_, locality.communicator, choice.trafficClass), bell);
+  PluginTransport(NetPlugin& plugin, const PluginDevice& device, const PluginChoice& choice, const Locality& locality,
+                  Doorbell& bell)
+      : plugin_(plugin),
+        timeout_(choice.timeout),
+        isDeviceMemory_(locality.isDeviceMemory),
+        nic_(device.number),
+        isGpuAware_(choice.gpuDirect != GpuDirect::Off && device.nic.gdr),
+        offer_{std::min(device.mostMessageBytes, PluginChannel::kMostPieceBytes),
+               isGpuAware_ && choice.gpuDirect == GpuDirect::On},
+        service_(std::make_shared<PluginService>(plugin.open(nic_, locality.communicator, choice.trafficClass), bell)) {
     startService(locality);
   }
   ~PluginTransport() override { stopService(); }
@@ -208,7 +204,8 @@ class PluginTransport final : public RdmaTransport {
   std::string name() const override { return plugin_.name(); }
   int nic() const override { return nic_; }
   std::string workerAddress() const override { return {reinterpret_cast<const char*>(&offer_), sizeof offer_}; }
-  bool isGpuAware() const override { return offer_.isGpuAware != 0; }
+  bool isGpuAware() const override { return isGpuAware_; }
+  bool flushesGpuWrites() const override { return true; }
 
   std::unique_ptr<Endpoint> endpointTo(net::Connected connected) override {
     PluginOffer peers{};
@@ -216,7 +213,8 @@ class PluginTransport final : public RdmaTransport {
     if (connected.workerAddress.size() != sizeof peers || peers.pieceBytes < PluginChannel::kSlotBytes)
       fail(Status::RemoteError, "rank {} did not describe its net plug-in", connected.peer);
     const PluginChannel::Format format{std::min(offer_.pieceBytes, peers.pieceBytes),
-                                       !isGpuAware() && peers.isGpuAware == 0, plugin_.mostRequests()};
+                                       offer_.takesProgramsBuffers == 0 && peers.takesProgramsBuffers == 0,
+                                       plugin_.mostRequests()};
     return std::make_unique<PluginEndpoint>(*service_, format, connected);
   }
 
@@ -224,13 +222,8 @@ class PluginTransport final : public RdmaTransport {
 
   // Each end of a plug-in's connection has its own kind of memory, so the peer's does not matter.
   std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, bool /*peerIsGpuAware*/) override {
-    try {
-      if (!isGpuAware() || !isDeviceMemory_(buffer)) return nullptr;
-      return addRegion({const_cast<std::byte*>(buffer.data()), buffer.size()}, true);
-    } catch (const Error& error) {
-      log::info(log::Topic::P2p, text("a buffer is staged, since {}", error.what()));
-      return nullptr;
-    }
+    if (!isGpuAware() || !isDeviceMemory_(buffer)) return nullptr;
+    return addRegion({const_cast<std::byte*>(buffer.data()), buffer.size()}, true);
   }
 
   void flush() noexcept override try {
@@ -295,8 +288,9 @@ class PluginTransport final : public RdmaTransport {
   NetPlugin& plugin_;
   net::LinkTimeout timeout_;
   std::function<bool(std::span<const std::byte>)> isDeviceMemory_;
-  int nic_ = 0;
-  PluginOffer offer_{};
+  int nic_;
+  bool isGpuAware_;
+  PluginOffer offer_;
   std::shared_ptr<PluginService> service_;
   std::jthread thread_;
 };
@@ -305,7 +299,27 @@ class PluginTransport final : public RdmaTransport {
 
 std::unique_ptr<RdmaTransport> openPlugin(NetPlugin& plugin, const PluginChoice& choice, const Locality& locality,
                                           Doorbell& bell) {
-  return std::make_unique<PluginTransport>(plugin, choice, locality, bell);
+  const std::shared_ptr<void> deviceScope = locality.enterDevice();
+  const std::vector<PluginDevice>& devices = plugin.start();
+  std::vector<topo::Nic> nics;
+  nics.reserve(devices.size());
+  for (const PluginDevice& each : devices) nics.push_back(each.nic);
+  const PluginDevice& device = devices[locality.chooseNic(nics)];
+  if (device.mostMessageBytes < PluginChannel::kSlotBytes) {
+    fail(Status::SystemError, "the net plug-in {} takes messages of only {} bytes", plugin.name(),
+         device.mostMessageBytes);
+  }
+  const RdmaCandidate candidate{
+      .name = text("device {} of the net plug-in {}", device.number, plugin.name()),
+      .nic = &device.nic,
+      .obstacle = !device.nic.gdr                  ? "the device takes no GPU memory"
+                  : !locality.seesFlushedNicWrites ? "the GPU's kernels may miss a NIC's writes even after a flush"
+                                                   : "",
+      .open = [&](GpuDirect gpuDirect) {
+        return std::make_unique<PluginTransport>(
+            plugin, device, PluginChoice{choice.trafficClass, gpuDirect, choice.timeout}, locality, bell);
+      }};
+  return openAfterTrial(candidate, choice.gpuDirect, locality);
 }
 
 }  // namespace tutti::cluster

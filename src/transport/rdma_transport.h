@@ -12,8 +12,12 @@
 
 namespace tutti::cluster {
 
-// With TUTTI_GPU_DIRECT, messages of this size and more go by zero-copy rendezvous. UCX copies smaller ones, which for
-// GPU memory would call the driver.
+// The values of TUTTI_GPU_DIRECT, in its order. On gives a transport any GPU memory that it accepts. Auto gives it only
+// Tutti's own, and only if the NIC itself reaches that.
+enum class GpuDirect { Off, On, Auto };
+
+// With GPUDirect, messages of this size and more go by zero-copy rendezvous. UCX copies smaller ones, which for GPU
+// memory would call the driver.
 inline constexpr std::size_t kLeastZeroCopyBytes = 16 * kKiB;
 
 class RdmaTransport {
@@ -31,12 +35,14 @@ class RdmaTransport {
   virtual std::string workerAddress() const = 0;
   // Whether a message can come from or go to device memory.
   virtual bool isGpuAware() const = 0;
+  // Whether it flushes what it receives into device memory.
+  virtual bool flushesGpuWrites() const = 0;
 
   // The fabric may not notice a dead peer, so the endpoint keeps the TCP connection, which ends when the peer does.
   virtual std::unique_ptr<Endpoint> endpointTo(net::Connected connected) = 0;
   // Registers memory with the adapters for as long as the result lives.
   virtual std::shared_ptr<void> registerMemory(std::span<std::byte> memory) = 0;
-  // The same for a GPU rank's buffer. Null if it has to be staged. It may call the GPU's driver.
+  // The same for a GPU rank's buffer. It gives null or fails if that has to be staged. It may call the GPU's driver.
   virtual std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, bool peerIsGpuAware) = 0;
   // From any thread, as the rank leaves: gives what has been sent a little time to arrive.
   virtual void flush() noexcept = 0;
@@ -52,6 +58,8 @@ struct RdmaRequest {
   Doorbell& bell;
 };
 
+// Off for a CPU rank.
+GpuDirect gpuDirectOf(const RdmaRequest& request);
 // The first that starts, of the plug-ins and then UCX. Null if the settings and the hardware mean TCP.
 std::unique_ptr<RdmaTransport> chooseRdmaTransport(const RdmaRequest& request);
 inline bool rdmaIsForced(const Network& asked) { return asked.kind != Network::Any && asked.kind != Network::Socket; }
@@ -66,7 +74,7 @@ struct UcxChoice {
   std::string devices;  // A comma list of RDMA ports and network interfaces, or empty to leave the choice to UCX.
   int nic;
   std::vector<UcxSetting> fabricSettings;
-  bool takesGpuMemory;
+  GpuDirect gpuDirect;
   net::LinkTimeout timeout;
 };
 
@@ -76,7 +84,7 @@ class NetPlugin;
 
 struct PluginChoice {
   int trafficClass;
-  bool takesGpuMemory;
+  GpuDirect gpuDirect;
   net::LinkTimeout timeout;
 };
 

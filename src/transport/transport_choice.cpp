@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/os/system.h"
+#include "transport/gpu_direct_trial.h"
 #include "transport/net_plugin.h"
 #include "transport/rdma_transport.h"
 
@@ -28,10 +29,6 @@ bool canOpen(const topo::Nic& port) {
     return firstLineOf(entry / "ibdev") == port.name &&
            FileDescriptor(open(("/dev/infiniband" / entry.filename()).c_str(), O_RDWR | O_CLOEXEC));
   });
-}
-
-bool takesGpuMemory(const RdmaRequest& request) {
-  return request.locality.onGpu && request.settings.number("TUTTI_GPU_DIRECT") != 0;
 }
 
 std::unique_ptr<RdmaTransport> openNamedPlugin(const RdmaRequest& request) {
@@ -61,9 +58,13 @@ std::unique_ptr<RdmaTransport> openUcxIfUsable(const RdmaRequest& request) {
 
 }  // namespace
 
+GpuDirect gpuDirectOf(const RdmaRequest& request) {
+  return request.locality.onGpu ? static_cast<GpuDirect>(request.settings.number("TUTTI_GPU_DIRECT")) : GpuDirect::Off;
+}
+
 std::unique_ptr<RdmaTransport> openFirstPlugin(const RdmaRequest& request, std::vector<std::string>& problems) {
   const Network& asked = request.network;
-  const PluginChoice choice{asked.trafficClass, takesGpuMemory(request), net::LinkTimeout::from(request.settings)};
+  const PluginChoice choice{asked.trafficClass, gpuDirectOf(request), net::LinkTimeout::from(request.settings)};
   for (const std::string& candidate : NetPlugin::candidates(request.settings)) {
     try {
       NetPlugin* plugin = NetPlugin::load(candidate);
@@ -100,13 +101,22 @@ std::unique_ptr<RdmaTransport> openUcx(const RdmaRequest& request) {
     fail(Status::SystemError, "the RDMA port {} cannot be opened; a container needs the devices in /dev/infiniband",
          ports[0].nameWithPort());
   }
-  UcxChoice choice{{}, 0, {}, takesGpuMemory(request), net::LinkTimeout::from(settings)};
+  UcxChoice choice{{}, 0, {}, GpuDirect::Off, net::LinkTimeout::from(settings)};
   if (!ports.empty()) choice.fabricSettings = ucxFabricSettings(settings, asked);
-  if (std::getenv("UCX_NET_DEVICES") == nullptr) {
+  const char* const givenDevices = std::getenv("UCX_NET_DEVICES");
+  if (givenDevices == nullptr) {
     if (!ports.empty()) choice.nic = request.locality.chooseNic(ports);
     choice.devices = devicesForUcx(ports.empty() ? "" : ports[choice.nic].nameWithPort(), settings);
   }
-  return openUcx(choice, request.bell);
+  const RdmaCandidate candidate{
+      .name = "UCX on " + (givenDevices != nullptr ? givenDevices : choice.devices),
+      .nic = givenDevices == nullptr && !ports.empty() ? &ports[choice.nic] : nullptr,
+      .obstacle = request.locality.seesNicWrites ? "" : "the GPU needs a flush after a NIC's writes, and UCX has none",
+      .open = [&](GpuDirect gpuDirect) {
+        choice.gpuDirect = gpuDirect;
+        return openUcx(choice, request.bell);
+      }};
+  return openAfterTrial(candidate, gpuDirectOf(request), request.locality);
 }
 
 // A rank that falls back does not offer that transport in its ConnectHandle, so its peers use TCP with it.

@@ -17,6 +17,8 @@ namespace tutti::cluster {
   X(mapMemory, ucp_mem_map)                     \
   X(queryMemory, ucp_mem_query)                 \
   X(unmapMemory, ucp_mem_unmap)                 \
+  X(packKey, ucp_rkey_pack)                     \
+  X(releaseKey, ucp_rkey_buffer_release)        \
   X(createWorker, ucp_worker_create)            \
   X(address, ucp_worker_get_address)            \
   X(releaseAddress, ucp_worker_release_address) \

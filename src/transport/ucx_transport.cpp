@@ -39,6 +39,7 @@ struct UcxMessage {
   }
 
   MessageHeader header;
+  UcxMapping mapping{};  // Of data that may be on a GPU.
   UcxRequest headerRequest{};
   UcxRequest dataRequest{};
 };
@@ -48,11 +49,11 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   UcxTransport(const UcxChoice& choice, Doorbell& bell)
       : bell_(bell),
         nic_(choice.nic),
-        takesGpuMemory_(choice.takesGpuMemory),
+        gpuDirect_(choice.gpuDirect),
         timeout_(choice.timeout),
         worker_(UcxWorker::acquire(choice)),
         events_(worker_.eventDescriptor()) {
-    if (takesGpuMemory_ && !worker_.isGpuAware()) {
+    if (gpuDirect_ == GpuDirect::On && !worker_.isGpuAware()) {
       log::alertOnce("TUTTI_GPU_DIRECT is set, but UCX has no transport for GPUs, so their memory is staged");
     }
     workerAddress_ = std::string(reinterpret_cast<const char*>(&tag_), sizeof tag_) + worker_.address();
@@ -64,11 +65,18 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   std::string name() const override { return "UCX"; }
   int nic() const override { return nic_; }
   std::string workerAddress() const override { return workerAddress_; }
-  bool isGpuAware() const override { return takesGpuMemory_ && worker_.isGpuAware(); }
+  bool isGpuAware() const override { return gpuDirect_ != GpuDirect::Off && worker_.isGpuAware(); }
+  bool flushesGpuWrites() const override { return false; }
   std::unique_ptr<Endpoint> endpointTo(net::Connected connected) override;
   std::shared_ptr<void> registerMemory(std::span<std::byte> memory) override { return worker_.registerMemory(memory); }
   std::shared_ptr<void> registerGpuBuffer(std::span<const std::byte> buffer, bool peerIsGpuAware) override {
-    return takesGpuMemory_ ? worker_.registerIfReachable(buffer, peerIsGpuAware && isGpuAware()) : nullptr;
+    if (gpuDirect_ == GpuDirect::Off) return nullptr;
+    UcxMapping mapping = worker_.registerIfReachable(buffer, peerIsGpuAware && isGpuAware());
+    if (!mapping || (gpuDirect_ == GpuDirect::Auto && !worker_.isRegisteredWithNic(mapping))) return nullptr;
+    const std::lock_guard lock(mutex_);
+    std::erase_if(gpuBuffers_, [](const GpuBuffer& known) { return known.mapping.expired(); });
+    gpuBuffers_.push_back({buffer, mapping});
+    return mapping;
   }
 
   void flush() noexcept override try {
@@ -100,6 +108,21 @@ class UcxTransport final : public RdmaTransport, private net::Task {
     std::deque<UcxMessage> out;
     std::deque<UcxMessage> in;
   };
+
+  struct GpuBuffer {
+    std::span<const std::byte> memory;
+    std::weak_ptr<ucp_mem> mapping;
+  };
+
+  // The newest is preferred, since the memory of an older one may have been freed.
+  UcxMapping mappingOf(const Message& message) const {
+    for (std::size_t index = gpuBuffers_.size(); index-- > 0;) {
+      const auto& [memory, known] = gpuBuffers_[index];
+      if (message.data < memory.data() || message.data + message.bytes > memory.data() + memory.size()) continue;
+      if (UcxMapping mapping = known.lock()) return mapping;
+    }
+    return nullptr;
+  }
 
   // UCX cannot cancel a send. If one will not end, the worker is not released: it is never polled again, and so never
   // reads that buffer.
@@ -147,7 +170,7 @@ class UcxTransport final : public RdmaTransport, private net::Task {
 
   Doorbell& bell_;
   const int nic_;
-  const bool takesGpuMemory_;
+  const GpuDirect gpuDirect_;
   const net::LinkTimeout timeout_;
   std::uint64_t tag_ = randomWord();
   std::string workerAddress_;
@@ -156,6 +179,7 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   const int events_;
   std::set<net::Socket*> livenessSockets_;
   std::list<Unfinished> unfinished_;
+  std::vector<GpuBuffer> gpuBuffers_;  // Oldest first.
   bool halted_ = false;
   bool hasSent_ = false;  // Since the last flush(), so that a peer that never confirms is waited for only once.
   std::atomic<bool> polled_ = false;
@@ -165,11 +189,16 @@ class UcxTransport final : public RdmaTransport, private net::Task {
   std::optional<net::Registration> registration_;
 };
 
-// Unless told that it is host memory, UCX looks memory up, and asks the GPU's driver about any that is not registered.
-ucp_request_param_t parametersFor(bool mayBeOnGpu) {
+// Unless it is told that it is host memory or is given its mapping, UCX looks memory up in caches that its variables
+// can turn off. It then asks the GPU's driver, which the proxy thread must not.
+ucp_request_param_t parametersFor(bool mayBeOnGpu, [[maybe_unused]] ucp_mem_h mapping = nullptr) {
   ucp_request_param_t parameters{};
   if (!mayBeOnGpu) parameters.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   parameters.memory_type = UCS_MEMORY_TYPE_HOST;
+#if UCP_API_VERSION >= UCP_VERSION(1, 13)
+  if (mapping != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  parameters.memh = mapping;
+#endif
   return parameters;
 }
 
@@ -211,7 +240,7 @@ class UcxEndpoint final : public Endpoint {
   bool pull(MessageQueue& messages) override {
     return move(messages, in_, [&](void* data, std::size_t bytes, ucp_tag_t part, const ucp_request_param_t& how) {
       // A rendezvous that has begun can be ended only by closing the UCP endpoint, so there must be one.
-      if (bytes >= (transport_.takesGpuMemory_ ? kLeastZeroCopyBytes : kLargeMessageBytes)) ucpEndpoint();
+      if (bytes >= (transport_.gpuDirect_ != GpuDirect::Off ? kLeastZeroCopyBytes : kLargeMessageBytes)) ucpEndpoint();
       return ucx().receive(transport_.worker_.handle(), data, bytes, inTag_ | part, ~ucp_tag_t{0}, &how);
     });
   }
@@ -237,8 +266,10 @@ class UcxEndpoint final : public Endpoint {
       const Message& message = messages.pending()[inFlight.size()];
       UcxMessage& pending = inFlight.emplace_back(UcxMessage{message.header});
       pending.headerRequest = UcxRequest(start(&pending.header, sizeof pending.header, 0, parametersFor(false)));
-      if (message.bytes != 0)
-        pending.dataRequest = UcxRequest(start(message.data, message.bytes, 1, parametersFor(message.mayBeOnGpu)));
+      if (message.bytes == 0) continue;
+      if (message.mayBeOnGpu) pending.mapping = transport_.mappingOf(message);
+      pending.dataRequest =
+          UcxRequest(start(message.data, message.bytes, 1, parametersFor(message.mayBeOnGpu, pending.mapping.get())));
     }
     bool moved = ucx().progress(transport_.worker_.handle()) != 0;
     for (; !inFlight.empty() && succeeded(inFlight.front().headerRequest); inFlight.pop_front()) {

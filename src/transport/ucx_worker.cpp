@@ -13,6 +13,7 @@
 #include "base/os/system.h"
 #include "base/timeouts.h"
 #include "net/address_list.h"
+#include "transport/ucx_remote_key.h"
 
 namespace tutti::cluster {
 namespace {
@@ -34,8 +35,11 @@ struct WorkerPool {
 // What UCX_TLS allows, less the transports for GPUs. With those UCX calls the driver, even for host memory, and that
 // can wait for ever behind the stream that waits for the transfer. Those that map a peer's GPU memory are never wanted,
 // since unmapping waits for the whole device. Nor is `self`, with which a worker would reach itself with no network.
+// With GpuDirect::Auto, gdr_copy goes too, so that only a NIC gives GPU memory a remote key.
 std::string transportsFor(const UcxChoice& choice) {
-  const std::string_view unwanted = choice.takesGpuMemory ? "self,cuda_ipc,rocm_ipc" : "self,cuda,rocm,gdr_copy";
+  const std::string_view unwanted = choice.gpuDirect == GpuDirect::Off  ? "self,cuda,rocm,gdr_copy"
+                                    : choice.gpuDirect == GpuDirect::On ? "self,cuda_ipc,rocm_ipc"
+                                                                        : "self,cuda_ipc,rocm_ipc,gdr_copy";
   const char* given = std::getenv("UCX_TLS");
   const std::string_view allowed = given != nullptr ? given : "";
   if (allowed.starts_with('^')) return text("{},{}", allowed, unwanted);
@@ -93,6 +97,14 @@ void applyFabricSettings(ucp_config_t* config, const UcxChoice& choice) {
   }
 }
 
+// UCX copies GPU memory through the driver for a peer that it reaches by TCP, and wherever it expects that to be faster
+// than the NIC's own reads. A trial would pass all the same, so both are ruled out beforehand.
+void allowOnlyRdmaOnGpuMemory(ucp_config_t* config, bool mayUseTcp) {
+  if (mayUseTcp) fail(Status::InvalidUsage, "UCX may use TCP, for which it copies through the GPU's driver");
+  if (ucxRelease() < std::pair(1U, 19U)) fail(Status::SystemError, "UCX is older than 1.19");
+  ucx().check(ucx().modifyConfig(config, "RNDV_SCHEME", "get_zcopy"), "keep to RDMA reads");
+}
+
 ucp_context_h makeContext(const UcxChoice& choice) {
   const std::string& devices = choice.devices;
   ucp_config_t* read = nullptr;
@@ -101,11 +113,12 @@ ucp_context_h makeContext(const UcxChoice& choice) {
   if (!devices.empty()) ucx().check(ucx().modifyConfig(read, "NET_DEVICES", devices.c_str()), "use " + devices);
   const std::string transports = transportsFor(choice);
   ucx().check(ucx().modifyConfig(read, "TLS", transports.c_str()), "choose its transports");
-  if (choice.takesGpuMemory) {
+  if (choice.gpuDirect != GpuDirect::Off) {
     // Otherwise its first connection tries allocating GPU memory and frees it, which waits for the whole device too.
     ucx().check(ucx().modifyConfig(read, "RNDV_FRAG_MEM_TYPE", "host"), "keep its buffers on the host");
     ucx().check(ucx().modifyConfig(read, "RNDV_THRESH", text("{}", kLeastZeroCopyBytes).c_str()), "avoid copies");
   }
+  if (choice.gpuDirect == GpuDirect::Auto) allowOnlyRdmaOnGpuMemory(read, usesTcp(choice, transports));
   applyFabricSettings(read, choice);
   if (usesTcp(choice, transports))
     outlastOutages(read, choice.timeout);  // UCX complains of a setting that it does not use.
@@ -144,7 +157,8 @@ bool UcxRequest::endsWhile(const std::function<bool()>& keepWaiting, ucp_worker_
 }
 
 UcxWorker& UcxWorker::acquire(const UcxChoice& choice) {
-  std::string described = text("{} {} {}", choice.devices, choice.takesGpuMemory, choice.timeout.limit.count());
+  std::string described =
+      text("{} {} {}", choice.devices, static_cast<int>(choice.gpuDirect), choice.timeout.limit.count());
   for (const UcxSetting& setting : choice.fabricSettings) described += text(" {}={}", setting.name, setting.value);
   const std::uint64_t kind = processToken() + hashText(described);
   auto& pool = immortal<WorkerPool>();
@@ -212,7 +226,7 @@ bool UcxWorker::isGpuAware() const {
   return (attributes.memory_types & kGpuMemoryTypes) != 0;
 }
 
-ucs_status_t UcxWorker::map(std::span<const std::byte> memory, bool isOfHost, Mapping& mapping) const {
+ucs_status_t UcxWorker::map(std::span<const std::byte> memory, bool isOfHost, UcxMapping& mapping) const {
   ucp_mem_map_params_t parameters{};
   parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
   // Told nothing, UCX finds out. Its value for an unknown kind differs between releases.
@@ -228,22 +242,31 @@ ucs_status_t UcxWorker::map(std::span<const std::byte> memory, bool isOfHost, Ma
 }
 
 std::shared_ptr<void> UcxWorker::registerMemory(std::span<std::byte> memory) const {
-  Mapping mapping;
+  UcxMapping mapping;
   ucx().check(map(memory, true, mapping), "register memory");
   return mapping;
 }
 
 // UCX takes whatever it does not recognise for host memory, and would crash on copying it. What it takes for managed
 // memory, as it does a pool's, it copies through the driver.
-std::shared_ptr<void> UcxWorker::registerIfReachable(std::span<const std::byte> memory, bool orOfGpu) const {
+UcxMapping UcxWorker::registerIfReachable(std::span<const std::byte> memory, bool orOfGpu) const {
   const bool hostReaches = isReadable(memory.data());
-  Mapping mapping;
+  UcxMapping mapping;
   if ((!hostReaches && !orOfGpu) || map(memory, false, mapping) != UCS_OK) return nullptr;
   ucp_mem_attr_t attributes{};
   attributes.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE;
   ucx().check(ucx().queryMemory(mapping.get(), &attributes), "say what kind of memory it has");
   if (attributes.mem_type == UCS_MEMORY_TYPE_HOST) return hostReaches ? mapping : nullptr;
   return orOfGpu && (UCS_BIT(attributes.mem_type) & kGpuMemoryTypes) != 0 ? mapping : nullptr;
+}
+
+// ucp_mem_map() succeeds even if it has passed over every NIC.
+bool UcxWorker::isRegisteredWithNic(const UcxMapping& mapping) const {
+  void* packed = nullptr;
+  std::size_t bytes = 0;
+  ucx().check(ucx().packKey(context_, mapping.get(), &packed, &bytes), "pack a remote key");
+  const std::unique_ptr<void, void (*)(void*)> owner(packed, ucx().releaseKey);
+  return hasKeyOfAnyDomain({static_cast<const std::byte*>(packed), bytes});
 }
 
 UcpEndpoint& UcxWorker::endpointFor(const std::string& address) {

@@ -16,6 +16,8 @@
 
 namespace tutti::cluster {
 
+using UcxMapping = std::shared_ptr<ucp_mem>;
+
 class UcxRequest {
  public:
   UcxRequest() = default;
@@ -58,7 +60,9 @@ class UcxWorker {
   bool isGpuAware() const;
   std::shared_ptr<void> registerMemory(std::span<std::byte> memory) const;
   // Null unless it is host memory or, with `orOfGpu`, device memory.
-  std::shared_ptr<void> registerIfReachable(std::span<const std::byte> memory, bool orOfGpu) const;
+  UcxMapping registerIfReachable(std::span<const std::byte> memory, bool orOfGpu) const;
+  // Whether a NIC has registered it. Otherwise UCX would copy it through the GPU's driver.
+  bool isRegisteredWithNic(const UcxMapping& mapping) const;
 
   // Its handle is null if the peer cannot be reached.
   UcpEndpoint& endpointFor(const std::string& address);
@@ -70,10 +74,8 @@ class UcxWorker {
   UcxWorker(ucp_context_h context, std::uint64_t kind);
 
  private:
-  using Mapping = std::shared_ptr<ucp_mem>;
-
   ucs_status_t sendToSelf();
-  ucs_status_t map(std::span<const std::byte> memory, bool isOfHost, Mapping& mapping) const;
+  ucs_status_t map(std::span<const std::byte> memory, bool isOfHost, UcxMapping& mapping) const;
 
   ucp_context_h context_;
   std::uint64_t kind_;

@@ -65,6 +65,8 @@ else()
     COMMAND faults --per-host=1 --gtest_filter=StandardDescriptors.* ENVIRONMENT ${ucx_over_tcp})
   fault_test(sim.plugin.gpu_direct sim
     COMMAND faults_sim --memory=sim ${gpu_direct_faults} ENVIRONMENT ${over_plugin} TUTTI_GPU_DIRECT=1)
+  fault_test(sim.plugin sim COMMAND faults_sim --memory=sim --per-host=1 --gtest_filter=Poison.*:Abort.*
+    ENVIRONMENT ${over_plugin})
   fault_test(rails host COMMAND faults --gtest_filter=Rails.*)
   fault_test(sim.rails sim COMMAND faults_sim --memory=sim --gtest_filter=Rails.OfGpu* ENVIRONMENT SIMULATE_GPUS=8)
   fault_test(sim.hosts sim COMMAND faults_sim --memory=sim --per-host=2 ${path_tests})

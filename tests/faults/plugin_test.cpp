@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "harness/hosts.h"
@@ -221,10 +222,17 @@ constexpr size_t kDirectCount = 131'072;
 constexpr const char* kPins = "NET/Strict : pins GPU memory";
 constexpr const char* kReleases = "NET/Strict : releases GPU memory";
 
-// Two ranks that have joined, and give the plug-in their GPU buffers.
-struct DirectJob : PluginJob {
-  DirectJob() : PluginJob(2) {
+constexpr const char* kUsesGpuDirect = " uses GPUDirect for collectives";
+
+struct SimulatedGpuJob : PluginJob {
+  explicit SimulatedGpuJob(int ranks) : PluginJob(ranks) {
     skipUnless(options().memory == "sim", "the plug-in can reach only the simulator's GPU memory");
+  }
+};
+
+// Two ranks that have joined, and give the plug-in their GPU buffers.
+struct DirectJob : SimulatedGpuJob {
+  DirectJob() : SimulatedGpuJob(2) {
     set("TUTTI_GPU_DIRECT", "1");
     join();
   }
@@ -234,6 +242,83 @@ constexpr auto kDirectTransfer = [](Rank& rank) {
   rank.prepare(kDirectCount);
   return rank.index == 0 ? rank.finish(sendTo(rank, 1, kDirectCount)) : receiveFrom(rank, 0, kDirectCount);
 };
+
+FAULT_TEST(GpuDirect, IsForCollectivesAloneByDefaultAfterOneTrial) {
+  const SimulatedGpuJob job(2);
+  job.join();
+  CHECK_EQUAL(occurrences(job[0].errors(), kPins), 1);
+  CHECK_EQUAL(occurrences(job[0].errors(), kReleases), 1);
+  CHECK_ALL(job.run(kSplitWhole), ncclSuccess);
+  CHECK_ALL(job.run(kDirectTransfer), ncclSuccess);
+  for (const int rank : {0, 1}) CHECK_EQUAL(occurrences(job[rank].errors(), kPins), 1);
+  CHECK_ALL(job.run(kLargeSum), ncclSuccess);
+  for (const int rank : {0, 1}) {
+    CHECK_CONTAINS(job[rank].errors(), kUsesGpuDirect);
+    CHECK_EQUAL(occurrences(job[rank].errors(), kPins), 2);
+    CHECK(!contains(job[rank].errors(), "WARN"));
+  }
+}
+
+FAULT_TEST(GpuDirect, IsNotTriedIfItIsTurnedOffOrNotOffered) {
+  for (const auto& [name, value] :
+       {std::pair{"TUTTI_GPU_DIRECT", "0"}, {"NCCL_NET_GDR_LEVEL", "LOC"}, {"STRICT_NET_GPU", "not offered"}}) {
+    const SimulatedGpuJob job(2);
+    job.set(name, value);
+    job.join();
+    CHECK_ALL(job.run(kLargeSum), ncclSuccess);
+    CHECK_CONTAINS(job[0].errors(), "via NET/Strict/");
+    CHECK(!contains(job[0].errors(), kPins));
+  }
+}
+
+// The defect stays, so a collective that went direct would fail or hang too.
+FAULT_TEST(GpuDirect, GivesWayToStagingOnAllRanksIfOneTrialFails) {
+  for (const auto& [name, value, why] :
+       {std::tuple{"STRICT_NET_GPU", "wrong", "a trial transfer delivered wrong bytes"},
+        {"STRICT_NET_GPU", "stuck", "a trial transfer did not end within 3 s"},
+        {"STRICT_NET_FAIL", "iflush", "cannot flush GPU memory: NET/Strict : cannot read from the GPU"},
+        {"STRICT_NET_FAIL", "regMr of a GPU", "cannot register memory: NET/Strict : cannot pin memory"}}) {
+    const SimulatedGpuJob job(3);
+    job.only({kOdd}).set(name, value);
+    job.join();
+    CHECK_ALL(job.run(kLargeSum), ncclSuccess);
+    const std::string log = job[kOdd].errors();
+    CHECK_CONTAINS(log, "GPUDirect is off for GPU");
+    const size_t line = log.find("GPUDirect is off for GPU");
+    CHECK_CONTAINS(log.substr(line, log.find('\n', line) - line), why);
+    CHECK_CONTAINS(job[0].errors(), "GPUDirect is off for rank 0: rank 2 does not have it");
+
+    job[kOdd].forgetErrors();
+    CHECK_ALL(job.run(kSplitWhole), ncclSuccess);
+    CHECK_ALL(job.run(kLargeSum), ncclSuccess);
+    CHECK_CONTAINS(job[kOdd].errors(), "via NET/Strict/");
+    CHECK(!contains(job[kOdd].errors(), kPins) && !contains(job[kOdd].errors(), "WARN"));
+    for (int rank = 0; rank < job.size(); ++rank) CHECK(!contains(job[rank].errors(), kUsesGpuDirect));
+  }
+}
+
+// Rank 1 shares a host with rank 0, so of its peers only rank 2 depends on its trial.
+FAULT_TEST(GpuDirect, AndStagingCanBeAtTheTwoEndsOfAConnection) {
+  const SimulatedGpuJob job(3);
+  setIn(job[1], "NCCL_HOSTID", "0");
+  job.only({1}).set("STRICT_NET_GPU", "wrong");
+  job.join();
+  CHECK_ALL(job.run(kLargeSum), ncclSuccess);
+  CHECK_CONTAINS(job[0].errors(), kUsesGpuDirect);
+  for (const int rank : {1, 2}) CHECK(!contains(job[rank].errors(), kUsesGpuDirect));
+}
+
+FAULT_TEST(GpuDirect, IsNotTriedWhereUcxWouldCopyThroughTheDriver) {
+  const SimulatedGpuJob job(2);
+  job.set("NCCL_IB_DISABLE", "0");
+  job.set("NCCL_NET", "UCX");
+  job.set("UCX_TLS", "tcp,cuda_copy");
+  job.set("UCX_NET_DEVICES", "lo");
+  job.join();
+  CHECK_ALL(job.run(kLargeSum), ncclSuccess);
+  CHECK_CONTAINS(job[0].errors(), "GPUDirect is off for GPU 0 and UCX on lo: UCX may use TCP");
+  CHECK_CONTAINS(job[0].errors(), "via NET/UCX/");
+}
 
 // The program may have freed the buffer between the calls, and got other pages at the same address.
 FAULT_TEST(GpuDirect, OverAPluginPinsABufferAfreshAfterItsCallHasEnded) {

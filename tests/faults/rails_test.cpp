@@ -174,6 +174,22 @@ FAULT_TEST(Rails, OfGpuRanksAreBesideTheirGpusInEveryCommunicator) {
   CHECK_EQUAL(host.nicOf(5), nic);
 }
 
+// The only NIC is on the switch of GPUs 0 and 1. GPUs 2 and 3 are on another switch of its NUMA node.
+FAULT_TEST(Rails, OfGpuRanksHaveGpuDirectOnlyWithinTheLevel) {
+  skipUnless(options().memory == "sim" && std::getenv("SIMULATE_GPUS") != nullptr, "it needs 8 simulated GPUs");
+  for (const auto& [level, nearGpus] : {std::pair{"", 2}, {"PHB", 4}}) {
+    RailedHost host;
+    host.usePlugin();
+    host.job.run([](Rank& rank) { rank.set("STRICT_NET_DEVICES", FakeSys::nicFolder(kRails - 1).c_str()); });
+    host.job.set("NCCL_NET_GDR_LEVEL", level);
+    for (int rank = 0; rank < kRails; ++rank) host.job[rank].run([rank](Rank& own) { own.backend.chooseDevice(rank); });
+    host.job.join();
+    for (int rank = 0; rank < kRails; ++rank) {
+      CHECK_CONTAINS(host.job[rank].errors(), rank < nearGpus ? "pins GPU memory" : "the NIC is further from the GPU");
+    }
+  }
+}
+
 std::string busIdOf(const std::filesystem::path& folder) { return "<pci busid=\"" + folder.filename().string() + '"'; }
 
 // As aws-ofi-nccl writes it: switches and NICs, and no GPU.

@@ -9,6 +9,7 @@
 // STRICT_NET_DEVICES  A comma list of its devices' paths in /sys. The default is two with none.
 // STRICT_NET_FAIL     The function that is to fail, such as "init" or "isend".
 // STRICT_NET_SLOW     The function that is to take 300 ms: "deregMr of a GPU" or "close".
+// STRICT_NET_GPU      What is wrong with GPU memory: it is "not offered", or sends from it are "wrong" or "stuck".
 // STRICT_NET_OFFLOAD  If set, its devices claim to need NCCL's kernels.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -134,6 +135,7 @@ struct Request {
   uint64_t wireBytes = 0;  // It goes before the data.
   size_t moved = 0;
   std::string forGpu{};
+  std::string misread{};
   bool isDone = false;
 };
 
@@ -235,7 +237,7 @@ int describe(int device, void* properties) {
   put(kNames.at(device));
   put(path.empty() ? nullptr : path.c_str());
   put(uint64_t(device));  // guid
-  put(kHost | kGpu);
+  put(names("STRICT_NET_GPU", "not offered") ? kHost : kHost | kGpu);
   put(0, 8);  // regIsGlobal
   put(1, 9);  // forceFlush
   put(400'000);
@@ -372,6 +374,7 @@ int startFlush(void* given, int count, void** data, int* bytes, void** registrat
   auto& comm = *static_cast<Comm*>(given);
   const DataCall call(comm);
   require(!comm.sends && count == 1, "a flush has bad arguments");
+  if (isToFail("iflush")) return failWith(kSystemError, "cannot read from the GPU");
   Request& flush = addRequest(comm, data[0], bytes[0], registrations[0]);
   require(flush.registration->unflushedAt == data[0], "a flush is not of the last receive");
   flush.isFlush = true;
@@ -382,6 +385,12 @@ int startFlush(void* given, int count, void** data, int* bytes, void** registrat
 int advance(Request& request) {
   const bool sends = request.comm->sends;
   require(request.registration != nullptr, "a request was tested after its memory was deregistered");
+  const bool readsGpu = sends && request.registration->kind == kGpu;
+  if (readsGpu && names("STRICT_NET_GPU", "stuck")) return kSuccess;
+  if (readsGpu && names("STRICT_NET_GPU", "wrong") && request.misread.empty()) {
+    request.data = request.misread.assign(request.data, request.bytes).data();
+    request.misread.back() ^= 1;
+  }
   while (request.moved < sizeof request.wireBytes + request.wireBytes) {
     char* at = reinterpret_cast<char*>(&request.wireBytes) + request.moved;
     size_t left = sizeof request.wireBytes - request.moved;

@@ -75,5 +75,7 @@ several_hosts_test(threads mixed 01 Programs.*:Graphs.Replay*:SeveralHosts.Alloc
 several_hosts_test(through_host processes 0011 Programs.* SIMULATE_NO_PEER_ACCESS=1)
 if(NOT TUTTI_SANITIZE)
   several_hosts_test(counts processes 0000000011111111 SeveralHosts.Move*)
-  several_hosts_test(gpu_direct_counts processes 0000000011111111 SeveralHosts.Move* ${over_plugin} TUTTI_GPU_DIRECT=1)
+  several_hosts_test(gpu_direct_counts processes 0000000011111111 SeveralHosts.Move* ${over_plugin})
+  several_hosts_test(gpu_direct_threads mixed 01 Programs.*:Graphs.Replay*:SeveralHosts.Allocate* ${over_plugin})
+  several_hosts_test(gpu_direct_uneven processes 00101 ${across_hosts}:SeveralHosts.* ${over_plugin})
 endif()

@@ -13,6 +13,7 @@ namespace sim {
 // What some real machines lack. A test may take these away from its own process before it makes a communicator.
 struct Lacks {
   std::atomic<bool> hostRegister = std::getenv("SIMULATE_NO_HOST_REGISTER") != nullptr;
+  std::atomic<bool> orderedNicWrites = false;  // As before Hopper, where they need a flush.
   std::atomic<bool> ipcExport = false;
   std::atomic<bool> coherence = false;  // Of a peer's writes, while a kernel runs.
   std::atomic<bool> peerAtomics = false;

@@ -71,7 +71,7 @@ class SimulatedDriver final : public Driver {
     DeviceFacts facts{.id = {static_cast<std::uint8_t>(device + 1)},
                       .multiprocessors = 8,
                       .cacheBytes = 50 << 20,
-                      .seesAdaptersWrites = true};
+                      .seesAdaptersWrites = !sim::lacks.orderedNicWrites};
     tutti::text("5100:{:02X}:00.0", device + 1).copy(facts.busId.data(), facts.busId.size());
     return facts;
   }

@@ -42,6 +42,20 @@ bool hasThreadNamed(std::string_view name) {
   });
 }
 
+// The test's plug-in takes GPU memory, and no setting is needed to use that.
+bool hasGpuDirect() { return std::getenv("NCCL_NET_PLUGIN") != nullptr; }
+
+// The bytes that this rank's kernels write to host memory for an all-reduce.
+size_t stagedForSum(Rank& rank, const Ints& values, ncclComm_t comm) {
+  sim::Counters& counters = sim::Device::current().counters;
+  counters.pcie.written = 0;
+  counters.countsBytes = true;
+  MUST(ncclAllReduce(values.data, values.data, values.count, ncclInt32, ncclSum, comm, rank.stream()));
+  rank.synchronize();
+  counters.countsBytes = false;
+  return counters.pcie.written;
+}
+
 void checkWithin5Percent(size_t counted, size_t least) {
   CHECK_AT_MOST(least, counted);
   CHECK_AT_MOST(counted, least + least / 20);
@@ -72,7 +86,7 @@ RANK_TEST(SeveralHosts, MoveEachByteOnceOnEveryRail, .ranks = {16}, .needs = kSe
     CHECK_EQUAL(counters.nvLink.read.load(), 0);
     // The GPU writes all that is sent, and reads all that is received, so no CPU reduces any of it.
     // With GPUDirect it is the NIC that crosses PCIe, so no kernel touches host memory.
-    const size_t staged = std::getenv("TUTTI_GPU_DIRECT") != nullptr ? 0 : share;
+    const size_t staged = hasGpuDirect() ? 0 : share;
     checkWithin5Percent(counters.pcie.written, staged);
     checkWithin5Percent(counters.pcie.read, staged);
     checkWithin5Percent(mostBytesReceivedSince(receivedBefore), share);
@@ -118,11 +132,21 @@ RANK_TEST(SeveralHosts, AllocateNothingInTheCollectivesOfThreads, .ranks = {4},
   const std::atomic<size_t>& allocations = sim::Device::current().counters.allocations;
   const size_t atInit = allocations;
   CHECK(atInit != 0);
-  MUST(rank.sum(values));
+  CHECK_EQUAL(stagedForSum(rank, values, rank.comm()) == 0, hasGpuDirect());
   MUST(ncclAlltoAll(values.data, values.data, block, ncclInt32, rank.comm(), rank.stream()));
   MUST(ncclReduce(values.data, values.data, values.count, ncclInt32, ncclMax, 0, rank.comm(), rank.stream()));
   CHECK_ALL(rank, values, rank.size);
   CHECK_EQUAL(allocations.load(), atInit);
+}
+
+RANK_TEST(SeveralHosts, UseGpuDirectOverAPluginOnAGpuThatNeedsAFlush, .ranks = {3},
+          .needs = kSeveralGpus | kProcesses | kSeveralHosts, .joined = false, .fresh = true, .arenaBytes = 8 * kMiB) {
+  sim::lacks.orderedNicWrites = true;
+  const Comm comm = rank.join();
+  sim::lacks.orderedNicWrites = false;
+  const Ints values = rank.ints(kMiB, rank.index + 1);
+  CHECK_EQUAL(stagedForSum(rank, values, comm.get()) == 0, hasGpuDirect());
+  CHECK_ALL(rank, values, rank.triangle());
 }
 
 // The thread that poisons outputs ends only once the stream has said that it is past its last group.

@@ -352,8 +352,9 @@ class Advice(Case):
         for via, clues, wanted, unwanted in [
             ("NET/Socket/0", [direct, uses], "TCP sockets.*plugin", "GPU_DIRECT"),
             ("NET/Socket/0", ["NCCL_NET set to Socket"], "Unset NCCL_NET", "GPU_DIRECT"),
-            ("NET/UCX/1", [], "Measure with TUTTI_GPU_DIRECT=1", "LEVEL"),
-            ("NET/Libfabric/1", [direct], "no collective used it", "LEVEL"),
+            ("NET/UCX/1", ["TUTTI_GPU_DIRECT set to 0"], "TUTTI_GPU_DIRECT=0 turns", "LEVEL"),
+            ("NET/UCX/1", ["GPUDirect is off for rank 0: rank 1 does not have it"], "found at start-up", "LEVEL"),
+            ("NET/Libfabric/1", [direct], "No collective used GPUDirect", "LEVEL"),
             ("NET/Libfabric/1", [direct, cannot], "could not register.*peermem", "LEVEL"),
         ]:
             self.check(pair(version, via, *clues), wanted, unwanted)

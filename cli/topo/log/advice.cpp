@@ -76,18 +76,17 @@ Diagnosis ofSockets(const Clues& clues) {
 }
 
 Diagnosis ofTuttisRdma(const Clues& clues) {
-  if (clues.setting("TUTTI_GPU_DIRECT") != "1") {
-    return {"By default, Tutti stages network traffic in host memory.",
-            "Measure with TUTTI_GPU_DIRECT=1 on all ranks."};
+  if (clues.setting("TUTTI_GPU_DIRECT") == "0") return {"TUTTI_GPU_DIRECT=0 turns GPUDirect off.", "Unset it."};
+  if (clues.has(Hint::GpuDirectIsOff)) {
+    return {"Tutti found at start-up that this rank or a peer cannot use GPUDirect.",
+            "The log's lines that start with \"GPUDirect is off\" say why."};
   }
   if (clues.has(Hint::CannotRegisterGpuMemory)) {
-    return {"TUTTI_GPU_DIRECT=1 is set, but the transport could not register GPU memory.",
+    return {"The transport could not register GPU memory.",
             "Check that the NIC's driver can reach GPU memory, as it does with nvidia-peermem."};
   }
-  return {
-      "TUTTI_GPU_DIRECT=1 is set, but no collective used it: all were small, a rank or its transport lacks it, or the "
-      "GPU is AMD's, is older than Hopper, or has a coherent link to its CPU.",
-      "Set it on all ranks, check that UCX or the net plug-in was built for GPUs, and run a large all-reduce."};
+  return {"No collective used GPUDirect: all were small, or the transport or the GPU lacks it.",
+          "Run a large all-reduce with TUTTI_GPU_DIRECT unset, and the log will say which."};
 }
 
 // Empty if the host has only one NIC.

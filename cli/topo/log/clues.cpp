@@ -17,7 +17,7 @@ constexpr std::size_t kLongestValue = 200;
 
 constexpr std::string_view kTooFar = "GPU Direct RDMA Disabled for GPU";
 constexpr std::string_view kGpuDirect = " GPUDirect for collectives";
-constexpr std::array<std::pair<std::string_view, Hint>, 11> kHints{
+constexpr std::array<std::pair<std::string_view, Hint>, 12> kHints{
     {{"NET/IB : No device found", Hint::NoRdmaDevice},
      {"Failed to open libibverbs", Hint::NoVerbs},
      {"NET/OFI Selected Provider is efa", Hint::Efa},
@@ -27,6 +27,7 @@ constexpr std::array<std::pair<std::string_view, Hint>, 11> kHints{
      {"P2P not supported", Hint::P2pUnsupported},
      {"P2P is disabled between", Hint::P2pUnsupported},
      {"Could not enable P2P", Hint::P2pUnsupported},
+     {"GPUDirect is off", Hint::GpuDirectIsOff},
      {"staging through host memory", Hint::PeerUnreachable},
      {"writes from rank", Hint::PeerUnreachable}}};
 

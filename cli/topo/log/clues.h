@@ -21,6 +21,7 @@ enum class Hint : std::uint8_t {
   PeerUnreachable,
   UsesGpuDirect,  // Tutti's lines for links do not say so, since it decides at the first large call.
   CannotRegisterGpuMemory,
+  GpuDirectIsOff,
 };
 
 // A network, such as "IB" or "Socket", and a NIC's number in it.

@@ -34,9 +34,9 @@ constexpr std::array kSettings = {
            "Where a new communicator's buffers live. `auto` takes the GPU if there is one. `host` never loads CUDA."),
     choice("TUTTI_GPU_PATH", "auto,peer,staged,paced", "auto",
            "Forces one of the [paths for several GPUs](architecture.md#gpu-paths), even on one card."),
-    integer("TUTTI_GPU_DIRECT", 0, 1, "0",
-            "1 gives [GPU memory](transports.md#gpu-memory) straight to UCX or a net plug-in: for large sends and "
-            "receives, and for collectives if all ranks set it."),
+    choice("TUTTI_GPU_DIRECT", "0,1,auto", "auto",
+           "`auto` uses [GPUDirect RDMA](transports.md#gpu-memory) for collectives if a trial succeeds. `1` skips the "
+           "trial, and adds large sends and receives."),
     seconds("TUTTI_INIT_TIMEOUT", "600",
             "How long creating a communicator waits for the other ranks. 0 waits for ever."),
     seconds("TUTTI_STALL_REPORT", "30", "After how long a waiting rank says whom it waits for. 0 is never."),
@@ -88,6 +88,8 @@ constexpr std::array kSettings = {
           "A comma list of [net plug-ins](transports.md#net-plug-ins) to try instead of `libnccl-net.so`: each a "
           "library, or the NAME in "
           "`libnccl-net-NAME.so`. `none` loads none."),
+    words("NCCL_NET_GDR_LEVEL", "",
+          "The greatest distance from a GPU to its NIC for `TUTTI_GPU_DIRECT=auto`. Unset is `PXB`."),
     integer("NCCL_IB_DISABLE", 0, 1, "0", "1 keeps UCX from being chosen."),
     words("NCCL_IB_HCA", "",
           "A comma list of prefixes of the adapters for UCX, each perhaps with `:port`. `^` and `=` are as above."),
@@ -138,7 +140,6 @@ constexpr std::array kSettings = {
     anyInteger("NCCL_MIN_NCHANNELS"),
     anyInteger("NCCL_MIN_NRINGS"),
     anyInteger("NCCL_MNNVL_ENABLE"),
-    words("NCCL_NET_GDR_LEVEL"),
     words("NCCL_NO_CACHE"),
     anyInteger("NCCL_NSOCKS_PERTHREAD"),
     anyInteger("NCCL_NVB_DISABLE"),

@@ -19,6 +19,13 @@ PassMemory::PassMemory(const RankContext& context, const cluster::EndpointTable&
   if (context.ranks() > 1) growOnGpu(1);
 }
 
+// Whether the peers have GPUDirect is not known yet, so there is room for either kind of staging.
+void PassMemory::reserve(std::size_t bytes) {
+  if (endpoints_.takesGpuMemory()) makeRoomForGpuDirect(2 * bytes);
+  pinned(growOnGpu(bytes) ? bytes : 2 * bytes);
+  isReserved_ = true;
+}
+
 ProcessResources::Pinned PassMemory::pinned(std::size_t bytes) {
   if (bytes <= pinnedBytes_) return pinned_;
   bytes = grown(pinnedBytes_, bytes);
@@ -49,17 +56,26 @@ bool PassMemory::growOnGpu(std::size_t bytes) {
 bool PassMemory::registerOnGpu() {
   if (!isRegistered_) {
     isRegistered_ = registrations_.emplace_back(endpoints_.registerGpuBuffer(onGpu_, std::nullopt)) != nullptr;
-    log::info(log::Topic::Init, text("rank {} {} GPUDirect for collectives", context_.worldRank,
-                                     *isRegistered_ ? "uses" : "cannot register memory to use"));
+    if (!*isRegistered_)
+      log::info(log::Topic::Init,
+                text("rank {} cannot register memory to use GPUDirect for collectives", context_.worldRank));
   }
   return *isRegistered_;
+}
+
+bool PassMemory::makeRoomForGpuDirect(std::size_t bytes) {
+  if (isReserved_) return isRegistered_.value_or(false) && bytes <= onGpu_.size();
+  return isRegistered_.value_or(true) && growOnGpu(bytes) && registerOnGpu();
 }
 
 cluster::Assignment PassMemory::assign(std::shared_ptr<const CallPlan> plan, bool direct) {
   const std::size_t staging = plan->depth * plan->stagingStride;
   const std::size_t scratch = plan->depth * plan->scratchStride;
-  if (direct && isRegistered_.value_or(true) && growOnGpu(staging + scratch) && registerOnGpu())
+  if (direct && makeRoomForGpuDirect(staging + scratch)) {
+    if (!std::exchange(hasUsedGpuDirect_, true))
+      log::info(log::Topic::Init, text("rank {} uses GPUDirect for collectives", context_.worldRank));
     return {std::move(plan), onGpu_.data(), onGpu_.data(), onGpu_.data() + staging, true};
+  }
   const bool scratchIsOnGpu = growOnGpu(scratch);
   const auto [onHost, onDevice] = pinned(staging + (scratchIsOnGpu ? 0 : scratch));
   return {std::move(plan), onHost, onDevice, scratchIsOnGpu ? onGpu_.data() : onDevice + staging};

@@ -15,8 +15,9 @@ class PassMemory {
  public:
   PassMemory(const RankContext& context, const cluster::EndpointTable& endpoints);
 
-  // Makes room for `bytes` of staging, and as many of scratch.
-  void reserve(std::size_t bytes) { pinned(growOnGpu(bytes) ? bytes : 2 * bytes); }
+  // Makes room for `bytes` of staging, and as many of scratch. No later call allocates or registers memory for the sake
+  // of GPUDirect: one that would have to is staged in pinned memory.
+  void reserve(std::size_t bytes);
   ProcessResources::Pinned pinned(std::size_t bytes);
   // With `direct`, the passes are staged on the GPU if the transport can reach them there.
   cluster::Assignment assign(std::shared_ptr<const CallPlan> plan, bool direct);
@@ -25,6 +26,7 @@ class PassMemory {
  private:
   bool growOnGpu(std::size_t bytes);
   bool registerOnGpu();
+  bool makeRoomForGpuDirect(std::size_t bytes);
 
   const RankContext& context_;
   const cluster::EndpointTable& endpoints_;
@@ -33,6 +35,8 @@ class PassMemory {
   std::span<std::byte> onGpu_;
   std::size_t refusedBytes_ = SIZE_MAX;  // The GPU had no room for this many.
   std::optional<bool> isRegistered_;     // Of `onGpu_`, once that has been tried.
+  bool isReserved_ = false;
+  bool hasUsedGpuDirect_ = false;
   std::vector<std::shared_ptr<void>> registrations_;
   std::atomic<std::size_t> deviceBytes_ = 0;
   std::atomic<std::size_t> hostBytes_ = 0;

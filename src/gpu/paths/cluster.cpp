@@ -38,8 +38,9 @@ class ClusterPath final : public Path {
         planner_(world.layout, world.rank, engine_),
         memory_(context_, engine_.endpoints()),
         proxy_(writer, modeFor(context_)) {
-    // An allocation can wait for a sibling that is blocked in the driver, while that sibling's kernel waits for this
-    // rank. Nothing orders the calls of two threads, so only init is a safe time. An inline call leaves no kernel.
+    // An allocation or a registration can wait for a sibling that is blocked in the driver, while that sibling's kernel
+    // waits for this rank. Nothing orders the calls of two threads, so only init is a safe time. An inline call leaves
+    // no kernel.
     if (context_.hasSiblings && proxy_.mode() != Proxy::Mode::Inline) memory_.reserve(planner_.mostStagingBytes());
   }
 
@@ -62,7 +63,7 @@ class ClusterPath final : public Path {
   EngineOp prepareOp(std::span<const Call> batch, bool registersBuffers) {
     if (batch[0].shape.isTransfer()) return prepareTransfers(batch, registersBuffers);
     std::shared_ptr<const CallPlan> plan = planner_.planFor(batch[0].shape, Reach::Staging, 1);
-    if (!jobHasGpuDirect_) jobHasGpuDirect_ = seesAdaptersWrites_ && engine_.endpoints().allTakeGpuMemory();
+    if (!jobHasGpuDirect_) jobHasGpuDirect_ = engine_.endpoints().allTakeGpuMemory();
     const bool direct =
         *jobHasGpuDirect_ && plan->stagingStride != 0 && plan->smallestMessage >= cluster::kLeastZeroCopyBytes;
     return {.assignments = {memory_.assign(std::move(plan), direct)}, .registrations = {}};
@@ -116,7 +117,8 @@ class ClusterPath final : public Path {
     if (!shape.isTransfer() || shape.bytes < kLeastRegisteredBytes) return nullptr;
     const bool sends = shape.collective == Collective::Send;
     const bool endsInShortMessage = (shape.bytes - 1) % kLeastMessageBytes + 1 < cluster::kLeastZeroCopyBytes;
-    if (worldLayout_.sameHost(shape.peer, context_.worldRank) || endsInShortMessage || (!sends && !seesAdaptersWrites_))
+    if (worldLayout_.sameHost(shape.peer, context_.worldRank) || endsInShortMessage ||
+        (!sends && !engine_.endpoints().callbacks().locality.seesNicWrites))
       return nullptr;
     std::shared_ptr<void> registration =
         engine_.endpoints().registerGpuBuffer({sends ? call.input : call.output, shape.bytes}, shape.peer);
@@ -133,7 +135,6 @@ class ClusterPath final : public Path {
   cluster::Engine engine_;
   cluster::Planner planner_;
   PassMemory memory_;
-  bool seesAdaptersWrites_ = driver().facts(context_.device()).seesAdaptersWrites;
   std::optional<bool> jobHasGpuDirect_;  // What the peers offer is not known until init has ended.
   Proxy proxy_;
 };

@@ -97,9 +97,6 @@ cluster::Locality localityOf(const Layout& layout, int rank, std::uint64_t commu
   if (!locality.onGpu) return locality;
   locality.enterDevice = [device = layout[rank].device] { return std::make_shared<gpu::DeviceScope>(device); };
   locality.device = layout[rank].device;
-  locality.seesNicWrites = gpu::driver().facts(locality.device).seesAdaptersWrites;
-  // A running kernel on an AMD GPU sees a NIC's writes only in fine-grained memory, and Tutti's buffers are not.
-  locality.seesFlushedNicWrites = gpu::findDriver().backEnd.kind != GpuBackEnd::Hip;
   locality.isDeviceMemory = isDeviceMemory;
   locality.isNearGpu = [&own = layout[rank]](const topo::Nic* nic) { return isNearGpu(own, nic); };
   locality.allocateOnGpu = allocateForTrial;

@@ -28,13 +28,21 @@ Proxy::Mode modeFor(const RankContext& context) {
   return mayWait ? Proxy::Mode::Resident : Proxy::Mode::InRounds;
 }
 
+// A running kernel on an AMD GPU is sure to see a NIC's writes only in fine-grained memory, which Tutti does not use.
+cluster::ControlCallbacks withNicOrdering(cluster::ControlCallbacks callbacks, int device) {
+  callbacks.locality.seesNicWrites = driver().facts(device).seesAdaptersWrites;
+  callbacks.locality.seesFlushedNicWrites = findDriver().backEnd.kind != GpuBackEnd::Hip;
+  return callbacks;
+}
+
 class ClusterPath final : public Path {
  public:
   ClusterPath(StreamWriter& writer, const Membership& world, const ClusterRegion& region,
               cluster::ControlCallbacks controlCallbacks, const Barrier& barrier)
       : context_(writer.context),
         worldLayout_(world.layout),
-        engine_(world, makeLinks(world, region, barrier), std::move(controlCallbacks)),
+        engine_(world, makeLinks(world, region, barrier),
+                withNicOrdering(std::move(controlCallbacks), context_.device())),
         planner_(world.layout, world.rank, engine_),
         memory_(context_, engine_.endpoints()),
         proxy_(writer, modeFor(context_)) {

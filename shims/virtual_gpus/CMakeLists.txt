@@ -1,9 +1,10 @@
 # One of these is loaded into every process of a job, so they link no CUDA library and no sanitizer's runtime.
 add_library(cuda_hooks OBJECT
-  allocations.cpp capacity.cpp devices.cpp idle_contexts.cpp interface.cpp libraries.cpp nvml_handles.cpp real_gpus.cpp
-  streams.cpp yielding_waits.cpp hooks/dlsym_hook.cpp hooks/driver_hooks.cpp hooks/entry_point_hooks.cpp
-  hooks/nvml_hooks.cpp hooks/runtime_copy_hooks.cpp hooks/runtime_device_hooks.cpp hooks/runtime_memory_hooks.cpp
-  hooks/runtime_stream_hooks.cpp)
+  allocations.cpp array_sizes.cpp callers.cpp capacity.cpp devices.cpp idle_contexts.cpp interface.cpp libraries.cpp
+  nvml_handles.cpp nvml_topology.cpp real_gpus.cpp streams.cpp yielding_waits.cpp hooks/dlsym_hook.cpp
+  hooks/driver_device_hooks.cpp hooks/driver_hooks.cpp hooks/driver_memory_hooks.cpp hooks/entry_point_hooks.cpp
+  hooks/nvml_forwarding_hooks.cpp hooks/nvml_hooks.cpp hooks/runtime_copy_hooks.cpp hooks/runtime_device_hooks.cpp
+  hooks/runtime_memory_hooks.cpp hooks/runtime_stream_hooks.cpp)
 target_include_directories(cuda_hooks PRIVATE .)
 target_include_directories(cuda_hooks SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(cuda_hooks PRIVATE tutti_runtime)

@@ -20,6 +20,7 @@ struct Allocation {
   int device;
   Release release;
   Charge charge;
+  const void* context;
 };
 
 struct AllocationTable {
@@ -39,10 +40,10 @@ bool hasPostponedFrees() {
 
 }  // namespace
 
-void addAllocation(const void* start, size_t size, int device, Release release, Charge charge) {
+void addAllocation(const void* start, size_t size, int device, Release release, Charge charge, const void* context) {
   if (start == nullptr) return;
   const std::lock_guard lock(allocationTable().mutex);
-  allocationTable().live[number(start)] = {size, device, release, std::move(charge)};
+  allocationTable().live[number(start)] = {size, device, release, std::move(charge), context};
 }
 
 void removeAllocations(const void* start, size_t size) {
@@ -51,12 +52,23 @@ void removeAllocations(const void* start, size_t size) {
   live.erase(live.lower_bound(number(start)), live.lower_bound(number(start) + size));
 }
 
+void removeAllocationsIn(const void* context) {
+  if (context == nullptr) return;
+  const std::lock_guard lock(allocationTable().mutex);
+  std::erase_if(allocationTable().live, [&](const auto& entry) { return entry.second.context == context; });
+}
+
 std::optional<int> ownerOfAddress(const void* address) {
   const std::lock_guard lock(allocationTable().mutex);
   auto after = allocationTable().live.upper_bound(number(address));
   if (after == allocationTable().live.begin()) return std::nullopt;
   const auto& [start, allocation] = *--after;
   return number(address) - start < allocation.size ? std::optional(allocation.device) : std::nullopt;
+}
+
+int deviceOfAddress(const void* address, int realDevice) {
+  const std::optional<int> owner = ownerOfAddress(address);
+  return owner && driverOrdinal(*owner) == realDevice ? *owner : likelyDeviceOn(realDevice);
 }
 
 int freeAllocation(void* start, Release release) {

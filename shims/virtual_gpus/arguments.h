@@ -126,6 +126,16 @@ int forwardStream(Words& words, size_t position, StreamRule rule = prepare) {
   return forward<Function>(words);
 }
 
+// For the driver's calls. The work of the per-thread variants is not redirected, so neither are their events and
+// captures.
+template <Name Function>
+Stream translateStream(Word& word) {
+  auto* const stream = reinterpret_cast<Stream>(word);
+  if (std::string_view(Function.text.data()).ends_with("_ptsz")) return spelledOut<Function>(stream);
+  word = reinterpret_cast<Word>(streamFor<Function>(stream));
+  return reinterpret_cast<Stream>(word);
+}
+
 // For the batched prefetches: a list of locations at 3, its length at 5 and the stream at 7.
 template <Name Function>
 int forwardPrefetchBatch(Words& words) {

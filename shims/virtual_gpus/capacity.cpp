@@ -95,6 +95,14 @@ size_t capacityOfEach() {
 
 size_t bytesInUseOn(int gpu) { return immortal<Ledger>().inUse(gpu); }
 
+void limitToCapacity(int device, size_t* available, size_t* total) {
+  const int gpu = indexInJob(device);
+  const size_t capacity = capacityOfEach();
+  if (gpu < 0 || capacity == 0) return;
+  if (available != nullptr) *available = std::min(*available, capacity - std::min(capacity, bytesInUseOn(gpu)));
+  if (total != nullptr) *total = capacity;
+}
+
 Charge charge(int device, size_t bytes) {
   const int gpu = indexInJob(device);
   if (gpu < 0 || capacityOfEach() == 0) return nullptr;

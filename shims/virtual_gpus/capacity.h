@@ -14,8 +14,17 @@ size_t capacityOfEach();
 // The GPU is given by its index in the job.
 size_t bytesInUseOn(int gpu);
 
+// Turns what the real GPU has into what the device has. Either pointer may be null.
+void limitToCapacity(int device, size_t* available, size_t* total);
+
 // The bytes count until the result is dropped. Throws CudaFailure if they do not fit. Null if there is no capacity.
 using Charge = std::shared_ptr<void>;
 Charge charge(int device, size_t bytes);
+
+// The driver chooses the pitch, and pads each row to this on every GPU so far.
+inline size_t bytesOfRows(size_t width, size_t rows) {
+  constexpr size_t kPitchUnit = 512;
+  return (width + kPitchUnit - 1) / kPitchUnit * kPitchUnit * rows;
+}
 
 }  // namespace tutti::runtime

@@ -1,5 +1,7 @@
 #include "devices.h"
 
+#include <cuda.h>
+
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
@@ -110,6 +112,8 @@ int deviceCount() {
 
 bool isDevice(int device) { return device >= 0 && device < deviceCount(); }
 
+bool hasVirtualDevices() { return realDevices.load(std::memory_order_acquire) > 0 && visibleDevices > 0; }
+
 int runtimeOrdinal(int device) {
   const int count = deviceCount();
   if (count == 0 || device < 0) return device;
@@ -122,6 +126,28 @@ int driverOrdinal(int device) {
 }
 
 int indexInJob(int device) { return device >= 0 && device < visibleDevices ? indicesInJob[device] : -1; }
+
+std::optional<GpuIdentity> identityOf(int device) {
+  const int index = indexInJob(device);
+  return index >= 0 ? std::optional(GpuIdentity{GpuIdentity::ownHost(), index}) : std::nullopt;
+}
+
+std::optional<int> addressAttributeOf(int device, int attribute) {
+  const bool isAddress = attribute == CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID ||
+                         attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID || attribute == CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID;
+  const std::optional<GpuIdentity> identity = isAddress ? identityOf(device) : std::nullopt;
+  if (!identity) return std::nullopt;
+  if (attribute == CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) return identity->domain();
+  return attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? identity->bus() : 0;
+}
+
+std::optional<int> deviceWithBusId(const char* text) {
+  const std::optional<GpuIdentity> named = text != nullptr ? GpuIdentity::fromBusId(text) : std::nullopt;
+  for (int device = 0; device < deviceCount() && named; ++device) {
+    if (named->host == GpuIdentity::ownHost() && named->index == indexInJob(device)) return device;
+  }
+  return std::nullopt;
+}
 
 int currentDevice() {
   if (threadDevice == kNoDevice) threadDevice = 0;
@@ -137,6 +163,16 @@ int likelyDeviceOn(int realDevice) {
     if (device >= 0 && driverOrdinal(device) == realDevice) return device;
   }
   return realDevice;
+}
+
+int currentDeviceOn(int realDevice) {
+  return isProgramThread() && driverOrdinal(threadDevice) == realDevice ? threadDevice : likelyDeviceOn(realDevice);
+}
+
+int deviceOfContext() {
+  int realDevice = 0;
+  real<"cuCtxGetDevice">(&realDevice);
+  return currentDeviceOn(realDevice);
 }
 
 void markInUse(int device) {

@@ -5,6 +5,9 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
+
+#include "runtime/gpu_identity.h"
 
 namespace tutti::runtime {
 
@@ -22,6 +25,9 @@ int deviceCount();
 
 bool isDevice(int device);
 
+// Whether the driver has been started with virtual devices.
+bool hasVirtualDevices();
+
 // For runtime calls: an ordinal that is not ours becomes one that the runtime rejects in its own way.
 int runtimeOrdinal(int device);
 
@@ -31,6 +37,12 @@ int driverOrdinal(int device);
 // Its number before this process's CUDA_VISIBLE_DEVICES is applied. -1 if it is not virtual. Does not start CUDA.
 int indexInJob(int device);
 
+// Nothing if the device is not virtual.
+std::optional<GpuIdentity> identityOf(int device);
+// The same, or if the attribute is not a part of the PCI address. The runtime and the driver number them alike.
+std::optional<int> addressAttributeOf(int device, int attribute);
+std::optional<int> deviceWithBusId(const char* text);
+
 int currentDevice();
 void setCurrentDevice(int device);
 
@@ -39,6 +51,12 @@ bool isProgramThread();
 
 // The virtual device that the calling thread most likely means by a real one.
 int likelyDeviceOn(int realDevice);
+
+// The thread's current device if it lives on that real one, and otherwise the likely one.
+int currentDeviceOn(int realDevice);
+
+// The same for the GPU of the thread's current context.
+int deviceOfContext();
 
 // A device is in use once it has memory, a stream, work or a communicator; merely being current does not count.
 void markInUse(int device);

@@ -53,12 +53,14 @@ int forward(const Words& words) {
   extern "C" __attribute__((visibility("default"))) int function parameters __asm__(label); \
   int function parameters {                                                                 \
     [[maybe_unused]] static constexpr Name kThis{label};                                    \
+    [[maybe_unused]] const void* const caller = __builtin_return_address(0);                \
     return guarded([&]() -> int { __VA_ARGS__; });                                          \
   }
 #define TUTTI_JOIN(first, second) first##second
 #define TUTTI_HOOK_NAME(number) TUTTI_JOIN(tuttiHook, number)
 
-// Exports the function `label`. In the statements that follow the parameters, real<kThis> is the one it replaces.
+// Exports the function `label`. In the statements that follow the parameters, real<kThis> is the one it replaces,
+// and `caller` is the address that it returns to.
 #define TUTTI_HOOK(label, parameters, ...) TUTTI_EXPORT_AS(TUTTI_HOOK_NAME(__COUNTER__), label, parameters, __VA_ARGS__)
 
 // The same for a function whose arguments arrive as `words`.

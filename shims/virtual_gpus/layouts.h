@@ -19,7 +19,7 @@ struct PointerAttributes : cudaPointerAttributes {
 static_assert(sizeof(CUlaunchConfig) == 56 && sizeof(cudaLaunchConfig_t) == 56);
 static_assert(sizeof(CUmemPoolProps) == 88 && sizeof(cudaMemPoolProps) == 88);
 static_assert(sizeof(CUmemAllocationProp) == 32);
-static_assert(sizeof(cudaMemAllocNodeParams) == 120);
+static_assert(sizeof(CUDA_MEM_ALLOC_NODE_PARAMS) == 120 && sizeof(cudaMemAllocNodeParams) == 120);
 static_assert(sizeof(cudaMemcpy3DPeerParms) == 168);
 
 }  // namespace tutti::runtime

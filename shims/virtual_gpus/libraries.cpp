@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <span>
 #include <string>
+#include <vector>
 
 namespace tutti::runtime {
 namespace {
@@ -36,19 +38,37 @@ const ElfW(Dyn) * dynamicSection(const dl_phdr_info& object) {
   return nullptr;
 }
 
-bool needsRuntime(const dl_phdr_info& object) {
-  const ElfW(Dyn)* entries = dynamicSection(object);
-  if (entries == nullptr) return false;
-  ElfW(Addr) strings = 0;
-  for (const ElfW(Dyn)* entry = entries; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
+// Null if the object has no such table.
+template <typename Entry>
+const Entry* dynamicTable(const dl_phdr_info& object, ElfW(Sxword) tag) {
+  for (const ElfW(Dyn)* entry = dynamicSection(object); entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag != tag) continue;
+    const ElfW(Addr) address = entry->d_un.d_ptr;  // The loader leaves a read-only section unrelocated.
+    return reinterpret_cast<const Entry*>(address < object.dlpi_addr ? address + object.dlpi_addr : address);
   }
-  if (strings < object.dlpi_addr) strings += object.dlpi_addr;  // The loader leaves a read-only section unrelocated.
-  for (const ElfW(Dyn)* entry = entries; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag != DT_NEEDED) continue;
-    if (isRuntimeFile(reinterpret_cast<const char*>(strings + entry->d_un.d_val))) return true;
+  return nullptr;
+}
+
+bool needsRuntime(const dl_phdr_info& object) {
+  const char* strings = dynamicTable<char>(object, DT_STRTAB);
+  for (const ElfW(Dyn)* entry = dynamicSection(object); entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_NEEDED && isRuntimeFile(strings + entry->d_un.d_val)) return true;
   }
   return false;
+}
+
+// The second word of either kind of hash table bounds the undefined symbols. In GNU's it is the first hashed symbol,
+// which they precede, and in the other it is the number of symbols.
+void listImports(const dl_phdr_info& object, std::string_view prefix, std::vector<std::string>& names) {
+  const auto* hashes = dynamicTable<ElfW(Word)>(object, DT_GNU_HASH);
+  if (hashes == nullptr) hashes = dynamicTable<ElfW(Word)>(object, DT_HASH);
+  const auto* symbols = dynamicTable<ElfW(Sym)>(object, DT_SYMTAB);
+  const char* strings = dynamicTable<char>(object, DT_STRTAB);
+  if (hashes == nullptr || symbols == nullptr || strings == nullptr) return;
+  for (const ElfW(Sym) & symbol : std::span(symbols, hashes[1])) {
+    const std::string_view name = strings + symbol.st_name;
+    if (symbol.st_shndx == SHN_UNDEF && name.starts_with(prefix)) names.emplace_back(name);
+  }
 }
 
 // By handle, because Python's extensions and their libraries are outside the scope that RTLD_NEXT searches.
@@ -106,6 +126,29 @@ void* findReal(const char* name) {
 void* findHook(const char* name) {
   static constinit std::atomic<void*> self{nullptr};
   return lookUp(self, openThisLibrary, name);
+}
+
+std::optional<LoadedObject> findObjectAt(const void* address) {
+  std::optional<LoadedObject> found;
+  forEachLoadedObject([&](const dl_phdr_info& object) {
+    const char* start = nullptr;
+    const char* end = nullptr;
+    for (const ElfW(Phdr) & segment : std::span(object.dlpi_phdr, object.dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD) continue;  // These are in the order of their addresses.
+      const auto* loaded = reinterpret_cast<const char*>(object.dlpi_addr + segment.p_vaddr);
+      if (start == nullptr) start = loaded;
+      end = loaded + segment.p_memsz;
+    }
+    if (address >= start && address < end) found = {fileName(object.dlpi_name), start, end};
+  });
+  return found;
+}
+
+// The hooks are looked up afterwards, since the loader's list is locked while it is walked.
+bool importsUnhooked(std::string_view prefix) {
+  std::vector<std::string> names;
+  forEachLoadedObject([&](const dl_phdr_info& object) { listImports(object, prefix, names); });
+  return std::ranges::any_of(names, [](const std::string& name) { return findHook(name.c_str()) == nullptr; });
 }
 
 RuntimeUsers findRuntimeUsers() {

@@ -33,6 +33,18 @@ void* findReal(const char* name);
 // Null if this library does not replace the function.
 void* findHook(const char* name);
 
+// The executable or a library.
+struct LoadedObject {
+  std::string_view file;  // Without its folder. Empty for the executable.
+  const void* start;
+  const void* end;
+};
+
+std::optional<LoadedObject> findObjectAt(const void* address);
+
+// Whether some object in this process is linked to a function whose name starts with `prefix`, and which has no hook.
+bool importsUnhooked(std::string_view prefix);
+
 struct RuntimeUsers {
   bool executable = false;
   bool anyObject = false;

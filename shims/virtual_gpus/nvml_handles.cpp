@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "hook.h"
+#include "real_gpus.h"
 #include "runtime/variables.h"
 
 namespace tutti::runtime {
@@ -13,6 +14,11 @@ constexpr size_t kWrappers = 1024;
 
 constinit std::array<std::atomic<void*>, kMaxVirtualGpus> realHandles{};
 constinit std::array<std::atomic<void*>, kWrappers> wrappedFunctions{};
+
+std::optional<int> gpuOfVirtualHandle(void* handle) {
+  const Word offset = reinterpret_cast<Word>(handle) - reinterpret_cast<Word>(realHandles.data());
+  return offset < sizeof realHandles ? std::optional<int>(offset / sizeof realHandles[0]) : std::nullopt;
+}
 
 template <typename... Arguments>
 __attribute__((noinline)) Word callWithRealHandles(size_t wrapper, Arguments... words) {
@@ -32,18 +38,52 @@ constexpr auto listWrappers(std::index_sequence<Numbers...> /*numbers*/) {
 
 }  // namespace
 
-void* makeVirtualHandle(int gpu, void* realHandle) {
-  realHandles[gpu] = realHandle;
-  return &realHandles[gpu];
+int countGpus(unsigned* count) {
+  check(real<"nvmlDeviceGetCount_v2">(count));
+  const int gpus = jobGpuCount();
+  if (gpus == 0 || *count == 0) return kSuccess;
+  const auto realGpus = jobRealGpus();
+  *count = realGpus && realGpus->empty() ? 0 : gpus;
+  return kSuccess;
+}
+
+int getRealHandleOfGpu(unsigned gpu, void** handle) {
+  if (jobGpuCount() == 0) return real<"nvmlDeviceGetHandleByIndex_v2">(gpu, handle);
+  unsigned count = 0;
+  check(countGpus(&count));
+  if (gpu >= count) return kInvalidArgument;
+  const auto realGpus = jobRealGpus();
+  if (!realGpus) {
+    check(real<"nvmlDeviceGetCount_v2">(&count));
+    return real<"nvmlDeviceGetHandleByIndex_v2">(gpu % count, handle);
+  }
+  const std::string& realGpu = (*realGpus)[gpu % realGpus->size()];
+  if (const std::optional<int> realIndex = parseIndex(realGpu)) {
+    return real<"nvmlDeviceGetHandleByIndex_v2">(*realIndex, handle);
+  }
+  return real<"nvmlDeviceGetHandleByUUID">(realGpu.c_str(), handle);
+}
+
+// A function that is newer than the exported ones would crash on a virtual handle, so its users get real ones.
+int getHandleOfGpu(unsigned gpu, void** handle) {
+  const int result = guarded([&] { return getRealHandleOfGpu(gpu, handle); });
+  if (result != kSuccess || jobGpuCount() == 0 || importsUnhooked("nvmlDevice")) return result;
+  realHandles[gpu] = *handle;
+  *handle = &realHandles[gpu];
+  return kSuccess;
 }
 
 std::optional<int> gpuOfHandle(void* handle) {
-  const Word offset = reinterpret_cast<Word>(handle) - reinterpret_cast<Word>(realHandles.data());
-  return offset < sizeof realHandles ? std::optional<int>(offset / sizeof realHandles[0]) : std::nullopt;
+  std::optional<int> found = gpuOfVirtualHandle(handle);
+  for (int gpu = 0; !found && gpu < jobGpuCount(); ++gpu) {
+    void* candidate = nullptr;
+    if (getRealHandleOfGpu(gpu, &candidate) == kSuccess && candidate == handle) found = gpu;
+  }
+  return found;
 }
 
 void* realHandleOf(void* handle) {
-  const std::optional<int> gpu = gpuOfHandle(handle);
+  const std::optional<int> gpu = gpuOfVirtualHandle(handle);
   return gpu ? realHandles[*gpu].load() : handle;
 }
 

@@ -16,7 +16,7 @@ void* lookUpHookedName(void* handle, const char* name) {
   void* found = realDlsym()(handle, name);  // Last, so that dlerror() speaks of this call.
   if (found == nullptr) return nullptr;
   if (takesVirtualHandles(name) && replaced != nullptr && (found == replaced || found == hook))
-    return nvmlEntryPoint(name, replaced);
+    return hook != nullptr ? hook : wrapForVirtualHandles(replaced);
   if (found == replaced) return hook;
   if (found != hook || replaced != nullptr) return found;
   // A program that probes for CUDA must not find it where there is only the hook. Volatile, because after a tail call

@@ -1,12 +1,8 @@
-// The driver's calls. They accept virtual ordinals but report only real ones, since every library with a private
-// runtime comes this way too. Their default streams are redirected, which keeps cuBLAS's work on stream 0 with its
-// device. These hooks also serve runtime/driver_hooks.h, with or without virtual GPUs.
+// The driver's calls that take a device or a stream. They accept virtual ordinals as well as the real ones that a
+// library with a private runtime knows. Their default streams are redirected, which keeps cuBLAS's work on stream 0
+// with its device. These hooks also serve runtime/driver_hooks.h, with or without virtual GPUs.
 #include <cuda.h>
 
-#include <map>
-#include <mutex>
-
-#include "allocations.h"
 #include "arguments.h"
 #include "idle_contexts.h"
 #include "observers.h"
@@ -14,53 +10,6 @@
 
 namespace tutti::runtime {
 namespace {
-
-struct PhysicalMemory {
-  struct Owner {
-    int device;
-    Charge charge;  // Each mapping holds it too.
-  };
-
-  std::mutex mutex;
-  std::map<CUmemGenericAllocationHandle, Owner> owners;
-};
-
-int createMemory(CUmemGenericAllocationHandle* handle, size_t size, const CUmemAllocationProp* given, uint64_t flags) {
-  constexpr Name kFunction{"cuMemCreate"};
-  if (given == nullptr) return real<kFunction>(handle, size, given, flags);
-  CUmemAllocationProp properties = *given;
-  properties.location = locationFor<kFunction>(properties.location);
-  // A real ordinal may come from a library that knows no other.
-  const int named = given->location.id;
-  const int device = named != properties.location.id ? named : likelyDeviceOn(named);
-  const Charge charged = given->location.type == CU_MEM_LOCATION_TYPE_DEVICE ? charge(device, size) : nullptr;
-  const auto create = [&] { return real<kFunction>(handle, size, &properties, flags); };
-  int result = allocateOrAskPeers(create);
-  if (result == kOutOfMemory && reclaimMemory()) result = create();
-  if (result != kSuccess) return result;
-  auto& memory = immortal<PhysicalMemory>();
-  const std::lock_guard lock(memory.mutex);
-  memory.owners[*handle] = {device, charged};
-  return kSuccess;
-}
-
-int mapMemory(void* start, size_t size, size_t offset, CUmemGenericAllocationHandle handle, uint64_t flags) {
-  const int result = real<"cuMemMap">(start, size, offset, handle, flags);
-  auto& memory = immortal<PhysicalMemory>();
-  const std::lock_guard lock(memory.mutex);
-  const auto owner = memory.owners.find(handle);
-  if (result == kSuccess && owner != memory.owners.end())
-    addAllocation(start, size, owner->second.device, nullptr, owner->second.charge);
-  return result;
-}
-
-int releaseMemory(CUmemGenericAllocationHandle handle) {
-  auto& memory = immortal<PhysicalMemory>();
-  std::unique_lock lock(memory.mutex);
-  memory.owners.erase(handle);
-  lock.unlock();
-  return real<"cuMemRelease">(handle);
-}
 
 int canAccessPeer(int* answer, int device, int peer) {
   const int result = real<"cuDeviceCanAccessPeer">(answer, driverOrdinal(device), driverOrdinal(peer));
@@ -76,24 +25,9 @@ int launchConfigured(const CUlaunchConfig* config, void* kernel, void** argument
   return submitWork(copy.hStream, [&] { return real<kFunction>(&copy, kernel, arguments, extra); });
 }
 
-// The work of the per-thread variants is not redirected, so neither are their events and captures.
-template <Name Function>
-Stream translateStream(Word& word) {
-  auto* const stream = reinterpret_cast<Stream>(word);
-  if (std::string_view(Function.text.data()).ends_with("_ptsz")) return spelledOut<Function>(stream);
-  word = reinterpret_cast<Word>(streamFor<Function>(stream));
-  return reinterpret_cast<Stream>(word);
-}
-
 template <Name Function>
 int forwardWork(Words& words, size_t position) {
   return submitWork(translateStream<Function>(words[position]), [&] { return forward<Function>(words); });
-}
-
-template <Name Function>
-int forwardAllocation(Words& words, std::optional<size_t> streamPosition = {}) {
-  if (streamPosition) translateStream<Function>(words[*streamPosition]);
-  return allocateOrAskPeers([&] { return forward<Function>(words); });
 }
 
 template <Name Function>
@@ -148,14 +82,11 @@ int countCaptureEnd(const Words& words) {
 
 TUTTI_HOOK("cuInit", (unsigned flags), warnUnlessRedirected(); return startDriver(flags))
 
-// The calls that reset a primary context are left out, so that a virtual ordinal cannot take down its neighbours.
 TUTTI_DEVICE_AT("cuArrayGetMemoryRequirements", 2)
 TUTTI_DEVICE_AT("cuCtxCreate_v2", 2)
 TUTTI_DEVICE_AT("cuCtxCreate_v3", 4)
 TUTTI_DEVICE_AT("cuCtxCreate_v4", 3)
 TUTTI_DEVICE_AT("cuDeviceComputeCapability", 2)
-TUTTI_DEVICE_AT("cuDeviceGet", 1)
-TUTTI_DEVICE_AT("cuDeviceGetAttribute", 2)
 TUTTI_DEVICE_AT("cuDeviceGetDefaultMemPool", 1)
 TUTTI_DEVICE_AT("cuDeviceGetDevResource", 0)
 TUTTI_DEVICE_AT("cuDeviceGetExecAffinitySupport", 2)
@@ -165,19 +96,16 @@ TUTTI_DEVICE_AT("cuDeviceGetLuid", 2)
 TUTTI_DEVICE_AT("cuDeviceGetMemPool", 1)
 TUTTI_DEVICE_AT("cuDeviceGetName", 2)
 TUTTI_DEVICE_AT("cuDeviceGetNvSciSyncAttributes", 1)
-TUTTI_DEVICE_AT("cuDeviceGetPCIBusId", 2)
 TUTTI_DEVICE_AT("cuDeviceGetProperties", 1)
 TUTTI_DEVICE_AT("cuDeviceGetTexture1DLinearMaxWidth", 3)
-TUTTI_DEVICE_AT("cuDeviceGetUuid_v2", 1)
 TUTTI_DEVICE_AT("cuDeviceGraphMemTrim", 0)
 TUTTI_DEVICE_AT("cuDevicePrimaryCtxGetState", 0)
-TUTTI_DEVICE_AT("cuDevicePrimaryCtxRelease_v2", 0)
 TUTTI_DEVICE_AT("cuDevicePrimaryCtxRetain", 1)
+TUTTI_DEVICE_AT("cuDevicePrimaryCtxSetFlags", 0)
 TUTTI_DEVICE_AT("cuDevicePrimaryCtxSetFlags_v2", 0)
 TUTTI_DEVICE_AT("cuDeviceRegisterAsyncNotification", 0)
 TUTTI_DEVICE_AT("cuDeviceSetGraphMemAttribute", 0)
 TUTTI_DEVICE_AT("cuDeviceSetMemPool", 0)
-TUTTI_DEVICE_AT("cuDeviceTotalMem_v2", 1)
 TUTTI_DEVICE_AT("cuDeviceUnregisterAsyncNotification", 0)
 TUTTI_DEVICE_AT("cuGreenCtxCreate", 2)
 TUTTI_DEVICE_AT("cuKernelGetAttribute", 3)
@@ -194,19 +122,6 @@ TUTTI_HOOK("cuDeviceGetP2PAtomicCapabilities",
 TUTTI_HOOK("cuDeviceGetP2PAttribute", (int* value, int attribute, int source, int destination),
            return real<kThis>(value, attribute, driverOrdinal(source), driverOrdinal(destination)))
 
-TUTTI_HOOK("cuMemCreate",
-           (CUmemGenericAllocationHandle * handle, size_t size, const CUmemAllocationProp* properties, uint64_t flags),
-           return createMemory(handle, size, properties, flags))
-TUTTI_HOOK("cuMemMap", (void* start, size_t size, size_t offset, CUmemGenericAllocationHandle handle, uint64_t flags),
-           return mapMemory(start, size, offset, handle, flags))
-TUTTI_HOOK("cuMemUnmap", (void* start, size_t size), removeAllocations(start, size);
-           return noteFree(real<kThis>(start, size)))
-TUTTI_HOOK("cuMemFree_v2", (void* start), return noteFree(real<kThis>(start)))
-TUTTI_WORD_HOOK("cuMemAlloc_v2", return forwardAllocation<kThis>(words))
-TUTTI_WORD_HOOK("cuMemAllocPitch_v2", return forwardAllocation<kThis>(words))
-TUTTI_WORD_HOOK("cuMemAllocAsync", return forwardAllocation<kThis>(words, 2))
-TUTTI_WORD_HOOK("cuMemAllocFromPoolAsync", return forwardAllocation<kThis>(words, 3))
-TUTTI_HOOK("cuMemRelease", (CUmemGenericAllocationHandle handle), return releaseMemory(handle))
 TUTTI_ACCESS_AT("cuMemPoolSetAccess", 1)
 TUTTI_ACCESS_AT("cuMemSetAccess", 2)
 TUTTI_LOCATED_AT("cuMemGetAccess", Location, 1)
@@ -227,7 +142,6 @@ TUTTI_HOOK("cuLaunchKernelEx", (const CUlaunchConfig* config, void* kernel, void
            return launchConfigured(config, kernel, arguments, extra))
 TUTTI_HOOK("cuStreamQuery", (Stream stream), return real<kThis>(streamFor<kThis>(stream, resolve)))
 TUTTI_HOOK("cuStreamSynchronize", (Stream stream), return real<kThis>(streamFor<kThis>(stream, prepareToWait)))
-TUTTI_STREAM_AT("cuMemFreeAsync", 1)
 TUTTI_STREAM_AT("cuStreamWriteValue32_v2", 0)
 TUTTI_STREAM_AT("cuStreamWriteValue64_v2", 0)
 

@@ -1,116 +1,50 @@
-// NVML's calls that number or identify devices. Like NVML itself, they ignore the process's own CUDA_VISIBLE_DEVICES.
+// NVML's calls that number, identify or relate devices. Like NVML, they ignore the process's CUDA_VISIBLE_DEVICES.
 #include <cstring>
 #include <map>
 #include <mutex>
 
+#include "callers.h"
 #include "capacity.h"
 #include "hook.h"
 #include "nvml_handles.h"
+#include "nvml_layouts.h"
+#include "nvml_topology.h"
 #include "real_gpus.h"
 #include "runtime/gpu_identity.h"
 
 namespace tutti::runtime {
 namespace {
 
-constexpr int kInvalidArgument = 2;
 constexpr int kNotFound = 6;
 
-struct PciAddress {
-  unsigned domain;
-  unsigned bus;
-  unsigned device;
-};
-
-// The layout of nvmlPciInfo_t. Before its third version it had no second bus id.
-struct PciInfo {
-  std::array<char, 16> legacyBusId;
-  PciAddress address;
-  std::array<unsigned, 2> ids;
-  std::array<char, 32> busId;
-};
-
-// The layout of nvmlPciInfoExt_t.
-struct ExtendedPciInfo {
-  unsigned version;
-  PciAddress address;
-  std::array<unsigned, 4> idsAndClasses;
-  std::array<char, 32> busId;
-};
-
-// The layouts of nvmlMemory_t and nvmlMemory_v2_t.
-struct MemoryInfo {
-  uint64_t total;
-  uint64_t free;
-  uint64_t used;
-};
-
-struct VersionedMemoryInfo {
-  unsigned version;
-  uint64_t total;
-  uint64_t reserved;
-  uint64_t free;
-  uint64_t used;
-};
-
-int getCount(unsigned* count) {
-  check(real<"nvmlDeviceGetCount_v2">(count));
-  const int gpus = jobGpuCount();
-  if (gpus == 0 || *count == 0) return kSuccess;
-  const auto realGpus = jobRealGpus();
-  *count = realGpus && realGpus->empty() ? 0 : gpus;
-  return kSuccess;
+int getHandleOf(const GpuIdentity& named, void** handle) {
+  if (named.host != GpuIdentity::ownHost() || named.index < 0 || named.index >= jobGpuCount()) return kNotFound;
+  return getHandleOfGpu(named.index, handle);
 }
 
-int getHandle(unsigned index, void** handle) {
-  if (jobGpuCount() == 0) return real<"nvmlDeviceGetHandleByIndex_v2">(index, handle);
-  unsigned count = 0;
-  check(getCount(&count));
-  if (index >= count) return kInvalidArgument;
-  const auto realGpus = jobRealGpus();
-  if (!realGpus) {
-    check(real<"nvmlDeviceGetCount_v2">(&count));
-    return real<"nvmlDeviceGetHandleByIndex_v2">(index % count, handle);
-  }
-  const std::string& realGpu = (*realGpus)[index % realGpus->size()];
-  if (const std::optional<int> realIndex = parseIndex(realGpu)) {
-    return real<"nvmlDeviceGetHandleByIndex_v2">(*realIndex, handle);
-  }
-  return real<"nvmlDeviceGetHandleByUUID">(realGpu.c_str(), handle);
-}
-
-enum class Handle { kReal, kVirtual };
-
-template <Handle Kind>
-int getHandleByIndex(unsigned index, void** handle) {
-  const int result = guarded([&] { return getHandle(index, handle); });
-  if (result == kSuccess && Kind == Handle::kVirtual) *handle = makeVirtualHandle(static_cast<int>(index), *handle);
-  return result;
-}
-
-template <Handle Kind, Name Function>
+template <Name Function>
 int getHandleByName(const char* name, void** handle) {
   if (name == nullptr || jobGpuCount() == 0) return real<Function>(name, handle);
   const std::optional<GpuIdentity> named = *name == 'G' ? GpuIdentity::fromUuid(name) : GpuIdentity::fromBusId(name);
-  if (!named) return real<Function>(name, handle);
-  if (named->host != GpuIdentity::ownHost() || named->index < 0 || named->index >= jobGpuCount()) return kNotFound;
-  return getHandleByIndex<Kind>(named->index, handle);
+  return named ? getHandleOf(*named, handle) : real<Function>(name, handle);
 }
 
-// A real handle stands for the first virtual GPU on its card.
-std::optional<GpuIdentity> identityOfHandle(void* handle) {
-  std::optional<int> found = gpuOfHandle(handle);
-  for (int gpu = 0; !found && gpu < jobGpuCount(); ++gpu) {
-    void* candidate = nullptr;
-    if (getHandle(gpu, &candidate) == kSuccess && candidate == handle) found = gpu;
+int getHandleByVersionedUuid(const VersionedUuid* uuid, void** handle) {
+  std::optional<GpuIdentity> named;
+  if (uuid != nullptr && jobGpuCount() != 0) {
+    const auto byte = [&](int position) { return static_cast<uint8_t>(uuid->value[position]); };
+    if (uuid->type == VersionedUuid::kText) named = GpuIdentity::fromUuid({uuid->value.data(), uuid->value.size()});
+    if (uuid->type == VersionedUuid::kBinary && byte(0) * 256U + byte(1) == GpuIdentity::kUuidMark)
+      named = GpuIdentity{byte(2), byte(3)};
   }
-  return found ? std::optional(GpuIdentity{GpuIdentity::ownHost(), *found}) : std::nullopt;
+  return named ? getHandleOf(*named, handle) : real<"nvmlDeviceGetHandleByUUIDV">(uuid, handle);
 }
 
 // Calls the real function, and then lets `amend` put the virtual GPU's own answer in `answer`.
 template <Name Function, typename Answer, typename Amend, typename... Rest>
 int describe(void* handle, Answer* answer, Amend amend, Rest... rest) {
   check(real<Function>(realHandleOf(handle), answer, rest...));
-  if (const std::optional<GpuIdentity> identity = identityOfHandle(handle)) amend(*identity, answer);
+  if (const std::optional<int> gpu = gpuOfHandle(handle)) amend(GpuIdentity{GpuIdentity::ownHost(), *gpu}, answer);
   return kSuccess;
 }
 
@@ -164,43 +98,46 @@ struct WrappedTables {
 // nvidia-smi calls private functions too, from a table whose first word is its size in bytes.
 int getExportTable(void* const** table, const void* id) {
   const int result = real<"nvmlInternalGetExportTable">(table, id);
-  if (result != kSuccess || reinterpret_cast<Word>((*table)[0]) > kMostTableBytes) return result;
+  if (result != kSuccess || jobGpuCount() == 0 || reinterpret_cast<Word>((*table)[0]) > kMostTableBytes) return result;
   auto& tables = immortal<WrappedTables>();
   const std::lock_guard lock(tables.mutex);
   auto& wrapped = tables.byRealTable[*table];
   wrapped[0] = (*table)[0];
-  for (size_t index = 1; index < reinterpret_cast<Word>(wrapped[0]) / sizeof(Word); ++index)
-    wrapped[index] = (*table)[index] != nullptr ? wrapForVirtualHandles((*table)[index]) : nullptr;
+  for (size_t index = 1; index < reinterpret_cast<Word>(wrapped[0]) / sizeof(Word); ++index) {
+    void* function = (*table)[index];
+    if (function == nullptr) continue;
+    wrapped[index] = findsPciPath(id, index) ? hookPciPath(function) : wrapForVirtualHandles(function);
+  }
   *table = wrapped.data();
   return kSuccess;
 }
 
 }  // namespace
 
-void* nvmlEntryPoint(const char* name, void* function) {
-  const std::string_view wanted = name;
-  const auto address = [](auto* replacement) { return reinterpret_cast<void*>(replacement); };
-  if (wanted.starts_with("nvmlDeviceGetHandleByIndex")) return address(getHandleByIndex<Handle::kVirtual>);
-  if (wanted.starts_with("nvmlDeviceGetHandleByPciBusId"))
-    return address(getHandleByName<Handle::kVirtual, "nvmlDeviceGetHandleByPciBusId_v2">);
-  if (wanted == "nvmlDeviceGetHandleByUUID")
-    return address(getHandleByName<Handle::kVirtual, "nvmlDeviceGetHandleByUUID">);
-  if (wanted == "nvmlInternalGetExportTable") return address(getExportTable);
-  void* hook = findHook(name);
-  return hook != nullptr ? hook : wrapForVirtualHandles(function);
-}
+// NVML's calls of its own functions come here too, and pass unchanged.
+#define TUTTI_NVML_HOOK(label, parameters, arguments, ...) \
+  TUTTI_HOOK(label, parameters, if (isNvml(caller)) return real<kThis> arguments; return __VA_ARGS__)
 
-TUTTI_HOOK("nvmlDeviceGetCount", (unsigned* count), return getCount(count))
-TUTTI_HOOK("nvmlDeviceGetCount_v2", (unsigned* count), return getCount(count))
-TUTTI_HOOK("nvmlDeviceGetHandleByIndex", (unsigned index, void** handle), return getHandle(index, handle))
-TUTTI_HOOK("nvmlDeviceGetHandleByIndex_v2", (unsigned index, void** handle), return getHandle(index, handle))
-TUTTI_HOOK("nvmlDeviceGetHandleByUUID", (const char* name, void** handle),
-           return (getHandleByName<Handle::kReal, kThis>(name, handle)))
-TUTTI_HOOK("nvmlDeviceGetHandleByPciBusId_v2", (const char* name, void** handle),
-           return (getHandleByName<Handle::kReal, kThis>(name, handle)))
+TUTTI_NVML_HOOK("nvmlInternalGetExportTable", (void* const** table, const void* id), (table, id),
+                getExportTable(table, id))
+
+TUTTI_NVML_HOOK("nvmlDeviceGetCount", (unsigned* count), (count), countGpus(count))
+TUTTI_NVML_HOOK("nvmlDeviceGetCount_v2", (unsigned* count), (count), countGpus(count))
+TUTTI_NVML_HOOK("nvmlDeviceGetHandleByIndex", (unsigned index, void** handle), (index, handle),
+                getHandleOfGpu(index, handle))
+TUTTI_NVML_HOOK("nvmlDeviceGetHandleByIndex_v2", (unsigned index, void** handle), (index, handle),
+                getHandleOfGpu(index, handle))
+
+#define TUTTI_HANDLE_BY_NAME(label) \
+  TUTTI_NVML_HOOK(label, (const char* name, void** handle), (name, handle), getHandleByName<kThis>(name, handle))
+TUTTI_HANDLE_BY_NAME("nvmlDeviceGetHandleByPciBusId")
+TUTTI_HANDLE_BY_NAME("nvmlDeviceGetHandleByPciBusId_v2")
+TUTTI_HANDLE_BY_NAME("nvmlDeviceGetHandleByUUID")
+TUTTI_NVML_HOOK("nvmlDeviceGetHandleByUUIDV", (const VersionedUuid* uuid, void** handle), (uuid, handle),
+                getHandleByVersionedUuid(uuid, handle))
 
 #define TUTTI_DESCRIPTION(label, Answer, amend) \
-  TUTTI_HOOK(label, (void* handle, Answer* answer), return describe<kThis>(handle, answer, amend))
+  TUTTI_NVML_HOOK(label, (void* handle, Answer* answer), (handle, answer), describe<kThis>(handle, answer, amend))
 TUTTI_DESCRIPTION("nvmlDeviceGetIndex", unsigned, amendIndex)
 TUTTI_DESCRIPTION("nvmlDeviceGetPciInfo", PciInfo, amendOldPciInfo)
 TUTTI_DESCRIPTION("nvmlDeviceGetPciInfo_v2", PciInfo, amendOldPciInfo)
@@ -208,7 +145,16 @@ TUTTI_DESCRIPTION("nvmlDeviceGetPciInfo_v3", PciInfo, amendPciInfo<PciInfo>)
 TUTTI_DESCRIPTION("nvmlDeviceGetPciInfoExt", ExtendedPciInfo, amendPciInfo<ExtendedPciInfo>)
 TUTTI_DESCRIPTION("nvmlDeviceGetMemoryInfo", MemoryInfo, amendMemoryInfo<MemoryInfo>)
 TUTTI_DESCRIPTION("nvmlDeviceGetMemoryInfo_v2", VersionedMemoryInfo, amendMemoryInfo<VersionedMemoryInfo>)
-TUTTI_HOOK("nvmlDeviceGetUUID", (void* handle, char* text, unsigned length),
-           return describe<kThis>(handle, text, amendUuid, length))
+TUTTI_NVML_HOOK("nvmlDeviceGetUUID", (void* handle, char* text, unsigned length), (handle, text, length),
+                describe<kThis>(handle, text, amendUuid, length))
+
+TUTTI_NVML_HOOK("nvmlDeviceGetTopologyCommonAncestor", (void* first, void* second, int* level), (first, second, level),
+                getCommonAncestor(first, second, level))
+TUTTI_NVML_HOOK("nvmlDeviceGetP2PStatus", (void* first, void* second, int capability, int* status),
+                (first, second, capability, status), getPeerStatus(first, second, capability, status))
+TUTTI_NVML_HOOK("nvmlDeviceGetTopologyNearestGpus", (void* handle, int level, unsigned* count, void** handles),
+                (handle, level, count, handles), getNearestGpus(handle, level, count, handles))
+TUTTI_NVML_HOOK("nvmlSystemGetTopologyGpuSet", (unsigned cpu, unsigned* count, void** handles), (cpu, count, handles),
+                getGpusNearCpu(cpu, count, handles))
 
 }  // namespace tutti::runtime

@@ -5,7 +5,6 @@
 
 #include "allocations.h"
 #include "arguments.h"
-#include "runtime/gpu_identity.h"
 
 namespace tutti::runtime {
 namespace {
@@ -102,11 +101,6 @@ int getP2pAttribute(int* value, int attribute, int source, int destination) {
   return kSuccess;
 }
 
-std::optional<GpuIdentity> identityOf(int device) {
-  const int index = indexInJob(device);
-  return index >= 0 ? std::optional(GpuIdentity{GpuIdentity::ownHost(), index}) : std::nullopt;
-}
-
 template <Name Function>
 int getProperties(cudaDeviceProp* properties, int device) {
   // The bus, device and domain, in that order. The members before them are where they were in CUDA 12.
@@ -126,13 +120,7 @@ int getProperties(cudaDeviceProp* properties, int device) {
 
 int getAttribute(int* value, int attribute, int device) {
   check(real<"cudaDeviceGetAttribute">(value, attribute, runtimeOrdinal(device)));
-  const bool isAddress =
-      attribute == cudaDevAttrPciDomainId || attribute == cudaDevAttrPciBusId || attribute == cudaDevAttrPciDeviceId;
-  if (const std::optional<GpuIdentity> identity = isAddress ? identityOf(device) : std::nullopt) {
-    *value = attribute == cudaDevAttrPciDomainId ? identity->domain()
-             : attribute == cudaDevAttrPciBusId  ? identity->bus()
-                                                 : 0;
-  }
+  *value = addressAttributeOf(device, attribute).value_or(*value);
   return kSuccess;
 }
 
@@ -143,13 +131,10 @@ int getBusId(char* text, int length, int device) {
 }
 
 int getDeviceByBusId(int* found, const char* text) {
-  const std::optional<GpuIdentity> named = text != nullptr ? GpuIdentity::fromBusId(text) : std::nullopt;
-  for (int device = 0; device < deviceCount() && named && found != nullptr; ++device) {
-    if (named->host != GpuIdentity::ownHost() || named->index != indexInJob(device)) continue;
-    *found = device;
-    return kSuccess;
-  }
-  return real<"cudaDeviceGetByPCIBusId">(found, text);
+  const std::optional<int> device = found != nullptr ? deviceWithBusId(text) : std::nullopt;
+  if (!device) return real<"cudaDeviceGetByPCIBusId">(found, text);
+  *found = *device;
+  return kSuccess;
 }
 
 }  // namespace

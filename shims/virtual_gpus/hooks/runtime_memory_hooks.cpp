@@ -14,6 +14,7 @@ constexpr Release kCloseMapping = real<"cudaIpcCloseMemHandle", void*>;
 
 template <Name Function, typename... Arguments>
 int allocateOrReclaim(Arguments... arguments) {
+  const RuntimeAllocation accounted;
   const int result = real<Function>(arguments...);
   if (result != kOutOfMemory || !reclaimMemory()) return result;
   real<"cudaGetLastError">();
@@ -23,8 +24,7 @@ int allocateOrReclaim(Arguments... arguments) {
 template <Name Function, typename... Flags>
 int allocate(void** start, size_t size, Flags... flags) {
   markInUse(currentDevice());
-  constexpr bool kIsManaged = sizeof...(Flags) != 0;  // Such memory may exceed a real GPU's too.
-  const Charge charged = kIsManaged ? nullptr : charge(currentDevice(), size);
+  const Charge charged = charge(currentDevice(), size);
   check(allocateOrReclaim<Function>(start, size, flags...));
   addAllocation(*start, size, currentDevice(), kFree, charged);
   return kSuccess;
@@ -40,7 +40,7 @@ int allocatePinned(void** start, size_t size, Flags... flags) {
 
 int allocatePitched(void** start, size_t* pitch, size_t width, size_t height) {
   markInUse(currentDevice());
-  const Charge charged = charge(currentDevice(), width * height);
+  const Charge charged = charge(currentDevice(), bytesOfRows(width, height));
   check(allocateOrReclaim<"cudaMallocPitch">(start, pitch, width, height));
   addAllocation(*start, *pitch * height, currentDevice(), kFree, charged);
   return kSuccess;
@@ -48,7 +48,7 @@ int allocatePitched(void** start, size_t* pitch, size_t width, size_t height) {
 
 int allocateVolume(cudaPitchedPtr* volume, cudaExtent extent) {
   markInUse(currentDevice());
-  const Charge charged = charge(currentDevice(), extent.width * extent.height * extent.depth);
+  const Charge charged = charge(currentDevice(), bytesOfRows(extent.width, extent.height * extent.depth));
   check(allocateOrReclaim<"cudaMalloc3D">(volume, extent));
   addAllocation(volume->ptr, volume->pitch * extent.height * extent.depth, currentDevice(), kFree, charged);
   return kSuccess;
@@ -94,20 +94,14 @@ int freeMemory(void* start, Release release) {
 int getMemoryInfo(size_t* available, size_t* total) {
   collectGarbage();
   check(real<"cudaMemGetInfo">(available, total));
-  const int gpu = isDevice(currentDevice()) ? indexInJob(currentDevice()) : -1;
-  const size_t capacity = capacityOfEach();
-  if (gpu < 0 || capacity == 0) return kSuccess;
-  if (available != nullptr) *available = std::min(*available, capacity - std::min(capacity, bytesInUseOn(gpu)));
-  if (total != nullptr) *total = capacity;
+  if (isDevice(currentDevice())) limitToCapacity(currentDevice(), available, total);
   return kSuccess;
 }
 
 int getPointerAttributes(cudaPointerAttributes* attributes, const void* address) {
   const int result = real<"cudaPointerGetAttributes">(attributes, address);
   if (result != kSuccess || attributes->device < 0) return result;
-  const std::optional<int> owner = ownerOfAddress(address);
-  attributes->device =
-      owner && driverOrdinal(*owner) == attributes->device ? *owner : likelyDeviceOn(attributes->device);
+  attributes->device = deviceOfAddress(address, attributes->device);
   return kSuccess;
 }
 
@@ -119,9 +113,12 @@ int addAllocationNode(void* node, void* graph, const void* after, size_t count, 
   copy.poolProps.location = locationFor<kFunction>(copy.poolProps.location);
   copy.accessDescs = reinterpret_cast<const cudaMemAccessDesc*>(access.data());
   copy.accessDescCount = access.size();
-  const int result = real<kFunction>(node, graph, after, count, &copy);
+  const Location named = std::bit_cast<Location>(parameters->poolProps.location);
+  const Charge charged = named.type == Location::kDevice ? charge(named.id, copy.bytesize) : nullptr;
+  check(allocateOrReclaim<kFunction>(node, graph, after, count, &copy));
   parameters->dptr = copy.dptr;
-  return result;
+  if (charged) addAllocation(copy.dptr, copy.bytesize, named.id, nullptr, charged);
+  return kSuccess;
 }
 
 }  // namespace

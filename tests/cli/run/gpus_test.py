@@ -4,6 +4,7 @@ import ast
 import ctypes
 import os
 import subprocess
+import textwrap
 import unittest
 
 from launching import LIBRARIES, TUTTI, python, run
@@ -114,6 +115,27 @@ class Identities(unittest.TestCase):
         self.assertEqual([len(set(column)) for column in zip(*gpus, strict=True)], [4, 4, 4])
         self.assertEqual(self.identify("env", f"CUDA_VISIBLE_DEVICES=3,{gpus[1][1]}"), [gpus[3], gpus[1]])
 
+    def test_a_program_that_is_linked_to_nvml_sees_the_same(self) -> None:
+        linked = with_gpus(f"{MOCKS}/run_nvml_BoardId", MOCK_CARDS="2")
+        expected = [[index, uuid, f"0000{bus}", str(int(index) % 2)] for index, uuid, bus in self.identify()]
+        self.assertEqual([line.split() for line in linked.stdout.splitlines()], expected)
+
+    def test_a_function_of_a_later_nvml_is_given_no_virtual_handle(self) -> None:
+        linked = with_gpus(f"{MOCKS}/run_nvml_CardOfLaterRelease", MOCK_CARDS="2")
+        self.assertEqual([line.split()[-1] for line in linked.stdout.splitlines()], list("0101"))
+
+    def test_nvml_finds_each_by_either_form_of_its_uuid(self) -> None:
+        code = """
+            import struct, sys, uuid
+            from ctypes import CDLL, byref, c_int, c_void_p
+            nvml, handle, index = CDLL("libnvidia-ml.so.1"), c_void_p(), c_int()
+            for kind, value in ((1, sys.argv[1].encode()), (2, uuid.UUID(sys.argv[2][4:]).bytes)):
+                assert nvml.nvmlDeviceGetHandleByUUIDV(struct.pack("II44s", 0, kind, value), byref(handle)) == 0
+                nvml.nvmlDeviceGetIndex(handle, byref(index))
+                print(index.value)
+        """
+        self.assertEqual(with_gpus(*python(code), *(gpu[1] for gpu in self.identify()[2:])).stdout, "2\n3\n")
+
     def test_each_private_table_of_nvml_takes_virtual_handles(self) -> None:
         code = """
             from ctypes import CDLL, CFUNCTYPE, POINTER, byref, c_int, c_void_p
@@ -136,6 +158,58 @@ class Identities(unittest.TestCase):
         result = run("--gpus", "2", "--gpu-memory", "100K", "--", *python(ALLOCATE), *steps, LD_LIBRARY_PATH=MOCKS)
         expected = ["0 40", "2 40", "0 40", "2 40", "0 10", "0 0", "0 30"]
         self.assertEqual(result.stdout.splitlines(), [f"{line} 100" for line in expected], result.stderr)
+
+
+class Topology(unittest.TestCase):
+    """GPUs 0 and 2 are on one card, and 1 and 3 on another."""
+
+    START = """
+        from ctypes import CDLL, CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_void_p, create_string_buffer
+        nvml, gpus = CDLL("libnvidia-ml.so.1"), [c_void_p() for _ in range(4)]
+        for index, gpu in enumerate(gpus):
+            nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(gpu))
+        def ask(function, *arguments):
+            answer = c_int(-1)
+            assert function(*arguments, byref(answer)) == 0
+            return answer.value
+        def indices(function, *arguments):
+            count = c_int()
+            assert function(*arguments, byref(count), None) == 0
+            handles = (c_void_p * count.value)()
+            assert function(*arguments, byref(count), handles) == 0
+            return [ask(nvml.nvmlDeviceGetIndex, c_void_p(handle)) for handle in handles]
+    """
+
+    def check(self, code: str, expected: str) -> None:
+        result = with_gpus(*python(textwrap.dedent(self.START) + textwrap.dedent(code)), MOCK_CARDS="2")
+        self.assertEqual(result.stdout, expected, result.stderr)
+
+    def test_pairs(self) -> None:
+        code = """
+            for peer in gpus[1:3]:
+                statuses = [ask(nvml.nvmlDeviceGetP2PStatus, gpus[0], peer, capability) for capability in range(5)]
+                print(ask(nvml.nvmlDeviceGetTopologyCommonAncestor, gpus[0], peer), statuses)
+        """
+        self.check(code, "30 [1, 1, 1, 1, 1]\n10 [0, 0, 5, 0, 0]\n")
+
+    def test_lists(self) -> None:
+        code = """
+            print(indices(nvml.nvmlSystemGetTopologyGpuSet, 0))
+            print([indices(nvml.nvmlDeviceGetTopologyNearestGpus, gpus[3], level) for level in (0, 10)])
+        """
+        self.check(code, "[0, 1, 2, 3]\n[[], [1]]\n")
+
+    def test_the_matrix_of_nvidia_smi(self) -> None:
+        code = """
+            table, info, buses = POINTER(CFUNCTYPE(c_int, c_char_p, c_char_p, c_void_p))(), create_string_buffer(68), []
+            nvml.nvmlInternalGetExportTable(byref(table), bytes.fromhex("c4fe3e6cc98f6c4ea327ee696e12f7c4"))
+            for gpu in gpus:
+                nvml.nvmlDeviceGetPciInfo_v3(gpu, info)
+                buses.append(info.raw[36:])
+            adapter = b"00000000:20:00.0"
+            print([ask(table[23], buses[0], other) for other in (*buses[1:], adapter)])
+        """
+        self.check(code, "[2, 0, 2, 2]\n")
 
 
 class Limits(unittest.TestCase):

@@ -306,11 +306,59 @@ TEST(VirtualGpus, DriverEntryPointsTakeVirtualOrdinals) {
   EXPECT_EQ(cuMemCreate(&handle, 8, &properties, 0), CUDA_ERROR_INVALID_DEVICE);
 }
 
+TEST(VirtualGpus, TheDriverGivesAProgramTheRuntimesIdentities) {
+  int value = 0;
+  OK(cuInit(0));
+  OK(cuDeviceGetCount(&value));
+  ASSERT_EQ(value, 4);
+  for (int ordinal = 0; ordinal < 4; ++ordinal) {
+    cudaDeviceProp properties{};
+    OK(cudaGetDeviceProperties(&properties, ordinal));
+    CUdevice device = -1;
+    OK(cuDeviceGet(&device, ordinal));
+    CUuuid uuid{};
+    OK(cuDeviceGetUuid(&uuid, device));
+    EXPECT_EQ(std::string(uuid.bytes, sizeof uuid), std::string(properties.uuid.bytes, sizeof uuid));
+    OK(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device));
+    EXPECT_EQ(value, properties.pciBusID);
+    OK(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device));
+    EXPECT_EQ(value, properties.pciDomainID);
+    std::array<char, 16> bus{};
+    OK(cuDeviceGetPCIBusId(bus.data(), bus.size(), device));
+    OK(cudaDeviceGetByPCIBusId(&value, bus.data()));
+    EXPECT_EQ(value, ordinal);
+    value = -1;
+    OK(cuDeviceGetByPCIBusId(&value, bus.data()));
+    EXPECT_EQ(value, ordinal);
+  }
+  EXPECT_EQ(cuDeviceGet(&value, 4), CUDA_ERROR_INVALID_DEVICE);
+}
+
+TEST(VirtualGpus, TheDriverNamesTheDeviceOfAContextAndOfMemory) {
+  const auto memory = reinterpret_cast<CUdeviceptr>(allocateOn(2));
+  OK(cudaSetDevice(3));
+  int device = -1;
+  OK(cuCtxGetDevice(&device));
+  EXPECT_EQ(device, 3);
+  OK(cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, memory));
+  EXPECT_EQ(device, 2);
+}
+
 TEST(VirtualGpus, PrivateRuntimesSeeRealDevicesAndUnknownVariants) {
   OK(cudaSetDevice(3));
+  EXPECT_EQ(mockDevicesSeenByRuntime(), 1);
+  OK(cuGetExportTable(nullptr, nullptr));
   int count = 0;
   OK(privately<decltype(cuDeviceGetCount)>("cuDeviceGetCount")(&count));
   EXPECT_EQ(count, 1);
+  CUuuid uuid{};
+  OK(cuDeviceGetUuid(&uuid, 0));
+  EXPECT_EQ(uuid.bytes[0], 0);
+  int value = -1;
+  OK(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 0));
+  EXPECT_EQ(value, 0);
+  OK(cuCtxGetDevice(&value));
+  EXPECT_EQ(value, 0);
   auto* unhooked = privately<CUresult()>("cuMemCreate", 14000);
   EXPECT_EQ(unhooked(), CUDA_ERROR_NOT_SUPPORTED);
   EXPECT_EQ(privately<CUresult()>("cuStreamWaitValue32", 8000), unhooked);

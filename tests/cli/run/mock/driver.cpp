@@ -43,6 +43,7 @@ namespace {
 std::vector<int> cards;
 thread_local int currentCard = 0;
 int valueOperations = 0;
+int contextUsers = 0;
 CUstream_st legacy;
 CUstream_st perThread;
 std::list<CUstream_st> streams;
@@ -145,9 +146,51 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  *uuid = {};
+  return checkCard(device);
+}
+
+CUresult cuDeviceGetPCIBusId(char* text, int length, CUdevice device) {
+  if (isCard(device)) std::snprintf(text, length, "0000:%02X:00.0", cards[device]);
+  return checkCard(device);
+}
+
+CUresult cuDeviceGetByPCIBusId(CUdevice* /*device*/, const char* /*text*/) { return CUDA_ERROR_INVALID_DEVICE; }
+
+CUresult cuDeviceTotalMem(size_t* total, CUdevice device) {
+  *total = kMockMemory;
+  return checkCard(device);
+}
+
+CUresult cuMemGetInfo(size_t* available, size_t* total) {
+  *available = *total = kMockMemory;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) { return CUDA_SUCCESS; }
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   *context = reinterpret_cast<CUcontext>(&cards);
+  ++contextUsers;
   return checkCard(device);
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  --contextUsers;
+  return checkCard(device);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* /*flags*/, int* isActive) {
+  *isActive = contextUsers > 0 ? 1 : 0;
+  return checkCard(device);
+}
+
+CUresult cuCtxDestroy(CUcontext /*context*/) { return CUDA_SUCCESS; }
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  *device = currentCard;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent(CUcontext /*context*/) { return CUDA_SUCCESS; }
@@ -229,7 +272,10 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* /*graph*/) {
   return static_cast<CUresult>(mockEndCapture(stream));
 }
 
-CUresult cuCtxGetCurrent(CUcontext* context) { return cuDevicePrimaryCtxRetain(context, 0); }
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = reinterpret_cast<CUcontext>(&cards);
+  return checkCard(0);
+}
 
 CUresult cuCtxRecordEvent(CUcontext /*context*/, CUevent event) {
   advance();

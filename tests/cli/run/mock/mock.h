@@ -17,6 +17,7 @@ int mockStreamsCreated();
 int mockStreamsAlive();
 int mockAllocationsAlive();
 int mockValueOperations();  // Writes of, and waits for, 64-bit values.
+int mockDevicesSeenByRuntime();
 int mockCurrentCard();
 int mockSetCard(int card);
 int mockReset();

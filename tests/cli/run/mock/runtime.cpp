@@ -1,5 +1,5 @@
 // A mock libcudart over the mock driver. It reaches the driver behind the back of any hook, so that the tests show
-// what the runtime's hooks do alone.
+// what the runtime's hooks do alone. The last few functions go through the driver's hooks, as the real ones all do.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
@@ -122,4 +122,24 @@ extern "C" cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void**
                                                         unsigned long long flags,
                                                         cudaDriverEntryPointQueryResult* /*status*/) {
   return DRIVER(cuGetProcAddress, name, address, static_cast<int>(version), flags, nullptr);
+}
+
+cudaError_t cudaMallocManaged(void** start, size_t size, unsigned flags) {
+  return static_cast<cudaError_t>(cuMemAllocManaged(reinterpret_cast<CUdeviceptr*>(start), size, flags));
+}
+
+cudaError_t cudaMallocArray(cudaArray_t* array, const cudaChannelFormatDesc* /*format*/, size_t width, size_t height,
+                            unsigned flags) {
+  const CUDA_ARRAY3D_DESCRIPTOR shape{width, height, 0, CU_AD_FORMAT_UNSIGNED_INT8, 1, flags};
+  return static_cast<cudaError_t>(cuArray3DCreate(reinterpret_cast<CUarray*>(array), &shape));
+}
+
+cudaError_t cudaFreeArray(cudaArray_t array) {
+  return static_cast<cudaError_t>(cuArrayDestroy(reinterpret_cast<CUarray>(array)));
+}
+
+int mockDevicesSeenByRuntime() {
+  int count = 0;
+  cuDeviceGetCount(&count);
+  return count;
 }

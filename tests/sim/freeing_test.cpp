@@ -1,4 +1,7 @@
 // When the library frees what it had to keep. Only the simulator lets go of a graph's resources at a known time.
+#include "gpu/lifetime/deferred_freer.h"
+#include "gpu/shared/memory_pressure.h"
+#include "memory.h"
 #include "rank.h"
 
 namespace conformance {
@@ -25,6 +28,36 @@ RANK_TEST(Freeing, OfWhatAGraphKeptIsOverOnceANewCommunicatorIsMade, .ranks = {2
   rank.barrier();
   hold.reset();
   CHECK_ALL(rank, values, rank.triangle());
+}
+
+RANK_TEST(Freeing, ByAPeerIsAwaitedWhenMemoryRunsOutAfterTheCommunicatorHasGone, .ranks = {2},
+          .needs = kProcesses | kUniform, .fresh = true) {
+  if (configuration().spinning || configuration().paced || configuration().oneQueue()) return;
+  constexpr size_t kBytes = 256 * kMiB;
+  Memory memory = rank.allocate(rank.index == 0 ? kBytes : kMiB);
+  const Ints values{reinterpret_cast<int32_t*>(memory.get()), 100'000};
+  rank.fill(values, rank.index + 1);
+  if (rank.index == 1) rank.barrier();  // The last to call maps the other's buffer.
+  MUST(rank.sum(values));
+  if (rank.index == 0) rank.barrier();
+  CHECK_ALL(rank, values, rank.triangle());
+
+  if (rank.index == 1) {
+    const tutti::gpu::DeferredFreer::Launch keepsTheMapping;
+    rank.barrier();
+    rank.barrier();
+    sleepMilliseconds(200);
+  } else {
+    const auto isGivenBack = [before = sim::bytesInUse()] { return sim::bytesInUse() + kBytes / 2 < before; };
+    rank.barrier();
+    rank.world.reset();
+    memory.reset();
+    CHECK(!isGivenBack());
+    rank.barrier();
+    tutti::gpu::MemoryPressure::awaitMemory(isGivenBack);
+    CHECK(isGivenBack());
+  }
+  rank.barrier();
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ constexpr std::size_t kMostOverdueBytes = 256 * kMiB;
 constexpr std::size_t kLeastHalfMirrorBytes = 1024 * kMiB;
 
 constinit std::atomic<std::size_t> closableTotal = 0;
+constinit std::atomic<int> closedButMappedTables = 0;
 
 // Each exported allocation of virtual memory has a descriptor, which keeps it alive. A forked child, such as a data
 // loader's worker, would go on doing so after the free. So it gets /dev/null under those numbers.
@@ -102,7 +103,19 @@ Exporter::~Exporter() {
   for (const auto& [entry, ipc] : ipcAllocations_) {
     if (ipc->isMapped()) DeferredFreer::get().keepWhile({ipc, ipc->allocation.base}, ipc->isMapped);
   }
+  std::vector<std::function<bool()>> mapped;
+  for (ExportTable::Entry& entry : std::span(table_.entries).first(table_.entriesUsed)) {
+    if (entry.importers == 0) continue;
+    mapped.push_back(watchImporters({context_.member.memory, &entry.importers}, context_.member));
+  }
+  if (mapped.empty()) return;
+  ++closedButMappedTables;
+  DeferredFreer::get().keepWhile({nullptr, [](std::byte*) { --closedButMappedTables; }}, [mapped = std::move(mapped)] {
+    return std::ranges::any_of(mapped, [](const auto& isMapped) { return isMapped(); });
+  });
 }
+
+bool Exporter::someAreClosedButMapped() { return closedButMappedTables != 0; }
 
 std::optional<ExportedBuffer> Exporter::exportBuffer(const std::byte* address, std::size_t bytes) {
   if (bytes == 0) return ExportedBuffer{};

@@ -69,6 +69,8 @@ class Exporter {
   // Nothing if other processes cannot be given the buffer.
   std::optional<ExportedBuffer> exportBuffer(const std::byte* address, std::size_t bytes);
   void retireFreed();
+  // Whether peers have yet to unmap the buffers of an Exporter of this process that has gone.
+  static bool someAreClosedButMapped();
   // From now on, refuses a new buffer if a peer might have to unmap in order to map it.
   void forbidUnmapInCalls() { forbidsUnmapInCalls_ = true; }
 

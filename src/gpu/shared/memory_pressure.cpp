@@ -43,10 +43,10 @@ void MemoryPressure::tidy() {
 }
 
 bool MemoryPressure::tidyAll(bool asksPeers) {
-  bool expectsMore = false;
+  bool expectsMore = asksPeers && Exporter::someAreClosedButMapped();
   auto& all = perProcess<AllPressures>();
   std::shared_lock lock(all.mutex);
-  if (all.list.empty()) return false;
+  if (all.list.empty() && !expectsMore) return false;
   for (MemoryPressure* one : all.list) {
     for (Signals& signals : asksPeers ? one->signals_ : std::span<Signals>()) {
       signals.isAskedForMemory = true;

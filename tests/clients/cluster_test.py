@@ -1,12 +1,14 @@
 #!/usr/bin/env python3
 """One GPU stands in for a cluster, as PyTorch sees it. usage: cluster_test.py TUTTI [unittest's arguments]"""
 
+import ctypes
 import importlib.util
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +44,11 @@ class Job:
     def succeed(self) -> list[dict[str, Any]]:
         assert self.finish().status == 0, self.errors
         return self.reports
+
+
+def on_four_gpus(*command: str) -> list[str]:
+    run = (os.environ["TUTTI_PROGRAM"], "run", "--gpus", "4", "--")
+    return subprocess.check_output([*run, *command], text=True).splitlines()
 
 
 class Memory(unittest.TestCase):
@@ -81,9 +88,39 @@ class Devices(unittest.TestCase):
             reports = job.succeed()
             self.assertEqual([report["host"] for report in reports], ["host0", "host0", "host1", "host1"])
             for index, report in zip(indices, reports, strict=True):
-                self.assertEqual([report[source] for source in ("nvml", "smi", "status")], [report["cuda"]] * 3)
+                self.assertEqual(
+                    [report[source] for source in ("driver", "nvml", "smi", "status")], [report["cuda"]] * 4
+                )
                 self.assertEqual((report["cuda"][0], report["name"]), (index, True))
             self.assertEqual([len({report["cuda"][field] for report in reports}) for field in (1, 2)], [4, 4])
+
+    def test_libraries_with_their_own_runtime_work(self) -> None:
+        (report,) = Job("--gpus 4 --gpu-memory 4G", "use_libraries_that_have_their_own_runtime").succeed()
+        self.assertEqual((report["largest"], report["device"]), ([64, 65, 4096, 64, 2], 3))
+
+    def test_a_program_that_is_linked_to_nvml_sees_what_nvidia_smi_does(self) -> None:
+        ctypes.CDLL("libnvidia-ml.so.1")
+        nvml = next(word for word in Path("/proc/self/maps").read_text().split() if "/libnvidia-ml.so" in word)
+        with tempfile.TemporaryDirectory() as folder:
+            source, program = HERE.parent / "cli/run/nvml_program.cpp", f"{folder}/program"
+            subprocess.run(["c++", "-DGET_CARD=nvmlDeviceGetArchitecture", source, nvml, "-o", program], check=True)
+            linked = on_four_gpus(program)
+        listed = on_four_gpus("nvidia-smi", "--query-gpu=index,uuid,pci.bus_id", "--format=csv,noheader")
+        self.assertEqual(len(linked), 4)
+        self.assertEqual([line.split()[:3] for line in linked], [line.split(", ") for line in listed])
+
+    def test_nvidia_smi_shows_the_topology(self) -> None:
+        command = ("nvidia-smi", "topo", "-m")
+        if subprocess.run(command, capture_output=True, check=False).returncode != 0:
+            self.skipTest("it fails on this machine's real GPUs too")
+        rows = [line.split()[1:5] for line in on_four_gpus(*command) if line.startswith("GPU")]
+        self.assertEqual([row.index("X") for row in rows], [0, 1, 2, 3])
+        self.assertRegex(rows[0][1], r"^(PIX|PXB|PHB|NODE|SYS|NV\d+)$")
+
+    def test_every_way_to_allocate_is_charged_once(self) -> None:
+        (report,) = Job("--gpus 2 --gpu-memory 1G", "allocate_in_every_way").succeed()
+        out_of_memory = 2
+        self.assertEqual(report["outcomes"], {way: [0, 640, out_of_memory, 0] for way in report["outcomes"]})
 
     def test_the_rank_that_overspends_gets_the_error(self) -> None:
         allocators = (*ALLOCATORS, "backend:cudaMallocAsync")

@@ -5,10 +5,12 @@ import ctypes
 import hashlib
 import json
 import os
+import struct
 import subprocess
 import sys
 import threading
 import time
+import uuid
 
 import pynvml
 import torch
@@ -119,6 +121,17 @@ def forget_set_device() -> None:
     report(done=True)
 
 
+def ask_the_driver() -> list[object]:
+    """Gives the current device's index, UUID and bus id."""
+    driver, device, found = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+    raw, bus = ctypes.create_string_buffer(16), ctypes.create_string_buffer(32)
+    assert driver.cuDeviceGetCount(ctypes.byref(found)) == 0 and found.value == torch.cuda.device_count()
+    assert driver.cuCtxGetDevice(ctypes.byref(device)) == 0
+    assert driver.cuDeviceGetUuid_v2(raw, device) == driver.cuDeviceGetPCIBusId(bus, 32, device) == 0
+    assert driver.cuDeviceGetByPCIBusId(ctypes.byref(found), bus) == 0 and found.value == device.value
+    return [device.value, f"GPU-{uuid.UUID(bytes=raw.raw)}", bus.value.decode()]
+
+
 def describe_device() -> None:
     side = join()
     properties = torch.cuda.get_device_properties()
@@ -136,12 +149,65 @@ def describe_device() -> None:
             f"GPU-{properties.uuid}",
             f"{properties.pci_domain_id:04X}:{properties.pci_bus_id:02X}:00.0",
         ],
+        driver=ask_the_driver(),
         nvml=[index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetPciInfo(handle).busId[4:]],
         smi=[int(smi[0]), smi[1], smi[2][4:]],
         status=[own["gpu"], own["gpu_uuid"], own["gpu_bus_id"]],
         name=pynvml.nvmlDeviceGetName(handle) == properties.name,
     )
     dist.barrier(side)
+
+
+def use_libraries_that_have_their_own_runtime() -> None:
+    """cuBLAS, cuBLASLt, cuDNN, cuFFT, cuSOLVER and CUPTI all start on a device that is not a real ordinal."""
+    torch.cuda.set_device(3)
+    ones = torch.ones(1, 1, 64, 64, device="cuda")
+    square = ones[0, 0]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+        results = [
+            square @ square,
+            nn.functional.linear(square.half(), square.half(), square[0].half()),
+            nn.functional.conv2d(ones, ones),
+            torch.fft.fft(square[0]).real,
+            torch.linalg.cholesky(4 * torch.eye(64, device="cuda")),
+        ]
+    report(largest=[round(result.max().item()) for result in results], device=ask_the_driver()[0])
+
+
+def allocate_in_every_way() -> None:
+    """Gives, for each way to allocate 640 MiB: its result, the MiB charged, a second try's result, and the MiB left."""
+    torch.cuda.set_device(1)
+    torch.cuda.synchronize()
+    driver, runtime = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(f"libcudart.so.{torch.version.cuda.split('.')[0]}")
+    width, height, size = ctypes.c_size_t(20 << 10), ctypes.c_size_t(8 << 10), ctypes.c_size_t(640 * MIB)
+    row, pitch = ctypes.c_size_t(4 * width.value), ctypes.byref(ctypes.c_size_t())
+    one_float, runtimes_float = (0x20, 1), struct.pack("5i", 32, 0, 0, 0, 2)
+    flat = struct.pack("2N2I", width.value, height.value, *one_float)
+    solid = struct.pack("3N3I", 1024, 1024, 160, *one_float, 0)
+    ways = [
+        (driver.cuMemAlloc_v2, [size], driver.cuMemFree_v2),
+        (driver.cuMemAllocManaged, [size, 1], driver.cuMemFree_v2),
+        (driver.cuMemAllocPitch_v2, [pitch, row, height, 4], driver.cuMemFree_v2),
+        (driver.cuMemAllocAsync, [size, None], driver.cuMemFreeAsync),
+        (driver.cuArrayCreate_v2, [flat], driver.cuArrayDestroy),
+        (driver.cuArray3DCreate_v2, [solid], driver.cuArrayDestroy),
+        (driver.cuMipmappedArrayCreate, [solid, 1], driver.cuMipmappedArrayDestroy),
+        (runtime.cudaMalloc, [size], runtime.cudaFree),
+        (runtime.cudaMallocManaged, [size, 1], runtime.cudaFree),
+        (runtime.cudaMallocPitch, [pitch, row, height], runtime.cudaFree),
+        (runtime.cudaMallocAsync, [size, None], runtime.cudaFreeAsync),
+        (runtime.cudaMallocAsync_ptsz, [size, None], runtime.cudaFreeAsync_ptsz),
+        (runtime.cudaMallocArray, [runtimes_float, width, height, 0], runtime.cudaFreeArray),
+    ]
+    outcomes, before = {}, torch.cuda.mem_get_info()[0]
+    for allocate, arguments, free in ways:
+        first, second = ctypes.c_void_p(), ctypes.c_void_p()
+        outcome = [allocate(ctypes.byref(first), *arguments), (before - torch.cuda.mem_get_info()[0]) // MIB]
+        outcome.append(allocate(ctypes.byref(second), *arguments))
+        free(first, None)  # Those that take no stream ignore it.
+        runtime.cudaGetLastError()
+        outcomes[allocate.__name__] = [*outcome, (before - torch.cuda.mem_get_info()[0]) // MIB]
+    report(outcomes=outcomes)
 
 
 def overspend() -> None:

@@ -1,9 +1,10 @@
-// A program that is linked to NVML. For each GPU it prints the index, UUID, bus id and card.
+// A program that is linked to NVML. For each GPU it prints the index, UUID, bus id, and what GET_CARD says of its card.
 #include <array>
 #include <cstdio>
 
 extern "C" {
 // NOLINTBEGIN(readability-identifier-naming)
+int nvmlInit_v2();
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** handle);
 int nvmlDeviceGetPciInfo_v3(void* handle, char* info);
 // NOLINTEND(readability-identifier-naming)
@@ -14,6 +15,7 @@ int GET_CARD(void* handle, unsigned* card);
 
 int main() {
   constexpr int kBusIdOffset = 36;
+  if (nvmlInit_v2() != 0) return 1;
   void* handle = nullptr;
   for (unsigned gpu = 0; nvmlDeviceGetHandleByIndex_v2(gpu, &handle) == 0; ++gpu) {
     unsigned index = 0;

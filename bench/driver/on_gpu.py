@@ -122,14 +122,15 @@ def nccl(session: Session) -> Block:
             panels.append(add_comparisons(block, title, comparisons, {"Speed-up": speed_ups}))
 
     # Between GPUs only a window can be read where it lies, so each kind of buffer is compared with its like.
-    title = "2 threads, the path for a GPU each"
-    samples = on_gpu(session, "windows", "threads", Work(2, session.sizes(KIB, LARGE), 15, passes=5), "peer")
-    likes = {
-        kind: {each.size: each.ratio(f"NCCL{suffix}", f"Tutti{suffix}") for each in samples.comparisons}
-        for kind, suffix in (("ordinary buffers", ""), ("windows", ", windows"))
-    }
-    block.targets += (lowest(f"{title}, on {kind}", 1, speed_ups) for kind, speed_ups in likes.items())
-    add_comparisons(block, title, samples.comparisons, {f"Speed-up, {kind}": likes[kind] for kind in likes})
+    for ranks in session.ranks(2, 4):
+        title = f"{ranks} threads, the path for a GPU each"
+        samples = on_gpu(session, "windows", "threads", Work(ranks, session.sizes(KIB, LARGE), 15, passes=5), "peer")
+        likes = {
+            kind: {each.size: each.ratio(f"NCCL{suffix}", f"Tutti{suffix}") for each in samples.comparisons}
+            for kind, suffix in (("ordinary buffers", ""), ("windows", ", windows"))
+        }
+        block.targets += (lowest(f"{title}, on {kind}", 1, speed_ups) for kind, speed_ups in likes.items())
+        add_comparisons(block, title, samples.comparisons, {f"Speed-up, {kind}": likes[kind] for kind in likes})
     block.caption = f"1 {samples.facts['device']}, against {samples.facts['version']}."
     block.plot = Plot("Time of an all-reduce among ranks that share a GPU, by size", block.caption, 3, panels)
     return block

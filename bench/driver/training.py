@@ -59,8 +59,11 @@ STEPS = {
 }
 
 
-def compare_steps(session: Session, ranks: int, allocator: str, names: list[str]) -> dict[str, Comparison]:
-    command = [str(session.build / "bin" / "tutti"), "run", "-n", str(ranks), "--gpus", str(ranks), "--"]
+def compare_steps(
+    session: Session, ranks: int, allocator: str, names: list[str], hosts: int = 1
+) -> dict[str, Comparison]:
+    command = [str(session.build / "bin" / "tutti"), "run", "-n", str(ranks), "--gpus", str(ranks // hosts)]
+    command += ["--hosts", str(hosts), "--"] if hosts > 1 else ["--"]
     command += [sys.executable, "-B", str(STEP_PROGRAM)]
     samples = session.record(f"{ranks} processes, {allocator}", command, names, {"PYTORCH_CUDA_ALLOC_CONF": allocator})
     return {comparison.collective: comparison for comparison in samples.comparisons}
@@ -99,6 +102,23 @@ def steps(session: Session) -> Block:
     )
     heading = ("Step (ms)", "Over", *(f"{each} processes" for each in counts))
     return Block(f"processes on 1 {device}. The first table is for {first}.", targets, [table(heading, rows)])
+
+
+def steps_across_hosts(session: Session) -> Block:
+    """the big DDP and FSDP2 steps on two pretend hosts of two processes"""
+    device = find_device(session)
+    limits = {"ddp:big": 450, "fsdp:big": 700}
+    comparisons = compare_steps(session, 4, "backend:native", [*limits], hosts=2)
+    targets = [
+        Target(STEPS[name][0], most, 1e3 * comparisons[name].time("Tutti"), " ms", at_most=True)
+        for name, most in limits.items()
+    ]
+    rows = (
+        (STEPS[name][0], *(number(1e3 * each.time(variant)) for variant in ("Tutti", "floor")))
+        for name, each in comparisons.items()
+    )
+    heading = ("Step (ms)", "Across hosts", "With no communication")
+    return Block(f"2 pretend hosts of 2 processes on 1 {device}.", targets, [table(heading, rows)])
 
 
 def peer_steps(session: Session) -> Block:

@@ -13,8 +13,12 @@ class Planner {
   Planner(const Layout& layout, int rank, const Engine& engine)
       : endpoints_(engine.endpoints()),
         tree_(layout.hostOfRank()),
-        context_{tree_, rank, layout.anyOnGpu(), engine.geometry().collectiveSlotBytes,
-                 engine.geometry().transferSlotBytes} {}
+        context_{.tree = tree_,
+                 .rank = rank,
+                 .anyOnGpu = layout.anyOnGpu(),
+                 .collectiveSlotBytes = engine.geometry().collectiveSlotBytes,
+                 .transferSlotBytes = engine.geometry().transferSlotBytes,
+                 .mostRanksOnOneGpu = layout.mostRanksOnOneGpu()} {}
   Planner(const Planner&) = delete;
   Planner& operator=(const Planner&) = delete;
 

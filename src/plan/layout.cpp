@@ -64,7 +64,9 @@ void Layout::checkVirtualGpus() const {
 void Layout::analyse() {
   std::map<std::uint64_t, int> hostNumbers;
   std::vector<int> ranksOnHost(ranks());
+  std::map<GpuId, int> ranksOnGpu;
   for (const PeerInfo& peerInfo : peerInfos_) {
+    if (peerInfo.onGpu) mostRanksOnOneGpu_ = std::max(mostRanksOnOneGpu_, ++ranksOnGpu[peerInfo.gpu]);
     gpuRanks_ += peerInfo.onGpu ? 1 : 0;
     hostOfRank_.push_back(hostNumbers.emplace(peerInfo.host, hostNumbers.size()).first->second);
     if (++ranksOnHost[hostOfRank_.back()] > kMaxRanksOnOneHost) {
@@ -92,15 +94,6 @@ void Layout::analyse() {
 int Layout::ranksInProcessOf(int rank) const {
   const auto isSibling = [&](const PeerInfo& peerInfo) { return peerInfo.process == peerInfos_[rank].process; };
   return static_cast<int>(std::count_if(peerInfos_.begin(), peerInfos_.end(), isSibling));
-}
-
-int Layout::mostRanksOnOneGpu() const {
-  std::ptrdiff_t most = 0;
-  for (const PeerInfo& peerInfo : peerInfos_) {
-    const auto sharesGpu = [&](const PeerInfo& other) { return other.gpu == peerInfo.gpu; };
-    most = std::max(most, std::count_if(peerInfos_.begin(), peerInfos_.end(), sharesGpu));
-  }
-  return static_cast<int>(most);
 }
 
 bool Layout::peerAccessAllowed() const {

@@ -88,6 +88,7 @@ class Layout {
   std::span<const int> hostOfRank() const { return hostOfRank_; }
   bool sameHost(int rank, int other) const { return hostOfRank_[rank] == hostOfRank_[other]; }
   bool anyOnGpu() const { return gpuRanks_ > 0; }
+  int mostRanksOnOneGpu() const { return mostRanksOnOneGpu_; }
   // One host, and one kind of device. What follows about GPUs is only for such a layout.
   bool isUniform() const { return hosts_ == 1 && (onGpu() || !anyOnGpu()); }
 
@@ -100,7 +101,6 @@ class Layout {
   bool oneProcess() const { return oneProcess_; }
   int ranksInProcessOf(int rank) const;
 
-  int mostRanksOnOneGpu() const;
   GpuPath gpuPath() const;
   bool peerAccessAllowed() const;
   bool hasFarGpus() const;
@@ -119,6 +119,7 @@ class Layout {
   std::vector<Crowding> crowding_;
   int hosts_ = 0;
   int gpuRanks_ = 0;
+  int mostRanksOnOneGpu_ = 0;
   bool crowded_ = false;
   bool oneProcess_ = false;
 };

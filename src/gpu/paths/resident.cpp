@@ -25,14 +25,17 @@ struct Budget {
   LaneBudget transfers;
 };
 
-constexpr Budget kInPeerMemory{{16 * kMiB, 16 * kKiB, 64 * kKiB, 64}, {56 * kMiB, 32 * kKiB, 64 * kKiB, 64}};
+// Together they keep a rank within 32 MiB. That gives a transfer 64 channels among 2 ranks, 32 among 4 and 16 among 8.
+constexpr Budget kInPeerMemory{{16 * kMiB, 16 * kKiB, 64 * kKiB, 64}, {14 * kMiB, 32 * kKiB, 64 * kKiB, 64}};
 constexpr Budget kInHostMemory{{6 * kMiB, 16 * kKiB, 64 * kKiB, 16}, {2 * kMiB, 16 * kKiB, 64 * kKiB, 8}};
 
 struct LaneGeometry {
-  LaneGeometry(const LaneBudget& budget, int ranks, int blocks) {
+  LaneGeometry(const LaneBudget& budget, int ranks, int blocks, bool hasRows) {
     const std::size_t peers = ranks - 1;
     const auto affordable = static_cast<int>(budget.bytes / (peers * kLinkDepth * budget.leastSlotBytes));
     channels = std::max(1, std::min({blocks, budget.mostChannels, affordable}));
+    // A grid with a row of channels for each peer should have no blocks left over.
+    if (hasRows) channels = std::max(1, blocks / static_cast<int>(divideUp(blocks, channels)));
     // A block moves a power of two in each turn, so a slot that is a little larger would take a whole turn more.
     slotBytes = std::bit_floor(slotBytesWithin(budget.bytes, channels * peers, budget.mostSlotBytes));
     links = static_cast<std::size_t>(channels) * ranks;
@@ -48,8 +51,8 @@ struct LaneGeometry {
 // An arena holds both lanes' words, and then both lanes' slots.
 struct Geometry {
   Geometry(const Budget& budget, const Layout& layout)
-      : collectives(budget.collectives, layout.ranks(), layout.residentBlocks()),
-        transfers(budget.transfers, layout.ranks(), layout.residentBlocks()),
+      : collectives(budget.collectives, layout.ranks(), layout.residentBlocks(), false),
+        transfers(budget.transfers, layout.ranks(), layout.residentBlocks(), true),
         wordsBytes((collectives.links + transfers.links) * sizeof(LinkWords)),
         arenaBytes(roundUp(wordsBytes + collectives.payloadBytes + transfers.payloadBytes, kPageBytes)) {}
 

@@ -9,9 +9,11 @@ namespace {
 // How many passes a stage that awaits the network runs behind the one before it. With two, a pass's messages are on the
 // network while the next pass's moves are made. On a long link a collective needs more, since what a rank sends next
 // depends on what it receives. A transfer has no such dependence. Over loopback a CPU rank's own core carries its
-// messages, so a second pass would gain nothing and push them out of the cache.
+// messages, so a second pass would gain nothing and push them out of the cache. Nor does it gain where several
+// ranks take turns on a GPU: a rank's messages cross while the others have theirs, and each tick costs all of them a
+// turn.
 std::size_t networkLag(const Shape& shape, const Passes& passes, const PlanContext& context) {
-  const std::size_t least = context.isLoopback && !context.anyOnGpu ? 1 : 2;
+  const std::size_t least = context.isLoopback && (!context.anyOnGpu || context.mostRanksOnOneGpu >= 4) ? 1 : 2;
   if (shape.isTransfer()) return least;
   const std::size_t share = passes.rangeBytes * passes.blocksInPass / context.tree.mostChildren(0);
   return std::max(least, context.bytesInFlight / std::max(share, kLeastMessageBytes));

@@ -26,6 +26,7 @@ struct PlanContext {
   // What a rank must have on the network at once to fill the job's longest link. It is the same on every rank.
   std::size_t bytesInFlight = 0;
   bool isLoopback = false;  // All hosts are in one network namespace.
+  int mostRanksOnOneGpu = 1;
 };
 
 PassPlan planPass(const Shape& shape, const Passes& passes, Passes::Pass pass, const PlanContext& context, Reach reach);

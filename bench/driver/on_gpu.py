@@ -111,7 +111,8 @@ def nccl(session: Session) -> Block:
         for ranks in session.ranks(2, 4, 8):
             title = f"{ranks} {layout}"
             sizes = session.sizes(KIB, LARGE, 2 if layout == "threads" else 64)
-            comparisons = on_gpu(session, "baseline", layout, Work(ranks, sizes, 15, passes=5)).comparisons
+            samples = on_gpu(session, "baseline", layout, Work(ranks, sizes, 15, passes=5))
+            comparisons = samples.comparisons
             speed_ups = over_best(comparisons)
             if layout == "threads":
                 mean = geometric_mean(comparison.ratio("NCCL", "Tutti") for comparison in comparisons)
@@ -120,19 +121,29 @@ def nccl(session: Session) -> Block:
             elif KIB in speed_ups:
                 block.targets.append(Target(f"{title}, 1 KiB, over NCCL's best", 100, speed_ups[KIB]))
             panels.append(add_comparisons(block, title, comparisons, {"Speed-up": speed_ups}))
+    block.caption = f"1 {samples.facts['device']}, against {samples.facts['version']}."
+    block.plot = Plot("Time of an all-reduce among ranks that share a GPU, by size", block.caption, 3, panels)
+    return block
 
-    # Between GPUs only a window can be read where it lies, so each kind of buffer is compared with its like.
+
+def gpu_each(session: Session) -> Block:
+    """the path for a GPU each, forced on threads that share one, against NCCL; needs --against"""
+    if not session.against:
+        raise Unavailable("it needs a GPU, and --against with NCCL 2.32 or later")
+    block = Block("")
     for ranks in session.ranks(2, 4):
-        title = f"{ranks} threads, the path for a GPU each"
-        samples = on_gpu(session, "windows", "threads", Work(ranks, session.sizes(KIB, LARGE), 15, passes=5), "peer")
+        title = f"{ranks} threads"
+        samples = on_gpu(session, "windows", "threads", Work(ranks, session.sizes(KIB, LARGE), 8, passes=3), "peer")
+        # Between GPUs only a window can be used where it lies, so each kind of buffer is compared with its like.
         likes = {
             kind: {each.size: each.ratio(f"NCCL{suffix}", f"Tutti{suffix}") for each in samples.comparisons}
             for kind, suffix in (("ordinary buffers", ""), ("windows", ", windows"))
         }
-        block.targets += (lowest(f"{title}, on {kind}", 1, speed_ups) for kind, speed_ups in likes.items())
+        for kind, speed_ups in likes.items():
+            block.targets.append(lowest(f"{title}, {kind}", 1, speed_ups))
+            block.targets.append(Target(f"{title}, {kind}, geometric mean", 1, geometric_mean(speed_ups.values())))
         add_comparisons(block, title, samples.comparisons, {f"Speed-up, {kind}": likes[kind] for kind in likes})
     block.caption = f"1 {samples.facts['device']}, against {samples.facts['version']}."
-    block.plot = Plot("Time of an all-reduce among ranks that share a GPU, by size", block.caption, 3, panels)
     return block
 
 

@@ -9,7 +9,7 @@ add_library(faults_objects OBJECT harness/hosts.cpp harness/main.cpp harness/wir
   identity_test.cpp interruption_test.cpp last_calls_test.cpp partition_test.cpp
   poison_test.cpp recovery_test.cpp shortage_test.cpp many_hosts_test.cpp network_test.cpp strangers_test.cpp
   outage_test.cpp process_state_test.cpp requests_test.cpp transport_test.cpp plugin_test.cpp rails_test.cpp
-  windows_test.cpp)
+  windows_test.cpp writer_thread_test.cpp)
 target_compile_definitions(faults_objects PRIVATE PLUGIN_FOLDER="${plugin_folder}")
 add_dependencies(faults_objects strict_plugins)
 target_link_libraries(faults_objects PUBLIC fault_harness GTest::gtest)
@@ -48,7 +48,7 @@ function(fault_test name label)
 endfunction()
 
 # Where the path between GPUs matters.
-set(path_tests "--gtest_filter=Disagreement.*:Poison.*:*OneSided*:*AddUp*:Death.InALarge*:Abort.*:Recovery.*")
+set(path_tests "--gtest_filter=Disagreement.*:Poison.*:*OneSided*:*AddUp*:Death.InALarge*:Abort.*:Recovery.*:Writer*")
 set(gpu_direct_faults --per-host=1 --gtest_filter=Poison.Covers*)
 if(TUTTI_SANITIZE)
   set(soak_faults 20)

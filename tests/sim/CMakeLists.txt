@@ -8,6 +8,10 @@ target_compile_options(simulator_tests PRIVATE -O0)
 target_link_libraries(simulator_tests PRIVATE conformance_suite tutti_gpu)
 target_compile_definitions(conformance_sim PRIVATE TUTTI_NO_CUDA_HEADERS)
 target_link_libraries(conformance_sim PRIVATE conformance_suite simulator_tests tutti_api tutti_kernel_engine)
+# GCC warns that ThreadSanitizer ignores fences. The kernels' data is ordered by acquires and releases as well.
+if(TUTTI_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_compile_options(conformance_sim PRIVATE -Wno-tsan)
+endif()
 
 set(sim PROGRAM conformance_sim MEMORY sim LABEL sim ARGUMENTS --quick)
 foreach(layout threads processes grouped mixed)

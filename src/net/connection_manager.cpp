@@ -138,7 +138,7 @@ void ConnectionManager::connect(int peer, Use use, int stripe) {
 }
 
 int ConnectionManager::connectStripes(int peer, Use use) {
-  if (stripes_ == 1 || stripedPeers_++ >= kMostStripedPeers) return 0;
+  if (stripes_ == 1 || stripedPeers_[use == Use::Collectives ? 0 : 1]++ >= kMostStripedPeers) return 0;
   for (int stripe = 1; stripe <= stripes_; ++stripe) connect(peer, use, stripe);
   return stripes_;
 }

@@ -107,7 +107,7 @@ class ConnectionManager {
   Encryption encryption_;
   std::uint64_t network_ = networkToken();
   int stripes_;
-  std::atomic<int> stripedPeers_ = 0;
+  std::array<std::atomic<int>, 2> stripedPeers_{};  // Sends to many peers must not leave collectives with none.
   std::atomic<std::uint64_t> stripesAccepted_ = 0;
   std::atomic<std::size_t> bytesInFlight_ = 0;
   std::atomic<bool> isLoopback_ = false;

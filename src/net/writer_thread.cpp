@@ -44,7 +44,8 @@ void WriterThread::start(std::span<const iovec> parts, std::size_t bytes) {
   bell_.notify();
 }
 
-// The last byte counts only once the thread has finished.
+// An owner whose parts have all been taken may use the stream itself. So the last byte counts only once the thread has
+// finished.
 std::size_t WriterThread::collect() {
   const bool runs = runs_;
   const std::size_t written = std::min<std::size_t>(written_, offered_ - (runs ? 1 : 0));

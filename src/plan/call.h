@@ -25,7 +25,7 @@ struct alignas(8) Shape {
   DataType type = DataType::Uint8;
   ReduceOp op = ReduceOp::Copy;
   bool uneven : 1 = false;          // It is part of a collective with uneven counts that is made of transfers.
-  bool isBarrier : 1 = false;       // On a message that only synchronises the window kernels of this call.
+  bool isOffer : 1 = false;         // On the message in which a window kernel says where its buffers are.
   std::uint8_t zeroCounts : 6 = 0;  // Collectives of no elements since the one before this. It wraps round to 1.
   std::int16_t peer = 0;            // The root, or a transfer's other end.
   std::uint16_t label = 0;          // The caller's own number: tuttiCall_t::label.

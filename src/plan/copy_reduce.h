@@ -67,7 +67,7 @@ struct RankPart {
 };
 
 constexpr bool partsReadPeers(const Shape& shape) { return shape.is<Data::Reduced>(); }
-constexpr bool partsWritePeers(const Shape& shape) { return shape.is<Data::Copied, Family::Tree>(); }
+constexpr bool partsWritePeers(const Shape& shape) { return shape.is<Data::Copied>() || shape.is<Family::Tree>(); }
 
 constexpr int rankPartCount(const Shape& shape, int rank, int ranks) {
   return shape.is<Blocks::Both>() ? ranks : std::min(1, extentOf(shape, rank, ranks).outputBlocks);

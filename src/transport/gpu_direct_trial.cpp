@@ -1,11 +1,14 @@
 #include "transport/gpu_direct_trial.h"
 
 #include <algorithm>
+#include <future>
 #include <map>
 #include <mutex>
 
 #include "base/immortal.h"
 #include "base/log.h"
+#include "base/os/system.h"
+#include "base/scope_exit.h"
 #include "base/timeouts.h"
 
 namespace tutti::cluster {
@@ -35,15 +38,21 @@ KeptVerdict& keptVerdictFor(const RdmaCandidate& candidate, const Locality& loca
 }
 
 // Sends the first half of `memory` to the second.
-TrialVerdict tryTransfer(const RdmaCandidate& candidate, std::span<std::byte> memory) {
+TrialVerdict tryTransfer(const RdmaCandidate& candidate, std::span<std::byte> memory,
+                         std::unique_ptr<RdmaTransport>& transport) {
   bool isRegistered = false;
   try {
-    const std::unique_ptr<RdmaTransport> transport = candidate.open(GpuDirect::Auto);
+    transport = candidate.open(GpuDirect::Auto);
     if (!transport->isGpuAware()) return {"the transport has no support for GPUs"};
     const std::shared_ptr<void> registration = transport->registerGpuBuffer(memory, true);
     if (!registration) return {"the NIC cannot register GPU memory"};
     isRegistered = true;
-    transferToSelf(*transport, memory.first(kTrialBytes), memory.last(kTrialBytes));
+    const ScopeExit halt([&] { transport->halt(); });
+    // The proxy thread has no GPU current, so a transport that needs one must fail here too.
+    std::packaged_task<void()> transfer(
+        [&] { transferToSelf(*transport, memory.first(kTrialBytes), memory.last(kTrialBytes)); });
+    startThread("tutti-step", [&](const std::stop_token&) { transfer(); }).join();
+    transfer.get_future().get();
     return {};
   } catch (const Error& error) {
     return {error.what(), isRegistered};
@@ -51,10 +60,8 @@ TrialVerdict tryTransfer(const RdmaCandidate& candidate, std::span<std::byte> me
 }
 
 // It throws only the GPU's own errors.
-TrialVerdict runTrial(const RdmaCandidate& candidate, const Locality& locality) {
-  if (!candidate.obstacle.empty()) return {candidate.obstacle};
-  if (!locality.isNearGpu(candidate.nic)) return {"the NIC is further from the GPU than NCCL_NET_GDR_LEVEL allows"};
-
+TrialVerdict runTrial(const RdmaCandidate& candidate, const Locality& locality,
+                      std::unique_ptr<RdmaTransport>& transport) {
   // The destination starts as the pattern's complement, so that any byte that does not arrive shows.
   std::vector<std::byte> before(2 * kTrialBytes);
   for (std::size_t index = 0; index < kTrialBytes; ++index) {
@@ -64,7 +71,7 @@ TrialVerdict runTrial(const RdmaCandidate& candidate, const Locality& locality) 
   const std::shared_ptr<void> deviceScope = locality.enterDevice();
   const std::shared_ptr<std::byte> memory = locality.allocateOnGpu(before.size());
   locality.copyByGpu(memory.get(), before);
-  if (TrialVerdict verdict = tryTransfer(candidate, {memory.get(), before.size()}); !verdict.whyNot.empty())
+  if (TrialVerdict verdict = tryTransfer(candidate, {memory.get(), before.size()}, transport); !verdict.whyNot.empty())
     return verdict;
 
   std::vector<std::byte> arrived(kTrialBytes);
@@ -74,10 +81,13 @@ TrialVerdict runTrial(const RdmaCandidate& candidate, const Locality& locality) 
 }
 
 // An error of the GPU, such as a lack of memory, says nothing of the NIC. So the next communicator tries again.
-TrialVerdict verdictOn(const RdmaCandidate& candidate, const Locality& locality) try {
+TrialVerdict verdictOn(const RdmaCandidate& candidate, const Locality& locality,
+                       std::unique_ptr<RdmaTransport>& transport) try {
+  if (!candidate.obstacle.empty()) return {candidate.obstacle};
+  if (!locality.isNearGpu(candidate.nic)) return {"the NIC is further from the GPU than NCCL_NET_GDR_LEVEL allows"};
   KeptVerdict& kept = keptVerdictFor(candidate, locality);
   const std::lock_guard lock(kept.mutex);
-  if (!kept.verdict) kept.verdict = runTrial(candidate, locality);
+  if (!kept.verdict) kept.verdict = runTrial(candidate, locality, transport);
   return *kept.verdict;
 } catch (const Error& error) {
   return {error.what()};
@@ -118,12 +128,18 @@ void transferToSelf(RdmaTransport& transport, std::span<std::byte> from, std::sp
 std::unique_ptr<RdmaTransport> openAfterTrial(const RdmaCandidate& candidate, GpuDirect asked,
                                               const Locality& locality) {
   if (asked != GpuDirect::Auto) return candidate.open(asked);
-  const TrialVerdict verdict = verdictOn(candidate, locality);
-  if (verdict.whyNot.empty()) return candidate.open(GpuDirect::Auto);
-  const std::string message =
-      text("GPUDirect is off for GPU {} and {}: {}", locality.device, candidate.name, verdict.whyNot);
-  verdict.showsDefect ? log::alertOnce(message) : log::info(log::Topic::Init, message);
-  return candidate.open(GpuDirect::Off);
+  std::unique_ptr<RdmaTransport> ofTrial;
+  const TrialVerdict verdict = verdictOn(candidate, locality, ofTrial);
+  if (!verdict.whyNot.empty()) {
+    const std::string message =
+        text("GPUDirect is off for GPU {} and {}: {}", locality.device, candidate.name, verdict.whyNot);
+    verdict.showsDefect ? log::alertOnce(message) : log::info(log::Topic::Init, message);
+  }
+  std::unique_ptr<RdmaTransport> transport = candidate.open(verdict.whyNot.empty() ? GpuDirect::Auto : GpuDirect::Off);
+  // A plug-in may free GPU memory as it closes. That waits for the program's streams, which may be waiting for a peer
+  // that is in this init. So the trial's transport is closed only with the communicator.
+  transport->closeLater(std::move(ofTrial));
+  return transport;
 }
 
 }  // namespace tutti::cluster

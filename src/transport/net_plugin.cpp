@@ -246,6 +246,7 @@ class PluginOfVersion final : public NetPlugin {
       PluginDevice& device = usable.emplace_back(PluginDevice{number, nic, kMostUnstatedBytes});
       if constexpr (Version >= 9) {
         if (given.mostMessageBytes != 0) device.mostMessageBytes = given.mostMessageBytes;
+        device.needsFlush = given.alwaysFlush != 0;
       }
     }
     if (usable.empty()) fail(Status::SystemError, "the net plug-in {} cannot be used: {}", table_.name, whyNone);

@@ -17,6 +17,7 @@ struct PluginDevice {
   int number;
   topo::Nic nic;
   std::size_t mostMessageBytes;
+  bool needsFlush = false;  // After a receive into GPU memory, whatever the GPU.
 };
 
 // One rank's use of one device. Each function is the ABI's, and fails with the plug-in's own words if that does. The

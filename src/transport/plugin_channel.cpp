@@ -114,13 +114,14 @@ bool PluginChannel::post(Piece& next) {
   return next.request != nullptr;
 }
 
-// What a NIC has written to a GPU may still be on its way there until it is flushed.
+// On some GPUs, what a NIC has written may still be on its way until it is flushed.
 bool PluginChannel::complete(Piece& oldest) {
   PluginContext& context = connection_->context;
   const std::optional<std::size_t> bytes = context.test(oldest.request);
   if (!bytes) return false;
   if (!oldest.isFlushing) oldest.arrivedBytes = *bytes;
-  if (!connection_->sends && oldest.region->onGpu && !std::exchange(oldest.isFlushing, true)) {
+  if (!connection_->sends && oldest.region->onGpu && format_.flushesGpuWrites &&
+      !std::exchange(oldest.isFlushing, true)) {
     oldest.request = context.flush(connection_->comm(), oldest.memory,
                                    connection_->registrationOf(*oldest.region).value_or(nullptr));
     return oldest.request == nullptr || complete(oldest);

@@ -43,6 +43,7 @@ class PluginChannel {
     std::size_t pieceBytes;
     bool joinsSmallMessages;
     std::size_t mostRequests;
+    bool flushesGpuWrites;
   };
 
   PluginChannel(std::shared_ptr<PluginConnection> connection, Format format)

@@ -194,6 +194,7 @@ class PluginTransport final : public RdmaTransport {
         isDeviceMemory_(locality.isDeviceMemory),
         nic_(device.number),
         isGpuAware_(choice.gpuDirect != GpuDirect::Off && device.nic.gdr),
+        flushesGpuWrites_(device.needsFlush || !locality.seesNicWrites),
         offer_{std::min(device.mostMessageBytes, PluginChannel::kMostPieceBytes),
                isGpuAware_ && choice.gpuDirect == GpuDirect::On},
         service_(std::make_shared<PluginService>(plugin.open(nic_, locality.communicator, choice.trafficClass), bell)) {
@@ -205,7 +206,7 @@ class PluginTransport final : public RdmaTransport {
   int nic() const override { return nic_; }
   std::string workerAddress() const override { return {reinterpret_cast<const char*>(&offer_), sizeof offer_}; }
   bool isGpuAware() const override { return isGpuAware_; }
-  bool flushesGpuWrites() const override { return true; }
+  bool flushesGpuWrites() const override { return flushesGpuWrites_; }
 
   std::unique_ptr<Endpoint> endpointTo(net::Connected connected) override {
     PluginOffer peers{};
@@ -214,7 +215,7 @@ class PluginTransport final : public RdmaTransport {
       fail(Status::RemoteError, "rank {} did not describe its net plug-in", connected.peer);
     const PluginChannel::Format format{std::min(offer_.pieceBytes, peers.pieceBytes),
                                        offer_.takesProgramsBuffers == 0 && peers.takesProgramsBuffers == 0,
-                                       plugin_.mostRequests()};
+                                       plugin_.mostRequests(), flushesGpuWrites_};
     return std::make_unique<PluginEndpoint>(*service_, format, connected);
   }
 
@@ -290,6 +291,7 @@ class PluginTransport final : public RdmaTransport {
   std::function<bool(std::span<const std::byte>)> isDeviceMemory_;
   int nic_;
   bool isGpuAware_;
+  bool flushesGpuWrites_;
   PluginOffer offer_;
   std::shared_ptr<PluginService> service_;
   std::jthread thread_;

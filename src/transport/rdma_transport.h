@@ -48,6 +48,11 @@ class RdmaTransport {
   virtual void flush() noexcept = 0;
   // Ends the requests that destroying the endpoints could not cancel. The transport cannot be used afterwards.
   virtual void halt() noexcept = 0;
+  // Keeps another transport open until this one has been closed.
+  void closeLater(std::unique_ptr<RdmaTransport> other) { other_ = std::move(other); }
+
+ private:
+  std::unique_ptr<RdmaTransport> other_;
 };
 
 // What a rank asks of a transport. `bell` is notified when something arrives.

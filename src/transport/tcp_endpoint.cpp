@@ -1,5 +1,6 @@
 #include "transport/tcp_endpoint.h"
 
+#include "base/log.h"
 #include "net/parts.h"
 #include "net/writer_thread.h"
 #include "transport/byte_stream.h"
@@ -44,16 +45,22 @@ class TcpEndpoint final : public Endpoint {
 
  private:
   std::size_t write(std::span<iovec> parts, std::size_t bytes) {
-    if (!writer_ && writersBell_ != nullptr && bytes >= 2 * net::WriterThread::kLeastBytes) {
+    if (writersBell_ != nullptr && bytes >= 2 * net::WriterThread::kLeastBytes) {
       stream_.widen();
-      if (stream_.writesStripes()) writer_.emplace(stream_, *writersBell_);
+      if (stream_.writesStripes()) startWriter();
     }
     return writer_ ? writer_->write(parts) : stream_.write(parts);
   }
 
+  void startWriter() try {
+    writer_.emplace(stream_, *std::exchange(writersBell_, nullptr));
+  } catch (const std::exception& error) {  // The thread only adds speed.
+    log::info(log::Topic::Init, text("one thread both sends and receives: {}", error.what()));
+  }
+
   net::StripedStream stream_;
   net::StripedStream::Wait wait_;
-  Doorbell* writersBell_;
+  Doorbell* writersBell_;  // Null unless a writer may yet be started.
   std::optional<net::WriterThread> writer_;
 };
 

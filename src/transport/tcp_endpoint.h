@@ -8,7 +8,8 @@
 
 namespace tutti::cluster {
 
-// With a `writersBell`, large messages are sent by a thread of the endpoint's own, which notifies that doorbell.
+// Unless `writersBell` is null, large messages are sent by a thread of the endpoint's own, which notifies that
+// doorbell.
 std::unique_ptr<Endpoint> endpointOverTcp(net::ConnectionManager& connectionManager, net::Connected connected,
                                           Doorbell* writersBell);
 

@@ -51,6 +51,7 @@ class Poisoner::Gates {
     for (Waiter waiter(bell_, true); !stop.stop_requested() || !inFlightTracker_->isEmpty();) {
       try {
         if (!inFlightTracker_->allPassed()) noteDeadPeers();
+        reportIfKernelWaits();
         if (!filler_) filler_.emplace(resources_);
         if (filler_->contextIsBroken()) break;
         if (passGates()) waiter.reset();
@@ -60,7 +61,7 @@ class Poisoner::Gates {
       }
       waiter.pause(std::clamp<Duration>(waiter.waited() / 16, 100us, kLongestSleep));
     }
-    noteEnded(resources_.rank);  // Peers must not wait for the kernels of a broken context.
+    noteEnded(resources_.rank);  // No call is left, or else the context is broken and its kernels will never finish.
     filler_.reset();
   }
 
@@ -99,6 +100,19 @@ class Poisoner::Gates {
       const Clock::time_point firstSeenDead = seenDead_.try_emplace(peer, Clock::now()).first->second;
       if (Clock::now() - firstSeenDead > timeouts::kDeadProcessKernels) noteEnded(peer);
     }
+  }
+
+  // After a failure only a window kernel goes on waiting, for a peer's kernel that has started and so should end soon.
+  void reportIfKernelWaits() {
+    const std::uint32_t state = stateOf(own_.position);
+    if (std::exchange(lastState_, state) != state || (state & Flag::kReady) == 0)
+      reportAt_ = Clock::now() + kWaitBeforeReport;
+    if ((state & Flag::kAtGate) != 0 || Clock::now() < reportAt_) return;
+    reportAt_ = Clock::time_point::max();
+    log::alert(
+        text("rank {}: its stream is still in a failed call, and may be waiting for a peer's kernel that uses its "
+             "windows; if a peer's GPU hangs, kill that rank's process",
+             worldRank_));
   }
 
   // A stream sets AccessesPeers before its kernels read the failed word. So a peer without that bit will never touch
@@ -161,6 +175,8 @@ class Poisoner::Gates {
   Filler::Resources resources_;
   std::bitset<kMaxGpuRanks> inProcess_;
   std::map<int, Clock::time_point> seenDead_;
+  std::uint32_t lastState_ = 0;
+  Clock::time_point reportAt_;
   int peersChecked_ = 0;
   Doorbell bell_{};
   std::optional<Filler> filler_;

@@ -69,28 +69,29 @@ class Link {
   TUTTI_DEVICE const std::byte* slotToRead() const { return slot(links_.rank, peer_, counts_.received); }
   TUTTI_DEVICE ScalarBits factor() const { return incoming().factor; }
 
-  // These follow a barrier, so they cover the whole block's writes and reads.
+  // This and release() follow a barrier, so they cover the whole block's writes and reads.
   TUTTI_DEVICE void publish(const Shape& shape, ScalarBits factor, std::uint64_t collective) const {
     std::uint64_t* const published = writeHeader(shape, factor, collective);
     storeRelease(published, ++counts_.sent);
   }
+  // The values that were read from the slot have been used by now, so this needs no fence.
   TUTTI_DEVICE void release() const { storeUnfenced(&words(peer_, links_.rank).released, ++counts_.received); }
   TUTTI_DEVICE bool allAreReleased() const { return loadAcquire(&words(links_.rank, peer_).released) == counts_.sent; }
 
-  // For the window kernel. A rank claims and then looks for a withdrawal, and its peer withdraws and then looks for a
+  // For the window kernel. A rank claims and then looks for a cancellation, and its peer cancels and then looks for a
   // claim. With a fence between the two steps on both sides, at least one of them sees the other.
   TUTTI_DEVICE bool publishWithClaim(const Shape& shape, ScalarBits factor, std::uint64_t collective) const {
     std::uint64_t* const published = writeHeader(shape, factor, collective);
     storeUnfenced(&words(peer_, links_.rank).claimed, ++counts_.sent);
     fenceSystem();
     storeUnfenced(published, counts_.sent);
-    return !peerHasWithdrawn();
+    return !peerHasCancelled();
   }
   TUTTI_DEVICE bool peerHasClaimed() const {
     return loadAcquire(&words(links_.rank, peer_).claimed) > counts_.received;
   }
-  TUTTI_DEVICE void withdraw() const { storeRelease(&words(peer_, links_.rank).withdrawn, 1); }
-  TUTTI_DEVICE bool peerHasWithdrawn() const { return loadAcquire(&words(links_.rank, peer_).withdrawn) != 0; }
+  TUTTI_DEVICE void cancel() const { storeRelease(&words(peer_, links_.rank).cancelled, 1); }
+  TUTTI_DEVICE bool peerHasCancelled() const { return loadAcquire(&words(links_.rank, peer_).cancelled) != 0; }
 
  private:
   TUTTI_DEVICE LinkWords& words(int owner, int other) const {

@@ -4,9 +4,10 @@
 // and releases the other's offer once it has finished with those buffers. Unless the offers name the same windows on
 // all ranks, they follow the schedule instead.
 //
-// A failed call's output must stay poisoned, and its buffers are the program's again. So a block that cannot start
-// withdraws, which tells its peers not to start either, and waits for those that may have. Once it has started, a block
-// waits for nothing until it releases the offers, so that wait is short. The last block to end writes the poison.
+// A failed call's output must stay poisoned, and its buffers are the program's again. So with its offer a block
+// sends a claim, which says that it may start on the peer's buffers. A block that cannot start cancels, which tells its
+// peers not to start either, and then waits for those that have claimed. Once it has started, a block waits for nothing
+// until it releases the offers, so that wait is short. The last block to end writes the poison.
 #pragma once
 
 #include "gpu/kernels/resident.h"
@@ -30,18 +31,18 @@ class WindowBlock {
         table_(table),
         buffers_(buffers),
         shape_(call_.shape) {
-    shape_.isBarrier = true;
+    shape_.isOffer = true;
   }
 
   TUTTI_DEVICE Outcome run() {
     if (!syncBlockAll(exchangeOffers())) {
-      withdraw();
+      cancel();
       return Outcome::Failed;
     }
     const bool usesWindows = syncBlockAll(agrees_);
     if (usesWindows) makeOwnPart();
     forEachPeer(Duty::AwaitData, [&](int /*peer*/, const Link& link) {
-      if (usesWindows) fenceSystem();
+      if (usesWindows) fenceSystem();  // The release also tells the peer that this block's writes have arrived.
       link.release();
     });
     bool succeeded = true;
@@ -80,8 +81,8 @@ class WindowBlock {
     return healthy;
   }
 
-  TUTTI_DEVICE void withdraw() const {
-    forEachPeer(Duty::AwaitSlot, [](int /*peer*/, const Link& link) { link.withdraw(); });
+  TUTTI_DEVICE void cancel() const {
+    forEachPeer(Duty::AwaitSlot, [](int /*peer*/, const Link& link) { link.cancel(); });
     fenceSystem();
     forEachPeer(Duty::AwaitSlot, [&](int peer, const Link& link) {
       if ((offeredTo_ >> peer & 1) != 0 && link.peerHasClaimed()) awaitEnd(peer, link);
@@ -94,7 +95,7 @@ class WindowBlock {
     for (unsigned polls = 1;; ++polls, relax()) {
       if (link.allAreReleased()) return true;
       if (polls % kPollsPerFailureCheck != 0) continue;
-      if (link.peerHasWithdrawn() || (loadAcquire(work_.endedRanks) >> peer & 1) != 0) return link.allAreReleased();
+      if (link.peerHasCancelled() || (loadAcquire(work_.endedRanks) >> peer & 1) != 0) return link.allAreReleased();
     }
   }
 
@@ -141,13 +142,19 @@ class WindowBlock {
   bool agrees_ = true;
 };
 
-// Gives 0 for all blocks but the last, and then how many have ended, with those that failed in the upper half.
-TUTTI_DEVICE std::uint64_t countEndedBlock(std::uint64_t* counter, bool failed) {
-  const std::uint64_t own = failed ? (std::uint64_t{1} << 32) + 1 : 1;
+struct BlockEnd {
+  bool isLast = false;
+  bool anyFailed = false;  // Only the last block learns this.
+};
+
+// So that one atomic operation does, the blocks that failed are counted in the counter's upper half.
+TUTTI_DEVICE BlockEnd countEndedBlock(std::uint64_t* counter, bool failed) {
+  constexpr std::uint64_t kFailed = std::uint64_t{1} << 32;
+  const std::uint64_t own = failed ? kFailed + 1 : 1;
   const std::uint64_t total = fetchAndAdd(counter, own) + own;
-  if (static_cast<int>(total) != blockCount()) return 0;
+  if (static_cast<int>(total % kFailed) != blockCount()) return {};
   *counter = 0;
-  return total;
+  return {true, total >= kFailed};
 }
 
 TUTTI_DEVICE void runWindowCollective(const WindowCollectiveWork& work) {
@@ -166,13 +173,13 @@ TUTTI_DEVICE void runWindowCollective(const WindowCollectiveWork& work) {
     if (outcome == WindowBlock::Outcome::Failed) giveUp(links, work.overLinks.scheduled.call);
     return reportPosition(links, links.position.after);
   }
-  const bool leads = threadIndex() == 0;
-  const std::uint64_t ended = leads ? countEndedBlock(work.endedBlocks, outcome == WindowBlock::Outcome::Failed) : 0;
-  if (!syncBlockAll(ended >> 32 == 0)) {
+  const bool failed = outcome == WindowBlock::Outcome::Failed;
+  const BlockEnd end = threadIndex() == 0 ? countEndedBlock(work.endedBlocks, failed) : BlockEnd{};
+  if (!syncBlockAll(!end.anyFailed)) {
     giveUp(links, work.overLinks.scheduled.call);
     syncBlock();
   }
-  if (ended != 0) storeRelaxed(links.position.flag, links.position.after);
+  if (end.isLast) storeRelaxed(links.position.flag, links.position.after);
 }
 
 }  // namespace tutti::gpu::device

@@ -254,7 +254,7 @@ struct alignas(128) LinkWords {
   std::array<Header, kLinkDepth> headers;  // Of the link from the peer.
   std::uint64_t released;                  // Of the link to the peer.
   std::uint64_t claimed;                   // The peer's latest message after which it may touch this rank's windows.
-  std::uint64_t withdrawn;  // 1 once the peer's block has given up, and will not touch this rank's windows again.
+  std::uint64_t cancelled;  // 1 once the peer's block has given up, and will not touch this rank's windows again.
 };
 
 // In device memory, so that a replayed graph carries on from where the last call ended.

@@ -18,6 +18,7 @@ struct LaneBudget {
   std::size_t leastSlotBytes;  // With smaller slots, more channels would only add synchronisation.
   std::size_t mostSlotBytes;
   int mostChannels;
+  bool hasRows = false;  // Its kernel has several rows of channels, each for some of the peers.
 };
 
 struct Budget {
@@ -26,16 +27,16 @@ struct Budget {
 };
 
 // Together they keep a rank within 32 MiB. That gives a transfer 64 channels among 2 ranks, 32 among 4 and 16 among 8.
-constexpr Budget kInPeerMemory{{16 * kMiB, 16 * kKiB, 64 * kKiB, 64}, {14 * kMiB, 32 * kKiB, 64 * kKiB, 64}};
-constexpr Budget kInHostMemory{{6 * kMiB, 16 * kKiB, 64 * kKiB, 16}, {2 * kMiB, 16 * kKiB, 64 * kKiB, 8}};
+constexpr Budget kInPeerMemory{{16 * kMiB, 16 * kKiB, 64 * kKiB, 64}, {14 * kMiB, 32 * kKiB, 64 * kKiB, 64, true}};
+constexpr Budget kInHostMemory{{6 * kMiB, 16 * kKiB, 64 * kKiB, 16}, {2 * kMiB, 16 * kKiB, 64 * kKiB, 8, true}};
 
 struct LaneGeometry {
-  LaneGeometry(const LaneBudget& budget, int ranks, int blocks, bool hasRows) {
+  LaneGeometry(const LaneBudget& budget, int ranks, int blocks) {
     const std::size_t peers = ranks - 1;
     const auto affordable = static_cast<int>(budget.bytes / (peers * kLinkDepth * budget.leastSlotBytes));
     channels = std::max(1, std::min({blocks, budget.mostChannels, affordable}));
-    // A grid with a row of channels for each peer should have no blocks left over.
-    if (hasRows) channels = std::max(1, blocks / static_cast<int>(divideUp(blocks, channels)));
+    // Whole rows should leave no blocks over.
+    if (budget.hasRows) channels = std::max(1, blocks / static_cast<int>(divideUp(blocks, channels)));
     // A block moves a power of two in each turn, so a slot that is a little larger would take a whole turn more.
     slotBytes = std::bit_floor(slotBytesWithin(budget.bytes, channels * peers, budget.mostSlotBytes));
     links = static_cast<std::size_t>(channels) * ranks;
@@ -51,8 +52,8 @@ struct LaneGeometry {
 // An arena holds both lanes' words, and then both lanes' slots.
 struct Geometry {
   Geometry(const Budget& budget, const Layout& layout)
-      : collectives(budget.collectives, layout.ranks(), layout.residentBlocks(), false),
-        transfers(budget.transfers, layout.ranks(), layout.residentBlocks(), true),
+      : collectives(budget.collectives, layout.ranks(), layout.residentBlocks()),
+        transfers(budget.transfers, layout.ranks(), layout.residentBlocks()),
         wordsBytes((collectives.links + transfers.links) * sizeof(LinkWords)),
         arenaBytes(roundUp(wordsBytes + collectives.payloadBytes + transfers.payloadBytes, kPageBytes)) {}
 
@@ -60,6 +61,12 @@ struct Geometry {
   LaneGeometry transfers;
   std::size_t wordsBytes;
   std::size_t arenaBytes;
+};
+
+// In device memory.
+struct SharedByBlocks {
+  std::uint64_t gaveUp;
+  std::uint64_t endedBlocks;
 };
 
 class ResidentPath final : public Path {
@@ -182,7 +189,7 @@ class ResidentPath final : public Path {
         .outputs = {output.firstRanksStart, output.bytesApart},
         .fellBack = offer.isEmpty() ? nullptr : context_.onDevice(&context_.ownFlags().windowsFellBack),
         .endedRanks = context_.onDevice(context_.flags.endedRanks),
-        .endedBlocks = collective_.links.gaveUp + 1};
+        .endedBlocks = &sharedByBlocks_->endedBlocks};
     writer_.launch(Kernel::WindowCollective, grid_, &work);
   }
 
@@ -217,8 +224,9 @@ class ResidentPath final : public Path {
 
   void describeLinks(const Geometry& geometry, Arenas& arenas) {
     const std::size_t countsBytes = (geometry.collectives.links + geometry.transfers.links) * sizeof(LinkCounts);
-    const std::size_t privateBytes = countsBytes + 2 * sizeof(std::uint64_t);  // With gaveUp and endedBlocks.
+    const std::size_t privateBytes = countsBytes + sizeof(SharedByBlocks);
     std::byte* privateMemory = context_.processResources->hold(driver().allocate(privateBytes, privateBytes));
+    sharedByBlocks_ = reinterpret_cast<SharedByBlocks*>(privateMemory + countsBytes);
     use_ = arenas.memoryUse();
     use_.deviceBytes += privateBytes;
     ResidentLinks& links = collective_.links;
@@ -230,7 +238,7 @@ class ResidentPath final : public Path {
              .slotBytes = geometry.collectives.slotBytes,
              .counts = reinterpret_cast<LinkCounts*>(privateMemory),
              .failed = context_.failedWord(),
-             .gaveUp = reinterpret_cast<std::uint64_t*>(privateMemory + countsBytes),
+             .gaveUp = &sharedByBlocks_->gaveUp,
              .position = {},
              .mismatches = context_.onDevice(context_.ownFlags().mismatches.data()),
              .arenas = {}};
@@ -285,6 +293,7 @@ class ResidentPath final : public Path {
   LinkGeometry geometry_{};
   LinkGeometry transferGeometry_{};
   MemoryUse use_;
+  SharedByBlocks* sharedByBlocks_ = nullptr;
   WindowFinder findWindow_;
   ResidentCollectiveWork collective_{};
   ResidentSeriesWork series_{};

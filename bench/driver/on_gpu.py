@@ -165,8 +165,9 @@ def hosts(session: Session) -> Block:
         if session.against:
             samples = on_gpu(session, "hosts-baseline", "processes", Work(ranks, [64 * MIB], 0))
             block.caption = f"1 {samples.facts['device']} and loopback TCP, against {samples.facts['version']}."
-            comparisons.append((samples.comparisons[0], "NCCL"))
-            block.targets.append(Target(f"{title}, 64 MiB, over NCCL", 2, samples.comparisons[0].ratio("NCCL", "Tutti")))
+            (with_nccl,) = samples.comparisons
+            comparisons.append((with_nccl, "NCCL"))
+            block.targets.append(Target(f"{title}, 64 MiB, over NCCL", 2, with_nccl.ratio("NCCL", "Tutti")))
         for each, peer in comparisons:
             ours, theirs = (number(1e3 * each.time(name)) for name in ("Tutti", peer))
             rows.append((title, f"`{each.collective}`", size_text(each.size), ours, peer, theirs))

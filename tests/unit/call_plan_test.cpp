@@ -163,6 +163,20 @@ TEST(CallPlans, OfAnAllReduceGrowWithTheLogarithmOfTheHosts) {
   }
 }
 
+// A gradient bucket is a round size plus a few biases.
+TEST(CallPlans, OfGpusTakeOneStepAPassAtSizesThatAreNotRound) {
+  for (const int ranksOnEach : {2, 4}) {
+    const HostTree tree(evenHosts(2, ranksOnEach));
+    const PlanContext context{.tree = tree, .rank = 1, .anyOnGpu = true, .collectiveSlotBytes = 4 * kMiB};
+    for (const Collective collective : {Collective::AllReduce, Collective::AllGather, Collective::ReduceScatter}) {
+      for (const std::size_t bytes : {64 * kMiB + 32 * kKiB, 100 * kMiB, 191 * kMiB + 512}) {
+        const Shape shape = shapeOf(collective, bytes, tree.ranks());
+        EXPECT_EQ(CallPlan(shape, context, Reach::Staging).chunks, 1) << describe(shape);
+      }
+    }
+  }
+}
+
 TEST(CallPlans, KeepEnoughPassesUnderWayToFillALongLink) {
   const HostTree tree(evenHosts(2, 2));
   const Shape shape = shapeOf(Collective::AllReduce, kGiB, tree.ranks());

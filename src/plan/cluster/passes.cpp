@@ -17,18 +17,26 @@ constexpr std::size_t kWantedPasses = 4;
 constexpr std::size_t kMostSharesHeld = 4;
 constexpr std::size_t kPairwisePassBytes = 4 * kMiB;
 
-// Cuts `total` into equal ranges, each of at least `least` bytes if there are that many.
-std::size_t evenRange(std::size_t total, std::size_t least) {
-  return roundUp(divideUp(total, std::max<std::size_t>(1, total / least)), kRangeAlignment);
+struct RangeSize {
+  std::size_t least;
+  std::size_t wanted;
+};
+
+// Cuts `total` into equal ranges, each of at least `least` bytes if there are that many. Where that allows, they are no
+// larger than `wanted`: a range that just overflowed a link's slot would take a second step.
+std::size_t evenRange(std::size_t total, RangeSize size) {
+  const std::size_t count = std::min(total / size.least, divideUp(total, std::max(size.least, size.wanted)));
+  return roundUp(divideUp(total, std::max<std::size_t>(1, count)), kRangeAlignment);
 }
 
 // How much of a buffer of `total` bytes a pass up or down the tree takes: at least a message for each host of a group,
 // from each rank of a host.
-std::size_t treePassBytes(const HostTree& tree, bool anyOnGpu, std::size_t total, std::size_t widening) {
+RangeSize treePassSize(const HostTree& tree, bool anyOnGpu, std::size_t total, std::size_t widening) {
   const std::size_t most = tree.mostChildren(0);
   const std::size_t shares = divideUp(most, divideUp(divideUp(most, tree.fewestChildren(0)), kMostSharesHeld));
   const std::size_t least = shares * (tree.levels() > 1 ? tree.mostChildren(1) : 1) * kLeastMessageBytes / widening;
-  return anyOnGpu ? std::max(least, std::min(total / kWantedPasses, shares * kGpuShareBytes / widening)) : least;
+  const std::size_t ofGpus = std::min(divideUp(total, kWantedPasses), shares * kGpuShareBytes / widening);
+  return {least, anyOnGpu ? std::max(least, ofGpus) : least};
 }
 
 bool isWorthSplitting(const Shape& shape, const HostTree& tree) {
@@ -53,7 +61,7 @@ void chooseWays(Passes& passes, const HostTree& tree, std::size_t widening) {
 }
 
 void chooseBlocks(Passes& passes, std::size_t ranks, std::size_t passBytes, std::size_t leastBytes) {
-  passes.rangeBytes = evenRange(passes.blockBytes, std::max(leastBytes, passBytes / ranks));
+  passes.rangeBytes = evenRange(passes.blockBytes, {leastBytes, passBytes / ranks});
   const std::size_t counted = std::clamp<std::size_t>(passes.rangeBytes, 1, leastBytes);
   passes.blocksInPass = static_cast<int>(std::clamp<std::size_t>(passBytes / counted, 1, ranks));
   passes.rotations = passes.passesForARange = static_cast<int>(divideUp(ranks, passes.blocksInPass));
@@ -69,18 +77,18 @@ Passes::Passes(const Shape& shape, const HostTree& tree, bool anyOnGpu, std::siz
   const std::size_t widening = storedBytes(shape, kKiB, sendsWide) / kKiB;
   switch (familyOf(shape.collective)) {
     case Family::Tree:
-      rangeBytes = evenRange(blockBytes, treePassBytes(tree, anyOnGpu, blockBytes, widening));
+      rangeBytes = evenRange(blockBytes, treePassSize(tree, anyOnGpu, blockBytes, widening));
       isSplit = isWorthSplitting(shape, tree);
       if (isSplit) chooseWays(*this, tree, widening);
       break;
     case Family::TreePerBlock:
-      chooseBlocks(*this, ranks, treePassBytes(tree, anyOnGpu, ranks * blockBytes, widening),
+      chooseBlocks(*this, ranks, treePassSize(tree, anyOnGpu, ranks * blockBytes, widening).wanted,
                    kLeastMessageBytes / widening);
       break;
     case Family::Pairwise: {
-      const std::size_t ofGpus = std::min(kPairwisePassBytes / ranks, blockBytes / kWantedPasses);
+      const std::size_t ofGpus = std::min(kPairwisePassBytes / ranks, divideUp(blockBytes, kWantedPasses));
       chooseBlocks(*this, ranks, kPairwisePassBytes, kLeastMessageBytes);
-      rangeBytes = evenRange(blockBytes, std::max(kLeastMessageBytes, anyOnGpu ? ofGpus : 0));
+      rangeBytes = evenRange(blockBytes, {kLeastMessageBytes, anyOnGpu ? ofGpus : 0});
       break;
     }
     case Family::Prefix:

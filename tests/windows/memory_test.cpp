@@ -301,7 +301,8 @@ TEAM_TEST(Windows, CarryCollectives, .ranks = {3}, .needs = kGpu, .arenaBytes = 
     std::vector<Call> calls;
     for (const Kind kind :
          {Kind::AllReduce, Kind::ReduceScatter, Kind::AllGather, Kind::AlltoAll, Kind::Scan, Kind::Exscan}) {
-      if (kind != Kind::AllReduce && (!configuration().spinning || (side == 0 && kind != Kind::ReduceScatter))) continue;
+      if (kind != Kind::AllReduce && (!configuration().spinning || (side == 0 && kind != Kind::ReduceScatter)))
+        continue;
       const size_t count = hasBlocks(kind) ? total / team.size() : total;
       calls.push_back({.kind = kind, .op = Op::PreMulDevice, .count = count + 1, .misaligned = true});
       calls.push_back({.kind = kind, .count = count, .inPlace = true});

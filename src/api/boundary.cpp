@@ -8,7 +8,9 @@ ncclResult_t reportCurrentError(const char* function) noexcept {
   try {
     const Error error = currentError();
     // Functions are defined under their profiling names.
-    log::warn(text("{}: {}", function + (function[0] == 'p' ? 1 : 0), error.what()));
+    const std::string message = text("{}: {}", function + (function[0] == 'p' ? 1 : 0), error.what());
+    log::warn(message);
+    CallError::set(message);
     return static_cast<ncclResult_t>(error.status());
   } catch (...) {
     return ncclSystemError;

@@ -5,6 +5,7 @@
 
 #include <type_traits>
 
+#include "api/call_error.h"
 #include "base/error.h"
 #include "base/os/library_scope.h"
 
@@ -20,10 +21,10 @@ namespace tutti::api {
 // Logs the exception being handled and gives its code.
 ncclResult_t reportCurrentError(const char* function) noexcept;
 
-// Runs the body of an entry point, and turns its exception into a result code.
-// `body` may return a Status other than Success. Only the unwinding of a cancelled thread gets through.
+// Runs `body`, and turns its exception into a result code. It may return a Status other than Success.
+// Only the unwinding of a cancelled thread gets through.
 template <class Body>
-ncclResult_t guarded(const char* function, Body&& body, LibraryScope::Deferral deferral = LibraryScope::AtOnce) {
+ncclResult_t resultOf(const char* function, Body&& body, LibraryScope::Deferral deferral) {
   const LibraryScope scope(deferral);
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
@@ -36,6 +37,13 @@ ncclResult_t guarded(const char* function, Body&& body, LibraryScope::Deferral d
     if (!std::current_exception()) throw;  // pthread_cancel's is no C++ exception, and must not be stopped.
     return reportCurrentError(function);
   }
+}
+
+// Runs the body of an entry point. Only ncclGetLastError does without this, since it reads the previous call's error.
+template <class Body>
+ncclResult_t guarded(const char* function, Body&& body, LibraryScope::Deferral deferral = LibraryScope::AtOnce) {
+  CallError::clear();
+  return resultOf(function, body, deferral);
 }
 
 template <class T>

@@ -28,7 +28,7 @@ std::string lastErrorOf(ncclComm_t handle) {
     }
   } catch (const Error&) {  // Programs ask why a communicator failed after they have aborted it.
   }
-  return log::lastError();
+  return CallError::message().empty() ? log::lastError() : std::string(CallError::message());
 }
 
 }  // namespace
@@ -58,8 +58,9 @@ TUTTI_API_AS(const char*, ncclGetErrorString, ncclResult_t result) {
 }
 
 TUTTI_API_AS(const char*, ncclGetLastError, ncclComm_t comm) {
-  static constinit thread_local std::array<char, 2048> message{};
-  guarded(__func__, [&] { message[lastErrorOf(comm).copy(message.data(), message.size() - 1)] = '\0'; });
+  static constinit thread_local CallError::Text message{};
+  const auto copy = [&] { message[lastErrorOf(comm).copy(message.data(), message.size() - 1)] = '\0'; };
+  resultOf(__func__, copy, LibraryScope::AtOnce);
   return message.data();
 }
 
@@ -70,7 +71,10 @@ TUTTI_API_AS(void, ncclResetDebugInitInternal, void) { guarded(__func__, log::re
 TUTTI_API(ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t* asyncError) {
   return guarded(__func__, [&] {
     const CommRef ref(comm);
-    required(asyncError, "asyncError") = static_cast<ncclResult_t>(ref->status());
+    const Status status = ref->status();
+    required(asyncError, "asyncError") = static_cast<ncclResult_t>(status);
+    if (status == Status::Success || status == Status::InProgress) return;
+    if (const std::optional<Error> failure = ref->failure()) CallError::set(failure->what());
   });
 }
 

@@ -43,6 +43,37 @@ RANK_TEST(Errors, AreKeptForTheWholeProcess, .ranks = {1}) {
   CHECK_CONTAINS(ncclGetLastError(rank.comm()), "4711");
 }
 
+void failOnAnotherThread() {
+  std::thread([] { ncclGetVersion(nullptr); }).join();
+}
+
+RANK_TEST(Errors, OfAThreadOutlastThoseOfOthersUntilItsNextCall, .ranks = {1}) {
+  CHECK_RESULT(ncclSend(nullptr, 0, ncclInt8, 4711, rank.comm(), rank.stream()), ncclInvalidArgument);
+  failOnAnotherThread();
+  CHECK_CONTAINS(ncclGetLastError(nullptr), "4711");
+  CHECK_CONTAINS(ncclGetLastError(rank.comm()), "4711");
+  rank.checkWorks(rank.comm());
+  CHECK_CONTAINS(ncclGetLastError(nullptr), "version is NULL");
+}
+
+RANK_TEST(Errors, OfAGroupNameItsFirst, .ranks = {1}) {
+  MUST(ncclGroupStart());
+  CHECK_RESULT(ncclSend(nullptr, 0, ncclInt8, 4711, rank.comm(), rank.stream()), ncclInvalidArgument);
+  CHECK_RESULT(ncclSend(nullptr, 0, ncclInt8, 4712, rank.comm(), rank.stream()), ncclInvalidArgument);
+  failOnAnotherThread();
+  CHECK_RESULT(ncclGroupEnd(), ncclInvalidArgument);
+  CHECK_CONTAINS(ncclGetLastError(nullptr), "4711");
+}
+
+RANK_TEST(Errors, ThatAThreadPolledOutlastThoseOfOthers, .ranks = {2}, .needs = kHost) {
+  const Comm comm = rank.join();
+  const Ints values = rank.ints(1 + rank.index, 0);
+  CHECK_RESULT(rank.sum(values, comm.get(), nullptr), ncclInvalidUsage);
+  CHECK_RESULT(stateOf(comm.get()), ncclInvalidUsage);
+  failOnAnotherThread();
+  CHECK_CONTAINS(ncclGetLastError(nullptr), "count 2");
+}
+
 RANK_TEST(Arguments, OfCollectivesAreChecked, .ranks = {1}) {
   ncclComm_t comm = rank.comm();
   cudaStream_t stream = rank.stream();

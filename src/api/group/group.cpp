@@ -119,7 +119,12 @@ Status Group::submit(AsyncJob job) {
 }
 
 void Group::markFailed(ncclResult_t result) noexcept {
-  if (isOpen() && firstError == ncclSuccess) firstError = result;
+  if (!isOpen() || firstError != ncclSuccess) return;
+  firstError = result;
+  try {
+    current().firstErrorMessage_ = CallError::message();
+  } catch (const std::bad_alloc&) {  // The group still fails, with the right code.
+  }
 }
 
 bool Group::leave() {
@@ -131,7 +136,7 @@ bool Group::leave() {
   if (firstError == ncclSuccess) return true;
   current().reset();
   throw Error(static_cast<Status>(std::exchange(firstError, ncclSuccess)),
-              text("the group was dropped after this error: {}", log::lastError()));
+              text("the group was dropped after this error: {}", current().firstErrorMessage_));
 }
 
 void Group::cancel() noexcept {

@@ -77,6 +77,7 @@ class Group {
   std::vector<std::function<void()>> beforeLaunch_;
   std::vector<CommRef> refs_;
   std::vector<Submission> submissions_;
+  std::string firstErrorMessage_;
 };
 
 // A stream's thread would use the executor beside the requests.

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <memory>
 
+#include "base/arithmetic.h"
+
 namespace tutti::runtime {
 
 // 0 if virtual GPUs simply share their card's memory.
@@ -24,7 +26,7 @@ Charge charge(int device, size_t bytes);
 // The driver chooses the pitch, and pads each row to this on every GPU so far.
 inline size_t bytesOfRows(size_t width, size_t rows) {
   constexpr size_t kPitchUnit = 512;
-  return (width + kPitchUnit - 1) / kPitchUnit * kPitchUnit * rows;
+  return roundUp(width, kPitchUnit) * rows;
 }
 
 }  // namespace tutti::runtime

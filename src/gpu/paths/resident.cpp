@@ -64,7 +64,7 @@ struct Geometry {
 };
 
 // In device memory.
-struct SharedByBlocks {
+struct KernelCounters {
   std::uint64_t gaveUp;
   std::uint64_t endedBlocks;
 };
@@ -189,7 +189,7 @@ class ResidentPath final : public Path {
         .outputs = {output.firstRanksStart, output.bytesApart},
         .fellBack = offer.isEmpty() ? nullptr : context_.onDevice(&context_.ownFlags().windowsFellBack),
         .endedRanks = context_.onDevice(context_.flags.endedRanks),
-        .endedBlocks = &sharedByBlocks_->endedBlocks};
+        .endedBlocks = &kernelCounters_->endedBlocks};
     writer_.launch(Kernel::WindowCollective, grid_, &work);
   }
 
@@ -224,9 +224,9 @@ class ResidentPath final : public Path {
 
   void describeLinks(const Geometry& geometry, Arenas& arenas) {
     const std::size_t countsBytes = (geometry.collectives.links + geometry.transfers.links) * sizeof(LinkCounts);
-    const std::size_t privateBytes = countsBytes + sizeof(SharedByBlocks);
+    const std::size_t privateBytes = countsBytes + sizeof(KernelCounters);
     std::byte* privateMemory = context_.processResources->hold(driver().allocate(privateBytes, privateBytes));
-    sharedByBlocks_ = reinterpret_cast<SharedByBlocks*>(privateMemory + countsBytes);
+    kernelCounters_ = reinterpret_cast<KernelCounters*>(privateMemory + countsBytes);
     use_ = arenas.memoryUse();
     use_.deviceBytes += privateBytes;
     ResidentLinks& links = collective_.links;
@@ -238,7 +238,7 @@ class ResidentPath final : public Path {
              .slotBytes = geometry.collectives.slotBytes,
              .counts = reinterpret_cast<LinkCounts*>(privateMemory),
              .failed = context_.failedWord(),
-             .gaveUp = &sharedByBlocks_->gaveUp,
+             .gaveUp = &kernelCounters_->gaveUp,
              .position = {},
              .mismatches = context_.onDevice(context_.ownFlags().mismatches.data()),
              .arenas = {}};
@@ -293,7 +293,7 @@ class ResidentPath final : public Path {
   LinkGeometry geometry_{};
   LinkGeometry transferGeometry_{};
   MemoryUse use_;
-  SharedByBlocks* sharedByBlocks_ = nullptr;
+  KernelCounters* kernelCounters_ = nullptr;
   WindowFinder findWindow_;
   ResidentCollectiveWork collective_{};
   ResidentSeriesWork series_{};

@@ -40,10 +40,15 @@ inline std::vector<int> failedRanksOf(ncclComm_t comm) {
   return ranks;
 }
 
-[[noreturn, gnu::cold]] inline void raise(ncclResult_t code, ncclComm_t comm) {
+inline std::string messageOf(ncclResult_t code, ncclComm_t comm) {
   // A bad argument has nothing to do with any earlier failure of the communicator.
   const std::string message = ncclGetLastError(code == ncclInvalidArgument ? nullptr : comm);
-  throw Error(code, message.empty() ? ncclGetErrorString(code) : message, failedRanksOf(comm));
+  return message.empty() ? ncclGetErrorString(code) : message;
+}
+
+[[noreturn, gnu::cold]] inline void raise(ncclResult_t code, ncclComm_t comm) {
+  const std::string message = messageOf(code, comm);  // Before any other call replaces it.
+  throw Error(code, message, failedRanksOf(comm));
 }
 
 inline ncclResult_t settledState(ncclComm_t comm) {

@@ -35,11 +35,15 @@ class Group {
     closeInnermost();
     const ncclResult_t result = ncclGroupEnd();
     if (result == ncclSuccess) return;
+    // Asking for a communicator's state replaces the thread's message, so the group's is read first.
+    const std::string message = detail::messageOf(result, nullptr);
     for (const auto& comm : communicators_) {
       const ncclResult_t state = *comm != nullptr ? detail::settledState(*comm) : ncclSuccess;
-      if (state != ncclSuccess) detail::raise(result == ncclInProgress ? state : result, *comm);
+      if (state == ncclSuccess) continue;
+      if (result == ncclInvalidArgument) throw Error(result, message, detail::failedRanksOf(*comm));
+      detail::raise(result == ncclInProgress ? state : result, *comm);
     }
-    if (result != ncclInProgress) detail::raise(result, nullptr);
+    if (result != ncclInProgress) throw Error(result, message);
   }
 
   // Starts the calls and does not wait for them. They must all be on one communicator of CPU ranks.

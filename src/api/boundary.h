@@ -39,7 +39,7 @@ ncclResult_t resultOf(const char* function, Body&& body, LibraryScope::Deferral 
   }
 }
 
-// Runs the body of an entry point. Only ncclGetLastError does without this, since it reads the previous call's error.
+// Runs the body of an entry point that can fail. The others, and ncclGetLastError, leave the thread's message as it is.
 template <class Body>
 ncclResult_t guarded(const char* function, Body&& body, LibraryScope::Deferral deferral = LibraryScope::AtOnce) {
   CallError::clear();

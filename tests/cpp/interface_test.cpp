@@ -149,6 +149,21 @@ void oneThreadDrivesAllInGroups() {
   CHECK(CHECK_THROWS("1199996 bytes", const tutti::Group mismatched; exchange()).code() == ncclInvalidUsage);
 }
 
+void aGroupIsExplainedByItsOwnError() {
+  std::vector<Communicator> pair = Communicator::local(2, true);
+  const std::vector<Communicator> healthy = Communicator::local(1, true);
+  const Ints data(4);
+  tutti::Group group;
+  pair[0].send(data, 1);
+  std::thread([&] {  // A group belongs to its thread, so these run at once.
+    pair[1].abort();
+    CHECK_THROWS("aborted", pair[0].barrier());
+  }).join();
+  CHECK_THROWS("4711", healthy[0].send(data, 4711));
+  const tutti::Error error = CHECK_THROWS("4711", group.end());
+  CHECK(error.code() == ncclInvalidArgument && error.failedRanks() == Ints{1});
+}
+
 void splitAndShrink(Communicator& comm) {
   const int rank = comm.rank();
   const Communicator part = comm.split(rank == 1 ? std::nullopt : std::optional(0), -rank);
@@ -389,6 +404,7 @@ int main() {
   }
   onRanks(1, requestsInAnyOrder);
   oneThreadDrivesAllInGroups();
+  aGroupIsExplainedByItsOwnError();
   nonblockingCommunicatorsAreAwaited();
   requestsProgressInTheBackground();
   aReceiveProgressesBesideCallsThatEndAtOnce();

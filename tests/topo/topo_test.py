@@ -684,8 +684,8 @@ class BadXml(Case):
         self.refused("hgx-h100", "explore", "no-such-model")
 
 
-def path(*gpus, **variables):
-    return run(BUILD / "tests/bin/topo_gpu_path", *gpus, **variables).stdout.strip()
+def path(*gpus, launcher=(), **variables):
+    return run(*launcher, BUILD / "tests/bin/topo_gpu_path", *gpus, **variables).stdout.strip()
 
 
 class Library(Case):
@@ -737,6 +737,15 @@ class Library(Case):
         self.assertEqual(
             [path(0, 3, **skeleton), path(0, 3, 3, **skeleton), path(0, 1, 3, **skeleton)], ["peer", "peer", "staged"]
         )
+
+    def test_without_a_file_the_machine_decides_where_peer_access_applies(self):
+        machine = {"launcher": with_two_sockets(self.folder), **MOCK_DRIVER}
+        # GPUs 0 and 1 share a switch, 0 and 2 an NVLink, and 2 and 3 a socket. GPUs 0 and 3 share nothing.
+        pairs = [(0, 2), (0, 1), (2, 3), (0, 3)]
+        for level, within in [("NVL", 1), ("PXB", 2), ("PHB", 3), ("SYS", 4)]:
+            found = [path(*pair, NCCL_P2P_LEVEL=level, **machine) for pair in pairs]
+            self.assertEqual(found, ["peer"] * within + ["staged"] * (4 - within), level)
+        self.assertEqual([path(0, 1, **machine), path(0, 1, 3, **machine)], ["peer", "staged"])
 
 
 class Discovery(Case):

@@ -155,7 +155,8 @@ void aGroupIsExplainedByItsOwnError() {
   const Ints data(4);
   tutti::Group group;
   pair[0].send(data, 1);
-  std::thread([&] {  // A group belongs to its thread, so these run at once.
+  // A group belongs to its thread, so these run at once.
+  std::thread([&] {
     pair[1].abort();
     CHECK_THROWS("aborted", pair[0].barrier());
   }).join();
